@@ -1,0 +1,119 @@
+/* Arrays and their jobs, as the daemon and the command see them. Loop thread only. */
+#pragma once
+
+#include "base/error.h"
+#include "engine/compute.h"
+#include "io/disk.h"
+
+#include <jansson.h>
+
+#define MAX_NAME_BYTES 63
+#define MAX_PATH_BYTES 1023
+#define MIN_BLOCK_SIZE 4096
+#define MAX_BLOCK_SIZE 1048576
+
+enum event {
+    EVENT_MEMBER_FAILED,
+    EVENT_DEGRADED, /* redundancy is lost */
+    EVENT_DAMAGE,
+    EVENT_DATA_LOST,
+    EVENT_SYNC_REFUSED,
+    EVENT_JOB_FINISHED,
+};
+
+/* What arrays need from the process. Owned by the caller, and outlives them. */
+struct array_env {
+    struct io io;
+    struct arena *metadata;  /* for labels, records and the log: 4 MiB or more */
+    struct compute *compute; /* may be NULL until a sync, diff, scrub or rebuild is started */
+    /* Called besides the log. `member` may be NULL, and so may this. Must not wait. */
+    void (*event)(void *arg, enum event event, const char *array, const char *member,
+                  const char *text);
+    void *arg;
+};
+
+/* An array as the configuration gives it. */
+struct array_spec {
+    char name[MAX_NAME_BYTES + 1];
+    unsigned k, m;
+    char *path[MAX_COLUMNS]; /* absolute: data1 to dataK, then parity1 to parityM */
+    char *meta[MAX_PARITY];  /* absolute, or NULL */
+    uint32_t block_size;     /* a power of two */
+    unsigned max_change;     /* per cent */
+    uint64_t rate_limit;     /* bytes a second, or 0 */
+};
+
+struct array;
+
+/* Copies `spec`, and touches no member yet. */
+struct array *array_new(struct array_env *env, const struct array_spec *spec);
+/* Stops a running job at a checkpoint, from which it can be resumed, and lets the members go.
+ * Waits, also for every other call on this array to return. No new one may be made. */
+void array_free(struct array *array);
+/* Takes on a new spec, or refuses if a job is running and more than its limits differ. With
+ * `dry_run`, only says whether it would. */
+int array_respecify(struct array *array, const struct array_spec *spec, bool dry_run,
+                    struct error *error);
+/* Refuses, with OUTCOME_USAGE, a spec that contradicts its members' labels, and points `key` at
+ * the key to blame ("data", "parity", "block_size" or "meta"). Takes no lock. Waits. */
+int array_check_spec(struct array_env *env, const struct array_spec *spec, const char **key,
+                     struct error *error);
+
+/*
+ * Looks at the members again, unless a job is running, and describes the array. It answers from
+ * what is known if that takes longer than `patience`. The first call takes the members' locks.
+ */
+json_t *array_status(struct array *array, int64_t patience, enum outcome *outcome);
+json_t *array_stats(const struct array *array);
+
+/* The labels on one path, and the configuration section that they imply. Waits. NULL on error. */
+json_t *array_examine(struct array_env *env, const char *path, struct error *error);
+
+/* Everything that needs the members to itself is a job. An array runs one at a time. */
+enum job_kind {
+    JOB_NONE,
+    JOB_SYNC,
+    JOB_SCRUB,
+    JOB_REBUILD,
+    JOB_DIFF,
+    JOB_CREATE,
+    JOB_FAIL,
+    JOB_DESTROY,
+};
+
+struct job_request {
+    enum job_kind kind;
+    bool named[MAX_COLUMNS]; /* by column: --changed, --repair, or the members to rebuild or fail */
+    bool wipe[MAX_COLUMNS];
+    bool repair, dry_run;
+    char uuid[37];
+};
+
+/* The column of a name such as "data3" or "Parity1", or -1. */
+int array_column(const struct array *array, const char *member);
+
+struct job;
+
+/* Starts a job, and returns a reference to it. NULL if another is running. */
+struct job *job_start(struct array *array, const struct job_request *request, struct error *error);
+/* Starts, in the background, the job that a stop or a crash interrupted, if there is one. */
+void job_resume_interrupted(struct array *array);
+/* Waits until the job has passed its first checks or has ended (true), or until `deadline`. */
+bool job_wait_accepted(struct job *job, int64_t deadline);
+/* Waits until the job has ended (true), or until `deadline`. */
+bool job_wait(struct job *job, int64_t deadline);
+/* Its result if it has ended, with "error" if it was refused or failed; else its progress. */
+json_t *job_report(const struct job *job, enum outcome *outcome);
+/* Drops the reference. The job goes on. A reference stays good after array_free(). */
+void job_release(struct job *job);
+
+enum job_control {
+    JOB_PAUSE,
+    JOB_RESUME,
+    JOB_CANCEL, /* waits until the job has ended */
+};
+
+int array_control(struct array *array, enum job_control control, struct error *error);
+/* {"kind", "state", "done_bytes", "total_bytes"} of the running job, or JSON null. Does not wait.
+ */
+json_t *array_progress(const struct array *array);

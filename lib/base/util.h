@@ -1,0 +1,44 @@
+/* Arithmetic, and heap memory for small objects. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h> /* MIN, MAX */
+
+#define KIB ((uint64_t)1 << 10)
+#define MIB ((uint64_t)1 << 20)
+#define GIB ((uint64_t)1 << 30)
+
+/* Every buffer, and every offset on a member, is a multiple of this, which suits any sector. */
+#define PAGE_BYTES ((size_t)4096)
+
+#define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
+#define CONTAINER_OF(pointer, type, field) ((type *)((char *)(pointer)-offsetof(type, field)))
+
+static inline uint64_t divide_up(uint64_t value, uint64_t unit)
+{
+    return value / unit + (value % unit != 0);
+}
+
+static inline uint64_t round_up(uint64_t value, uint64_t unit)
+{
+    return divide_up(value, unit) * unit;
+}
+
+static inline uint64_t round_down(uint64_t value, uint64_t unit)
+{
+    return value - value % unit;
+}
+
+/* Running out of heap ends the process: the arrays survive that as they do a power cut. */
+static inline void *must(void *allocated)
+{
+    if (!allocated)
+        abort();
+    return allocated;
+}
+
+/* Zeroed memory for `count` objects; never NULL. */
+#define NEW(type, count) ((type *)must(calloc(MAX((size_t)(count), 1), sizeof(type))))

@@ -1,0 +1,85 @@
+/*
+ * The engines of a process, and the distrust of them: it lends slots, runs work, checks a device's
+ * results on the CPU, and drops a device that fails, hangs or miscalculates. Loop thread only.
+ */
+#pragma once
+
+#include "base/error.h"
+#include "base/pool.h"
+#include "engine/engine.h"
+
+#include <jansson.h>
+
+#define MAX_DEVICES 16
+
+enum engine_choice {
+    CHOOSE_AUTO, /* every GPU, and the CPU */
+    CHOOSE_CPU,
+    CHOOSE_GPU,    /* every GPU; none is an error */
+    CHOOSE_LISTED, /* `devices`, of any type */
+};
+
+struct compute_options {
+    enum engine_choice choice;
+    unsigned device_count;
+    struct {
+        unsigned platform, device;
+    } devices[MAX_DEVICES];
+    bool verify_all;
+    size_t memory;   /* for slots, over all engines */
+    int64_t timeout; /* for one work on a device */
+    /* Told once of each device that is dropped, besides the log. May be NULL. Must not wait. */
+    void (*dropped)(void *arg, const char *engine, const char *cause);
+    void *arg;
+};
+
+struct compute;
+
+/* Opens the chosen engines, and logs which. Each device must pass a known-answer test. Waits. */
+struct compute *compute_open(struct loop *loop, struct pool *pool,
+                             const struct compute_options *options, struct error *error);
+/* The same over given engines, of which the first is the CPU. Takes them over. Waits. */
+struct compute *compute_new(struct loop *loop, struct pool *pool,
+                            const struct compute_options *options, struct engine **engines,
+                            unsigned count);
+/* Every slot must be back. Returns false if a hung device could still post to the loop, in which
+ * case the caller must free neither the loop nor the pool. */
+bool compute_free(struct compute *compute);
+
+/* Memory in which one batch is read, computed and written. It belongs to one engine. */
+struct slot {
+    uint8_t *memory;
+    size_t bytes;
+    unsigned rows;
+    unsigned engine; /* private */
+};
+
+/* How many slots a job should keep in flight, and the most rows that one of them will hold. */
+unsigned compute_depth(const struct compute *compute);
+unsigned compute_max_rows(const struct compute *compute, unsigned columns, size_t block_size);
+
+/* Chooses an engine, and lends room for `columns` columns of 1 to `rows` rows: as many as suit it.
+ * Waits. -ENOMEM if no engine has room for one row. Hold one slot at a time in a fiber. */
+int slot_take(struct compute *compute, unsigned columns, size_t block_size, unsigned rows,
+              struct slot *slot);
+void slot_give(struct compute *compute, struct slot *slot);
+
+/*
+ * Does `work`, whose columns lie in `slot`, on the slot's engine, and waits. A device's results are
+ * checked before this returns: a 512th of every work, or all of it. If the device fails or is
+ * caught, the CPU does the work again. -EAGAIN means that the device hung and may yet write to the
+ * slot: give the slot back and start the batch again. `work` and its sums are never kept.
+ */
+int compute_run(struct compute *compute, const struct slot *slot, struct work *work);
+/* Does `work`, in any memory, on the CPU's workers, and waits. It cannot fail. */
+void compute_run_on_cpu(struct compute *compute, struct work *work);
+
+/* The caller has caught the slot's engine in a wrong result. Drops it, unless it is the CPU. */
+void compute_accuse(struct compute *compute, const struct slot *slot, const char *cause);
+bool slot_on_cpu(const struct compute *compute, const struct slot *slot);
+/* How many devices have been caught miscalculating. When it rises, their earlier work is suspect.
+ */
+unsigned compute_caught(const struct compute *compute);
+
+/* [{"name", "kind", "bytes", "state": "ok" | "dropped", ...}] */
+json_t *compute_stats(const struct compute *compute);

@@ -1,0 +1,52 @@
+/* An engine multiplies a matrix by columns and takes checksums. It knows nothing of arrays. */
+#pragma once
+
+#include "base/loop.h"
+#include "code/matrix.h"
+
+#include <stddef.h>
+
+/*
+ * outputs = matrix x the first `sources` inputs, and the XXH3-64 of each block of every input and
+ * output. A column is `rows` blocks, end to end. With no outputs it only takes checksums.
+ */
+struct work {
+    unsigned inputs;  /* 1 to MAX_COLUMNS */
+    unsigned sources; /* at most `inputs` and MAX_DATA */
+    unsigned outputs; /* 0 to MAX_PARITY */
+    unsigned rows;
+    size_t block_size; /* a power of two, 4 KiB to 1 MiB */
+    bool sums_only;    /* only the outputs' checksums are wanted; `output` is unused */
+    const uint8_t *input[MAX_COLUMNS];
+    uint8_t *output[MAX_PARITY];
+    uint8_t matrix[MAX_PARITY * MAX_DATA]; /* `outputs` by `sources` */
+    uint64_t *sums; /* [column * rows + row], with the inputs' columns before the outputs' */
+
+    /* From submit() until `done` runs, the engine owns the work and all that it points to. */
+    int result; /* 0 or -errno */
+    struct completion done;
+};
+
+enum engine_kind {
+    ENGINE_CPU,
+    ENGINE_OPENCL, /* an OpenCL device that is not a GPU */
+    ENGINE_GPU,
+};
+
+/* Owned by the `compute` that it is given to. Loop thread only; its workers are its own affair. */
+struct engine {
+    char name[128];
+    enum engine_kind kind;
+    uint8_t *memory; /* page-aligned, and pinned for a device; slots are cut from it */
+    size_t memory_bytes;
+    size_t slot_bytes; /* the most that one work's inputs and outputs should span */
+    unsigned slots;    /* how many works keep it busy */
+
+    /* Never blocks. Posts `work->done` to the loop when it has finished or failed. */
+    void (*submit)(struct engine *engine, struct work *work);
+    /* Called only when no work is in flight. */
+    void (*free)(struct engine *engine);
+};
+
+/* Does the work on the calling thread, with ISA-L and libxxhash. Any thread. */
+void cpu_work(struct work *work);

@@ -1,0 +1,71 @@
+/*
+ * A file or block device, as a fiber uses it: requests with a timeout. A request that times out
+ * keeps its pages of the pool until it completes, and its disk is dead from then on: every other
+ * request to it ends at once with -ETIMEDOUT. Loop thread only.
+ */
+#pragma once
+
+#include "base/pool.h"
+#include "io/storage.h"
+
+/* What all disks of a process share. It outlives them, and their late requests. */
+struct io {
+    struct loop *loop;
+    struct storage *storage;
+    struct pool *pool;
+    int64_t timeout;
+};
+
+struct disk_counters {
+    uint64_t read_bytes, written_bytes, errors;
+};
+
+/* Owned by whoever made it. Others only read these fields. */
+struct disk {
+    char *path;
+    bool open, writable;
+    bool dead;             /* a request has timed out */
+    unsigned in_flight;    /* a dead disk is hung until this is 0 */
+    struct disk_info info; /* as of the last open or stat */
+};
+
+/* `counters` may be NULL, and is not touched after disk_free(). */
+struct disk *disk_new(struct io *io, const char *path, struct disk_counters *counters);
+/* Closes it and waits for that, so that its lock is free; a hung disk is closed when it answers.
+ * No group may still be waiting on it. Takes NULL. */
+void disk_free(struct disk *disk);
+
+/* Each of these waits, and returns 0 or -errno. See `enum request_kind`. */
+int disk_look(struct disk *disk, struct disk_info *info);
+/* Closes it first, if it is open. */
+int disk_open(struct disk *disk, enum open_mode mode);
+int disk_close(struct disk *disk);
+int disk_stat(struct disk *disk);
+int disk_probe(struct disk *disk, struct disk_probe *probe);
+int disk_read(struct disk *disk, void *buffer, uint64_t offset, uint64_t length);
+int disk_write(struct disk *disk, const void *buffer, uint64_t offset, uint64_t length);
+int disk_flush(struct disk *disk);
+/* In steps, each with its own timeout. */
+int disk_reserve(struct disk *disk, uint64_t offset, uint64_t length);
+int disk_truncate(struct disk *disk, uint64_t size);
+int disk_remove(struct disk *disk);
+
+/*
+ * Requests that run at once, on any disks. Start from `{.io = io}`, add requests, then wait. A
+ * request that fails stores its -errno in `*result`, which requests may share; success leaves it
+ * alone. After a read's -ETIMEDOUT the buffer may still be written to: give it back unread.
+ */
+struct group {
+    struct io *io;
+    bool timed_out; /* a request that was in flight has been left behind, with its buffer */
+    LIST_HEAD(, pending) pending;
+    struct waiters waiters;
+};
+
+void group_read(struct group *group, struct disk *disk, void *buffer, uint64_t offset,
+                uint64_t length, int *result);
+void group_write(struct group *group, struct disk *disk, const void *buffer, uint64_t offset,
+                 uint64_t length, int *result);
+void group_flush(struct group *group, struct disk *disk, int *result);
+/* Waits until every request has finished or timed out. The group may then be used again. */
+void group_wait(struct group *group);

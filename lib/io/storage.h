@@ -1,0 +1,82 @@
+/*
+ * Member I/O, as a back end offers it: libaio over files and block devices, or a test's simulated
+ * disks. Every call that could hang is a request, opening included. Callers use io/disk.h.
+ */
+#pragma once
+
+#include "base/loop.h"
+
+#include <stddef.h>
+
+/* What tells whether a file is the same one, and whether it has been written to. */
+struct stamp {
+    uint64_t size;
+    int64_t mtime, ctime; /* nanoseconds since 1970; 0 for a block device */
+    uint64_t inode;       /* of a block device, its device number */
+    uint64_t birth; /* a file's creation time, or a hash of a device's serial number; 0: unknown */
+};
+
+struct disk_info {
+    struct stamp stamp;
+    bool is_file;
+    uint64_t filesystem; /* with stamp.inode, names it during this boot; 0 for a block device */
+    uint64_t drive;      /* equal for members on the same physical device, as far as is known */
+};
+
+struct disk_probe {
+    char signature[64];   /* what libblkid sees, such as "ext4"; or empty */
+    char mounted_at[256]; /* a read-write mount of it, or of anything stacked on it; or empty */
+};
+
+enum open_mode {
+    OPEN_READ,   /* takes no lock */
+    OPEN_WRITE,  /* flock(), and O_EXCL on a block device: -EBUSY if another holds it */
+    OPEN_CREATE, /* as OPEN_WRITE, of a new file with a durable name: -EEXIST if there is one */
+};
+
+enum request_kind {
+    REQUEST_LOOK,     /* `info` of what is at the path now, whether or not the handle is open */
+    REQUEST_OPEN,     /* by `mode`; gives `info`. -ENOTBLK unless a file or a block device */
+    REQUEST_STAT,     /* `info` of what is open */
+    REQUEST_PROBE,    /* `probe` of what is open */
+    REQUEST_READ,     /* all of `length`; past the end it gives zeros */
+    REQUEST_WRITE,    /* all of `length`, which only here may be unaligned */
+    REQUEST_FLUSH,    /* makes completed writes, and the size, durable */
+    REQUEST_RESERVE,  /* allocates `offset` and `length` of a file, which grows to hold them */
+    REQUEST_TRUNCATE, /* sets a file's size to `offset` */
+    REQUEST_REMOVE,   /* unlinks the open file, if it is still the one at the path */
+    REQUEST_CLOSE,    /* gives up the lock; the handle may be opened again */
+};
+
+/* The back end owns it, and its buffer, from submit() until `done` runs. */
+struct request {
+    enum request_kind kind;
+    enum open_mode mode;
+    void *buffer;    /* page-aligned */
+    uint64_t offset; /* page-aligned for reads and writes */
+    uint64_t length;
+    struct disk_info info;
+    struct disk_probe *probe;
+    int result; /* 0 or -errno */
+    struct completion done;
+    TAILQ_ENTRY(request) link; /* for the back end */
+};
+
+/* A path, which may be open. Each back end defines it as it needs. */
+struct handle;
+
+/* Loop thread only; none of these blocks. Requests in flight together finish in any order. */
+struct storage {
+    struct handle *(*handle_new)(struct storage *storage, const char *path);
+    void (*submit)(struct storage *storage, struct handle *handle, struct request *request);
+    /* Ends the requests that have not started with -ECANCELED. */
+    void (*cancel)(struct storage *storage, struct handle *handle);
+    /* Only with no request in flight. Closes it, in the background, if it is open. */
+    void (*handle_free)(struct storage *storage, struct handle *handle);
+};
+
+/* The real back end. NULL, with errno, if the kernel gives no AIO context. */
+struct storage *aio_storage_new(struct loop *loop);
+/* Returns false if a hung request could still post to the loop, in which case the caller must
+ * free neither the loop nor any buffer, and should end the process. */
+bool aio_storage_free(struct storage *storage);
