@@ -18,7 +18,7 @@ CLI_OBJECTS := $(call objects,$(wildcard cli/*.c))
 RIG_OBJECTS := $(call objects,$(wildcard tests/rig/*.c))
 UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/*.c))
 
-.PHONY: all unit-tests clean
+.PHONY: all unit-tests lint clean
 .SECONDARY:
 all: $(BUILD)/gpuraidd $(BUILD)/gpuraid
 unit-tests: $(UNIT_TESTS)
@@ -45,6 +45,9 @@ $(BUILD)/gpuraid: $(CLI_OBJECTS) $(BUILD)/daemon.a $(BUILD)/lib.a
 
 $(UNIT_TESTS): %: %.o $(BUILD)/rig.a $(BUILD)/daemon.a $(BUILD)/lib.a
 	$(CC) $(CFLAGS) $(LDFLAGS) $^ $(LIBS) -lcmocka -o $@
+
+lint:
+	@LINT_FLAGS='$(subst ',,$(PROJECT_FLAGS))' scripts/lint $(FILES)
 
 clean:
 	rm -rf $(BUILD)

@@ -1,0 +1,29 @@
+"""Fixtures for the tests of the built programs."""
+
+import contextlib
+import tempfile
+
+import pytest
+
+pytest.register_assert_rewrite("harness")
+
+from harness import Site  # noqa: E402
+
+
+@pytest.fixture
+def new_site():
+    """Makes sites. Their folders are not under tmp_path, which is too long for a socket."""
+    with contextlib.ExitStack() as stack:
+
+        def make():
+            site = Site(stack.enter_context(tempfile.TemporaryDirectory(prefix="gpuraid-")))
+            stack.callback(site.close)
+            site.write_config()
+            return site
+
+        yield make
+
+
+@pytest.fixture
+def site(new_site):
+    return new_site()
