@@ -12,7 +12,7 @@
  */
 struct work {
     unsigned inputs;  /* 1 to MAX_COLUMNS */
-    unsigned sources; /* at most `inputs` and MAX_DATA */
+    unsigned sources; /* at most `inputs` and MAX_DATA; at least 1 if there are outputs */
     unsigned outputs; /* 0 to MAX_PARITY */
     unsigned rows;
     size_t block_size; /* a power of two, 4 KiB to 1 MiB */
@@ -27,11 +27,31 @@ struct work {
     struct completion done;
 };
 
+static inline size_t work_columns(const struct work *work)
+{
+    return (size_t)work->inputs + work->outputs;
+}
+
+static inline size_t work_column_bytes(const struct work *work)
+{
+    return work->rows * work->block_size;
+}
+
+static inline size_t work_input_bytes(const struct work *work)
+{
+    return work->inputs * work_column_bytes(work);
+}
+
 enum engine_kind {
     ENGINE_CPU,
     ENGINE_OPENCL, /* an OpenCL device that is not a GPU */
     ENGINE_GPU,
 };
+
+static inline const char *engine_kind_name(enum engine_kind kind)
+{
+    return kind == ENGINE_CPU ? "cpu" : kind == ENGINE_GPU ? "gpu" : "opencl";
+}
 
 /* Owned by the `compute` that it is given to. Loop thread only; its workers are its own affair. */
 struct engine {

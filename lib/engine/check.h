@@ -1,0 +1,25 @@
+/* What the CPU recomputes of a work that a device has done, and whether the two agree. */
+#pragma once
+
+#include "engine/engine.h"
+
+#define CHECK_PARTS 2
+#define CHECK_ONE_IN 512
+
+/* A work for the CPU, which writes nothing but its own sums, and what those must equal. */
+struct check_part {
+    struct work work;
+    const uint64_t *expected[MAX_COLUMNS + MAX_PARITY]; /* for each column, or NULL */
+};
+
+struct check {
+    unsigned count;
+    struct check_part parts[CHECK_PARTS];
+};
+
+/* Plans to recompute all of `done`, or a sample that `random` picks. The sample always covers some
+ * of the product and some of the checksums. `done` must outlive the check. */
+void check_plan(struct check *check, const struct work *done, bool all, uint64_t random);
+
+/* Once the CPU has done every part: do they agree? Frees what check_plan() allocated. */
+bool check_finish(struct check *check);
