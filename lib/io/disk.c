@@ -1,0 +1,359 @@
+/*
+ * Only a disk's oldest request is timed, from the moment that it became the oldest. So waiting
+ * behind requests that finish is never a timeout, and younger requests that finish do not excuse
+ * one that does not.
+ */
+#include "io/disk.h"
+
+#include "base/util.h"
+
+#include <assert.h>
+#include <errno.h>
+
+/* Also caps the pages that a hung disk can keep. */
+#define MAX_IN_FLIGHT 16
+#define RESERVE_STEP (256 * MIB)
+
+struct pending {
+    struct request request;
+    struct disk_probe probe;
+    struct disk_state *state;
+    bool started;
+    TAILQ_ENTRY(pending) in_disk;
+
+    /* The caller's, so not to be touched once `group` is NULL, after a timeout. */
+    struct group *group;
+    LIST_ENTRY(pending) in_group;
+    int *result;
+    struct disk_info *info_out;
+    struct disk_probe *probe_out;
+};
+
+struct disk_state {
+    struct disk disk;
+    struct io *io;
+    struct handle *handle;
+    struct disk_counters *counters;
+    TAILQ_HEAD(, pending) requests; /* oldest first, and the started before the rest */
+    int64_t deadline;               /* of the oldest */
+    bool freed;                     /* by its owner, while hung */
+};
+
+static struct disk_state *state_of(struct disk *disk)
+{
+    return CONTAINER_OF(disk, struct disk_state, disk);
+}
+
+struct disk *disk_new(struct io *io, const char *path, struct disk_counters *counters)
+{
+    struct disk_state *state = NEW(struct disk_state, 1);
+
+    state->disk.path = must(strdup(path));
+    state->io = io;
+    state->handle = io->storage->handle_new(io->storage, path);
+    state->counters = counters;
+    TAILQ_INIT(&state->requests);
+    return &state->disk;
+}
+
+static void destroy(struct disk_state *state)
+{
+    state->io->storage->handle_free(state->io->storage, state->handle);
+    free(state->disk.path);
+    free(state);
+}
+
+void disk_free(struct disk *disk)
+{
+    if (!disk)
+        return;
+
+    struct disk_state *state = state_of(disk);
+
+    state->counters = NULL;
+    if (!disk->in_flight) {
+        disk->dead = false;
+        disk_close(disk);
+    }
+    assert(disk->dead || !disk->in_flight);
+    state->freed = true;
+    if (!disk->in_flight)
+        destroy(state);
+}
+
+/* Opening and closing run alone, or another request could meet a descriptor of some other file. */
+static bool runs_alone(const struct pending *pending)
+{
+    return pending->request.kind == REQUEST_OPEN || pending->request.kind == REQUEST_CLOSE;
+}
+
+static void start_requests(struct disk_state *state)
+{
+    struct pending *oldest = TAILQ_FIRST(&state->requests), *pending;
+
+    TAILQ_FOREACH (pending, &state->requests, in_disk) {
+        if (state->disk.in_flight == MAX_IN_FLIGHT ||
+            (pending != oldest && (runs_alone(pending) || runs_alone(oldest))))
+            break;
+        if (pending->started)
+            continue;
+        pending->started = true;
+        state->disk.in_flight++;
+        state->io->storage->submit(state->io->storage, state->handle, &pending->request);
+    }
+}
+
+static void restart_clock(struct disk_state *state)
+{
+    int64_t now = loop_now(state->io->loop);
+
+    state->deadline = now + MIN(state->io->timeout, NEVER - now);
+}
+
+static void answer(struct pending *pending, int result)
+{
+    struct group *group = pending->group;
+
+    if (result)
+        *pending->result = result;
+    if (!result && pending->info_out)
+        *pending->info_out = pending->request.info;
+    if (!result && pending->probe_out)
+        *pending->probe_out = pending->probe;
+    pending->group = NULL;
+    LIST_REMOVE(pending, in_group);
+    if (LIST_EMPTY(&group->pending))
+        loop_wake(&group->waiters);
+}
+
+static void count(struct disk_counters *counters, const struct request *request)
+{
+    bool is_read = request->kind == REQUEST_READ, is_write = request->kind == REQUEST_WRITE;
+
+    if (request->result)
+        counters->errors += is_read || is_write || request->kind == REQUEST_FLUSH;
+    else if (is_read)
+        counters->read_bytes += request->length;
+    else if (is_write)
+        counters->written_bytes += request->length;
+}
+
+/* Even a late open counts, so that disk_free() knows to give up the lock. */
+static void track_openness(struct disk *disk, const struct request *request)
+{
+    if (request->kind == REQUEST_OPEN && !request->result) {
+        disk->open = true;
+        disk->writable = request->mode != OPEN_READ;
+    } else if (request->kind == REQUEST_CLOSE && request->result != -ECANCELED) {
+        disk->open = disk->writable = false;
+    }
+}
+
+static void completed(struct completion *completion)
+{
+    struct pending *pending = CONTAINER_OF(completion, struct pending, request.done);
+    struct request *request = &pending->request;
+    struct disk_state *state = pending->state;
+
+    if (pending == TAILQ_FIRST(&state->requests))
+        restart_clock(state);
+    TAILQ_REMOVE(&state->requests, pending, in_disk);
+    state->disk.in_flight--;
+    track_openness(&state->disk, request);
+    if (pending->group) {
+        if (state->counters)
+            count(state->counters, request);
+        answer(pending, request->result);
+    } else if (request->buffer) {
+        pool_release(state->io->pool, request->buffer, request->length);
+    }
+    free(pending);
+    start_requests(state);
+    if (state->freed && !state->disk.in_flight)
+        destroy(state);
+}
+
+static void give_up_on(struct disk_state *state)
+{
+    state->disk.dead = true;
+    if (state->counters)
+        state->counters->errors++;
+    for (struct pending *pending = TAILQ_FIRST(&state->requests), *next; pending; pending = next) {
+        next = TAILQ_NEXT(pending, in_disk);
+        pending->group->timed_out |= pending->started;
+        answer(pending, -ETIMEDOUT);
+        if (!pending->started) {
+            TAILQ_REMOVE(&state->requests, pending, in_disk);
+            free(pending);
+        } else if (pending->request.buffer) {
+            pool_hold(state->io->pool, pending->request.buffer, pending->request.length);
+        }
+    }
+    state->io->storage->cancel(state->io->storage, state->handle);
+}
+
+static struct disk_state *most_urgent(const struct group *group)
+{
+    struct disk_state *urgent = NULL;
+    struct pending *pending;
+
+    LIST_FOREACH (pending, &group->pending, in_group)
+        if (!urgent || pending->state->deadline < urgent->deadline)
+            urgent = pending->state;
+    return urgent;
+}
+
+void group_wait(struct group *group)
+{
+    struct loop *loop = group->io->loop;
+    int64_t polled = INT64_MIN;
+
+    /* A deadline counts only once the loop has taken in the completions up to that time. */
+    for (struct disk_state *state; (state = most_urgent(group));) {
+        int64_t deadline = state->deadline;
+
+        if (deadline <= polled)
+            give_up_on(state);
+        else if (!loop_wait(loop, &group->waiters, deadline))
+            polled = deadline;
+    }
+}
+
+/* `model` gives the request, and where its answers go. */
+static void add(struct group *group, struct disk *disk, const struct pending *model, int *result)
+{
+    struct disk_state *state = state_of(disk);
+
+    if (disk->dead) {
+        *result = -ETIMEDOUT;
+        return;
+    }
+
+    struct pending *pending = NEW(struct pending, 1);
+
+    *pending = *model;
+    pending->request.probe = &pending->probe;
+    pending->request.done.run = completed;
+    pending->state = state;
+    pending->group = group;
+    pending->result = result;
+    LIST_INSERT_HEAD(&group->pending, pending, in_group);
+    if (TAILQ_EMPTY(&state->requests))
+        restart_clock(state);
+    TAILQ_INSERT_TAIL(&state->requests, pending, in_disk);
+    start_requests(state);
+}
+
+static int perform(struct disk *disk, const struct pending *model)
+{
+    struct group group = {.io = state_of(disk)->io};
+    int result = 0;
+
+    add(&group, disk, model, &result);
+    group_wait(&group);
+    return result;
+}
+
+static struct pending transfer(enum request_kind kind, const void *buffer, uint64_t offset,
+                               uint64_t length)
+{
+    assert((uintptr_t)buffer % PAGE_BYTES == 0 && offset % PAGE_BYTES == 0);
+    assert(kind == REQUEST_WRITE || length % PAGE_BYTES == 0);
+    return (struct pending){.request = {.kind = kind,
+                                        .buffer = length ? (void *)buffer : NULL,
+                                        .offset = offset,
+                                        .length = length}};
+}
+
+void group_read(struct group *group, struct disk *disk, void *buffer, uint64_t offset,
+                uint64_t length, int *result)
+{
+    struct pending model = transfer(REQUEST_READ, buffer, offset, length);
+
+    add(group, disk, &model, result);
+}
+
+void group_write(struct group *group, struct disk *disk, const void *buffer, uint64_t offset,
+                 uint64_t length, int *result)
+{
+    struct pending model = transfer(REQUEST_WRITE, buffer, offset, length);
+
+    add(group, disk, &model, result);
+}
+
+void group_flush(struct group *group, struct disk *disk, int *result)
+{
+    add(group, disk, &(struct pending){.request.kind = REQUEST_FLUSH}, result);
+}
+
+int disk_read(struct disk *disk, void *buffer, uint64_t offset, uint64_t length)
+{
+    struct pending model = transfer(REQUEST_READ, buffer, offset, length);
+
+    return perform(disk, &model);
+}
+
+int disk_write(struct disk *disk, const void *buffer, uint64_t offset, uint64_t length)
+{
+    struct pending model = transfer(REQUEST_WRITE, buffer, offset, length);
+
+    return perform(disk, &model);
+}
+
+int disk_flush(struct disk *disk)
+{
+    return perform(disk, &(struct pending){.request.kind = REQUEST_FLUSH});
+}
+
+int disk_look(struct disk *disk, struct disk_info *info)
+{
+    return perform(disk, &(struct pending){.request.kind = REQUEST_LOOK, .info_out = info});
+}
+
+int disk_open(struct disk *disk, enum open_mode mode)
+{
+    struct pending model = {.request = {.kind = REQUEST_OPEN, .mode = mode},
+                            .info_out = &disk->info};
+
+    disk_close(disk);
+    return perform(disk, &model);
+}
+
+int disk_close(struct disk *disk)
+{
+    return disk->open ? perform(disk, &(struct pending){.request.kind = REQUEST_CLOSE}) : 0;
+}
+
+int disk_stat(struct disk *disk)
+{
+    return perform(disk, &(struct pending){.request.kind = REQUEST_STAT, .info_out = &disk->info});
+}
+
+int disk_probe(struct disk *disk, struct disk_probe *probe)
+{
+    return perform(disk, &(struct pending){.request.kind = REQUEST_PROBE, .probe_out = probe});
+}
+
+int disk_reserve(struct disk *disk, uint64_t offset, uint64_t length)
+{
+    int result = 0;
+
+    for (uint64_t done = 0; done < length && !result; done += RESERVE_STEP) {
+        struct pending model = {.request = {.kind = REQUEST_RESERVE,
+                                            .offset = offset + done,
+                                            .length = MIN(length - done, RESERVE_STEP)}};
+
+        result = perform(disk, &model);
+    }
+    return result;
+}
+
+int disk_truncate(struct disk *disk, uint64_t size)
+{
+    return perform(disk, &(struct pending){.request = {.kind = REQUEST_TRUNCATE, .offset = size}});
+}
+
+int disk_remove(struct disk *disk)
+{
+    return perform(disk, &(struct pending){.request.kind = REQUEST_REMOVE});
+}
