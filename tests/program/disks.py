@@ -1,0 +1,134 @@
+"""Real block devices for tests: loop devices, mounts, and disks that fail or hang on demand."""
+
+import contextlib
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from harness import PATIENCE, wait_until
+
+# For nbdkit's eval plugin, which passes a request's length as $3 and its offset as $4.
+FAULT = """
+    while [ -e {folder}/hang ]; do : >{folder}/stuck; sleep 0.05; done
+    if [ -e {folder}/$1 ] && read -r start end <{folder}/$1 &&
+        [ $4 -lt $end ] && [ $(($4 + $3)) -gt $start ]; then
+        echo EIO >&2
+        exit 1
+    fi
+"""
+READ = "dd if={image} bs=1M skip=$4 count=$3 iflag=skip_bytes,count_bytes status=none"
+WRITE = "dd of={image} bs=1M seek=$4 oflag=seek_bytes conv=notrunc status=none"
+
+
+def command(*argv):
+    return subprocess.run(argv, check=True, capture_output=True, text=True).stdout.strip()
+
+
+def command_or_skip(*argv):
+    try:
+        return command(*argv)
+    except subprocess.CalledProcessError as error:
+        pytest.skip(f"{argv[0]} does not work on this machine: {error.stderr.strip()}")
+
+
+class FaultyDisk:
+    """A loop device at `path`, served from an image by nbdkit and nbdfuse."""
+
+    def __init__(self, folder, path):
+        self.folder, self.path = folder, path
+
+    @contextlib.contextmanager
+    def failing(self, request, start=0, end=1 << 60):
+        """Each "pread" or "pwrite" that touches the range gets EIO."""
+        (self.folder / "next").write_text(f"{start} {end}\n")
+        (self.folder / "next").rename(self.folder / request)
+        try:
+            yield
+        finally:
+            (self.folder / request).unlink()
+
+    @contextlib.contextmanager
+    def hanging(self):
+        """No request is answered until the end of the block."""
+        (self.folder / "hang").touch()
+        try:
+            yield
+        finally:
+            (self.folder / "hang").unlink()
+
+    def wait_until_stuck(self):
+        wait_until((self.folder / "stuck").exists, "a request to the hung disk")
+
+
+class Disks:
+    """Makes devices and mounts, and takes them down in reverse order."""
+
+    def __init__(self, stack):
+        self.stack = stack
+        self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="gpuraid-")))
+
+    def new_folder(self):
+        return Path(tempfile.mkdtemp(dir=self.folder))
+
+    def image(self, size):
+        path = self.new_folder() / "image"
+        path.touch()
+        os.truncate(path, size)
+        return path
+
+    def loop(self, image, *options, sector=512):
+        device = command_or_skip(
+            "losetup", "--find", "--show", f"--sector-size={sector}", *options, image)
+        self.stack.callback(command, "losetup", "--detach", device)
+        return Path(device)
+
+    def blank(self, size, sector=512):
+        return self.loop(self.image(size), sector=sector)
+
+    @contextlib.contextmanager
+    def mounted(self, *arguments):
+        folder = self.new_folder()
+        command_or_skip("mount", *arguments, folder)
+        try:
+            yield folder
+        finally:
+            command("umount", "--lazy", folder)
+
+    def small_filesystem(self, size):
+        return self.stack.enter_context(self.mounted("-t", "tmpfs", f"-osize={size}", "tmpfs"))
+
+    def start(self, *argv, pidfile):
+        """Starts a server, which says that it is ready by writing `pidfile`."""
+        server = subprocess.Popen(argv, stdin=subprocess.DEVNULL)
+        self.stack.callback(server.wait, PATIENCE)
+        self.stack.callback(server.kill)
+        wait_until(lambda: pidfile.exists() or server.poll() is not None, argv[0])
+        if not pidfile.exists():
+            pytest.skip(f"{argv[0]} does not start on this machine")
+
+    def faulty(self, image):
+        if not (shutil.which("nbdkit") and shutil.which("nbdfuse") and os.path.exists("/dev/fuse")):
+            pytest.skip("a failing disk needs nbdkit, nbdfuse and /dev/fuse")
+        folder, fuse = self.new_folder(), self.new_folder()
+        socket, served, fused = folder / "socket", folder / "nbdkit.pid", folder / "nbdfuse.pid"
+        self.start(
+            "nbdkit", "--exit-with-parent", "--log=null", "-U", socket, "-P", served, "eval",
+            f"get_size=echo {image.stat().st_size}", "thread_model=echo parallel", "flush=:",
+            "pread=" + (FAULT + READ).format(folder=folder, image=image),
+            "pwrite=" + (FAULT + WRITE).format(folder=folder, image=image), pidfile=served)
+        self.start("nbdfuse", "-P", fused, fuse / "disk", "--unix", socket, pidfile=fused)
+        self.stack.callback(command, "umount", "--lazy", fuse)
+        return FaultyDisk(folder, self.loop(fuse / "disk", "--direct-io=on"))
+
+
+@pytest.fixture
+def disks(site):
+    if os.geteuid() != 0 or not shutil.which("losetup"):
+        pytest.skip("loop devices and mounts need root and losetup")
+    with contextlib.ExitStack() as stack:
+        yield Disks(stack)
+        site.close()
