@@ -2,11 +2,17 @@
  * k+m-1 are parity. A matrix is stored row by row, one byte an element. */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 
 #define MAX_DATA 128
 #define MAX_PARITY 16
 #define MAX_COLUMNS (MAX_DATA + MAX_PARITY)
+
+static inline bool matrix_size_valid(unsigned k, unsigned m)
+{
+    return k >= 1 && k <= MAX_DATA && m >= 1 && m <= MAX_PARITY;
+}
 
 /* The m by k matrix that makes parity from data. */
 void matrix_encode(unsigned k, unsigned m, uint8_t *matrix);

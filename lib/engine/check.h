@@ -23,3 +23,6 @@ void check_plan(struct check *check, const struct work *done, bool all, uint64_t
 
 /* Once the CPU has done every part: do they agree? Frees what check_plan() allocated. */
 bool check_finish(struct check *check);
+
+/* The whole check, on the calling thread, which must not be the loop's. */
+bool check_here(const struct work *done, bool all, uint64_t random);

@@ -35,7 +35,8 @@ struct compute_options {
 
 struct compute;
 
-/* Opens the chosen engines, and logs which. Each device must pass a known-answer test. Waits. */
+/* Opens the chosen engines, and logs which. A device that is absent, or fails its known-answer
+ * test, is dropped; that is an error only if CHOOSE_GPU is left with none. Waits. */
 struct compute *compute_open(struct loop *loop, struct pool *pool,
                              const struct compute_options *options, struct error *error);
 /* The same over given engines, of which the first is the CPU. Takes them over. Waits. */
@@ -66,9 +67,10 @@ void slot_give(struct compute *compute, struct slot *slot);
 
 /*
  * Does `work`, whose columns lie in `slot`, on the slot's engine, and waits. A device's results are
- * checked before this returns: a 512th of every work, or all of it. If the device fails or is
- * caught, the CPU does the work again. -EAGAIN means that the device hung and may yet write to the
- * slot: give the slot back and start the batch again. `work` and its sums are never kept.
+ * checked before this returns: its first work in full, then a 512th of each (or all). If the device
+ * fails or is caught, the CPU does the work again. -EAGAIN means that the device hung and may yet
+ * write to the slot: give the slot back and start the batch again. `work` and its sums are never
+ * kept.
  */
 int compute_run(struct compute *compute, const struct slot *slot, struct work *work);
 /* Does `work`, in any memory, on the CPU's workers, and waits. It cannot fail. */

@@ -27,6 +27,11 @@ struct work {
     struct completion done;
 };
 
+static inline bool work_block_size_valid(size_t bytes)
+{
+    return bytes >= 4096 && bytes <= 1048576 && (bytes & (bytes - 1)) == 0;
+}
+
 static inline size_t work_columns(const struct work *work)
 {
     return (size_t)work->inputs + work->outputs;
@@ -40,6 +45,15 @@ static inline size_t work_column_bytes(const struct work *work)
 static inline size_t work_input_bytes(const struct work *work)
 {
     return work->inputs * work_column_bytes(work);
+}
+
+/* Puts the inputs and then the outputs end to end, which is how they reach a device fastest. */
+static inline void work_lay_out(struct work *work, uint8_t *memory)
+{
+    for (size_t i = 0; i < work->inputs; i++)
+        work->input[i] = memory + i * work_column_bytes(work);
+    for (size_t o = 0; o < work->outputs && !work->sums_only; o++)
+        work->output[o] = memory + (work->inputs + o) * work_column_bytes(work);
 }
 
 enum engine_kind {

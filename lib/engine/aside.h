@@ -1,0 +1,8 @@
+/* A driver call that may never return, made on a thread of its own. */
+#pragma once
+
+#include "base/loop.h"
+
+/* Waits until `call` returns, and gives 0, or -errno if no thread can be made. After `timeout` it
+ * gives -ETIMEDOUT instead: `arg` must then stay valid for good, but the loop need not. */
+int run_aside(struct loop *loop, void (*call)(void *arg), void *arg, int64_t timeout);

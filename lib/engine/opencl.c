@@ -1,0 +1,222 @@
+#include "engine/opencl.h"
+
+#include "base/log.h"
+#include "base/util.h"
+#include "engine/selftest.h"
+
+#include <pthread.h>
+#include <stdio.h>
+#include <time.h>
+
+#define SLOTS 12
+#define USEFUL_BYTES (256 * MIB) /* pinning takes time, and more does not make a job faster */
+#define HOST_LANES 2             /* a device that is not a GPU takes its memory from the host */
+#define CLOSE_SECONDS 5
+
+/*
+ * Drivers spin a core while they wait for an event, and callbacks stall their queues, so the thread
+ * polls. It naps for a fraction of the time that the fastest link would need for what is in flight:
+ * the queues never run dry, and each waking serves several works. Naps grow while nothing finishes.
+ */
+#define NAP_BYTES_PER_NANOSECOND 200
+#define MIN_NAP (MILLISECOND / 20)
+#define MAX_NAP (2 * MILLISECOND)
+
+struct opencl {
+    struct engine engine;
+    struct loop *loop;
+    pthread_t thread;
+
+    /* The thread's own. Works finish in order, so the busy lanes are a ring. */
+    struct device *device;
+    struct pinned arena;
+    struct trace *trace;
+    struct lane lanes[SLOTS];
+    unsigned lane_count, oldest, busy;
+    size_t busy_bytes;
+    int64_t waited; /* since a work last finished */
+    bool failed;
+
+    pthread_mutex_t mutex; /* guards the rest */
+    pthread_cond_t wanted;
+    STAILQ_HEAD(, completion) queue; /* a work's link is free until it is posted */
+    bool stopping;
+};
+
+/* Waits only if every lane is idle, and then NULL means stop. */
+static struct work *next_work(struct opencl *opencl)
+{
+    struct work *work = NULL;
+
+    pthread_mutex_lock(&opencl->mutex);
+    while (STAILQ_EMPTY(&opencl->queue) && !opencl->busy && !opencl->stopping)
+        pthread_cond_wait(&opencl->wanted, &opencl->mutex);
+    if (!STAILQ_EMPTY(&opencl->queue)) {
+        work = CONTAINER_OF(STAILQ_FIRST(&opencl->queue), struct work, done);
+        STAILQ_REMOVE_HEAD(&opencl->queue, link);
+    }
+    pthread_mutex_unlock(&opencl->mutex);
+    return work;
+}
+
+static void finish(struct opencl *opencl, struct lane *lane, cl_int status)
+{
+    struct work *work = lane->work;
+
+    if (status && !opencl->failed)
+        log_line(LOG_ERR, "engine %s: OpenCL error %d", opencl->engine.name, status);
+    opencl->failed |= status != CL_SUCCESS;
+    if (opencl->trace && !status)
+        lane_timing(lane, &opencl->trace->works[opencl->trace->count++ % TRACE_WORKS]);
+    lane_end(lane, opencl->device, status);
+    loop_post(opencl->loop, &work->done);
+}
+
+static void start(struct opencl *opencl, struct work *work)
+{
+    struct lane *lane = &opencl->lanes[(opencl->oldest + opencl->busy) % opencl->lane_count];
+    cl_int status = lane_start(lane, opencl->device, work);
+
+    if (status) {
+        finish(opencl, lane, status);
+        return;
+    }
+    opencl->busy++;
+    opencl->busy_bytes += work_input_bytes(work);
+}
+
+static void finish_ready(struct opencl *opencl)
+{
+    while (opencl->busy) {
+        struct lane *lane = &opencl->lanes[opencl->oldest];
+        cl_int status = lane_poll(lane);
+
+        if (status == LANE_BUSY)
+            return;
+        opencl->oldest = (opencl->oldest + 1) % opencl->lane_count;
+        opencl->busy--;
+        opencl->busy_bytes -= work_input_bytes(lane->work);
+        opencl->waited = 0;
+        finish(opencl, lane, status);
+    }
+}
+
+static void nap(struct opencl *opencl)
+{
+    int64_t time = MAX((int64_t)opencl->busy_bytes / NAP_BYTES_PER_NANOSECOND, opencl->waited / 8);
+
+    time = MIN(MAX(time, MIN_NAP), MAX_NAP);
+    nanosleep(&(struct timespec){.tv_nsec = time}, NULL);
+    opencl->waited += time;
+}
+
+static void close_device(struct opencl *opencl)
+{
+    for (unsigned i = 0; i < opencl->lane_count; i++)
+        lane_free(&opencl->lanes[i], opencl->device);
+    device_unpin(opencl->device, &opencl->arena);
+    device_close(opencl->device);
+}
+
+static void *drive(void *arg)
+{
+    struct opencl *opencl = arg;
+
+    for (;;) {
+        struct work *work = opencl->busy < opencl->lane_count ? next_work(opencl) : NULL;
+
+        if (work) {
+            start(opencl, work);
+        } else if (opencl->busy) {
+            nap(opencl);
+            finish_ready(opencl);
+        } else {
+            close_device(opencl);
+            return NULL;
+        }
+    }
+}
+
+static void opencl_submit(struct engine *engine, struct work *work)
+{
+    struct opencl *opencl = CONTAINER_OF(engine, struct opencl, engine);
+
+    pthread_mutex_lock(&opencl->mutex);
+    STAILQ_INSERT_TAIL(&opencl->queue, &work->done, link);
+    pthread_mutex_unlock(&opencl->mutex);
+    pthread_cond_signal(&opencl->wanted);
+}
+
+static void destroy(struct opencl *opencl)
+{
+    pthread_cond_destroy(&opencl->wanted);
+    pthread_mutex_destroy(&opencl->mutex);
+    free(opencl);
+}
+
+/* A driver that hangs while closing is left behind. Its thread has nothing more to post. */
+static void opencl_free(struct engine *engine)
+{
+    struct opencl *opencl = CONTAINER_OF(engine, struct opencl, engine);
+    struct timespec deadline = {.tv_sec = time(NULL) + CLOSE_SECONDS};
+
+    pthread_mutex_lock(&opencl->mutex);
+    opencl->stopping = true;
+    pthread_mutex_unlock(&opencl->mutex);
+    pthread_cond_signal(&opencl->wanted);
+    if (pthread_timedjoin_np(opencl->thread, NULL, &deadline) == 0) {
+        destroy(opencl);
+        return;
+    }
+    log_line(LOG_WARNING, "engine %s: its driver hung while closing", engine->name);
+    pthread_detach(opencl->thread);
+}
+
+static int set_up(struct opencl *opencl, size_t memory, struct error *error)
+{
+    const struct device_info *info = &opencl->device->info;
+    size_t bytes = round_down(MIN(memory, USEFUL_BYTES), PAGE_BYTES);
+    cl_int status = device_pin(opencl->device, &opencl->arena, bytes);
+
+    if (status)
+        return device_fail(error, "pin memory", status);
+    opencl->engine = (struct engine){
+        .kind = info->kind,
+        .memory = opencl->arena.memory,
+        .memory_bytes = bytes,
+        .slot_bytes = bytes / SLOTS,
+        .slots = SLOTS,
+        .submit = opencl_submit,
+        .free = opencl_free,
+    };
+    snprintf(opencl->engine.name, sizeof opencl->engine.name, "%s", info->name);
+    opencl->lane_count = info->kind == ENGINE_GPU ? SLOTS : HOST_LANES;
+
+    int failure = pthread_create(&opencl->thread, NULL, drive, opencl);
+
+    return failure ? error_fail(error, "cannot start its thread: %s", strerror(failure)) : 0;
+}
+
+struct engine *opencl_engine_new(struct loop *loop, const struct device_info *info, size_t memory,
+                                 struct trace *trace, struct error *error)
+{
+    struct device *device = device_open_tested(info, trace != NULL, error);
+
+    if (!device)
+        return NULL;
+
+    struct opencl *opencl = NEW(struct opencl, 1);
+
+    opencl->loop = loop;
+    opencl->device = device;
+    opencl->trace = trace;
+    pthread_mutex_init(&opencl->mutex, NULL);
+    pthread_cond_init(&opencl->wanted, NULL);
+    STAILQ_INIT(&opencl->queue);
+    if (set_up(opencl, memory, error) < 0) {
+        close_device(opencl);
+        destroy(opencl);
+        return NULL;
+    }
+    return &opencl->engine;
+}

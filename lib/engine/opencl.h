@@ -1,0 +1,23 @@
+/* The OpenCL engine: one thread that makes all of a device's driver calls, over several lanes. */
+#pragma once
+
+#include "engine/lane.h"
+
+#define TRACE_WORKS 64
+
+/* The timings of the latest works, at [number % TRACE_WORKS]. Touch it only with none in flight. */
+struct trace {
+    unsigned count;
+    struct timing works[TRACE_WORKS];
+};
+
+/* Opens and tests the device, and pins `memory` bytes or as many of them as are useful. `trace` may
+ * be NULL. Blocks in the driver, so keep it off the loop's thread. NULL on error. */
+struct engine *opencl_engine_new(struct loop *loop, const struct device_info *info, size_t memory,
+                                 struct trace *trace, struct error *error);
+
+/* The memory for each of `count` devices. Half stays with the CPU, which may have to take over. */
+static inline size_t device_share(const struct compute_options *options, unsigned count)
+{
+    return options->memory / 2 / count;
+}
