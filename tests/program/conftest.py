@@ -5,8 +5,10 @@ import tempfile
 
 import pytest
 
-pytest.register_assert_rewrite("harness")
+pytest.register_assert_rewrite("arrays", "disks", "harness")
 
+from arrays import array, new_array  # noqa: E402, F401
+from disks import disks  # noqa: E402, F401
 from harness import Site  # noqa: E402
 
 

@@ -1,0 +1,59 @@
+#include "cli/local.h"
+
+#include "base/log.h"
+#include "daemon/check.h"
+#include "daemon/execute.h"
+#include "daemon/process.h"
+
+#include <poll.h>
+
+struct local {
+    struct service *service;
+    struct command *command;
+    int signals; /* or -1, which leaves them to end the process */
+    json_t *reply;
+};
+
+static void work(void *arg)
+{
+    struct local *local = arg;
+    struct service *service = local->service;
+    enum verb verb = local->command->verb;
+    struct error error;
+
+    if ((verb == VERB_JOB || verb == VERB_STATUS) &&
+        check_paths(&service->config, &service->hasty_env.io, &error))
+        local->reply = error_reply(&error);
+    else
+        local->reply = execute(service, local->command);
+}
+
+static void run(void *arg)
+{
+    struct local *local = arg;
+    struct service *service = local->service;
+
+    service_spawn(service, work, local);
+    loop_wait_fd(service->loop, local->signals, POLLIN, &service->task_ended, NEVER);
+    if (!local->reply)
+        log_line(LOG_NOTICE, "stopping at a checkpoint; the same command goes on from there");
+    service_stop(service);
+}
+
+int run_locally(struct config *config, struct command *command,
+                int (*finish)(json_t *reply, void *arg), void *arg)
+{
+    struct local local = {.command = command};
+    struct error error = {OUTCOME_FAILED, "stopped by a signal"};
+
+    local.signals = command->verb == VERB_JOB ? signals_capture(false) : -1;
+    local.service = service_new(config, false, &error);
+    if (local.service)
+        loop_run(local.service->loop, run, &local);
+
+    int status = finish(local.reply ?: error_reply(&error), arg);
+
+    if (local.service)
+        service_free(local.service, status);
+    return status;
+}

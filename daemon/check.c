@@ -1,0 +1,198 @@
+#include "daemon/check.h"
+
+#include "daemon/ini.h"
+#include "daemon/parallel.h"
+#include "engine/aside.h"
+
+#include <errno.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+/* Enough that a few hung members cost one timeout, and few enough to spare the threads. */
+#define LOOKERS 16
+#define MAX_LINKS 40
+
+/* What a path leads to: a file, a device, or else a name that is free in a folder. */
+struct identity {
+    bool known;
+    uint64_t filesystem, inode; /* of a device: 0, and its number */
+    char free_name[NAME_MAX + 1];
+};
+
+struct target {
+    const struct array_config *array;
+    struct listed_path listed;
+    struct identity identity;
+};
+
+struct survey {
+    struct io *io;
+    struct target *targets;
+    unsigned count, next;
+};
+
+/* Owned by its thread, for good if that does not answer in time. */
+struct lookup {
+    char path[PATH_MAX];
+    struct identity identity;
+};
+
+/* A link to an absent file names that file, which `create` or `rebuild` would make. */
+static void follow_dangling_links(char path[static PATH_MAX])
+{
+    char link[PATH_MAX];
+    ssize_t length;
+
+    for (int i = 0; i < MAX_LINKS && (length = readlink(path, link, sizeof link)) > 0; i++) {
+        char *start = *link == '/' ? path : strrchr(path, '/') + 1;
+
+        snprintf(start, (size_t)(path + PATH_MAX - start), "%.*s", (int)length, link);
+    }
+}
+
+static void look_up(void *arg)
+{
+    struct lookup *lookup = arg;
+    struct identity *identity = &lookup->identity;
+    struct stat status;
+
+    if (stat(lookup->path, &status)) {
+        follow_dangling_links(lookup->path);
+
+        char *name = strrchr(lookup->path, '/') + 1;
+
+        snprintf(identity->free_name, sizeof identity->free_name, "%.*s", NAME_MAX, name);
+        *name = '\0';
+        if (stat(lookup->path, &status))
+            return;
+    }
+    identity->known = true;
+    identity->filesystem = S_ISBLK(status.st_mode) ? 0 : status.st_dev;
+    identity->inode = S_ISBLK(status.st_mode) ? status.st_rdev : status.st_ino;
+}
+
+static void find_targets(void *arg, unsigned index)
+{
+    struct survey *survey = arg;
+
+    (void)index;
+    while (survey->next < survey->count) {
+        struct target *target = &survey->targets[survey->next++];
+        struct lookup *lookup = NEW(struct lookup, 1);
+
+        snprintf(lookup->path, sizeof lookup->path, "%s", target->listed.path);
+        if (run_aside(survey->io->loop, look_up, lookup, survey->io->timeout) != -ETIMEDOUT) {
+            target->identity = lookup->identity;
+            free(lookup);
+        }
+    }
+}
+
+static bool same_target(const struct target *first, const struct target *second)
+{
+    const struct identity *a = &first->identity, *b = &second->identity;
+
+    if (!a->known || !b->known)
+        return !strcmp(first->listed.path, second->listed.path);
+    return a->filesystem == b->filesystem && a->inode == b->inode &&
+           !strcmp(a->free_name, b->free_name);
+}
+
+static int refuse_twins(const char *file, const struct survey *survey, struct error *error)
+{
+    for (const struct target *b = survey->targets; b < survey->targets + survey->count; b++)
+        for (const struct target *a = survey->targets; a < b; a++)
+            if (same_target(a, b))
+                return error_at(error, file, b->listed.line,
+                                "%s (%s) is the same file or device as %s of [array %s] (%s, line "
+                                "%u); each needs its own",
+                                b->listed.key, b->listed.path, a->listed.key, a->array->spec.name,
+                                a->listed.path, a->listed.line);
+    return 0;
+}
+
+int check_paths(const struct config *config, struct io *io, struct error *error)
+{
+    struct survey survey = {io, NEW(struct target, config->array_count * MAX_LISTED_PATHS), 0, 0};
+    struct listed_path paths[MAX_LISTED_PATHS];
+
+    for (unsigned i = 0; i < config->array_count; i++)
+        for (unsigned j = 0, count = config_paths(&config->arrays[i], paths); j < count; j++)
+            survey.targets[survey.count++] =
+                (struct target){.array = &config->arrays[i], .listed = paths[j]};
+    in_fibers(io->loop, MIN(survey.count, LOOKERS), find_targets, &survey);
+
+    int result = refuse_twins(config->file, &survey, error);
+
+    free(survey.targets);
+    return result;
+}
+
+/* The last line of that kind, which is the likeliest to have been added; or else the heading. */
+static unsigned line_to_blame(const struct array_config *array, const char *key)
+{
+    struct listed_path paths[MAX_LISTED_PATHS];
+    unsigned line = strcmp(key, "block_size") ? 0 : array->block_size_line;
+
+    for (unsigned i = 0, count = config_paths(array, paths); i < count; i++)
+        if (!strncmp(paths[i].key, key, strlen(key)))
+            line = paths[i].line;
+    return line ?: array->line;
+}
+
+int check_labels(const char *file, const struct array_config *array, struct array_env *env,
+                 struct error *error)
+{
+    const char *key = "layout";
+    struct error cause;
+
+    if (!array_check_spec(env, &array->spec, &key, &cause))
+        return 0;
+    return error_at(error, file, line_to_blame(array, key), "%s", cause.text);
+}
+
+int check_hook(const struct config *config, struct error *error)
+{
+    if (!config->on_event || !access(config->on_event, X_OK))
+        return 0;
+    return error_at(error, config->file, config->on_event_line,
+                    "on_event: cannot run %s: %s; it is one program, with no arguments",
+                    config->on_event, strerror(errno));
+}
+
+struct inspection {
+    struct config *config;
+    const char *file;
+    struct array_env *env;
+    struct error *error;
+    int result;
+};
+
+static void load(void *arg)
+{
+    struct inspection *inspection = arg;
+
+    if (config_load(inspection->config, inspection->file, inspection->error) ||
+        check_hook(inspection->config, inspection->error))
+        inspection->result = -1;
+}
+
+static void inspect_labels(void *arg, unsigned index)
+{
+    struct inspection *inspection = arg;
+
+    if (check_labels(inspection->file, &inspection->config->arrays[index], inspection->env,
+                     inspection->error))
+        inspection->result = -1;
+}
+
+int check_file(struct config *config, const char *file, struct array_env *env, struct error *error)
+{
+    struct inspection inspection = {config, file, env, error, 0};
+
+    in_thread(env->io.loop, load, &inspection);
+    if (inspection.result || check_paths(config, &env->io, error))
+        return -1;
+    in_fibers(env->io.loop, config->array_count, inspect_labels, &inspection);
+    return inspection.result;
+}

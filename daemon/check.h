@@ -1,0 +1,17 @@
+/* Holds a configuration against what is at its paths. Writes and locks nothing. These wait. */
+#pragma once
+
+#include "daemon/config.h"
+
+/* Refuses one file or device under two names. A path that does not answer passes. */
+int check_paths(const struct config *config, struct io *io, struct error *error);
+
+/* Refuses an array whose geometry contradicts its labels. */
+int check_labels(const char *file, const struct array_config *array, struct array_env *env,
+                 struct error *error);
+
+/* Refuses an on_event that cannot be run. Blocks instead of waiting. */
+int check_hook(const struct config *config, struct error *error);
+
+/* Loads `file` off the loop's thread and makes every check. Free `config` even if it fails. */
+int check_file(struct config *config, const char *file, struct array_env *env, struct error *error);

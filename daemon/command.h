@@ -1,0 +1,54 @@
+/* Requests, from the socket or the command line. They are validated here, and then trusted. */
+#pragma once
+
+#include "array/array.h"
+#include "base/util.h"
+#include "engine/report.h"
+
+#define MAX_REQUEST_BYTES (16 * KIB)
+#define MAX_WORDS 1024
+
+enum verb {
+    VERB_CHECK_CONFIG,
+    VERB_DEVICES,
+    VERB_BENCH,
+    VERB_EXAMINE,
+    VERB_STATUS,
+    VERB_STATS,
+    VERB_RELOAD,
+    VERB_JOB,
+    VERB_CONTROL,
+};
+
+/* Owned by whoever parsed it. Its strings belong to `words`. */
+struct command {
+    json_t *words;
+    const char *name;
+    enum verb verb;
+    const char *array; /* or NULL */
+    const char *paths[MAX_WORDS];
+    unsigned path_count;      /* VERB_EXAMINE */
+    enum job_control control; /* VERB_CONTROL */
+    struct bench_options bench;
+
+    /* VERB_JOB. Members are named here, and become columns in command_bind(). */
+    struct job_request job;
+    bool background;
+    struct named_member {
+        const char *name;
+        bool wipe;
+    } members[MAX_WORDS];
+    unsigned member_count;
+};
+
+/* Each returns NULL, with an OUTCOME_USAGE error, for a bad request. Any thread. */
+struct command *command_from_words(char *const *words, unsigned count, struct error *error);
+/* One line, without its newline: words between blanks, or a JSON array of strings. */
+struct command *command_from_line(const char *line, size_t length, struct error *error);
+void command_free(struct command *command);
+
+/* Finds the named members' columns in `array`, and so completes `job`. Loop thread only. */
+int command_bind(struct command *command, const struct array *array, struct error *error);
+
+/* Writes each command's synopsis and purpose. */
+void command_print_help(FILE *stream);

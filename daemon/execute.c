@@ -1,0 +1,251 @@
+#include "daemon/execute.h"
+
+#include "base/text.h"
+#include "daemon/check.h"
+#include "daemon/lifecycle.h"
+#include "daemon/parallel.h"
+
+#include <inttypes.h>
+
+/* How long the daemon's `status` waits for members before it answers from what it knows. */
+#define STATUS_PATIENCE (2 * SECOND)
+
+static json_t *reply(json_t *object, enum outcome outcome)
+{
+    json_object_set_new(object, "exit", json_integer(outcome));
+    return object;
+}
+
+json_t *error_reply(const struct error *error)
+{
+    return reply(json_pack("{so}", "error", text_json(error->text)), error->outcome);
+}
+
+static json_t *describe_config(const struct config *config)
+{
+    json_t *arrays = json_array();
+
+    for (unsigned i = 0; i < config->array_count; i++) {
+        const struct array_spec *spec = &config->arrays[i].spec;
+        struct listed_path listed[MAX_LISTED_PATHS];
+        json_t *paths = json_object();
+
+        for (unsigned j = 0, count = config_paths(&config->arrays[i], listed); j < count; j++)
+            json_object_set_new(paths, listed[j].key, text_json(listed[j].path));
+        json_array_append_new(arrays, json_pack("{ss ss si si si si sI so}", "name", spec->name,
+                                                "layout", "inplace", "data", spec->k, "parity",
+                                                spec->m, "block_size", spec->block_size,
+                                                "max_change", spec->max_change, "rate_limit",
+                                                (json_int_t)spec->rate_limit, "paths", paths));
+    }
+    return json_pack("{so so sI sf so}", "file", text_json(config->file), "socket",
+                     text_json(config->socket), "memory", (json_int_t)config->memory, "io_timeout",
+                     (double)config->compute.timeout / SECOND, "arrays", arrays);
+}
+
+static json_t *check_config(struct service *service, struct error *error)
+{
+    char *file = must(strdup(service->config.file));
+    struct config config;
+    json_t *result = NULL;
+
+    if (!check_file(&config, file, &service->env, error))
+        result = reply(describe_config(&config), OUTCOME_OK);
+    config_free(&config);
+    free(file);
+    return result;
+}
+
+struct engine_survey {
+    struct compute_options options;
+    const struct bench_options *bench; /* NULL: only list the devices */
+    struct error *error;
+    json_t *report;
+};
+
+static void survey_engines(void *arg)
+{
+    struct engine_survey *survey = arg;
+
+    survey->report = survey->bench ? bench_report(&survey->options, survey->bench, survey->error)
+                                   : devices_report(&survey->options);
+}
+
+static json_t *report_engines(struct service *service, const struct bench_options *bench,
+                              struct error *error)
+{
+    struct engine_survey survey = {service->config.compute, bench, error, NULL};
+
+    if (bench && service->is_daemon) {
+        error_fail(error, "bench needs buffers beyond the daemon's `memory`; run `gpuraid bench`");
+        return NULL;
+    }
+    in_thread(service->loop, survey_engines, &survey);
+    return survey.report ? reply(survey.report, OUTCOME_OK) : NULL;
+}
+
+static json_t *examine_path(struct service *service, const char *path, struct error *error)
+{
+    if (*path == '/' || !service->is_daemon)
+        return array_examine(&service->env, path, error);
+    error_set(error, OUTCOME_USAGE, "%s: the daemon needs an absolute path", path);
+    return NULL;
+}
+
+static json_t *examine(struct service *service, const struct command *command, struct error *error)
+{
+    json_t *members = json_array();
+    json_t *result = json_pack("{so}", "members", members);
+    enum outcome outcome = OUTCOME_OK;
+
+    for (unsigned i = 0; i < command->path_count && !service->stopping; i++) {
+        json_t *labels = examine_path(service, command->paths[i], error);
+
+        if (!labels) {
+            labels = json_pack("{so so}", "path", text_json(command->paths[i]), "error",
+                               text_json(error->text));
+            json_object_set_new(result, "error", text_json(error->text));
+            outcome = outcome_gravest(outcome, error->outcome);
+        }
+        json_array_append_new(members, labels);
+    }
+    return reply(result, outcome);
+}
+
+struct roll_call {
+    struct service *service;
+    char names[MAX_ARRAYS][MAX_NAME_BYTES + 1];
+    json_t *answers[MAX_ARRAYS];
+    enum outcome outcome;
+};
+
+static void call_array(void *arg, unsigned index)
+{
+    struct roll_call *call = arg;
+    struct array *array = service_array(call->service, call->names[index], NULL);
+    int64_t patience = call->service->is_daemon ? STATUS_PATIENCE : FULL_PATIENCE;
+    enum outcome outcome = OUTCOME_FAILED;
+
+    if (array)
+        call->answers[index] = array_status(array, patience, &outcome);
+    call->outcome = outcome_gravest(call->outcome, outcome);
+}
+
+static json_t *status(struct service *service, const char *name, struct error *error)
+{
+    struct roll_call call = {.service = service};
+    const struct array *only = name ? service_array(service, name, error) : NULL;
+    unsigned count = 0;
+
+    if (name && !only)
+        return NULL;
+    for (unsigned i = 0; i < service->array_count; i++)
+        if (!only || service->arrays[i].array == only)
+            memcpy(call.names[count++], service->arrays[i].name, sizeof call.names[0]);
+    in_fibers(service->loop, count, call_array, &call);
+
+    json_t *arrays = json_array();
+
+    for (unsigned i = 0; i < count; i++)
+        if (call.answers[i])
+            json_array_append_new(arrays, call.answers[i]);
+    return reply(json_pack("{so}", "arrays", arrays), call.outcome);
+}
+
+static json_t *stats(const struct service *service)
+{
+    json_t *engines = service->env.compute ? compute_stats(service->env.compute) : json_array();
+    json_t *arrays = json_array();
+    int64_t uptime = (loop_now(service->loop) - service->started) / MILLISECOND;
+
+    for (unsigned i = 0; i < service->array_count; i++)
+        json_array_append_new(arrays, array_stats(service->arrays[i].array));
+    return reply(json_pack("{sb sf so so so}", "daemon", service->is_daemon, "uptime_seconds",
+                           (double)uptime / 1000, "config_checksum",
+                           json_sprintf("%016" PRIx64, service->config.checksum), "engines",
+                           engines, "arrays", arrays),
+                 OUTCOME_OK);
+}
+
+static struct job *start_job(struct service *service, struct command *command, struct error *error)
+{
+    enum job_kind kind = command->job.kind;
+    bool computes =
+        kind == JOB_SYNC || kind == JOB_DIFF || kind == JOB_SCRUB || kind == JOB_REBUILD;
+    struct array *array = service_array(service, command->array, error);
+
+    if (!array || command_bind(command, array, error) ||
+        (computes && service_open_engines(service, error)))
+        return NULL;
+    return job_start(array, &command->job, error);
+}
+
+static json_t *run_job(struct service *service, struct command *command, struct error *error)
+{
+    enum outcome outcome = OUTCOME_OK;
+
+    lock_take(service->loop, &service->changing);
+
+    struct job *job = start_job(service, command, error);
+
+    lock_give(&service->changing);
+    if (!job)
+        return NULL;
+    if (command->background)
+        job_wait_accepted(job, NEVER);
+    else
+        job_wait(job, NEVER);
+
+    json_t *report = job_report(job, &outcome);
+
+    job_release(job);
+    return reply(report, outcome);
+}
+
+static json_t *control_job(struct service *service, const struct command *command,
+                           struct error *error)
+{
+    struct array *array = service_array(service, command->array, error);
+
+    if (!array || array_control(array, command->control, error))
+        return NULL;
+    array = service_array(service, command->array, NULL);
+    return reply(json_pack("{so so}", "array", text_json(command->array), "job",
+                           array ? array_progress(array) : json_null()),
+                 OUTCOME_OK);
+}
+
+/* NULL on error. */
+static json_t *dispatch(struct service *service, struct command *command, struct error *error)
+{
+    switch (command->verb) {
+    case VERB_CHECK_CONFIG:
+        return check_config(service, error);
+    case VERB_DEVICES:
+        return report_engines(service, NULL, error);
+    case VERB_BENCH:
+        return report_engines(service, &command->bench, error);
+    case VERB_EXAMINE:
+        return examine(service, command, error);
+    case VERB_STATUS:
+        return status(service, command->array, error);
+    case VERB_STATS:
+        return stats(service);
+    case VERB_RELOAD:
+        return service_reload(service, error)
+                   ? NULL
+                   : reply(describe_config(&service->config), OUTCOME_OK);
+    case VERB_JOB:
+        return run_job(service, command, error);
+    case VERB_CONTROL:
+        return control_job(service, command, error);
+    }
+    abort();
+}
+
+json_t *execute(struct service *service, struct command *command)
+{
+    struct error error = {OUTCOME_FAILED, "gpuraid is stopping"};
+
+    return (service->stopping ? NULL : dispatch(service, command, &error)) ?: error_reply(&error);
+}

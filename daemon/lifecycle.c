@@ -1,0 +1,209 @@
+#include "daemon/lifecycle.h"
+
+#include "base/log.h"
+#include "daemon/check.h"
+#include "daemon/parallel.h"
+
+/* How long a start or a reload waits for arrays whose members are slow to answer. */
+#define ADOPTION_PATIENCE (10 * SECOND)
+
+struct adoption {
+    struct service *service;
+    char name[MAX_NAME_BYTES + 1];
+};
+
+static void log_state(const char *name, const json_t *status, enum outcome outcome)
+{
+    const char *problem = json_string_value(json_object_get(status, "error"));
+
+    if (problem)
+        log_line(LOG_ERR, "%s", problem);
+    else
+        log_line(outcome == OUTCOME_OK || outcome == OUTCOME_UNSYNCED ? LOG_INFO : LOG_WARNING,
+                 "array %s is %s", name, json_string_value(json_object_get(status, "state")));
+}
+
+static void adopt(void *arg)
+{
+    struct adoption *adoption = arg;
+    struct service *service = adoption->service;
+    struct array *array = service_array(service, adoption->name, NULL);
+
+    if (array) {
+        enum outcome outcome;
+        json_t *status = array_status(array, FULL_PATIENCE, &outcome);
+
+        log_state(adoption->name, status, outcome);
+        json_decref(status);
+    }
+    array = service_array(service, adoption->name, NULL);
+    if (array)
+        job_resume_interrupted(array);
+    service->adopting--;
+    free(adoption);
+}
+
+static void start_adoption(struct service *service, const char *name)
+{
+    struct adoption *adoption = NEW(struct adoption, 1);
+
+    adoption->service = service;
+    snprintf(adoption->name, sizeof adoption->name, "%s", name);
+    service->adopting++;
+    service_spawn(service, adopt, adoption);
+}
+
+static void await_adoptions(struct service *service)
+{
+    int64_t deadline = loop_now(service->loop) + ADOPTION_PATIENCE;
+
+    while (service->adopting && loop_wait(service->loop, &service->task_ended, deadline))
+        ;
+}
+
+struct label_survey {
+    struct service *service;
+    unsigned contradicted;
+};
+
+static void survey_labels(void *arg, unsigned index)
+{
+    struct label_survey *survey = arg;
+    const struct config *config = &survey->service->config;
+    struct error error;
+
+    if (check_labels(config->file, &config->arrays[index], &survey->service->hasty_env, &error)) {
+        log_line(LOG_ERR, "%s", error.text);
+        survey->contradicted++;
+    }
+}
+
+int service_start(struct service *service, struct error *error)
+{
+    const struct config *config = &service->config;
+    struct label_survey survey = {service, 0};
+    struct error warning;
+
+    if (check_paths(config, &service->hasty_env.io, error))
+        return -1;
+    in_fibers(service->loop, config->array_count, survey_labels, &survey);
+    if (survey.contradicted && survey.contradicted == config->array_count)
+        return error_set(error, OUTCOME_USAGE, "%s: no array in it can be served", config->file);
+    if (check_hook(config, &warning))
+        log_line(LOG_ERR, "%s", warning.text);
+    if (service_open_engines(service, error))
+        return -1;
+    for (unsigned i = 0; i < service->array_count; i++)
+        start_adoption(service, service->arrays[i].name);
+    await_adoptions(service);
+    return 0;
+}
+
+/* The first [daemon] setting that differs and cannot change while it runs, or NULL. */
+static const char *needs_restart(const struct config *old, const struct config *new)
+{
+    if (strcmp(old->socket, new->socket) != 0)
+        return "socket";
+    if (old->compute.choice != new->compute.choice ||
+        old->compute.device_count != new->compute.device_count ||
+        memcmp(old->compute.devices, new->compute.devices, sizeof old->compute.devices) != 0)
+        return "engine";
+    if (old->compute.verify_all != new->compute.verify_all)
+        return "verify";
+    if (old->memory != new->memory)
+        return "memory";
+    return old->compute.timeout != new->compute.timeout ? "io_timeout" : NULL;
+}
+
+static bool has_job(const struct array *array)
+{
+    json_t *progress = array_progress(array);
+    bool running = !json_is_null(progress);
+
+    json_decref(progress);
+    return running;
+}
+
+static int check_change(struct service *service, const struct config *config, struct error *error)
+{
+    const char *fixed = needs_restart(&service->config, config);
+
+    if (service->stopping)
+        return error_fail(error, "the daemon is stopping");
+    if (fixed)
+        return error_fail(error, "%s: a change of %s needs a restart of the daemon", config->file,
+                          fixed);
+    for (unsigned i = 0; i < service->array_count; i++) {
+        const struct served_array *served = &service->arrays[i];
+        const struct array_config *new = config_array(config, served->name);
+
+        if (!new &&has_job(served->array))
+            return error_fail(error, "array %s is gone from %s but runs a job; wait, or cancel it",
+                              served->name, config->file);
+        if (new &&array_respecify(served->array, &new->spec, true, error))
+            return -1;
+    }
+    return 0;
+}
+
+/* Old arrays go first, because a new one may have the same members under another name. */
+static void remove_arrays(struct service *service, const struct config *config)
+{
+    for (unsigned i = service->array_count; i-- > 0;) {
+        struct served_array served = service->arrays[i];
+
+        if (config_array(config, served.name))
+            continue;
+        memmove(&service->arrays[i], &service->arrays[i + 1],
+                (--service->array_count - i) * sizeof served);
+        array_free(served.array);
+    }
+}
+
+static void apply_change(struct service *service, struct config *config)
+{
+    struct config old = service->config;
+
+    remove_arrays(service, config);
+    for (unsigned i = 0; i < config->array_count; i++) {
+        const struct array_spec *spec = &config->arrays[i].spec;
+        struct array *array = service_array(service, spec->name, NULL);
+        struct error error;
+
+        if (!array) {
+            service_add_array(service, spec);
+            start_adoption(service, spec->name);
+        } else if (array_respecify(array, spec, false, &error)) {
+            log_line(LOG_ERR, "%s", error.text);
+        }
+    }
+    service->config = *config;
+    *config = old;
+}
+
+int service_reload(struct service *service, struct error *error)
+{
+    struct config config;
+
+    /* One at a time, so that an older reading of the file cannot overtake a newer one. */
+    lock_take(service->loop, &service->reloading);
+
+    int result = check_file(&config, service->config.file, &service->hasty_env, error);
+
+    if (!result) {
+        lock_take(service->loop, &service->changing);
+        result = check_change(service, &config, error);
+        if (!result)
+            apply_change(service, &config);
+        lock_give(&service->changing);
+    }
+    config_free(&config);
+    lock_give(&service->reloading);
+    if (result) {
+        log_line(LOG_ERR, "reload refused, and the configuration is as it was: %s", error->text);
+        return -1;
+    }
+    await_adoptions(service);
+    log_line(LOG_NOTICE, "reloaded %s", service->config.file);
+    return 0;
+}

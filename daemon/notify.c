@@ -1,0 +1,68 @@
+#include "daemon/notify.h"
+
+#include <systemd/sd-daemon.h>
+
+#define STATUS_BYTES 512
+
+static void describe_jobs(const struct service *service, char *text)
+{
+    size_t length = (size_t)snprintf(text, STATUS_BYTES, "Serving %u array%s", service->array_count,
+                                     service->array_count == 1 ? "" : "s");
+
+    for (unsigned i = 0; i < service->array_count && length < STATUS_BYTES - 128; i++) {
+        json_t *progress = array_progress(service->arrays[i].array);
+        const char *kind, *state;
+        json_int_t done, total;
+
+        if (!json_unpack(progress, "{ss ss sI sI}", "kind", &kind, "state", &state, "done_bytes",
+                         &done, "total_bytes", &total))
+            length += (size_t)snprintf(text + length, STATUS_BYTES - length, "; %s: %s %s, %d%%",
+                                       service->arrays[i].name, kind, state,
+                                       total ? (int)(100.0 * (double)done / (double)total) : 0);
+        json_decref(progress);
+    }
+}
+
+static void keep_notifying(void *arg)
+{
+    struct notifier *notifier = arg;
+    struct loop *loop = notifier->service->loop;
+    uint64_t microseconds = 0;
+    bool watched = sd_watchdog_enabled(0, &microseconds) > 0;
+    int64_t period = watched ? (int64_t)MIN(microseconds / 3, 1000000) * 1000 : SECOND;
+    char told[STATUS_BYTES] = "";
+
+    while (!notifier->ending) {
+        char status[STATUS_BYTES];
+
+        describe_jobs(notifier->service, status);
+        if (!notifier->service->stopping && strcmp(status, told) != 0)
+            sd_notifyf(0, "STATUS=%s", status);
+        memcpy(told, status, sizeof told);
+        if (watched)
+            sd_notify(0, "WATCHDOG=1");
+        loop_wait(loop, &notifier->waiters, loop_now(loop) + period);
+    }
+    notifier->running = false;
+    loop_wake(&notifier->waiters);
+}
+
+void notify_ready(struct notifier *notifier, struct service *service)
+{
+    *notifier = (struct notifier){.service = service, .running = sd_notify(0, "READY=1") > 0};
+    if (notifier->running)
+        loop_spawn(service->loop, keep_notifying, notifier);
+}
+
+void notify_stopping(void)
+{
+    sd_notify(0, "STOPPING=1\nSTATUS=Stopping jobs at a checkpoint");
+}
+
+void notify_end(struct notifier *notifier)
+{
+    notifier->ending = true;
+    loop_wake(&notifier->waiters);
+    while (notifier->running)
+        loop_wait(notifier->service->loop, &notifier->waiters, NEVER);
+}

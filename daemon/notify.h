@@ -1,0 +1,18 @@
+/* Tells systemd how the daemon is, if it listens. Loop thread only. */
+#pragma once
+
+#include "daemon/service.h"
+
+/* Owned by the daemon's main fiber. */
+struct notifier {
+    struct service *service;
+    bool running, ending;
+    struct waiters waiters;
+};
+
+/* Says READY, and from then on STATUS and WATCHDOG. Those come from a fiber, so a loop that is
+ * stuck misses the watchdog. */
+void notify_ready(struct notifier *notifier, struct service *service);
+void notify_stopping(void);
+/* Waits for the fiber to end. */
+void notify_end(struct notifier *notifier);

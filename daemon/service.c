@@ -1,0 +1,172 @@
+#include "daemon/service.h"
+
+#include "base/log.h"
+#include "daemon/hook.h"
+#include "daemon/parallel.h"
+
+#include <errno.h>
+#include <strings.h>
+#include <unistd.h>
+
+/* How long a stop waits for requests that are stuck on something other than an array. */
+#define STOP_PATIENCE (10 * SECOND)
+#define HASTY_TIMEOUT (10 * SECOND)
+
+static void on_array_event(void *arg, enum event event, const char *array, const char *member,
+                           const char *text)
+{
+    static const char *const names[] = {
+        [EVENT_MEMBER_FAILED] = "member-failed",
+        [EVENT_DEGRADED] = "degraded",
+        [EVENT_DAMAGE] = "damage",
+        [EVENT_DATA_LOST] = "data-lost",
+        [EVENT_SYNC_REFUSED] = "sync-refused",
+        [EVENT_JOB_FINISHED] = "job-finished",
+    };
+    const struct service *service = arg;
+
+    if (service->config.on_event)
+        hook_run(service->config.on_event, names[event], array, member, text);
+}
+
+static void on_device_dropped(void *arg, const char *engine, const char *cause)
+{
+    const struct service *service = arg;
+
+    if (service->config.on_event)
+        hook_run(service->config.on_event, "device-dropped", NULL, engine, cause);
+}
+
+struct service *service_new(struct config *config, bool is_daemon, struct error *error)
+{
+    struct loop *loop = loop_new(NULL);
+    struct storage *storage = aio_storage_new(loop);
+
+    if (!storage) {
+        error_fail(error, "the kernel gives no AIO context: %s; see fs.aio-max-nr",
+                   strerror(errno));
+        loop_free(loop);
+        config_free(config);
+        return NULL;
+    }
+
+    struct service *service = NEW(struct service, 1);
+    struct pool *pool = pool_new(loop);
+
+    service->config = *config;
+    service->loop = loop;
+    service->metadata_memory = must(aligned_alloc(PAGE_BYTES, config->metadata_memory));
+    service->started = loop_now(loop);
+    service->is_daemon = is_daemon;
+    service->env = (struct array_env){
+        .io = {.loop = loop, .storage = storage, .pool = pool, .timeout = config->compute.timeout},
+        .metadata = pool_add_arena(pool, service->metadata_memory, config->metadata_memory),
+        .event = on_array_event,
+        .arg = service,
+    };
+    service->hasty_env = service->env;
+    service->hasty_env.io.timeout = MIN(config->compute.timeout, HASTY_TIMEOUT);
+    for (unsigned i = 0; i < config->array_count; i++)
+        service_add_array(service, &config->arrays[i].spec);
+    return service;
+}
+
+void service_free(struct service *service, int status)
+{
+    /* Members first: a hung read still owns part of an engine's memory. */
+    if (service->tasks || !aio_storage_free(service->env.io.storage) ||
+        (service->env.compute && !compute_free(service->env.compute))) {
+        log_line(LOG_WARNING, "a member or a device has not answered; the kernel may keep this "
+                              "process until it does");
+        fflush(stdout);
+        _exit(status);
+    }
+    pool_free(service->env.io.pool);
+    loop_free(service->loop);
+    free(service->metadata_memory);
+    config_free(&service->config);
+    free(service);
+}
+
+int service_open_engines(struct service *service, struct error *error)
+{
+    struct compute_options options = service->config.compute;
+
+    options.dropped = on_device_dropped;
+    options.arg = service;
+    if (!service->env.compute)
+        service->env.compute = compute_open(service->loop, service->env.io.pool, &options, error);
+    return service->env.compute ? 0 : -1;
+}
+
+void service_add_array(struct service *service, const struct array_spec *spec)
+{
+    struct served_array *served = &service->arrays[service->array_count++];
+
+    memcpy(served->name, spec->name, sizeof served->name);
+    served->array = array_new(&service->env, spec);
+}
+
+struct array *service_array(const struct service *service, const char *name, struct error *error)
+{
+    for (unsigned i = 0; i < service->array_count; i++)
+        if (!strcasecmp(service->arrays[i].name, name))
+            return service->arrays[i].array;
+    if (error && service->stopping)
+        error_fail(error, "array %.200s: gpuraid is stopping", name);
+    else if (error)
+        error_set(error, OUTCOME_USAGE, "there is no [array %.200s] in %s%s", name,
+                  service->config.file,
+                  service->is_daemon ? " as the daemon read it; after an edit, run `reload`" : "");
+    return NULL;
+}
+
+struct task {
+    struct service *service;
+    void (*run)(void *arg);
+    void *arg;
+};
+
+static void run_task(void *arg)
+{
+    struct task *task = arg;
+
+    task->run(task->arg);
+    task->service->tasks--;
+    loop_wake(&task->service->task_ended);
+    free(task);
+}
+
+void service_spawn(struct service *service, void (*run)(void *arg), void *arg)
+{
+    struct task *task = NEW(struct task, 1);
+
+    *task = (struct task){service, run, arg};
+    service->tasks++;
+    loop_spawn(service->loop, run_task, task);
+}
+
+static void free_array(void *arg, unsigned index)
+{
+    const struct service *service = arg;
+
+    array_free(service->arrays[index].array);
+}
+
+void service_stop(struct service *service)
+{
+    service->stopping = true;
+    lock_take(service->loop, &service->changing);
+
+    unsigned count = service->array_count;
+
+    service->array_count = 0;
+    lock_give(&service->changing);
+    in_fibers(service->loop, count, free_array, service);
+
+    int64_t deadline = loop_now(service->loop) + STOP_PATIENCE;
+
+    while (service->tasks && loop_wait(service->loop, &service->task_ended, deadline))
+        ;
+    hook_linger(service->loop);
+}

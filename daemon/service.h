@@ -1,0 +1,57 @@
+/*
+ * What a process needs to work on arrays: the loop, member I/O, buffers, engines and the arrays
+ * themselves. The daemon has one for life, and the command for one request. Loop thread only.
+ */
+#pragma once
+
+#include "daemon/config.h"
+
+/* For array_status(), when only the members' own timeouts should cut it short. */
+#define FULL_PATIENCE (86400 * SECOND)
+
+struct served_array {
+    char name[MAX_NAME_BYTES + 1];
+    struct array *array;
+};
+
+struct service {
+    struct config config;
+    struct loop *loop;
+    struct array_env env;
+    /* With a short timeout, to check a configuration: a member that is hung must not hold up every
+     * array, and its own makes the same checks before it writes. */
+    struct array_env hasty_env;
+    void *metadata_memory;
+    int64_t started;
+    bool is_daemon;
+
+    /* A reload or a stop may take an array away at any wait, so look it up again after each. */
+    struct served_array arrays[MAX_ARRAYS];
+    unsigned array_count;
+    struct lock changing; /* held to change the arrays, or to start a job on one */
+    struct lock reloading;
+    unsigned adopting; /* arrays whose first look is not over */
+
+    bool stopping;
+    unsigned tasks;
+    struct waiters task_ended;
+};
+
+/* Takes over `config`, and touches no member yet. NULL if the kernel gives no AIO context. */
+struct service *service_new(struct config *config, bool is_daemon, struct error *error);
+/* After service_stop(), outside the loop. If a member or a device is hung, nothing can be freed,
+ * and this ends the process with `status` instead. */
+void service_free(struct service *service, int status);
+
+/* Opens the engines, unless they are open. Waits. */
+int service_open_engines(struct service *service, struct error *error);
+
+void service_add_array(struct service *service, const struct array_spec *spec);
+/* NULL if there is no such array; `error` may be NULL. */
+struct array *service_array(const struct service *service, const char *name, struct error *error);
+
+/* Runs `run(arg)` in a fiber that service_stop() waits for. */
+void service_spawn(struct service *service, void (*run)(void *arg), void *arg);
+
+/* Stops the jobs at a checkpoint, lets the arrays go, and waits for the service's fibers. */
+void service_stop(struct service *service);
