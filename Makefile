@@ -1,27 +1,46 @@
-# `make` builds the programs into $(BUILD) and installs nothing.
+# make           the programs and libgpuraid.a, in $(BUILD); installs nothing
+# make install   into $(DESTDIR)$(PREFIX)
+# make demo      a whole life of an array, on sample images
+# make test      unit and program tests; PYTEST_FLAGS selects among the latter
+# make lint      every linter, on FILES or on everything
+# make fuzz      every fuzzer, for FUZZ_RUNS inputs
+# The last four first install the Debian packages that they lack, and say so.
 
 VERSION := 0.1.0
 BUILD ?= build
 CFLAGS ?= -O2 -g
+PREFIX ?= /usr/local
+FUZZ_RUNS ?= 20000
+OBJCOPY ?= objcopy
 
 PACKAGES := OpenCL libisal libxxhash jansson blkid uuid libsystemd
 WARNINGS := -Wall -Wextra -Wshadow -Wformat=2 -Wstrict-prototypes -Wmissing-prototypes -Wvla
-PROJECT_FLAGS := -std=gnu11 -pthread -I. -Ilib -I$(BUILD) -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 \
+SANITIZE := -O1 -g -fno-omit-frame-pointer -fsanitize=address,undefined -fno-sanitize-recover=all
+# Expanded only in recipes, so that nothing asks pkg-config before the packages are there.
+PROJECT_FLAGS = -std=gnu11 -pthread -I. -Ilib -I$(BUILD) -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 \
 	-DCL_TARGET_OPENCL_VERSION=120 -DGPURAID_VERSION='"$(VERSION)"' $(WARNINGS) \
 	$(shell pkg-config --cflags $(PACKAGES))
-LIBS := -pthread -Wl,--as-needed $(shell pkg-config --libs $(PACKAGES)) -laio -liniparser -lm
+LIBS = -pthread -Wl,--as-needed $(shell pkg-config --libs $(PACKAGES)) -laio -liniparser -lm
+LINK = $(CC) $(CFLAGS) $(LDFLAGS) $^ $(LIBS) -o $@
+SUBMAKE_FLAGS = --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
 
 objects = $(patsubst %.c,$(BUILD)/%.o,$(1))
+programs = $(patsubst %.c,$(BUILD)/%,$(wildcard $(1)))
 LIB_OBJECTS := $(call objects,$(wildcard lib/*/*.c))
+CODEC_OBJECTS := $(call objects,$(wildcard lib/codec/*.c))
 DAEMON_OBJECTS := $(call objects,$(filter-out daemon/main.c,$(wildcard daemon/*.c)))
 CLI_OBJECTS := $(call objects,$(wildcard cli/*.c))
 RIG_OBJECTS := $(call objects,$(wildcard tests/rig/*.c))
-UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/*.c))
+UNIT_TESTS := $(call programs,tests/unit/*.c)
+FUZZERS := $(call programs,tests/fuzz/*.c)
+TEST_LIBRARIES := $(BUILD)/rig.a $(BUILD)/daemon.a $(BUILD)/lib.a
 
-.PHONY: all unit-tests lint clean
+.PHONY: all unit-tests fuzzers install demo test test-sanitized lint run-linters fuzz clean
 .SECONDARY:
-all: $(BUILD)/gpuraidd $(BUILD)/gpuraid
+.DELETE_ON_ERROR:
+all: $(BUILD)/gpuraidd $(BUILD)/gpuraid $(BUILD)/libgpuraid.a
 unit-tests: $(UNIT_TESTS)
+fuzzers: $(FUZZERS)
 
 $(BUILD)/%.o: %.c
 	@mkdir -p $(@D)
@@ -30,26 +49,68 @@ $(BUILD)/%.o: %.c
 # The assembler embeds the kernels, which the compiler's dependency lists do not see.
 $(BUILD)/lib/engine/kernels.o: $(wildcard kernels/*.cl)
 
+# The codec and what it uses, as one object whose only global names are the public ones.
+$(BUILD)/libgpuraid.o: $(CODEC_OBJECTS) $(BUILD)/lib.a
+	$(LD) -r $^ -o $@
+	$(OBJCOPY) --wildcard --keep-global-symbol='gpuraid_*' $@
+
+$(BUILD)/libgpuraid.a: $(BUILD)/libgpuraid.o
 $(BUILD)/lib.a: $(LIB_OBJECTS)
 $(BUILD)/daemon.a: $(DAEMON_OBJECTS)
 $(BUILD)/rig.a: $(RIG_OBJECTS)
 $(BUILD)/%.a:
-	rm -f $@
+	@rm -f $@
 	$(AR) rcs $@ $^
 
 $(BUILD)/gpuraidd: $(BUILD)/daemon/main.o $(BUILD)/daemon.a $(BUILD)/lib.a
-	$(CC) $(CFLAGS) $(LDFLAGS) $^ $(LIBS) -o $@
+	$(LINK)
 
 $(BUILD)/gpuraid: $(CLI_OBJECTS) $(BUILD)/daemon.a $(BUILD)/lib.a
-	$(CC) $(CFLAGS) $(LDFLAGS) $^ $(LIBS) -o $@
+	$(LINK)
 
-$(UNIT_TESTS): %: %.o $(BUILD)/rig.a $(BUILD)/daemon.a $(BUILD)/lib.a
-	$(CC) $(CFLAGS) $(LDFLAGS) $^ $(LIBS) -lcmocka -o $@
+$(UNIT_TESTS): %: %.o $(TEST_LIBRARIES)
+	$(LINK) -lcmocka
+
+$(FUZZERS): %: %.o $(TEST_LIBRARIES)
+	$(LINK) -fsanitize=fuzzer
+
+install: all
+	install -D $(BUILD)/gpuraid "$(DESTDIR)$(PREFIX)/bin/gpuraid"
+	install -D $(BUILD)/gpuraidd "$(DESTDIR)$(PREFIX)/sbin/gpuraidd"
+	install -Dm644 $(BUILD)/libgpuraid.a "$(DESTDIR)$(PREFIX)/lib/libgpuraid.a"
+	install -Dm644 lib/gpuraid.h "$(DESTDIR)$(PREFIX)/include/gpuraid.h"
+	install -Dm644 -t "$(DESTDIR)$(PREFIX)/share/doc/gpuraid" README.md LICENSE conf/gpuraid.conf
+	install -Dm644 -t "$(DESTDIR)$(PREFIX)/share/doc/gpuraid/docs" docs/*.md
+	sed 's|/usr/local/|$(PREFIX)/|' systemd/gpuraid.service | \
+		install -Dm644 /dev/stdin "$(DESTDIR)$(PREFIX)/lib/systemd/system/gpuraid.service"
+
+demo:
+	@scripts/install-packages build opencl
+	@$(MAKE) $(SUBMAKE_FLAGS) --silent all
+	@scripts/demo $(BUILD)
+
+test:
+	@scripts/install-packages build test
+	@$(MAKE) $(SUBMAKE_FLAGS) all unit-tests
+	scripts/test $(BUILD) $(PYTEST_FLAGS)
+
+test-sanitized:
+	@$(MAKE) --no-print-directory test BUILD=$(BUILD)/sanitized CFLAGS='$(SANITIZE)'
 
 lint:
+	@scripts/install-packages build lint
+	@$(MAKE) --no-print-directory run-linters
+
+run-linters:
 	@LINT_FLAGS='$(subst ',,$(PROJECT_FLAGS))' scripts/lint $(FILES)
+
+fuzz:
+	@scripts/install-packages build fuzz
+	@$(MAKE) $(SUBMAKE_FLAGS) fuzzers BUILD=$(BUILD)/fuzz CC=clang \
+		CFLAGS='$(SANITIZE) -fsanitize=fuzzer-no-link'
+	scripts/fuzz $(BUILD)/fuzz $(FUZZ_RUNS)
 
 clean:
 	rm -rf $(BUILD)
 
--include $(wildcard $(BUILD)/*/*.d $(BUILD)/*/*/*.d)
+-include $(wildcard $(BUILD)/cli/*.d $(BUILD)/daemon/*.d $(BUILD)/lib/*/*.d $(BUILD)/tests/*/*.d)

@@ -129,6 +129,7 @@ class Site:
             if not name.startswith(("NOTIFY_SOCKET", "WATCHDOG_", "JOURNAL_STREAM"))
         }
         self.env["LSAN_OPTIONS"] = f"suppressions={ROOT}/tests/leaks.supp:print_suppressions=0"
+        self.env.setdefault("POCL_CACHE_DIR", str(BUILD / "pocl-cache"))
         self.processes = []
         self.daemons = []
         (self.folder / "logs").mkdir()
