@@ -35,6 +35,7 @@ static void aside_done(struct completion *completion)
 int run_aside(struct loop *loop, void (*call)(void *arg), void *arg, int64_t timeout)
 {
     struct aside *aside = NEW(struct aside, 1);
+    int64_t deadline = loop_now(loop) + timeout;
     pthread_t thread;
 
     *aside = (struct aside){.loop = loop, .call = call, .arg = arg, .done.run = aside_done};
@@ -45,7 +46,7 @@ int run_aside(struct loop *loop, void (*call)(void *arg), void *arg, int64_t tim
         free(aside);
         return -failure;
     }
-    if (!loop_wait(loop, &aside->waiters, loop_now(loop) + timeout)) {
+    if (!loop_wait(loop, &aside->waiters, deadline)) {
         if (!atomic_exchange(&aside->settled, true)) {
             pthread_detach(thread);
             return -ETIMEDOUT;

@@ -342,12 +342,13 @@ json_t *compute_stats(const struct compute *compute)
         const struct seat *seat = &compute->seats[i];
 
         json_array_append_new(
-            engines, json_pack("{so ss sI ss so sI sI}", "name", text_json(seat->engine->name),
-                               "kind", engine_kind_name(seat->engine->kind), "bytes",
-                               (json_int_t)seat->bytes, "state", seat->dropped ? "dropped" : "ok",
-                               "cause", seat->dropped ? text_json(seat->cause) : json_null(),
-                               "checked_bytes", (json_int_t)seat->checked_bytes, "memory_bytes",
-                               (json_int_t)seat->engine->memory_bytes));
+            engines,
+            json_pack("{so ss sI ss so sI sI si}", "name", text_json(seat->engine->name), "kind",
+                      engine_kind_name(seat->engine->kind), "bytes", (json_int_t)seat->bytes,
+                      "state", seat->dropped ? "dropped" : "ok", "cause",
+                      seat->dropped ? text_json(seat->cause) : json_null(), "checked_bytes",
+                      (json_int_t)seat->checked_bytes, "memory_bytes",
+                      (json_int_t)seat->engine->memory_bytes, "hung_batches", (int)seat->hung));
     }
     return engines;
 }

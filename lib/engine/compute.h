@@ -83,5 +83,6 @@ bool slot_on_cpu(const struct compute *compute, const struct slot *slot);
  */
 unsigned compute_caught(const struct compute *compute);
 
-/* [{"name", "kind", "bytes", "state": "ok" | "dropped", ...}] */
+/* [{"name", "kind", "bytes", "state": "ok" | "dropped", "cause", "checked_bytes", "memory_bytes",
+ * "hung_batches"}], the CPU first. "bytes" leaves out checks, and work that was not believed. */
 json_t *compute_stats(const struct compute *compute);

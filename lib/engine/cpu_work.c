@@ -9,7 +9,6 @@
 #endif
 
 #define CACHE_BYTES (512 * KIB) /* one piece of every column should fit in a core's own cache */
-#define TABLE_BYTES 32          /* ISA-L's tables, for each element of the matrix */
 
 struct pass {
     const struct work *work;

@@ -82,5 +82,7 @@ struct engine {
     void (*free)(struct engine *engine);
 };
 
+#define TABLE_BYTES 32 /* of ISA-L's tables, for each element of a matrix */
+
 /* Does the work on the calling thread, with ISA-L and libxxhash. Any thread. */
 void cpu_work(struct work *work);

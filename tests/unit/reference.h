@@ -1,0 +1,179 @@
+/* The code, written slowly and plainly from its definition, and what its tests have in common. */
+#pragma once
+
+#include "base/util.h"
+#include "engine/compute.h"
+#include "engine/selftest.h"
+
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <xxhash.h>
+
+#include <cmocka.h>
+
+static inline uint8_t reference_times(uint8_t a, uint8_t b)
+{
+    unsigned product = 0;
+
+    for (int bit = 7; bit >= 0; bit--) {
+        product <<= 1;
+        if (product & 0x100)
+            product ^= 0x11d;
+        if (b >> bit & 1)
+            product ^= a;
+    }
+    return product;
+}
+
+static inline uint8_t reference_power_of_2(unsigned exponent)
+{
+    uint8_t power = 1;
+
+    while (exponent--)
+        power = reference_times(power, 2);
+    return power;
+}
+
+static inline uint8_t reference_over(uint8_t a, uint8_t b)
+{
+    uint8_t quotient = 0;
+
+    assert_int_not_equal(b, 0);
+    while (reference_times(quotient, b) != a)
+        quotient++;
+    return quotient;
+}
+
+static inline uint8_t reference_element(unsigned r, unsigned c)
+{
+    if (r < 2)
+        return r ? reference_power_of_2(c) : 1;
+
+    uint8_t y = reference_power_of_2(r - 1);
+
+    return reference_over(1 ^ y, reference_over(1, reference_power_of_2(c)) ^ y);
+}
+
+/* sum += factor x column */
+static inline void reference_add(uint8_t *sum, uint8_t factor, const uint8_t *column, size_t bytes)
+{
+    uint8_t times[256];
+
+    for (unsigned value = 0; value < 256; value++)
+        times[value] = reference_times(factor, value);
+    for (size_t i = 0; i < bytes; i++)
+        sum[i] ^= times[column[i]];
+}
+
+/* k columns of noise and then their m parities, end to end. The caller frees them. */
+static inline uint8_t *reference_columns(unsigned k, unsigned m, size_t bytes)
+{
+    uint8_t *columns = NEW(uint8_t, (k + m) * bytes + 8);
+
+    fill_with_noise(columns, round_up(k * bytes, 8), bytes * k + m);
+    memset(columns + k * bytes, 0, m * bytes);
+    for (unsigned r = 0; r < m; r++)
+        for (unsigned c = 0; c < k; c++)
+            reference_add(columns + (k + r) * bytes, reference_element(r, c), columns + c * bytes,
+                          bytes);
+    return columns;
+}
+
+static inline void assert_sums(const uint64_t *sums, const uint8_t *blocks, size_t block_size,
+                               size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        assert_int_equal(sums[i], XXH3_64bits(blocks + i * block_size, block_size));
+}
+
+static inline void assert_work_is_right(const struct work *work)
+{
+    size_t bytes = work_column_bytes(work), rows = work->rows;
+
+    for (size_t i = 0; i < work->inputs; i++)
+        assert_sums(work->sums + i * rows, work->input[i], work->block_size, rows);
+    for (size_t o = 0; o < work->outputs; o++) {
+        uint8_t *output = NEW(uint8_t, bytes);
+
+        for (size_t s = 0; s < work->sources; s++)
+            reference_add(output, work->matrix[o * work->sources + s], work->input[s], bytes);
+        assert_sums(work->sums + (work->inputs + o) * rows, output, work->block_size, rows);
+        if (!work->sums_only)
+            assert_true(memcmp(work->output[o], output, bytes) == 0);
+        free(output);
+    }
+}
+
+static inline uint64_t next_random(uint64_t *seed)
+{
+    uint64_t value;
+
+    fill_with_noise((uint8_t *)&value, sizeof value, ++*seed);
+    return value;
+}
+
+/* The numbers below `count`, in a random order. */
+static inline void shuffle(uint8_t *numbers, unsigned count, uint64_t *seed)
+{
+    for (unsigned i = 0; i < count; i++) {
+        unsigned other = next_random(seed) % (i + 1);
+
+        numbers[i] = i;
+        numbers[i] = numbers[other];
+        numbers[other] = i;
+    }
+}
+
+/* Gives `work`, whose shape is set, noise for a matrix and for inputs in `memory`, and new sums. */
+static inline void fill_work(struct work *work, uint8_t *memory, uint64_t *seed)
+{
+    fill_with_noise(memory, work_input_bytes(work), next_random(seed));
+    fill_with_noise(work->matrix, sizeof work->matrix, next_random(seed));
+    work_lay_out(work, memory);
+    work->sums = NEW(uint64_t, work_columns(work) * work->rows);
+}
+
+/* The device under test: GPURAID_TEST_ENGINE is "gpu" or "opencl:P.D". */
+static inline const char *test_engine(void)
+{
+    const char *engine = getenv("GPURAID_TEST_ENGINE");
+
+    return engine ? engine : "opencl:0.0";
+}
+
+static inline struct compute_options test_options(const char *engine, size_t memory)
+{
+    struct compute_options options = {.memory = memory, .timeout = 60 * SECOND};
+    char *dot;
+
+    if (strncmp(engine, "opencl:", 7) != 0) {
+        options.choice = strcmp(engine, "cpu") == 0 ? CHOOSE_CPU : CHOOSE_GPU;
+        return options;
+    }
+    options.choice = CHOOSE_LISTED;
+    options.device_count = 1;
+    options.devices[0].platform = strtoul(engine + 7, &dot, 10);
+    assert_int_equal(*dot, '.');
+    options.devices[0].device = strtoul(dot + 1, NULL, 10);
+    return options;
+}
+
+/* A number from compute_stats(), or for "dropped" whether the engine is. */
+static inline json_int_t engine_stat(const struct compute *compute, size_t engine, const char *key)
+{
+    json_t *stats = compute_stats(compute), *entry = json_array_get(stats, engine);
+
+    assert_non_null(entry);
+
+    json_int_t value = json_integer_value(json_object_get(entry, key));
+
+    if (strcmp(key, "dropped") == 0)
+        value = strcmp(json_string_value(json_object_get(entry, "state")), key) == 0;
+    json_decref(stats);
+    return value;
+}
+
+/* A test that waits. The file's in_a_fiber() is given it as its state, and runs it on a loop. */
+#define FIBER_TEST(test)                                                                           \
+    ((struct CMUnitTest){.name = #test, .test_func = in_a_fiber, .initial_state = (test)})

@@ -1,0 +1,361 @@
+/* compute over fake engines, on one thread with a simulated clock. */
+#include "reference.h"
+
+#include "base/log.h"
+
+#include <errno.h>
+
+#define ARENA_BYTES (4 * MIB)
+#define TIMEOUT (30 * SECOND)
+#define ROWS 16
+
+enum fault {
+    NO_FAULT,
+    FAILS,
+    HANGS,
+    DOES_NOTHING,
+    WRONG_PRODUCT, /* with checksums that match it */
+    WRONG_SUMS,
+    FLIPS_OUTPUT,  /* one bit, after the checksums are taken */
+    FLIPS_PRODUCT, /* one bit, before */
+    FLIPS_SUM,
+};
+
+enum purpose {
+    SYNC,
+    SCRUB,
+    SURVEY
+};
+
+struct fake {
+    struct engine engine;
+    enum fault fault;
+    struct work *held;
+};
+
+static struct {
+    struct loop_host host;
+    int64_t now;
+    uint64_t seed;
+    struct loop *loop;
+    struct pool *pool;
+    struct compute *compute;
+    struct fake fakes[3]; /* the CPU, and up to two devices */
+    unsigned drops;
+} bed;
+
+static int64_t host_now(struct loop_host *host)
+{
+    (void)host;
+    return bed.now;
+}
+
+static uint64_t host_random(struct loop_host *host)
+{
+    (void)host;
+    return next_random(&bed.seed);
+}
+
+static void host_idle(struct loop_host *host, int64_t deadline)
+{
+    (void)host;
+    assert_true(deadline != NEVER);
+    bed.now = deadline;
+}
+
+static void miscalculate(struct work *work, enum fault fault)
+{
+    size_t sums = work_columns(work) * work->rows;
+    struct work wrong = *work;
+
+    for (size_t o = 0; fault == WRONG_PRODUCT && o < work->outputs; o++)
+        wrong.matrix[o * work->sources] ^= 1;
+    cpu_work(&wrong);
+    for (size_t i = 0; fault == WRONG_SUMS && i < sums; i++)
+        work->sums[i]++;
+    if (fault == FLIPS_SUM)
+        work->sums[next_random(&bed.seed) % sums] ^= 1;
+    if (fault == FLIPS_OUTPUT || fault == FLIPS_PRODUCT) {
+        size_t o = next_random(&bed.seed) % work->outputs, row = next_random(&bed.seed) % ROWS;
+        uint8_t *block = work->output[o] + row * work->block_size;
+
+        block[next_random(&bed.seed) % work->block_size] ^= 4;
+        if (fault == FLIPS_PRODUCT)
+            work->sums[(work->inputs + o) * ROWS + row] = XXH3_64bits(block, work->block_size);
+    }
+}
+
+static void fake_submit(struct engine *engine, struct work *work)
+{
+    struct fake *fake = CONTAINER_OF(engine, struct fake, engine);
+
+    if (fake->fault == HANGS) {
+        fake->held = work;
+        return;
+    }
+    if (fake->fault != FAILS && fake->fault != DOES_NOTHING)
+        miscalculate(work, fake->fault);
+    work->result = fake->fault == FAILS ? -EIO : 0;
+    loop_post(bed.loop, &work->done);
+}
+
+static void fake_free(struct engine *engine)
+{
+    free(engine->memory);
+}
+
+static void count_drop(void *arg, const char *engine, const char *cause)
+{
+    (void)arg;
+    assert_string_equal(engine, "fake");
+    assert_true(cause[0]);
+    bed.drops++;
+}
+
+static void begin(unsigned devices, bool verify_all)
+{
+    struct compute_options options = {
+        .verify_all = verify_all, .timeout = TIMEOUT, .dropped = count_drop};
+    struct engine *engines[COUNT_OF(bed.fakes)];
+
+    for (unsigned i = 0; i <= devices; i++) {
+        size_t bytes = i ? ARENA_BYTES : 2 * ARENA_BYTES;
+
+        engines[i] = &bed.fakes[i].engine;
+        bed.fakes[i] = (struct fake){.engine = {
+                                         .name = "fake",
+                                         .kind = i ? ENGINE_GPU : ENGINE_CPU,
+                                         .memory = must(aligned_alloc(PAGE_BYTES, bytes)),
+                                         .memory_bytes = bytes,
+                                         .slot_bytes = ARENA_BYTES,
+                                         .slots = i ? 3 : 2,
+                                         .submit = fake_submit,
+                                         .free = fake_free,
+                                     }};
+    }
+    bed.drops = 0;
+    bed.pool = pool_new(bed.loop);
+    bed.compute = compute_new(bed.loop, bed.pool, &options, engines, 1 + devices);
+}
+
+static void end(void)
+{
+    assert_true(compute_free(bed.compute));
+    pool_free(bed.pool);
+}
+
+static void prepare(enum purpose purpose, struct slot *slot, struct work *work)
+{
+    *work = (struct work){
+        .inputs = purpose == SCRUB ? 5 : 3,
+        .sources = 3,
+        .outputs = purpose == SURVEY ? 0 : 2,
+        .sums_only = purpose == SCRUB,
+        .rows = ROWS,
+        .block_size = 8 * KIB,
+    };
+    assert_int_equal(slot_take(bed.compute, 5, work->block_size, ROWS, slot), 0);
+    assert_int_equal(slot->rows, ROWS);
+    fill_work(work, slot->memory, &bed.seed);
+}
+
+static void finish(struct slot *slot, struct work *work)
+{
+    assert_int_equal(compute_run(bed.compute, slot, work), 0);
+    assert_work_is_right(work);
+    free(work->sums);
+    slot_give(bed.compute, slot);
+}
+
+/* Returns the engine whose slot it had. */
+static unsigned batch(enum purpose purpose)
+{
+    struct slot slot;
+    struct work work;
+
+    prepare(purpose, &slot, &work);
+    finish(&slot, &work);
+    return slot.engine;
+}
+
+static void assert_survived(enum fault fault, enum purpose purpose, bool proven, bool verify_all)
+{
+    begin(1, verify_all);
+    if (proven)
+        batch(purpose);
+    assert_int_equal(bed.drops, 0);
+    bed.fakes[1].fault = fault;
+    assert_int_equal(batch(purpose), 1);
+    assert_int_equal(bed.drops, 1);
+    assert_true(engine_stat(bed.compute, 1, "dropped"));
+    assert_int_equal(compute_caught(bed.compute), fault != FAILS);
+    assert_int_equal(batch(purpose), 0);
+    end();
+}
+
+static void a_device_wrong_throughout_is_caught_at_once(void *arg)
+{
+    (void)arg;
+    for (unsigned round = 0; round < 6; round++) {
+        for (enum purpose purpose = SYNC; purpose <= SURVEY; purpose++) {
+            assert_survived(FAILS, purpose, round, false);
+            assert_survived(DOES_NOTHING, purpose, round, false);
+            assert_survived(WRONG_SUMS, purpose, round, false);
+            if (purpose != SURVEY)
+                assert_survived(WRONG_PRODUCT, purpose, round, false);
+        }
+    }
+}
+
+static void one_bit_is_caught_by_verify_all_and_in_a_first_work(void *arg)
+{
+    (void)arg;
+    for (unsigned round = 0; round < 16; round++) {
+        bool all = round % 4;
+
+        assert_survived(FLIPS_OUTPUT, SYNC, all, all);
+        assert_survived(FLIPS_PRODUCT, SYNC, all, all);
+        for (enum purpose purpose = SYNC; purpose <= SURVEY; purpose++)
+            assert_survived(FLIPS_SUM, purpose, all, all);
+    }
+}
+
+static void samples_are_small_and_move_about(void *arg)
+{
+    unsigned works = 0;
+    struct slot slot;
+    struct work work;
+
+    (void)arg;
+    begin(1, false);
+    batch(SYNC);
+
+    json_int_t first = engine_stat(bed.compute, 1, "checked_bytes");
+
+    batch(SYNC);
+    assert_in_range(engine_stat(bed.compute, 1, "checked_bytes") - first, 1, first / 16);
+    assert_int_equal(engine_stat(bed.compute, 0, "bytes"), 0);
+    prepare(SYNC, &slot, &work);
+    bed.fakes[1].fault = FLIPS_PRODUCT;
+    while (!bed.drops && works++ < 1000)
+        assert_int_equal(compute_run(bed.compute, &slot, &work), 0);
+    assert_int_equal(compute_caught(bed.compute), 1);
+    finish(&slot, &work);
+    end();
+}
+
+static void a_hung_device_keeps_only_its_slot(void *arg)
+{
+    struct slot hung, early;
+    struct work work, early_work;
+    int64_t start = bed.now;
+
+    (void)arg;
+    begin(1, false);
+    prepare(SYNC, &hung, &work);
+    prepare(SYNC, &early, &early_work);
+    bed.fakes[1].fault = HANGS;
+    assert_int_equal(compute_run(bed.compute, &hung, &work), -EAGAIN);
+    assert_int_equal(bed.now - start, TIMEOUT);
+    assert_int_equal(bed.drops, 1);
+    assert_int_equal(compute_caught(bed.compute), 0);
+    slot_give(bed.compute, &hung);
+    finish(&early, &early_work);
+    assert_int_equal(batch(SYNC), 0);
+
+    /* It wakes, and writes only to what is still its own. */
+    cpu_work(bed.fakes[1].held);
+    loop_post(bed.loop, &bed.fakes[1].held->done);
+    loop_wait(bed.loop, NULL, bed.now + 1);
+    for (size_t i = 0; i < work_columns(&work) * ROWS; i++)
+        assert_int_equal(work.sums[i], 0);
+    free(work.sums);
+    assert_int_equal(batch(SYNC), 0);
+    end();
+}
+
+static void a_device_that_stays_hung_is_not_freed(void *arg)
+{
+    struct slot slot;
+    struct work work;
+
+    (void)arg;
+    begin(1, false);
+    prepare(SYNC, &slot, &work);
+    bed.fakes[1].fault = HANGS;
+    assert_int_equal(compute_run(bed.compute, &slot, &work), -EAGAIN);
+    free(work.sums);
+    slot_give(bed.compute, &slot);
+    assert_false(compute_free(bed.compute));
+    cpu_work(bed.fakes[1].held);
+}
+
+static void devices_share_slots_and_the_cpu_comes_last(void *arg)
+{
+    struct slot first, second;
+
+    (void)arg;
+    begin(2, false);
+    assert_int_equal(compute_depth(bed.compute), 6);
+    assert_int_equal(slot_take(bed.compute, 4, PAGE_BYTES, 1, &first), 0);
+    assert_int_equal(slot_take(bed.compute, 4, PAGE_BYTES, 1, &second), 0);
+    assert_int_equal(first.engine * second.engine, 2);
+    compute_accuse(bed.compute, &first, "wrong");
+    compute_accuse(bed.compute, &first, "wrong again");
+    assert_int_equal(bed.drops, 1);
+    assert_int_equal(batch(SYNC), second.engine);
+    compute_accuse(bed.compute, &second, "wrong");
+    assert_int_equal(compute_caught(bed.compute), 2);
+    assert_int_equal(compute_depth(bed.compute), 2);
+    assert_int_equal(batch(SYNC), 0);
+    slot_give(bed.compute, &first);
+    slot_give(bed.compute, &second);
+    end();
+}
+
+static void a_row_goes_where_it_fits(void *arg)
+{
+    struct slot slot;
+
+    (void)arg;
+    begin(1, false);
+    assert_int_equal(slot_take(bed.compute, 9, MIB, 1, &slot), -ENOMEM);
+    assert_int_equal(slot_take(bed.compute, 5, MIB, 9, &slot), 0);
+    assert_true(slot_on_cpu(bed.compute, &slot));
+    assert_int_equal(slot.rows, 1);
+    compute_accuse(bed.compute, &slot, "the CPU is never dropped");
+    assert_int_equal(bed.drops, 0);
+    slot_give(bed.compute, &slot);
+
+    /* A member's hung read leaves room for only a smaller slot. */
+    pool_hold(bed.pool, bed.fakes[1].engine.memory + MIB, PAGE_BYTES);
+    assert_int_equal(slot_take(bed.compute, 4, 64 * KIB, 99, &slot), 0);
+    assert_false(slot_on_cpu(bed.compute, &slot));
+    assert_int_equal(slot.rows, compute_max_rows(bed.compute, 4, 64 * KIB) / 2);
+    slot_give(bed.compute, &slot);
+    end();
+}
+
+static void in_a_fiber(void **state)
+{
+    bed.host = (struct loop_host){host_now, host_now, host_random, host_idle};
+    bed.loop = loop_new(&bed.host);
+    loop_run(bed.loop, (void (*)(void *)) * state, NULL);
+    loop_free(bed.loop);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        FIBER_TEST(a_device_wrong_throughout_is_caught_at_once),
+        FIBER_TEST(one_bit_is_caught_by_verify_all_and_in_a_first_work),
+        FIBER_TEST(samples_are_small_and_move_about),
+        FIBER_TEST(a_hung_device_keeps_only_its_slot),
+        FIBER_TEST(devices_share_slots_and_the_cpu_comes_last),
+        FIBER_TEST(a_row_goes_where_it_fits),
+        FIBER_TEST(a_device_that_stays_hung_is_not_freed), /* last, as `bed` must keep it */
+    };
+
+    log_setup(LOG_CRIT, false);
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,248 @@
+/* The OpenCL engine over a driver that goes wrong: this program stands in front of two calls. */
+#include "reference.h"
+
+#include "gpuraid.h"
+
+#include <CL/cl.h>
+#include <dlfcn.h>
+#include <errno.h>
+#include <semaphore.h>
+#include <stdatomic.h>
+
+enum fault {
+    NO_FAULT,
+    NO_PLATFORM,
+    BLOCKS,
+    FAILS,
+    RUNS_NOTHING
+};
+
+static struct {
+    _Atomic enum fault fault;
+    sem_t unblock;
+    _Atomic int64_t now; /* moves only when the driver blocks, so nothing else can time out */
+    struct completion nudge;
+    struct loop_host host;
+    uint64_t seed;
+    struct loop *loop;
+    struct pool *pool;
+    struct compute *compute;
+    unsigned drops;
+} bed;
+
+static void nothing(struct completion *completion)
+{
+    (void)completion;
+}
+
+static void block(void)
+{
+    bed.fault = NO_FAULT;
+    bed.now += 3600 * SECOND;
+    bed.nudge.run = nothing;
+    loop_post(bed.loop, &bed.nudge);
+    sem_wait(&bed.unblock);
+}
+
+cl_int clGetPlatformIDs(cl_uint num_entries, cl_platform_id *platforms, cl_uint *num_platforms)
+{
+    __typeof__(clGetPlatformIDs) *real = dlsym(RTLD_NEXT, __func__);
+
+    return bed.fault == NO_PLATFORM ? CL_INVALID_VALUE
+                                    : real(num_entries, platforms, num_platforms);
+}
+
+cl_int clEnqueueNDRangeKernel(cl_command_queue command_queue, cl_kernel kernel, cl_uint work_dim,
+                              const size_t *global_work_offset, const size_t *global_work_size,
+                              const size_t *local_work_size, cl_uint num_events_in_wait_list,
+                              const cl_event *event_wait_list, cl_event *event)
+{
+    __typeof__(clEnqueueNDRangeKernel) *real = dlsym(RTLD_NEXT, __func__);
+
+    if (bed.fault == FAILS)
+        return CL_OUT_OF_RESOURCES;
+    if (bed.fault == RUNS_NOTHING)
+        return clEnqueueMarkerWithWaitList(command_queue, num_events_in_wait_list, event_wait_list,
+                                           event);
+    if (bed.fault == BLOCKS)
+        block();
+    return real(command_queue, kernel, work_dim, global_work_offset, global_work_size,
+                local_work_size, num_events_in_wait_list, event_wait_list, event);
+}
+
+static void count_drop(void *arg, const char *engine, const char *cause)
+{
+    (void)arg;
+    assert_true(engine[0] && cause[0]);
+    bed.drops++;
+}
+
+static bool begin(const char *engine, enum fault fault, struct error *error)
+{
+    struct compute_options options = test_options(engine, 8 * MIB);
+
+    options.dropped = count_drop;
+    bed.drops = 0;
+    bed.fault = fault;
+    bed.compute = compute_open(bed.loop, bed.pool, &options, error);
+    return bed.compute != NULL;
+}
+
+static int batch(void)
+{
+    struct work work = {.inputs = 3, .sources = 3, .outputs = 2, .rows = 2, .block_size = 8 * KIB};
+    struct slot slot;
+
+    assert_int_equal(slot_take(bed.compute, 5, work.block_size, work.rows, &slot), 0);
+    fill_work(&work, slot.memory, &bed.seed);
+
+    int result = compute_run(bed.compute, &slot, &work);
+
+    if (result == 0)
+        assert_work_is_right(&work);
+    free(work.sums);
+    slot_give(bed.compute, &slot);
+    return result;
+}
+
+static void end_on_the_cpu(void)
+{
+    assert_int_equal(bed.drops, 1);
+    assert_int_equal(batch(), 0);
+    assert_true(engine_stat(bed.compute, 0, "bytes") > 0);
+    assert_true(compute_free(bed.compute));
+}
+
+static void go_wrong_later(enum fault fault, int result)
+{
+    struct error error;
+
+    assert_true(begin(test_engine(), NO_FAULT, &error));
+    assert_int_equal(batch(), 0);
+    assert_int_equal(engine_stat(bed.compute, 0, "bytes"), 0);
+    bed.fault = fault;
+    assert_int_equal(batch(), result);
+}
+
+static void an_error_drops_the_device(void *arg)
+{
+    (void)arg;
+    go_wrong_later(FAILS, 0);
+    end_on_the_cpu();
+}
+
+static void stale_results_drop_the_device(void *arg)
+{
+    (void)arg;
+    go_wrong_later(RUNS_NOTHING, 0);
+    assert_int_equal(compute_caught(bed.compute), 1);
+    end_on_the_cpu();
+}
+
+static void a_blocked_call_does_not_block_the_loop(void *arg)
+{
+    (void)arg;
+    go_wrong_later(BLOCKS, -EAGAIN);
+    assert_int_equal(batch(), 0);
+    sem_post(&bed.unblock);
+    while (engine_stat(bed.compute, 1, "hung_batches"))
+        loop_wait(bed.loop, NULL, bed.now);
+    end_on_the_cpu();
+}
+
+static void go_wrong_at_open(enum fault fault)
+{
+    struct error error;
+
+    if (strcmp(test_engine(), "gpu") == 0) {
+        assert_false(begin("gpu", fault, &error));
+        assert_int_equal(bed.drops, 1);
+    } else {
+        assert_true(begin(test_engine(), fault, &error));
+        end_on_the_cpu();
+    }
+}
+
+static void the_known_answer_test_rejects_a_device(void *arg)
+{
+    (void)arg;
+    go_wrong_at_open(RUNS_NOTHING);
+}
+
+/* The thread stays blocked until the program ends, as it would in a real hang. */
+static void a_hang_at_open_does_not_block_the_loop(void *arg)
+{
+    (void)arg;
+    go_wrong_at_open(BLOCKS);
+}
+
+static void with_no_platform_only_gpu_is_an_error(void *arg)
+{
+    struct error error;
+
+    (void)arg;
+    assert_false(begin("gpu", NO_PLATFORM, &error));
+    assert_non_null(strstr(error.text, "no OpenCL platform is installed"));
+    assert_true(begin("opencl:0.0", NO_PLATFORM, &error));
+    end_on_the_cpu();
+}
+
+static void the_codec_finishes_on_the_cpu(void **state)
+{
+    uint8_t *columns = reference_columns(1, 1, PAGE_BYTES), parity[PAGE_BYTES];
+    struct gpuraid *codec;
+
+    (void)state;
+    for (enum fault fault = FAILS; fault <= RUNS_NOTHING; fault++) {
+        bed.fault = fault;
+        assert_int_equal(gpuraid_open(&codec, 1, 1, test_engine()), -EIO);
+        bed.fault = NO_FAULT;
+        assert_int_equal(gpuraid_open(&codec, 1, 1, test_engine()), 0);
+        bed.fault = fault;
+        memset(parity, 0, sizeof parity);
+        assert_int_equal(
+            gpuraid_encode(codec, (const void *[]){columns}, (void *[]){parity}, PAGE_BYTES), 0);
+        assert_memory_equal(parity, columns + PAGE_BYTES, PAGE_BYTES);
+        assert_string_equal(gpuraid_engine(codec), "cpu");
+        gpuraid_close(codec);
+    }
+    free(columns);
+}
+
+static int64_t host_now(struct loop_host *host)
+{
+    (void)host;
+    return bed.now;
+}
+
+static uint64_t host_random(struct loop_host *host)
+{
+    (void)host;
+    return next_random(&bed.seed);
+}
+
+static void in_a_fiber(void **state)
+{
+    bed.host = (struct loop_host){.now = host_now, .wall = host_now, .random = host_random};
+    bed.loop = loop_new(&bed.host);
+    bed.pool = pool_new(bed.loop);
+    loop_run(bed.loop, (void (*)(void *)) * state, NULL);
+    pool_free(bed.pool);
+    loop_free(bed.loop);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        FIBER_TEST(an_error_drops_the_device),
+        FIBER_TEST(stale_results_drop_the_device),
+        FIBER_TEST(a_blocked_call_does_not_block_the_loop),
+        FIBER_TEST(the_known_answer_test_rejects_a_device),
+        FIBER_TEST(with_no_platform_only_gpu_is_an_error),
+        cmocka_unit_test(the_codec_finishes_on_the_cpu),
+        FIBER_TEST(a_hang_at_open_does_not_block_the_loop),
+    };
+
+    sem_init(&bed.unblock, 0, 0);
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,279 @@
+/* The real engines, through compute, against the reference. */
+#include "reference.h"
+
+#include "engine/report.h"
+
+#define MEMORY (64 * MIB)
+
+static struct {
+    const char *engine;
+    struct loop *loop;
+    struct pool *pool;
+    struct compute *compute;
+    uint64_t seed;
+    unsigned running;
+    struct waiters waiters;
+} bed;
+
+static void open_compute(void *arg)
+{
+    struct compute_options options = test_options(bed.engine, MEMORY);
+
+    bed.compute = compute_open(bed.loop, bed.pool, &options, arg);
+}
+
+static int set_up(void **state)
+{
+    struct error error;
+
+    (void)state;
+    bed.loop = loop_new(NULL);
+    bed.pool = pool_new(bed.loop);
+    loop_run(bed.loop, open_compute, &error);
+    if (!bed.compute)
+        print_error("%s\n", error.text);
+    return bed.compute ? 0 : -1;
+}
+
+static int tear_down(void **state)
+{
+    (void)state;
+    if (!bed.compute || !compute_free(bed.compute))
+        return -1;
+    pool_free(bed.pool);
+    loop_free(bed.loop);
+    return 0;
+}
+
+/* The CPU would cover for a wrong device, so it must be seen to have done nothing. */
+static void run(void (*test)(void *arg))
+{
+    bool on_device = strcmp(bed.engine, "cpu") != 0;
+
+    loop_run(bed.loop, test, NULL);
+    assert_false(engine_stat(bed.compute, on_device, "dropped"));
+    assert_true(engine_stat(bed.compute, on_device, "bytes") > 0);
+    if (on_device)
+        assert_int_equal(engine_stat(bed.compute, 0, "bytes"), 0);
+}
+
+static void try_work(struct work work, bool scattered)
+{
+    struct slot slot;
+
+    assert_int_equal(slot_take(bed.compute, work_columns(&work), work.block_size, work.rows, &slot),
+                     0);
+    work.rows = slot.rows;
+    fill_work(&work, slot.memory, &bed.seed);
+    if (scattered) {
+        const uint8_t *first = work.input[0];
+
+        work.input[0] = work.input[work.inputs - 1];
+        work.input[work.inputs - 1] = work.output[0];
+        work.output[0] = (uint8_t *)first;
+    }
+    assert_int_equal(compute_run(bed.compute, &slot, &work), 0);
+    assert_work_is_right(&work);
+    free(work.sums);
+    slot_give(bed.compute, &slot);
+}
+
+static struct work shape(unsigned inputs, unsigned sources, unsigned outputs, unsigned rows,
+                         size_t block_size)
+{
+    return (struct work){.inputs = inputs,
+                         .sources = sources,
+                         .outputs = outputs,
+                         .rows = rows,
+                         .block_size = block_size};
+}
+
+static void every_block_size(void *arg)
+{
+    (void)arg;
+    for (size_t block_size = 4 * KIB; block_size <= MIB; block_size *= 2) {
+        try_work(shape(3, 3, 2, 3, block_size), false);
+        try_work(shape(1, 0, 0, 1000, block_size), false);
+    }
+}
+
+static void every_count_of_outputs(void *arg)
+{
+    (void)arg;
+    for (unsigned m = 1; m <= MAX_PARITY; m++) {
+        struct work scrub = shape(7 + m, 7, m, 3, 8 * KIB);
+
+        scrub.sums_only = true;
+        try_work(scrub, false);
+        try_work(shape(m + 3, m + 3, m, 2, 4 * KIB), true);
+        try_work(shape(1, 1, m, 1, 4 * KIB), false);
+    }
+}
+
+static void the_widest_works(void *arg)
+{
+    (void)arg;
+    try_work(shape(MAX_DATA, MAX_DATA, 1, 1, 4 * KIB), false);
+    try_work(shape(MAX_COLUMNS, MAX_DATA, MAX_PARITY, 2, 8 * KIB), false);
+    try_work(shape(MAX_COLUMNS, 0, 0, 1, 128 * KIB), false);
+}
+
+static void random_works(void *arg)
+{
+    (void)arg;
+    for (unsigned round = 0; round < 4; round++) {
+        unsigned k = 1 + next_random(&bed.seed) % 12, m = 1 + next_random(&bed.seed) % 4;
+
+        try_work(shape(k, k, m, 1 + next_random(&bed.seed) % 40, 4 * KIB), round % 2);
+    }
+    bed.running--;
+    loop_wake(&bed.waiters);
+}
+
+static void more_works_at_once_than_slots(void *arg)
+{
+    for (; bed.running < 2 * compute_depth(bed.compute); bed.running++)
+        loop_spawn(bed.loop, random_works, arg);
+    while (bed.running)
+        loop_wait(bed.loop, &bed.waiters, NEVER);
+}
+
+/* `order` has the k sources, and then the `lost` columns to restore. */
+static void restore(const uint8_t *columns, unsigned k, const uint8_t *order, unsigned lost)
+{
+    struct work work = shape(k, k, lost, 1, PAGE_BYTES);
+    struct slot slot;
+
+    assert_int_equal(slot_take(bed.compute, k + lost, PAGE_BYTES, 1, &slot), 0);
+    fill_work(&work, slot.memory, &bed.seed);
+    for (size_t s = 0; s < k; s++)
+        memcpy(slot.memory + s * PAGE_BYTES, columns + order[s] * PAGE_BYTES, PAGE_BYTES);
+    matrix_decode(k, order, order + k, lost, work.matrix);
+    assert_int_equal(compute_run(bed.compute, &slot, &work), 0);
+    for (size_t o = 0; o < lost; o++)
+        assert_memory_equal(work.output[o], columns + order[k + o] * PAGE_BYTES, PAGE_BYTES);
+    free(work.sums);
+    slot_give(bed.compute, &slot);
+}
+
+static unsigned restore_every_pattern(unsigned k, unsigned m)
+{
+    uint8_t *columns = reference_columns(k, m, PAGE_BYTES), order[MAX_COLUMNS];
+    unsigned patterns = 0;
+
+    for (unsigned mask = 1; mask < 1U << (k + m); mask++) {
+        unsigned sources = 0, lost = 0;
+
+        if (__builtin_popcount(mask) > (int)m)
+            continue;
+        for (unsigned c = 0; c < k + m; c++) {
+            if (mask >> c & 1)
+                order[k + lost++] = c;
+            else if (sources < k)
+                order[sources++] = c;
+        }
+        restore(columns, k, order, lost);
+        patterns++;
+    }
+    free(columns);
+    return patterns;
+}
+
+static void restore_random_patterns(unsigned k, unsigned m)
+{
+    uint8_t *columns = reference_columns(k, m, PAGE_BYTES), order[MAX_COLUMNS];
+
+    for (unsigned round = 0; round < 64; round++) {
+        shuffle(order, k + m, &bed.seed);
+        restore(columns, k, order, round % 2 ? m : 1 + round / 2 % m);
+    }
+    free(columns);
+}
+
+static void erasures_are_restored(void *arg)
+{
+    (void)arg;
+    assert_int_equal(restore_every_pattern(4, 2), 6 + 15);
+    assert_int_equal(restore_every_pattern(5, 3), 8 + 28 + 56);
+    restore_random_patterns(32, 8);
+    restore_random_patterns(64, 16);
+}
+
+static void in_a_fiber(void **state)
+{
+    run((void (*)(void *)) * state);
+}
+
+static void arenas_stay_within_memory(void **state)
+{
+    json_int_t total = engine_stat(bed.compute, 0, "memory_bytes");
+
+    (void)state;
+    if (strcmp(bed.engine, "cpu") != 0)
+        total += engine_stat(bed.compute, 1, "memory_bytes");
+    assert_in_range(total, MEMORY / 2, MEMORY);
+}
+
+static void devices_shows_which_is_used(void **state)
+{
+    struct compute_options options = test_options(bed.engine, MEMORY);
+    json_t *report = devices_report(&options), *device;
+    unsigned used = 0;
+    size_t i;
+
+    (void)state;
+    json_array_foreach (json_object_get(report, "devices"), i, device) {
+        if (json_is_true(json_object_get(device, "used"))) {
+            const char *key = options.choice == CHOOSE_GPU ? "kind" : "id";
+
+            assert_string_equal(json_string_value(json_object_get(device, key)), bed.engine);
+            used++;
+        }
+    }
+    assert_true(used > 0);
+    json_decref(report);
+}
+
+static void bench_measures_and_checks(void **state)
+{
+    struct compute_options options = test_options(bed.engine, 4 * MIB);
+    struct bench_options plan = {.k = 3, .m = 2, .block_size = 4 * KIB, .duration = MILLISECOND};
+    struct error error;
+    json_t *report = bench_report(&options, &plan, &error);
+    json_t *result = json_array_get(json_object_get(report, "results"), 0);
+    bool on_device = options.choice != CHOOSE_CPU;
+
+    (void)state;
+    assert_true(json_is_true(json_object_get(result, "checked")));
+    assert_true(json_real_value(json_object_get(result, "rate")) > 0);
+    assert_int_equal(json_real_value(json_object_get(result, "link_rate")) > 0, on_device);
+    assert_int_equal(json_array_size(json_object_get(result, "timeline")) > 0, on_device);
+    json_decref(report);
+
+    plan.block_size = MIB;
+    assert_null(bench_report(&options, &plan, &error));
+    assert_non_null(strstr(error.text, "memory setting"));
+    plan.m = MAX_PARITY + 1;
+    assert_null(bench_report(&options, &plan, &error));
+    assert_int_equal(error.outcome, OUTCOME_USAGE);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        FIBER_TEST(every_block_size),
+        FIBER_TEST(every_count_of_outputs),
+        FIBER_TEST(the_widest_works),
+        FIBER_TEST(more_works_at_once_than_slots),
+        FIBER_TEST(erasures_are_restored),
+        cmocka_unit_test(arenas_stay_within_memory),
+        cmocka_unit_test(devices_shows_which_is_used),
+        cmocka_unit_test(bench_measures_and_checks),
+    };
+    int failed;
+
+    bed.engine = "cpu";
+    failed = cmocka_run_group_tests_name(bed.engine, tests, set_up, tear_down);
+    bed.engine = test_engine();
+    return failed + cmocka_run_group_tests_name(bed.engine, tests, set_up, tear_down);
+}
