@@ -1,0 +1,173 @@
+#include "tests/rig/bed.h"
+
+#include "base/util.h"
+
+#include <stdio.h>
+
+#define METADATA_BYTES (4 * MIB)
+#define LONGEST_JOB (3600 * SECOND)
+
+struct launch {
+    struct bed *bed;
+    void (*main)(struct bed *bed, void *arg);
+    void *arg;
+};
+
+static void launch(void *arg)
+{
+    struct launch *what = arg;
+
+    what->main(what->bed, what->arg);
+}
+
+static void count_dropped(void *arg, const char *engine, const char *cause)
+{
+    struct bed *bed = arg;
+
+    require(*engine && *cause, "an engine was dropped without a name or a cause");
+    bed->engines_dropped++;
+}
+
+void bed_run(uint64_t seed, bool real_time, void (*main)(struct bed *bed, void *arg), void *arg)
+{
+    struct bed *bed = NEW(struct bed, 1);
+
+    bed->sim = sim_new(seed, real_time);
+    bed->disks = disks_new(bed->sim);
+    bed->metadata = must(aligned_alloc(PAGE_BYTES, METADATA_BYTES));
+    bed->options = (struct compute_options){
+        .timeout = real_time ? 300 * SECOND : BED_TIMEOUT, .dropped = count_dropped, .arg = bed};
+    bed->slot_rows = 4;
+    bed->slots = 3;
+    loop_run(bed->sim->loop, launch, &(struct launch){bed, main, arg});
+    for (unsigned c = 0; c < MAX_COLUMNS; c++)
+        free(bed->spec.path[c]);
+    for (unsigned r = 0; r < MAX_PARITY; r++)
+        free(bed->spec.meta[r]);
+    free(bed->metadata);
+    disks_free(bed->disks);
+    sim_free(bed->sim);
+    free(bed);
+}
+
+void bed_set_path(char **path, const char *folder, const char *role, unsigned index)
+{
+    free(*path);
+    if (asprintf(path, "%s/%s%u", folder, role, index + 1) < 0)
+        abort();
+}
+
+void bed_shape(struct bed *bed, unsigned k, unsigned m, uint32_t block_size)
+{
+    bed->spec = (struct array_spec){
+        .name = "bed", .k = k, .m = m, .block_size = block_size, .max_change = 50};
+    for (unsigned c = 0; c < k + m; c++)
+        bed_set_path(&bed->spec.path[c], "/srv", c < k ? "data" : "parity", c < k ? c : c - k);
+}
+
+const char *bed_name(const struct bed *bed, unsigned column)
+{
+    return strrchr(bed->spec.path[column], '/') + 1;
+}
+
+struct medium *bed_medium(const struct bed *bed, unsigned column)
+{
+    return disks_find(bed->disks, bed->spec.path[column]);
+}
+
+static struct compute *open_engines(struct bed *bed, struct pool *pool)
+{
+    size_t slot_bytes =
+        (size_t)bed->slot_rows * (bed->spec.k + 2 * bed->spec.m) * bed->spec.block_size;
+    struct engine *engines[] = {&bed->cpu.engine, &bed->device.engine};
+    struct error error;
+
+    if (!bed->sim->host.idle) {
+        struct compute *compute = compute_open(bed->sim->loop, pool, &bed->options, &error);
+
+        require(compute, "%s", error.text);
+        return compute;
+    }
+    sim_engine_init(&bed->cpu, bed->sim, ENGINE_CPU, slot_bytes, bed->slots);
+    if (bed->with_device)
+        sim_engine_init(&bed->device, bed->sim, ENGINE_GPU, slot_bytes, bed->slots);
+    return compute_new(bed->sim->loop, pool, &bed->options, engines, 1 + bed->with_device);
+}
+
+void bed_boot(struct bed *bed)
+{
+    struct pool *pool = pool_new(bed->sim->loop);
+
+    bed->env = (struct array_env){
+        .io = {bed->sim->loop, &bed->disks->storage, pool, bed->options.timeout},
+        .metadata = pool_add_arena(pool, bed->metadata, METADATA_BYTES),
+        .compute = open_engines(bed, pool),
+    };
+    bed->array = array_new(&bed->env, &bed->spec);
+}
+
+void bed_stop_array(struct bed *bed)
+{
+    if (bed->array)
+        array_free(bed->array);
+    bed->array = NULL;
+}
+
+void bed_shut_down(struct bed *bed)
+{
+    bed_stop_array(bed);
+    sim_engine_wake(&bed->device);
+    disks_restart(bed->disks);
+    require(arena_take(bed->env.metadata, METADATA_BYTES), "a metadata page is still held");
+    require(compute_free(bed->env.compute), "an engine still holds a work");
+    pool_free(bed->env.io.pool);
+}
+
+struct job *bed_start_job(struct bed *bed, const struct job_request *request)
+{
+    struct error error;
+    struct job *job = job_start(bed->array, request, &error);
+
+    require(job, "a job would not start: %s", error.text);
+    return job;
+}
+
+struct reply bed_finish_job(struct bed *bed, struct job *job)
+{
+    struct reply reply = {0};
+
+    require(job_wait(job, loop_now(bed->sim->loop) + LONGEST_JOB), "stuck: a job does not end");
+    reply.json = job_report(job, &reply.outcome);
+    job_release(job);
+    if (tracing(TRACE_STEPS))
+        trace(TRACE_STEPS, "    %s", reply_text(reply));
+    return reply;
+}
+
+struct reply bed_job(struct bed *bed, const struct job_request *request)
+{
+    return bed_finish_job(bed, bed_start_job(bed, request));
+}
+
+struct reply bed_status(struct bed *bed)
+{
+    struct reply reply = {0};
+
+    reply.json = array_status(bed->array, LONGEST_JOB, &reply.outcome);
+    return reply;
+}
+
+const char *reply_text(struct reply reply)
+{
+    static char text[16384];
+    char *json = json_dumps(reply.json, JSON_COMPACT | JSON_REAL_PRECISION(3));
+
+    snprintf(text, sizeof text, "exit %d %s", reply.outcome, json);
+    free(json);
+    return text;
+}
+
+json_t *reply_member(struct reply status, unsigned column, const char *key)
+{
+    return json_object_get(json_array_get(json_object_get(status.json, "members"), column), key);
+}

@@ -1,0 +1,57 @@
+/* One array over simulated members, and the process around it. All but bed_run() wait. */
+#pragma once
+
+#include "array/array.h"
+#include "tests/rig/disks.h"
+#include "tests/rig/engines.h"
+
+#define BED_TIMEOUT (5 * SECOND)
+
+struct bed {
+    struct sim *sim;
+    struct disks *disks;
+    struct array_spec spec;
+
+    /* Read by bed_boot(). */
+    struct compute_options options; /* chooses real engines, if the sim keeps real time */
+    bool with_device;
+    unsigned slot_rows, slots;
+
+    struct sim_engine cpu, device;
+    struct array_env env;
+    struct array *array; /* NULL between bed_stop_array() and bed_boot() */
+    void *metadata;
+    unsigned engines_dropped;
+};
+
+/* What a job or a status gave. */
+struct reply {
+    enum outcome outcome;
+    json_t *json;
+};
+
+/* Runs `main` as a fiber, on a bed with no members. It must end with the process shut down. */
+void bed_run(uint64_t seed, bool real_time, void (*main)(struct bed *bed, void *arg), void *arg);
+
+/* Names the members, which it does not make. A path under /dev is for a block device. */
+void bed_shape(struct bed *bed, unsigned k, unsigned m, uint32_t block_size);
+void bed_set_path(char **path, const char *folder, const char *role, unsigned index);
+/* The name of a column, such as "data3". */
+const char *bed_name(const struct bed *bed, unsigned column);
+struct medium *bed_medium(const struct bed *bed, unsigned column);
+
+void bed_boot(struct bed *bed);
+/* The first step of bed_shut_down(), which may be taken early. */
+void bed_stop_array(struct bed *bed);
+void bed_shut_down(struct bed *bed);
+
+/* The caller frees each reply's `json`. */
+struct reply bed_finish_job(struct bed *bed, struct job *job);
+struct job *bed_start_job(struct bed *bed, const struct job_request *request);
+struct reply bed_job(struct bed *bed, const struct job_request *request);
+struct reply bed_status(struct bed *bed);
+
+/* The reply on one line, for a message. Good until the next call. */
+const char *reply_text(struct reply reply);
+/* A field of a member in a status. */
+json_t *reply_member(struct reply status, unsigned column, const char *key);
