@@ -6,6 +6,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/loop.h>
+#include <sched.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
 #include <sys/mount.h>
@@ -183,20 +184,6 @@ FIBER_TEST(what_is_not_a_member_is_refused)
     assert_int_equal(try_open(folder, OPEN_READ), -ENOTBLK);
 }
 
-FIBER_TEST(no_file_is_made_among_the_devices)
-{
-    const char *path = "/dev/gpuraid-test-absent-disk";
-
-    assert_int_equal(symlink("/dev", "a"), 0);
-
-    int direct = try_open(path, OPEN_CREATE);
-    int linked = try_open("a/gpuraid-test-absent-disk", OPEN_CREATE);
-
-    assert_int_equal(unlink(path), -1);
-    assert_int_equal(direct, -ENODEV);
-    assert_int_equal(linked, -ENODEV);
-}
-
 FIBER_TEST(a_file_that_took_our_place_is_not_removed)
 {
     struct disk *disk = open_disk("a", OPEN_CREATE);
@@ -345,6 +332,36 @@ FIBER_TEST(a_mount_is_found_through_a_loop_device)
     close(fd);
 }
 
+/* The /dev here is an empty one that only this process sees. */
+FIBER_TEST(no_file_is_made_among_the_devices)
+{
+    assert_int_equal(mount("none", "/dev", "tmpfs", 0, NULL), 0);
+    assert_int_equal(symlink("/dev", "a") || mkdir("/dev/shm", 0700), 0);
+    assert_int_equal(try_open("/dev/absent", OPEN_CREATE), -ENODEV);
+    assert_int_equal(try_open("a/absent", OPEN_CREATE), -ENODEV);
+    assert_int_equal(access("/dev/absent", F_OK), -1);
+    assert_int_equal(try_open("/dev/shm/absent", OPEN_CREATE), 0);
+    assert_int_equal(umount("/dev"), 0);
+}
+
+FIBER_TEST(a_full_filesystem_is_reported)
+{
+    assert_int_equal(mkdir("a", 0700) || mount("none", "a", "tmpfs", 0, "size=1m"), 0);
+
+    struct disk *disk = open_disk("a/file", OPEN_CREATE);
+
+    assert_int_equal(disk_reserve(disk, 0, 2 * MIB), -ENOSPC);
+    assert_int_equal(disk_write(disk, pattern, 0, 2 * MIB), -ENOSPC);
+    disk_free(disk);
+    assert_int_equal(umount("a"), 0);
+}
+
+static bool have_devices_and_private_mounts(void)
+{
+    return access("/dev/loop-control", W_OK) == 0 && unshare(CLONE_NEWNS) == 0 &&
+           mount("none", "/", "none", MS_REC | MS_PRIVATE, NULL) == 0;
+}
+
 int main(void)
 {
     const struct CMUnitTest files[] = {
@@ -353,7 +370,6 @@ int main(void)
         FIXTURE_TEST(only_a_write_moves_the_stamp),
         FIXTURE_TEST(one_writer_holds_a_file_under_any_name),
         FIXTURE_TEST(what_is_not_a_member_is_refused),
-        FIXTURE_TEST(no_file_is_made_among_the_devices),
         FIXTURE_TEST(a_file_that_took_our_place_is_not_removed),
         FIXTURE_TEST(space_is_really_reserved),
         FIXTURE_TEST(a_write_that_falls_short_is_an_error),
@@ -365,12 +381,14 @@ int main(void)
     const struct CMUnitTest devices[] = {
         FIXTURE_TEST(devices_of_both_sector_sizes_work_to_their_last_byte),
         FIXTURE_TEST(a_mount_is_found_through_a_loop_device),
+        FIXTURE_TEST(no_file_is_made_among_the_devices),
+        FIXTURE_TEST(a_full_filesystem_is_reported),
     };
     int failed = cmocka_run_group_tests(files, NULL, NULL);
 
     failed += cmocka_run_group_tests(tmpfs, NULL, NULL);
-    if (geteuid() == 0 && access("/dev/loop-control", W_OK) == 0)
+    if (have_devices_and_private_mounts())
         return failed + cmocka_run_group_tests(devices, NULL, NULL);
-    print_message("[  SKIPPED ] block devices: loop devices need root and /dev/loop-control\n");
+    print_message("[  SKIPPED ] loop devices and mounts: they need root and /dev/loop-control\n");
     return failed;
 }
