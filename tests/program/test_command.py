@@ -64,7 +64,8 @@ def test_an_error_goes_to_standard_error_as_one_line(site):
 def test_help_version_and_bad_options_need_no_file(site, program):
     site.config.unlink()
     assert site.spawn(program, "--help").wait().stdout.startswith(f"Usage: {program} ")
-    assert re.fullmatch(rf"{program} \d+\.\d+\.\d+\n", site.spawn(program, "--version").wait().stdout)
+    version = site.spawn(program, "--version").wait().stdout
+    assert re.fullmatch(rf"{program} \d+\.\d+\.\d+\n", version)
     for option in ("--bogus", "-c"):
         result = site.spawn(program, option).wait()
         assert result.status == USAGE and option in result.stderr
@@ -122,10 +123,10 @@ def test_status_gives_the_gravest_of_several_arrays(site):
 
 
 def test_examine_needs_no_file_and_goes_on_past_a_bad_path(site):
-    section = site.add_array()
+    site.add_array()
     uuid = site.ok("create", "a")["uuid"]
     site.config.unlink()
-    members = site.run("examine", "absent", f"../{section['parity2'].name}", expect=FAILED)["members"]
+    members = site.run("examine", "absent", "../a.parity2", expect=FAILED)["members"]
     assert "absent" in members[0]["error"]
     assert (members[1]["uuid"], members[1]["member"]) == (uuid, "parity2")
 

@@ -62,7 +62,7 @@ SPELLINGS = {
     "no last newline": CLEAN.rstrip(),
     "no spaces": CLEAN.replace(" = ", "="),
     "tabs": CLEAN.replace(" = ", "\t=\t").replace("\n", " \t\n\t "),
-    "case": edited("[array Tank]\nlayout = inplace\ndata1", "[ ARRAY  Tank ]\nLayout=InPlace\nDATA1"),
+    "case": edited("array Tank]\nlayout = inplace\ndata1", " ARRAY  Tank ]\nLayout=InPlace\nDATA1"),
     "comments": CLEAN.replace("\n", " ; k=4 \\\n# [b] \\\n"),
     "long comment": "#" + "x" * 5000 + "\n" + CLEAN,
     "quotes": edited("one.img\ndata2 = two.img", "\"one.img\" #1\ndata2 = 'two.img'"),
