@@ -38,6 +38,7 @@ static void run(void *arg)
     if (!local->reply)
         log_line(LOG_NOTICE, "stopping at a checkpoint; the same command goes on from there");
     service_stop(service);
+    service_drain(service);
 }
 
 int run_locally(struct config *config, struct command *command,

@@ -71,7 +71,7 @@ static ssize_t receive_request(struct client *client)
         if (got == 0)
             break;
         if (got < 0) {
-            if (errno != EAGAIN || !await(client, POLLIN))
+            if (errno != EAGAIN || client->control->closed || !await(client, POLLIN))
                 return -1;
             continue;
         }

@@ -15,6 +15,7 @@
 #include <sys/mman.h>
 
 #define BLANKS " \t"
+#define NO_BREAK_SPACE "\xc2\xa0"
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 struct pass {
@@ -36,11 +37,26 @@ int error_at(struct error *error, const char *file, unsigned line, const char *f
 
 #define refuse(pass, error, ...) error_at(error, (pass)->ini->file, (pass)->line, __VA_ARGS__)
 
+/* The length of the blank that starts `text`, or 0. Text pasted from a page has no-break spaces. */
+static size_t blank_length(const char *text)
+{
+    return !strncmp(text, NO_BREAK_SPACE, 2) ? 2 : *text && strchr(BLANKS, *text);
+}
+
 static char *trim(char *text)
 {
-    text += strspn(text, BLANKS);
-    for (size_t length = strlen(text); length && strchr(BLANKS, text[length - 1]);)
-        text[--length] = '\0';
+    while (blank_length(text))
+        text += blank_length(text);
+
+    char *end = text;
+
+    for (char *c = text; *c;) {
+        if (blank_length(c))
+            c += blank_length(c);
+        else
+            end = ++c;
+    }
+    *end = '\0';
     return text;
 }
 
@@ -62,6 +78,11 @@ static const char *cut_comment(char *value)
         close[1] = '\0';
         return strchr(value, '\\') ? "a backslash cannot stand inside quotes" : NULL;
     }
+
+    /* U+2000 to U+203F: invisible marks, and the curly quotes that editors put for straight ones.
+     */
+    if (!strncmp(value, "\xe2\x80", 2))
+        return "the value starts with a curly quote or an invisible character; type it again";
 
     char *mark = value + strcspn(value, "#;");
 

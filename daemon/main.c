@@ -67,6 +67,7 @@ static void run(void *arg)
     if (service_start(daemon->service, &error)) {
         daemon->outcome = report(&error);
         service_stop(daemon->service);
+        service_drain(daemon->service);
         return;
     }
     control_start(&daemon->control, daemon->service, daemon->listener.fd);
@@ -75,8 +76,9 @@ static void run(void *arg)
     await_stop_signal(daemon);
     log_line(LOG_NOTICE, "stopping");
     notify_stopping();
-    control_close(&daemon->control);
     service_stop(daemon->service);
+    control_close(&daemon->control);
+    service_drain(daemon->service);
     notify_end(&notifier);
 }
 

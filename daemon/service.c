@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 /* How long a stop waits for requests that are stuck on something other than an array. */
-#define STOP_PATIENCE (10 * SECOND)
+#define DRAIN_PATIENCE (10 * SECOND)
 #define HASTY_TIMEOUT (10 * SECOND)
 
 static void on_array_event(void *arg, enum event event, const char *array, const char *member,
@@ -163,8 +163,11 @@ void service_stop(struct service *service)
     service->array_count = 0;
     lock_give(&service->changing);
     in_fibers(service->loop, count, free_array, service);
+}
 
-    int64_t deadline = loop_now(service->loop) + STOP_PATIENCE;
+void service_drain(struct service *service)
+{
+    int64_t deadline = loop_now(service->loop) + DRAIN_PATIENCE;
 
     while (service->tasks && loop_wait(service->loop, &service->task_ended, deadline))
         ;

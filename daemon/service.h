@@ -39,7 +39,7 @@ struct service {
 
 /* Takes over `config`, and touches no member yet. NULL if the kernel gives no AIO context. */
 struct service *service_new(struct config *config, bool is_daemon, struct error *error);
-/* After service_stop(), outside the loop. If a member or a device is hung, nothing can be freed,
+/* After service_drain(), outside the loop. If a member or a device is hung, nothing can be freed,
  * and this ends the process with `status` instead. */
 void service_free(struct service *service, int status);
 
@@ -50,8 +50,11 @@ void service_add_array(struct service *service, const struct array_spec *spec);
 /* NULL if there is no such array; `error` may be NULL. */
 struct array *service_array(const struct service *service, const char *name, struct error *error);
 
-/* Runs `run(arg)` in a fiber that service_stop() waits for. */
+/* Runs `run(arg)` in a fiber that service_drain() waits for. */
 void service_spawn(struct service *service, void (*run)(void *arg), void *arg);
 
-/* Stops the jobs at a checkpoint, lets the arrays go, and waits for the service's fibers. */
+/* Stops the jobs at a checkpoint, and lets the arrays go. Requests are refused from then on. Waits.
+ */
 void service_stop(struct service *service);
+/* After service_stop(): waits, but not for long, for the service's fibers and hooks. */
+void service_drain(struct service *service);
