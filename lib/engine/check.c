@@ -2,6 +2,8 @@
 
 #include "base/util.h"
 
+#define LINE_BYTES 64
+
 /* Takes one digit, below `limit`, off a random number. A plan needs far fewer than its 64 bits. */
 static size_t pick(uint64_t *random, size_t limit)
 {
@@ -66,13 +68,13 @@ static void plan_all(struct check *check, const struct work *done)
     allocate_sums(&part->work);
 }
 
-/* A few pages of every output. The device's bytes go in as extra inputs, so that comparing two of
- * the CPU's own checksums compares the bytes. */
+/* The same range of every output. The device's bytes go in as extra inputs, so that comparing two
+ * of the CPU's own checksums compares the bytes. */
 static void plan_slice(struct check *check, const struct work *done, uint64_t *random)
 {
-    size_t pages = work_column_bytes(done) / PAGE_BYTES, count = divide_up(pages, CHECK_ONE_IN);
-    size_t offset = pick(random, pages - count + 1) * PAGE_BYTES;
-    struct check_part *part = add_part(check, PAGE_BYTES, count);
+    size_t lines = work_column_bytes(done) / LINE_BYTES, count = divide_up(lines, CHECK_ONE_IN);
+    size_t offset = MIN(pick(random, divide_up(lines, count)) * count, lines - count) * LINE_BYTES;
+    struct check_part *part = add_part(check, count * LINE_BYTES, 1);
     struct work *work = &part->work;
 
     work->sources = done->sources;
@@ -84,7 +86,7 @@ static void plan_slice(struct check *check, const struct work *done, uint64_t *r
         work->input[s] = done->input[s] + offset;
     for (size_t o = 0; o < done->outputs; o++) {
         work->input[done->sources + o] = done->output[o] + offset;
-        part->expected[work->inputs + o] = work->sums + (done->sources + o) * count;
+        part->expected[work->inputs + o] = work->sums + done->sources + o;
     }
 }
 

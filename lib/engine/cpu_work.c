@@ -15,8 +15,26 @@ struct pass {
     size_t piece;
     uint8_t *tables;
     uint8_t *scratch; /* one piece of each output, if they are not kept */
-    XXH3_state_t *hash[MAX_COLUMNS + MAX_PARITY];
+    XXH3_state_t *states[MAX_COLUMNS + MAX_PARITY]; /* only if a block takes several pieces */
 };
+
+/* Adds the piece of `column` at `offset` to its block's checksum. */
+static void hash(const struct pass *pass, size_t column, size_t offset, const uint8_t *piece)
+{
+    const struct work *work = pass->work;
+    uint64_t *sum = &work->sums[column * work->rows + offset / work->block_size];
+    XXH3_state_t *state = pass->states[column];
+
+    if (!state) {
+        *sum = XXH3_64bits(piece, pass->piece);
+        return;
+    }
+    if (offset % work->block_size == 0)
+        XXH3_64bits_reset(state);
+    XXH3_64bits_update(state, piece, pass->piece);
+    if ((offset + pass->piece) % work->block_size == 0)
+        *sum = XXH3_64bits_digest(state);
+}
 
 static void do_piece(const struct pass *pass, size_t offset)
 {
@@ -25,7 +43,7 @@ static void do_piece(const struct pass *pass, size_t offset)
 
     for (unsigned i = 0; i < work->inputs; i++) {
         input[i] = (uint8_t *)work->input[i] + offset;
-        XXH3_64bits_update(pass->hash[i], input[i], pass->piece);
+        hash(pass, i, offset, input[i]);
     }
     if (!work->outputs)
         return;
@@ -34,41 +52,36 @@ static void do_piece(const struct pass *pass, size_t offset)
     ec_encode_data((int)pass->piece, (int)work->sources, (int)work->outputs, pass->tables, input,
                    output);
     for (unsigned o = 0; o < work->outputs; o++)
-        XXH3_64bits_update(pass->hash[work->inputs + o], output[o], pass->piece);
+        hash(pass, work->inputs + o, offset, output[o]);
 }
 
-static void do_row(const struct pass *pass, size_t row)
+static size_t piece_bytes(const struct work *work)
 {
-    const struct work *work = pass->work;
-    size_t columns = work_columns(work);
+    size_t piece = work->block_size;
 
-    for (size_t c = 0; c < columns; c++)
-        XXH3_64bits_reset(pass->hash[c]);
-    for (size_t done = 0; done < work->block_size; done += pass->piece)
-        do_piece(pass, row * work->block_size + done);
-    for (size_t c = 0; c < columns; c++)
-        work->sums[c * work->rows + row] = XXH3_64bits_digest(pass->hash[c]);
+    while (work->outputs && piece % (2 * PAGE_BYTES) == 0 &&
+           piece * work_columns(work) > CACHE_BYTES)
+        piece /= 2;
+    return piece;
 }
 
 void cpu_work(struct work *work)
 {
-    struct pass pass = {.work = work, .piece = work->block_size};
-    size_t columns = work_columns(work);
+    struct pass pass = {.work = work, .piece = piece_bytes(work)};
+    size_t states = pass.piece < work->block_size ? work_columns(work) : 0;
 
-    while (work->outputs && pass.piece > PAGE_BYTES && pass.piece * columns > CACHE_BYTES)
-        pass.piece /= 2;
     if (work->outputs) {
         pass.tables = NEW(uint8_t, (size_t)TABLE_BYTES * work->sources * work->outputs);
         ec_init_tables((int)work->sources, (int)work->outputs, work->matrix, pass.tables);
         if (work->sums_only)
-            pass.scratch = must(aligned_alloc(PAGE_BYTES, pass.piece * work->outputs));
+            pass.scratch = must(aligned_alloc(64, pass.piece * work->outputs));
     }
-    for (size_t c = 0; c < columns; c++)
-        pass.hash[c] = must(XXH3_createState());
-    for (size_t row = 0; row < work->rows; row++)
-        do_row(&pass, row);
-    for (size_t c = 0; c < columns; c++)
-        XXH3_freeState(pass.hash[c]);
+    for (size_t c = 0; c < states; c++)
+        pass.states[c] = must(XXH3_createState());
+    for (size_t offset = 0; offset < work_column_bytes(work); offset += pass.piece)
+        do_piece(&pass, offset);
+    for (size_t c = 0; c < states; c++)
+        XXH3_freeState(pass.states[c]);
     free(pass.scratch);
     free(pass.tables);
     work->result = 0;

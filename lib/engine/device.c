@@ -8,7 +8,7 @@ int device_fail(struct error *error, const char *action, cl_int status)
     return error_fail(error, "cannot %s (OpenCL error %d)", action, status);
 }
 
-static int make_queues(struct device *device, bool timed, struct error *error)
+static int make_queues(struct device *device, struct error *error)
 {
     cl_context_properties properties[] = {CL_CONTEXT_PLATFORM,
                                           (cl_context_properties)device->info.platform, 0};
@@ -16,8 +16,9 @@ static int make_queues(struct device *device, bool timed, struct error *error)
 
     device->context = clCreateContext(properties, 1, &device->info.id, NULL, NULL, &status);
     for (int stage = 0; stage < STAGES && !status; stage++)
-        device->queues[stage] = clCreateCommandQueue(
-            device->context, device->info.id, timed ? CL_QUEUE_PROFILING_ENABLE : 0, &status);
+        device->queues[stage] =
+            clCreateCommandQueue(device->context, device->info.id,
+                                 device->timed ? CL_QUEUE_PROFILING_ENABLE : 0, &status);
     return status ? device_fail(error, "make a context and its queues", status) : 0;
 }
 
@@ -57,15 +58,23 @@ struct device *device_open(const struct device_info *info, bool timed, struct er
     struct device *device = NEW(struct device, 1);
 
     device->info = *info;
-    if (make_queues(device, timed, error) < 0 || build_kernels(device, error) < 0) {
+    device->timed = timed;
+    if (make_queues(device, error) < 0 || build_kernels(device, error) < 0) {
         device_close(device);
         return NULL;
     }
     return device;
 }
 
+void device_flush(struct device *device)
+{
+    for (int stage = 0; stage < STAGES; stage++)
+        clFlush(device->queues[stage]);
+}
+
 void device_drain(struct device *device)
 {
+    device_flush(device);
     for (int stage = 0; stage < STAGES; stage++)
         clFinish(device->queues[stage]);
 }

@@ -15,6 +15,7 @@ struct device {
     struct device_info info;
     cl_context context;
     cl_command_queue queues[STAGES]; /* one each, so that the stages of different works overlap */
+    bool timed;
     cl_program program;
     cl_kernel multiply, checksum;
 };
@@ -23,6 +24,8 @@ struct device {
  * overlap. NULL on error. */
 struct device *device_open(const struct device_info *info, bool timed, struct error *error);
 void device_close(struct device *device);
+/* Sends what has been enqueued to the device. A failure shows in the commands' events. */
+void device_flush(struct device *device);
 /* Returns once the device has left all host memory alone. */
 void device_drain(struct device *device);
 

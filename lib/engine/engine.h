@@ -15,7 +15,7 @@ struct work {
     unsigned sources; /* at most `inputs` and MAX_DATA; at least 1 if there are outputs */
     unsigned outputs; /* 0 to MAX_PARITY */
     unsigned rows;
-    size_t block_size; /* a power of two, 4 KiB to 1 MiB */
+    size_t block_size; /* a power of two, 4 KiB to 1 MiB; the CPU takes any multiple of 64 */
     bool sums_only;    /* only the outputs' checksums are wanted; `output` is unused */
     const uint8_t *input[MAX_COLUMNS];
     uint8_t *output[MAX_PARITY];

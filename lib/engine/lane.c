@@ -66,11 +66,12 @@ struct order {
 static struct order place(struct lane *lane, enum stage stage, bool last)
 {
     struct order order = {0};
-    bool first = !lane->first[stage];
+    bool first = !lane->begun[stage];
 
+    lane->begun[stage] = true;
     if (first && stage != STAGE_UPLOAD)
         order = (struct order){.count = 1, .after = &lane->last[stage - 1]};
-    if (first || last)
+    if (last || (first && lane->timed))
         order.event = last ? &lane->last[stage] : &lane->first[stage];
     return order;
 }
@@ -112,7 +113,7 @@ static cl_int upload(struct lane *lane, cl_command_queue queue)
         status = clEnqueueWriteBuffer(queue, lane->columns.buffer, CL_FALSE, i * bytes, run * bytes,
                                       work->input[i], order.count, order.after, order.event);
     }
-    return status ? status : clFlush(queue);
+    return status;
 }
 
 /* Both kernels take the columns, one more buffer, and then numbers. */
@@ -147,7 +148,7 @@ static cl_int run_kernels(struct lane *lane, struct device *device)
         status = launch(lane, device, device->checksum, lane->sums.buffer,
                         (cl_uint[]){work->block_size / KIB}, 1,
                         (size_t[]){GROUP_ITEMS, work->rows, work_columns(work)});
-    return status ? status : clFlush(device->queues[STAGE_KERNEL]);
+    return status;
 }
 
 static cl_int download(struct lane *lane, cl_command_queue queue)
@@ -168,15 +169,15 @@ static cl_int download(struct lane *lane, cl_command_queue queue)
             return status;
     }
     order = place(lane, STAGE_DOWNLOAD, true);
-    status = clEnqueueReadBuffer(queue, lane->sums.buffer, CL_FALSE, 0, sums_bytes(work),
-                                 lane->host.memory + MATRIX_BYTES, order.count, order.after,
-                                 order.event);
-    return status ? status : clFlush(queue);
+    return clEnqueueReadBuffer(queue, lane->sums.buffer, CL_FALSE, 0, sums_bytes(work),
+                               lane->host.memory + MATRIX_BYTES, order.count, order.after,
+                               order.event);
 }
 
 cl_int lane_start(struct lane *lane, struct device *device, struct work *work)
 {
     lane->work = work;
+    lane->timed = device->timed;
 
     cl_int status = make_room(lane, device);
 
@@ -221,6 +222,7 @@ void lane_end(struct lane *lane, struct device *device, cl_int status)
         if (lane->last[stage])
             clReleaseEvent(lane->last[stage]);
         lane->first[stage] = lane->last[stage] = NULL;
+        lane->begun[stage] = false;
     }
     lane->work->result = status ? -EIO : 0;
     lane->work = NULL;
@@ -230,6 +232,7 @@ cl_int lane_run(struct lane *lane, struct device *device, struct work *work)
 {
     cl_int status = lane_start(lane, device, work);
 
+    device_flush(device);
     if (!status)
         status = clWaitForEvents(1, &lane->last[STAGE_DOWNLOAD]);
     lane_end(lane, device, status);

@@ -23,10 +23,12 @@ struct lane {
     struct device_buffer columns, sums, matrix;
     struct pinned host;  /* the matrix on its way up, then the sums on their way down */
     size_t matrix_bytes; /* how much of that matrix the device has already */
-    cl_event first[STAGES], last[STAGES];
+    bool timed, begun[STAGES];
+    cl_event first[STAGES], last[STAGES]; /* events cost CPU time: `first` is only for timing */
 };
 
-/* Enqueues all of `work`, and does not wait for it. Whatever it returns, lane_end() must follow. */
+/* Enqueues all of `work`, for device_flush() to send. Whatever it returns, lane_end() must follow.
+ */
 cl_int lane_start(struct lane *lane, struct device *device, struct work *work);
 /* LANE_BUSY, CL_SUCCESS or an error. */
 cl_int lane_poll(const struct lane *lane);

@@ -3,12 +3,13 @@
 #include "base/log.h"
 #include "base/util.h"
 #include "engine/selftest.h"
+#include "engine/works.h"
 
 #include <pthread.h>
 #include <stdio.h>
 #include <time.h>
 
-#define SLOTS 12
+#define SLOTS 8
 #define USEFUL_BYTES (256 * MIB) /* pinning takes time, and more does not make a job faster */
 #define HOST_LANES 2             /* a device that is not a GPU takes its memory from the host */
 #define CLOSE_SECONDS 5
@@ -18,7 +19,7 @@
  * polls. It naps for a fraction of the time that the fastest link would need for what is in flight:
  * the queues never run dry, and each waking serves several works. Naps grow while nothing finishes.
  */
-#define NAP_BYTES_PER_NANOSECOND 200
+#define NAP_BYTES_PER_NANOSECOND 120
 #define MIN_NAP (MILLISECOND / 20)
 #define MAX_NAP (2 * MILLISECOND)
 
@@ -35,26 +36,24 @@ struct opencl {
     unsigned lane_count, oldest, busy;
     size_t busy_bytes;
     int64_t waited; /* since a work last finished */
+    struct works finished;
     bool failed;
 
     pthread_mutex_t mutex; /* guards the rest */
     pthread_cond_t wanted;
-    STAILQ_HEAD(, completion) queue; /* a work's link is free until it is posted */
+    struct works queue;
     bool stopping;
 };
 
 /* Waits only if every lane is idle, and then NULL means stop. */
 static struct work *next_work(struct opencl *opencl)
 {
-    struct work *work = NULL;
-
     pthread_mutex_lock(&opencl->mutex);
     while (STAILQ_EMPTY(&opencl->queue) && !opencl->busy && !opencl->stopping)
         pthread_cond_wait(&opencl->wanted, &opencl->mutex);
-    if (!STAILQ_EMPTY(&opencl->queue)) {
-        work = CONTAINER_OF(STAILQ_FIRST(&opencl->queue), struct work, done);
-        STAILQ_REMOVE_HEAD(&opencl->queue, link);
-    }
+
+    struct work *work = works_take(&opencl->queue);
+
     pthread_mutex_unlock(&opencl->mutex);
     return work;
 }
@@ -69,7 +68,7 @@ static void finish(struct opencl *opencl, struct lane *lane, cl_int status)
     if (opencl->trace && !status)
         lane_timing(lane, &opencl->trace->works[opencl->trace->count++ % TRACE_WORKS]);
     lane_end(lane, opencl->device, status);
-    loop_post(opencl->loop, &work->done);
+    STAILQ_INSERT_TAIL(&opencl->finished, &work->done, link);
 }
 
 static void start(struct opencl *opencl, struct work *work)
@@ -128,12 +127,14 @@ static void *drive(void *arg)
         if (work) {
             start(opencl, work);
         } else if (opencl->busy) {
+            device_flush(opencl->device);
             nap(opencl);
             finish_ready(opencl);
         } else {
             close_device(opencl);
             return NULL;
         }
+        works_post(opencl->loop, &opencl->finished);
     }
 }
 
@@ -213,6 +214,7 @@ struct engine *opencl_engine_new(struct loop *loop, const struct device_info *in
     pthread_mutex_init(&opencl->mutex, NULL);
     pthread_cond_init(&opencl->wanted, NULL);
     STAILQ_INIT(&opencl->queue);
+    STAILQ_INIT(&opencl->finished);
     if (set_up(opencl, memory, error) < 0) {
         close_device(opencl);
         destroy(opencl);
