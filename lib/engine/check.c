@@ -2,8 +2,6 @@
 
 #include "base/util.h"
 
-#define LINE_BYTES 64
-
 /* Takes one digit, below `limit`, off a random number. A plan needs far fewer than its 64 bits. */
 static size_t pick(uint64_t *random, size_t limit)
 {
@@ -17,9 +15,7 @@ static struct check_part *add_part(struct check *check, size_t block_size, size_
 {
     struct check_part *part = &check->parts[check->count++];
 
-    *part = (struct check_part){
-        .work = {.block_size = block_size, .rows = rows, .sums_only = true},
-    };
+    work_begin(&part->work, block_size, rows, true);
     return part;
 }
 
@@ -82,6 +78,7 @@ static void plan_slice(struct check *check, const struct work *done, uint64_t *r
     work->inputs = done->sources + done->outputs;
     memcpy(work->matrix, done->matrix, (size_t)done->outputs * done->sources);
     allocate_sums(work);
+    memset(part->expected, 0, work->inputs * sizeof *part->expected);
     for (size_t s = 0; s < done->sources; s++)
         work->input[s] = done->input[s] + offset;
     for (size_t o = 0; o < done->outputs; o++) {

@@ -211,7 +211,9 @@ static void errand_start(struct compute *compute, struct errand *errand, const s
 {
     struct engine *cpu = compute->seats[CPU].engine;
 
-    *errand = (struct errand){.work = *work};
+    work_copy(&errand->work, work);
+    errand->waiters = (struct waiters){0};
+    errand->finished = false;
     errand->work.done.run = errand_done;
     cpu->submit(cpu, &errand->work);
 }
@@ -280,9 +282,10 @@ static struct attempt *attempt_run(struct compute *compute, const struct slot *s
     int64_t now = loop_now(compute->loop);
     int64_t deadline = now + MIN(compute->options.timeout, NEVER - now);
 
-    *attempt = (struct attempt){.work = *work, .compute = compute, .slot = *slot};
+    attempt->compute = compute;
+    attempt->slot = *slot;
+    work_copy(&attempt->work, work);
     attempt->work.sums = NEW(uint64_t, work_columns(work) * work->rows);
-    attempt->work.result = 0;
     attempt->work.done.run = attempt_done;
     seat->engine->submit(seat->engine, &attempt->work);
     loop_wait(compute->loop, &attempt->waiters, deadline);

@@ -55,6 +55,15 @@ static void do_piece(const struct pass *pass, size_t offset)
         hash(pass, work->inputs + o, offset, output[o]);
 }
 
+/* A sample of a device's work is scattered over pages that no cache or TLB holds. Asking for them
+ * all at once lets the misses overlap. */
+static void prefetch(const struct work *work, size_t step)
+{
+    for (unsigned i = 0; i < work->inputs; i++)
+        for (size_t at = 0; at < work_column_bytes(work); at += step)
+            __builtin_prefetch(work->input[i] + at, 0, 2);
+}
+
 static size_t piece_bytes(const struct work *work)
 {
     size_t piece = work->block_size;
@@ -70,11 +79,15 @@ void cpu_work(struct work *work)
     struct pass pass = {.work = work, .piece = piece_bytes(work)};
     size_t states = pass.piece < work->block_size ? work_columns(work) : 0;
 
+    if (work_input_bytes(work) <= CACHE_BYTES / 2) {
+        prefetch(work, PAGE_BYTES);
+        prefetch(work, LINE_BYTES);
+    }
     if (work->outputs) {
         pass.tables = NEW(uint8_t, (size_t)TABLE_BYTES * work->sources * work->outputs);
         ec_init_tables((int)work->sources, (int)work->outputs, work->matrix, pass.tables);
         if (work->sums_only)
-            pass.scratch = must(aligned_alloc(64, pass.piece * work->outputs));
+            pass.scratch = must(aligned_alloc(LINE_BYTES, pass.piece * work->outputs));
     }
     for (size_t c = 0; c < states; c++)
         pass.states[c] = must(XXH3_createState());

@@ -24,7 +24,7 @@ struct device {
  * overlap. NULL on error. */
 struct device *device_open(const struct device_info *info, bool timed, struct error *error);
 void device_close(struct device *device);
-/* Sends what has been enqueued to the device. A failure shows in the commands' events. */
+/* Sends what has been enqueued to the device. If that fails, the commands fail or hang. */
 void device_flush(struct device *device);
 /* Returns once the device has left all host memory alone. */
 void device_drain(struct device *device);

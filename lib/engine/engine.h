@@ -5,6 +5,7 @@
 #include "code/matrix.h"
 
 #include <stddef.h>
+#include <string.h>
 
 /*
  * outputs = matrix x the first `sources` inputs, and the XXH3-64 of each block of every input and
@@ -47,6 +48,28 @@ static inline size_t work_input_bytes(const struct work *work)
     return work->inputs * work_column_bytes(work);
 }
 
+/* Most of a work is unused room, which is not worth touching: these set or copy only the rest. */
+static inline void work_begin(struct work *work, size_t block_size, unsigned rows, bool sums_only)
+{
+    work->inputs = work->sources = work->outputs = 0;
+    work->block_size = block_size;
+    work->rows = rows;
+    work->sums_only = sums_only;
+    work->result = 0;
+}
+
+static inline void work_copy(struct work *to, const struct work *from)
+{
+    work_begin(to, from->block_size, from->rows, from->sums_only);
+    to->inputs = from->inputs;
+    to->sources = from->sources;
+    to->outputs = from->outputs;
+    to->sums = from->sums;
+    memcpy(to->input, from->input, from->inputs * sizeof *from->input);
+    memcpy(to->output, from->output, from->outputs * sizeof *from->output);
+    memcpy(to->matrix, from->matrix, (size_t)from->outputs * from->sources);
+}
+
 /* Puts the inputs and then the outputs end to end, which is how they reach a device fastest. */
 static inline void work_lay_out(struct work *work, uint8_t *memory)
 {
@@ -82,6 +105,7 @@ struct engine {
     void (*free)(struct engine *engine);
 };
 
+#define LINE_BYTES 64  /* of a cache */
 #define TABLE_BYTES 32 /* of ISA-L's tables, for each element of a matrix */
 
 /* Does the work on the calling thread, with ISA-L and libxxhash. Any thread. */

@@ -10,7 +10,7 @@
 #include <time.h>
 
 #define SLOTS 8
-#define USEFUL_BYTES (256 * MIB) /* pinning takes time, and more does not make a job faster */
+#define USEFUL_BYTES (352 * MIB) /* pinning takes time, and more does not make a job faster */
 #define HOST_LANES 2             /* a device that is not a GPU takes its memory from the host */
 #define CLOSE_SECONDS 5
 
@@ -19,9 +19,9 @@
  * polls. It naps for a fraction of the time that the fastest link would need for what is in flight:
  * the queues never run dry, and each waking serves several works. Naps grow while nothing finishes.
  */
-#define NAP_BYTES_PER_NANOSECOND 120
+#define NAP_BYTES_PER_NANOSECOND 100
 #define MIN_NAP (MILLISECOND / 20)
-#define MAX_NAP (2 * MILLISECOND)
+#define MAX_NAP (3 * MILLISECOND)
 
 struct opencl {
     struct engine engine;

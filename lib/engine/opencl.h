@@ -1,6 +1,7 @@
 /* The OpenCL engine: one thread that makes all of a device's driver calls, over several lanes. */
 #pragma once
 
+#include "base/util.h"
 #include "engine/lane.h"
 
 #define TRACE_WORKS 64
@@ -16,8 +17,9 @@ struct trace {
 struct engine *opencl_engine_new(struct loop *loop, const struct device_info *info, size_t memory,
                                  struct trace *trace, struct error *error);
 
-/* The memory for each of `count` devices. Half stays with the CPU, which may have to take over. */
+/* The memory for each of `count` devices. The CPU may have to take over, so it keeps half, or room
+ * for the widest row if that is less. */
 static inline size_t device_share(const struct compute_options *options, unsigned count)
 {
-    return options->memory / 2 / count;
+    return (options->memory - MIN(options->memory / 2, (MAX_COLUMNS + MAX_PARITY) * MIB)) / count;
 }
