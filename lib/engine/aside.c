@@ -4,6 +4,7 @@
 
 #include <errno.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdatomic.h>
 
 struct aside {
@@ -18,8 +19,12 @@ struct aside {
 static void *aside_main(void *arg)
 {
     struct aside *aside = arg;
+    stack_t signal_stack;
 
+    /* A driver's compiler may replace the thread's signal stack, which sanitizers free at exit. */
+    sigaltstack(NULL, &signal_stack);
     aside->call(aside->arg);
+    sigaltstack(&signal_stack, NULL);
     if (atomic_exchange(&aside->settled, true))
         free(aside);
     else

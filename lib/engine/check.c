@@ -140,13 +140,3 @@ bool check_finish(struct check *check)
     }
     return agree;
 }
-
-bool check_here(const struct work *done, bool all, uint64_t random)
-{
-    struct check check;
-
-    check_plan(&check, done, all, random);
-    for (unsigned p = 0; p < check.count; p++)
-        cpu_work(&check.parts[p].work);
-    return check_finish(&check);
-}

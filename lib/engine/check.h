@@ -25,4 +25,12 @@ void check_plan(struct check *check, const struct work *done, bool all, uint64_t
 bool check_finish(struct check *check);
 
 /* The whole check, on the calling thread, which must not be the loop's. */
-bool check_here(const struct work *done, bool all, uint64_t random);
+static inline bool check_here(const struct work *done, bool all, uint64_t random)
+{
+    struct check check;
+
+    check_plan(&check, done, all, random);
+    for (unsigned p = 0; p < check.count; p++)
+        cpu_work(&check.parts[p].work);
+    return check_finish(&check);
+}

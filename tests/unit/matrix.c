@@ -1,4 +1,4 @@
-#include "reference.h"
+#include "tests/unit/computing.h"
 
 static uint8_t widest[MAX_PARITY][MAX_DATA];
 

@@ -1,7 +1,8 @@
 /* compute over fake engines, on one thread with a simulated clock. */
-#include "reference.h"
+#include "tests/unit/computing.h"
 
 #include "base/log.h"
+#include "tests/rig/sim.h"
 
 #include <errno.h>
 
@@ -34,8 +35,7 @@ struct fake {
 };
 
 static struct {
-    struct loop_host host;
-    int64_t now;
+    struct sim *sim;
     uint64_t seed;
     struct loop *loop;
     struct pool *pool;
@@ -43,25 +43,6 @@ static struct {
     struct fake fakes[3]; /* the CPU, and up to two devices */
     unsigned drops;
 } bed;
-
-static int64_t host_now(struct loop_host *host)
-{
-    (void)host;
-    return bed.now;
-}
-
-static uint64_t host_random(struct loop_host *host)
-{
-    (void)host;
-    return next_random(&bed.seed);
-}
-
-static void host_idle(struct loop_host *host, int64_t deadline)
-{
-    (void)host;
-    assert_true(deadline != NEVER);
-    bed.now = deadline;
-}
 
 static void miscalculate(struct work *work, enum fault fault)
 {
@@ -193,9 +174,8 @@ static void assert_survived(enum fault fault, enum purpose purpose, bool proven,
     end();
 }
 
-static void a_device_wrong_throughout_is_caught_at_once(void *arg)
+FIBER_TEST(a_device_wrong_throughout_is_caught_at_once)
 {
-    (void)arg;
     for (unsigned round = 0; round < 6; round++) {
         for (enum purpose purpose = SYNC; purpose <= SURVEY; purpose++) {
             assert_survived(FAILS, purpose, round, false);
@@ -207,9 +187,8 @@ static void a_device_wrong_throughout_is_caught_at_once(void *arg)
     }
 }
 
-static void one_bit_is_caught_by_verify_all_and_in_a_first_work(void *arg)
+FIBER_TEST(one_bit_is_caught_by_verify_all_and_in_a_first_work)
 {
-    (void)arg;
     for (unsigned round = 0; round < 16; round++) {
         bool all = round % 4;
 
@@ -220,13 +199,12 @@ static void one_bit_is_caught_by_verify_all_and_in_a_first_work(void *arg)
     }
 }
 
-static void samples_are_small_and_move_about(void *arg)
+FIBER_TEST(samples_are_small_and_move_about)
 {
     unsigned works = 0;
     struct slot slot;
     struct work work;
 
-    (void)arg;
     begin(1, false);
     batch(SYNC);
 
@@ -244,19 +222,18 @@ static void samples_are_small_and_move_about(void *arg)
     end();
 }
 
-static void a_hung_device_keeps_only_its_slot(void *arg)
+FIBER_TEST(a_hung_device_keeps_only_its_slot)
 {
     struct slot hung, early;
     struct work work, early_work;
-    int64_t start = bed.now;
+    int64_t start = bed.sim->now;
 
-    (void)arg;
     begin(1, false);
     prepare(SYNC, &hung, &work);
     prepare(SYNC, &early, &early_work);
     bed.fakes[1].fault = HANGS;
     assert_int_equal(compute_run(bed.compute, &hung, &work), -EAGAIN);
-    assert_int_equal(bed.now - start, TIMEOUT);
+    assert_int_equal(bed.sim->now - start, TIMEOUT);
     assert_int_equal(bed.drops, 1);
     assert_int_equal(compute_caught(bed.compute), 0);
     slot_give(bed.compute, &hung);
@@ -266,7 +243,7 @@ static void a_hung_device_keeps_only_its_slot(void *arg)
     /* It wakes, and writes only to what is still its own. */
     cpu_work(bed.fakes[1].held);
     loop_post(bed.loop, &bed.fakes[1].held->done);
-    loop_wait(bed.loop, NULL, bed.now + 1);
+    loop_wait(bed.loop, NULL, bed.sim->now + 1);
     for (size_t i = 0; i < work_columns(&work) * ROWS; i++)
         assert_int_equal(work.sums[i], 0);
     free(work.sums);
@@ -274,12 +251,11 @@ static void a_hung_device_keeps_only_its_slot(void *arg)
     end();
 }
 
-static void a_device_that_stays_hung_is_not_freed(void *arg)
+FIBER_TEST(a_device_that_stays_hung_is_not_freed)
 {
     struct slot slot;
     struct work work;
 
-    (void)arg;
     begin(1, false);
     prepare(SYNC, &slot, &work);
     bed.fakes[1].fault = HANGS;
@@ -290,11 +266,10 @@ static void a_device_that_stays_hung_is_not_freed(void *arg)
     cpu_work(bed.fakes[1].held);
 }
 
-static void devices_share_slots_and_the_cpu_comes_last(void *arg)
+FIBER_TEST(devices_share_slots_and_the_cpu_comes_last)
 {
     struct slot first, second;
 
-    (void)arg;
     begin(2, false);
     assert_int_equal(compute_depth(bed.compute), 6);
     assert_int_equal(slot_take(bed.compute, 4, PAGE_BYTES, 1, &first), 0);
@@ -313,11 +288,10 @@ static void devices_share_slots_and_the_cpu_comes_last(void *arg)
     end();
 }
 
-static void a_row_goes_where_it_fits(void *arg)
+FIBER_TEST(a_row_goes_where_it_fits)
 {
     struct slot slot;
 
-    (void)arg;
     begin(1, false);
     assert_int_equal(slot_take(bed.compute, 9, MIB, 1, &slot), -ENOMEM);
     assert_int_equal(slot_take(bed.compute, 5, MIB, 9, &slot), 0);
@@ -336,26 +310,32 @@ static void a_row_goes_where_it_fits(void *arg)
     end();
 }
 
-static void in_a_fiber(void **state)
+static int set_up(void **state)
 {
-    bed.host = (struct loop_host){host_now, host_now, host_random, host_idle};
-    bed.loop = loop_new(&bed.host);
-    loop_run(bed.loop, (void (*)(void *)) * state, NULL);
-    loop_free(bed.loop);
+    bed.sim = sim_new(1, false);
+    *state = bed.loop = bed.sim->loop;
+    log_setup(LOG_CRIT, false);
+    return 0;
+}
+
+static int tear_down(void **state)
+{
+    (void)state;
+    sim_free(bed.sim);
+    return 0;
 }
 
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        FIBER_TEST(a_device_wrong_throughout_is_caught_at_once),
-        FIBER_TEST(one_bit_is_caught_by_verify_all_and_in_a_first_work),
-        FIBER_TEST(samples_are_small_and_move_about),
-        FIBER_TEST(a_hung_device_keeps_only_its_slot),
-        FIBER_TEST(devices_share_slots_and_the_cpu_comes_last),
-        FIBER_TEST(a_row_goes_where_it_fits),
-        FIBER_TEST(a_device_that_stays_hung_is_not_freed), /* last, as `bed` must keep it */
+        FIXTURE_TEST(a_device_wrong_throughout_is_caught_at_once),
+        FIXTURE_TEST(one_bit_is_caught_by_verify_all_and_in_a_first_work),
+        FIXTURE_TEST(samples_are_small_and_move_about),
+        FIXTURE_TEST(a_hung_device_keeps_only_its_slot),
+        FIXTURE_TEST(devices_share_slots_and_the_cpu_comes_last),
+        FIXTURE_TEST(a_row_goes_where_it_fits),
+        FIXTURE_TEST(a_device_that_stays_hung_is_not_freed), /* last, as `bed` must keep it */
     };
 
-    log_setup(LOG_CRIT, false);
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,5 +1,5 @@
 /* The OpenCL engine over a driver that goes wrong: this program stands in front of two calls. */
-#include "reference.h"
+#include "tests/unit/computing.h"
 
 #include "gpuraid.h"
 
@@ -124,24 +124,21 @@ static void go_wrong_later(enum fault fault, int result)
     assert_int_equal(batch(), result);
 }
 
-static void an_error_drops_the_device(void *arg)
+FIBER_TEST(an_error_drops_the_device)
 {
-    (void)arg;
     go_wrong_later(FAILS, 0);
     end_on_the_cpu();
 }
 
-static void stale_results_drop_the_device(void *arg)
+FIBER_TEST(stale_results_drop_the_device)
 {
-    (void)arg;
     go_wrong_later(RUNS_NOTHING, 0);
     assert_int_equal(compute_caught(bed.compute), 1);
     end_on_the_cpu();
 }
 
-static void a_blocked_call_does_not_block_the_loop(void *arg)
+FIBER_TEST(a_blocked_call_does_not_block_the_loop)
 {
-    (void)arg;
     go_wrong_later(BLOCKS, -EAGAIN);
     assert_int_equal(batch(), 0);
     sem_post(&bed.unblock);
@@ -163,24 +160,21 @@ static void go_wrong_at_open(enum fault fault)
     }
 }
 
-static void the_known_answer_test_rejects_a_device(void *arg)
+FIBER_TEST(the_known_answer_test_rejects_a_device)
 {
-    (void)arg;
     go_wrong_at_open(RUNS_NOTHING);
 }
 
 /* The thread stays blocked until the program ends, as it would in a real hang. */
-static void a_hang_at_open_does_not_block_the_loop(void *arg)
+FIBER_TEST(a_hang_at_open_does_not_block_the_loop)
 {
-    (void)arg;
     go_wrong_at_open(BLOCKS);
 }
 
-static void with_no_platform_only_gpu_is_an_error(void *arg)
+FIBER_TEST(with_no_platform_only_gpu_is_an_error)
 {
     struct error error;
 
-    (void)arg;
     assert_false(begin("gpu", NO_PLATFORM, &error));
     assert_non_null(strstr(error.text, "no OpenCL platform is installed"));
     assert_true(begin("opencl:0.0", NO_PLATFORM, &error));
@@ -221,26 +215,33 @@ static uint64_t host_random(struct loop_host *host)
     return next_random(&bed.seed);
 }
 
-static void in_a_fiber(void **state)
+static int set_up(void **state)
 {
     bed.host = (struct loop_host){.now = host_now, .wall = host_now, .random = host_random};
     bed.loop = loop_new(&bed.host);
     bed.pool = pool_new(bed.loop);
-    loop_run(bed.loop, (void (*)(void *)) * state, NULL);
+    *state = bed.loop;
+    return 0;
+}
+
+static int tear_down(void **state)
+{
+    (void)state;
     pool_free(bed.pool);
     loop_free(bed.loop);
+    return 0;
 }
 
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        FIBER_TEST(an_error_drops_the_device),
-        FIBER_TEST(stale_results_drop_the_device),
-        FIBER_TEST(a_blocked_call_does_not_block_the_loop),
-        FIBER_TEST(the_known_answer_test_rejects_a_device),
-        FIBER_TEST(with_no_platform_only_gpu_is_an_error),
+        FIXTURE_TEST(an_error_drops_the_device),
+        FIXTURE_TEST(stale_results_drop_the_device),
+        FIXTURE_TEST(a_blocked_call_does_not_block_the_loop),
+        FIXTURE_TEST(the_known_answer_test_rejects_a_device),
+        FIXTURE_TEST(with_no_platform_only_gpu_is_an_error),
         cmocka_unit_test(the_codec_finishes_on_the_cpu),
-        FIBER_TEST(a_hang_at_open_does_not_block_the_loop),
+        FIXTURE_TEST(a_hang_at_open_does_not_block_the_loop),
     };
 
     sem_init(&bed.unblock, 0, 0);

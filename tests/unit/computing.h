@@ -1,16 +1,13 @@
-/* The code, written slowly and plainly from its definition, and what its tests have in common. */
+/* What the tests of the code, the engines and the codec have in common. */
 #pragma once
 
 #include "base/util.h"
 #include "engine/compute.h"
 #include "engine/selftest.h"
+#include "tests/rig/reference.h"
+#include "tests/rig/unit.h"
 
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stdio.h>
 #include <xxhash.h>
-
-#include <cmocka.h>
 
 static inline uint8_t reference_times(uint8_t a, uint8_t b)
 {
@@ -26,37 +23,16 @@ static inline uint8_t reference_times(uint8_t a, uint8_t b)
     return product;
 }
 
-static inline uint8_t reference_power_of_2(unsigned exponent)
-{
-    uint8_t power = 1;
-
-    while (exponent--)
-        power = reference_times(power, 2);
-    return power;
-}
-
-static inline uint8_t reference_over(uint8_t a, uint8_t b)
-{
-    uint8_t quotient = 0;
-
-    assert_int_not_equal(b, 0);
-    while (reference_times(quotient, b) != a)
-        quotient++;
-    return quotient;
-}
-
 static inline uint8_t reference_element(unsigned r, unsigned c)
 {
-    if (r < 2)
-        return r ? reference_power_of_2(c) : 1;
+    uint8_t element = 0;
 
-    uint8_t y = reference_power_of_2(r - 1);
-
-    return reference_over(1 ^ y, reference_over(1, reference_power_of_2(c)) ^ y);
+    reference_add(&element, r, c, (uint8_t[]){1}, 1);
+    return element;
 }
 
 /* sum += factor x column */
-static inline void reference_add(uint8_t *sum, uint8_t factor, const uint8_t *column, size_t bytes)
+static inline void add_multiple(uint8_t *sum, uint8_t factor, const uint8_t *column, size_t bytes)
 {
     uint8_t times[256];
 
@@ -75,8 +51,7 @@ static inline uint8_t *reference_columns(unsigned k, unsigned m, size_t bytes)
     memset(columns + k * bytes, 0, m * bytes);
     for (unsigned r = 0; r < m; r++)
         for (unsigned c = 0; c < k; c++)
-            reference_add(columns + (k + r) * bytes, reference_element(r, c), columns + c * bytes,
-                          bytes);
+            reference_add(columns + (k + r) * bytes, r, c, columns + c * bytes, bytes);
     return columns;
 }
 
@@ -97,7 +72,7 @@ static inline void assert_work_is_right(const struct work *work)
         uint8_t *output = NEW(uint8_t, bytes);
 
         for (size_t s = 0; s < work->sources; s++)
-            reference_add(output, work->matrix[o * work->sources + s], work->input[s], bytes);
+            add_multiple(output, work->matrix[o * work->sources + s], work->input[s], bytes);
         assert_sums(work->sums + (work->inputs + o) * rows, output, work->block_size, rows);
         if (!work->sums_only)
             assert_true(memcmp(work->output[o], output, bytes) == 0);
@@ -173,7 +148,3 @@ static inline json_int_t engine_stat(const struct compute *compute, size_t engin
     json_decref(stats);
     return value;
 }
-
-/* A test that waits. The file's in_a_fiber() is given it as its state, and runs it on a loop. */
-#define FIBER_TEST(test)                                                                           \
-    ((struct CMUnitTest){.name = #test, .test_func = in_a_fiber, .initial_state = (test)})

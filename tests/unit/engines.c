@@ -1,5 +1,5 @@
 /* The real engines, through compute, against the reference. */
-#include "reference.h"
+#include "tests/unit/computing.h"
 
 #include "engine/report.h"
 
@@ -22,7 +22,7 @@ static void open_compute(void *arg)
     bed.compute = compute_open(bed.loop, bed.pool, &options, arg);
 }
 
-static int set_up(void **state)
+static int open_engine(void **state)
 {
     struct error error;
 
@@ -35,7 +35,7 @@ static int set_up(void **state)
     return bed.compute ? 0 : -1;
 }
 
-static int tear_down(void **state)
+static int close_engine(void **state)
 {
     (void)state;
     if (!bed.compute || !compute_free(bed.compute))
@@ -45,16 +45,22 @@ static int tear_down(void **state)
     return 0;
 }
 
+static int set_up(void **state)
+{
+    *state = bed.loop;
+    return 0;
+}
+
 /* The CPU would cover for a wrong device, so it must be seen to have done nothing. */
-static void run(void (*test)(void *arg))
+static int tear_down(void **state)
 {
     bool on_device = strcmp(bed.engine, "cpu") != 0;
 
-    loop_run(bed.loop, test, NULL);
-    assert_false(engine_stat(bed.compute, on_device, "dropped"));
-    assert_true(engine_stat(bed.compute, on_device, "bytes") > 0);
-    if (on_device)
-        assert_int_equal(engine_stat(bed.compute, 0, "bytes"), 0);
+    (void)state;
+    if (engine_stat(bed.compute, on_device, "dropped") ||
+        !engine_stat(bed.compute, on_device, "bytes"))
+        return -1;
+    return on_device && engine_stat(bed.compute, 0, "bytes") ? -1 : 0;
 }
 
 static void try_work(struct work work, bool scattered)
@@ -88,18 +94,16 @@ static struct work shape(unsigned inputs, unsigned sources, unsigned outputs, un
                          .block_size = block_size};
 }
 
-static void every_block_size(void *arg)
+FIBER_TEST(every_block_size)
 {
-    (void)arg;
     for (size_t block_size = 4 * KIB; block_size <= MIB; block_size *= 2) {
         try_work(shape(3, 3, 2, 3, block_size), false);
         try_work(shape(1, 0, 0, 1000, block_size), false);
     }
 }
 
-static void every_count_of_outputs(void *arg)
+FIBER_TEST(every_count_of_outputs)
 {
-    (void)arg;
     for (unsigned m = 1; m <= MAX_PARITY; m++) {
         struct work scrub = shape(7 + m, 7, m, 3, 8 * KIB);
 
@@ -110,9 +114,8 @@ static void every_count_of_outputs(void *arg)
     }
 }
 
-static void the_widest_works(void *arg)
+FIBER_TEST(the_widest_works)
 {
-    (void)arg;
     try_work(shape(MAX_DATA, MAX_DATA, 1, 1, 4 * KIB), false);
     try_work(shape(MAX_COLUMNS, MAX_DATA, MAX_PARITY, 2, 8 * KIB), false);
     try_work(shape(MAX_COLUMNS, 0, 0, 1, 128 * KIB), false);
@@ -130,10 +133,10 @@ static void random_works(void *arg)
     loop_wake(&bed.waiters);
 }
 
-static void more_works_at_once_than_slots(void *arg)
+FIBER_TEST(more_works_at_once_than_slots)
 {
     for (; bed.running < 2 * compute_depth(bed.compute); bed.running++)
-        loop_spawn(bed.loop, random_works, arg);
+        loop_spawn(bed.loop, random_works, NULL);
     while (bed.running)
         loop_wait(bed.loop, &bed.waiters, NEVER);
 }
@@ -190,18 +193,12 @@ static void restore_random_patterns(unsigned k, unsigned m)
     free(columns);
 }
 
-static void erasures_are_restored(void *arg)
+FIBER_TEST(erasures_are_restored)
 {
-    (void)arg;
     assert_int_equal(restore_every_pattern(4, 2), 6 + 15);
     assert_int_equal(restore_every_pattern(5, 3), 8 + 28 + 56);
     restore_random_patterns(32, 8);
     restore_random_patterns(64, 16);
-}
-
-static void in_a_fiber(void **state)
-{
-    run((void (*)(void *)) * state);
 }
 
 static void arenas_stay_within_memory(void **state)
@@ -261,11 +258,11 @@ static void bench_measures_and_checks(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        FIBER_TEST(every_block_size),
-        FIBER_TEST(every_count_of_outputs),
-        FIBER_TEST(the_widest_works),
-        FIBER_TEST(more_works_at_once_than_slots),
-        FIBER_TEST(erasures_are_restored),
+        FIXTURE_TEST(every_block_size),
+        FIXTURE_TEST(every_count_of_outputs),
+        FIXTURE_TEST(the_widest_works),
+        FIXTURE_TEST(more_works_at_once_than_slots),
+        FIXTURE_TEST(erasures_are_restored),
         cmocka_unit_test(arenas_stay_within_memory),
         cmocka_unit_test(devices_shows_which_is_used),
         cmocka_unit_test(bench_measures_and_checks),
@@ -273,7 +270,7 @@ int main(void)
     int failed;
 
     bed.engine = "cpu";
-    failed = cmocka_run_group_tests_name(bed.engine, tests, set_up, tear_down);
+    failed = cmocka_run_group_tests_name(bed.engine, tests, open_engine, close_engine);
     bed.engine = test_engine();
-    return failed + cmocka_run_group_tests_name(bed.engine, tests, set_up, tear_down);
+    return failed + cmocka_run_group_tests_name(bed.engine, tests, open_engine, close_engine);
 }

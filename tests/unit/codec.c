@@ -1,5 +1,5 @@
 /* The public codec, on the CPU and on a device. */
-#include "reference.h"
+#include "tests/unit/computing.h"
 
 #include "gpuraid.h"
 
@@ -49,7 +49,7 @@ static int encode(struct stripe *stripe)
 
 static void try_decode(struct stripe *stripe, unsigned count, uint64_t *seed)
 {
-    uint8_t order[MAX_COLUMNS];
+    uint8_t order[MAX_COLUMNS] = {0};
     unsigned lost[MAX_PARITY];
 
     shuffle(order, stripe->k + stripe->m, seed);
