@@ -11,7 +11,7 @@
 #include <stdio.h>
 
 #define CPU 0                  /* its place among the engines */
-#define COLUMN_BYTES (4 * MIB) /* longer reads and writes gain nothing, and start later */
+#define COLUMN_BYTES (8 * MIB) /* a long batch costs the host less a byte, but starts later */
 
 /* An engine, and what is known about it. */
 struct seat {

@@ -10,7 +10,7 @@
 #include <time.h>
 
 #define SLOTS 8
-#define USEFUL_BYTES (352 * MIB) /* pinning takes time, and more does not make a job faster */
+#define USEFUL_BYTES (512 * MIB) /* pinning takes time, and larger batches save little more */
 #define HOST_LANES 2             /* a device that is not a GPU takes its memory from the host */
 #define CLOSE_SECONDS 5
 
@@ -21,7 +21,7 @@
  */
 #define NAP_BYTES_PER_NANOSECOND 100
 #define MIN_NAP (MILLISECOND / 20)
-#define MAX_NAP (3 * MILLISECOND)
+#define MAX_NAP (4 * MILLISECOND)
 
 struct opencl {
     struct engine engine;
