@@ -1,0 +1,86 @@
+#include "format/geometry.h"
+
+#include "format/record.h"
+
+uint64_t geometry_rows(const struct label *label)
+{
+    uint64_t rows = label->recorded_rows;
+
+    for (unsigned c = 0; c < label->k; c++)
+        rows = MAX(rows, divide_up(label->entries[c].size, label->block_size));
+    return rows;
+}
+
+uint64_t geometry_log_bytes(uint64_t longest_member, uint32_t block_size)
+{
+    uint64_t wanted = MAX(MIN(longest_member / 64, 16 * MIB), 2 * (uint64_t)block_size);
+
+    /* Parity then starts on a MiB boundary. */
+    return round_up(LOG_OFFSET + wanted, MIB) - LOG_OFFSET;
+}
+
+uint64_t geometry_label_offset(unsigned copy, uint64_t home_size)
+{
+    if (copy == 0)
+        return 0;
+    return MAX(round_down(home_size, PAGE_BYTES), 2 * LABEL_AREA_BYTES) - LABEL_AREA_BYTES;
+}
+
+uint64_t geometry_data_offset(const struct label *label, unsigned column)
+{
+    if (column < label->k || label->entries[column].flags & ENTRY_HAS_META)
+        return 0;
+    return LOG_OFFSET + label->log_bytes;
+}
+
+uint64_t geometry_parity_end(const struct label *label, const struct entry *entry, uint64_t rows)
+{
+    return LOG_OFFSET + label->log_bytes +
+           (entry->flags & ENTRY_HAS_META ? 0 : rows * label->block_size);
+}
+
+uint64_t geometry_page_offset(const struct label *label, const struct entry *entry, unsigned copy,
+                              uint64_t page)
+{
+    uint64_t table_pages = divide_up(entry->capacity, records_per_page(label));
+
+    return entry->records_offset + (copy * table_pages + page) * PAGE_BYTES;
+}
+
+static uint64_t records_end(const struct label *label, const struct entry *entry)
+{
+    return geometry_page_offset(label, entry, RECORD_COPIES, 0);
+}
+
+uint64_t geometry_home_bytes(const struct label *label, const struct entry *entry)
+{
+    return records_end(label, entry) + LABEL_AREA_BYTES;
+}
+
+uint64_t geometry_zone_rows(const struct label *label)
+{
+    return (uint64_t)ZONE_PAGES * records_per_page(label);
+}
+
+void geometry_place(const struct label *label, struct entry *entry, uint64_t rows)
+{
+    entry->capacity = rows;
+    entry->records_offset = geometry_parity_end(label, entry, rows);
+}
+
+/* Either way the capacity leaps, so that many small growths do not leave many dead tables. */
+void geometry_extend(const struct label *label, struct entry *entry, uint64_t rows)
+{
+    uint64_t old_end = records_end(label, entry);
+
+    if (entry->flags & ENTRY_HAS_META) {
+        entry->capacity = MAX(rows, 2 * entry->capacity);
+        entry->records_offset = old_end;
+        return;
+    }
+
+    uint64_t past_old =
+        divide_up(old_end - geometry_parity_end(label, entry, 0), label->block_size);
+
+    geometry_place(label, entry, MAX(rows, past_old));
+}

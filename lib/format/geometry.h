@@ -1,0 +1,34 @@
+/*
+ * Where things lie. A parity member's home is the member itself, or its meta file:
+ *
+ *     label | log | parity (not in a meta file) | records | records again | slack | label
+ */
+#pragma once
+
+#include "base/util.h"
+#include "format/label.h"
+
+/* Left free in a new home, so that a slightly smaller replacement fits. */
+#define SLACK_BYTES (2 * MIB)
+#define LOG_OFFSET LABEL_AREA_BYTES
+#define RECORD_COPIES 2
+/* A zone is the rows whose records fill this many pages. */
+#define ZONE_PAGES 256
+
+/* Rows that are recorded, or that hold data. */
+uint64_t geometry_rows(const struct label *label);
+uint64_t geometry_log_bytes(uint64_t longest_member, uint32_t block_size);
+uint64_t geometry_label_offset(unsigned copy, uint64_t home_size);
+uint64_t geometry_data_offset(const struct label *label, unsigned column);
+/* Where the first `rows` of parity end in the home; in a meta file, where the log ends. */
+uint64_t geometry_parity_end(const struct label *label, const struct entry *entry, uint64_t rows);
+uint64_t geometry_page_offset(const struct label *label, const struct entry *entry, unsigned copy,
+                              uint64_t page);
+/* The least size of the home. */
+uint64_t geometry_home_bytes(const struct label *label, const struct entry *entry);
+uint64_t geometry_zone_rows(const struct label *label);
+
+/* Lays out an empty home for `rows`. */
+void geometry_place(const struct label *label, struct entry *entry, uint64_t rows);
+/* Lays it out for more rows, with the new records clear of the old. */
+void geometry_extend(const struct label *label, struct entry *entry, uint64_t rows);

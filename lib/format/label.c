@@ -1,0 +1,219 @@
+#include "format/label.h"
+
+#include "format/cursor.h"
+#include "format/geometry.h"
+
+#include <assert.h>
+#include <xxhash.h>
+
+#define MAGIC "GPURAIDL"
+#define VERSION 1
+#define LAYOUT_INPLACE 1
+#define CHECKSUM_AT 8
+#define PREAMBLE_AT 16
+#define BODY_AT 32
+#define ENTRIES_AT 4320
+#define ENTRY_BYTES 112 /* without the bytes of its two paths */
+
+static_assert(ENTRIES_AT + MAX_COLUMNS * (ENTRY_BYTES + 2 * MAX_PATH_BYTES) <= LABEL_AREA_BYTES,
+              "the largest label fits its area");
+
+/* The part that no later version changes. */
+struct preamble {
+    uint32_t length, version, incompatible, layout;
+};
+
+static void move_preamble(struct cursor *cursor, struct preamble *preamble)
+{
+    cursor_u32(cursor, &preamble->length);
+    cursor_u32(cursor, &preamble->version);
+    cursor_u32(cursor, &preamble->incompatible);
+    cursor_u32(cursor, &preamble->layout);
+}
+
+static void move_body(struct cursor *cursor, struct label *label)
+{
+    cursor_bytes(cursor, label->uuid, sizeof label->uuid);
+    cursor_bytes(cursor, label->name, sizeof label->name);
+    cursor_u32(cursor, &label->compatible);
+    cursor_u32(cursor, &label->k);
+    cursor_u32(cursor, &label->m);
+    cursor_u32(cursor, &label->block_size);
+    cursor_u32(cursor, &label->self);
+    cursor_u32(cursor, &label->job);
+    cursor_u64(cursor, &label->job_row);
+    cursor_u64(cursor, &label->log_bytes);
+    cursor_u64(cursor, &label->generation);
+    cursor_u64(cursor, &label->sequence);
+    cursor_u64(cursor, &label->token);
+    cursor_u64(cursor, &label->previous_token);
+    cursor_u64(cursor, &label->retired);
+    cursor_u64(cursor, &label->recorded_rows);
+    cursor_u64(cursor, &label->witness_row);
+    cursor_i64(cursor, &label->last_sync);
+    cursor_i64(cursor, &label->last_scrub);
+    cursor_bytes(cursor, label->zones, sizeof label->zones);
+    assert(cursor->overrun || cursor->at == ENTRIES_AT);
+}
+
+static void move_path(struct cursor *cursor, char *path)
+{
+    uint32_t length = (uint32_t)strlen(path);
+
+    cursor_u32(cursor, &length);
+    if (length > MAX_PATH_BYTES)
+        cursor->overrun = true;
+    else
+        cursor_bytes(cursor, path, length);
+}
+
+static void move_entry(struct cursor *cursor, struct entry *entry)
+{
+    cursor_u32(cursor, &entry->state);
+    cursor_u32(cursor, &entry->flags);
+    cursor_u64(cursor, &entry->size);
+    cursor_u64(cursor, &entry->generation);
+    cursor_u64(cursor, &entry->rebuilt_rows);
+    cursor_u64(cursor, &entry->records_offset);
+    cursor_u64(cursor, &entry->capacity);
+    cursor_u64(cursor, &entry->stamp.size);
+    cursor_i64(cursor, &entry->stamp.mtime);
+    cursor_i64(cursor, &entry->stamp.ctime);
+    cursor_u64(cursor, &entry->stamp.inode);
+    cursor_u64(cursor, &entry->stamp.birth);
+    cursor_u64(cursor, &entry->inode);
+    cursor_u64(cursor, &entry->birth);
+    move_path(cursor, entry->path);
+    move_path(cursor, entry->meta);
+}
+
+struct label *label_new(unsigned k, unsigned m)
+{
+    struct label *label = must(calloc(1, sizeof *label + (k + m) * sizeof(struct entry)));
+
+    label->k = k;
+    label->m = m;
+    return label;
+}
+
+static size_t label_length(const struct label *label)
+{
+    size_t length = ENTRIES_AT;
+
+    for (unsigned c = 0; c < label->k + label->m; c++)
+        length += ENTRY_BYTES + strlen(label->entries[c].path) + strlen(label->entries[c].meta);
+    return length;
+}
+
+size_t label_room(const struct label *label)
+{
+    return round_up(label_length(label), PAGE_BYTES);
+}
+
+void label_encode(const struct label *label, uint8_t *bytes)
+{
+    struct preamble preamble = {(uint32_t)label_length(label), VERSION, 0, LAYOUT_INPLACE};
+    struct cursor cursor = cursor_writing(bytes, PREAMBLE_AT, preamble.length);
+    struct label body = *label;
+
+    memset(bytes, 0, label_room(label));
+    memcpy(bytes, MAGIC, CHECKSUM_AT);
+    body.compatible = 0;
+    move_preamble(&cursor, &preamble);
+    move_body(&cursor, &body);
+    for (unsigned c = 0; c < label->k + label->m; c++) {
+        struct entry entry = label->entries[c];
+
+        move_entry(&cursor, &entry);
+    }
+    assert(!cursor.overrun && cursor.at == preamble.length);
+    store_u64(bytes + CHECKSUM_AT, XXH3_64bits(bytes + PREAMBLE_AT, cursor.at - PREAMBLE_AT));
+}
+
+static struct preamble read_preamble(const uint8_t *bytes)
+{
+    struct cursor cursor = cursor_reading(bytes, PREAMBLE_AT, BODY_AT);
+    struct preamble preamble = {0};
+
+    move_preamble(&cursor, &preamble);
+    return preamble;
+}
+
+size_t label_span(const uint8_t *page)
+{
+    size_t length = memcmp(page, MAGIC, CHECKSUM_AT) == 0 ? read_preamble(page).length : 0;
+
+    return round_up(MIN(MAX(length, 1), LABEL_AREA_BYTES), PAGE_BYTES);
+}
+
+static bool body_in_range(const struct label *label)
+{
+    uint32_t block = label->block_size;
+
+    return label->k >= 1 && label->k <= MAX_DATA && label->m >= 1 && label->m <= MAX_PARITY &&
+           label->self >= label->k && label->self < label->k + label->m &&
+           block >= MIN_BLOCK_SIZE && block <= MAX_BLOCK_SIZE && powerof2(block) &&
+           label->name[MAX_NAME_BYTES] == '\0' && label->job <= LABEL_JOB_REBUILD &&
+           label->log_bytes >= block + 2 * PAGE_BYTES && label->log_bytes <= GIB &&
+           label->log_bytes % PAGE_BYTES == 0 && label->recorded_rows <= MAX_MEMBER_BYTES / block &&
+           label->job_row <= label->recorded_rows;
+}
+
+static bool entry_in_range(const struct label *label, unsigned column)
+{
+    const struct entry *entry = &label->entries[column];
+    uint64_t most_rows = 4 * MAX_MEMBER_BYTES / label->block_size;
+
+    if (entry->state > ENTRY_REBUILDING || entry->size > MAX_MEMBER_BYTES ||
+        entry->rebuilt_rows > label->recorded_rows)
+        return false;
+    if (column < label->k)
+        return true;
+    return entry->capacity <= most_rows && entry->records_offset <= 8 * MAX_MEMBER_BYTES &&
+           entry->records_offset % PAGE_BYTES == 0 &&
+           entry->records_offset >= geometry_parity_end(label, entry, entry->capacity) &&
+           (!(entry->flags & ENTRY_HOLDS_RECORDS) || entry->capacity >= geometry_rows(label));
+}
+
+enum label_verdict label_decode(const uint8_t *bytes, size_t length, struct label **label)
+{
+    if (length < BODY_AT || memcmp(bytes, MAGIC, CHECKSUM_AT) != 0)
+        return LABEL_NONE;
+
+    struct preamble preamble = read_preamble(bytes);
+
+    if (preamble.length < BODY_AT || preamble.length > length ||
+        load_u64(bytes + CHECKSUM_AT) !=
+            XXH3_64bits(bytes + PREAMBLE_AT, preamble.length - PREAMBLE_AT))
+        return LABEL_DAMAGED;
+    if (preamble.version != VERSION || preamble.incompatible || preamble.layout != LAYOUT_INPLACE)
+        return LABEL_TOO_NEW;
+
+    struct cursor cursor = cursor_reading(bytes, BODY_AT, preamble.length);
+    struct label body = {0};
+
+    move_body(&cursor, &body);
+    if (cursor.overrun || !body_in_range(&body))
+        return LABEL_DAMAGED;
+
+    struct label *decoded = label_new(body.k, body.m);
+    bool sound = true;
+
+    *decoded = body;
+    for (unsigned c = 0; c < body.k + body.m; c++)
+        move_entry(&cursor, &decoded->entries[c]);
+    for (unsigned c = 0; c < body.k + body.m; c++)
+        sound = sound && !cursor.overrun && entry_in_range(decoded, c);
+    if (!sound) {
+        free(decoded);
+        return LABEL_DAMAGED;
+    }
+    *label = decoded;
+    return LABEL_VALID;
+}
+
+bool label_newer(const struct label *a, const struct label *b)
+{
+    return a->generation != b->generation ? a->generation > b->generation
+                                          : a->sequence > b->sequence;
+}

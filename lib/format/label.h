@@ -1,0 +1,89 @@
+/* The label: what an array is, and the state of each member. docs/format.md gives the bytes. */
+#pragma once
+
+#include "code/matrix.h"
+#include "io/storage.h"
+
+#define MAX_NAME_BYTES 63
+#define MAX_PATH_BYTES 1023
+#define MIN_BLOCK_SIZE 4096
+#define MAX_BLOCK_SIZE 1048576
+#define MAX_MEMBER_BYTES ((uint64_t)1 << 56)
+
+#define LABEL_AREA_BYTES ((size_t)512 * 1024)
+#define UUID_BYTES 16
+#define ZONE_BITS 32768
+
+enum entry_state {
+    ENTRY_OK,
+    ENTRY_FAILED,     /* taken out by the operator, or after a write error */
+    ENTRY_STALE,      /* absent while the array was written to */
+    ENTRY_REBUILDING, /* complete below `rebuilt_rows` */
+};
+
+enum entry_flag {
+    ENTRY_HAS_META = 1 << 0,
+    ENTRY_HOLDS_RECORDS = 1 << 1, /* its home has every record, and the log */
+    ENTRY_BAD_RECORDS = 1 << 2,   /* a scrub found damaged copies there */
+    ENTRY_WRITTEN = 1 << 3,       /* a sync has begun to write parity to it */
+    ENTRY_MENDING = 1 << 4,       /* our own writes may have moved its mtime */
+    ENTRY_ACCEPTED = 1 << 5,      /* named with --changed for the unfinished sync */
+};
+
+/* A member, as the label has it. */
+struct entry {
+    uint32_t state, flags;
+    uint64_t size;       /* of a data member: the bytes that parity covers */
+    uint64_t generation; /* the last in which it was in service */
+    uint64_t rebuilt_rows;
+    uint64_t records_offset, capacity; /* in its home; the capacity is in rows */
+    struct stamp stamp;                /* of a data member, when it last matched the records */
+    uint64_t inode, birth;             /* of the file or device that we have been writing to */
+    char path[MAX_PATH_BYTES + 1], meta[MAX_PATH_BYTES + 1];
+};
+
+enum label_job {
+    LABEL_JOB_NONE,
+    LABEL_JOB_SYNC,
+    LABEL_JOB_SCRUB,
+    LABEL_JOB_REPAIR,
+    LABEL_JOB_REBUILD,
+};
+
+/* Owned by whoever made or decoded it. The labels of one commit differ only in `self`. */
+struct label {
+    uint32_t compatible; /* feature flags that this version may ignore, and clears */
+    uint8_t uuid[UUID_BYTES];
+    char name[MAX_NAME_BYTES + 1];
+    uint32_t k, m, block_size, self;
+    uint64_t log_bytes;
+    uint64_t generation, sequence;  /* the newest label is the highest in this order */
+    uint64_t token, previous_token; /* random names of this generation and the last */
+    uint64_t retired;               /* every batch up to this one is in place */
+    uint64_t recorded_rows;         /* the rows from here on are unprotected */
+    uint64_t witness_row;           /* the last row whose parity was replaced */
+    int64_t last_sync, last_scrub;  /* seconds since 1970, or 0 */
+    uint32_t job;                   /* unfinished */
+    uint64_t job_row;
+    uint8_t zones[ZONE_BITS / 8]; /* a clear bit: every block in those zones is good */
+    struct entry entries[];       /* by column */
+};
+
+enum label_verdict {
+    LABEL_VALID,
+    LABEL_NONE,
+    LABEL_DAMAGED,
+    LABEL_TOO_NEW, /* intact, but needs a feature that this version lacks */
+};
+
+/* Zeroed, apart from k and m. Release it with free(). */
+struct label *label_new(unsigned k, unsigned m);
+/* Whole pages that are sure to hold it. */
+size_t label_room(const struct label *label);
+/* Fills label_room() bytes. */
+void label_encode(const struct label *label, uint8_t *bytes);
+/* From a label's first page, how many bytes to read: whole pages, within the label's area. */
+size_t label_span(const uint8_t *page);
+/* Sets `*label` only when it is valid, and then its fields are in range. */
+enum label_verdict label_decode(const uint8_t *bytes, size_t length, struct label **label);
+bool label_newer(const struct label *a, const struct label *b);

@@ -1,0 +1,82 @@
+#include "format/record.h"
+
+#include "format/cursor.h"
+
+#include <assert.h>
+#include <xxhash.h>
+
+#define CHECKSUM_BYTES 8
+#define HEADER_BYTES 16
+#define BLOCK_BYTES 12
+#define PRINT_BITS 28
+#define PRINT_MASK ((1U << PRINT_BITS) - 1)
+
+static_assert(HEADER_BYTES + MAX_COLUMNS * BLOCK_BYTES <= PAGE_BYTES, "a record fits a page");
+
+static size_t record_bytes(const struct label *label)
+{
+    return HEADER_BYTES + (size_t)(label->k + label->m) * BLOCK_BYTES;
+}
+
+uint32_t print_of(uint64_t sum)
+{
+    return MAX((uint32_t)sum & PRINT_MASK, PRINT_NONE + 1);
+}
+
+unsigned records_per_page(const struct label *label)
+{
+    return (unsigned)(PAGE_BYTES / record_bytes(label));
+}
+
+size_t record_offset(const struct label *label, uint64_t row)
+{
+    return row % records_per_page(label) * record_bytes(label);
+}
+
+static uint64_t checksum(const struct label *label, uint64_t row, const uint8_t *bytes)
+{
+    uint64_t seed = XXH3_64bits_withSeed(label->uuid, UUID_BYTES, row);
+
+    return XXH3_64bits_withSeed(bytes + CHECKSUM_BYTES, record_bytes(label) - CHECKSUM_BYTES, seed);
+}
+
+static void move_block(struct cursor *cursor, struct block_record *block)
+{
+    uint32_t tag = block->state << PRINT_BITS | block->print;
+
+    cursor_u64(cursor, &block->sum);
+    cursor_u32(cursor, &tag);
+    block->state = tag >> PRINT_BITS;
+    block->print = tag & PRINT_MASK;
+}
+
+void record_encode(const struct label *label, uint64_t row, uint64_t batch,
+                   const struct block_record *blocks, uint8_t *bytes)
+{
+    struct cursor cursor = cursor_writing(bytes, CHECKSUM_BYTES, record_bytes(label));
+
+    cursor_u64(&cursor, &batch);
+    for (unsigned c = 0; c < label->k + label->m; c++) {
+        struct block_record block = blocks[c];
+
+        move_block(&cursor, &block);
+    }
+    store_u64(bytes, checksum(label, row, bytes));
+}
+
+bool record_decode(const struct label *label, uint64_t row, const uint8_t *bytes, uint64_t *batch,
+                   struct block_record *blocks)
+{
+    struct cursor cursor = cursor_reading(bytes, HEADER_BYTES, record_bytes(label));
+
+    if (load_u64(bytes) != checksum(label, row, bytes))
+        return false;
+    *batch = load_u64(bytes + CHECKSUM_BYTES);
+    for (unsigned c = 0; c < label->k + label->m; c++) {
+        blocks[c] = (struct block_record){0};
+        move_block(&cursor, &blocks[c]);
+        if (blocks[c].state >= BLOCK_STATES)
+            return false;
+    }
+    return true;
+}

@@ -1,0 +1,36 @@
+/* A row's record: the checksum and state of each of its blocks. docs/format.md gives the bytes. */
+#pragma once
+
+#include "format/label.h"
+
+enum block_state {
+    BLOCK_UNPROTECTED, /* no parity covers it, and `sum` means nothing */
+    BLOCK_GOOD,        /* of parity, `print` is of what it held before */
+    BLOCK_DAMAGED,     /* `print` is of the wrong bytes that were seen */
+    BLOCK_LOST,        /* as damaged, in a row that could not restore it */
+    BLOCK_UNKNOWN,     /* differs, by damage or by an edit */
+    BLOCK_VOID,        /* lost; `sum` and parity are of a placeholder, `print` of the right bytes */
+    BLOCK_REWRITTEN,   /* was void, and now holds something that the next sync takes in */
+    BLOCK_STATES,
+};
+
+/* Prints that no checksum has. */
+#define PRINT_UNREADABLE 0
+#define PRINT_NONE 1
+
+struct block_record {
+    uint64_t sum;   /* of the bytes that the row's parity was computed from */
+    uint32_t print; /* 28 bits of another checksum, to know some bytes again */
+    uint32_t state;
+};
+
+uint32_t print_of(uint64_t sum);
+unsigned records_per_page(const struct label *label);
+/* Where a row's record lies in its page. */
+size_t record_offset(const struct label *label, uint64_t row);
+
+void record_encode(const struct label *label, uint64_t row, uint64_t batch,
+                   const struct block_record *blocks, uint8_t *bytes);
+/* False, with the outputs undefined, unless it is an intact record of that row of this array. */
+bool record_decode(const struct label *label, uint64_t row, const uint8_t *bytes, uint64_t *batch,
+                   struct block_record *blocks);
