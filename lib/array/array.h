@@ -3,14 +3,10 @@
 
 #include "base/error.h"
 #include "engine/compute.h"
+#include "format/label.h"
 #include "io/disk.h"
 
 #include <jansson.h>
-
-#define MAX_NAME_BYTES 63
-#define MAX_PATH_BYTES 1023
-#define MIN_BLOCK_SIZE 4096
-#define MAX_BLOCK_SIZE 1048576
 
 enum event {
     EVENT_MEMBER_FAILED,

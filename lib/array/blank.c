@@ -1,0 +1,52 @@
+#include "array/blank.h"
+
+#include "base/util.h"
+
+#define CHUNK_BYTES (256 * KIB)
+#define END_CHUNKS 5 /* the last is partial, and five still cover a MiB */
+#define MIDDLE_CHUNKS 54
+#define SAMPLES (2 * END_CHUNKS + MIDDLE_CHUNKS)
+
+/* The offset of sample `i`; past the last, `size` or more. A small disk is sampled whole. */
+static uint64_t sample_offset(uint64_t size, unsigned i)
+{
+    uint64_t chunks = divide_up(size, CHUNK_BYTES);
+
+    if (chunks <= SAMPLES || i < END_CHUNKS)
+        return i * CHUNK_BYTES;
+    if (i >= SAMPLES - END_CHUNKS)
+        return (chunks + i - SAMPLES) * CHUNK_BYTES;
+    return (END_CHUNKS + (chunks - END_CHUNKS - END_CHUNKS) * (i - END_CHUNKS) / MIDDLE_CHUNKS) *
+           CHUNK_BYTES;
+}
+
+int disk_is_blank(struct array_env *env, struct disk *disk)
+{
+    uint64_t size = disk->info.stamp.size;
+    uint8_t *chunk = arena_take(env->metadata, CHUNK_BYTES);
+    int blank = 1;
+
+    for (unsigned i = 0; blank == 1 && sample_offset(size, i) < size; i++) {
+        int result = disk_read(disk, chunk, sample_offset(size, i), CHUNK_BYTES);
+
+        blank = result ? result : !chunk[0] && memcmp(chunk, chunk + 1, CHUNK_BYTES - 1) == 0;
+    }
+    arena_give(env->metadata, chunk, CHUNK_BYTES);
+    return blank;
+}
+
+int disk_make_blank(struct array_env *env, struct disk *disk)
+{
+    uint64_t size = disk->info.stamp.size;
+    uint8_t *chunk = arena_take(env->metadata, CHUNK_BYTES);
+    int result = 0;
+
+    memset(chunk, 0, CHUNK_BYTES);
+    for (unsigned i = 0; !result && sample_offset(size, i) < size; i++) {
+        uint64_t offset = sample_offset(size, i);
+
+        result = disk_write(disk, chunk, offset, MIN(CHUNK_BYTES, size - offset));
+    }
+    arena_give(env->metadata, chunk, CHUNK_BYTES);
+    return result ? result : disk_flush(disk);
+}

@@ -1,0 +1,117 @@
+/* Reads the labels on one path, without a configuration. */
+#include "array/labels.h"
+#include "array/member.h"
+#include "array/status.h"
+#include "base/text.h"
+
+#include <stdio.h>
+
+/* Quotes keep the characters that would start a comment. */
+static void print_path(FILE *out, const char *key, unsigned number, const char *path)
+{
+    const char *quote =
+        strpbrk(path, ";#") || path[0] == '\0' || strchr(" \t", path[strlen(path) - 1]) ? "\"" : "";
+
+    fprintf(out, "%s%u = %s%s%s\n", key, number, quote, path, quote);
+}
+
+static json_t *config_json(const struct label *label)
+{
+    char *text;
+    size_t length;
+    FILE *out = must(open_memstream(&text, &length));
+
+    fprintf(out, "[array %s]\nlayout = inplace\n", label->name);
+    for (unsigned c = 0; c < label->k; c++)
+        print_path(out, "data", c + 1, label->entries[c].path);
+    for (unsigned r = 0; r < label->m; r++) {
+        const struct entry *entry = &label->entries[label->k + r];
+
+        print_path(out, "parity", r + 1, entry->path);
+        if (entry->flags & ENTRY_HAS_META)
+            print_path(out, "meta", r + 1, entry->meta);
+    }
+    fprintf(out, "block_size = %uK\n", label->block_size / 1024);
+    fclose(out);
+
+    json_t *json = text_json(text);
+
+    free(text);
+    return json;
+}
+
+static json_t *entries_json(const struct label *label)
+{
+    static const char *const states[] = {
+        [ENTRY_OK] = "ok",
+        [ENTRY_FAILED] = "failed",
+        [ENTRY_STALE] = "stale",
+        [ENTRY_REBUILDING] = "rebuilding",
+    };
+    json_t *list = json_array();
+
+    for (unsigned c = 0; c < label->k + label->m; c++) {
+        const struct entry *entry = &label->entries[c];
+        uint64_t size = c < label->k ? entry->size : geometry_rows(label) * label->block_size;
+        char name[20];
+
+        member_name(label->k, c, name, sizeof name);
+        json_array_append_new(
+            list, json_pack("{ss so so ss sI sI}", "name", name, "path", text_json(entry->path),
+                            "meta", entry->meta[0] ? text_json(entry->meta) : json_null(), "state",
+                            states[entry->state], "size", (json_int_t)size, "generation",
+                            (json_int_t)entry->generation));
+    }
+    return list;
+}
+
+static json_t *labels_json(const struct disk *disk, const struct labels *labels)
+{
+    const struct label *label = labels->newest;
+    const struct entry *own = &label->entries[label->self];
+    json_t *copies = json_array();
+    char name[20];
+
+    for (unsigned copy = 0; copy < 2; copy++)
+        json_array_append_new(
+            copies, json_pack("{sI sb}", "offset",
+                              (json_int_t)geometry_label_offset(copy, disk->info.stamp.size),
+                              "valid", labels->verdict[copy] == LABEL_VALID));
+    member_name(label->k, label->self, name, sizeof name);
+    return json_pack("{so so so ss si si si ss sI sI s[II] so so so}", "path",
+                     text_json(disk->path), "uuid", uuid_json(label), "name",
+                     text_json(label->name), "layout", "inplace", "data", (int)label->k, "parity",
+                     (int)label->m, "block_size", (int)label->block_size, "member", name,
+                     "generation", (json_int_t)label->generation, "data_offset",
+                     (json_int_t)geometry_data_offset(label, label->self), "record_offsets",
+                     (json_int_t)geometry_page_offset(label, own, 0, 0),
+                     (json_int_t)geometry_page_offset(label, own, 1, 0), "labels", copies,
+                     "members", entries_json(label), "config", config_json(label));
+}
+
+json_t *array_examine(struct array_env *env, const char *path, struct error *error)
+{
+    struct disk *disk = disk_new(&env->io, path, NULL);
+    struct labels labels = {0};
+    json_t *report = NULL;
+    int result = disk_open(disk, OPEN_READ);
+
+    if (!result)
+        result = labels_read(env, disk, &labels);
+    if (result)
+        error_fail(error, "cannot read %s: %s", path, strerror(-result));
+    else if (labels.newest)
+        report = labels_json(disk, &labels);
+    else if (labels.verdict[0] == LABEL_TOO_NEW || labels.verdict[1] == LABEL_TOO_NEW)
+        error_fail(error, "%s was labelled by a newer version of gpuraid; use that version", path);
+    else
+        error_fail(error,
+                   "%s has no %sgpuraid label; data members never do, so try a parity member or "
+                   "its meta file",
+                   path,
+                   labels.verdict[0] == LABEL_NONE && labels.verdict[1] == LABEL_NONE ? ""
+                                                                                      : "intact ");
+    free(labels.newest);
+    disk_free(disk);
+    return report;
+}

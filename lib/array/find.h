@@ -1,0 +1,32 @@
+/* Opens the configured paths, and decides which of the labels found there are this array's. */
+#pragma once
+
+#include "array/labels.h"
+
+/* What is at one path that should be a home. */
+struct site {
+    struct disk *disk;
+    int error; /* from opening it or reading its labels */
+    struct labels labels;
+};
+
+struct finding {
+    struct site sites[MAX_PARITY];
+    const struct label *label; /* the newest of the chosen array; NULL if none is ours */
+    bool by_name_only;         /* no data member's path or inode speaks for it */
+    bool tie;                  /* two arrays have an equal claim */
+};
+
+/* Opens it for reading, unless we already hold the disk that is at its path. Replaces a disk that
+ * hung once it has answered. Waits; 0 or -errno. */
+int path_open(struct array *array, struct disk **disk, unsigned column);
+/* Opens it for writing, unless it is. Waits; 0 or -errno. */
+int path_lock(struct disk *disk);
+
+/* Opens every data path and home. Waits. */
+void find_labels(struct array *array, struct finding *finding);
+void finding_clear(struct finding *finding);
+bool same_array(const struct label *a, const struct label *b);
+/* If the label contradicts the spec, fills in `error` and returns the key to blame. */
+const char *spec_contradiction(const struct array_spec *spec, const struct label *label,
+                               struct error *error);

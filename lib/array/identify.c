@@ -1,0 +1,266 @@
+#include "array/identify.h"
+
+#include "array/blank.h"
+#include "array/find.h"
+#include "array/member.h"
+#include "array/window.h"
+#include "base/parallel.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <xxhash.h>
+
+#define STRATA 16
+#define STRATUM_PAGES 4 /* of records, searched for a telling row */
+
+struct sample {
+    struct array *array;
+    struct member *member;
+    struct window window;
+    unsigned telling;              /* rows read whose block should not be zeros */
+    unsigned matches[MAX_COLUMNS]; /* of those, how many are each column's */
+    unsigned not_zeros;            /* rows that should be zeros, and are not */
+    unsigned errors;
+    bool outdated; /* it still has the parity that the last sync replaced */
+};
+
+static bool is_logged(const struct array *array, uint64_t row)
+{
+    for (unsigned i = 0; array->logged && i < array->logged->count; i++)
+        if (array->logged->rows[i] == row)
+            return true;
+    return false;
+}
+
+/* 0: useless. 1: zeros. 2: shared with a data member, as in cloned images. 3: its own. */
+static unsigned row_worth(const struct sample *sample, uint64_t row)
+{
+    const struct array *array = sample->array;
+    const struct block_record *blocks = window_row(&sample->window, row);
+    unsigned own = sample->member->column;
+
+    if (blocks[own].state != BLOCK_GOOD || (own >= array->k && is_logged(array, row)))
+        return 0;
+    if (blocks[own].sum == array->zero_sum)
+        return 1;
+    for (unsigned c = 0; c < array->k; c++)
+        if (c != own && blocks[c].sum == blocks[own].sum)
+            return 2;
+    return 3;
+}
+
+static void compare_row(struct sample *sample, uint64_t row, const uint8_t *bytes)
+{
+    const struct array *array = sample->array;
+    const struct block_record *blocks = window_row(&sample->window, row);
+    const struct block_record *own = &blocks[sample->member->column];
+    uint64_t sum = XXH3_64bits(bytes, array->label->block_size);
+
+    if (own->sum == array->zero_sum)
+        sample->not_zeros += sum != own->sum;
+    else
+        sample->telling++;
+    for (unsigned c = 0; c < array->columns; c++)
+        sample->matches[c] += sum != array->zero_sum && sum == blocks[c].sum;
+    sample->outdated |= sum != own->sum && sum != array->zero_sum && print_of(sum) == own->print &&
+                        !is_data(array, sample->member);
+}
+
+static void sample_stratum(struct sample *sample, uint64_t first, uint64_t end)
+{
+    struct array *array = sample->array;
+    size_t size = array->label->block_size;
+    uint64_t best = first;
+
+    end = MIN(end, first + (uint64_t)STRATUM_PAGES * records_per_page(array->label));
+    if (first >= end || sample->member->disk->dead)
+        return;
+    if ((first < sample->window.first || end > sample->window.end) &&
+        window_load(&sample->window, array, first, end))
+        return;
+    for (uint64_t row = first; row < MIN(end, sample->window.end); row++)
+        if (row_worth(sample, row) > row_worth(sample, best))
+            best = row;
+    if (!row_worth(sample, best))
+        return;
+
+    uint8_t *bytes = arena_take(array->env->metadata, size);
+    uint64_t used = member_bytes(array, sample->member, best);
+
+    if (disk_read(sample->member->disk, bytes, best * size, size)) {
+        sample->errors++;
+    } else {
+        memset(bytes + used, 0, size - used);
+        compare_row(sample, best, bytes);
+    }
+    arena_give(array->env->metadata, bytes, size);
+}
+
+static void take_sample(struct sample *sample, uint64_t rows)
+{
+    const struct array *array = sample->array;
+    uint64_t witness = array->label->witness_row;
+
+    if (is_data(array, sample->member))
+        rows = MIN(rows, divide_up(sample->member->extent, array->label->block_size));
+    else if (witness < rows)
+        sample_stratum(sample, witness, witness + 1);
+    for (unsigned i = 0; i < STRATA; i++)
+        sample_stratum(sample, rows * i / STRATA, rows * (i + 1) / STRATA);
+    window_free(&sample->window);
+}
+
+/* The column that it resembles more than its own, or -1. */
+static int rival(const struct sample *sample)
+{
+    unsigned best = sample->member->column;
+
+    for (unsigned c = 0; c < sample->array->columns; c++)
+        if (sample->matches[c] > sample->matches[best])
+            best = c;
+    return best == sample->member->column ? -1 : (int)best;
+}
+
+static void describe_stranger(struct array *array, struct member *member)
+{
+    struct labels labels = {0};
+
+    member->blank = disk_is_blank(array->env, member->disk) == 1;
+    if (!member->blank && !labels_read(array->env, member->disk, &labels) &&
+        same_array(labels.newest, array->label) && !array->members[labels.newest->self].labelled)
+        member->holds = (int)labels.newest->self;
+    free(labels.newest);
+    member_set(member, MEMBER_FOREIGN, "%s",
+               member->blank ? "is blank" : "matches none of the checksums that were sampled");
+}
+
+static bool recognise_half_built(struct sample *sample)
+{
+    struct member *member = sample->member;
+    const struct entry *entry = entry_of(sample->array, member);
+
+    if (!member_is_noted_target(sample->array, member))
+        return false;
+    take_sample(sample, entry->rebuilt_rows);
+
+    unsigned own = sample->matches[member->column];
+
+    if (own == sample->telling && !sample->not_zeros && !sample->errors && (own || entry->birth)) {
+        member->rebuilt_rows = entry->rebuilt_rows;
+        return true;
+    }
+    return own > 0;
+}
+
+static bool recognise(struct sample *sample)
+{
+    struct array *array = sample->array;
+    struct member *member = sample->member;
+
+    take_sample(sample, array->label->recorded_rows);
+    member->holds = rival(sample);
+    if (sample->telling)
+        return sample->matches[member->column] > 0 || sample->outdated;
+    if (is_data(array, member))
+        return true;
+
+    /* Parity is written to, so with nothing to go by it must be blank, or the very same disk. */
+    return (entry_of(array, member)->flags & ENTRY_WRITTEN && !sample->not_zeros &&
+            member_is_noted_target(array, member)) ||
+           disk_is_blank(array->env, member->disk) == 1;
+}
+
+/* A disk at a parity path that has no label may be a data member that has strayed there. */
+static void sample_unlabelled_home(struct sample *sample)
+{
+    take_sample(sample, sample->array->label->recorded_rows);
+    sample->member->holds = rival(sample);
+}
+
+static void identify_member(void *arg, unsigned column)
+{
+    struct array *array = arg;
+    struct member *member = &array->members[column];
+    struct sample sample = {.array = array, .member = member};
+    unsigned state = entry_of(array, member)->state;
+    bool untouched = member->trust == TRUST_CLEAN;
+
+    if (!member->readable)
+        return;
+    if (member->home == member->disk) {
+        if (!member->labelled)
+            sample_unlabelled_home(&sample);
+        return;
+    }
+    member->identified = state == ENTRY_REBUILDING && !untouched ? recognise_half_built(&sample)
+                                                                 : untouched || recognise(&sample);
+    if (member->disk->dead || (sample.errors && !disk_answers(array, member->disk))) {
+        member->readable = member->identified = false;
+        member_set(member, MEMBER_FAILED, "%s", dead_cause(member->disk));
+    } else if (!member->identified) {
+        describe_stranger(array, member);
+    } else if (is_data(array, member) && state == ENTRY_REBUILDING && !untouched) {
+        member_set(member, MEMBER_REBUILDING, "its rebuild has not finished");
+    } else if (is_data(array, member) && state != ENTRY_OK) {
+        member_set(member, MEMBER_FAILED, "was taken out");
+    } else if (sample.outdated && member->state == MEMBER_OK) {
+        member_set(member, MEMBER_STALE, "is an old copy");
+    }
+}
+
+void identify_members(struct array *array)
+{
+    bool at_home[MAX_COLUMNS];
+
+    parallel(array->loop, array->columns, identify_member, array);
+
+    /* To resemble a member that is in its own place is to be a copy of it, not a swap. */
+    FOR_EACH_MEMBER (array, member)
+        at_home[member->column] = member->identified && member->holds < 0;
+    FOR_EACH_MEMBER (array, member) {
+        if (member->holds >= 0 && at_home[member->holds])
+            member->holds = -1;
+        if (member->holds < 0)
+            continue;
+        member->identified = false;
+        member_set(member, MEMBER_FOREIGN, "holds what belongs at the path of %s",
+                   array->members[member->holds].name);
+    }
+}
+
+void identify_strays(struct array *array)
+{
+    FOR_EACH_DATA (array, member) {
+        struct labels labels = {0};
+
+        if (array->halted || !member->readable || labels_read(array->env, member->disk, &labels))
+            continue;
+        if (labels.newest && strcmp(labels.newest->name, array->spec.name) == 0) {
+            unsigned parity = labels.newest->self - labels.newest->k + 1;
+
+            member_set(member, MEMBER_FOREIGN, "carries the label of parity%u", parity);
+            array_halt(array, OUTCOME_FAILED,
+                       "%s (%s) carries the label of parity%u of %s; swap the paths in the "
+                       "configuration, or the disks",
+                       member->name, member->disk->path, parity, array->spec.name);
+        }
+        free(labels.newest);
+    }
+}
+
+int refuse_swaps(const struct array *array, struct error *error)
+{
+    char list[sizeof error->text / 2] = "";
+
+    FOR_EACH_MEMBER (array, member) {
+        size_t used = strlen(list);
+
+        if (member->holds >= 0)
+            snprintf(list + used, sizeof list - used, "the path of %s (%s) holds %s; ",
+                     member->name, member->disk->path, array->members[member->holds].name);
+    }
+    if (!list[0])
+        return 0;
+    return error_fail(error, "%sswap the paths in the configuration, or the disks, and try again",
+                      list);
+}

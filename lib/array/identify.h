@@ -1,0 +1,12 @@
+/* Tells what the members without labels are, by sampling their blocks against the records. Waits.
+ */
+#pragma once
+
+#include "array/state.h"
+
+/* Sets `identified`, `blank`, `holds`, `rebuilt_rows` and the state of each such member. */
+void identify_members(struct array *array);
+/* With no label at any parity path: halts the array if one has strayed to a data path. */
+void identify_strays(struct array *array);
+/* Refuses, saying which is which, if any member is at another's path. Does not wait. */
+int refuse_swaps(const struct array *array, struct error *error);

@@ -1,0 +1,32 @@
+/* Reading labels, writing them to every home, and failing the members that cannot be written to.
+ * Everything here waits. Those that write return -1 once the array is halted. */
+#pragma once
+
+#include "array/state.h"
+
+struct labels {
+    struct label *newest; /* the caller frees it; NULL if neither copy is valid */
+    enum label_verdict verdict[2];
+    unsigned older; /* the copy to overwrite first */
+};
+
+/* -errno only if neither copy can be read. */
+int labels_read(struct array_env *env, struct disk *disk, struct labels *labels);
+
+/* Makes the label in memory durable, in both copies on every active home. */
+int labels_commit(struct array *array);
+/* The same, in a new generation: a home that misses it is stale from then on. */
+int labels_advance(struct array *array);
+
+/* The results of writes, by parity member: to its home, and to its blocks. Start from zeros. */
+struct faults {
+    int home[MAX_PARITY], blocks[MAX_PARITY];
+};
+
+/* Flushes the homes and parity members. */
+void faults_flush(struct array *array, struct faults *faults);
+/*
+ * Fails those members, durably, so that work can go on without them. It halts the array instead if
+ * a filesystem is full, or if no home would be left. The caller must hold no metadata buffer.
+ */
+int faults_settle(struct array *array, const struct faults *faults);

@@ -1,0 +1,151 @@
+#include "array/member.h"
+
+#include "array/status.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+
+#define PROBES 4
+
+void member_name(unsigned k, unsigned column, char *name, size_t size)
+{
+    snprintf(name, size, "%s%u", column < k ? "data" : "parity",
+             (column < k ? column : column - k) + 1);
+}
+
+void member_set(struct member *member, enum member_state state, const char *format, ...)
+{
+    va_list args;
+
+    va_start(args, format);
+    vsnprintf(member->detail, sizeof member->detail, format, args);
+    va_end(args);
+    member->state = state;
+}
+
+unsigned members_out(const struct array *array)
+{
+    unsigned count = 0;
+
+    FOR_EACH_MEMBER (array, member)
+        count += member->state != MEMBER_OK;
+    return count;
+}
+
+bool member_is_absent(const struct array *array, const struct member *member)
+{
+    return !member->readable || !member->identified ||
+           (member->state == MEMBER_REBUILDING && is_data(array, member));
+}
+
+unsigned members_absent(const struct array *array)
+{
+    unsigned count = 0;
+
+    FOR_EACH_MEMBER (array, member)
+        count += member_is_absent(array, member);
+    return count;
+}
+
+uint64_t member_bytes(const struct array *array, const struct member *member, uint64_t row)
+{
+    uint64_t block = array->label->block_size;
+
+    if (!is_data(array, member))
+        return block;
+    return MIN(block, member->extent - MIN(member->extent, row * block));
+}
+
+uint64_t member_offset(const struct array *array, const struct member *member, uint64_t row)
+{
+    return geometry_data_offset(array->label, member->column) + row * array->label->block_size;
+}
+
+bool member_takes_parity(const struct array *array, const struct member *member)
+{
+    return member->active && entry_of(array, member)->state == ENTRY_OK;
+}
+
+void member_note_paths(struct array *array, const struct member *member)
+{
+    struct entry *entry = entry_of(array, member);
+
+    snprintf(entry->path, sizeof entry->path, "%s", member->disk->path);
+    if (member->home && member->home != member->disk)
+        snprintf(entry->meta, sizeof entry->meta, "%s", member->home->path);
+}
+
+void member_note_target(struct array *array, const struct member *member)
+{
+    entry_of(array, member)->inode = member->disk->info.stamp.inode;
+    entry_of(array, member)->birth = member->disk->info.stamp.birth;
+}
+
+/* A device keeps its serial number across a reboot, but not its device number. */
+bool member_is_noted_target(const struct array *array, const struct member *member)
+{
+    const struct entry *entry = entry_of(array, member);
+    const struct disk_info *info = &member->disk->info;
+
+    return info->stamp.birth == entry->birth &&
+           (info->stamp.inode == entry->inode || (!info->is_file && entry->birth));
+}
+
+bool same_disk(const struct disk_info *a, const struct disk_info *b)
+{
+    return a->is_file == b->is_file && a->filesystem == b->filesystem &&
+           a->stamp.inode == b->stamp.inode;
+}
+
+enum trust member_trust(const struct array *array, const struct member *member)
+{
+    const struct entry *entry = entry_of(array, member);
+    const struct stamp *then = &entry->stamp;
+    const struct stamp *now = &member->disk->info.stamp;
+
+    if (!member->disk->info.is_file)
+        return TRUST_UNKNOWN;
+    if (now->size != then->size)
+        return TRUST_CHANGED;
+    if (now->mtime != then->mtime)
+        return entry->flags & ENTRY_MENDING ? TRUST_UNKNOWN : TRUST_CHANGED;
+    return now->ctime == then->ctime && now->inode == then->inode ? TRUST_CLEAN : TRUST_UNKNOWN;
+}
+
+/* Timestamps move in ticks: up to 10 ms as a rule, and up to 2 s where they are whole seconds. */
+void member_settle(struct array *array, const struct member *member)
+{
+    int64_t tick = member->stamp.mtime % SECOND ? 20 * MILLISECOND : 2 * SECOND + 20 * MILLISECOND;
+    int64_t age = loop_wall(array->loop) - member->stamp.ctime;
+
+    if (member->disk->info.is_file && age < tick)
+        loop_wait(array->loop, NULL, loop_now(array->loop) + MIN(tick - age, tick));
+}
+
+bool disk_answers(struct array *array, struct disk *disk)
+{
+    uint64_t last = round_down(MAX(disk->info.stamp.size, 1) - 1, PAGE_BYTES);
+    void *page = arena_take(array->env->metadata, PAGE_BYTES);
+    int result = -EIO;
+
+    for (unsigned i = 0; i < PROBES && result && !disk->dead; i++)
+        result = disk_read(disk, page, round_down(last * i / (PROBES - 1), PAGE_BYTES), PAGE_BYTES);
+    arena_give(array->env->metadata, page, PAGE_BYTES);
+    return result == 0;
+}
+
+const char *dead_cause(const struct disk *disk)
+{
+    return disk->dead ? "does not answer within io_timeout" : "returns only errors";
+}
+
+void member_lose(struct array *array, struct member *member)
+{
+    if (!member->readable)
+        return;
+    member->readable = false;
+    array->dropped = true;
+    member_set(member, MEMBER_FAILED, "%s", dead_cause(member->disk));
+    status_publish(array);
+}

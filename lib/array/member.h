@@ -1,0 +1,35 @@
+/* One member: its name, its stamp, and taking it out of service. */
+#pragma once
+
+#include "array/state.h"
+
+void member_name(unsigned k, unsigned column, char *name, size_t size);
+void member_set(struct member *member, enum member_state state, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+/* How many are out of service. */
+unsigned members_out(const struct array *array);
+/* Out, and with nothing to offer a rebuild; unlike one that is only stale, or was taken out. */
+bool member_is_absent(const struct array *array, const struct member *member);
+unsigned members_absent(const struct array *array);
+/* How many bytes of a row's block lie on the member. */
+uint64_t member_bytes(const struct array *array, const struct member *member, uint64_t row);
+uint64_t member_offset(const struct array *array, const struct member *member, uint64_t row);
+/* Whether new parity must be written to it. */
+bool member_takes_parity(const struct array *array, const struct member *member);
+/* Puts its paths in the label, for `examine`. */
+void member_note_paths(struct array *array, const struct member *member);
+/* Puts in the label which file or device we are about to write to. */
+void member_note_target(struct array *array, const struct member *member);
+bool member_is_noted_target(const struct array *array, const struct member *member);
+
+bool same_disk(const struct disk_info *a, const struct disk_info *b);
+/* Of a data member, from the last stat of its disk. */
+enum trust member_trust(const struct array *array, const struct member *member);
+/* Waits until any further write to the file would change its stamp. */
+void member_settle(struct array *array, const struct member *member);
+
+/* Whether any of a few scattered pages can be read: tells bad sectors from a dead disk. Waits. */
+bool disk_answers(struct array *array, struct disk *disk);
+const char *dead_cause(const struct disk *disk);
+/* Stops reading from a member that has hung or died. The labels do not change. */
+void member_lose(struct array *array, struct member *member);

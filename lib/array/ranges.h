@@ -1,0 +1,20 @@
+/* A set of byte ranges, in bounded memory. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#define MAX_RANGES 1024
+
+/* All zeros is the empty set. The ranges are in order, and do not touch. */
+struct ranges {
+    unsigned count;
+    bool widened; /* past MAX_RANGES, gaps were closed: the set is larger than what was added */
+    struct range {
+        uint64_t start, end;
+    } * items;
+};
+
+void ranges_add(struct ranges *ranges, uint64_t start, uint64_t end);
+uint64_t ranges_bytes(const struct ranges *ranges);
+void ranges_clear(struct ranges *ranges);

@@ -1,0 +1,345 @@
+#include "array/redo.h"
+
+#include "array/member.h"
+#include "array/run.h"
+
+#include <assert.h>
+#include <errno.h>
+#include <xxhash.h>
+
+static_assert(ZONE_PAGES <= LOG_MAX_PAGES, "the rows of one window fit an entry");
+
+struct commit {
+    struct array *array;
+    struct log_header header;
+    struct update *updates[LOG_MAX_ROWS];
+    uint8_t *head; /* the header page, then the record pages */
+    size_t head_bytes;
+};
+
+static int compare_rows(const void *a, const void *b)
+{
+    uint64_t left = (*(struct update *const *)a)->row;
+    uint64_t right = (*(struct update *const *)b)->row;
+
+    return (left > right) - (left < right);
+}
+
+static void gather(struct commit *commit)
+{
+    struct array *array = commit->array;
+    struct log_header *header = &commit->header;
+
+    while (header->count < log_capacity(array->label) && !STAILQ_EMPTY(&array->updates)) {
+        commit->updates[header->count++] = STAILQ_FIRST(&array->updates);
+        STAILQ_REMOVE_HEAD(&array->updates, link);
+    }
+    qsort(commit->updates, header->count, sizeof(struct update *), compare_rows);
+    for (unsigned i = 0; i < header->count; i++)
+        header->rows[i] = commit->updates[i]->row;
+}
+
+static void encode_head(struct commit *commit, const struct window *window)
+{
+    struct array *array = commit->array;
+    struct log_header *header = &commit->header;
+    uint8_t *page = commit->head;
+
+    for (unsigned i = 0; i < header->count; i++)
+        if (log_opens_page(array->label, header, i))
+            window_encode_page(window, header->rows[i] / window->per_page, page += PAGE_BYTES);
+    FOR_EACH_PARITY (array, member)
+        header->participants |= (uint32_t)member->active << (member->column - array->k);
+    header->pages_sum = XXH3_64bits(commit->head + PAGE_BYTES, commit->head_bytes - PAGE_BYTES);
+    log_header_encode(array->label, header, commit->head);
+}
+
+static void take_head(struct commit *commit, const uint8_t *copy)
+{
+    commit->head = arena_take(commit->array->env->metadata, commit->head_bytes);
+    if (copy)
+        memcpy(commit->head, copy, commit->head_bytes);
+}
+
+/* Flushes what was written, and gives back the head, which faults_settle() may not wait with. */
+static int settle(struct commit *commit, struct group *group, struct faults *faults)
+{
+    group_wait(group);
+    arena_give(commit->array->env->metadata, commit->head, commit->head_bytes);
+    faults_flush(commit->array, faults);
+    return faults_settle(commit->array, faults);
+}
+
+static void write_blocks(const struct commit *commit, const struct member *member, struct run *run,
+                         bool in_place)
+{
+    const struct array *array = commit->array;
+    size_t block = array->label->block_size;
+
+    for (unsigned i = 0; i < commit->header.count; i++) {
+        const struct update *update = commit->updates[i];
+
+        run_add(run, update->parity + (member->column - array->k) * update->stride,
+                in_place ? member_offset(array, member, update->row)
+                         : LOG_OFFSET + commit->head_bytes + i * block,
+                block);
+    }
+    run_end(run);
+}
+
+static int write_log(struct commit *commit)
+{
+    struct array *array = commit->array;
+    struct group group = {.io = &array->env->io};
+    struct faults faults = {0};
+
+    FOR_EACH_PARITY (array, member) {
+        struct run run = {.group = &group, .disk = member->home, .writing = true};
+
+        run.result = &faults.home[member->column - array->k];
+        if (!member->active)
+            continue;
+        run_add(&run, commit->head, LOG_OFFSET, commit->head_bytes);
+        write_blocks(commit, member, &run, false);
+    }
+    return settle(commit, &group, &faults);
+}
+
+static void write_pages(const struct commit *commit, struct group *group, struct faults *faults)
+{
+    const struct array *array = commit->array;
+    const struct label *label = array->label;
+
+    FOR_EACH_PARITY (array, member) {
+        struct run run = {.group = group, .disk = member->home, .writing = true};
+
+        run.result = &faults->home[member->column - array->k];
+        for (unsigned copy = 0; member->active && copy < RECORD_COPIES; copy++) {
+            uint8_t *page = commit->head;
+
+            for (unsigned i = 0; i < commit->header.count; i++)
+                if (log_opens_page(label, &commit->header, i))
+                    run_add(&run, page += PAGE_BYTES,
+                            geometry_page_offset(label, entry_of(array, member), copy,
+                                                 commit->header.rows[i] / records_per_page(label)),
+                            PAGE_BYTES);
+        }
+        run_end(&run);
+    }
+}
+
+static int write_in_place(struct commit *commit)
+{
+    struct array *array = commit->array;
+    struct group group = {.io = &array->env->io};
+    struct faults faults = {0};
+
+    write_pages(commit, &group, &faults);
+    FOR_EACH_PARITY (array, member) {
+        struct run run = {.group = &group, .disk = member->disk, .writing = true};
+
+        run.result = &faults.blocks[member->column - array->k];
+        if (member_takes_parity(array, member))
+            write_blocks(commit, member, &run, true);
+    }
+    return settle(commit, &group, &faults);
+}
+
+static int commit_entry(struct commit *commit, struct window *window)
+{
+    struct array *array = commit->array;
+
+    /* Only now, or an earlier entry's pages would carry these records without their parity. */
+    for (unsigned i = 0; i < commit->header.count; i++) {
+        const struct update *update = commit->updates[i];
+
+        memcpy(window_row(window, update->row), update->blocks,
+               array->columns * sizeof *update->blocks);
+        window_touch(window, update->row);
+    }
+    if (array->halted || (array->zones_dirty && labels_commit(array)))
+        return -1;
+    commit->header.batch = next_batch(array);
+    commit->head_bytes = (1 + log_pages(array->label, &commit->header)) * PAGE_BYTES;
+    take_head(commit, NULL);
+    encode_head(commit, window);
+
+    uint8_t *copy = memcpy(NEW(uint8_t, commit->head_bytes), commit->head, commit->head_bytes);
+    int result = write_log(commit);
+
+    if (!result) {
+        take_head(commit, copy);
+        result = write_in_place(commit);
+    }
+    if (!result) {
+        array->label->retired = commit->header.batch;
+        array->label->witness_row = commit->header.rows[commit->header.count - 1];
+    }
+    free(copy);
+    return result;
+}
+
+int redo_commit(struct window *window, struct update *updates, unsigned count)
+{
+    struct array *array = window->array;
+
+    if (count == 0)
+        return 0;
+    for (unsigned i = 0; i < count; i++) {
+        updates[i].queued = true;
+        STAILQ_INSERT_TAIL(&array->updates, &updates[i], link);
+    }
+    lock_take(array->loop, &array->log_lock);
+    while (updates[count - 1].queued) {
+        struct commit commit = {.array = array};
+
+        gather(&commit);
+        commit_entry(&commit, window);
+        for (unsigned i = 0; i < commit.header.count; i++)
+            commit.updates[i]->queued = false;
+    }
+    lock_give(&array->log_lock);
+    return array->halted ? -1 : 0;
+}
+
+int redo_erase(struct array *array, struct disk *home)
+{
+    void *page = memset(arena_take(array->env->metadata, PAGE_BYTES), 0, PAGE_BYTES);
+    int result = disk_write(home, page, LOG_OFFSET, PAGE_BYTES);
+
+    arena_give(array->env->metadata, page, PAGE_BYTES);
+    return result ? result : disk_flush(home);
+}
+
+/* Recovery. Each reader returns 1 if it is there and intact, 0 if not, or -errno. */
+
+static int read_header(struct array *array, const struct member *member, struct log_header *header)
+{
+    void *page = arena_take(array->env->metadata, PAGE_BYTES);
+    int result = disk_read(member->home, page, LOG_OFFSET, PAGE_BYTES);
+
+    if (!result)
+        result =
+            log_header_decode(array->label, page, header) && header->batch > array->label->retired;
+    arena_give(array->env->metadata, page, PAGE_BYTES);
+    return result;
+}
+
+void redo_find(struct array *array)
+{
+    struct log_header header;
+
+    FOR_EACH_PARITY (array, member) {
+        if (!member->active || read_header(array, member, &header) != 1)
+            continue;
+        if (!array->logged)
+            array->logged = NEW(struct log_header, 1);
+        if (header.batch > array->logged->batch)
+            *array->logged = header;
+    }
+}
+
+/* Copies the head to `head`, if it is intact. */
+static int read_head(struct commit *commit, const struct member *member, uint8_t *head)
+{
+    struct log_header header = {0};
+    int result = read_header(commit->array, member, &header);
+
+    if (result != 1 || header.batch != commit->header.batch)
+        return MIN(result, 0);
+    take_head(commit, NULL);
+    result = disk_read(member->home, commit->head, LOG_OFFSET, commit->head_bytes);
+    if (!result)
+        result = commit->header.pages_sum ==
+                 XXH3_64bits(commit->head + PAGE_BYTES, commit->head_bytes - PAGE_BYTES);
+    if (result == 1)
+        memcpy(head, commit->head, commit->head_bytes);
+    arena_give(commit->array->env->metadata, commit->head, commit->head_bytes);
+    return result;
+}
+
+/* Checks the member's logged blocks. With `write_result`, it also puts each in place. */
+static int read_blocks(const struct commit *commit, const struct member *member,
+                       const uint8_t *head, int *write_result)
+{
+    const struct array *array = commit->array;
+    const struct label *label = array->label;
+    size_t size = label->block_size;
+    uint8_t *block = arena_take(array->env->metadata, size);
+    int result = 1;
+
+    for (unsigned i = 0; result == 1 && i < commit->header.count; i++) {
+        struct block_record blocks[MAX_COLUMNS];
+        uint64_t row = commit->header.rows[i];
+        uint64_t batch;
+
+        head += log_opens_page(label, &commit->header, i) ? PAGE_BYTES : 0;
+        result = disk_read(member->home, block, LOG_OFFSET + commit->head_bytes + i * size, size);
+        if (!result)
+            result = record_decode(label, row, head + record_offset(label, row), &batch, blocks) &&
+                     blocks[member->column].sum == XXH3_64bits(block, size);
+        if (result == 1 && write_result)
+            *write_result =
+                disk_write(member->disk, block, member_offset(array, member, row), size);
+        if (write_result && *write_result)
+            break;
+    }
+    arena_give(array->env->metadata, block, size);
+    return result;
+}
+
+static int replay(struct commit *commit, const uint8_t *head)
+{
+    struct array *array = commit->array;
+    struct group group = {.io = &array->env->io};
+    struct faults faults = {0};
+
+    FOR_EACH_PARITY (array, member) {
+        unsigned r = member->column - array->k;
+
+        if (member_takes_parity(array, member) &&
+            read_blocks(commit, member, head, &faults.blocks[r]) != 1)
+            faults.home[r] = -EIO;
+    }
+    take_head(commit, head);
+    write_pages(commit, &group, &faults);
+    return settle(commit, &group, &faults);
+}
+
+int redo_recover(struct array *array)
+{
+    struct commit commit = {.array = array, .header = *array->logged};
+    struct faults faults = {0};
+    bool everywhere = true;
+
+    commit.head_bytes = (1 + log_pages(array->label, &commit.header)) * PAGE_BYTES;
+
+    uint8_t *head = NEW(uint8_t, commit.head_bytes);
+
+    /* A home that cannot be read may have had it or not, so it must fail either way. */
+    FOR_EACH_PARITY (array, member) {
+        unsigned r = member->column - array->k;
+
+        if (!member->active || !(commit.header.participants >> r & 1))
+            continue;
+
+        int result = read_head(&commit, member, head);
+
+        if (result == 1)
+            result = read_blocks(&commit, member, head, NULL);
+        faults.home[r] = MIN(result, 0);
+        everywhere &= result != 0;
+    }
+
+    int result = faults_settle(array, &faults);
+
+    if (!result && everywhere)
+        result = replay(&commit, head);
+    free(head);
+    if (result)
+        return -1;
+    array->label->retired = next_batch(array);
+    free(array->logged);
+    array->logged = NULL;
+    return labels_commit(array);
+}

@@ -1,0 +1,18 @@
+/* Joins reads or writes that are adjacent both in memory and on a disk into single requests. */
+#pragma once
+
+#include "io/disk.h"
+
+/* Start from `{group, disk, result, writing}`. */
+struct run {
+    struct group *group;
+    struct disk *disk;
+    int *result;
+    bool writing;
+    uint8_t *buffer;
+    uint64_t offset, length;
+};
+
+void run_add(struct run *run, uint8_t *buffer, uint64_t offset, uint64_t length);
+/* Hands what is left to the group. */
+void run_end(struct run *run);

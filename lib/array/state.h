@@ -1,0 +1,143 @@
+/*
+ * An array's state, shared by lib/array and lib/job. Loop thread only. Whoever holds the array's
+ * `lock`, a job or a refresh, may change it; everyone else reads the snapshot.
+ */
+#pragma once
+
+#include "array/array.h"
+#include "array/ranges.h"
+#include "format/geometry.h"
+#include "format/log_entry.h"
+#include "format/record.h"
+
+enum member_state {
+    MEMBER_OK,
+    MEMBER_MISSING,
+    MEMBER_FOREIGN,
+    MEMBER_STALE,
+    MEMBER_FAILED,
+    MEMBER_REBUILDING,
+};
+
+/* What it means when a data block differs from its checksum. */
+enum trust {
+    TRUST_UNKNOWN, /* damage or an edit */
+    TRUST_CLEAN,   /* damage: nothing has written to the file */
+    TRUST_CHANGED, /* an edit */
+};
+
+/* What one assembly has found out about a member. */
+struct member {
+    unsigned column;
+    char name[20];
+    struct disk *disk; /* its blocks */
+    struct disk *home; /* its labels, records and log: `disk`, a meta file, or NULL for data */
+    enum member_state state;
+    char detail[320];
+
+    bool readable;   /* its blocks may be tried: checksums decide whether they are used */
+    bool identified; /* `disk` is this member, or our own half-built copy of it */
+    bool blank;      /* known only if it is not identified */
+    int holds;       /* the other column whose disk is at this path, or -1 */
+    uint64_t rebuilt_rows;
+
+    bool labelled; /* `home` carries this member's label */
+    bool current;  /* and that is of the newest generation */
+    bool active;   /* `home` takes every write of labels and records */
+    unsigned older_label, bad_labels;
+
+    uint64_t extent;    /* of data: the bytes that are read; the rest counts as zeros */
+    struct stamp stamp; /* of data, before anything was read */
+    enum trust trust;
+};
+
+/* What the records say is wrong. */
+struct tally {
+    uint64_t damaged[MAX_COLUMNS], unknown[MAX_COLUMNS];
+    uint64_t unsynced_rows;
+    unsigned worst_row; /* the most blocks that any row lacks */
+    struct ranges lost[MAX_DATA];
+};
+
+/* What events have been raised for. */
+struct reported {
+    bool out[MAX_COLUMNS], degraded;
+    uint64_t lost_bytes;
+};
+
+struct array {
+    struct array_env *env;
+    struct loop *loop;
+    struct array_spec spec;
+    unsigned k, m, columns;
+    struct disk *disks[MAX_COLUMNS], *metas[MAX_PARITY]; /* by configured path */
+    struct disk_counters counters[MAX_COLUMNS];
+    int open_error[MAX_COLUMNS]; /* of `disks` */
+    uint8_t *zeros;              /* one block */
+    uint64_t zero_sum;
+
+    /* Set by assembly. */
+    struct label *label; /* the newest, or NULL if there is none */
+    struct member *members;
+    struct tally tally;
+    struct log_header *logged; /* an entry that has not been retired, or NULL */
+    bool labels_agree;
+    bool known; /* this process has seen the array, as `known_uuid` */
+    uint8_t known_uuid[UUID_BYTES];
+
+    /* Once halted, nothing is written until the next assembly. */
+    bool halted;
+    bool locked_out; /* only because another process holds it */
+    struct error fault;
+    bool writing; /* the generation has advanced since assembly */
+    bool dropped; /* a member has gone since assembly */
+    bool zones_dirty;
+    uint64_t batch;
+    struct lock label_lock, log_lock;
+    STAILQ_HEAD(, update) updates; /* waiting for the log */
+
+    struct lock lock;
+    struct job *job;
+    bool job_assembling; /* so a fresh snapshot is on its way */
+    bool closing;
+    unsigned callers;
+    uint64_t refreshes_wanted, refreshes_done;
+    struct waiters changed; /* any of these, or the job's controls */
+    json_t *snapshot;
+    enum outcome outcome;
+    struct reported reported;
+};
+
+static inline struct entry *entry_of(const struct array *array, const struct member *member)
+{
+    return &array->label->entries[member->column];
+}
+
+static inline bool is_data(const struct array *array, const struct member *member)
+{
+    return member->column < array->k;
+}
+
+/* Whether records may be read from its home. */
+static inline bool holds_records(const struct array *array, const struct member *member)
+{
+    return member->active && entry_of(array, member)->flags & ENTRY_HOLDS_RECORDS;
+}
+
+/* NOLINTBEGIN(bugprone-macro-parentheses): `each` is the name of a new variable. */
+#define FOR_COLUMNS(array, each, from, to)                                                         \
+    for (struct member *each = (array)->members + (from); each < (array)->members + (to); each++)
+/* NOLINTEND(bugprone-macro-parentheses) */
+#define FOR_EACH_MEMBER(array, each) FOR_COLUMNS(array, each, 0, (array)->columns)
+#define FOR_EACH_DATA(array, each) FOR_COLUMNS(array, each, 0, (array)->k)
+#define FOR_EACH_PARITY(array, each) FOR_COLUMNS(array, each, (array)->k, (array)->columns)
+
+/* array_free() waits for every fiber that has entered. */
+void array_enter(struct array *array);
+void array_leave(struct array *array);
+/* Keeps the first cause. Returns -1. */
+int array_halt(struct array *array, enum outcome outcome, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+/* Logs it, and tells the process. `member` may be NULL. */
+void array_event(struct array *array, enum event event, const struct member *member,
+                 const char *format, ...) __attribute__((format(printf, 4, 5)));

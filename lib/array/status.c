@@ -1,0 +1,292 @@
+#include "array/status.h"
+
+#include "array/identify.h"
+#include "array/member.h"
+#include "array/tally.h"
+#include "base/text.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <uuid/uuid.h>
+
+/* The array's condition, and the one thing to do next. */
+struct verdict {
+    const char *state;
+    enum outcome outcome;
+    char advice[sizeof((struct error *)0)->text];
+};
+
+json_t *uuid_json(const struct label *label)
+{
+    char text[UUID_STR_LEN];
+
+    if (!label)
+        return json_null();
+    uuid_unparse_lower(label->uuid, text);
+    return json_string(text);
+}
+
+static bool is_damaged(const struct array *array, const struct member *member)
+{
+    return array->tally.damaged[member->column] ||
+           entry_of(array, member)->flags & ENTRY_BAD_RECORDS;
+}
+
+/* A block device cannot be known to have changed until it is read. */
+static bool is_changed(const struct array *array, const struct member *member)
+{
+    if (!is_data(array, member) || member->state != MEMBER_OK)
+        return false;
+    if (member->disk->info.is_file)
+        return member->stamp.size != entry_of(array, member)->stamp.size ||
+               member->stamp.mtime != entry_of(array, member)->stamp.mtime;
+    return member->stamp.size < entry_of(array, member)->size ||
+           entry_of(array, member)->flags & ENTRY_ACCEPTED;
+}
+
+static bool is_shrunk(const struct array *array, const struct member *member)
+{
+    return is_changed(array, member) && array->label->recorded_rows &&
+           member->stamp.size < entry_of(array, member)->size;
+}
+
+static bool is_unknown(const struct array *array, const struct member *member)
+{
+    return array->tally.unknown[member->column] > 0;
+}
+
+static bool is_out(const struct array *array, const struct member *member)
+{
+    (void)array;
+    return member->state != MEMBER_OK;
+}
+
+static const struct member *first(const struct array *array,
+                                  bool (*test)(const struct array *, const struct member *))
+{
+    FOR_EACH_MEMBER (array, member)
+        if (test(array, member))
+            return member;
+    return NULL;
+}
+
+#define CONCLUDE(verdict, word, code, ...)                                                         \
+    ((verdict)->state = (word), (verdict)->outcome = (code),                                       \
+     snprintf((verdict)->advice, sizeof(verdict)->advice, __VA_ARGS__))
+
+static void judge_unlabelled(const struct array *array, struct verdict *verdict)
+{
+    bool vanished = array->known;
+
+    FOR_EACH_MEMBER (array, member)
+        vanished |= member->state == MEMBER_FAILED ||
+                    (is_data(array, member) && member->state != MEMBER_OK);
+    if (vanished)
+        CONCLUDE(verdict, "failed", OUTCOME_FAILED,
+                 "no label of %s is within reach; reconnect its members, or if all its parity is "
+                 "gone for good, run gpuraid create %s",
+                 array->spec.name, array->spec.name);
+    else
+        CONCLUDE(verdict, "new", OUTCOME_UNSYNCED, "run gpuraid create %s", array->spec.name);
+}
+
+static void judge_out(const struct array *array, struct verdict *verdict)
+{
+    const struct member *member = first(array, is_out);
+    const char *name = array->spec.name;
+    struct error swap;
+
+    if (members_out(array) > array->m)
+        CONCLUDE(verdict, "failed", OUTCOME_FAILED,
+                 "%u members are out and parity covers %u; reconnect them, starting with %s",
+                 members_out(array), array->m, member->name);
+    else if (!member->readable)
+        CONCLUDE(verdict, "degraded", OUTCOME_DEGRADED,
+                 "reconnect %s, or replace it and run gpuraid rebuild %s", member->name, name);
+    else if (member->state == MEMBER_FOREIGN && !member->blank)
+        CONCLUDE(
+            verdict, "degraded", OUTCOME_DEGRADED,
+            "check what is at the path of %s; to overwrite it, run gpuraid rebuild %s --wipe %s",
+            member->name, name, member->name);
+    else
+        CONCLUDE(verdict, "degraded", OUTCOME_DEGRADED, "run gpuraid rebuild %s", name);
+    if (refuse_swaps(array, &swap))
+        snprintf(verdict->advice, sizeof verdict->advice, "%s", swap.text);
+}
+
+static void judge_labelled(const struct array *array, struct verdict *verdict)
+{
+    const char *name = array->spec.name;
+    const struct member *member;
+
+    if (members_out(array)) {
+        judge_out(array, verdict);
+    } else if (tally_lost_bytes(array, &array->tally)) {
+        CONCLUDE(
+            verdict, "degraded", OUTCOME_LOST,
+            "restore the lost ranges from a backup or write them anew, then run gpuraid sync %s",
+            name);
+    } else if ((member = first(array, is_unknown))) {
+        CONCLUDE(verdict, "degraded", OUTCOME_DEGRADED, UNKNOWN_ADVICE(name, member->name));
+    } else if ((member = first(array, is_damaged))) {
+        bool needs_name = is_data(array, member) && member->trust != TRUST_CLEAN;
+
+        CONCLUDE(verdict, "degraded", OUTCOME_DEGRADED, "run gpuraid scrub %s --repair%s%s", name,
+                 needs_name ? " " : "", needs_name ? member->name : "");
+    } else if ((member = first(array, is_shrunk))) {
+        CONCLUDE(verdict, "unsynced", OUTCOME_UNSYNCED,
+                 "%s has shrunk: to keep that, run gpuraid sync %s --changed %s; to undo it, run "
+                 "gpuraid rebuild %s --wipe %s",
+                 member->name, name, member->name, name, member->name);
+    } else if (first(array, is_changed) || array->tally.unsynced_rows || !array->label->last_sync ||
+               array->logged) {
+        CONCLUDE(verdict, "unsynced", OUTCOME_UNSYNCED, "run gpuraid sync %s", name);
+    } else {
+        *verdict = (struct verdict){.state = "healthy", .outcome = OUTCOME_OK};
+    }
+    if (verdict->outcome != OUTCOME_FAILED && tally_lost_bytes(array, &array->tally))
+        verdict->outcome = OUTCOME_LOST;
+}
+
+/* Which rows an edit touched is not known before a sync, so each edited member counts as one. */
+static unsigned tolerates(const struct array *array)
+{
+    unsigned lacking = MAX(array->tally.worst_row, members_out(array));
+
+    if (!array->label || !array->label->last_sync)
+        return 0;
+    FOR_EACH_DATA (array, member)
+        lacking += is_changed(array, member);
+    return array->m - MIN(lacking, array->m);
+}
+
+static const char *state_word(const struct array *array, const struct member *member)
+{
+    static const char *const words[] = {
+        [MEMBER_OK] = "ok",       [MEMBER_MISSING] = "missing", [MEMBER_FOREIGN] = "foreign",
+        [MEMBER_STALE] = "stale", [MEMBER_FAILED] = "failed",   [MEMBER_REBUILDING] = "rebuilding",
+    };
+
+    if (member->state != MEMBER_OK || !array->label)
+        return words[member->state];
+    if (is_damaged(array, member) ||
+        (is_data(array, member) && array->tally.lost[member->column].count))
+        return "damaged";
+    return is_changed(array, member) || is_unknown(array, member) ? "changed" : "ok";
+}
+
+static json_t *detail_json(const struct array *array, const struct member *member)
+{
+    if (member->state != MEMBER_OK)
+        return text_json(member->detail);
+    if (!array->label)
+        return json_null();
+    if (is_data(array, member) && array->tally.lost[member->column].widened)
+        return json_string(
+            "has too many lost ranges to list: some good bytes between are included");
+    if (is_unknown(array, member))
+        return json_sprintf("%" PRIu64 " blocks differ, by an edit or by damage",
+                            array->tally.unknown[member->column]);
+    if (is_shrunk(array, member))
+        return json_string("has shrunk");
+    if (entry_of(array, member)->flags & ENTRY_BAD_RECORDS)
+        return json_string("some copies of the records are damaged");
+    if (member->bad_labels)
+        return json_string("one of its labels is damaged; the next sync or scrub rewrites it");
+    return json_null();
+}
+
+static json_t *member_json(const struct array *array, const struct member *member)
+{
+    const struct label *label = array->label;
+    bool data = is_data(array, member);
+    uint64_t size = member->readable ? member->disk->info.stamp.size : 0;
+
+    if (label && data && member->state != MEMBER_OK)
+        size = entry_of(array, member)->size;
+    return json_pack("{ss so ss sI ss sI so so sI}", "name", member->name, "path",
+                     text_json(member->disk->path), "role", data ? "data" : "parity", "data_offset",
+                     (json_int_t)(label ? geometry_data_offset(label, member->column) : 0), "state",
+                     state_word(array, member), "size", (json_int_t)size, "meta",
+                     data || member->home == member->disk ? json_null()
+                                                          : text_json(member->home->path),
+                     "detail", detail_json(array, member), "damaged_blocks",
+                     (json_int_t)array->tally.damaged[member->column]);
+}
+
+static json_t *time_json(int64_t seconds)
+{
+    return seconds ? json_integer(seconds) : json_null();
+}
+
+static json_t *array_json(const struct array *array, const struct verdict *verdict)
+{
+    const struct label *label = array->label;
+    json_t *members = json_array();
+
+    FOR_EACH_MEMBER (array, member)
+        json_array_append_new(members, member_json(array, member));
+    return json_pack(
+        "{so so ss si si si so so ss si so so so}", "name", text_json(array->spec.name), "uuid",
+        uuid_json(label), "layout", "inplace", "data", (int)array->k, "parity", (int)array->m,
+        "block_size", (int)array->spec.block_size, "last_sync",
+        time_json(label ? label->last_sync : 0), "last_scrub",
+        time_json(label ? label->last_scrub : 0), "state", verdict->state, "tolerates",
+        (int)tolerates(array), "members", members, "lost", lost_json(array, array->tally.lost),
+        "advice", verdict->advice[0] ? text_json(verdict->advice) : json_null());
+}
+
+json_t *status_unknown(const struct array *array)
+{
+    struct verdict verdict = {.state = "failed"};
+    json_t *status = array_json(array, &verdict);
+    json_t *member;
+    size_t i;
+
+    json_array_foreach (json_object_get(status, "members"), i, member)
+        json_object_set_new(member, "state", json_string("missing"));
+    json_object_set_new(status, "error", json_string("its members have not all answered yet"));
+    return status;
+}
+
+static void raise_events(struct array *array)
+{
+    struct reported *before = &array->reported;
+    struct reported now = {.lost_bytes = tally_lost_bytes(array, &array->tally)};
+
+    FOR_EACH_MEMBER (array, member) {
+        now.out[member->column] = member->state != MEMBER_OK;
+        now.degraded |= now.out[member->column];
+        if (now.out[member->column] && !before->out[member->column])
+            array_event(array, EVENT_MEMBER_FAILED, member, "%s (%s) is %s: %s", member->name,
+                        member->disk->path, state_word(array, member), member->detail);
+    }
+    if (now.degraded && !before->degraded)
+        array_event(array, EVENT_DEGRADED, NULL, "%u of its members %s out; parity covers %u",
+                    members_out(array), members_out(array) == 1 ? "is" : "are", array->m);
+    if (now.lost_bytes > before->lost_bytes)
+        array_event(array, EVENT_DATA_LOST, NULL,
+                    "%" PRIu64 " bytes cannot be restored; gpuraid status lists them",
+                    now.lost_bytes);
+    *before = now;
+}
+
+void status_publish(struct array *array)
+{
+    struct verdict verdict;
+
+    if (array->label)
+        judge_labelled(array, &verdict);
+    else
+        judge_unlabelled(array, &verdict);
+    if (array->halted)
+        CONCLUDE(&verdict, array->label && array->locked_out ? verdict.state : "failed",
+                 array->fault.outcome, "%s", array->fault.text);
+    json_decref(array->snapshot);
+    array->snapshot = array_json(array, &verdict);
+    array->outcome = verdict.outcome;
+    if (array->halted)
+        json_object_set_new(array->snapshot, "error", text_json(array->fault.text));
+    if (array->label || array->known)
+        raise_events(array);
+}

@@ -1,0 +1,17 @@
+/* The array's state in words. Nothing here waits. */
+#pragma once
+
+#include "array/state.h"
+
+/* A format and its arguments, for a member that differs by an edit or by damage. */
+#define UNKNOWN_ADVICE(array, member)                                                              \
+    "if you changed %s, run gpuraid sync %s --changed %s; if not, run gpuraid scrub %s --repair "  \
+    "%s",                                                                                          \
+        member, array, member, array, member
+
+/* Renews the snapshot and its outcome, and raises an event for each turn for the worse. */
+void status_publish(struct array *array);
+/* The snapshot before the first assembly has ended. */
+json_t *status_unknown(const struct array *array);
+/* JSON null without a label. */
+json_t *uuid_json(const struct label *label);

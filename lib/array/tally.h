@@ -1,0 +1,13 @@
+/* Adds up what the records say is wrong, given which members are out. */
+#pragma once
+
+#include "array/state.h"
+
+/* Reads only the marked zones, and unmarks in memory those that are good again. Waits. */
+void tally_take(struct array *array, struct tally *tally);
+void tally_clear(struct tally *tally);
+uint64_t tally_lost_bytes(const struct array *array, const struct tally *tally);
+/* Adds a data member's block to the lost ranges. */
+void tally_lose(const struct array *array, struct ranges *lost, unsigned column, uint64_t row);
+/* [{"member", "offset", "length"}] */
+json_t *lost_json(const struct array *array, const struct ranges *lost);

@@ -1,0 +1,195 @@
+/* create: labels the parity members. It only looks at the data members. */
+#include "array/assemble.h"
+#include "array/labels.h"
+#include "array/member.h"
+#include "base/text.h"
+#include "job/target.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+static int check_data(struct job *job, const struct member *member)
+{
+    const struct array *array = job->array;
+
+    if (job->request.wipe[member->column]) {
+        job_fail(job, "create never writes to a data member, so --wipe %s is a mistake",
+                 member->name);
+        job->error.outcome = OUTCOME_USAGE;
+        return -1;
+    }
+    if (!member->readable)
+        return job_fail(job, "cannot read %s (%s): %s; check the path", member->name,
+                        member->disk->path, member->detail);
+    if (!array->label && member->state != MEMBER_OK)
+        return job_fail_with(job, &array->fault);
+    if (member->stamp.size > MAX_MEMBER_BYTES)
+        return job_fail(job, "%s is larger than the limit of 64 PiB", member->name);
+    for (const struct member *other = array->members; other < member; other++)
+        if (same_disk(&other->disk->info, &member->disk->info))
+            return job_fail(job, "%s (%s) is the same disk as %s; give each its own", member->name,
+                            member->disk->path, other->name);
+    return 0;
+}
+
+/* Random, version 4. */
+static void make_uuid(struct loop *loop, uint8_t *uuid)
+{
+    uint64_t halves[2] = {loop_random(loop), 0};
+
+    halves[1] = loop_random(loop);
+    memcpy(uuid, halves, UUID_BYTES);
+    uuid[6] = (uuid[6] & 0x0f) | 0x40;
+    uuid[8] = (uuid[8] & 0x3f) | 0x80;
+}
+
+static struct label *draft_label(const struct array *array)
+{
+    struct label *label = label_new(array->k, array->m);
+    uint64_t longest = 0;
+
+    make_uuid(array->loop, label->uuid);
+    memcpy(label->name, array->spec.name, sizeof label->name);
+    label->block_size = array->spec.block_size;
+    FOR_EACH_MEMBER (array, member) {
+        struct entry *entry = &label->entries[member->column];
+
+        if (is_data(array, member)) {
+            entry->stamp = member->disk->info.stamp;
+            entry->size = entry->stamp.size;
+            longest = MAX(longest, entry->size);
+        } else {
+            entry->flags =
+                ENTRY_HOLDS_RECORDS | (member->home != member->disk ? ENTRY_HAS_META : 0);
+        }
+    }
+    label->log_bytes = geometry_log_bytes(longest, label->block_size);
+    return label;
+}
+
+static void list_targets(struct targets *targets, const struct label *label)
+{
+    uint64_t rows = geometry_rows(label);
+
+    FOR_EACH_PARITY (targets->job->array, member) {
+        struct target *home = targets_add(targets, member, member->home,
+                                          home_need(label, &label->entries[member->column], rows));
+
+        home->need = home->room;
+        home->may_grow = true;
+        if (member->disk != member->home)
+            targets_add(targets, member, member->disk, rows * label->block_size)->may_grow = true;
+    }
+}
+
+static void list_actions(const struct targets *targets)
+{
+    for (const struct target *target = targets->items; target < targets->items + targets->count;
+         target++) {
+        char text[MAX_PATH_BYTES + 100];
+
+        snprintf(text, sizeof text, "%s %s (%s), of %" PRIu64 " bytes",
+                 target->absent                                       ? "make"
+                 : targets->job->request.wipe[target->member->column] ? "overwrite"
+                                                                      : "use the blank",
+                 target->name, target->disk->path, MAX(target->old_size, target->need));
+        json_array_append_new(targets->job->actions, text_json(text));
+    }
+}
+
+static bool share_drive(const struct disk *a, const struct disk *b)
+{
+    return a && b && a->open && b->open && a->info.drive == b->info.drive;
+}
+
+/* One warning for each device, however many share it. */
+static void warn_of_shared_drives(struct job *job)
+{
+    const struct array *array = job->array;
+    const struct disk *disks[MAX_COLUMNS + MAX_PARITY] = {0};
+    unsigned count = array->columns + array->m;
+
+    memcpy(disks, array->disks, array->columns * sizeof(struct disk *));
+    memcpy(disks + array->columns, array->metas, array->m * sizeof(struct disk *));
+    for (unsigned a = 0; a < count; a++) {
+        char names[(MAX_COLUMNS + MAX_PARITY) * 12] = "";
+        const struct disk *first = disks[a];
+        unsigned sharing = 0;
+
+        for (unsigned b = a; b < count; b++) {
+            char *end = names + strlen(names);
+            size_t left = sizeof names - strlen(names);
+            const char *comma = sharing ? ", " : "";
+
+            if (!share_drive(first, disks[b]))
+                continue;
+            if (b < array->columns)
+                snprintf(end, left, "%s%s", comma, array->members[b].name);
+            else
+                snprintf(end, left, "%smeta%u", comma, b - array->columns + 1);
+            disks[b] = NULL;
+            sharing++;
+        }
+        if (sharing > 1)
+            job_warn(job, "%s share a device, so one failure can take them all", names);
+    }
+}
+
+static int write_labels(struct targets *targets, struct label *label)
+{
+    struct job *job = targets->job;
+    struct array *array = job->array;
+    uint64_t rows = geometry_rows(label);
+
+    array->label = label;
+    FOR_EACH_MEMBER (array, member) {
+        member_note_paths(array, member);
+        member->readable = true;
+        if (is_data(array, member))
+            continue;
+        place_home(label, entry_of(array, member), member->home, rows);
+        member->active = true;
+    }
+    if (!labels_advance(array) && !array->dropped)
+        return 0;
+    targets_undo(targets);
+    FOR_EACH_PARITY (array, member)
+        if (member->state != MEMBER_OK)
+            job_fail(job, "cannot label %s (%s): %s; replace it, and create the array again",
+                     member->name, member->home->path, member->detail);
+    return -1;
+}
+
+int run_create(struct job *job)
+{
+    struct array *array = job->array;
+    struct targets targets = {.job = job};
+
+    if (array->locked_out)
+        return job_fail_with(job, &array->fault);
+    FOR_EACH_DATA (array, member)
+        if (check_data(job, member))
+            return -1;
+
+    /* From here on, the configuration alone says which disk is which. */
+    job->accepted = true;
+    assemble_reset(array);
+
+    struct label *label = draft_label(array);
+
+    list_targets(&targets, label);
+
+    bool failed = targets_check(&targets) ||
+                  (!job->request.dry_run && (targets_make(&targets) || targets_clear(&targets)));
+
+    if (!failed) {
+        list_actions(&targets);
+        warn_of_shared_drives(job);
+    }
+    if (failed || job->request.dry_run) {
+        free(label);
+        return failed ? -1 : 0;
+    }
+    array->known = false;
+    return write_labels(&targets, label);
+}

@@ -1,0 +1,31 @@
+/* diff: says what differs from the last sync. */
+#include "job/survey.h"
+
+int run_diff(struct job *job)
+{
+    struct array *array = job->array;
+    const struct label *label = array->label;
+    struct survey survey = {0};
+
+    job_accept(job);
+    FOR_EACH_DATA (array, member) {
+        /* One that sampling does not recognise may only have been rewritten throughout. */
+        if (member->state == MEMBER_FOREIGN && entry_of(array, member)->state == ENTRY_OK)
+            member->state = MEMBER_OK;
+        if (member->trust == TRUST_CHANGED)
+            member->extent = member->stamp.size;
+        survey.pass.reads[member->column] = member->state == MEMBER_OK;
+    }
+
+    int result = survey_run(&survey, job);
+
+    job->counts = survey.counts;
+    FOR_EACH_DATA (array, member) {
+        uint64_t rows = divide_up(member->extent, label->block_size);
+
+        if (member->state == MEMBER_OK && member->trust == TRUST_CHANGED)
+            job->counts.changed[member->column] += rows - MIN(rows, label->recorded_rows);
+    }
+    survey_free(&survey);
+    return result;
+}

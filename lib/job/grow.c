@@ -1,0 +1,142 @@
+#include "job/grow.h"
+
+#include "array/labels.h"
+#include "array/member.h"
+
+#include <errno.h>
+#include <inttypes.h>
+
+static struct entry grown(const struct array *array, const struct member *member, uint64_t rows)
+{
+    struct entry entry = *entry_of(array, member);
+
+    if (entry.capacity < rows)
+        geometry_extend(array->label, &entry, rows);
+    return entry;
+}
+
+static int check_disk(struct job *job, const struct member *member, const struct disk *disk,
+                      uint64_t need)
+{
+    if (disk->info.is_file || disk->info.stamp.size >= need)
+        return 0;
+    return job_fail(job,
+                    "the data has outgrown %s (%s), which has %" PRIu64 " bytes and needs %" PRIu64
+                    "; what was protected still is. Move it to a larger disk, or shrink the data",
+                    member->name, disk->path, disk->info.stamp.size, need);
+}
+
+int grow_check(struct job *job, uint64_t rows)
+{
+    const struct array *array = job->array;
+
+    FOR_EACH_PARITY (array, member) {
+        struct entry entry = grown(array, member, rows);
+
+        if (check_disk(job, member, member->home, geometry_home_bytes(array->label, &entry)) ||
+            check_disk(job, member, member->disk, rows * array->label->block_size))
+            return -1;
+    }
+    return 0;
+}
+
+static int extend(struct job *job, const struct member *member, struct disk *disk, uint64_t size)
+{
+    uint64_t old = disk->info.stamp.size;
+    int result = disk_reserve(disk, old, size - old);
+
+    if (!result)
+        result = disk_flush(disk);
+    if (result)
+        disk_truncate(disk, old);
+
+    int stat_result = disk_stat(disk);
+
+    if (!result && !stat_result)
+        return 0;
+    return job_fail(job,
+                    "cannot grow %s (%s) to %" PRIu64 " bytes: %s; what was protected still is. "
+                    "Make room, then run gpuraid sync %s again",
+                    member->name, disk->path, size, strerror(result ? -result : -stat_result),
+                    job->name);
+}
+
+static int extend_member(struct job *job, struct member *member, uint64_t rows)
+{
+    const struct array *array = job->array;
+    struct entry entry = grown(array, member, rows);
+    uint64_t home_bytes = geometry_home_bytes(array->label, &entry);
+    uint64_t parity_bytes = rows * array->label->block_size;
+
+    if (member->home->info.stamp.size < home_bytes) {
+        if (extend(job, member, member->home, home_bytes + SLACK_BYTES))
+            return -1;
+        member->older_label = 1;
+    }
+    if (member->disk->info.stamp.size < parity_bytes)
+        return extend(job, member, member->disk, parity_bytes);
+    return 0;
+}
+
+/* A page that cannot be read becomes a damaged one, which a scrub mends from its copies. */
+static int copy_pages(struct array *array, struct disk *home, uint64_t from, uint64_t to,
+                      size_t length)
+{
+    uint8_t *bytes = arena_take(array->env->metadata, length);
+    bool whole = disk_read(home, bytes, from, length) == 0;
+
+    for (size_t at = 0; !whole && at < length; at += PAGE_BYTES)
+        if (disk_read(home, bytes + at, from + at, PAGE_BYTES) && !home->dead)
+            memset(bytes + at, 0, PAGE_BYTES);
+
+    int result = disk_write(home, bytes, to, length);
+
+    arena_give(array->env->metadata, bytes, length);
+    return result || whole || disk_answers(array, home) ? result : -EIO;
+}
+
+static int copy_records(struct array *array, const struct member *member, const struct entry *to)
+{
+    const struct label *label = array->label;
+    uint64_t pages = divide_up(label->recorded_rows, records_per_page(label));
+    int result = 0;
+
+    for (unsigned copy = 0; copy < RECORD_COPIES; copy++)
+        for (uint64_t page = 0; !result && page < pages; page += ZONE_PAGES)
+            result = copy_pages(array, member->home,
+                                geometry_page_offset(label, entry_of(array, member), copy, page),
+                                geometry_page_offset(label, to, copy, page),
+                                MIN(ZONE_PAGES, pages - page) * PAGE_BYTES);
+    return result ? result : disk_flush(member->home);
+}
+
+int grow(struct job *job, uint64_t rows)
+{
+    struct array *array = job->array;
+    struct faults faults = {0};
+    bool moves = false;
+
+    FOR_EACH_PARITY (array, member) {
+        if (member->active && extend_member(job, member, rows))
+            return -1;
+        moves |= entry_of(array, member)->capacity < rows;
+    }
+    if (!moves)
+        return 0;
+
+    /* The second label goes to the new end before the records can land on the old one. */
+    if (labels_commit(array))
+        return -1;
+    FOR_EACH_PARITY (array, member) {
+        struct entry entry = grown(array, member, rows);
+
+        if (member->active && entry_of(array, member)->capacity < rows)
+            faults.home[member->column - array->k] = copy_records(array, member, &entry);
+    }
+    if (faults_settle(array, &faults))
+        return -1;
+    FOR_EACH_PARITY (array, member)
+        if (member->active)
+            *entry_of(array, member) = grown(array, member, rows);
+    return labels_commit(array);
+}

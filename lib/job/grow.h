@@ -1,0 +1,10 @@
+/* Makes room on the parity members for more rows. */
+#pragma once
+
+#include "job/job.h"
+
+/* Refuses, without writing, if a block device is too small. */
+int grow_check(struct job *job, uint64_t rows);
+/* Extends files, and moves the records: copy, flush, then switch the label. Waits. If it fails,
+ * what was protected still is. */
+int grow(struct job *job, uint64_t rows);

@@ -1,0 +1,101 @@
+#include "job/job.h"
+
+#include "array/assemble.h"
+#include "array/member.h"
+#include "base/text.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+int job_fail_with(struct job *job, const struct error *error)
+{
+    if (!job->failed)
+        job->error = *error;
+    job->failed = true;
+    return -1;
+}
+
+int job_fail(struct job *job, const char *format, ...)
+{
+    struct error error = {.outcome = OUTCOME_FAILED};
+    va_list args;
+
+    va_start(args, format);
+    vsnprintf(error.text, sizeof error.text, format, args);
+    va_end(args);
+    return job_fail_with(job, &error);
+}
+
+void job_warn(struct job *job, const char *format, ...)
+{
+    char text[sizeof job->error.text];
+    va_list args;
+
+    va_start(args, format);
+    vsnprintf(text, sizeof text, format, args);
+    va_end(args);
+    json_array_append_new(job->warnings, text_json(text));
+}
+
+void job_accept(struct job *job)
+{
+    job->accepted = true;
+    loop_wake(&job->waiters);
+}
+
+bool job_must_stop(const struct job *job)
+{
+    return job->cancelled || job->array->closing;
+}
+
+int job_begin_writes(struct job *job, enum label_job kind)
+{
+    struct label *label = job->array->label;
+
+    if (label->job != kind)
+        label->job_row = 0;
+    label->job = kind;
+    job->in_label = true;
+    return assemble_begin_writes(job->array);
+}
+
+int job_refuse_absences(struct job *job)
+{
+    const struct array *array = job->array;
+    char names[MAX_COLUMNS * sizeof array->members->name] = "";
+
+    if (members_absent(array) <= array->m)
+        return 0;
+    FOR_EACH_MEMBER (array, member)
+        if (member_is_absent(array, member))
+            snprintf(names + strlen(names), sizeof names - strlen(names), "%s%s",
+                     names[0] ? ", " : "", member->name);
+    return job_fail(
+        job,
+        "%u members of %s are absent (%s) and parity covers %u; reconnect them and try "
+        "again. If they are gone for good, gpuraid rebuild with --wipe for each of them "
+        "restores what it can",
+        members_absent(array), job->name, names, array->m);
+}
+
+int job_refuse_mounted(struct job *job, const char *name, struct disk *disk, const char *next)
+{
+    struct disk_probe probe;
+    int result = disk_probe(disk, &probe);
+
+    if (result)
+        return job_fail(job, "cannot inspect %s (%s): %s; check the disk and try again", name,
+                        disk->path, strerror(-result));
+    if (probe.mounted_at[0])
+        return job_fail(job, "%s (%s) is mounted read-write at %s; %s", name, disk->path,
+                        probe.mounted_at, next);
+    return 0;
+}
+
+int job_fail_write(struct job *job, const struct member *member, int error)
+{
+    return job_fail(job,
+                    "cannot write to %s (%s): %s; put that right or replace the disk, then run the "
+                    "command again",
+                    member->name, member->disk->path, strerror(-error));
+}

@@ -1,0 +1,58 @@
+/* A job, as the code that does its work sees it. It holds the array's lock. Loop thread only. */
+#pragma once
+
+#include "array/state.h"
+
+/* Blocks, by column. */
+struct counts {
+    uint64_t changed[MAX_COLUMNS], damaged[MAX_COLUMNS], unknown[MAX_COLUMNS];
+    uint64_t repaired[MAX_COLUMNS];
+};
+
+struct job {
+    struct array *array; /* NULL once it has ended */
+    struct loop *loop;
+    struct job_request request;
+    char name[MAX_NAME_BYTES + 1];
+    unsigned references;
+    bool unattended; /* resumed by the daemon, with no operator watching */
+    bool accepted, paused, cancelled;
+    bool in_label; /* the label names it as unfinished */
+    struct waiters waiters;
+
+    int64_t started, next_read;
+    uint64_t read_bytes, written_bytes, done_bytes, total_bytes, resumed_bytes;
+    struct counts counts;
+    struct ranges lost[MAX_DATA]; /* besides those that the records hold */
+    json_t *warnings, *actions;
+
+    bool failed;
+    struct error error;
+    enum outcome outcome;
+    json_t *report;
+};
+
+/* Keeps the first cause. Returns -1. */
+int job_fail(struct job *job, const char *format, ...) __attribute__((format(printf, 2, 3)));
+int job_fail_with(struct job *job, const struct error *error);
+int job_fail_write(struct job *job, const struct member *member, int error);
+void job_warn(struct job *job, const char *format, ...) __attribute__((format(printf, 2, 3)));
+/* It has passed its first checks. */
+void job_accept(struct job *job);
+bool job_must_stop(const struct job *job);
+/* Makes ready to write, and names the job in the label in memory. Waits. */
+int job_begin_writes(struct job *job, enum label_job kind);
+/* Refuses if more members are absent than parity covers. */
+int job_refuse_absences(struct job *job);
+/* Refuses if it is mounted read-write, adding `next` to the message. Waits. */
+int job_refuse_mounted(struct job *job, const char *name, struct disk *disk, const char *next);
+
+/* The jobs. Each waits, and returns -1 after job_fail() or array_halt(). What they leave in the
+ * label in memory is committed afterwards, so it must be true at every return. */
+int run_create(struct job *job);
+int run_sync(struct job *job);
+int run_diff(struct job *job);
+int run_scrub(struct job *job);
+int run_rebuild(struct job *job);
+int run_fail(struct job *job);
+int run_destroy(struct job *job);

@@ -1,0 +1,220 @@
+#include "job/pass.h"
+
+#include "array/member.h"
+#include "base/parallel.h"
+#include "job/report.h"
+
+#include <errno.h>
+
+/* A checkpoint drains the pipeline, so it waits for a twentieth of the rows and the shorter time,
+ * or else for the longer time. */
+#define CHECKPOINT_PARTS 20
+#define CHECKPOINT_SOONEST (250 * MILLISECOND)
+#define CHECKPOINT_LATEST (30 * SECOND)
+#define THROTTLED_BATCHES_A_SECOND 10
+
+static void add_counts(struct counts *sum, const struct counts *part, unsigned columns)
+{
+    for (unsigned c = 0; c < columns; c++) {
+        sum->changed[c] += part->changed[c];
+        sum->damaged[c] += part->damaged[c];
+        sum->unknown[c] += part->unknown[c];
+        sum->repaired[c] += part->repaired[c];
+    }
+}
+
+/* Carries as many of the rows as one slot holds. Returns how many are done, or -1. */
+static int run_batch(struct pass *pass, const uint64_t *rows, unsigned count)
+{
+    struct array *array = pass->job->array;
+    struct batch batch = {.job = pass->job,
+                          .array = array,
+                          .window = &pass->window,
+                          .rows = rows,
+                          .place = pass->place};
+
+    if (slot_take(array->env->compute, pass->slot_columns, array->label->block_size, count,
+                  &batch.slot))
+        return job_fail(pass->job, "one row of %s does not fit in the buffers; raise memory",
+                        pass->job->name);
+    batch.count = batch.slot.rows;
+    batch.blocks = NEW(struct batch_block, (size_t)batch.count * array->columns);
+
+    int result = pass->run(pass, &batch);
+
+    slot_give(array->env->compute, &batch.slot);
+    free(batch.blocks);
+    if (result)
+        return result == -EAGAIN ? 0 : -1;
+    add_counts(&pass->job->counts, &batch.counts, array->columns);
+    return (int)batch.count;
+}
+
+static bool checkpoint_due(const struct pass *pass)
+{
+    int64_t age = loop_now(pass->job->loop) - pass->checkpoint_time;
+    uint64_t rows = pass->next - pass->checkpoint_row;
+
+    if (!pass->checkpoint || !rows)
+        return false;
+    return pass->checkpoint_at_once || age >= CHECKPOINT_LATEST ||
+           (age >= CHECKPOINT_SOONEST && rows >= pass->end / CHECKPOINT_PARTS);
+}
+
+static bool must_drain(const struct pass *pass)
+{
+    return pass->failed || job_must_stop(pass->job) || pass->job->paused || checkpoint_due(pass);
+}
+
+/* Takes the next rows that are wanted, and books their reads against the rate limit. */
+static unsigned claim(struct pass *pass, uint64_t *rows, unsigned most)
+{
+    struct job *job = pass->job;
+    const struct array *array = job->array;
+    uint64_t rate = array->spec.rate_limit;
+    uint64_t bytes = 0;
+    unsigned count = 0;
+
+    for (; pass->next < pass->window_end && count < most; pass->next++) {
+        if (rate && bytes > rate / THROTTLED_BATCHES_A_SECOND)
+            break;
+        if (pass->wants && !pass->wants(pass, pass->next))
+            continue;
+        rows[count++] = pass->next;
+        for (unsigned c = 0; rate && c < array->columns; c++)
+            bytes += pass->reads[c] ? member_bytes(array, &array->members[c], pass->next) : 0;
+    }
+    if (rate)
+        job->next_read = loop_now(job->loop) + (int64_t)((double)bytes / (double)rate * SECOND);
+    return count;
+}
+
+static void work(void *arg, unsigned worker)
+{
+    struct pass *pass = arg;
+    struct job *job = pass->job;
+    struct array *array = job->array;
+    unsigned most =
+        MAX(compute_max_rows(array->env->compute, pass->slot_columns, array->label->block_size), 1);
+    uint64_t *rows = NEW(uint64_t, most);
+
+    (void)worker;
+    while (pass->next < pass->window_end && !must_drain(pass)) {
+        if (array->spec.rate_limit && loop_now(job->loop) < job->next_read) {
+            loop_wait(job->loop, &array->changed, job->next_read);
+            continue;
+        }
+
+        uint64_t from = pass->next;
+        unsigned count = claim(pass, rows, most);
+        uint64_t covered = pass->next - from;
+
+        for (unsigned done = 0; done < count && !pass->failed;) {
+            int result = run_batch(pass, rows + done, count - done);
+
+            pass->failed |= result < 0;
+            done += (unsigned)MAX(result, 0);
+        }
+        job->done_bytes += covered * pass->row_bytes;
+    }
+    free(rows);
+}
+
+/* Blocks first, then the records that describe them. */
+static int make_durable(struct pass *pass)
+{
+    struct array *array = pass->job->array;
+    struct faults faults = {0};
+
+    FOR_EACH_DATA (array, member) {
+        int result = member->disk->writable ? disk_flush(member->disk) : 0;
+
+        if (result)
+            return job_fail_write(pass->job, member, result);
+    }
+    faults_flush(array, &faults);
+    if (faults_settle(array, &faults))
+        return -1;
+    return pass->window.array ? window_store(&pass->window) : 0;
+}
+
+static int checkpoint(struct pass *pass)
+{
+    if (make_durable(pass))
+        return -1;
+    pass->checkpoint(pass, pass->next);
+    if (pass->failed || labels_commit(pass->job->array))
+        return -1;
+    pass->checkpoint_at_once = false;
+    pass->checkpoint_row = pass->next;
+    pass->checkpoint_time = loop_now(pass->job->loop);
+    return 0;
+}
+
+static int next_window(struct pass *pass)
+{
+    struct array *array = pass->job->array;
+    uint64_t end = MIN(pass->end, round_up(pass->next + 1, geometry_zone_rows(array->label)));
+
+    pass->window_end = end;
+    if (pass->skips && pass->skips(pass, pass->next, end)) {
+        pass->job->done_bytes += (end - pass->next) * pass->row_bytes;
+        pass->next = end;
+        return 0;
+    }
+    if (window_is_dirty(&pass->window) && make_durable(pass))
+        return -1;
+    if (window_load(&pass->window, array, pass->next, end))
+        return -1;
+    if (pass->loaded)
+        pass->loaded(pass);
+    return 0;
+}
+
+static int walk(struct pass *pass)
+{
+    struct job *job = pass->job;
+    struct array *array = job->array;
+
+    while (pass->next < pass->end) {
+        if (pass->checkpoint && must_drain(pass) && checkpoint(pass))
+            return -1;
+        while (job->paused && !job_must_stop(job))
+            loop_wait(job->loop, &array->changed, NEVER);
+        if (job_must_stop(job))
+            return job_fail(job, "the %s of %s was %s; run it again to finish it",
+                            job_word(job->request.kind), job->name,
+                            job->cancelled ? "cancelled" : "stopped");
+        if (pass->next >= pass->window_end && next_window(pass))
+            return -1;
+        if (pass->next < pass->window_end)
+            parallel(job->loop, compute_depth(array->env->compute), work, pass);
+        if (pass->failed)
+            return -1;
+    }
+    return pass->checkpoint ? checkpoint(pass) : 0;
+}
+
+int pass_run(struct pass *pass)
+{
+    struct job *job = pass->job;
+    const struct array *array = job->array;
+
+    for (unsigned c = 0; c < array->columns; c++) {
+        pass->place[c] = (uint8_t)pass->slot_columns;
+        pass->slot_columns += pass->reads[c] || !pass->narrow;
+        pass->row_bytes += pass->reads[c] ? array->label->block_size : 0;
+    }
+    pass->slot_columns += pass->narrow ? 0 : array->m;
+    pass->first = MIN(pass->first, pass->end);
+    pass->next = pass->checkpoint_row = pass->first;
+    pass->checkpoint_time = loop_now(job->loop);
+    job->total_bytes += pass->end * pass->row_bytes;
+    job->done_bytes += pass->first * pass->row_bytes;
+    job->resumed_bytes += pass->first * pass->row_bytes;
+
+    int result = walk(pass);
+
+    window_free(&pass->window);
+    return result;
+}

@@ -1,0 +1,38 @@
+/*
+ * The pipeline. A pass walks rows a zone at a time. Several fibers each take a slot and carry one
+ * batch through it, so that reading, uploading, computing and writing overlap. Between batches the
+ * job can be throttled, paused, stopped and checkpointed.
+ */
+#pragma once
+
+#include "job/batch.h"
+
+/* Owned by the job that runs it. Fill in the first part, and leave the rest zero. */
+struct pass {
+    struct job *job;
+    uint64_t first, end;
+    bool reads[MAX_COLUMNS]; /* what a batch reads as a rule */
+    bool narrow;             /* and it needs room for nothing else */
+    bool checkpoint_at_once; /* after the first batch */
+
+    int (*run)(struct pass *pass, struct batch *batch);
+    /* The rest may be NULL. */
+    bool (*skips)(struct pass *pass, uint64_t first, uint64_t end); /* without loading records */
+    void (*loaded)(struct pass *pass);
+    bool (*wants)(struct pass *pass, uint64_t row);
+    /* All below `row` is durable: say so in the label in memory. NULL if the pass writes nothing.
+     */
+    void (*checkpoint)(struct pass *pass, uint64_t row);
+
+    struct window window;
+    uint8_t place[MAX_COLUMNS];
+    unsigned slot_columns;
+    uint64_t row_bytes;
+    uint64_t next, window_end;
+    uint64_t checkpoint_row;
+    int64_t checkpoint_time;
+    bool failed;
+};
+
+/* Waits. -1 if the job has failed or must stop. */
+int pass_run(struct pass *pass);

@@ -1,0 +1,217 @@
+/* rebuild: chooses and prepares the targets, has them refilled, and puts them into service. */
+#include "array/identify.h"
+#include "array/member.h"
+#include "array/redo.h"
+#include "array/status.h"
+#include "job/refill.h"
+#include "job/scrub.h"
+#include "job/target.h"
+
+struct rebuild {
+    struct job *job;
+    struct array *array;
+    struct targets targets;
+    struct refill refill;
+    bool readmits[MAX_DATA]; /* was only taken out, and is still itself */
+};
+
+static bool needs_rebuild(const struct array *array, const struct member *member)
+{
+    return member->state != MEMBER_OK || (is_data(array, member) && array->label->recorded_rows &&
+                                          member->stamp.size < entry_of(array, member)->size);
+}
+
+static void add_data(struct rebuild *rebuild, struct member *member)
+{
+    if (member->state == MEMBER_FAILED && member->identified &&
+        !rebuild->job->request.wipe[member->column]) {
+        rebuild->readmits[member->column] = true;
+        return;
+    }
+    rebuild->refill.target[member->column] = true;
+    targets_add(&rebuild->targets, member, member->disk, entry_of(rebuild->array, member)->size)
+        ->own = member->state == MEMBER_REBUILDING;
+}
+
+static void add_parity(struct rebuild *rebuild, struct member *member)
+{
+    const struct label *label = rebuild->array->label;
+    uint64_t rows = geometry_rows(label);
+
+    rebuild->refill.target[member->column] = true;
+    targets_add(&rebuild->targets, member, member->home,
+                home_need(label, entry_of(rebuild->array, member), rows))
+        ->own = member->labelled;
+    if (member->disk != member->home)
+        targets_add(&rebuild->targets, member, member->disk, rows * label->block_size)->own =
+            member->identified;
+}
+
+static void choose(struct rebuild *rebuild)
+{
+    const struct job_request *request = &rebuild->job->request;
+    bool any_named = memchr(request->named, true, sizeof request->named) != NULL;
+
+    FOR_EACH_MEMBER (rebuild->array, member) {
+        if (!request->named[member->column] && !request->wipe[member->column] &&
+            (any_named || !needs_rebuild(rebuild->array, member)))
+            continue;
+        if (is_data(rebuild->array, member))
+            add_data(rebuild, member);
+        else
+            add_parity(rebuild, member);
+    }
+}
+
+/* With --wipe on every absent member, the operator has said that none will return. */
+static int check_absences(struct rebuild *rebuild)
+{
+    bool given_up = true;
+
+    FOR_EACH_MEMBER (rebuild->array, member)
+        given_up &=
+            !member_is_absent(rebuild->array, member) || rebuild->job->request.wipe[member->column];
+    return given_up ? 0 : job_refuse_absences(rebuild->job);
+}
+
+static int start_parity(struct rebuild *rebuild, struct member *member, bool resumes)
+{
+    struct array *array = rebuild->array;
+    struct entry *entry = entry_of(array, member);
+
+    if (member->disk == member->home)
+        member->rebuilt_rows = entry->rebuilt_rows;
+    if (!resumes || !(member->active || member->current))
+        member->rebuilt_rows = 0;
+    if (member->active)
+        return 0;
+    if (!member->rebuilt_rows)
+        place_home(array->label, entry, member->home, geometry_rows(array->label));
+
+    int result = redo_erase(array, member->home);
+
+    if (result)
+        return job_fail_write(rebuild->job, member, result);
+    entry->flags &= ~ENTRY_BAD_RECORDS;
+    member->active = member->labelled = rebuild->refill.new_home = true;
+    return 0;
+}
+
+/* The label says "rebuilding" before a data member has its size, or its zeros could pass for it. */
+static int start(struct rebuild *rebuild)
+{
+    struct array *array = rebuild->array;
+
+    FOR_EACH_MEMBER (array, member) {
+        struct entry *entry = entry_of(array, member);
+        bool resumes = member->state == MEMBER_REBUILDING;
+
+        if (!rebuild->refill.target[member->column])
+            continue;
+        if (!is_data(array, member) && start_parity(rebuild, member, resumes))
+            return -1;
+        entry->state = ENTRY_REBUILDING;
+        entry->rebuilt_rows = resumes ? member->rebuilt_rows : 0;
+        member->readable = member->identified = true;
+        member_set(member, MEMBER_REBUILDING, "its rebuild has not finished");
+        member_note_paths(array, member);
+        member_note_target(array, member);
+    }
+    if (labels_advance(array))
+        return -1;
+    status_publish(array);
+    FOR_EACH_DATA (array, member) {
+        const struct disk_info *info = &member->disk->info;
+        int result = 0;
+
+        if (!rebuild->refill.target[member->column] || !info->is_file)
+            continue;
+        rebuild->refill.empty[member->column] = info->stamp.size == 0;
+        if (info->stamp.size != member->extent)
+            result = disk_truncate(member->disk, member->extent);
+        if (!result)
+            result = disk_stat(member->disk);
+        if (result)
+            return job_fail_write(rebuild->job, member, result);
+    }
+    return 0;
+}
+
+static int finish_member(struct rebuild *rebuild, struct member *member)
+{
+    struct array *array = rebuild->array;
+    struct entry *entry = entry_of(array, member);
+
+    if (is_data(array, member)) {
+        int result = disk_stat(member->disk);
+
+        if (result)
+            return job_fail_write(rebuild->job, member, result);
+        entry->stamp = member->stamp = member->disk->info.stamp;
+        entry->flags = 0;
+        member->trust = member_trust(array, member);
+        member_settle(array, member);
+    } else if (member->active && entry->state == ENTRY_REBUILDING) {
+        entry->flags |= ENTRY_HOLDS_RECORDS | ENTRY_WRITTEN;
+    } else {
+        return 0;
+    }
+    entry->state = ENTRY_OK;
+    entry->rebuilt_rows = 0;
+    member->state = MEMBER_OK;
+    return 0;
+}
+
+static int restore(struct rebuild *rebuild)
+{
+    if (targets_clear(&rebuild->targets) || start(rebuild) ||
+        refill_run(&rebuild->refill, rebuild->job))
+        return -1;
+    FOR_EACH_MEMBER (rebuild->array, member)
+        if (rebuild->refill.target[member->column] && finish_member(rebuild, member))
+            return -1;
+    return 0;
+}
+
+/* It may have been edited since, so it is scrubbed rather than overwritten. */
+static int readmit(struct rebuild *rebuild)
+{
+    struct job *job = rebuild->job;
+
+    FOR_EACH_DATA (rebuild->array, member)
+        if (rebuild->readmits[member->column] && member->readable)
+            member->state = MEMBER_OK;
+    job->request.repair = true;
+    memset(job->request.named, false, sizeof job->request.named);
+    if (scrub_check(job, 0))
+        return -1;
+    FOR_EACH_DATA (rebuild->array, member)
+        if (rebuild->readmits[member->column] && member->readable)
+            entry_of(rebuild->array, member)->state = ENTRY_OK;
+    return scrub_mend(job);
+}
+
+int run_rebuild(struct job *job)
+{
+    struct rebuild rebuild = {.job = job, .array = job->array, .targets = {.job = job}};
+    struct error error;
+
+    if (refuse_swaps(job->array, &error))
+        return job_fail_with(job, &error);
+    choose(&rebuild);
+
+    bool readmits = memchr(rebuild.readmits, true, sizeof rebuild.readmits) != NULL;
+
+    if (check_absences(&rebuild) || targets_check(&rebuild.targets))
+        return -1;
+    if (!rebuild.targets.count && !readmits) {
+        job_warn(job, "no member needs rebuilding");
+        return 0;
+    }
+    if (targets_make(&rebuild.targets))
+        return -1;
+    job_accept(job);
+    if (job_begin_writes(job, LABEL_JOB_REBUILD) || (rebuild.targets.count && restore(&rebuild)))
+        return -1;
+    return readmits ? readmit(&rebuild) : 0;
+}

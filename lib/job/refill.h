@@ -1,0 +1,15 @@
+/* The writing half of a rebuild: restores every block of the targets. */
+#pragma once
+
+#include "job/pass.h"
+
+/* Start from zeros, and fill in the part after `pass`. */
+struct refill {
+    struct pass pass;
+    bool target[MAX_COLUMNS];
+    bool empty[MAX_COLUMNS]; /* a new file, whose holes need no zeros written to them */
+    bool new_home;           /* some home needs all the records */
+};
+
+/* Waits. */
+int refill_run(struct refill *refill, struct job *job);

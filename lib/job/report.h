@@ -1,0 +1,13 @@
+/* A job's progress and result, in JSON. */
+#pragma once
+
+#include "job/job.h"
+
+/* What the array went through, which assembling it again has erased. */
+struct ending {
+    bool wrote, dropped;
+};
+
+const char *job_word(enum job_kind kind);
+/* Sets the job's outcome and report from the array as it now is, and raises its events. */
+void report_ending(struct job *job, const struct ending *ending);

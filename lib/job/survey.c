@@ -1,0 +1,86 @@
+#include "job/survey.h"
+
+#include "job/row.h"
+
+#define MAX_BITS (8 * MIB)
+
+static void survey_row(struct survey *survey, struct batch *batch, unsigned i)
+{
+    const struct array *array = batch->array;
+    const struct block_record *blocks = batch_record(batch, i);
+    bool differs = !row_is_protected(array, blocks);
+
+    row_count(batch, i);
+    for (unsigned c = 0; c < array->k; c++) {
+        enum verdict verdict = block_verdict(batch, c, i);
+        bool used = blocks[c].sum != array->zero_sum && blocks[c].state != BLOCK_VOID &&
+                    blocks[c].state != BLOCK_REWRITTEN && row_is_protected(array, blocks);
+
+        if (verdict == VERDICT_UNSEEN)
+            continue;
+        differs |= verdict != VERDICT_SAME;
+        survey->used[c] += used;
+        survey->replaced[c] += used && (verdict == VERDICT_CHANGE || verdict == VERDICT_UNKNOWN);
+        survey->unreadable[c] |= batch_block(batch, c, i)->presence == PRESENCE_UNREADABLE &&
+                                 blocks[c].state != BLOCK_VOID;
+    }
+    if (differs)
+        setbit(survey->differing, batch->rows[i] >> survey->shift);
+}
+
+static int survey_batch(struct pass *pass, struct batch *batch)
+{
+    struct plan plan = {0};
+    int result = batch_read(batch, pass->reads, NULL);
+
+    if (result)
+        return result;
+    plan_add_read(&plan, batch);
+    result = batch_compute(batch, &plan);
+    for (unsigned i = 0; !result && i < batch->count; i++)
+        survey_row(CONTAINER_OF(pass, struct survey, pass), batch, i);
+    return result;
+}
+
+int survey_run(struct survey *survey, struct job *job)
+{
+    const struct array *array = job->array;
+    struct pass *pass = &survey->pass;
+    struct counts before = job->counts;
+
+    FOR_EACH_DATA (array, member) {
+        uint64_t bytes = MAX(member->extent, entry_of(array, member)->size);
+
+        if (pass->reads[member->column])
+            pass->end = MAX(pass->end, divide_up(bytes, array->label->block_size));
+    }
+    pass->end = MIN(pass->end, array->label->recorded_rows);
+    pass->job = job;
+    pass->narrow = true;
+    pass->run = survey_batch;
+    while (pass->end >> survey->shift >= MAX_BITS)
+        survey->shift++;
+    survey->differing = NEW(uint8_t, (pass->end >> survey->shift) / 8 + 1);
+    job->counts = (struct counts){0};
+
+    int result = pass_run(pass);
+
+    survey->counts = job->counts;
+    job->counts = before;
+    return result;
+}
+
+bool survey_differs(const struct survey *survey, uint64_t first, uint64_t end)
+{
+    end = MIN(end, survey->pass.end);
+    for (uint64_t bit = first >> survey->shift; first < end && bit <= (end - 1) >> survey->shift;
+         bit++)
+        if (isset(survey->differing, bit))
+            return true;
+    return false;
+}
+
+void survey_free(struct survey *survey)
+{
+    free(survey->differing);
+}

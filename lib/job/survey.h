@@ -1,0 +1,22 @@
+/* Compares data members with their checksums. It reads no parity, and writes nothing. */
+#pragma once
+
+#include "job/pass.h"
+
+/* Start from zeros, and set `pass.reads`. */
+struct survey {
+    struct pass pass;
+    struct counts counts;
+    uint64_t used[MAX_DATA];     /* blocks that were not zeros at the last sync */
+    uint64_t replaced[MAX_DATA]; /* of those, how many differ, apart from known damage */
+    bool unreadable[MAX_DATA];   /* a block that may hide an edit */
+    /* A bit for each 2^shift rows: something in them differs. */
+    uint8_t *differing;
+    unsigned shift;
+};
+
+/* Waits. The job's counts are left as they were. */
+int survey_run(struct survey *survey, struct job *job);
+/* Whether anything may differ from `first` up to `end`. */
+bool survey_differs(const struct survey *survey, uint64_t first, uint64_t end);
+void survey_free(struct survey *survey);

@@ -1,0 +1,195 @@
+#include "job/target.h"
+
+#include "array/blank.h"
+#include "array/find.h"
+#include "array/member.h"
+#include "base/parallel.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <uuid/uuid.h>
+
+uint64_t home_need(const struct label *label, const struct entry *entry, uint64_t rows)
+{
+    struct entry trial = {.flags = entry->flags};
+
+    geometry_place(label, &trial, rows);
+    return geometry_home_bytes(label, &trial);
+}
+
+void place_home(const struct label *label, struct entry *entry, const struct disk *home,
+                uint64_t rows)
+{
+    for (uint64_t step = MAX_MEMBER_BYTES / label->block_size / 2; step; step /= 2)
+        if (home_need(label, entry, rows + step) + SLACK_BYTES <= home->info.stamp.size)
+            rows += step;
+    geometry_place(label, entry, rows);
+}
+
+struct target *targets_add(struct targets *targets, struct member *member, struct disk *disk,
+                           uint64_t need)
+{
+    struct target *target = &targets->items[targets->count++];
+
+    *target = (struct target){.member = member, .disk = disk, .need = need, .room = need};
+    if (disk == member->home)
+        target->room += SLACK_BYTES;
+    if (disk == member->disk)
+        memcpy(target->name, member->name, sizeof target->name);
+    else
+        snprintf(target->name, sizeof target->name, "meta%u",
+                 member->column - targets->job->array->k + 1);
+    return target;
+}
+
+static int refuse_content(struct job *job, const struct target *target)
+{
+    struct labels labels = {0};
+    struct disk_probe probe = {0};
+    char found[200] = "is not blank";
+
+    if (!labels_read(job->array->env, target->disk, &labels) && labels.newest) {
+        char uuid[UUID_STR_LEN];
+
+        uuid_unparse_lower(labels.newest->uuid, uuid);
+        snprintf(found, sizeof found, "already belongs to array %s (%s)", labels.newest->name,
+                 uuid);
+    } else if (!disk_probe(target->disk, &probe) && probe.signature[0]) {
+        snprintf(found, sizeof found, "holds %s", probe.signature);
+    }
+    free(labels.newest);
+    return job_fail(job, "%s (%s) %s; check the path, or add --wipe %s to overwrite it",
+                    target->name, target->disk->path, found, target->member->name);
+}
+
+static int refuse_alias(struct job *job, const struct target *target)
+{
+    FOR_EACH_MEMBER (job->array, member) {
+        const struct disk *disks[] = {member->disk, member->home};
+
+        for (unsigned i = 0; i < COUNT_OF(disks); i++)
+            if (disks[i] && disks[i] != target->disk && disks[i]->open &&
+                same_disk(&disks[i]->info, &target->disk->info))
+                return job_fail(job, "%s (%s) is the same disk as %s; give each its own",
+                                target->name, target->disk->path, member->name);
+    }
+    return 0;
+}
+
+static int refuse_size(struct job *job, const struct target *target, bool may_grow)
+{
+    const struct disk_info *info = &target->disk->info;
+
+    if (info->stamp.size >= target->need || (info->is_file && (may_grow || !info->stamp.size)))
+        return 0;
+    return job_fail(job, "%s (%s) has %" PRIu64 " bytes and needs %" PRIu64 "; use a larger one%s",
+                    target->name, target->disk->path, info->stamp.size, target->need,
+                    info->is_file ? ", or remove the file to have it made anew"
+                    : target->member->home == target->disk && job->request.kind == JOB_CREATE
+                        ? ", or put its labels and records in a meta file"
+                        : "");
+}
+
+static int check_target(struct job *job, struct target *target)
+{
+    struct disk *disk = target->disk;
+    bool vouched = target->own || job->request.wipe[target->member->column];
+    int result = disk->open && !disk->dead ? 0 : disk_open(disk, OPEN_READ);
+
+    /* With nobody watching, an absent file may only be on a filesystem that is not mounted yet. */
+    target->absent = result == -ENOENT && !job->unattended;
+    if (target->absent)
+        return 0;
+    if (result)
+        return job_fail(job, "cannot open %s (%s): %s; check the path, or replace the disk",
+                        target->name, disk->path, strerror(-result));
+    if (refuse_alias(job, target) ||
+        job_refuse_mounted(job, target->name, disk, "unmount it first"))
+        return -1;
+    result = path_lock(disk);
+    if (result == -EBUSY)
+        return job_fail(job, "%s (%s) is in use by another process or array; check the path",
+                        target->name, disk->path);
+    if (!result && !vouched)
+        result = disk_is_blank(job->array->env, disk);
+    if (result < 0)
+        return job_fail(job, "cannot use %s (%s): %s; check the disk", target->name, disk->path,
+                        strerror(-result));
+    if (!vouched && !result)
+        return refuse_content(job, target);
+    target->old_size = disk->info.stamp.size;
+    return refuse_size(job, target, vouched || target->may_grow);
+}
+
+int targets_check(struct targets *targets)
+{
+    for (unsigned i = 0; i < targets->count; i++)
+        if (check_target(targets->job, &targets->items[i]))
+            return -1;
+    return 0;
+}
+
+static void make_target(void *arg, unsigned index)
+{
+    struct targets *targets = arg;
+    struct target *target = &targets->items[index];
+    struct disk *disk = target->disk;
+    int result = target->absent ? disk_open(disk, OPEN_CREATE) : 0;
+
+    target->created = target->absent && !result;
+    if (!result && disk->info.is_file && !is_data(targets->job->array, target->member)) {
+        result =
+            disk_reserve(disk, 0, target->old_size < target->need ? target->room : target->need);
+        if (!result)
+            result = disk_flush(disk);
+        if (!result)
+            result = disk_stat(disk);
+    }
+    target->result = result;
+}
+
+void targets_undo(struct targets *targets)
+{
+    for (struct target *target = targets->items; target < targets->items + targets->count; target++)
+        if (target->created)
+            disk_remove(target->disk);
+        else if (!target->absent && target->old_size < target->need &&
+                 !is_data(targets->job->array, target->member))
+            disk_truncate(target->disk, target->old_size);
+}
+
+static int run_on_all(struct targets *targets, void (*run)(void *arg, unsigned index),
+                      const char *verb)
+{
+    parallel(targets->job->loop, targets->count, run, targets);
+    for (struct target *target = targets->items; target < targets->items + targets->count; target++)
+        if (target->result) {
+            targets_undo(targets);
+            return job_fail(targets->job,
+                            "cannot %s %s (%s), which needs %" PRIu64
+                            " bytes: %s; check the path and the free space",
+                            verb, target->name, target->disk->path, target->room,
+                            strerror(-target->result));
+        }
+    return 0;
+}
+
+int targets_make(struct targets *targets)
+{
+    return run_on_all(targets, make_target, "make");
+}
+
+static void clear_target(void *arg, unsigned index)
+{
+    struct targets *targets = arg;
+    struct target *target = &targets->items[index];
+
+    if (target->old_size && !target->own && !is_data(targets->job->array, target->member))
+        target->result = disk_make_blank(targets->job->array->env, target->disk);
+}
+
+int targets_clear(struct targets *targets)
+{
+    return run_on_all(targets, clear_target, "write to");
+}

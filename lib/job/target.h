@@ -1,0 +1,43 @@
+/* A disk that `create` or `rebuild` is about to overwrite. Calls wait, and fail the job. */
+#pragma once
+
+#include "job/job.h"
+
+struct target {
+    struct member *member;
+    struct disk *disk;
+    uint64_t need; /* bytes */
+    uint64_t room; /* that a file is given if it has to grow */
+    bool own;      /* known to be this member, or our half-built copy of it */
+    bool may_grow; /* a blank file that is too small is no mistake */
+
+    char name[20];
+    bool absent, created;
+    uint64_t old_size;
+    int result;
+};
+
+/* All that one job writes to. Start from `{job}`. */
+struct targets {
+    struct job *job;
+    unsigned count;
+    struct target items[MAX_COLUMNS + MAX_PARITY];
+};
+
+struct target *targets_add(struct targets *targets, struct member *member, struct disk *disk,
+                           uint64_t need);
+/* Locks them, and refuses any that is too small, in use, or neither blank, own nor named with
+ * --wipe. Writes nothing. */
+int targets_check(struct targets *targets);
+/* Makes the absent files, and reserves the space of all but data members. Undoes that on failure.
+ */
+int targets_make(struct targets *targets);
+void targets_undo(struct targets *targets);
+/* Makes blank those that were there and are not own, apart from data members. */
+int targets_clear(struct targets *targets);
+
+/* Lays out a home for `rows` or, if the disk has room to spare, for all that fit. */
+void place_home(const struct label *label, struct entry *entry, const struct disk *home,
+                uint64_t rows);
+/* The least size of a home for `rows`. */
+uint64_t home_need(const struct label *label, const struct entry *entry, uint64_t rows);
