@@ -1,7 +1,7 @@
 #include "daemon/check.h"
 
+#include "base/parallel.h"
 #include "daemon/ini.h"
-#include "daemon/parallel.h"
 #include "engine/aside.h"
 
 #include <errno.h>
@@ -120,7 +120,7 @@ int check_paths(const struct config *config, struct io *io, struct error *error)
         for (unsigned j = 0, count = config_paths(&config->arrays[i], paths); j < count; j++)
             survey.targets[survey.count++] =
                 (struct target){.array = &config->arrays[i], .listed = paths[j]};
-    in_fibers(io->loop, MIN(survey.count, LOOKERS), find_targets, &survey);
+    parallel(io->loop, MIN(survey.count, LOOKERS), find_targets, &survey);
 
     int result = refuse_twins(config->file, &survey, error);
 
@@ -190,9 +190,11 @@ int check_file(struct config *config, const char *file, struct array_env *env, s
 {
     struct inspection inspection = {config, file, env, error, 0};
 
-    in_thread(env->io.loop, load, &inspection);
+    *config = (struct config){0};
+    if (run_aside(env->io.loop, load, &inspection, UNTIMED))
+        return error_fail(error, "%s: no thread can be made to read it", file);
     if (inspection.result || check_paths(config, &env->io, error))
         return -1;
-    in_fibers(env->io.loop, config->array_count, inspect_labels, &inspection);
+    parallel(env->io.loop, config->array_count, inspect_labels, &inspection);
     return inspection.result;
 }

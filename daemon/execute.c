@@ -1,9 +1,10 @@
 #include "daemon/execute.h"
 
+#include "base/parallel.h"
 #include "base/text.h"
 #include "daemon/check.h"
 #include "daemon/lifecycle.h"
-#include "daemon/parallel.h"
+#include "engine/aside.h"
 
 #include <inttypes.h>
 
@@ -80,7 +81,8 @@ static json_t *report_engines(struct service *service, const struct bench_option
         error_fail(error, "bench needs buffers beyond the daemon's `memory`; run `gpuraid bench`");
         return NULL;
     }
-    in_thread(service->loop, survey_engines, &survey);
+    if (run_aside(service->loop, survey_engines, &survey, UNTIMED))
+        error_fail(error, "no thread can be made to ask the drivers");
     return survey.report ? reply(survey.report, OUTCOME_OK) : NULL;
 }
 
@@ -123,7 +125,7 @@ static void call_array(void *arg, unsigned index)
 {
     struct roll_call *call = arg;
     struct array *array = service_array(call->service, call->names[index], NULL);
-    int64_t patience = call->service->is_daemon ? STATUS_PATIENCE : FULL_PATIENCE;
+    int64_t patience = call->service->is_daemon ? STATUS_PATIENCE : UNTIMED;
     enum outcome outcome = OUTCOME_FAILED;
 
     if (array)
@@ -142,7 +144,7 @@ static json_t *status(struct service *service, const char *name, struct error *e
     for (unsigned i = 0; i < service->array_count; i++)
         if (!only || service->arrays[i].array == only)
             memcpy(call.names[count++], service->arrays[i].name, sizeof call.names[0]);
-    in_fibers(service->loop, count, call_array, &call);
+    parallel(service->loop, count, call_array, &call);
 
     json_t *arrays = json_array();
 

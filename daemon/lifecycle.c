@@ -1,8 +1,8 @@
 #include "daemon/lifecycle.h"
 
 #include "base/log.h"
+#include "base/parallel.h"
 #include "daemon/check.h"
-#include "daemon/parallel.h"
 
 /* How long a start or a reload waits for arrays whose members are slow to answer. */
 #define ADOPTION_PATIENCE (10 * SECOND)
@@ -31,7 +31,7 @@ static void adopt(void *arg)
 
     if (array) {
         enum outcome outcome;
-        json_t *status = array_status(array, FULL_PATIENCE, &outcome);
+        json_t *status = array_status(array, UNTIMED, &outcome);
 
         log_state(adoption->name, status, outcome);
         json_decref(status);
@@ -86,7 +86,7 @@ int service_start(struct service *service, struct error *error)
 
     if (check_paths(config, &service->hasty_env.io, error))
         return -1;
-    in_fibers(service->loop, config->array_count, survey_labels, &survey);
+    parallel(service->loop, config->array_count, survey_labels, &survey);
     if (survey.contradicted && survey.contradicted == config->array_count)
         return error_set(error, OUTCOME_USAGE, "%s: no array in it can be served", config->file);
     if (check_hook(config, &warning))

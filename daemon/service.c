@@ -1,8 +1,8 @@
 #include "daemon/service.h"
 
 #include "base/log.h"
+#include "base/parallel.h"
 #include "daemon/hook.h"
-#include "daemon/parallel.h"
 
 #include <errno.h>
 #include <strings.h>
@@ -162,7 +162,7 @@ void service_stop(struct service *service)
 
     service->array_count = 0;
     lock_give(&service->changing);
-    in_fibers(service->loop, count, free_array, service);
+    parallel(service->loop, count, free_array, service);
 }
 
 void service_drain(struct service *service)

@@ -6,9 +6,6 @@
 
 #include "daemon/config.h"
 
-/* For array_status(), when only the members' own timeouts should cut it short. */
-#define FULL_PATIENCE (86400 * SECOND)
-
 struct served_array {
     char name[MAX_NAME_BYTES + 1];
     struct array *array;
