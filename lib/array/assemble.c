@@ -146,7 +146,7 @@ static int site_by_label(const struct array *array, const struct finding *findin
 /* Labels decide first. The other members keep their own paths where those are still free. */
 static void assign_homes(struct array *array, const struct finding *finding)
 {
-    int chosen[MAX_PARITY];
+    int chosen[MAX_PARITY] = {0};
     bool taken[MAX_PARITY] = {0};
 
     for (unsigned r = 0; r < array->m; r++)
@@ -326,7 +326,7 @@ int assemble_begin_writes(struct array *array)
     if (array->writing)
         return array->halted ? -1 : 0;
     array->writing = true;
-    strcpy(array->label->name, array->spec.name);
+    memcpy(array->label->name, array->spec.name, sizeof array->label->name);
     FOR_EACH_MEMBER (array, member) {
         struct entry *entry = entry_of(array, member);
 

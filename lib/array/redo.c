@@ -227,7 +227,7 @@ static int read_header(struct array *array, const struct member *member, struct 
 
 void redo_find(struct array *array)
 {
-    struct log_header header;
+    struct log_header header = {0};
 
     FOR_EACH_PARITY (array, member) {
         if (!member->active || read_header(array, member, &header) != 1)

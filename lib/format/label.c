@@ -6,7 +6,6 @@
 #include <assert.h>
 #include <xxhash.h>
 
-#define MAGIC "GPURAIDL"
 #define VERSION 1
 #define LAYOUT_INPLACE 1
 #define CHECKSUM_AT 8
@@ -14,6 +13,8 @@
 #define BODY_AT 32
 #define ENTRIES_AT 4320
 #define ENTRY_BYTES 112 /* without the bytes of its two paths */
+
+static const uint8_t magic[CHECKSUM_AT] = {'G', 'P', 'U', 'R', 'A', 'I', 'D', 'L'};
 
 static_assert(ENTRIES_AT + MAX_COLUMNS * (ENTRY_BYTES + 2 * MAX_PATH_BYTES) <= LABEL_AREA_BYTES,
               "the largest label fits its area");
@@ -117,7 +118,7 @@ void label_encode(const struct label *label, uint8_t *bytes)
     struct label body = *label;
 
     memset(bytes, 0, label_room(label));
-    memcpy(bytes, MAGIC, CHECKSUM_AT);
+    memcpy(bytes, magic, sizeof magic);
     body.compatible = 0;
     move_preamble(&cursor, &preamble);
     move_body(&cursor, &body);
@@ -141,7 +142,7 @@ static struct preamble read_preamble(const uint8_t *bytes)
 
 size_t label_span(const uint8_t *page)
 {
-    size_t length = memcmp(page, MAGIC, CHECKSUM_AT) == 0 ? read_preamble(page).length : 0;
+    size_t length = memcmp(page, magic, sizeof magic) == 0 ? read_preamble(page).length : 0;
 
     return round_up(MIN(MAX(length, 1), LABEL_AREA_BYTES), PAGE_BYTES);
 }
@@ -177,7 +178,7 @@ static bool entry_in_range(const struct label *label, unsigned column)
 
 enum label_verdict label_decode(const uint8_t *bytes, size_t length, struct label **label)
 {
-    if (length < BODY_AT || memcmp(bytes, MAGIC, CHECKSUM_AT) != 0)
+    if (length < BODY_AT || memcmp(bytes, magic, sizeof magic) != 0)
         return LABEL_NONE;
 
     struct preamble preamble = read_preamble(bytes);

@@ -6,11 +6,12 @@
 #include <assert.h>
 #include <xxhash.h>
 
-#define MAGIC "GPURAIDJ"
 #define CHECKSUM_AT 8
 #define UUID_AT 16
 #define FIELDS_AT 32
 #define ROWS_AT 128
+
+static const uint8_t magic[CHECKSUM_AT] = {'G', 'P', 'U', 'R', 'A', 'I', 'D', 'J'};
 
 static_assert(ROWS_AT + LOG_MAX_ROWS * sizeof(uint64_t) == PAGE_BYTES, "a header is one page");
 
@@ -58,7 +59,7 @@ void log_header_encode(const struct label *label, const struct log_header *heade
     struct log_header copy = *header;
 
     memset(page, 0, PAGE_BYTES);
-    memcpy(page, MAGIC, CHECKSUM_AT);
+    memcpy(page, magic, sizeof magic);
     memcpy(page + UUID_AT, label->uuid, UUID_BYTES);
     move_header(&cursor, &copy);
     store_u64(page + CHECKSUM_AT, checksum(page));
@@ -68,7 +69,7 @@ bool log_header_decode(const struct label *label, const uint8_t *page, struct lo
 {
     struct cursor cursor = cursor_reading(page, FIELDS_AT, PAGE_BYTES);
 
-    if (memcmp(page, MAGIC, CHECKSUM_AT) != 0 || load_u64(page + CHECKSUM_AT) != checksum(page) ||
+    if (memcmp(page, magic, sizeof magic) != 0 || load_u64(page + CHECKSUM_AT) != checksum(page) ||
         memcmp(page + UUID_AT, label->uuid, UUID_BYTES) != 0)
         return false;
     memset(header, 0, sizeof *header);

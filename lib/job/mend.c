@@ -26,7 +26,7 @@ static void mend_row(struct mend *mend, struct batch *batch, unsigned i)
 {
     const struct array *array = batch->array;
     struct block_record blocks[MAX_COLUMNS];
-    bool wanted[MAX_COLUMNS];
+    bool wanted[MAX_COLUMNS] = {0};
 
     row_marks(batch, i, row_outlook(batch, i), blocks);
     FOR_EACH_MEMBER (array, member) {

@@ -121,6 +121,7 @@ static void raise_events(const struct job *job, const struct ending *ending)
 void report_ending(struct job *job, const struct ending *ending)
 {
     const struct array *array = job->array;
+    uint64_t unsynced = array->tally.unsynced_rows * array->spec.block_size * array->k;
 
     job->outcome = judge(job, ending, gather_lost(job));
     if (job->outcome == OUTCOME_FAILED)
@@ -130,8 +131,7 @@ void report_ending(struct job *job, const struct ending *ending)
         job_word(job->request.kind), "uuid", uuid_json(array->label), "seconds",
         (double)(loop_now(job->loop) - job->started) / SECOND, "read_bytes",
         (json_int_t)job->read_bytes, "written_bytes", (json_int_t)job->written_bytes,
-        "resumed_bytes", (json_int_t)job->resumed_bytes, "unsynced_bytes",
-        (json_int_t)(array->tally.unsynced_rows * array->spec.block_size * array->k),
+        "resumed_bytes", (json_int_t)job->resumed_bytes, "unsynced_bytes", (json_int_t)unsynced,
         "damaged_blocks", (json_int_t)total(job->counts.damaged), "repaired_blocks",
         (json_int_t)total(job->counts.repaired), "members", members_json(job), "lost",
         lost_json(array, job->lost), "warnings", job->warnings, "advice", advice_json(job));

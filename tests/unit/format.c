@@ -1,0 +1,143 @@
+/* The on-disk structures: they round-trip, notice any damage, and lie where the docs say. */
+#include "format/cursor.h"
+#include "format/geometry.h"
+#include "tests/rig/specimen.h"
+#include "tests/rig/unit.h"
+
+#define LABEL_LENGTH (4320 + 5 * (112 + 6) + 9)
+
+static void label_round_trips_at_the_documented_offsets(void **state)
+{
+    struct label *label = specimen_label(), *decoded;
+    uint8_t bytes[2 * PAGE_BYTES];
+
+    (void)state;
+    assert_int_equal(label_room(label), sizeof bytes);
+    label_encode(label, bytes);
+    assert_memory_equal(bytes, "GPURAIDL", 8);
+    assert_int_equal((uint32_t)load_u64(bytes + 16), LABEL_LENGTH);
+    assert_string_equal((char *)bytes + 48, "archive");
+    assert_int_equal(load_u64(bytes + 116), 3 | (uint64_t)2 << 32);
+    assert_int_equal(load_u64(bytes + 152), 7);
+    assert_int_equal(load_u64(bytes + 192), SPECIMEN_ROWS);
+    assert_int_equal(load_u64(bytes + 4320 + 8), SPECIMEN_ROWS * 65536);
+    assert_memory_equal(bytes + 4320 + 108, "/srv/0", 6);
+    assert_int_equal(label_decode(bytes, label_span(bytes), &decoded), LABEL_VALID);
+    assert_memory_equal(decoded, label, sizeof *label + 5 * sizeof(struct entry));
+    free(decoded);
+    free(label);
+}
+
+static void label_notices_damage_to_any_byte(void **state)
+{
+    struct label *label = specimen_label(), *decoded;
+    uint8_t bytes[2 * PAGE_BYTES];
+
+    (void)state;
+    label_encode(label, bytes);
+    for (size_t i = 0; i < LABEL_LENGTH; i++) {
+        bytes[i] ^= 0x10;
+        assert_int_equal(label_decode(bytes, sizeof bytes, &decoded),
+                         i < 8 ? LABEL_NONE : LABEL_DAMAGED);
+        bytes[i] ^= 0x10;
+    }
+    free(label);
+}
+
+static void only_incompatible_features_are_refused(void **state)
+{
+    static const struct {
+        size_t at;
+        enum label_verdict verdict;
+    } cases[] = {{20, LABEL_TOO_NEW}, {24, LABEL_TOO_NEW}, {28, LABEL_TOO_NEW}, {112, LABEL_VALID}};
+    struct label *label = specimen_label();
+    uint8_t bytes[2 * PAGE_BYTES];
+
+    (void)state;
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        struct label *decoded = NULL;
+
+        label_encode(label, bytes);
+        bytes[cases[i].at] |= 0x40;
+        specimen_seal(bytes, LABEL_LENGTH);
+        assert_int_equal(label_decode(bytes, sizeof bytes, &decoded), cases[i].verdict);
+        free(decoded);
+    }
+    free(label);
+}
+
+static void record_belongs_to_one_row_of_one_array(void **state)
+{
+    struct label *label = specimen_label();
+    struct block_record blocks[5], decoded[5];
+    uint8_t bytes[PAGE_BYTES] = {0};
+    uint64_t batch;
+
+    (void)state;
+    assert_false(record_decode(label, 0, bytes, &batch, decoded));
+    specimen_blocks(blocks);
+    record_encode(label, 60, 42, blocks, bytes);
+    assert_int_equal(record_offset(label, 60), 7 * 76);
+    assert_int_equal(load_u64(bytes + 16 + 12), blocks[1].sum);
+    assert_true(record_decode(label, 60, bytes, &batch, decoded));
+    assert_int_equal(batch, 42);
+    assert_memory_equal(decoded, blocks, sizeof blocks);
+    assert_false(record_decode(label, 61, bytes, &batch, decoded));
+    label->uuid[15]++;
+    assert_false(record_decode(label, 60, bytes, &batch, decoded));
+    free(label);
+}
+
+static void log_header_round_trips_and_is_checked(void **state)
+{
+    struct label *label = specimen_label();
+    struct log_header header = specimen_log_header(), decoded;
+    uint8_t page[PAGE_BYTES];
+
+    (void)state;
+    log_header_encode(label, &header, page);
+    assert_int_equal(load_u64(page + 128 + 16), 999);
+    assert_true(log_header_decode(label, page, &decoded));
+    assert_memory_equal(&decoded, &header, sizeof header);
+    assert_int_equal(log_pages(label, &decoded), 2);
+    label->recorded_rows = 999;
+    assert_false(log_header_decode(label, page, &decoded));
+    label->recorded_rows = SPECIMEN_ROWS;
+    page[PAGE_BYTES - 1] ^= 1;
+    assert_false(log_header_decode(label, page, &decoded));
+    free(label);
+}
+
+static void growth_never_overlaps_the_old_records(void **state)
+{
+    struct label *label = specimen_label();
+
+    (void)state;
+    for (unsigned c = 3; c < 5; c++)
+        for (unsigned step = 0; step < 12; step++) {
+            struct entry *entry = &label->entries[c];
+            uint64_t old_end = geometry_home_bytes(label, entry) - LABEL_AREA_BYTES;
+            uint64_t rows = entry->capacity + 1;
+
+            geometry_extend(label, entry, rows);
+            assert_true(entry->capacity >= rows);
+            assert_true(entry->records_offset >= old_end);
+            assert_true(entry->records_offset >=
+                        geometry_parity_end(label, entry, entry->capacity));
+        }
+    free(label);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(label_round_trips_at_the_documented_offsets),
+        cmocka_unit_test(label_notices_damage_to_any_byte),
+        cmocka_unit_test(only_incompatible_features_are_refused),
+        cmocka_unit_test(record_belongs_to_one_row_of_one_array),
+        cmocka_unit_test(log_header_round_trips_and_is_checked),
+        cmocka_unit_test(growth_never_overlaps_the_old_records),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
