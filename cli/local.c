@@ -1,6 +1,8 @@
 #include "cli/local.h"
 
 #include "base/log.h"
+#include "base/text.h"
+#include "cli/format.h"
 #include "daemon/check.h"
 #include "daemon/execute.h"
 #include "daemon/process.h"
@@ -14,6 +16,17 @@ struct local {
     json_t *reply;
 };
 
+/* The array refuses a geometry that contradicts its labels, but cannot name the line. */
+static void locate_mistake(struct local *local)
+{
+    const struct config *config = &local->service->config;
+    const struct array_config *array = config_array(config, local->command->array);
+    struct error error;
+
+    if (array && check_labels(config->file, array, &local->service->hasty_env, &error))
+        json_object_set_new(local->reply, "error", text_json(error.text));
+}
+
 static void work(void *arg)
 {
     struct local *local = arg;
@@ -26,6 +39,8 @@ static void work(void *arg)
         local->reply = error_reply(&error);
     else
         local->reply = execute(service, local->command);
+    if (verb == VERB_JOB && integer_at(local->reply, "exit") == OUTCOME_USAGE)
+        locate_mistake(local);
 }
 
 static void run(void *arg)

@@ -81,10 +81,11 @@ static void print_member(const json_t *member)
 static void print_status(const json_t *array)
 {
     const json_t *job = json_object_get(array, "job");
+    const char *state = text_at(array, "state");
     long long tolerates = integer_at(array, "tolerates");
 
-    printf("%s: %s", text_at(array, "name"), text_at(array, "state"));
-    if (*text_at(array, "uuid"))
+    printf("%s: %s", text_at(array, "name"), state);
+    if (!strcmp(state, "healthy") || !strcmp(state, "degraded"))
         printf(", survives %lld more loss%s", tolerates, tolerates == 1 ? "" : "es");
     fputs("\n  ", stdout);
     print_geometry(array);
@@ -124,14 +125,18 @@ static void print_differences(const json_t *member)
 
 static void print_job(const struct command *command, const json_t *report)
 {
+    bool failed = json_object_get(report, "error");
+
     if (json_object_get(report, "done_bytes")) {
         printf("%s: ", text_at(report, "array"));
         print_progress(command->name, report);
         return;
     }
-    if (command->job.dry_run && !*text_at(report, "error"))
+    if (command->job.dry_run && !failed)
         printf("%s: a dry run, which has changed nothing\n", text_at(report, "array"));
-    else if (!*text_at(report, "error"))
+    else if (!failed && !integer_at(report, "read_bytes"))
+        printf("%s: %s finished\n", text_at(report, "array"), command->name);
+    else if (!failed)
         printf("%s: %s finished in %.2f s; read %s, wrote %s\n", text_at(report, "array"),
                command->name, number_at(report, "seconds"), bytes_at(report, "read_bytes"),
                bytes_at(report, "written_bytes"));
@@ -139,11 +144,11 @@ static void print_job(const struct command *command, const json_t *report)
         printf("  went on from a checkpoint at %s\n", bytes_at(report, "resumed_bytes"));
     print_each(report, "actions", print_note);
     print_each(report, "members", print_differences);
-    if (integer_at(report, "unsynced_bytes"))
+    if (!failed && integer_at(report, "unsynced_bytes"))
         printf("  not yet synced: %s\n", bytes_at(report, "unsynced_bytes"));
     print_each(report, "lost", print_lost);
     print_each(report, "warnings", print_warning);
-    if (!*text_at(report, "error"))
+    if (!failed)
         print_line("  next: ", text_at(report, "advice"));
 }
 

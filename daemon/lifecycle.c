@@ -10,6 +10,7 @@
 struct adoption {
     struct service *service;
     char name[MAX_NAME_BYTES + 1];
+    bool resume;
 };
 
 static void log_state(const char *name, const json_t *status, enum outcome outcome)
@@ -37,17 +38,19 @@ static void adopt(void *arg)
         json_decref(status);
     }
     array = service_array(service, adoption->name, NULL);
-    if (array)
+    if (array && adoption->resume)
         job_resume_interrupted(array);
     service->adopting--;
     free(adoption);
 }
 
-static void start_adoption(struct service *service, const char *name)
+/* The first look at an array's paths takes their locks. */
+static void start_adoption(struct service *service, const char *name, bool resume)
 {
     struct adoption *adoption = NEW(struct adoption, 1);
 
     adoption->service = service;
+    adoption->resume = resume;
     snprintf(adoption->name, sizeof adoption->name, "%s", name);
     service->adopting++;
     service_spawn(service, adopt, adoption);
@@ -94,7 +97,7 @@ int service_start(struct service *service, struct error *error)
     if (service_open_engines(service, error))
         return -1;
     for (unsigned i = 0; i < service->array_count; i++)
-        start_adoption(service, service->arrays[i].name);
+        start_adoption(service, service->arrays[i].name, true);
     await_adoptions(service);
     return 0;
 }
@@ -170,12 +173,11 @@ static void apply_change(struct service *service, struct config *config)
         struct array *array = service_array(service, spec->name, NULL);
         struct error error;
 
-        if (!array) {
+        if (!array)
             service_add_array(service, spec);
-            start_adoption(service, spec->name);
-        } else if (array_respecify(array, spec, false, &error)) {
+        else if (array_respecify(array, spec, false, &error))
             log_line(LOG_ERR, "%s", error.text);
-        }
+        start_adoption(service, spec->name, !array);
     }
     service->config = *config;
     *config = old;

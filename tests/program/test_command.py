@@ -131,6 +131,18 @@ def test_examine_needs_no_file_and_goes_on_past_a_bad_path(site):
     assert (members[1]["uuid"], members[1]["member"]) == (uuid, "parity2")
 
 
+@pytest.mark.parametrize("name", ["a#1;.img", "it's #2", 'say "x"', "ends in a space ", "a\\x2db"])
+def test_the_section_that_examine_prints_gives_the_same_paths(site, name):
+    quote = "" if "\\" in name else "'" if '"' in name else '"'
+    site.add_array(data1=f"{quote}{site.image(name, KIB)}{quote}")
+    site.ok("create", "a")
+    expected = site.ok("check-config")["arrays"]
+    printed = site.text("examine", site.arrays.pop("a")["parity1"], expect=OK).stdout
+    site.write_config()
+    site.config.write_text(site.config.read_text() + printed)
+    assert site.ok("check-config")["arrays"] == expected
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_stops_a_job_cleanly_and_the_next_run_finishes_it(site, number):
     section = site.add_array(sizes=[4 * MIB] * 2, rate_limit="64K")

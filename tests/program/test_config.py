@@ -217,7 +217,8 @@ def test_a_contradiction_of_the_labels_names_its_line(site):
     section["block_size"] = "4K"
     site.write_config()
     line = site.config.read_text().splitlines().index("block_size = 4K") + 1
-    assert site.run("check-config", expect=USAGE)["error"].startswith(f"{site.config}:{line}: ")
+    for words in (["check-config"], ["sync", "a"]):
+        assert site.run(*words, expect=USAGE)["error"].startswith(f"{site.config}:{line}: ")
     daemon = site.spawn("gpuraidd").wait()
     assert daemon.status == USAGE and f"{site.config}:{line}: " in daemon.stderr
 

@@ -70,10 +70,14 @@ def test_sighup_adds_an_array(site):
     assert "reload" not in site.ok("create", "b").stderr
 
 
-def test_a_removed_array_lets_its_members_go(site, new_site):
+def test_locks_follow_an_array_that_is_moved_and_then_removed(site, new_site):
     section = site.add_array()
     site.start_daemon()
     site.ok("create", "a")
+    for member in ("parity1", "parity2"):
+        section[member] = section[member].rename(site.folder / f"moved-{member}")
+    site.write_config()
+    site.ok("reload")
     rival = new_site()
     rival.arrays["a"] = section
     rival.write_config()
