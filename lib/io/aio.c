@@ -144,12 +144,13 @@ static void *reap(void *arg)
 static void hand_to_kernel(struct aio *aio, struct task *task, uint64_t length)
 {
     const struct request *request = task->request;
+    uint64_t offset = request->offset + task->done;
     struct iocb *iocb = &task->iocb;
     int taken;
 
     (request->kind == REQUEST_READ ? io_prep_pread : io_prep_pwrite)(
         iocb, task->handle->file.fd, (char *)request->buffer + task->done, length,
-        (long long)(request->offset + task->done));
+        (long long)offset);
     iocb->data = task;
     task->began_at = task->done;
 

@@ -132,7 +132,7 @@ static int read_medium(const struct medium *medium, const struct request *reques
 static int write_medium(struct medium *medium, const struct request *request)
 {
     uint64_t end = request->offset + request->length;
-    const struct range *errors = &medium->write_errors;
+    const struct span *errors = &medium->write_errors;
     int result = 0;
 
     if (end > MAX(medium->capacity, medium->current.size)) {

@@ -13,7 +13,7 @@ struct image {
     uint8_t **pages; /* NULL for zeros */
 };
 
-struct range {
+struct span {
     uint64_t offset, length;
 };
 
@@ -27,10 +27,10 @@ struct medium {
     STAILQ_HEAD(, change) unflushed; /* oldest first */
     uint64_t changes;                /* how many writes and resizes it has had */
 
-    bool broken;               /* every read, write and flush fails */
-    bool hung;                 /* answers nothing until disks_wake() */
-    struct range write_errors; /* a write that touches it fails, perhaps half done */
-    uint64_t capacity;         /* the size past which a file meets ENOSPC */
+    bool broken;              /* every read, write and flush fails */
+    bool hung;                /* answers nothing until disks_wake() */
+    struct span write_errors; /* a write that touches it fails, perhaps half done */
+    uint64_t capacity;        /* the size past which a file meets ENOSPC */
     unsigned unreadable_count;
     uint64_t *unreadable; /* sectors, each until it is written */
 

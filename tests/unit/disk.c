@@ -6,8 +6,9 @@
 #include <errno.h>
 
 #define PAGES 1024
-#define TIMEOUT (100 * MILLISECOND) /* above any one simulated request, and below a queue of them  \
-                                     */
+#define TIMEOUT                                                                                    \
+    (100 * MILLISECOND) /* above any one simulated request, and below a queue of them              \
+                         */
 
 static _Alignas(4096) uint8_t memory[PAGES * PAGE_BYTES];
 static struct sim *sim;

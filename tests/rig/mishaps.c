@@ -1,0 +1,397 @@
+#include "base/util.h"
+#include "format/geometry.h"
+#include "tests/rig/model.h"
+
+#include <inttypes.h>
+
+#define PARITY_DEVICE_BYTES (32 * MIB)
+
+static bool is_data(const struct model *model, unsigned column)
+{
+    return column < model->k;
+}
+
+static const char *meta_path(const struct model *model, unsigned column)
+{
+    return is_data(model, column) ? NULL : model->bed->spec.meta[column - model->k];
+}
+
+/* Where a parity member's labels, log and records are. */
+static const char *home_path(const struct model *model, unsigned column)
+{
+    return meta_path(model, column) ? meta_path(model, column) : model->bed->spec.path[column];
+}
+
+/* An array that loses every copy of its checksums is promised nothing. */
+static bool can_spare(const struct model *model, unsigned column)
+{
+    for (unsigned c = model->k; c < model->k + model->m; c++)
+        if (c != column && oracle_intact(model, c))
+            return true;
+    return is_data(model, column);
+}
+
+static bool present(const struct model *model, unsigned column)
+{
+    return model->members[column].presence == PRESENT;
+}
+
+static void announce(const struct model *model, const char *what, unsigned column, uint64_t number)
+{
+    trace(TRACE_STEPS, "%s: %s %" PRIu64, bed_name(model->bed, column), what, number);
+}
+
+static void write_truth(struct model *model, unsigned column, uint64_t offset, uint64_t length)
+{
+    struct model_member *member = &model->members[column];
+
+    medium_edit(bed_medium(model->bed, column), member->truth + offset, offset, length);
+}
+
+static void rewrite_row(struct model *model, unsigned column, unsigned row)
+{
+    struct model_member *member = &model->members[column];
+    uint64_t length = MIN(model->block, member->size - row * model->block);
+
+    announce(model, "the user rewrites row", column, row);
+    if (sim_one_in(model->sim, 10) && !member->blocks[row].given_up)
+        memset(truth_at(model, column, row), 0, length);
+    else
+        sim_fill(model->sim, truth_at(model, column, row), length);
+    write_truth(model, column, row * model->block, length);
+    member->blocks[row].given_up = false;
+}
+
+/* Rot inside a member that has also been edited cannot be told from the edit, so none is left. */
+static void begin_edit(struct model *model, unsigned column)
+{
+    struct model_member *member = &model->members[column];
+
+    for (unsigned row = 0; row * model->block < member->size; row++)
+        if (member->blocks[row].given_up ? sim_one_in(model->sim, 2)
+                                         : oracle_damaged(model, column, row))
+            rewrite_row(model, column, row);
+    member->edited = true;
+}
+
+void mishap_edit(struct model *model, unsigned column)
+{
+    if (!is_data(model, column) || !present(model, column) || !model->members[column].size)
+        return;
+
+    struct model_member *member = &model->members[column];
+
+    begin_edit(model, column);
+    for (uint64_t left = 1 + sim_below(model->sim, sim_one_in(model->sim, 4) ? 12 : 3); left--;) {
+        uint64_t offset = sim_below(model->sim, member->size);
+        unsigned row = offset / model->block;
+
+        if (member->blocks[row].given_up || sim_one_in(model->sim, 2)) {
+            rewrite_row(model, column, row);
+        } else {
+            announce(model, "the user changes a byte of row", column, row);
+            member->truth[offset] ^= 1 + sim_below(model->sim, 255);
+            write_truth(model, column, offset, 1);
+        }
+    }
+    model->tallies[TALLY_EDITS]++;
+}
+
+void mishap_rewrite_damage(struct model *model, unsigned column)
+{
+    struct model_member *member = &model->members[column];
+
+    for (unsigned row = 0; row * model->block < member->size; row++) {
+        if (member->blocks[row].given_up || oracle_damaged(model, column, row)) {
+            rewrite_row(model, column, row);
+            member->edited = true;
+        }
+    }
+}
+
+void mishap_resize(struct model *model, unsigned column)
+{
+    struct model_member *member = &model->members[column];
+    uint64_t most = model->rows * model->block, before = member->size;
+
+    if (!is_data(model, column) || !present(model, column) || !member->is_file || before == most)
+        return;
+
+    uint64_t size = sim_one_in(model->sim, 6) ? sim_below(model->sim, before + 1)
+                                              : before + 1 + sim_below(model->sim, most - before);
+    unsigned edge = MIN(size, before) / model->block;
+
+    begin_edit(model, column);
+    if (member->blocks[edge].given_up)
+        rewrite_row(model, column, edge);
+    announce(model, "the user resizes it to", column, size);
+    member->size = size;
+    medium_edit(bed_medium(model->bed, column), NULL, size, 0);
+    if (size > before) {
+        sim_fill(model->sim, member->truth + before, size - before);
+        write_truth(model, column, before, size - before);
+    }
+    memset(member->truth + size, 0, most - size);
+    for (unsigned row = edge; row < model->rows; row++)
+        member->blocks[row].given_up = false;
+    model->tallies[TALLY_RESIZES]++;
+}
+
+/* A byte that is under a checksum, and in a data member one that the user has synced. */
+static bool pick_protected_byte(struct model *model, unsigned column, uint64_t *offset)
+{
+    const struct model_member *member = &model->members[column];
+    uint64_t size = is_data(model, column) ? member->size : model->rows * model->block;
+
+    if (!present(model, column) || !size)
+        return false;
+    *offset = sim_below(model->sim, size);
+
+    /* Some rows draw more than their share, so that bad blocks meet. */
+    if (sim_one_in(model->sim, 3))
+        *offset %= 2 * model->block;
+
+    unsigned row = *offset / model->block;
+
+    if (!is_data(model, column))
+        return !model->members[0].blocks[row].unprotected;
+    return oracle_synced(model, column, row) && !member->blocks[row].given_up;
+}
+
+void mishap_rot(struct model *model, unsigned column)
+{
+    struct model_member *member = &model->members[column];
+    uint64_t offset;
+
+    if (member->edited || !pick_protected_byte(model, column, &offset))
+        return;
+    announce(model, "rot in row", column, offset / model->block);
+    medium_rot(bed_medium(model->bed, column), member->data_offset + offset);
+    member->blocks[offset / model->block].bad = true;
+    model->tallies[TALLY_ROT]++;
+}
+
+void mishap_bad_sector(struct model *model, unsigned column)
+{
+    uint64_t offset;
+
+    if (!pick_protected_byte(model, column, &offset))
+        return;
+    announce(model, "an unreadable sector in row", column, offset / model->block);
+    medium_spoil_sector(bed_medium(model->bed, column),
+                        model->members[column].data_offset + offset);
+    model->tallies[TALLY_BAD_SECTORS]++;
+}
+
+static void spoil_page(struct model *model, struct medium *home, uint64_t offset)
+{
+    if (sim_one_in(model->sim, 4)) {
+        medium_spoil_sector(home, offset);
+        return;
+    }
+    /* Most of a page may be padding, and its start never is. */
+    for (uint64_t left = 1 + sim_below(model->sim, 20); left; left--)
+        medium_rot(home, offset + sim_below(model->sim, sim_one_in(model->sim, 2) ? 256 : 4096));
+}
+
+/* Pages of the log and of the records, whichever they are. */
+static void rot_records(struct model *model, unsigned column, struct medium *home)
+{
+    struct model_member *member = &model->members[column];
+    uint64_t end = geometry_label_offset(1, home->current.size);
+    uint64_t parity_bytes = 0;
+
+    for (unsigned row = 0; row < model->rows && !meta_path(model, column); row++)
+        if (!model->members[0].blocks[row].unprotected)
+            parity_bytes = (row + 1) * model->block;
+    for (uint64_t at = LABEL_AREA_BYTES; at < end; at += PAGE_BYTES) {
+        if (at - member->data_offset >= parity_bytes && medium_written(home, at) &&
+            sim_one_in(model->sim, 2)) {
+            announce(model, "rot in the log or records at", column, at);
+            spoil_page(model, home, at);
+        }
+    }
+    member->records_rotten = true;
+}
+
+void mishap_rot_metadata(struct model *model, unsigned column)
+{
+    struct model_member *member = &model->members[column];
+
+    /* A cut may have torn one label, and a log that is needed has no second copy. */
+    if (is_data(model, column) || !present(model, column) || member->stale)
+        return;
+
+    struct medium *home = disks_find(model->bed->disks, home_path(model, column));
+
+    if (!member->label_rotten && sim_one_in(model->sim, 2)) {
+        unsigned copy = sim_below(model->sim, 2);
+
+        announce(model, "rot in label", column, copy);
+        spoil_page(model, home, geometry_label_offset(copy, home->current.size));
+        member->label_rotten = true;
+    } else if (can_spare(model, column) && !model->torn_sync) {
+        rot_records(model, column, home);
+    } else {
+        return;
+    }
+    model->tallies[TALLY_METADATA_ROT]++;
+}
+
+void mishap_insert_blank(struct model *model, unsigned column)
+{
+    const struct model_member *member = &model->members[column];
+    uint64_t size = member->size;
+
+    if (!is_data(model, column))
+        size = meta_path(model, column) ? model->rows * model->block : PARITY_DEVICE_BYTES;
+    announce(model, "a blank is put in, of size", column, size);
+    disks_add(model->bed->disks, model->bed->spec.path[column], member->is_file, size);
+}
+
+static void count_as_gone(struct model *model, unsigned column)
+{
+    struct model_member *member = &model->members[column];
+
+    member->presence = GONE;
+    member->half_built = member->stale = false;
+    for (unsigned row = 0; row < model->rows; row++)
+        member->blocks[row].given_up = false;
+}
+
+void mishap_lose(struct model *model, unsigned column)
+{
+    const char *meta = meta_path(model, column);
+    uint64_t part = meta ? sim_below(model->sim, 3) : 0;
+
+    if (model->members[column].presence == AWAY || !can_spare(model, column))
+        return;
+    announce(model, "lost (0 itself, 1 its meta file, 2 both):", column, part);
+    if (part != 1)
+        disks_unplug(model->bed->disks, model->bed->spec.path[column]);
+    if (part != 0)
+        disks_unplug(model->bed->disks, meta);
+    count_as_gone(model, column);
+    model->tallies[TALLY_LOSSES]++;
+}
+
+static struct medium *copy_of(struct model *model, const struct medium *from)
+{
+    struct medium *copy = disks_add(model->bed->disks, NULL, from->info.is_file, 0);
+
+    medium_copy(copy, from);
+    copy->capacity = from->capacity;
+    return copy;
+}
+
+void mishap_take_copy(struct model *model, unsigned column)
+{
+    struct model_member *member = &model->members[column];
+    const char *meta = meta_path(model, column);
+
+    if (!present(model, column))
+        return;
+    for (unsigned row = 0; is_data(model, column) && row < model->rows; row++)
+        if (oracle_damaged(model, column, row) || member->blocks[row].given_up)
+            return;
+    announce(model, "a copy is taken, of size", column,
+             bed_medium(model->bed, column)->current.size);
+    member->old_copy = copy_of(model, bed_medium(model->bed, column));
+    member->old_meta = meta ? copy_of(model, disks_find(model->bed->disks, meta)) : NULL;
+}
+
+/* The user is entitled to go back to an older image: it is an edit, with a misleading mtime. */
+static void put_back_data(struct model *model, unsigned column)
+{
+    struct model_member *member = &model->members[column];
+
+    member->size = member->old_copy->current.size;
+    medium_read(member->old_copy, member->truth, 0, model->rows * model->block);
+    member->edited = member->doubtful = true;
+}
+
+void mishap_put_back_copy(struct model *model, unsigned column)
+{
+    struct model_member *member = &model->members[column];
+
+    if (!member->old_copy || !present(model, column) || !can_spare(model, column))
+        return;
+    for (unsigned row = 0; row < model->rows; row++)
+        if (member->blocks[row].given_up || member->blocks[row].listed)
+            return;
+    announce(model, "an old copy is put back, of size", column, member->old_copy->current.size);
+    if (sim_one_in(model->sim, 2))
+        medium_copy(bed_medium(model->bed, column), member->old_copy);
+    else
+        disks_bind(model->bed->disks, model->bed->spec.path[column], member->old_copy);
+    if (member->old_meta && !sim_one_in(model->sim, 3))
+        disks_bind(model->bed->disks, meta_path(model, column), member->old_meta);
+    if (is_data(model, column))
+        put_back_data(model, column);
+    else
+        member->stale = member->records_rotten = member->label_rotten = true;
+    member->old_copy = member->old_meta = NULL;
+    model->tallies[TALLY_STALE_COPIES]++;
+}
+
+static void afflict_medium(struct model *model, struct medium *medium, enum mishap mishap)
+{
+    medium->hung = mishap == MISHAP_HANG;
+    medium->broken = mishap == MISHAP_BREAK;
+    if (mishap == MISHAP_NO_SPACE && medium->info.is_file)
+        medium->capacity = medium->current.size;
+    if (mishap == MISHAP_WRITE_ERRORS)
+        medium->write_errors =
+            (struct span){round_down(sim_below(model->sim, medium->current.size + 1), SECTOR_BYTES),
+                          1 + sim_below(model->sim, medium->current.size + 1)};
+    model->tallies[mishap == MISHAP_HANG ? TALLY_HANGS : TALLY_IO_ERRORS]++;
+}
+
+void mishap_afflict(struct model *model, unsigned column, enum mishap mishap)
+{
+    static const char *const names[] = {[MISHAP_VANISH] = "vanishes",
+                                        [MISHAP_HANG] = "hangs",
+                                        [MISHAP_BREAK] = "fails every request",
+                                        [MISHAP_WRITE_ERRORS] = "fails some writes",
+                                        [MISHAP_NO_SPACE] = "has no room to grow"};
+    struct model_member *member = &model->members[column];
+    const char *path =
+        sim_one_in(model->sim, 2) ? home_path(model, column) : model->bed->spec.path[column];
+
+    if (!present(model, column) || (!can_spare(model, column) && model->m > 1))
+        return;
+    trace(TRACE_STEPS, "%s %s", path, names[mishap]);
+    member->presence = AWAY;
+    /* The other parity members, or its own meta file, may record that it has failed. */
+    member->may_fail =
+        !is_data(model, column) && (model->m > 1 || path != home_path(model, column));
+    if (mishap == MISHAP_VANISH) {
+        member->unplugged = disks_unplug(model->bed->disks, path);
+        member->unplugged_from = path;
+        model->tallies[TALLY_VANISHINGS]++;
+    } else {
+        member->afflicted = disks_find(model->bed->disks, path);
+        afflict_medium(model, member->afflicted, mishap);
+    }
+}
+
+void mishap_end(struct model *model, unsigned column)
+{
+    struct model_member *member = &model->members[column];
+    struct medium *medium = member->afflicted;
+
+    if (member->presence != AWAY)
+        return;
+    trace(TRACE_STEPS, "%s is back", bed_name(model->bed, column));
+    if (member->unplugged)
+        disks_bind(model->bed->disks, member->unplugged_from, member->unplugged);
+    if (medium) {
+        medium->broken = false;
+        medium->write_errors.length = 0;
+        medium->capacity = medium->info.is_file ? UINT64_MAX : medium->capacity;
+        disks_wake(model->bed->disks, medium);
+        sim_drain(model->sim);
+    }
+    member->unplugged = member->afflicted = NULL;
+    member->presence = PRESENT;
+}

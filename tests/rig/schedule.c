@@ -1,0 +1,539 @@
+#include "base/util.h"
+#include "tests/rig/model.h"
+
+#include <stdio.h>
+
+#define POLL (20 * MILLISECOND)
+
+static unsigned columns(const struct model *model)
+{
+    return model->k + model->m;
+}
+
+static unsigned any_column(struct model *model)
+{
+    return sim_below(model->sim, columns(model));
+}
+
+static unsigned any_data(struct model *model)
+{
+    return sim_below(model->sim, model->k);
+}
+
+static void count_cut(struct model *model)
+{
+    enum job_kind kind = model->request.kind;
+
+    model->tallies[TALLY_CUTS]++;
+    model->tallies[TALLY_CUTS_IN_SYNC] += kind == JOB_SYNC;
+    model->tallies[TALLY_CUTS_IN_REPAIR] += model->request.repair;
+    model->tallies[TALLY_CUTS_IN_REBUILD] += kind == JOB_REBUILD;
+    model->tallies[TALLY_CUTS_IN_RECOVERY] += model->recovering;
+}
+
+static void strike(struct model *model)
+{
+    model->disturbed = true;
+    switch (model->mishap) {
+    case MISHAP_CUT:
+        trace(TRACE_STEPS, "the power fails");
+        count_cut(model);
+        disks_cut_power(model->bed->disks);
+        break;
+    case MISHAP_KILL:
+        trace(TRACE_STEPS, "the process is killed");
+        model->tallies[TALLY_KILLS]++;
+        disks_kill(model->bed->disks);
+        break;
+    case MISHAP_STOP:
+    case MISHAP_CANCEL:
+        break;
+    case MISHAP_EDIT:
+        oracle_sync_may_take(model);
+        mishap_edit(model, any_data(model));
+        break;
+    default:
+        mishap_afflict(model, any_column(model), model->mishap);
+    }
+    oracle_reckon(model);
+}
+
+static void observe(void *arg, struct medium *medium, const struct request *request)
+{
+    struct model *model = arg;
+    bool writes = request->kind == REQUEST_WRITE || request->kind == REQUEST_RESERVE ||
+                  request->kind == REQUEST_TRUNCATE || request->kind == REQUEST_REMOVE;
+
+    if (medium && writes) {
+        model->writes++;
+        oracle_see_write(model, medium, request);
+    }
+    if (model->countdown && (writes || request->kind == REQUEST_FLUSH || model->count_reads) &&
+        --model->countdown == 0)
+        strike(model);
+}
+
+static void boot(struct model *model)
+{
+    struct bed *bed = model->bed;
+
+    bed->slot_rows = 1 + sim_below(model->sim, 6);
+    bed->slots = 1 + sim_below(model->sim, 4);
+    bed->with_device = sim_one_in(model->sim, 3);
+
+    enum engine_fault fault = sim_below(model->sim, FAULT_COUNT);
+
+    bed->options.verify_all = fault == FAULT_ONE_BIT;
+    bed_boot(bed);
+    if (bed->with_device) {
+        trace(TRACE_STEPS, "a device, with the fault: %s", fault_name(fault));
+        bed->device.fault = fault;
+        bed->device.sound_works = sim_below(model->sim, 30);
+    }
+}
+
+static void reboot(struct model *model)
+{
+    trace(TRACE_STEPS, "a new process starts");
+    bed_shut_down(model->bed);
+    boot(model);
+}
+
+/* Chooses what, if anything, is to befall the next job. Cuts are the likeliest. */
+static void arm(struct model *model, unsigned odds)
+{
+    enum mishap last = model->request.kind == JOB_SYNC ? MISHAP_EDIT : MISHAP_NO_SPACE;
+
+    model->disturbed = false;
+    model->writes = 0;
+    model->countdown = 0;
+    model->mishap = MISHAP_NONE;
+    if (model->calm || !sim_one_in(model->sim, odds))
+        return;
+    model->mishap = sim_one_in(model->sim, 2) ? MISHAP_CUT : 1 + sim_below(model->sim, last);
+    model->count_reads = sim_one_in(model->sim, model->mishap == MISHAP_CUT ? 8 : 2);
+    model->countdown = 1 + sim_below(model->sim, (model->count_reads ? 40 : 10) * model->m
+                                                     << sim_below(model->sim, 3));
+}
+
+static bool died(const struct model *model)
+{
+    return model->bed->disks->stopped;
+}
+
+static void look(struct model *model)
+{
+    model->request = (struct job_request){0};
+    model->countdown = 0;
+    oracle_reckon(model);
+
+    struct reply status = bed_status(model->bed);
+
+    if (tracing(TRACE_STEPS)) {
+        fprintf(stderr, "    status %d:", status.outcome);
+        for (unsigned c = 0; c < columns(model); c++)
+            fprintf(stderr, " %s", json_string_value(reply_member(status, c, "state")));
+        fputc('\n', stderr);
+    }
+    oracle_see_status(model, status);
+    json_decref(status.json);
+}
+
+static bool job_is_running(const struct model *model)
+{
+    json_t *progress = array_progress(model->bed->array);
+    bool running = !json_is_null(progress);
+
+    json_decref(progress);
+    return running;
+}
+
+/* As the daemon does when it starts. The job's result reaches nobody. */
+static void resume(struct model *model)
+{
+    trace(TRACE_STEPS, "the interrupted job is resumed");
+    model->tallies[TALLY_RESUMES]++;
+    job_resume_interrupted(model->bed->array);
+    do
+        sim_sleep(model->sim, POLL);
+    while (job_is_running(model));
+    oracle_job_died(model);
+}
+
+/* The next process may be cut off in its turn, as it recovers. */
+static void recover(struct model *model)
+{
+    oracle_job_died(model);
+    reboot(model);
+    while (sim_one_in(model->sim, 3)) {
+        arm(model, 2);
+        if (model->mishap != MISHAP_KILL)
+            model->mishap = MISHAP_CUT;
+        model->recovering = true;
+        oracle_reckon(model);
+        resume(model);
+        model->recovering = false;
+        model->countdown = 0;
+        if (!died(model))
+            return;
+        reboot(model);
+    }
+}
+
+static void trace_request(const struct model *model)
+{
+    static const char *const kinds[] = {"", "sync", "scrub", "rebuild", "diff", "create", "fail"};
+
+    if (!tracing(TRACE_STEPS))
+        return;
+    fprintf(stderr, "%s%s", kinds[model->request.kind], model->request.repair ? " --repair" : "");
+    for (unsigned c = 0; c < columns(model); c++)
+        if (model->request.named[c] || model->request.wipe[c])
+            fprintf(stderr, " %s%s", model->request.wipe[c] ? "--wipe " : "",
+                    bed_name(model->bed, c));
+    fputc('\n', stderr);
+}
+
+/* Returns true if the process was told to stop. */
+static bool interfere(struct model *model, struct job *job)
+{
+    struct error error;
+
+    if (model->mishap != MISHAP_STOP && model->mishap != MISHAP_CANCEL)
+        return false;
+    while (!model->disturbed)
+        if (job_wait(job, loop_now(model->sim->loop) + MILLISECOND))
+            return false;
+    model->tallies[TALLY_STOPS]++;
+    trace(TRACE_STEPS, model->mishap == MISHAP_STOP ? "the process stops" : "cancel");
+    if (model->mishap == MISHAP_CANCEL)
+        array_control(model->bed->array, JOB_CANCEL, &error);
+    else
+        bed_stop_array(model->bed);
+    return model->mishap == MISHAP_STOP;
+}
+
+static void run(struct model *model, const struct job_request *request)
+{
+    model->request = *request;
+    trace_request(model);
+    arm(model, 3);
+    oracle_reckon(model);
+
+    struct job *job = bed_start_job(model->bed, request);
+    bool stopped = interfere(model, job);
+    struct reply report = bed_finish_job(model->bed, job);
+
+    model->countdown = 0;
+    if (died(model) || stopped) {
+        recover(model);
+    } else {
+        oracle_job_ended(model, report);
+        look(model);
+    }
+    json_decref(report.json);
+}
+
+/* The operator knows what the user has edited, and vouches for it wherever that may be needed. */
+static bool needs_naming(const struct model *model, unsigned column)
+{
+    const struct model_member *member = &model->members[column];
+    unsigned differing = 0, filled = 0;
+
+    for (unsigned i = 0; i < member->size_count; i++)
+        if (member->size < member->sizes[i])
+            return true;
+    for (unsigned row = 0; row * model->block < member->size; row++) {
+        const uint8_t *bytes = truth_at(model, column, row);
+
+        if (!oracle_synced(model, column, row) || member->blocks[row].given_up)
+            differing++;
+        else
+            filled += bytes[0] != 0;
+    }
+    return !member->is_file || member->doubtful || differing >= filled;
+}
+
+static void sync_array(struct model *model)
+{
+    struct job_request request = {.kind = JOB_SYNC};
+
+    for (unsigned d = 0; d < model->k; d++) {
+        const struct model_member *member = &model->members[d];
+
+        request.named[d] = member->presence == PRESENT && member->edited && needs_naming(model, d);
+        if (!member->is_file && !model->calm && sim_one_in(model->sim, 8))
+            request.named[d] = false;
+    }
+    run(model, &request);
+}
+
+static void repair(struct model *model)
+{
+    struct job_request request = {.kind = JOB_SCRUB, .repair = true};
+
+    for (unsigned d = 0; d < model->k; d++) {
+        const struct model_member *member = &model->members[d];
+
+        request.named[d] = member->presence == PRESENT && !member->edited &&
+                           (!member->is_file || member->doubtful) &&
+                           (model->calm || !sim_one_in(model->sim, 4));
+    }
+    run(model, &request);
+}
+
+static void scrub(struct model *model)
+{
+    run(model, &(struct job_request){.kind = sim_one_in(model->sim, 3) ? JOB_DIFF : JOB_SCRUB});
+}
+
+static void prepare_target(struct model *model, struct job_request *request, unsigned column)
+{
+    const struct model_member *member = &model->members[column];
+
+    if (!bed_medium(model->bed, column) && (!member->is_file || sim_one_in(model->sim, 4)))
+        mishap_insert_blank(model, column);
+    /* Bare parity has no label to vouch for it. */
+    request->wipe[column] = column >= model->k && model->bed->spec.meta[column - model->k];
+}
+
+static void rebuild(struct model *model)
+{
+    struct job_request request = {.kind = JOB_REBUILD};
+    bool any = false, all = true;
+
+    for (unsigned c = 0; c < columns(model); c++) {
+        const struct model_member *member = &model->members[c];
+        bool needs_it = member->presence == GONE || member->stale;
+
+        request.named[c] = needs_it && member->presence != AWAY;
+        if (request.named[c])
+            prepare_target(model, &request, c);
+        any |= request.named[c];
+        /* With no names it would make a new file for one that is only unplugged. */
+        all &= member->presence != AWAY && !member->stale &&
+               (member->presence != GONE || !bed_medium(model->bed, c));
+    }
+    model->rebuild_all = all && sim_one_in(model->sim, 2);
+    if (model->rebuild_all)
+        memset(request.named, 0, sizeof request.named);
+    if (any)
+        run(model, &request);
+}
+
+static void bring_back(struct model *model)
+{
+    for (unsigned c = 0; c < columns(model); c++)
+        mishap_end(model, c);
+}
+
+static void edit(struct model *model)
+{
+    mishap_edit(model, any_data(model));
+}
+
+static void resize(struct model *model)
+{
+    mishap_resize(model, any_data(model));
+}
+
+static void rot(struct model *model)
+{
+    for (uint64_t left = 1 + sim_below(model->sim, 4); left; left--)
+        (sim_one_in(model->sim, 4) ? mishap_bad_sector : mishap_rot)(model, any_column(model));
+}
+
+static void rot_metadata(struct model *model)
+{
+    mishap_rot_metadata(model, model->k + sim_below(model->sim, model->m));
+}
+
+static void lose(struct model *model)
+{
+    for (uint64_t left = 1 + sim_below(model->sim, model->m); left; left--)
+        if (oracle_absent(model) < model->m)
+            mishap_lose(model, any_column(model));
+}
+
+static void lose_and_rebuild(struct model *model)
+{
+    lose(model);
+    rebuild(model);
+}
+
+static void edit_and_sync(struct model *model)
+{
+    (sim_one_in(model->sim, 4) ? resize : edit)(model);
+    sync_array(model);
+    if (model->torn_sync && sim_one_in(model->sim, 2))
+        lose_and_rebuild(model);
+}
+
+static void rot_and_repair(struct model *model)
+{
+    rot(model);
+    repair(model);
+}
+
+static void afflict(struct model *model)
+{
+    unsigned column = any_column(model);
+
+    mishap_afflict(model, column, MISHAP_VANISH + sim_below(model->sim, 3));
+}
+
+static void use_copy(struct model *model)
+{
+    unsigned column = any_column(model);
+
+    if (!model->members[column].old_copy)
+        mishap_take_copy(model, column);
+    else if (column < model->k || oracle_absent(model) < model->m)
+        mishap_put_back_copy(model, column);
+}
+
+static void cut_while_idle(struct model *model)
+{
+    trace(TRACE_STEPS, "the power fails");
+    model->tallies[TALLY_CUTS]++;
+    disks_cut_power(model->bed->disks);
+    reboot(model);
+}
+
+static void take_step(struct model *model)
+{
+    static const struct {
+        void (*run)(struct model *model);
+        unsigned weight;
+    } steps[] = {
+        {edit_and_sync, 10}, {edit, 3},           {resize, 1},
+        {sync_array, 3},     {rot_and_repair, 4}, {rot, 3},
+        {repair, 2},         {rot_metadata, 3},   {scrub, 2},
+        {lose, 1},           {rebuild, 2},        {lose_and_rebuild, 4},
+        {afflict, 1},        {cut_while_idle, 2}, {use_copy, 4},
+        {reboot, 1},         {look, 1},
+    };
+    unsigned total = 0;
+    size_t i = 0;
+
+    /* An operator does not leave an array degraded for long, or little else could happen. */
+    if (sim_one_in(model->sim, 2))
+        bring_back(model);
+    if (sim_one_in(model->sim, 2))
+        rebuild(model);
+    for (size_t s = 0; s < COUNT_OF(steps); s++)
+        total += steps[s].weight;
+    for (uint64_t lot = sim_below(model->sim, total); lot >= steps[i].weight; i++)
+        lot -= steps[i].weight;
+    sim_sleep(model->sim, MILLISECOND << sim_below(model->sim, 14));
+    steps[i].run(model);
+}
+
+static void make_data(struct model *model, unsigned column, bool is_file)
+{
+    struct model_member *member = &model->members[column];
+    uint64_t most = model->rows * model->block;
+
+    member->truth = NEW(uint8_t, most);
+    member->size = most / 4 + sim_below(model->sim, most * 3 / 4);
+    if (!is_file) {
+        member->size = round_down(member->size, SECTOR_BYTES);
+        bed_set_path(&model->bed->spec.path[column], "/dev", "data", column);
+    }
+    member->edited = true;
+    sim_fill(model->sim, member->truth, member->size);
+    medium_edit(disks_add(model->bed->disks, model->bed->spec.path[column], is_file, member->size),
+                member->truth, 0, member->size);
+    trace(TRACE_STEPS, "%s has %zu bytes", model->bed->spec.path[column], (size_t)member->size);
+}
+
+static void make_parity(struct model *model, unsigned column, bool is_file)
+{
+    struct array_spec *spec = &model->bed->spec;
+
+    if (sim_one_in(model->sim, 3))
+        bed_set_path(&spec->meta[column - model->k], "/srv", "meta", column - model->k);
+    if (!is_file) {
+        bed_set_path(&spec->path[column], "/dev", "parity", column - model->k);
+        mishap_insert_blank(model, column);
+    }
+    trace(TRACE_STEPS, "%s has %s meta file", spec->path[column],
+          spec->meta[column - model->k] ? "a" : "no");
+}
+
+static void make_array(struct model *model)
+{
+    bool with_devices = sim_one_in(model->sim, 2);
+
+    model->k = 1 + sim_below(model->sim, MODEL_MAX_DATA);
+    model->m = 1 + sim_below(model->sim, MODEL_MAX_PARITY);
+    model->rows = sim_one_in(model->sim, 16) ? 90 : 6 + sim_below(model->sim, 14);
+    model->block = sim_one_in(model->sim, 8) ? 8192 : 4096;
+    trace(TRACE_STEPS, "%u+%u, up to %u rows of %zu", model->k, model->m, model->rows,
+          model->block);
+    bed_shape(model->bed, model->k, model->m, model->block);
+    for (unsigned c = 0; c < columns(model); c++) {
+        struct model_member *member = &model->members[c];
+
+        member->is_file = !with_devices || sim_one_in(model->sim, 2);
+        member->blocks = NEW(struct model_block, model->rows);
+        for (unsigned row = 0; row < model->rows; row++)
+            member->blocks[row].unprotected = c < model->k;
+        (c < model->k ? make_data : make_parity)(model, c, member->is_file);
+    }
+}
+
+/* With every fault over, the operator's usual steps must end in a healthy array. */
+static void restore_health(struct model *model)
+{
+    model->calm = true;
+    bring_back(model);
+    rebuild(model);
+    repair(model);
+    for (unsigned d = 0; d < model->k; d++)
+        mishap_rewrite_damage(model, d);
+    sync_array(model);
+    repair(model);
+
+    struct reply status = bed_status(model->bed);
+
+    require(status.outcome == OUTCOME_OK, "not healthy in the end: %s", reply_text(status));
+    json_decref(status.json);
+}
+
+static void play(struct bed *bed, void *tallies)
+{
+    struct model model = {.bed = bed, .sim = bed->sim, .tallies = tallies, .calm = true};
+
+    make_array(&model);
+    bed->disks->observe = observe;
+    bed->disks->arg = &model;
+    boot(&model);
+    run(&model, &(struct job_request){.kind = JOB_CREATE});
+    model.calm = false;
+    sync_array(&model);
+    for (uint64_t left = 4 + sim_below(model.sim, 12); left; left--)
+        take_step(&model);
+    restore_health(&model);
+
+    /* What it calls healthy must survive the worst that is promised. */
+    cut_while_idle(&model);
+    for (unsigned tries = 0; tries < 20 && oracle_absent(&model) < model.m; tries++)
+        mishap_lose(&model, any_column(&model));
+    rebuild(&model);
+
+    bed_shut_down(bed);
+    model.tallies[TALLY_WRITES_AT_RISK] += bed->disks->writes_at_risk;
+    model.tallies[TALLY_ENGINES_DROPPED] += bed->engines_dropped;
+    for (unsigned c = 0; c < columns(&model); c++) {
+        for (unsigned row = 0; row < model.rows; row++)
+            free(model.members[c].blocks[row].versions);
+        free(model.members[c].blocks);
+        free(model.members[c].truth);
+    }
+}
+
+void model_run(uint64_t seed, uint64_t tallies[TALLY_COUNT])
+{
+    bed_run(seed, false, play, tallies);
+}

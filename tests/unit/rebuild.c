@@ -1,0 +1,298 @@
+/* Whole jobs on one thread over simulated members, checked against a plain reference. */
+#include "base/util.h"
+#include "tests/rig/bed.h"
+#include "tests/unit/computing.h"
+
+struct trial {
+    unsigned k, m, rows;
+    uint32_t block_size;
+    unsigned patterns; /* how many random ones; 0 for all */
+    const struct compute_options *real;
+
+    enum job_kind faulty_job;
+    enum engine_fault fault;
+
+    /* Plain copies of each data member, padded with zeros, and of the parity that they imply. */
+    uint8_t *columns[MAX_COLUMNS];
+    uint64_t sizes[MAX_DATA];
+};
+
+static size_t column_bytes(const struct trial *trial)
+{
+    return (size_t)trial->rows * trial->block_size;
+}
+
+/* The first is the longest. The others end anywhere, and one of a wide array is empty. */
+static void make_members(struct bed *bed, struct trial *trial)
+{
+    size_t bytes = column_bytes(trial);
+
+    bed_shape(bed, trial->k, trial->m, trial->block_size);
+    for (unsigned c = 0; c < trial->k + trial->m; c++)
+        trial->columns[c] = NEW(uint8_t, bytes);
+    for (unsigned d = 0; d < trial->k; d++) {
+        trial->sizes[d] = d == 7 ? 0 : bytes - (d ? sim_below(bed->sim, bytes / 2) : 1);
+        sim_fill(bed->sim, trial->columns[d], trial->sizes[d]);
+        medium_edit(disks_add(bed->disks, bed->spec.path[d], true, 0), trial->columns[d], 0,
+                    trial->sizes[d]);
+        for (unsigned r = 0; r < trial->m; r++)
+            reference_add(trial->columns[trial->k + r], r, d, trial->columns[d], bytes);
+    }
+}
+
+static void run_well(struct bed *bed, enum job_kind kind)
+{
+    struct reply reply = bed_job(bed, &(struct job_request){.kind = kind});
+
+    require(reply.outcome == OUTCOME_OK, "a job went wrong: %s", reply_text(reply));
+    require(!json_integer_value(json_object_get(reply.json, "damaged_blocks")) ||
+                kind == JOB_REBUILD,
+            "sound members were called damaged: %s", reply_text(reply));
+    json_decref(reply.json);
+}
+
+static void check_members(struct bed *bed, const struct trial *trial)
+{
+    struct reply status = bed_status(bed);
+    uint8_t *found = NEW(uint8_t, column_bytes(trial));
+
+    require(status.outcome == OUTCOME_OK, "not healthy: %s", reply_text(status));
+    for (unsigned c = 0; c < trial->k + trial->m; c++) {
+        const struct medium *medium = bed_medium(bed, c);
+        uint64_t offset = json_integer_value(reply_member(status, c, "data_offset"));
+
+        require(medium, "%s is absent", bed_name(bed, c));
+        require(c >= trial->k || medium->current.size == trial->sizes[c], "%s has the wrong size",
+                bed_name(bed, c));
+        medium_read(medium, found, offset, column_bytes(trial));
+        require(memcmp(found, trial->columns[c], column_bytes(trial)) == 0, "%s has wrong bytes",
+                bed_name(bed, c));
+    }
+    free(found);
+    json_decref(status.json);
+}
+
+static void begin(struct bed *bed, struct trial *trial)
+{
+    make_members(bed, trial);
+    if (trial->real)
+        bed->options = *trial->real;
+    bed_boot(bed);
+
+    struct reply reply = bed_job(bed, &(struct job_request){.kind = JOB_CREATE});
+
+    require(reply.outcome == OUTCOME_OK, "create failed: %s", reply_text(reply));
+    json_decref(reply.json);
+}
+
+static void end(struct bed *bed, struct trial *trial)
+{
+    bed_shut_down(bed);
+    for (unsigned c = 0; c < trial->k + trial->m; c++)
+        free(trial->columns[c]);
+}
+
+static void sync_once(struct bed *bed, void *arg)
+{
+    struct trial *trial = arg;
+
+    begin(bed, trial);
+    run_well(bed, JOB_SYNC);
+    check_members(bed, trial);
+    for (unsigned d = 0; d < trial->k; d++)
+        require(bed_medium(bed, d)->changes == 1, "%s was written to", bed_name(bed, d));
+    require(bed->cpu.works >= trial->rows / 8, "the sync took only %u batches", bed->cpu.works);
+    end(bed, trial);
+}
+
+static void a_sync_writes_the_reference_parity(void **state)
+{
+    struct trial trials[] = {
+        {.k = 1, .m = 1, .rows = 1, .block_size = 4096},
+        {.k = 3, .m = 1, .rows = 300, .block_size = 4096},
+        {.k = 8, .m = 2, .rows = 19, .block_size = 65536},
+        {.k = 2, .m = 3, .rows = 3, .block_size = 1048576},
+        {.k = 128, .m = 16, .rows = 5, .block_size = 4096},
+    };
+
+    (void)state;
+    for (size_t i = 0; i < COUNT_OF(trials); i++)
+        bed_run(i, false, sync_once, &trials[i]);
+}
+
+static void lose_and_rebuild(struct bed *bed, const struct trial *trial, const bool *lost)
+{
+    for (unsigned c = 0; c < trial->k + trial->m; c++)
+        if (lost[c])
+            disks_bind(bed->disks, bed->spec.path[c], NULL);
+    run_well(bed, JOB_REBUILD);
+    check_members(bed, trial);
+}
+
+/* With no parity member left there is no array, and it is created anew from its data. */
+static void try_pattern(struct bed *bed, const struct trial *trial, const bool *lost)
+{
+    if (memchr(lost + trial->k, false, trial->m)) {
+        lose_and_rebuild(bed, trial, lost);
+        return;
+    }
+    for (unsigned r = 0; r < trial->m; r++)
+        disks_bind(bed->disks, bed->spec.path[trial->k + r], NULL);
+    run_well(bed, JOB_CREATE);
+    run_well(bed, JOB_SYNC);
+    check_members(bed, trial);
+}
+
+static void try_every_pattern(struct bed *bed, const struct trial *trial)
+{
+    for (unsigned set = 1; set < 1U << (trial->k + trial->m); set++) {
+        bool lost[MAX_COLUMNS];
+
+        for (unsigned c = 0; c < MAX_COLUMNS; c++)
+            lost[c] = c < 32 && set >> c & 1;
+        if ((unsigned)__builtin_popcount(set) <= trial->m)
+            try_pattern(bed, trial, lost);
+    }
+}
+
+/* Every other one loses all m. */
+static void try_random_patterns(struct bed *bed, const struct trial *trial)
+{
+    for (unsigned i = 0; i < trial->patterns; i++) {
+        bool lost[MAX_COLUMNS] = {0};
+
+        for (uint64_t left = i % 2 ? 1 + sim_below(bed->sim, trial->m) : trial->m; left;) {
+            uint64_t c = sim_below(bed->sim, trial->k + trial->m);
+
+            left -= !lost[c];
+            lost[c] = true;
+        }
+        try_pattern(bed, trial, lost);
+    }
+}
+
+/* The CPU would silently stand in for a device that was dropped. */
+static void check_device_did_the_work(const struct bed *bed, const struct trial *trial)
+{
+    json_t *engines = compute_stats(bed->env.compute), *engine;
+    size_t i;
+
+    require(json_array_size(engines) > 1, "no device was opened");
+    json_array_foreach (engines, i, engine) {
+        const char *name = json_string_value(json_object_get(engine, "name"));
+
+        if (i == 0)
+            continue;
+        require(strcmp(json_string_value(json_object_get(engine, "state")), "ok") == 0 &&
+                    json_integer_value(json_object_get(engine, "bytes")) > 0,
+                "%s did not do the work", name);
+        print_message("%u+%u rebuilt on %s\n", trial->k, trial->m, name);
+    }
+    json_decref(engines);
+}
+
+static void try_patterns(struct bed *bed, void *arg)
+{
+    struct trial *trial = arg;
+
+    begin(bed, trial);
+    run_well(bed, JOB_SYNC);
+    if (trial->patterns)
+        try_random_patterns(bed, trial);
+    else
+        try_every_pattern(bed, trial);
+    run_well(bed, JOB_SCRUB);
+    if (trial->real)
+        check_device_did_the_work(bed, trial);
+    end(bed, trial);
+}
+
+static void try_all_shapes(const struct compute_options *real)
+{
+    unsigned patterns = setting("GPURAID_TEST_PATTERNS", 6);
+    struct trial trials[] = {
+        {.k = 4, .m = 2, .rows = 11, .block_size = 16384, .real = real},
+        {.k = 5, .m = 3, .rows = 11, .block_size = 4096, .real = real},
+        {.k = 32, .m = 8, .rows = 9, .block_size = 4096, .real = real, .patterns = patterns},
+        {.k = 64, .m = 16, .rows = 9, .block_size = 4096, .real = real, .patterns = patterns},
+    };
+
+    for (size_t i = 0; i < COUNT_OF(trials); i++)
+        bed_run(setting("GPURAID_TEST_SEED", 1), real, try_patterns, &trials[i]);
+}
+
+static void lost_members_come_back_on_the_cpu(void **state)
+{
+    (void)state;
+    try_all_shapes(NULL);
+}
+
+static void lost_members_come_back_on_opencl(void **state)
+{
+    struct compute_options options = test_options(test_engine(), 64 * MIB);
+
+    (void)state;
+    try_all_shapes(&options);
+}
+
+static void run_with_fault(struct bed *bed, const struct trial *trial, enum job_kind kind)
+{
+    if (kind == trial->faulty_job) {
+        bed->device.fault = trial->fault;
+        bed->device.sound_works = sim_below(bed->sim, 5);
+    }
+    run_well(bed, kind);
+}
+
+static void survive_faulty_device(struct bed *bed, void *arg)
+{
+    struct trial *trial = arg;
+
+    bed->with_device = true;
+    bed->options.verify_all = trial->fault == FAULT_ONE_BIT;
+    begin(bed, trial);
+    run_with_fault(bed, trial, JOB_SYNC);
+    check_members(bed, trial);
+    run_with_fault(bed, trial, JOB_SCRUB);
+    disks_bind(bed->disks, bed->spec.path[0], NULL);
+    disks_bind(bed->disks, bed->spec.path[trial->k], NULL);
+    run_with_fault(bed, trial, JOB_REBUILD);
+    sim_engine_wake(&bed->device);
+    run_well(bed, JOB_SCRUB);
+    check_members(bed, trial);
+    require(bed->device.faulty_works && bed->engines_dropped == 1,
+            "a device with the fault \"%s\" was not dropped", fault_name(trial->fault));
+    end(bed, trial);
+}
+
+static void a_faulty_device_is_dropped_and_harms_nothing(void **state)
+{
+    static const enum job_kind jobs[] = {JOB_SYNC, JOB_SCRUB, JOB_REBUILD};
+    uint64_t seed = setting("GPURAID_TEST_SEED", 1);
+
+    (void)state;
+    for (size_t j = 0; j < 3 * COUNT_OF(jobs); j++) {
+        for (enum engine_fault fault = FAULT_ERROR; fault < FAULT_COUNT; fault++) {
+            struct trial trial = {.k = 4,
+                                  .m = 2,
+                                  .rows = 60,
+                                  .block_size = 4096,
+                                  .faulty_job = jobs[j % COUNT_OF(jobs)],
+                                  .fault = fault};
+
+            bed_run(seed++, false, survive_faulty_device, &trial);
+        }
+    }
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_sync_writes_the_reference_parity),
+        cmocka_unit_test(lost_members_come_back_on_the_cpu),
+        cmocka_unit_test(a_faulty_device_is_dropped_and_harms_nothing),
+        cmocka_unit_test(lost_members_come_back_on_opencl),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
