@@ -15,8 +15,9 @@ int path_open(struct array *array, struct disk **disk, unsigned column)
     if (old->dead) {
         *disk = disk_new(&array->env->io, old->path, &array->counters[column]);
         disk_free(old);
-    } else if (old->open && old->writable && !disk_look(old, &now) && same_disk(&now, &old->info)) {
-        return disk_stat(old);
+    } else if (old->open && old->writable && !disk_look(old, &now) && same_disk(&now, &old->info) &&
+               !disk_stat(old) && disk_answers(array, old)) {
+        return 0; /* one that went away and came back has the same name, but a dead descriptor */
     }
     return disk_open(*disk, OPEN_READ);
 }

@@ -123,6 +123,7 @@ static int rival(const struct sample *sample)
 
 static void describe_stranger(struct array *array, struct member *member)
 {
+    const struct entry *entry = entry_of(array, member);
     struct labels labels = {0};
 
     member->blank = disk_is_blank(array->env, member->disk) == 1;
@@ -130,6 +131,9 @@ static void describe_stranger(struct array *array, struct member *member)
         same_array(labels.newest, array->label) && !array->members[labels.newest->self].labelled)
         member->holds = (int)labels.newest->self;
     free(labels.newest);
+    member->rewritten = is_data(array, member) && !member->blank && entry->state == ENTRY_OK &&
+                        member->stamp.birth == entry->stamp.birth &&
+                        member->stamp.inode == entry->stamp.inode;
     member_set(member, MEMBER_FOREIGN, "%s",
                member->blank ? "is blank" : "matches none of the checksums that were sampled");
 }
@@ -222,7 +226,7 @@ void identify_members(struct array *array)
             member->holds = -1;
         if (member->holds < 0)
             continue;
-        member->identified = false;
+        member->identified = member->rewritten = false;
         member_set(member, MEMBER_FOREIGN, "holds what belongs at the path of %s",
                    array->members[member->holds].name);
     }

@@ -24,18 +24,23 @@ void member_set(struct member *member, enum member_state state, const char *form
     member->state = state;
 }
 
+bool member_is_out(const struct member *member)
+{
+    return member->state != MEMBER_OK && !(member->rewritten && member->readable);
+}
+
 unsigned members_out(const struct array *array)
 {
     unsigned count = 0;
 
     FOR_EACH_MEMBER (array, member)
-        count += member->state != MEMBER_OK;
+        count += member_is_out(member);
     return count;
 }
 
 bool member_is_absent(const struct array *array, const struct member *member)
 {
-    return !member->readable || !member->identified ||
+    return !member->readable || !(member->identified || member->rewritten) ||
            (member->state == MEMBER_REBUILDING && is_data(array, member));
 }
 

@@ -6,7 +6,8 @@
 void member_name(unsigned k, unsigned column, char *name, size_t size);
 void member_set(struct member *member, enum member_state state, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
-/* How many are out of service. */
+/* Its blocks have to come from the others. */
+bool member_is_out(const struct member *member);
 unsigned members_out(const struct array *array);
 /* Out, and with nothing to offer a rebuild; unlike one that is only stale, or was taken out. */
 bool member_is_absent(const struct array *array, const struct member *member);

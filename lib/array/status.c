@@ -58,7 +58,13 @@ static bool is_unknown(const struct array *array, const struct member *member)
 static bool is_out(const struct array *array, const struct member *member)
 {
     (void)array;
-    return member->state != MEMBER_OK;
+    return member_is_out(member);
+}
+
+static bool is_rewritten(const struct array *array, const struct member *member)
+{
+    (void)array;
+    return member->rewritten && !member_is_out(member);
 }
 
 static const struct member *first(const struct array *array,
@@ -73,6 +79,11 @@ static const struct member *first(const struct array *array,
 #define CONCLUDE(verdict, word, code, ...)                                                         \
     ((verdict)->state = (word), (verdict)->outcome = (code),                                       \
      snprintf((verdict)->advice, sizeof(verdict)->advice, __VA_ARGS__))
+
+#define KEEP_OR_UNDO(array, member, what)                                                          \
+    "%s has %s: to keep that, run gpuraid sync %s --changed %s; to undo it, run "                  \
+    "gpuraid rebuild %s --wipe %s",                                                                \
+        member, what, array, member, array, member
 
 static void judge_unlabelled(const struct array *array, struct verdict *verdict)
 {
@@ -126,6 +137,9 @@ static void judge_labelled(const struct array *array, struct verdict *verdict)
             verdict, "degraded", OUTCOME_LOST,
             "restore the lost ranges from a backup or write them anew, then run gpuraid sync %s",
             name);
+    } else if ((member = first(array, is_rewritten))) {
+        CONCLUDE(verdict, "degraded", OUTCOME_DEGRADED,
+                 KEEP_OR_UNDO(name, member->name, "been rewritten"));
     } else if ((member = first(array, is_unknown))) {
         CONCLUDE(verdict, "degraded", OUTCOME_DEGRADED, UNKNOWN_ADVICE(name, member->name));
     } else if ((member = first(array, is_damaged))) {
@@ -134,10 +148,7 @@ static void judge_labelled(const struct array *array, struct verdict *verdict)
         CONCLUDE(verdict, "degraded", OUTCOME_DEGRADED, "run gpuraid scrub %s --repair%s%s", name,
                  needs_name ? " " : "", needs_name ? member->name : "");
     } else if ((member = first(array, is_shrunk))) {
-        CONCLUDE(verdict, "unsynced", OUTCOME_UNSYNCED,
-                 "%s has shrunk: to keep that, run gpuraid sync %s --changed %s; to undo it, run "
-                 "gpuraid rebuild %s --wipe %s",
-                 member->name, name, member->name, name, member->name);
+        CONCLUDE(verdict, "unsynced", OUTCOME_UNSYNCED, KEEP_OR_UNDO(name, member->name, "shrunk"));
     } else if (first(array, is_changed) || array->tally.unsynced_rows || !array->label->last_sync ||
                array->logged) {
         CONCLUDE(verdict, "unsynced", OUTCOME_UNSYNCED, "run gpuraid sync %s", name);
@@ -156,7 +167,7 @@ static unsigned tolerates(const struct array *array)
     if (!array->label || !array->label->last_sync)
         return 0;
     FOR_EACH_DATA (array, member)
-        lacking += is_changed(array, member);
+        lacking += is_changed(array, member) || is_rewritten(array, member);
     return array->m - MIN(lacking, array->m);
 }
 

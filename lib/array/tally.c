@@ -66,7 +66,7 @@ static void count_row(const struct array *array, struct tally *tally, uint64_t r
         const struct block_record *block = &blocks[member->column];
         unsigned state = block->state;
         bool needed =
-            lacks(array, member, block) && (member->state != MEMBER_OK || state == BLOCK_DAMAGED);
+            lacks(array, member, block) && (member_is_out(member) || state == BLOCK_DAMAGED);
 
         tally->damaged[member->column] += state == BLOCK_DAMAGED || state == BLOCK_LOST;
         tally->unknown[member->column] += state == BLOCK_UNKNOWN;
@@ -89,7 +89,7 @@ static void count_unrecorded(const struct array *array, struct tally *tally)
     tally->unsynced_rows += rows;
     tally->worst_row = array->columns;
     FOR_EACH_DATA (array, member)
-        if (member->state != MEMBER_OK && members_out(array) <= array->m)
+        if (member_is_out(member) && members_out(array) <= array->m)
             ranges_add(&tally->lost[member->column], label->recorded_rows * label->block_size,
                        entry_of(array, member)->size);
 }

@@ -15,10 +15,14 @@ struct rebuild {
     bool readmits[MAX_DATA]; /* was only taken out, and is still itself */
 };
 
+/* One that has shrunk or been rewritten may be as its owner wants it, so it must not hold up the
+ * rebuild of others. */
 static bool needs_rebuild(const struct array *array, const struct member *member)
 {
-    return member->state != MEMBER_OK || (is_data(array, member) && array->label->recorded_rows &&
-                                          member->stamp.size < entry_of(array, member)->size);
+    if (members_out(array))
+        return member_is_out(member);
+    return member->rewritten || (is_data(array, member) && array->label->recorded_rows &&
+                                 member->stamp.size < entry_of(array, member)->size);
 }
 
 static void add_data(struct rebuild *rebuild, struct member *member)
@@ -113,6 +117,7 @@ static int start(struct rebuild *rebuild)
         entry->state = ENTRY_REBUILDING;
         entry->rebuilt_rows = resumes ? member->rebuilt_rows : 0;
         member->readable = member->identified = true;
+        member->rewritten = false;
         member_set(member, MEMBER_REBUILDING, "its rebuild has not finished");
         member_note_paths(array, member);
         member_note_target(array, member);

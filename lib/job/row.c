@@ -1,5 +1,6 @@
 #include "job/row.h"
 
+#include "array/member.h"
 #include "array/tally.h"
 
 bool block_matches(const struct batch *batch, unsigned column, unsigned i)
@@ -156,7 +157,7 @@ void row_update(struct batch *batch, unsigned i, const struct block_record *bloc
 void row_list_lost(struct batch *batch, unsigned i)
 {
     FOR_EACH_DATA (batch->array, member)
-        if (member->state != MEMBER_OK && !block_is_known(batch, member->column, i))
+        if (member_is_out(member) && !block_is_known(batch, member->column, i))
             tally_lose(batch->array, batch->job->lost, member->column, batch->rows[i]);
 }
 
