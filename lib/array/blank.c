@@ -1,6 +1,6 @@
 #include "array/blank.h"
 
-#include "base/util.h"
+#include "format/geometry.h"
 
 #define CHUNK_BYTES (256 * KIB)
 #define END_CHUNKS 5 /* the last is partial, and five still cover a MiB */
@@ -20,7 +20,15 @@ static uint64_t sample_offset(uint64_t size, unsigned i)
            CHUNK_BYTES;
 }
 
-int disk_is_blank(struct array_env *env, struct disk *disk)
+static void zero_overlap(uint8_t *chunk, uint64_t offset, uint64_t start, uint64_t end)
+{
+    start = MAX(start, offset);
+    end = MIN(end, offset + CHUNK_BYTES);
+    if (start < end)
+        memset(chunk + (start - offset), 0, end - start);
+}
+
+int disk_is_blank_but_for_labels(struct array_env *env, struct disk *disk, size_t label_bytes)
 {
     uint64_t size = disk->info.stamp.size;
     uint8_t *chunk = arena_take(env->metadata, CHUNK_BYTES);
@@ -29,10 +37,18 @@ int disk_is_blank(struct array_env *env, struct disk *disk)
     for (unsigned i = 0; blank == 1 && sample_offset(size, i) < size; i++) {
         int result = disk_read(disk, chunk, sample_offset(size, i), CHUNK_BYTES);
 
+        for (unsigned copy = 0; !result && copy < 2; copy++)
+            zero_overlap(chunk, sample_offset(size, i), geometry_label_offset(copy, size),
+                         geometry_label_offset(copy, size) + label_bytes);
         blank = result ? result : !chunk[0] && memcmp(chunk, chunk + 1, CHUNK_BYTES - 1) == 0;
     }
     arena_give(env->metadata, chunk, CHUNK_BYTES);
     return blank;
+}
+
+int disk_is_blank(struct array_env *env, struct disk *disk)
+{
+    return disk_is_blank_but_for_labels(env, disk, 0);
 }
 
 int disk_make_blank(struct array_env *env, struct disk *disk)

@@ -1,4 +1,5 @@
 /* rebuild: chooses and prepares the targets, has them refilled, and puts them into service. */
+#include "array/blank.h"
 #include "array/identify.h"
 #include "array/member.h"
 #include "array/redo.h"
@@ -12,6 +13,7 @@ struct rebuild {
     struct array *array;
     struct targets targets;
     struct refill refill;
+    bool joins[MAX_COLUMNS]; /* its home is about to take writes */
     bool readmits[MAX_DATA]; /* was only taken out, and is still itself */
 };
 
@@ -37,6 +39,15 @@ static void add_data(struct rebuild *rebuild, struct member *member)
         ->own = member->state == MEMBER_REBUILDING;
 }
 
+/* A rebuild was cut off as it labelled this home, which holds nothing else yet. */
+static bool has_torn_first_label(const struct array *array, const struct member *member)
+{
+    const struct entry *entry = entry_of(array, member);
+
+    return entry->state == ENTRY_REBUILDING && !entry->rebuilt_rows && member->home->open &&
+           disk_is_blank_but_for_labels(array->env, member->home, label_room(array->label)) == 1;
+}
+
 static void add_parity(struct rebuild *rebuild, struct member *member)
 {
     const struct label *label = rebuild->array->label;
@@ -45,7 +56,7 @@ static void add_parity(struct rebuild *rebuild, struct member *member)
     rebuild->refill.target[member->column] = true;
     targets_add(&rebuild->targets, member, member->home,
                 home_need(label, entry_of(rebuild->array, member), rows))
-        ->own = member->labelled;
+        ->own = member->labelled || has_torn_first_label(rebuild->array, member);
     if (member->disk != member->home)
         targets_add(&rebuild->targets, member, member->disk, rows * label->block_size)->own =
             member->identified;
@@ -97,7 +108,7 @@ static int start_parity(struct rebuild *rebuild, struct member *member, bool res
     if (result)
         return job_fail_write(rebuild->job, member, result);
     entry->flags &= ~ENTRY_BAD_RECORDS;
-    member->active = member->labelled = rebuild->refill.new_home = true;
+    rebuild->joins[member->column] = rebuild->refill.new_home = true;
     return 0;
 }
 
@@ -122,6 +133,12 @@ static int start(struct rebuild *rebuild)
         member_note_paths(array, member);
         member_note_target(array, member);
     }
+    /* The homes that are there hear of a new one before it is written to. */
+    if (rebuild->refill.new_home && labels_commit(array))
+        return -1;
+    FOR_EACH_PARITY (array, member)
+        if (rebuild->joins[member->column])
+            member->active = member->labelled = true;
     if (labels_advance(array))
         return -1;
     status_publish(array);
