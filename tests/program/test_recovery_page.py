@@ -1,0 +1,150 @@
+"""Stages each mishap of docs/recovery.md, and runs the page's own commands on it."""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+
+import pytest
+
+from arrays import make_ext4, noise
+from harness import BUILD, DEGRADED, LOST, MIB, OK, PATIENCE, ROOT, assert_no_sanitizer_report
+
+PAGE = (ROOT / "docs/recovery.md").read_text()
+SECTIONS = dict(re.findall(r"^#{2,3} (.+)\n((?:(?!#{2,3} ).*\n)*)", PAGE, re.MULTILINE))
+
+
+def commands(title):
+    blocks = re.findall(r"```sh\n(.*?)\n *```", SECTIONS[title].replace("\\\n", ""), re.DOTALL)
+    assert blocks, title
+    return [line.strip() for block in blocks for line in block.splitlines()]
+
+
+def follow(array, title):
+    """Runs a section's commands, with this array's paths, and checks their exit statuses."""
+    site = array.site
+    for line in commands(title):
+        expected = re.search(r"# exits (\d)", line)
+        line = re.sub(r"/srv/archive/(\w+)", lambda found: str(array[found[1]]), line)
+        line = line.replace("/backup/", f"{site.folder}/backup-")
+        line = line.replace("/etc/gpuraid/gpuraid.conf", str(site.config))
+        line = re.sub("^gpuraid", shlex.join([f"{BUILD}/gpuraid", "-c", str(site.config)]), line)
+        result = subprocess.run(line, shell=True, env=site.env, capture_output=True, text=True,
+                                timeout=PATIENCE)
+        assert_no_sanitizer_report(result.stderr)
+        assert result.returncode == (int(expected[1]) if expected else OK), result
+
+
+@pytest.fixture
+def archive(new_array):
+    array = new_array("archive").protect()
+    yield array
+    array.assert_healthy()
+
+
+@pytest.mark.parametrize("title", ["A data disk died", "A disk is dying"])
+def test_a_data_disk_is_replaced(site, archive, title):
+    site.start_daemon()
+    original = archive["data2"].read_bytes()
+    if title == "A disk is dying":
+        follow(archive, title)
+    archive.lose("data2")
+    archive.edit("data1", 3)
+    archive.configure(data2=site.folder / "replacement")
+    with archive.preserving("data1"):
+        follow(archive, "A data disk died")
+    assert archive["data2"].read_bytes() == original
+
+
+def test_the_replacement_is_not_blank(archive):
+    with archive.preserving(*archive.data):
+        archive.run("fail", "data2", expect=DEGRADED)
+        make_ext4(archive["data2"], MIB)
+        follow(archive, "The replacement is not blank")
+
+
+def test_a_parity_disk_died(site, archive):
+    site.start_daemon()
+    archive.lose("parity1")
+    archive.configure(parity1=site.folder / "replacement")
+    follow(archive, "A parity disk died")
+
+
+def test_blocks_have_rotted(archive):
+    with archive.preserving(*archive.data):
+        archive.rot("data1", 2)
+        follow(archive, "Blocks have rotted")
+
+
+def test_changed_or_damaged(archive):
+    archive.edit_unseen("data1", 2)
+    with archive.preserving(*archive.data):
+        archive.edit_unseen("data2", 2)
+        follow(archive, "Changed or damaged")
+
+
+def test_the_change_is_a_disaster(archive):
+    with archive.preserving(*archive.data):
+        archive["data2"].write_bytes(noise(MIB))
+        follow(archive, "The change is a disaster")
+
+
+def test_the_change_is_yours(archive):
+    os.truncate(archive["data2"], MIB // 2)
+    with archive.preserving(*archive.data):
+        follow(archive, "The change is yours")
+
+
+def test_lost_ranges_are_written_anew(site, archive):
+    shutil.copy(archive["data1"], site.folder / "backup-data1")
+    with archive.preserving(*archive.data):
+        for member in ("data1", "parity1", "parity2"):
+            archive.rot(member, 3, 4)
+        archive.run("scrub", expect=LOST)
+        line = re.search(r"`(lost: .+?)`", SECTIONS["Writing lost ranges anew"])[1]
+        assert line in site.text("status", expect=LOST).stdout
+        follow(archive, "Writing lost ranges anew")
+    archive.run("scrub", "--repair")
+
+
+def test_lost_ranges_come_back_with_the_disk_that_was_misread(archive):
+    with archive.preserving(*archive.data):
+        archive.rot("data3", 3)
+        archive.lose("data1", "data2")
+        archive.run("rebuild", expect=LOST)
+        archive.rot("data3", 3)
+        follow(archive, "Ranges are lost")
+
+
+def test_too_many_members_are_missing(archive):
+    with archive.without(*archive.data):
+        archive.refuses("rebuild", saying=archive.data)
+    follow(archive, "Too many members are missing")
+
+
+def test_a_partial_copy_of_a_dead_member_helps(archive):
+    originals = {member: archive[member].read_bytes() for member in archive.data}
+    archive.lose(*archive.data)
+    for member, start in (("data1", 0), ("data2", MIB // 2)):
+        content = bytearray(originals[member])
+        content[start : start + MIB // 4] = bytes(MIB // 4)
+        archive[member].write_bytes(content)
+    follow(archive, "Using partial copies")
+    assert [archive[member].read_bytes() == originals[member] for member in originals] == [True] * 3
+
+
+def test_all_parity_is_gone(archive):
+    archive.lose(*archive.parity)
+    follow(archive, "All parity is gone")
+
+
+def test_the_configuration_is_gone(site, archive):
+    site.arrays.clear()
+    site.write_config()
+    follow(archive, "The configuration is gone")
+
+
+def test_every_link_within_the_page_has_its_heading():
+    anchors = {title.lower().replace(" ", "-") for title in SECTIONS}
+    assert set(re.findall(r"\]\(#(.+?)\)", PAGE)) <= anchors
