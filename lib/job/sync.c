@@ -175,6 +175,7 @@ static int prepare(struct sync *sync)
         struct entry *entry = entry_of(array, member);
 
         entry->size = MAX(entry->size, member->extent);
+        entry->flags &= ~ENTRY_ACCEPTED;
         if (sync->job->request.named[member->column])
             entry->flags |= ENTRY_ACCEPTED;
         if (!array->label->recorded_rows)
@@ -193,9 +194,10 @@ int run_sync(struct job *job)
     if (failed)
         return -1;
     FOR_EACH_DATA (array, member) {
+        if (sync.rewrite.held_back[member->column])
+            continue;
         entry_of(array, member)->flags &= ~ENTRY_ACCEPTED;
-        if (!sync.rewrite.held_back[member->column])
-            renew_stamp(array, member);
+        renew_stamp(array, member);
     }
     array->label->last_sync = loop_wall(array->loop) / SECOND;
     return 0;
