@@ -102,7 +102,7 @@ static void plan_blocks(struct check *check, const struct work *done, uint64_t *
 static void plan_sums(struct check *check, const struct work *done, uint64_t *random)
 {
     size_t columns = done->sums_only ? done->inputs : work_columns(done);
-    size_t rows = divide_up(columns * done->rows, CHECK_ONE_IN);
+    size_t rows = MAX(columns * done->rows / CHECK_ONE_IN, 1);
     struct check_part *part = add_part(check, done->block_size, rows);
     size_t column = pick(random, columns);
 

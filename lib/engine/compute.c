@@ -10,8 +10,9 @@
 #include <errno.h>
 #include <stdio.h>
 
-#define CPU 0                  /* its place among the engines */
-#define COLUMN_BYTES (8 * MIB) /* a long batch costs the host less a byte, but starts later */
+#define CPU 0                   /* its place among the engines */
+#define BRIEF_BYTES (256 * KIB) /* a check this small costs less than waking a worker for it */
+#define COLUMN_BYTES (8 * MIB)  /* a long batch costs the host less a byte, but starts later */
 
 /* An engine, and what is known about it. */
 struct seat {
@@ -242,8 +243,14 @@ static bool passes_check(struct compute *compute, struct seat *seat, const struc
     check_plan(&check, done, compute->options.verify_all || !seat->proven,
                loop_random(compute->loop));
     for (unsigned p = 0; p < check.count; p++) {
-        errand_start(compute, &errands[p], &check.parts[p].work);
-        seat->checked_bytes += work_input_bytes(&check.parts[p].work);
+        struct work *part = &check.parts[p].work;
+
+        errands[p].finished = work_input_bytes(part) <= BRIEF_BYTES;
+        if (errands[p].finished)
+            cpu_work(part);
+        else
+            errand_start(compute, &errands[p], part);
+        seat->checked_bytes += work_input_bytes(part);
     }
     for (unsigned p = 0; p < check.count; p++)
         errand_wait(compute, &errands[p]);

@@ -9,7 +9,9 @@
 #include <stdio.h>
 #include <time.h>
 
-#define SLOTS 8
+#define SLOTS                                                                                      \
+    5 /* one for each stage, from reading to writing; more would only make them smaller            \
+       */
 #define USEFUL_BYTES (512 * MIB) /* pinning takes time, and larger batches save little more */
 #define HOST_LANES 2             /* a device that is not a GPU takes its memory from the host */
 #define CLOSE_SECONDS 5
@@ -37,7 +39,7 @@ struct opencl {
     size_t busy_bytes;
     int64_t waited; /* since a work last finished */
     struct works finished;
-    bool failed;
+    bool unflushed, failed;
 
     pthread_mutex_t mutex; /* guards the rest */
     pthread_cond_t wanted;
@@ -80,6 +82,7 @@ static void start(struct opencl *opencl, struct work *work)
         finish(opencl, lane, status);
         return;
     }
+    opencl->unflushed = true;
     opencl->busy++;
     opencl->busy_bytes += work_input_bytes(work);
 }
@@ -127,7 +130,9 @@ static void *drive(void *arg)
         if (work) {
             start(opencl, work);
         } else if (opencl->busy) {
-            device_flush(opencl->device);
+            if (opencl->unflushed)
+                device_flush(opencl->device);
+            opencl->unflushed = false;
             nap(opencl);
             finish_ready(opencl);
         } else {
