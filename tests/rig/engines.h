@@ -9,7 +9,7 @@ enum engine_fault {
     FAULT_ERROR,
     FAULT_HANG,    /* until sim_engine_wake(), when it scribbles on its outputs */
     FAULT_NOTHING, /* reports success, and has done no work */
-    FAULT_WRONG,   /* every output page and every input's checksum */
+    FAULT_WRONG,   /* every output byte and every input's checksum */
     FAULT_ONE_BIT, /* once, of an output, whose checksum then matches; else of a checksum */
     FAULT_COUNT,
 };

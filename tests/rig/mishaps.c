@@ -4,7 +4,7 @@
 
 #include <inttypes.h>
 
-#define PARITY_DEVICE_BYTES (32 * MIB)
+#define PARITY_DEVICE_BYTES (6 * MIB)
 
 static bool is_data(const struct model *model, unsigned column)
 {
@@ -14,21 +14,6 @@ static bool is_data(const struct model *model, unsigned column)
 static const char *meta_path(const struct model *model, unsigned column)
 {
     return is_data(model, column) ? NULL : model->bed->spec.meta[column - model->k];
-}
-
-/* Where a parity member's labels, log and records are. */
-static const char *home_path(const struct model *model, unsigned column)
-{
-    return meta_path(model, column) ? meta_path(model, column) : model->bed->spec.path[column];
-}
-
-/* An array that loses every copy of its checksums is promised nothing. */
-static bool can_spare(const struct model *model, unsigned column)
-{
-    for (unsigned c = model->k; c < model->k + model->m; c++)
-        if (c != column && oracle_intact(model, c))
-            return true;
-    return is_data(model, column);
 }
 
 static bool present(const struct model *model, unsigned column)
@@ -54,7 +39,9 @@ static void rewrite_row(struct model *model, unsigned column, unsigned row)
     uint64_t length = MIN(model->block, member->size - row * model->block);
 
     announce(model, "the user rewrites row", column, row);
-    if (sim_one_in(model->sim, 10) && !member->blocks[row].given_up)
+    /* Zeros written over a lost block cannot be told from the zeros that stand in for it. */
+    if (sim_one_in(model->sim, 10) && !member->blocks[row].excused &&
+        !oracle_damaged(model, column, row))
         memset(truth_at(model, column, row), 0, length);
     else
         sim_fill(model->sim, truth_at(model, column, row), length);
@@ -158,12 +145,26 @@ static bool pick_protected_byte(struct model *model, unsigned column, uint64_t *
     return oracle_synced(model, column, row) && !member->blocks[row].given_up;
 }
 
+/* A member that differs in most of its blocks is not rotten but wrecked. */
+static bool mostly_sound(const struct model *model, unsigned column)
+{
+    int margin = 0;
+
+    for (unsigned row = 0; is_data(model, column) && row < model->rows; row++)
+        if (oracle_damaged(model, column, row))
+            margin--;
+        else
+            margin += truth_at(model, column, row)[0] != 0;
+    return !is_data(model, column) || margin >= 2;
+}
+
 void mishap_rot(struct model *model, unsigned column)
 {
     struct model_member *member = &model->members[column];
     uint64_t offset;
 
-    if (member->edited || !pick_protected_byte(model, column, &offset))
+    if (member->edited || !pick_protected_byte(model, column, &offset) ||
+        !mostly_sound(model, column))
         return;
     announce(model, "rot in row", column, offset / model->block);
     medium_rot(bed_medium(model->bed, column), member->data_offset + offset);
@@ -175,7 +176,7 @@ void mishap_bad_sector(struct model *model, unsigned column)
 {
     uint64_t offset;
 
-    if (!pick_protected_byte(model, column, &offset))
+    if (!pick_protected_byte(model, column, &offset) || !mostly_sound(model, column))
         return;
     announce(model, "an unreadable sector in row", column, offset / model->block);
     medium_spoil_sector(bed_medium(model->bed, column),
@@ -224,13 +225,13 @@ void mishap_rot_metadata(struct model *model, unsigned column)
 
     struct medium *home = disks_find(model->bed->disks, home_path(model, column));
 
-    if (!member->label_rotten && sim_one_in(model->sim, 2)) {
+    if (oracle_labels_valid(model, column) && sim_one_in(model->sim, 2)) {
         unsigned copy = sim_below(model->sim, 2);
 
         announce(model, "rot in label", column, copy);
         spoil_page(model, home, geometry_label_offset(copy, home->current.size));
-        member->label_rotten = true;
-    } else if (can_spare(model, column) && !model->torn_sync) {
+
+    } else if (oracle_can_spare(model, column) && !model->torn_sync) {
         rot_records(model, column, home);
     } else {
         return;
@@ -243,6 +244,8 @@ void mishap_insert_blank(struct model *model, unsigned column)
     const struct model_member *member = &model->members[column];
     uint64_t size = member->size;
 
+    for (unsigned i = 0; member->is_file && i < member->size_count; i++)
+        size = MAX(size, member->sizes[i]);
     if (!is_data(model, column))
         size = meta_path(model, column) ? model->rows * model->block : PARITY_DEVICE_BYTES;
     announce(model, "a blank is put in, of size", column, size);
@@ -254,7 +257,7 @@ static void count_as_gone(struct model *model, unsigned column)
     struct model_member *member = &model->members[column];
 
     member->presence = GONE;
-    member->half_built = member->stale = false;
+    member->half_built = member->stale = member->wrecked = false;
     for (unsigned row = 0; row < model->rows; row++)
         member->blocks[row].given_up = false;
 }
@@ -264,7 +267,7 @@ void mishap_lose(struct model *model, unsigned column)
     const char *meta = meta_path(model, column);
     uint64_t part = meta ? sim_below(model->sim, 3) : 0;
 
-    if (model->members[column].presence == AWAY || !can_spare(model, column))
+    if (model->members[column].presence == AWAY || !oracle_can_spare(model, column))
         return;
     announce(model, "lost (0 itself, 1 its meta file, 2 both):", column, part);
     if (part != 1)
@@ -273,6 +276,49 @@ void mishap_lose(struct model *model, unsigned column)
         disks_unplug(model->bed->disks, meta);
     count_as_gone(model, column);
     model->tallies[TALLY_LOSSES]++;
+}
+
+/* Only where the checksums can tell: all of it is synced, and most of it is not zeros. */
+static bool wreck_would_show(const struct model *model, unsigned column)
+{
+    const struct model_member *member = &model->members[column];
+    unsigned filled = 0;
+
+    for (unsigned row = 0; row * model->block < member->size; row++) {
+        if (!oracle_synced(model, column, row) || member->blocks[row].excused)
+            return false;
+        filled += truth_at(model, column, row)[0] != 0;
+    }
+    return !member->edited && 2 * filled * model->block > member->size;
+}
+
+void mishap_wreck(struct model *model, unsigned column)
+{
+    enum {
+        ZEROED,
+        SCRAMBLED,
+        SWAPPED,
+        EMPTIED
+    };
+    struct model_member *member = &model->members[column];
+    uint64_t how = sim_below(model->sim, EMPTIED + member->is_file);
+
+    if (!present(model, column) || member->stale || !wreck_would_show(model, column))
+        return;
+
+    uint8_t *bytes = NEW(uint8_t, member->size);
+
+    announce(model, "wrecked (0 zeroed, 1 scrambled, 2 swapped, 3 emptied):", column, how);
+    if (how == SCRAMBLED)
+        sim_fill(model->sim, bytes, member->size);
+    if (how == SWAPPED)
+        mishap_insert_blank(model, column);
+    else
+        medium_edit(bed_medium(model->bed, column), how == EMPTIED ? NULL : bytes, 0, member->size);
+    free(bytes);
+    count_as_gone(model, column);
+    member->wrecked = true;
+    model->tallies[TALLY_WRECKS]++;
 }
 
 static struct medium *copy_of(struct model *model, const struct medium *from)
@@ -314,7 +360,7 @@ void mishap_put_back_copy(struct model *model, unsigned column)
 {
     struct model_member *member = &model->members[column];
 
-    if (!member->old_copy || !present(model, column) || !can_spare(model, column))
+    if (!member->old_copy || !present(model, column) || !oracle_can_spare(model, column))
         return;
     for (unsigned row = 0; row < model->rows; row++)
         if (member->blocks[row].given_up || member->blocks[row].listed)
@@ -329,7 +375,7 @@ void mishap_put_back_copy(struct model *model, unsigned column)
     if (is_data(model, column))
         put_back_data(model, column);
     else
-        member->stale = member->records_rotten = member->label_rotten = true;
+        member->stale = member->records_rotten = true;
     member->old_copy = member->old_meta = NULL;
     model->tallies[TALLY_STALE_COPIES]++;
 }
@@ -347,6 +393,25 @@ static void afflict_medium(struct model *model, struct medium *medium, enum mish
     model->tallies[mishap == MISHAP_HANG ? TALLY_HANGS : TALLY_IO_ERRORS]++;
 }
 
+static void unplug(struct model *model, unsigned column, const char *path)
+{
+    model->members[column].unplugged = disks_unplug(model->bed->disks, path);
+    model->members[column].unplugged_from = path;
+    model->tallies[TALLY_VANISHINGS]++;
+}
+
+void mishap_enclosure(struct model *model)
+{
+    if (oracle_absent(model))
+        return;
+    trace(TRACE_STEPS, "every member vanishes");
+    for (unsigned c = 0; c < model->k + model->m; c++) {
+        model->members[c].presence = AWAY;
+        model->members[c].may_fail = false;
+        unplug(model, c, home_path(model, c));
+    }
+}
+
 void mishap_afflict(struct model *model, unsigned column, enum mishap mishap)
 {
     static const char *const names[] = {[MISHAP_VANISH] = "vanishes",
@@ -358,7 +423,7 @@ void mishap_afflict(struct model *model, unsigned column, enum mishap mishap)
     const char *path =
         sim_one_in(model->sim, 2) ? home_path(model, column) : model->bed->spec.path[column];
 
-    if (!present(model, column) || (!can_spare(model, column) && model->m > 1))
+    if (!present(model, column) || (!oracle_can_spare(model, column) && model->m > 1))
         return;
     trace(TRACE_STEPS, "%s %s", path, names[mishap]);
     member->presence = AWAY;
@@ -366,9 +431,7 @@ void mishap_afflict(struct model *model, unsigned column, enum mishap mishap)
     member->may_fail =
         !is_data(model, column) && (model->m > 1 || path != home_path(model, column));
     if (mishap == MISHAP_VANISH) {
-        member->unplugged = disks_unplug(model->bed->disks, path);
-        member->unplugged_from = path;
-        model->tallies[TALLY_VANISHINGS]++;
+        unplug(model, column, path);
     } else {
         member->afflicted = disks_find(model->bed->disks, path);
         afflict_medium(model, member->afflicted, mishap);

@@ -21,6 +21,8 @@ enum tally {
     TALLY_BAD_SECTORS,
     TALLY_MENDED_BLOCKS,
     TALLY_LOSSES,
+    TALLY_WRECKS,
+    TALLY_TAKEN_OUT,
     TALLY_REBUILDS,
     TALLY_REBUILDS_AFTER_TORN_SYNC,
     TALLY_LISTED_BLOCKS,
@@ -51,11 +53,15 @@ struct model_block {
     uint8_t *versions;
     unsigned version_count;
     bool unprotected; /* or may be */
+    bool written_off; /* a sync may have made parity of other bytes in its place */
     bool given_up;    /* a rebuild listed it as lost, and left other bytes in its place */
 
     bool bad;     /* of parity: it may be wrong */
     bool excused; /* it has been bad in a row with more than m bad blocks, so it may be listed */
-    bool listed;  /* as lost */
+    bool marked;  /* the array may remember it as damaged, until a scrub looks again */
+    bool feared; /* as `excused`, but counting such memories: it may be listed, and must not be lost
+                  */
+    bool listed; /* as lost */
 };
 
 enum presence {
@@ -69,6 +75,8 @@ struct model_member {
     bool is_file;
 
     bool half_built; /* a rebuild has been at its replacement */
+    bool wrecked;    /* zeros or noise are at its path, and no rebuild has written there */
+    bool stale;      /* it may be out of service until it is rebuilt */
     struct medium *unplugged, *afflicted;
     const char *unplugged_from;
     struct medium *old_copy, *old_meta;
@@ -85,7 +93,7 @@ struct model_member {
     /* Of parity. */
     uint64_t data_offset;
     bool may_fail; /* while it is away */
-    bool stale, records_rotten, label_rotten;
+    bool records_rotten;
 };
 
 enum mishap {
@@ -99,6 +107,7 @@ enum mishap {
     MISHAP_BREAK,
     MISHAP_WRITE_ERRORS,
     MISHAP_NO_SPACE,
+    MISHAP_ENCLOSURE,
     MISHAP_EDIT,
 };
 
@@ -128,23 +137,36 @@ static inline uint8_t *truth_at(const struct model *model, unsigned column, unsi
     return model->members[column].truth + row * model->block;
 }
 
+/* Where a parity member's labels, log and records are. */
+static inline const char *home_path(const struct model *model, unsigned column)
+{
+    const struct array_spec *spec = &model->bed->spec;
+
+    return column >= spec->k && spec->meta[column - spec->k] ? spec->meta[column - spec->k]
+                                                             : spec->path[column];
+}
+
 /* Whether what a present data member holds there is unreadable, or not what the user wrote. */
 bool oracle_damaged(const struct model *model, unsigned column, unsigned row);
 /* Whether parity surely holds what the user last wrote there. */
 bool oracle_synced(const struct model *model, unsigned column, unsigned row);
 /* Whether a parity member surely has all the records, and the newest label. */
 bool oracle_intact(const struct model *model, unsigned column);
+/* Whether the checksums would outlive this member. */
+bool oracle_can_spare(const struct model *model, unsigned column);
 unsigned oracle_absent(const struct model *model);
 /* Takes account of the members as they are now. Called before a job, and after a mishap in one. */
 void oracle_reckon(struct model *model);
 /* A sync may have taken in any part of what the user has written so far. */
 void oracle_sync_may_take(struct model *model);
-void oracle_see_write(const struct model *model, const struct medium *medium,
+void oracle_see_write(struct model *model, const struct medium *medium,
                       const struct request *request);
 /* These judge the replies to `model->request`. A job whose process died has none. */
 void oracle_job_died(struct model *model);
 void oracle_job_ended(struct model *model, struct reply report);
 void oracle_see_status(struct model *model, struct reply status);
+
+bool oracle_labels_valid(const struct model *model, unsigned column);
 
 /* Each does nothing if it would take the array outside all that is promised. */
 void mishap_edit(struct model *model, unsigned column);
@@ -155,10 +177,14 @@ void mishap_rot(struct model *model, unsigned column);
 void mishap_rot_metadata(struct model *model, unsigned column);
 void mishap_bad_sector(struct model *model, unsigned column);
 void mishap_lose(struct model *model, unsigned column);
+/* Zeroes, scrambles or empties a data member where it lies, or swaps a blank for it. */
+void mishap_wreck(struct model *model, unsigned column);
 void mishap_take_copy(struct model *model, unsigned column);
 void mishap_put_back_copy(struct model *model, unsigned column);
 /* Makes a member vanish, hang or fail, until mishap_end(). */
 void mishap_afflict(struct model *model, unsigned column, enum mishap mishap);
+/* Every member vanishes at once. */
+void mishap_enclosure(struct model *model);
 void mishap_end(struct model *model, unsigned column);
 /* Puts a blank file or device at a member's path, of a size that fits. */
 void mishap_insert_blank(struct model *model, unsigned column);

@@ -1,4 +1,5 @@
 #include "base/util.h"
+#include "format/geometry.h"
 #include "tests/rig/model.h"
 #include "tests/rig/reference.h"
 
@@ -79,6 +80,37 @@ bool oracle_intact(const struct model *model, unsigned column)
            (!member->stale || model->m == 1);
 }
 
+bool oracle_labels_valid(const struct model *model, unsigned column)
+{
+    static uint8_t bytes[LABEL_AREA_BYTES];
+    const struct medium *home = disks_find(model->bed->disks, home_path(model, column));
+    bool valid = true;
+
+    for (unsigned copy = 0; valid && copy < 2; copy++) {
+        uint64_t offset = geometry_label_offset(copy, home->current.size);
+        struct label *label = NULL;
+
+        medium_read(home, bytes, offset, PAGE_BYTES);
+
+        size_t span = label_span(bytes);
+
+        medium_read(home, bytes, offset, span);
+        valid =
+            medium_readable(home, offset, span) && label_decode(bytes, span, &label) == LABEL_VALID;
+        free(label);
+    }
+    return valid;
+}
+
+/* An array that loses every copy of its checksums is promised nothing. */
+bool oracle_can_spare(const struct model *model, unsigned column)
+{
+    for (unsigned c = model->k; c < model->k + model->m; c++)
+        if (c != column && oracle_intact(model, c))
+            return true;
+    return column < model->k;
+}
+
 unsigned oracle_absent(const struct model *model)
 {
     unsigned count = 0;
@@ -94,10 +126,11 @@ static bool counts_against_row(const struct model *model, unsigned column, unsig
     const struct model_member *member = &model->members[column];
     const struct model_block *block = block_at(model, column, row);
 
-    if (member->presence != PRESENT || block->listed || !readable(model, column, row))
+    if (member->presence != PRESENT || member->stale || block->listed || block->written_off ||
+        !readable(model, column, row))
         return true;
     if (column >= model->k)
-        return block->bad || member->stale;
+        return block->bad;
     return !only_version(model, block, held(model, column, row));
 }
 
@@ -116,7 +149,7 @@ static bool may_be_listed(const struct model *model, unsigned column, unsigned r
     const struct model_member *member = &model->members[column];
 
     if (column < model->k && member->presence == PRESENT && member->is_file && !member->doubtful &&
-        !oracle_damaged(model, column, row))
+        !member->stale && !oracle_damaged(model, column, row))
         return false;
     return counts_against_row(model, column, row);
 }
@@ -146,10 +179,21 @@ void oracle_reckon(struct model *model)
             model->members[c].stale = true;
     }
     for (unsigned row = 0; row < model->rows; row++) {
-        if (within_promise(model, row))
-            continue;
-        for (unsigned c = 0; c < model->k + model->m; c++)
-            block_at(model, c, row)->excused |= may_be_listed(model, c, row);
+        bool within = within_promise(model, row);
+        unsigned marks = 0;
+
+        for (unsigned c = 0; c < model->k + model->m; c++) {
+            struct model_block *block = block_at(model, c, row);
+            bool listable = may_be_listed(model, c, row);
+
+            block->excused |= listable && !within;
+            block->marked |=
+                listable && model->members[c].presence == PRESENT && !model->members[c].stale;
+            marks += block->marked || counts_against_row(model, c, row);
+        }
+        for (unsigned c = 0; marks > model->m && c < model->k; c++)
+            block_at(model, c, row)->feared |=
+                block_at(model, c, row)->marked || may_be_listed(model, c, row);
     }
 }
 
@@ -167,6 +211,7 @@ void oracle_sync_may_take(struct model *model)
             if (row < used || block->version_count)
                 add_version(model, block, truth_at(model, d, row));
             block->unprotected |= row >= used;
+            block->written_off |= block->excused;
         }
     }
     model->torn_sync = true;
@@ -198,7 +243,7 @@ static void check_write(const struct model *model, unsigned column, const struct
     }
 }
 
-void oracle_see_write(const struct model *model, const struct medium *medium,
+void oracle_see_write(struct model *model, const struct medium *medium,
                       const struct request *request)
 {
     enum job_kind kind = model->request.kind;
@@ -209,6 +254,7 @@ void oracle_see_write(const struct model *model, const struct medium *medium,
         /* A write that hung may land during any later job. */
         require(kind == JOB_REBUILD || model->request.repair || model->members[d].afflicted,
                 "%s is written to by a job that must not touch data", name_of(model, d));
+        model->members[d].wrecked = false;
         if (model->members[d].presence != GONE)
             check_write(model, d, request);
     }
@@ -228,9 +274,10 @@ static void mark_listed(struct model *model, struct reply reply, const json_t *r
     for (unsigned row = offset / model->block; row * model->block < end; row++) {
         struct model_block *block = block_at(model, column, row);
 
-        require(block->excused, "loss inside the promises: row %u of %s is listed: %s", row, name,
+        require(block->excused || block->feared,
+                "loss inside the promises: row %u of %s is listed: %s", row, name,
                 reply_text(reply));
-        block->listed = true;
+        block->listed = block->excused;
     }
 }
 
@@ -245,7 +292,7 @@ static void take_lost_list(struct model *model, struct reply reply)
     json_array_foreach (ranges, i, range)
         mark_listed(model, reply, range);
     require(!json_array_size(ranges) || reply.outcome == OUTCOME_LOST ||
-                reply.outcome == OUTCOME_FAILED,
+                reply.outcome == OUTCOME_FAILED || model->request.kind == JOB_FAIL,
             "lost ranges go with the wrong exit status: %s", reply_text(reply));
 }
 
@@ -254,7 +301,17 @@ static void accept_rebuilt_data(struct model *model, unsigned column)
 {
     struct model_member *member = &model->members[column];
     uint64_t size = bed_medium(model->bed, column)->current.size;
-    bool known = !member->size_count;
+    bool known = false;
+
+    /* With nothing synced and nothing rebuilt, a replacement passes for the user's own. */
+    if (block_at(model, column, 0)->unprotected && !(size && block_at(model, column, 0)->listed) &&
+        !model->request.kind && !bed_medium(model->bed, column)->changes) {
+        member->size = size;
+        memset(member->truth, 0, model->rows * model->block);
+        member->edited = member->doubtful = true;
+        return;
+    }
+    known = !member->size_count;
 
     for (unsigned i = 0; i < member->size_count; i++)
         known |= member->sizes[i] == size;
@@ -294,14 +351,15 @@ static void accept_rebuilt(struct model *model, unsigned column)
     if (member->presence == GONE) {
         model->tallies[TALLY_REBUILDS]++;
         model->tallies[TALLY_REBUILDS_AFTER_TORN_SYNC] += model->torn_sync;
-        member->records_rotten = member->label_rotten = false;
+        member->records_rotten = false;
     }
     member->presence = PRESENT;
-    member->half_built = false;
+    member->half_built = member->stale = member->wrecked = false;
 }
 
 /* A given-up block has the right bytes again only by chance, or by a later repair. */
-static void adopt_if_restored(struct model *model, unsigned column, unsigned row)
+static void adopt_if_restored(struct model *model, struct reply status, unsigned column,
+                              unsigned row)
 {
     struct model_block *block = block_at(model, column, row);
     const uint8_t *bytes = held(model, column, row);
@@ -309,9 +367,14 @@ static void adopt_if_restored(struct model *model, unsigned column, unsigned row
 
     if (!block->given_up || block->listed)
         return;
-    require(has_version(model, block, bytes, length) || !oracle_damaged(model, column, row),
-            "wrong bytes: row %u of %s was never restored, and is no longer listed as lost", row,
-            name_of(model, column));
+    if (!has_version(model, block, bytes, length) && oracle_damaged(model, column, row)) {
+        /* Once more parity is back, it is only damage. */
+        require(json_integer_value(reply_member(status, column, "damaged_blocks")) &&
+                    status.outcome != OUTCOME_OK && status.outcome != OUTCOME_UNSYNCED,
+                "wrong bytes: row %u of %s was never restored, and is no longer listed", row,
+                name_of(model, column));
+        return;
+    }
     memcpy(truth_at(model, column, row), bytes, model->block);
     block->given_up = false;
 }
@@ -324,13 +387,27 @@ static bool takes_edits(const struct model *model, unsigned column)
            (member->is_file && !member->doubtful);
 }
 
+/* A row that cannot be restored, and holds what may be an edit, must be left for the operator. */
+static bool holds_back_a_row(const struct model *model, unsigned column)
+{
+    const struct model_member *member = &model->members[column];
+
+    if (model->request.named[column] || (member->is_file && !member->doubtful))
+        return false;
+    for (unsigned row = 0; row < model->rows; row++)
+        if (oracle_damaged(model, column, row) && block_at(model, column, row)->excused)
+            return true;
+    return false;
+}
+
 static void accept_sync(struct model *model)
 {
     unsigned used = rows_in_use(model);
     bool all_taken = true;
 
     for (unsigned d = 0; d < model->k; d++)
-        all_taken &= takes_edits(model, d) && model->members[d].presence == PRESENT;
+        all_taken &= model->members[d].presence == PRESENT && takes_edits(model, d) &&
+                     !holds_back_a_row(model, d);
     if (!all_taken)
         return;
     for (unsigned d = 0; d < model->k; d++) {
@@ -338,8 +415,11 @@ static void accept_sync(struct model *model)
 
         member->size_count = 0;
         add_size(member);
-        member->doubtful &= !member->edited;
-        member->edited = false;
+        /* A block that cannot be read may hide an edit, so such a member is not wholly synced. */
+        if (medium_readable(bed_medium(model->bed, d), 0, member->size)) {
+            member->doubtful &= !member->edited;
+            member->edited = false;
+        }
         for (unsigned row = 0; row < model->rows; row++) {
             struct model_block *block = block_at(model, d, row);
 
@@ -348,6 +428,7 @@ static void accept_sync(struct model *model)
                 add_version(model, block, truth_at(model, d, row));
             }
             block->unprotected = row >= used;
+            block->written_off &= block->listed || oracle_damaged(model, d, row);
         }
     }
     model->torn_sync = false;
@@ -403,13 +484,14 @@ static void check_all_parity(struct model *model, bool repaired)
 static void check_scrubbed_data(struct model *model, unsigned column, struct reply report)
 {
     struct model_member *member = &model->members[column];
-    bool mendable = model->request.repair && !member->edited &&
+    bool mendable = model->request.repair && !member->edited && !member->stale &&
                     (model->request.named[column] || (member->is_file && !member->doubtful));
 
     member->doubtful &= !mendable;
     for (unsigned row = 0; row < model->rows; row++) {
-        member->doubtful |= model->request.repair && !readable(model, column, row);
-        if (!oracle_damaged(model, column, row) || block_at(model, column, row)->given_up)
+        member->doubtful |= model->request.repair && oracle_damaged(model, column, row);
+        if (!oracle_damaged(model, column, row) || member->stale ||
+            block_at(model, column, row)->given_up)
             continue;
         require(report.outcome != OUTCOME_OK &&
                     (report.outcome != OUTCOME_UNSYNCED || member->edited),
@@ -426,13 +508,23 @@ static void accept_scrub(struct model *model, struct reply report)
     for (unsigned d = 0; d < model->k; d++)
         if (model->members[d].presence == PRESENT)
             check_scrubbed_data(model, d, report);
+    for (unsigned c = 0; c < model->k + model->m; c++) {
+        for (unsigned row = 0; row < model->rows; row++) {
+            struct model_block *block = block_at(model, c, row);
+
+            block->marked &= model->members[c].presence != PRESENT || model->members[c].stale;
+            block->feared = false;
+        }
+    }
     if (!model->request.repair)
         return;
     for (unsigned c = model->k; c < model->k + model->m; c++) {
         struct model_member *member = &model->members[c];
 
-        if (member->presence == PRESENT && !member->stale)
-            member->records_rotten = member->label_rotten = false;
+        if (member->presence != PRESENT || member->stale)
+            continue;
+        require(oracle_labels_valid(model, c), "a label of %s was not mended", name_of(model, c));
+        member->records_rotten = false;
     }
 }
 
@@ -447,20 +539,27 @@ static bool must_succeed(const struct model *model)
         if (member->presence == AWAY ||
             (!rebuilding && (member->stale || member->presence == GONE)))
             return false;
+        if (rebuilding && model->rebuild_all && member->edited && member->presence == PRESENT)
+            return false;
         if (model->request.kind == JOB_SYNC && c < model->k && !takes_edits(model, c))
             return false;
     }
-    return !model->disturbed && oracle_absent(model) <= model->m;
+    return !model->disturbed && model->request.kind != JOB_FAIL && oracle_absent(model) <= model->m;
 }
 
 static void note_interruption(struct model *model)
 {
+    bool readmits = false;
+
+    for (unsigned d = 0; d < model->k; d++)
+        readmits |= model->members[d].stale;
     for (unsigned c = 0; c < model->k + model->m; c++) {
         struct model_member *member = &model->members[c];
 
         member->half_built |= model->request.kind == JOB_REBUILD && member->presence == GONE;
         /* Nobody can tell now whether it was the repair or the user that moved its mtime. */
-        member->doubtful |= model->request.repair;
+        member->doubtful |=
+            model->request.repair || (model->request.kind == JOB_REBUILD && readmits);
     }
 }
 
@@ -481,6 +580,11 @@ void oracle_job_ended(struct model *model, struct reply report)
     require(whole || report.outcome != OUTCOME_OK, "an error exits 0: %s", reply_text(report));
     require(kind != JOB_DIFF || !model->writes || model->torn_sync || model->disturbed,
             "diff wrote to a member");
+    for (unsigned d = 0; d < model->k; d++)
+        require(kind != JOB_SYNC || !model->members[d].wrecked || (!whole && !model->writes) ||
+                    model->torn_sync || model->disturbed,
+                "a guess: sync does not refuse the wrecked %s: %s", name_of(model, d),
+                reply_text(report));
     if (!whole) {
         model->tallies[TALLY_REFUSED_SYNCS] += kind == JOB_SYNC && !model->disturbed;
         oracle_job_died(model);
@@ -492,7 +596,7 @@ void oracle_job_ended(struct model *model, struct reply report)
         if (!model->disturbed)
             accept_sync(model);
     }
-    if (model->disturbed) {
+    if (model->disturbed || kind == JOB_FAIL) {
         note_interruption(model);
         return;
     }
@@ -514,16 +618,25 @@ static bool state_is(struct reply status, unsigned column, const char *state)
     return strcmp(json_string_value(reply_member(status, column, "state")), state) == 0;
 }
 
+static bool in_service(struct reply status, unsigned column)
+{
+    return state_is(status, column, "ok") || state_is(status, column, "changed") ||
+           state_is(status, column, "damaged");
+}
+
 static void see_member(struct model *model, struct reply status, unsigned column)
 {
     struct model_member *member = &model->members[column];
     const json_t *offset = reply_member(status, column, "data_offset");
 
-    if (column >= model->k && json_is_integer(offset) && state_is(status, column, "ok"))
+    if (column >= model->k && in_service(status, column))
         member->data_offset = json_integer_value(offset);
     /* A rebuild that was cut short, or resumed, may have finished all the same. */
-    if (member->presence == GONE && member->half_built && state_is(status, column, "ok"))
+    if (member->presence == GONE && member->half_built && !member->wrecked &&
+        in_service(status, column))
         accept_rebuilt(model, column);
+    if (column < model->k && member->presence == PRESENT)
+        member->stale &= state_is(status, column, "failed");
     require(status.outcome != OUTCOME_OK || bed_medium(model->bed, column),
             "healthy without %s: %s", name_of(model, column), reply_text(status));
     if (member->presence != PRESENT)
@@ -532,12 +645,12 @@ static void see_member(struct model *model, struct reply status, unsigned column
         struct model_block *block = block_at(model, column, row);
 
         if (column < model->k)
-            adopt_if_restored(model, column, row);
+            adopt_if_restored(model, status, column, row);
         require(status.outcome != OUTCOME_OK || column >= model->k || !member->is_file ||
-                    !block->version_count ||
+                    row * model->block >= member->size ||
                     has_version(model, block, truth_at(model, column, row), model->block),
                 "healthy, though row %u of %s is not synced", row, name_of(model, column));
-        block->excused &= block->listed || may_be_listed(model, column, row);
+        block->excused &= block->listed || block->written_off || may_be_listed(model, column, row);
     }
 }
 

@@ -5,6 +5,12 @@
 
 #define POLL (20 * MILLISECOND)
 
+static const char *const job_words[] = {[JOB_SYNC] = "sync",
+                                        [JOB_SCRUB] = "scrub",
+                                        [JOB_REBUILD] = "rebuild",
+                                        [JOB_DIFF] = "diff",
+                                        [JOB_FAIL] = "fail"};
+
 static unsigned columns(const struct model *model)
 {
     return model->k + model->m;
@@ -48,6 +54,9 @@ static void strike(struct model *model)
     case MISHAP_STOP:
     case MISHAP_CANCEL:
         break;
+    case MISHAP_ENCLOSURE:
+        mishap_enclosure(model);
+        break;
     case MISHAP_EDIT:
         oracle_sync_may_take(model);
         mishap_edit(model, any_data(model));
@@ -58,12 +67,26 @@ static void strike(struct model *model)
     oracle_reckon(model);
 }
 
+/* It need not be the job that was cut off, which may have died before it left a trace. */
+static void learn_resumed_job(struct model *model)
+{
+    json_t *progress = array_progress(model->bed->array);
+    const char *word = json_string_value(json_object_get(progress, "kind"));
+
+    for (enum job_kind kind = JOB_SYNC; word && kind <= JOB_REBUILD; kind++)
+        if (strcmp(word, job_words[kind]) == 0)
+            model->request = (struct job_request){.kind = kind, .repair = kind == JOB_SCRUB};
+    json_decref(progress);
+}
+
 static void observe(void *arg, struct medium *medium, const struct request *request)
 {
     struct model *model = arg;
     bool writes = request->kind == REQUEST_WRITE || request->kind == REQUEST_RESERVE ||
                   request->kind == REQUEST_TRUNCATE || request->kind == REQUEST_REMOVE;
 
+    if (model->recovering && writes)
+        learn_resumed_job(model);
     if (medium && writes) {
         model->writes++;
         oracle_see_write(model, medium, request);
@@ -102,7 +125,7 @@ static void reboot(struct model *model)
 /* Chooses what, if anything, is to befall the next job. Cuts are the likeliest. */
 static void arm(struct model *model, unsigned odds)
 {
-    enum mishap last = model->request.kind == JOB_SYNC ? MISHAP_EDIT : MISHAP_NO_SPACE;
+    enum mishap last = model->request.kind == JOB_SYNC ? MISHAP_EDIT : MISHAP_ENCLOSURE;
 
     model->disturbed = false;
     model->writes = 0;
@@ -154,9 +177,9 @@ static void resume(struct model *model)
     trace(TRACE_STEPS, "the interrupted job is resumed");
     model->tallies[TALLY_RESUMES]++;
     job_resume_interrupted(model->bed->array);
-    do
+    json_decref(bed_status(model->bed).json);
+    while (job_is_running(model))
         sim_sleep(model->sim, POLL);
-    while (job_is_running(model));
     oracle_job_died(model);
 }
 
@@ -182,11 +205,11 @@ static void recover(struct model *model)
 
 static void trace_request(const struct model *model)
 {
-    static const char *const kinds[] = {"", "sync", "scrub", "rebuild", "diff", "create", "fail"};
 
     if (!tracing(TRACE_STEPS))
         return;
-    fprintf(stderr, "%s%s", kinds[model->request.kind], model->request.repair ? " --repair" : "");
+    fprintf(stderr, "%s%s", job_words[model->request.kind],
+            model->request.repair ? " --repair" : "");
     for (unsigned c = 0; c < columns(model); c++)
         if (model->request.named[c] || model->request.wipe[c])
             fprintf(stderr, " %s%s", model->request.wipe[c] ? "--wipe " : "",
@@ -258,6 +281,9 @@ static void sync_array(struct model *model)
 {
     struct job_request request = {.kind = JOB_SYNC};
 
+    if (oracle_absent(model))
+        look(model);
+
     for (unsigned d = 0; d < model->k; d++) {
         const struct model_member *member = &model->members[d];
 
@@ -294,13 +320,17 @@ static void prepare_target(struct model *model, struct job_request *request, uns
     if (!bed_medium(model->bed, column) && (!member->is_file || sim_one_in(model->sim, 4)))
         mishap_insert_blank(model, column);
     /* Bare parity has no label to vouch for it. */
-    request->wipe[column] = column >= model->k && model->bed->spec.meta[column - model->k];
+    request->wipe[column] =
+        member->wrecked || home_path(model, column) != model->bed->spec.path[column];
 }
 
 static void rebuild(struct model *model)
 {
     struct job_request request = {.kind = JOB_REBUILD};
     bool any = false, all = true;
+
+    if (oracle_absent(model))
+        look(model);
 
     for (unsigned c = 0; c < columns(model); c++) {
         const struct model_member *member = &model->members[c];
@@ -314,7 +344,7 @@ static void rebuild(struct model *model)
         all &= member->presence != AWAY && !member->stale &&
                (member->presence != GONE || !bed_medium(model->bed, c));
     }
-    model->rebuild_all = all && sim_one_in(model->sim, 2);
+    model->rebuild_all = all && !model->calm && sim_one_in(model->sim, 2);
     if (model->rebuild_all)
         memset(request.named, 0, sizeof request.named);
     if (any)
@@ -359,6 +389,26 @@ static void lose_and_rebuild(struct model *model)
 {
     lose(model);
     rebuild(model);
+}
+
+static void wreck_and_sync(struct model *model)
+{
+    if (oracle_absent(model) < model->m)
+        mishap_wreck(model, any_data(model));
+    sync_array(model);
+}
+
+static void take_out(struct model *model)
+{
+    struct job_request request = {.kind = JOB_FAIL};
+    unsigned column = any_column(model);
+
+    if (oracle_absent(model) >= model->m || model->members[column].presence != PRESENT ||
+        !oracle_can_spare(model, column))
+        return;
+    request.named[column] = model->members[column].stale = true;
+    model->tallies[TALLY_TAKEN_OUT]++;
+    run(model, &request);
 }
 
 static void edit_and_sync(struct model *model)
@@ -411,7 +461,8 @@ static void take_step(struct model *model)
         {repair, 2},         {rot_metadata, 3},   {scrub, 2},
         {lose, 1},           {rebuild, 2},        {lose_and_rebuild, 4},
         {afflict, 1},        {cut_while_idle, 2}, {use_copy, 4},
-        {reboot, 1},         {look, 1},
+        {reboot, 1},         {look, 1},           {wreck_and_sync, 2},
+        {take_out, 1},
     };
     unsigned total = 0;
     size_t i = 0;
@@ -503,14 +554,14 @@ static void restore_health(struct model *model)
 
 static void play(struct bed *bed, void *tallies)
 {
-    struct model model = {.bed = bed, .sim = bed->sim, .tallies = tallies, .calm = true};
+    struct model model = {.bed = bed, .sim = bed->sim, .tallies = tallies};
 
     make_array(&model);
     bed->disks->observe = observe;
     bed->disks->arg = &model;
     boot(&model);
-    run(&model, &(struct job_request){.kind = JOB_CREATE});
-    model.calm = false;
+    json_decref(bed_job(bed, &(struct job_request){.kind = JOB_CREATE}).json);
+    look(&model);
     sync_array(&model);
     for (uint64_t left = 4 + sim_below(model.sim, 12); left; left--)
         take_step(&model);

@@ -4,6 +4,7 @@
 #include "base/util.h"
 
 #include <inttypes.h>
+#include <malloc.h>
 #include <sanitizer/common_interface_defs.h>
 #include <signal.h>
 #include <stdarg.h>
@@ -186,6 +187,9 @@ struct sim *sim_new(uint64_t seed, bool real_time)
 {
     struct sim *sim = NEW(struct sim, 1);
 
+    /* Or each schedule would spend a third of its time faulting the same pages in again. */
+    mallopt(M_MMAP_THRESHOLD, 32 * MIB);
+    mallopt(M_TRIM_THRESHOLD, 256 * MIB);
     report_seed_on_failure(seed);
     trace_level = setting("GPURAID_TEST_TRACE", 0);
     log_setup(trace_level ? LOG_DEBUG : LOG_EMERG, false);

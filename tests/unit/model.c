@@ -1,0 +1,79 @@
+#include "tests/rig/model.h"
+#include "tests/rig/unit.h"
+
+#include <inttypes.h>
+
+#define QUICK_SCHEDULES 300
+
+static const char *const tally_names[TALLY_COUNT] = {
+    [TALLY_EDITS] = "edits",
+    [TALLY_RESIZES] = "resizes",
+    [TALLY_SYNCS] = "whole syncs",
+    [TALLY_REFUSED_SYNCS] = "refused syncs",
+    [TALLY_ROT] = "rotten blocks",
+    [TALLY_METADATA_ROT] = "rotten labels, logs and records",
+    [TALLY_BAD_SECTORS] = "unreadable sectors",
+    [TALLY_MENDED_BLOCKS] = "mended blocks",
+    [TALLY_LOSSES] = "lost members",
+    [TALLY_WRECKS] = "members zeroed, scrambled or swapped",
+    [TALLY_TAKEN_OUT] = "members taken out",
+    [TALLY_REBUILDS] = "rebuilt members",
+    [TALLY_REBUILDS_AFTER_TORN_SYNC] = "  after an interrupted sync",
+    [TALLY_LISTED_BLOCKS] = "blocks beyond the promises, and listed",
+    [TALLY_STALE_COPIES] = "old copies put back",
+    [TALLY_VANISHINGS] = "members that vanished",
+    [TALLY_HANGS] = "members that hung",
+    [TALLY_IO_ERRORS] = "members that gave errors",
+    [TALLY_CUTS] = "power cuts",
+    [TALLY_CUTS_IN_SYNC] = "  in a sync",
+    [TALLY_CUTS_IN_REPAIR] = "  in a repair",
+    [TALLY_CUTS_IN_REBUILD] = "  in a rebuild",
+    [TALLY_CUTS_IN_RECOVERY] = "  in recovery",
+    [TALLY_WRITES_AT_RISK] = "unflushed writes that met a cut",
+    [TALLY_KILLS] = "kills",
+    [TALLY_STOPS] = "stops and cancels",
+    [TALLY_RESUMES] = "resumed jobs",
+    [TALLY_ENGINES_DROPPED] = "dropped devices",
+};
+
+static void the_promises_hold_through_random_faults(void **state)
+{
+    uint64_t first = setting("GPURAID_TEST_SEED", 1);
+    uint64_t count = setting("GPURAID_TEST_SCHEDULES", QUICK_SCHEDULES);
+    uint64_t tallies[TALLY_COUNT] = {0};
+
+    (void)state;
+    for (uint64_t seed = first; seed < first + count; seed++)
+        model_run(seed, tallies);
+    print_message("%9" PRIu64 " schedules, from seed %" PRIu64 "\n", count, first);
+    for (int i = 0; i < TALLY_COUNT; i++) {
+        print_message("%9" PRIu64 " %s\n", tallies[i], tally_names[i]);
+        if (count >= QUICK_SCHEDULES)
+            assert_true(tallies[i] >= count / 50);
+    }
+}
+
+static void a_seed_replays_exactly(void **state)
+{
+    uint64_t seed = setting("GPURAID_TEST_SEED", 1);
+    uint64_t first[TALLY_COUNT] = {0}, second[TALLY_COUNT] = {0};
+
+    (void)state;
+    for (uint64_t i = 0; i < 5; i++) {
+        model_run(seed + i, first);
+        model_run(seed + i, second);
+    }
+    assert_memory_equal(first, second, sizeof first);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_promises_hold_through_random_faults),
+        cmocka_unit_test(a_seed_replays_exactly),
+    };
+
+    if (getenv("GPURAID_TEST_SCHEDULES"))
+        cmocka_set_test_filter("the_promises_*");
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
