@@ -10,19 +10,20 @@ enum option {
     OPTION_BACKGROUND = 1 << 1,
     OPTION_DRY_RUN = 1 << 2,
     OPTION_REPAIR = 1 << 3,
-    OPTION_WIPE = 1 << 4, /* from here on they take a value */
-    OPTION_CHANGED = 1 << 5,
-    OPTION_UUID = 1 << 6,
-    OPTION_DATA = 1 << 7,
-    OPTION_PARITY = 1 << 8,
-    OPTION_BLOCK_SIZE = 1 << 9,
-    OPTION_DURATION = 1 << 10,
+    OPTION_ACCEPT_LOST = 1 << 4,
+    OPTION_WIPE = 1 << 5, /* from here on they take a value */
+    OPTION_CHANGED = 1 << 6,
+    OPTION_UUID = 1 << 7,
+    OPTION_DATA = 1 << 8,
+    OPTION_PARITY = 1 << 9,
+    OPTION_BLOCK_SIZE = 1 << 10,
+    OPTION_DURATION = 1 << 11,
 };
 
 /* In the order of the bits. */
 static const char *const option_names[] = {
-    "--json", "--background", "--dry-run", "--repair",     "--wipe",     "--changed",
-    "--uuid", "--data",       "--parity",  "--block-size", "--duration",
+    "--json",    "--background", "--dry-run", "--repair", "--accept-lost", "--wipe",
+    "--changed", "--uuid",       "--data",    "--parity", "--block-size",  "--duration",
 };
 
 static const struct syntax {
@@ -37,8 +38,8 @@ static const struct syntax {
     {"devices", "", "List the engines, and which would be used.", .verb = VERB_DEVICES},
     {"create", " ARRAY [--dry-run] [--wipe MEMBER]...", "Label the parity members of a new array.",
      VERB_JOB, 1, 1, OPTION_DRY_RUN | OPTION_WIPE, .job = JOB_CREATE},
-    {"sync", " ARRAY [--changed MEMBER]...", "Bring parity up to date.", VERB_JOB, 1, 1,
-     OPTION_CHANGED, .job = JOB_SYNC},
+    {"sync", " ARRAY [--changed MEMBER]... [--accept-lost]", "Bring parity up to date.", VERB_JOB,
+     1, 1, OPTION_CHANGED | OPTION_ACCEPT_LOST, .job = JOB_SYNC},
     {"diff", " ARRAY", "Say what differs from the last sync.", VERB_JOB, 1, 1, .job = JOB_DIFF},
     {"scrub", " ARRAY [--repair [MEMBER]...]", "Check data, parity and records; mend damage.",
      VERB_JOB, 1, MAX_WORDS, OPTION_REPAIR, .job = JOB_SCRUB},
@@ -205,12 +206,15 @@ static int finish(struct parser *parser)
     command->job.kind = syntax->job;
     command->job.dry_run = parser->options & OPTION_DRY_RUN;
     command->job.repair = parser->options & OPTION_REPAIR;
+    command->job.accept_lost = parser->options & OPTION_ACCEPT_LOST;
     if (parser->operands < syntax->least)
         return misused(parser, "a word is missing", "");
     if (syntax->job == JOB_DESTROY && !(parser->options & OPTION_UUID))
         return misused(parser, "confirm with the array's UUID, which `status` shows", "");
     if (syntax->job == JOB_SCRUB && command->member_count && !command->job.repair)
         return misused(parser, "members are named only with ", "--repair");
+    if (command->job.accept_lost && !command->member_count)
+        return misused(parser, "--accept-lost applies to the members named with ", "--changed");
     if (!command->bench.k != !command->bench.m)
         return misused(parser, "--data and --parity go together", "");
     return 0;

@@ -82,6 +82,7 @@ struct job_request {
     bool named[MAX_COLUMNS]; /* by column: --changed, --repair, or the members to rebuild or fail */
     bool wipe[MAX_COLUMNS];
     bool repair, dry_run;
+    bool accept_lost; /* the named members' lost ranges are to stay as they are now */
     char uuid[37];
 };
 

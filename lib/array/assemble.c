@@ -8,6 +8,7 @@
 #include "array/tally.h"
 
 #include <errno.h>
+#include <inttypes.h>
 
 static void reset_members(struct array *array)
 {
@@ -44,16 +45,12 @@ static void set_missing(struct member *member, const struct disk *disk, int erro
         member_set(member, MEMBER_MISSING, "%s%s", what, strerror(-error));
 }
 
-static void halt_unlocked(struct array *array, const struct disk *disk, int error)
+static void halt_locked_out(struct array *array, const struct disk *disk)
 {
-    array->locked_out = error == -EBUSY;
-    if (array->locked_out)
-        array_halt(array, OUTCOME_FAILED,
-                   "array %s is in use: another process has locked %s; wait for it, or stop it",
-                   array->spec.name, disk->path);
-    else
-        array_halt(array, OUTCOME_FAILED, "cannot open %s of array %s for writing: %s", disk->path,
-                   array->spec.name, strerror(-error));
+    array->locked_out = true;
+    array_halt(array, OUTCOME_FAILED,
+               "array %s is in use: another process has locked %s; wait for it, or stop it",
+               array->spec.name, disk->path);
 }
 
 /* Returns true if it took a new lock, since labels read without one may be out of date. */
@@ -68,11 +65,12 @@ static bool lock_homes(struct array *array, struct finding *finding)
         int result = path_lock(site->disk);
 
         took |= result == 0;
-        if (result && disk_open(site->disk, OPEN_READ) == 0) {
-            halt_unlocked(array, site->disk, result);
+        site->unwritable = result;
+        site->error = result ? disk_open(site->disk, OPEN_READ) : 0;
+        if (result == -EBUSY) {
+            halt_locked_out(array, site->disk);
             return false;
         }
-        site->error = result;
     }
     return took;
 }
@@ -101,6 +99,36 @@ static void describe_stranger(struct array *array, struct member *member, const 
     }
 }
 
+static void halt_split(struct array *array, const struct member *member, const struct label *own)
+{
+    const struct member *leader = &array->members[array->label->self];
+    const struct member *later = own->last_sync > array->label->last_sync ? member : leader;
+
+    array_halt(
+        array, OUTCOME_FAILED,
+        "array %s is split: %s and %s have each been used without the other. %s%s Choose the side "
+        "to give up, and run gpuraid rebuild %s with --wipe for each of its parity members",
+        array->spec.name, leader->name, member->name,
+        own->last_sync == array->label->last_sync ? "Neither" : later->name, " has the later sync.",
+        array->spec.name);
+}
+
+/* A file that has lost no more than the end of its second table is extended before any write. */
+static bool is_usable(struct array *array, struct member *member, const struct site *site)
+{
+    const struct entry *entry = entry_of(array, member);
+    uint64_t need = site->disk->info.is_file ? geometry_page_offset(array->label, entry, 1, 0)
+                                             : geometry_home_bytes(array->label, entry);
+
+    if (site->unwritable && !array->locked_out)
+        member_set(member, MEMBER_FAILED, "cannot be opened for writing: %s",
+                   strerror(-site->unwritable));
+    else if (site->disk->info.stamp.size < need)
+        member_set(member, MEMBER_FAILED, "has been cut short: it needs %" PRIu64 " bytes",
+                   geometry_home_bytes(array->label, entry));
+    return member->state == MEMBER_OK;
+}
+
 static void admit_home(struct array *array, struct member *member, const struct site *site)
 {
     const struct label *own = site->labels.newest;
@@ -112,9 +140,10 @@ static void admit_home(struct array *array, struct member *member, const struct 
         (site->labels.verdict[0] != LABEL_VALID) + (site->labels.verdict[1] != LABEL_VALID);
     member->current =
         own->token == array->label->token || own->token == array->label->previous_token;
-    if (member->current && site->disk->info.stamp.size < geometry_home_bytes(array->label, entry)) {
+    if (!member->current && may_speak(array, own) && own->generation > entry->generation + 1)
+        halt_split(array, member, own);
+    if (member->current && !is_usable(array, member, site)) {
         member->current = false;
-        member_set(member, MEMBER_FAILED, "has been cut short");
         return;
     }
     member->active = member->current && entry->flags & ENTRY_HOLDS_RECORDS;
@@ -223,8 +252,13 @@ static void lock_bare_parity(struct array *array)
 
         int result = path_lock(member->disk);
 
+        if (result == -EBUSY)
+            halt_locked_out(array, member->disk);
+        else if (result)
+            member_set(member, MEMBER_FAILED, "cannot be opened for writing: %s",
+                       strerror(-result));
         if (result)
-            halt_unlocked(array, member->disk, result);
+            member->readable = disk_open(member->disk, OPEN_READ) == 0;
     }
 }
 
@@ -241,20 +275,33 @@ static bool data_disowns(const struct array *array)
     return denied;
 }
 
+/* Links can be changed after the configuration was checked. */
+static void refuse_aliases(struct array *array)
+{
+    FOR_EACH_PARITY (array, member)
+        FOR_EACH_MEMBER (array, other)
+            if (other != member && member->readable && other->readable &&
+                same_disk(&member->disk->info, &other->disk->info))
+                array_halt(array, OUTCOME_FAILED,
+                           "%s (%s) is the same disk as %s; give each its own", member->name,
+                           member->disk->path, other->name);
+}
+
 static void check_members(struct array *array)
 {
+    const struct member *leader = &array->members[array->label->self];
     bool records = false;
 
     FOR_EACH_PARITY (array, member)
         records |= member->active;
     if (!records) {
-        array_halt(
-            array, OUTCOME_FAILED,
-            "no parity member of %s that has the checksums is here; reconnect one, or if all "
-            "are gone for good, create the array anew",
-            array->spec.name);
+        array_halt(array, OUTCOME_FAILED,
+                   "no parity member of %s that has the checksums can be used (%s: %s); put that "
+                   "right or reconnect another, or if all are gone for good, create the array anew",
+                   array->spec.name, leader->name, leader->detail);
         return;
     }
+    refuse_aliases(array);
     redo_find(array);
     identify_members(array);
     lock_bare_parity(array);
@@ -321,6 +368,23 @@ void assemble_release(struct array *array)
     }
 }
 
+static int extend_short_homes(struct array *array)
+{
+    struct faults faults = {0};
+
+    FOR_EACH_PARITY (array, member) {
+        uint64_t need = geometry_home_bytes(array->label, entry_of(array, member));
+        int *result = &faults.home[member->column - array->k];
+
+        if (!member->active || member->home->info.stamp.size >= need)
+            continue;
+        *result = disk_truncate(member->home, need);
+        if (!*result)
+            *result = disk_stat(member->home);
+    }
+    return faults_settle(array, &faults);
+}
+
 int assemble_begin_writes(struct array *array)
 {
     if (array->writing)
@@ -339,7 +403,7 @@ int assemble_begin_writes(struct array *array)
         if (member->state != MEMBER_OK && entry->state == ENTRY_OK)
             entry->state = ENTRY_STALE;
     }
-    if (labels_advance(array))
+    if (extend_short_homes(array) || labels_advance(array))
         return -1;
     return array->logged ? redo_recover(array) : 0;
 }

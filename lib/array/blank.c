@@ -31,7 +31,7 @@ static void zero_overlap(uint8_t *chunk, uint64_t offset, uint64_t start, uint64
 int disk_is_blank_but_for_labels(struct array_env *env, struct disk *disk, size_t label_bytes)
 {
     uint64_t size = disk->info.stamp.size;
-    uint8_t *chunk = arena_take(env->metadata, CHUNK_BYTES);
+    uint8_t *chunk = arena_take_surely(env->metadata, CHUNK_BYTES);
     int blank = 1;
 
     for (unsigned i = 0; blank == 1 && sample_offset(size, i) < size; i++) {
@@ -54,7 +54,7 @@ int disk_is_blank(struct array_env *env, struct disk *disk)
 int disk_make_blank(struct array_env *env, struct disk *disk)
 {
     uint64_t size = disk->info.stamp.size;
-    uint8_t *chunk = arena_take(env->metadata, CHUNK_BYTES);
+    uint8_t *chunk = arena_take_surely(env->metadata, CHUNK_BYTES);
     int result = 0;
 
     memset(chunk, 0, CHUNK_BYTES);

@@ -133,13 +133,15 @@ static unsigned claim(const struct array *array, const struct finding *finding,
     return (data * 2 + named) * (MAX_PARITY + 1) + homes;
 }
 
-/* A half-built home cannot speak for the array while a whole one can. */
-static bool outranks(const struct label *a, const struct label *b)
+bool may_speak(const struct array *array, const struct label *label)
 {
-    bool a_whole = a->entries[a->self].flags & ENTRY_HOLDS_RECORDS;
-    bool b_whole = b->entries[b->self].flags & ENTRY_HOLDS_RECORDS;
+    return label->entries[label->self].flags & ENTRY_HOLDS_RECORDS &&
+           !(array->disowned && array->disowned[label->self]);
+}
 
-    return a_whole != b_whole ? a_whole : label_newer(a, b);
+static bool outranks(const struct array *array, const struct label *a, const struct label *b)
+{
+    return may_speak(array, a) != may_speak(array, b) ? may_speak(array, a) : label_newer(a, b);
 }
 
 static void choose(const struct array *array, struct finding *finding)
@@ -161,7 +163,7 @@ static void choose(const struct array *array, struct finding *finding)
     for (unsigned r = 0; r < array->m; r++) {
         const struct label *label = finding->sites[r].labels.newest;
 
-        if (same_array(label, finding->label) && outranks(label, finding->label))
+        if (same_array(label, finding->label) && outranks(array, label, finding->label))
             finding->label = label;
     }
     finding->by_name_only =

@@ -6,7 +6,8 @@
 /* What is at one path that should be a home. */
 struct site {
     struct disk *disk;
-    int error; /* from opening it or reading its labels */
+    int error;      /* from opening it or reading its labels */
+    int unwritable; /* from opening it for writing */
     struct labels labels;
 };
 
@@ -26,6 +27,8 @@ int path_lock(struct disk *disk);
 /* Opens every data path and home. Waits. */
 void find_labels(struct array *array, struct finding *finding);
 void finding_clear(struct finding *finding);
+/* Whether its home is whole, and not disowned. Others lead only if there is no such home. */
+bool may_speak(const struct array *array, const struct label *label);
 bool same_array(const struct label *a, const struct label *b);
 /* If the label contradicts the spec, fills in `error` and returns the key to blame. */
 const char *spec_contradiction(const struct array_spec *spec, const struct label *label,

@@ -17,9 +17,10 @@ struct sample {
     struct array *array;
     struct member *member;
     struct window window;
-    unsigned telling;              /* rows read whose block should not be zeros */
-    unsigned matches[MAX_COLUMNS]; /* of those, how many are each column's */
-    unsigned not_zeros;            /* rows that should be zeros, and are not */
+    unsigned telling;                /* rows read whose block should not be zeros */
+    unsigned matches[MAX_COLUMNS];   /* of those, how many are each column's */
+    unsigned unique, unique_matches; /* the same, for blocks that no data member shares */
+    unsigned not_zeros;              /* rows that should be zeros, and are not */
     unsigned errors;
     bool outdated; /* it still has the parity that the last sync replaced */
 };
@@ -60,6 +61,8 @@ static void compare_row(struct sample *sample, uint64_t row, const uint8_t *byte
         sample->not_zeros += sum != own->sum;
     else
         sample->telling++;
+    sample->unique += row_worth(sample, row) == 3;
+    sample->unique_matches += row_worth(sample, row) == 3 && sum == own->sum;
     for (unsigned c = 0; c < array->columns; c++)
         sample->matches[c] += sum != array->zero_sum && sum == blocks[c].sum;
     sample->outdated |= sum != own->sum && sum != array->zero_sum && print_of(sum) == own->print &&
@@ -84,7 +87,7 @@ static void sample_stratum(struct sample *sample, uint64_t first, uint64_t end)
     if (!row_worth(sample, best))
         return;
 
-    uint8_t *bytes = arena_take(array->env->metadata, size);
+    uint8_t *bytes = arena_take_surely(array->env->metadata, size);
     uint64_t used = member_bytes(array, sample->member, best);
 
     if (disk_read(sample->member->disk, bytes, best * size, size)) {
@@ -121,6 +124,21 @@ static int rival(const struct sample *sample)
     return best == sample->member->column ? -1 : (int)best;
 }
 
+static bool is_stamped(const struct member *member, const struct entry *entry)
+{
+    return member->stamp.birth == entry->stamp.birth && member->stamp.inode == entry->stamp.inode;
+}
+
+/* Clones can be too alike for samples to tell apart. The data column that it was, or -1. */
+static int former_column(const struct array *array, const struct member *member)
+{
+    for (unsigned c = 0; member->stamp.birth && member->disk->info.is_file && c < array->k; c++)
+        if (c != member->column && is_stamped(member, &array->label->entries[c]) &&
+            array->label->recorded_rows)
+            return (int)c;
+    return -1;
+}
+
 static void describe_stranger(struct array *array, struct member *member)
 {
     const struct entry *entry = entry_of(array, member);
@@ -132,10 +150,12 @@ static void describe_stranger(struct array *array, struct member *member)
         member->holds = (int)labels.newest->self;
     free(labels.newest);
     member->rewritten = is_data(array, member) && !member->blank && entry->state == ENTRY_OK &&
-                        member->stamp.birth == entry->stamp.birth &&
-                        member->stamp.inode == entry->stamp.inode;
+                        is_stamped(member, entry);
     member_set(member, MEMBER_FOREIGN, "%s",
-               member->blank ? "is blank" : "matches none of the checksums that were sampled");
+               member->blank ? "is blank"
+               : entry->state == ENTRY_REBUILDING
+                   ? "is not the copy that was being rebuilt"
+                   : "matches none of the checksums that were sampled");
 }
 
 static bool recognise_half_built(struct sample *sample)
@@ -163,6 +183,9 @@ static bool recognise(struct sample *sample)
 
     take_sample(sample, array->label->recorded_rows);
     member->holds = rival(sample);
+    /* Where parity equals a data member, a copy of that member would match too. */
+    if (sample->unique && !is_data(array, member))
+        return sample->unique_matches > 0 || sample->outdated;
     if (sample->telling)
         return sample->matches[member->column] > 0 || sample->outdated;
     if (is_data(array, member))
@@ -181,13 +204,37 @@ static void sample_unlabelled_home(struct sample *sample)
     sample->member->holds = rival(sample);
 }
 
+/* The original may come back while its replacement is being built. */
+static bool should_be_half_built(const struct array *array, const struct member *member)
+{
+    const struct entry *entry = entry_of(array, member);
+
+    return entry->state == ENTRY_REBUILDING && member->trust != TRUST_CLEAN &&
+           !(is_data(array, member) && is_stamped(member, entry) &&
+             !member_is_noted_target(array, member));
+}
+
+static void describe_known(struct member *member, const struct sample *sample, bool half_built)
+{
+    const struct array *array = sample->array;
+
+    if (is_data(array, member) && half_built)
+        member_set(member, MEMBER_REBUILDING, "its rebuild has not finished");
+    else if (is_data(array, member) && entry_of(array, member)->state != ENTRY_OK)
+        member_set(member, MEMBER_FAILED, "was taken out");
+    else if (is_data(array, member) || member->state != MEMBER_OK)
+        return;
+    else if (sample->outdated)
+        member_set(member, MEMBER_STALE, "is an old copy");
+    else if (member->stamp.size < array->label->recorded_rows * array->label->block_size)
+        member_set(member, MEMBER_FAILED, "has been cut short");
+}
+
 static void identify_member(void *arg, unsigned column)
 {
     struct array *array = arg;
     struct member *member = &array->members[column];
     struct sample sample = {.array = array, .member = member};
-    unsigned state = entry_of(array, member)->state;
-    bool untouched = member->trust == TRUST_CLEAN;
 
     if (!member->readable)
         return;
@@ -196,19 +243,20 @@ static void identify_member(void *arg, unsigned column)
             sample_unlabelled_home(&sample);
         return;
     }
-    member->identified = state == ENTRY_REBUILDING && !untouched ? recognise_half_built(&sample)
-                                                                 : untouched || recognise(&sample);
+
+    bool half_built = should_be_half_built(array, member);
+
+    member->identified = half_built ? recognise_half_built(&sample)
+                                    : member->trust == TRUST_CLEAN || recognise(&sample);
+    if (member->holds < 0)
+        member->holds = former_column(array, member);
     if (member->disk->dead || (sample.errors && !disk_answers(array, member->disk))) {
         member->readable = member->identified = false;
         member_set(member, MEMBER_FAILED, "%s", dead_cause(member->disk));
-    } else if (!member->identified) {
+    } else if (member->identified) {
+        describe_known(member, &sample, half_built);
+    } else {
         describe_stranger(array, member);
-    } else if (is_data(array, member) && state == ENTRY_REBUILDING && !untouched) {
-        member_set(member, MEMBER_REBUILDING, "its rebuild has not finished");
-    } else if (is_data(array, member) && state != ENTRY_OK) {
-        member_set(member, MEMBER_FAILED, "was taken out");
-    } else if (sample.outdated && member->state == MEMBER_OK) {
-        member_set(member, MEMBER_STALE, "is an old copy");
     }
 }
 

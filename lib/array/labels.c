@@ -13,7 +13,7 @@ static int read_copy(struct array_env *env, struct disk *disk, unsigned copy,
                      enum label_verdict *verdict, struct label **label)
 {
     uint64_t offset = geometry_label_offset(copy, disk->info.stamp.size);
-    uint8_t *bytes = arena_take(env->metadata, LABEL_AREA_BYTES);
+    uint8_t *bytes = arena_take_surely(env->metadata, LABEL_AREA_BYTES);
     int result = disk_read(disk, bytes, offset, PAGE_BYTES);
     size_t span = result ? 0 : label_span(bytes);
 
@@ -112,12 +112,12 @@ static void write_labels(struct array *array, struct faults *faults)
 {
     struct label *label = array->label;
     size_t room = label_room(label);
-    uint8_t *bytes = arena_take(array->env->metadata, room * array->m);
+    uint8_t *bytes = arena_take_surely(array->env->metadata, room * array->m);
     struct group group = {.io = &array->env->io};
 
     label->sequence++;
     FOR_EACH_MEMBER (array, member)
-        if (entry_of(array, member)->state == ENTRY_OK)
+        if (is_data(array, member) ? entry_of(array, member)->state == ENTRY_OK : member->active)
             entry_of(array, member)->generation = label->generation;
     for (unsigned r = 0; r < array->m; r++) {
         label->self = array->k + r;

@@ -131,7 +131,7 @@ void member_settle(struct array *array, const struct member *member)
 bool disk_answers(struct array *array, struct disk *disk)
 {
     uint64_t last = round_down(MAX(disk->info.stamp.size, 1) - 1, PAGE_BYTES);
-    void *page = arena_take(array->env->metadata, PAGE_BYTES);
+    void *page = arena_take_surely(array->env->metadata, PAGE_BYTES);
     int result = -EIO;
 
     for (unsigned i = 0; i < PROBES && result && !disk->dead; i++)

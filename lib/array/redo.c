@@ -56,7 +56,7 @@ static void encode_head(struct commit *commit, const struct window *window)
 
 static void take_head(struct commit *commit, const uint8_t *copy)
 {
-    commit->head = arena_take(commit->array->env->metadata, commit->head_bytes);
+    commit->head = arena_take_surely(commit->array->env->metadata, commit->head_bytes);
     if (copy)
         memcpy(commit->head, copy, commit->head_bytes);
 }
@@ -204,7 +204,7 @@ int redo_commit(struct window *window, struct update *updates, unsigned count)
 
 int redo_erase(struct array *array, struct disk *home)
 {
-    void *page = memset(arena_take(array->env->metadata, PAGE_BYTES), 0, PAGE_BYTES);
+    void *page = memset(arena_take_surely(array->env->metadata, PAGE_BYTES), 0, PAGE_BYTES);
     int result = disk_write(home, page, LOG_OFFSET, PAGE_BYTES);
 
     arena_give(array->env->metadata, page, PAGE_BYTES);
@@ -215,7 +215,7 @@ int redo_erase(struct array *array, struct disk *home)
 
 static int read_header(struct array *array, const struct member *member, struct log_header *header)
 {
-    void *page = arena_take(array->env->metadata, PAGE_BYTES);
+    void *page = arena_take_surely(array->env->metadata, PAGE_BYTES);
     int result = disk_read(member->home, page, LOG_OFFSET, PAGE_BYTES);
 
     if (!result)
@@ -265,7 +265,7 @@ static int read_blocks(const struct commit *commit, const struct member *member,
     const struct array *array = commit->array;
     const struct label *label = array->label;
     size_t size = label->block_size;
-    uint8_t *block = arena_take(array->env->metadata, size);
+    uint8_t *block = arena_take_surely(array->env->metadata, size);
     int result = 1;
 
     for (unsigned i = 0; result == 1 && i < commit->header.count; i++) {
@@ -306,6 +306,40 @@ static int replay(struct commit *commit, const uint8_t *head)
     return settle(commit, &group, &faults);
 }
 
+static void mark_mismatch(struct window *window, const struct member *member, uint64_t row)
+{
+    struct array *array = window->array;
+    struct block_record *record = &window_row(window, row)[member->column];
+    size_t size = array->label->block_size;
+
+    if (!member_takes_parity(array, member) || record->state != BLOCK_GOOD)
+        return;
+
+    uint8_t *block = arena_take_surely(array->env->metadata, size);
+
+    if (!disk_read(member->disk, block, member_offset(array, member, row), size) &&
+        XXH3_64bits(block, size) != record->sum) {
+        *record = (struct block_record){record->sum, PRINT_NONE, BLOCK_DAMAGED};
+        window_touch(window, row);
+    }
+    arena_give(array->env->metadata, block, size);
+}
+
+/* A home that lacks the entry shows that none of it was applied, unless its log has rotted. */
+static int mark_mismatches(struct array *array, const struct log_header *header)
+{
+    struct window window = {0};
+    int result = window_load(&window, array, header->rows[0], header->rows[header->count - 1] + 1);
+
+    for (unsigned i = 0; !result && i < header->count && header->rows[i] < window.end; i++)
+        FOR_EACH_PARITY (array, member)
+            mark_mismatch(&window, member, header->rows[i]);
+    if (!result)
+        result = window_store(&window);
+    window_free(&window);
+    return result;
+}
+
 int redo_recover(struct array *array)
 {
     struct commit commit = {.array = array, .header = *array->logged};
@@ -333,8 +367,8 @@ int redo_recover(struct array *array)
 
     int result = faults_settle(array, &faults);
 
-    if (!result && everywhere)
-        result = replay(&commit, head);
+    if (!result)
+        result = everywhere ? replay(&commit, head) : mark_mismatches(array, &commit.header);
     free(head);
     if (result)
         return -1;

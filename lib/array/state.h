@@ -55,6 +55,7 @@ struct member {
 /* What the records say is wrong. */
 struct tally {
     uint64_t damaged[MAX_COLUMNS], unknown[MAX_COLUMNS];
+    bool unreadable[MAX_COLUMNS]; /* some damaged block was never read */
     uint64_t unsynced_rows;
     unsigned worst_row; /* the most blocks that any row lacks */
     struct ranges lost[MAX_DATA];
@@ -76,6 +77,8 @@ struct array {
     int open_error[MAX_COLUMNS]; /* of `disks` */
     uint8_t *zeros;              /* one block */
     uint64_t zero_sum;
+
+    const bool *disowned; /* by column, or NULL: homes that the operator has given up */
 
     /* Set by assembly. */
     struct label *label; /* the newest, or NULL if there is none */

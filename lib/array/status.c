@@ -125,6 +125,33 @@ static void judge_out(const struct array *array, struct verdict *verdict)
         snprintf(verdict->advice, sizeof verdict->advice, "%s", swap.text);
 }
 
+/* Naming a member also undoes its edits, so that is advised only where nothing else works. */
+static void advise_repair(const struct array *array, const struct member *member,
+                          struct verdict *verdict)
+{
+    const char *name = array->spec.name;
+
+    if (is_data(array, member) && member->trust != TRUST_CLEAN &&
+        array->tally.unreadable[member->column])
+        CONCLUDE(verdict, "degraded", OUTCOME_DEGRADED,
+                 "%s has unreadable blocks: take in any edits with gpuraid sync %s --changed %s, "
+                 "and only then run gpuraid scrub %s --repair %s",
+                 member->name, name, member->name, name, member->name);
+    else
+        CONCLUDE(verdict, "degraded", OUTCOME_DEGRADED, "run gpuraid scrub %s --repair", name);
+}
+
+static bool has_lost(const struct array *array, const struct member *member)
+{
+    return is_data(array, member) && array->tally.lost[member->column].count;
+}
+
+static bool is_partly_covered(const struct array *array, const struct member *member)
+{
+    return is_data(array, member) && member->state == MEMBER_OK && !member->disk->info.is_file &&
+           member->stamp.size > entry_of(array, member)->size;
+}
+
 static void judge_labelled(const struct array *array, struct verdict *verdict)
 {
     const char *name = array->spec.name;
@@ -132,26 +159,27 @@ static void judge_labelled(const struct array *array, struct verdict *verdict)
 
     if (members_out(array)) {
         judge_out(array, verdict);
-    } else if (tally_lost_bytes(array, &array->tally)) {
-        CONCLUDE(
-            verdict, "degraded", OUTCOME_LOST,
-            "restore the lost ranges from a backup or write them anew, then run gpuraid sync %s",
-            name);
+    } else if ((member = first(array, has_lost))) {
+        CONCLUDE(verdict, "degraded", OUTCOME_LOST,
+                 "if a member has come back, run gpuraid scrub %s --repair. Restore what is still "
+                 "lost from a backup, then run gpuraid sync %s --changed %s; add --accept-lost to "
+                 "keep those ranges as they are",
+                 name, name, member->name);
     } else if ((member = first(array, is_rewritten))) {
         CONCLUDE(verdict, "degraded", OUTCOME_DEGRADED,
                  KEEP_OR_UNDO(name, member->name, "been rewritten"));
     } else if ((member = first(array, is_unknown))) {
         CONCLUDE(verdict, "degraded", OUTCOME_DEGRADED, UNKNOWN_ADVICE(name, member->name));
     } else if ((member = first(array, is_damaged))) {
-        bool needs_name = is_data(array, member) && member->trust != TRUST_CLEAN;
-
-        CONCLUDE(verdict, "degraded", OUTCOME_DEGRADED, "run gpuraid scrub %s --repair%s%s", name,
-                 needs_name ? " " : "", needs_name ? member->name : "");
+        advise_repair(array, member, verdict);
     } else if ((member = first(array, is_shrunk))) {
         CONCLUDE(verdict, "unsynced", OUTCOME_UNSYNCED, KEEP_OR_UNDO(name, member->name, "shrunk"));
     } else if (first(array, is_changed) || array->tally.unsynced_rows || !array->label->last_sync ||
-               array->logged) {
+               array->logged || array->label->suspect_after) {
         CONCLUDE(verdict, "unsynced", OUTCOME_UNSYNCED, "run gpuraid sync %s", name);
+    } else if ((member = first(array, is_partly_covered))) {
+        CONCLUDE(verdict, "healthy", OUTCOME_OK,
+                 PARTLY_COVERED(name, member->name, entry_of(array, member)->size));
     } else {
         *verdict = (struct verdict){.state = "healthy", .outcome = OUTCOME_OK};
     }
@@ -180,8 +208,7 @@ static const char *state_word(const struct array *array, const struct member *me
 
     if (member->state != MEMBER_OK || !array->label)
         return words[member->state];
-    if (is_damaged(array, member) ||
-        (is_data(array, member) && array->tally.lost[member->column].count))
+    if (is_damaged(array, member) || has_lost(array, member))
         return "damaged";
     return is_changed(array, member) || is_unknown(array, member) ? "changed" : "ok";
 }
@@ -202,6 +229,9 @@ static json_t *detail_json(const struct array *array, const struct member *membe
         return json_string("has shrunk");
     if (entry_of(array, member)->flags & ENTRY_BAD_RECORDS)
         return json_string("some copies of the records are damaged");
+    if (is_partly_covered(array, member))
+        return json_sprintf("only its first %" PRIu64 " bytes are protected",
+                            entry_of(array, member)->size);
     if (member->bad_labels)
         return json_string("one of its labels is damaged; the next sync or scrub rewrites it");
     return json_null();

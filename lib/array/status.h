@@ -3,11 +3,18 @@
 
 #include "array/state.h"
 
+#include <inttypes.h>
+
 /* A format and its arguments, for a member that differs by an edit or by damage. */
 #define UNKNOWN_ADVICE(array, member)                                                              \
     "if you changed %s, run gpuraid sync %s --changed %s; if not, run gpuraid scrub %s --repair "  \
     "%s",                                                                                          \
         member, array, member, array, member
+
+#define PARTLY_COVERED(array, member, size)                                                        \
+    "only the first %" PRIu64                                                                      \
+    " bytes of %s are protected; before using the rest, run gpuraid sync %s --changed %s",         \
+        size, member, array, member
 
 /* Renews the snapshot and its outcome, and raises an event for each turn for the worse. */
 void status_publish(struct array *array);

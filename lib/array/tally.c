@@ -70,6 +70,8 @@ static void count_row(const struct array *array, struct tally *tally, uint64_t r
 
         tally->damaged[member->column] += state == BLOCK_DAMAGED || state == BLOCK_LOST;
         tally->unknown[member->column] += state == BLOCK_UNKNOWN;
+        tally->unreadable[member->column] |=
+            state == BLOCK_DAMAGED && block->print == PRINT_UNREADABLE;
         unsynced |= state == BLOCK_REWRITTEN;
         if (is_data(array, member) &&
             (state == BLOCK_LOST || state == BLOCK_VOID ||

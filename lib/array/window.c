@@ -95,7 +95,7 @@ static int merge_copy(struct merge *merge, const struct member *member, unsigned
     unsigned pages = (unsigned)divide_up(merge->recorded_end - window->first, window->per_page);
     uint64_t offset =
         geometry_page_offset(array->label, entry_of(array, member), copy, window->first_page);
-    uint8_t *bytes = arena_take(array->env->metadata, pages * PAGE_BYTES);
+    uint8_t *bytes = arena_take_surely(array->env->metadata, pages * PAGE_BYTES);
     int whole = disk_read(member->home, bytes, offset, pages * PAGE_BYTES);
     int error = 0;
 
@@ -218,7 +218,7 @@ int window_store(struct window *window)
     if (!window_is_dirty(window))
         return 0;
 
-    uint8_t *bytes = arena_take(array->env->metadata, window->pages * PAGE_BYTES);
+    uint8_t *bytes = arena_take_surely(array->env->metadata, window->pages * PAGE_BYTES);
 
     for (unsigned page = 0; page < window->pages; page++)
         if (window->dirty[page])

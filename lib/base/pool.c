@@ -6,7 +6,10 @@
 
 struct arena {
     struct loop *loop;
+    struct pool *pool;
     struct arena *next;
+    struct arena *overflow; /* whose memory is the pool's own */
+    bool is_overflow;
     uint8_t *memory;
     size_t pages;
     uint16_t *holds; /* by page; a loan counts as one */
@@ -32,6 +35,8 @@ void pool_free(struct pool *pool)
 {
     for (struct arena *arena = pool->arenas, *next; arena; arena = next) {
         next = arena->next;
+        if (arena->is_overflow)
+            free(arena->memory);
         free(arena->holds);
         free(arena);
     }
@@ -44,6 +49,7 @@ struct arena *pool_add_arena(struct pool *pool, void *memory, size_t bytes)
 
     assert((uintptr_t)memory % PAGE_BYTES == 0);
     arena->loop = pool->loop;
+    arena->pool = pool;
     arena->memory = memory;
     arena->pages = bytes / PAGE_BYTES;
     arena->holds = NEW(uint16_t, arena->pages);
@@ -103,8 +109,30 @@ void *arena_take(struct arena *arena, size_t bytes)
     return buffer;
 }
 
+void *arena_take_surely(struct arena *arena, size_t bytes)
+{
+    size_t size = arena_bytes(arena);
+    void *buffer;
+
+    assert(bytes <= size);
+    for (; !(buffer = arena_take(arena, bytes)); arena = arena->overflow)
+        if (!arena->overflow) {
+            arena->overflow =
+                pool_add_arena(arena->pool, must(aligned_alloc(PAGE_BYTES, size)), size);
+            arena->overflow->is_overflow = true;
+        }
+    return buffer;
+}
+
+static bool contains(const struct arena *arena, const void *buffer)
+{
+    return (uintptr_t)buffer - (uintptr_t)arena->memory < arena_bytes(arena);
+}
+
 void arena_give(struct arena *arena, void *buffer, size_t bytes)
 {
+    while (!contains(arena, buffer))
+        arena = arena->overflow;
     assert(arena->loans);
     arena->loans--;
     count_holds(arena, buffer, bytes, -1);
@@ -113,7 +141,7 @@ void arena_give(struct arena *arena, void *buffer, size_t bytes)
 static struct arena *arena_of(const struct pool *pool, const void *buffer)
 {
     for (struct arena *arena = pool->arenas; arena; arena = arena->next)
-        if ((uintptr_t)buffer - (uintptr_t)arena->memory < arena_bytes(arena))
+        if (contains(arena, buffer))
             return arena;
     abort();
 }

@@ -23,6 +23,8 @@ size_t arena_bytes(const struct arena *arena);
  * little of the arena. Waits, first come first served, while other loans are out. NULL if it would
  * not fit even with none out. Never ask an arena for a second loan while holding one from it. */
 void *arena_take(struct arena *arena, size_t bytes);
+/* The same, but never NULL: if hung requests have left no room, the pool adds as much again. */
+void *arena_take_surely(struct arena *arena, size_t bytes);
 void arena_give(struct arena *arena, void *buffer, size_t bytes);
 
 /* Keeps part of a loan from being lent again, after arena_give(), until pool_release(). */

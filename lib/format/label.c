@@ -11,8 +11,8 @@
 #define CHECKSUM_AT 8
 #define PREAMBLE_AT 16
 #define BODY_AT 32
-#define ENTRIES_AT 4320
-#define ENTRY_BYTES 112 /* without the bytes of its two paths */
+#define ENTRIES_AT 4328
+#define ENTRY_BYTES 120 /* without the bytes of its two paths */
 
 static const uint8_t magic[CHECKSUM_AT] = {'G', 'P', 'U', 'R', 'A', 'I', 'D', 'L'};
 
@@ -53,6 +53,7 @@ static void move_body(struct cursor *cursor, struct label *label)
     cursor_u64(cursor, &label->witness_row);
     cursor_i64(cursor, &label->last_sync);
     cursor_i64(cursor, &label->last_scrub);
+    cursor_u64(cursor, &label->suspect_after);
     cursor_bytes(cursor, label->zones, sizeof label->zones);
     assert(cursor->overrun || cursor->at == ENTRIES_AT);
 }
@@ -84,6 +85,7 @@ static void move_entry(struct cursor *cursor, struct entry *entry)
     cursor_u64(cursor, &entry->stamp.birth);
     cursor_u64(cursor, &entry->inode);
     cursor_u64(cursor, &entry->birth);
+    cursor_u64(cursor, &entry->synced_size);
     move_path(cursor, entry->path);
     move_path(cursor, entry->meta);
 }

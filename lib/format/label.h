@@ -28,13 +28,15 @@ enum entry_flag {
     ENTRY_WRITTEN = 1 << 3,       /* a sync has begun to write parity to it */
     ENTRY_MENDING = 1 << 4,       /* our own writes may have moved its mtime */
     ENTRY_ACCEPTED = 1 << 5,      /* named with --changed for the unfinished sync */
+    ENTRY_HALF_SYNCED = 1 << 6,   /* a sync has taken in only some of its changes */
 };
 
 /* A member, as the label has it. */
 struct entry {
     uint32_t state, flags;
-    uint64_t size;       /* of a data member: the bytes that parity covers */
-    uint64_t generation; /* the last in which it was in service */
+    uint64_t size;        /* of a data member: the bytes that parity covers */
+    uint64_t synced_size; /* of those, how many a finished sync has covered */
+    uint64_t generation;  /* the last in which its home took labels */
     uint64_t rebuilt_rows;
     uint64_t records_offset, capacity; /* in its home; the capacity is in rows */
     struct stamp stamp;                /* of a data member, when it last matched the records */
@@ -62,6 +64,7 @@ struct label {
     uint64_t retired;               /* every batch up to this one is in place */
     uint64_t recorded_rows;         /* the rows from here on are unprotected */
     uint64_t witness_row;           /* the last row whose parity was replaced */
+    uint64_t suspect_after;         /* if not 0, later batches came from a device that lied */
     int64_t last_sync, last_scrub;  /* seconds since 1970, or 0 */
     uint32_t job;                   /* unfinished */
     uint64_t job_row;

@@ -56,7 +56,7 @@ static struct label *draft_label(const struct array *array)
 
         if (is_data(array, member)) {
             entry->stamp = member->disk->info.stamp;
-            entry->size = entry->stamp.size;
+            entry->size = entry->synced_size = entry->stamp.size;
             longest = MAX(longest, entry->size);
         } else {
             entry->flags =

@@ -15,27 +15,42 @@ static struct entry grown(const struct array *array, const struct member *member
     return entry;
 }
 
-static int check_disk(struct job *job, const struct member *member, const struct disk *disk,
-                      uint64_t need)
+/* The first block device that is too small, or NULL. */
+static const struct disk *too_small(const struct array *array, const struct member *member,
+                                    uint64_t rows, uint64_t *need)
 {
-    if (disk->info.is_file || disk->info.stamp.size >= need)
-        return 0;
-    return job_fail(job,
-                    "the data has outgrown %s (%s), which has %" PRIu64 " bytes and needs %" PRIu64
-                    "; what was protected still is. Move it to a larger disk, or shrink the data",
-                    member->name, disk->path, disk->info.stamp.size, need);
+    struct entry entry = grown(array, member, rows);
+
+    *need = geometry_home_bytes(array->label, &entry);
+    if (!member->home->info.is_file && member->home->info.stamp.size < *need)
+        return member->home;
+    *need = rows * array->label->block_size;
+    return !member->disk->info.is_file && member->disk->info.stamp.size < *need ? member->disk
+                                                                                : NULL;
+}
+
+bool grow_fits(const struct array *array, uint64_t rows)
+{
+    uint64_t need;
+
+    FOR_EACH_PARITY (array, member)
+        if (too_small(array, member, rows, &need))
+            return false;
+    return true;
 }
 
 int grow_check(struct job *job, uint64_t rows)
 {
-    const struct array *array = job->array;
+    FOR_EACH_PARITY (job->array, member) {
+        uint64_t need;
+        const struct disk *disk = too_small(job->array, member, rows, &need);
 
-    FOR_EACH_PARITY (array, member) {
-        struct entry entry = grown(array, member, rows);
-
-        if (check_disk(job, member, member->home, geometry_home_bytes(array->label, &entry)) ||
-            check_disk(job, member, member->disk, rows * array->label->block_size))
-            return -1;
+        if (disk)
+            return job_fail(
+                job,
+                "the data has outgrown %s (%s), which has %" PRIu64 " bytes and needs %" PRIu64
+                "; what was protected still is. Move it to a larger disk, or shrink the data",
+                member->name, disk->path, disk->info.stamp.size, need);
     }
     return 0;
 }
@@ -82,7 +97,7 @@ static int extend_member(struct job *job, struct member *member, uint64_t rows)
 static int copy_pages(struct array *array, struct disk *home, uint64_t from, uint64_t to,
                       size_t length)
 {
-    uint8_t *bytes = arena_take(array->env->metadata, length);
+    uint8_t *bytes = arena_take_surely(array->env->metadata, length);
     bool whole = disk_read(home, bytes, from, length) == 0;
 
     for (size_t at = 0; !whole && at < length; at += PAGE_BYTES)

@@ -3,7 +3,8 @@
 
 #include "job/job.h"
 
-/* Refuses, without writing, if a block device is too small. */
+/* Whether no block device is too small. grow_check() refuses if one is. Neither writes. */
+bool grow_fits(const struct array *array, uint64_t rows);
 int grow_check(struct job *job, uint64_t rows);
 /* Extends files, and moves the records: copy, flush, then switch the label. Waits. If it fails,
  * what was protected still is. */

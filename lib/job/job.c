@@ -70,12 +70,11 @@ int job_refuse_absences(struct job *job)
         if (member_is_absent(array, member))
             snprintf(names + strlen(names), sizeof names - strlen(names), "%s%s",
                      names[0] ? ", " : "", member->name);
-    return job_fail(
-        job,
-        "%u members of %s are absent (%s) and parity covers %u; reconnect them and try "
-        "again. If they are gone for good, gpuraid rebuild with --wipe for each of them "
-        "restores what it can",
-        members_absent(array), job->name, names, array->m);
+    return job_fail(job,
+                    "%u members of %s are absent (%s) and parity covers %u; reconnect them and try "
+                    "again. To restore what can be without them, run gpuraid rebuild %s MEMBER... "
+                    "with --wipe for each one that is gone for good",
+                    members_absent(array), job->name, names, array->m, job->name);
 }
 
 int job_refuse_mounted(struct job *job, const char *name, struct disk *disk, const char *next)

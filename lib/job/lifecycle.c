@@ -61,7 +61,9 @@ static void job_main(void *arg)
     struct array *array = job->array;
 
     lock_take(array->loop, &array->lock);
+    array->disowned = job->request.kind == JOB_REBUILD ? job->request.wipe : NULL;
     look_again(array);
+    array->disowned = NULL;
     if (!check_array(job) && runners[job->request.kind](job))
         job_fail_with(job, &array->fault);
     end_writes(job);
@@ -103,7 +105,7 @@ static struct job *job_new(struct array *array, const struct job_request *reques
 static bool covers(const struct job *job, const struct job_request *request)
 {
     bool covered = job->unattended && job->request.kind == request->kind &&
-                   job->request.repair == request->repair;
+                   job->request.repair == request->repair && !request->accept_lost;
 
     for (unsigned c = 0; c < MAX_COLUMNS; c++)
         covered &= job->request.named[c] || !(request->named[c] || request->wipe[c]);
@@ -199,6 +201,7 @@ int array_control(struct array *array, enum job_control control, struct error *e
         return error_fail(error, "array %s is running no job; gpuraid status shows what it needs",
                           array->spec.name);
     job->paused = control == JOB_PAUSE;
+    job->was_paused |= job->paused;
     job->cancelled |= control == JOB_CANCEL;
     loop_wake(&array->changed);
     if (control == JOB_CANCEL) {

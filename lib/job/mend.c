@@ -140,9 +140,7 @@ static bool choose_members(struct mend *mend, struct job *job)
     return any;
 }
 
-/* Someone may have edited a file while we wrote to it, so its new stamp counts only once all of it
- * has been read again and found unchanged. */
-static int renew_stamps(struct job *job)
+int renew_mended_stamps(struct job *job)
 {
     struct array *array = job->array;
     struct survey survey = {0};
@@ -188,5 +186,5 @@ int scrub_mend(struct job *job)
 
     if (choose_members(&mend, job) && (labels_commit(job->array) || pass_run(&mend.pass)))
         return -1;
-    return job->array->halted ? -1 : renew_stamps(job);
+    return job->array->halted ? -1 : renew_mended_stamps(job);
 }

@@ -65,7 +65,8 @@ static void add_parity(struct rebuild *rebuild, struct member *member)
 static void choose(struct rebuild *rebuild)
 {
     const struct job_request *request = &rebuild->job->request;
-    bool any_named = memchr(request->named, true, sizeof request->named) != NULL;
+    bool any_named =
+        rebuild->job->unattended || memchr(request->named, true, sizeof request->named) != NULL;
 
     FOR_EACH_MEMBER (rebuild->array, member) {
         if (!request->named[member->column] && !request->wipe[member->column] &&
@@ -78,14 +79,16 @@ static void choose(struct rebuild *rebuild)
     }
 }
 
-/* With --wipe on every absent member, the operator has said that none will return. */
+/* With --wipe on each member that is gone, the operator has said that none will return. One that
+ * holds something unrecognised need not be given up: checksums decide which of its blocks count. */
 static int check_absences(struct rebuild *rebuild)
 {
-    bool given_up = true;
+    const bool *wipe = rebuild->job->request.wipe;
+    bool given_up = memchr(wipe, true, rebuild->array->columns) != NULL;
 
     FOR_EACH_MEMBER (rebuild->array, member)
-        given_up &=
-            !member_is_absent(rebuild->array, member) || rebuild->job->request.wipe[member->column];
+        given_up &= !member_is_absent(rebuild->array, member) || wipe[member->column] ||
+                    (member->readable && !member->blank && !rebuild->refill.target[member->column]);
     return given_up ? 0 : job_refuse_absences(rebuild->job);
 }
 
@@ -170,7 +173,19 @@ static int finish_member(struct rebuild *rebuild, struct member *member)
         if (result)
             return job_fail_write(rebuild->job, member, result);
         entry->stamp = member->stamp = member->disk->info.stamp;
+        entry->synced_size = entry->size;
+        if (entry->flags & ENTRY_HALF_SYNCED)
+            job_warn(rebuild->job,
+                     "only some of the last changes to %s had been synced, so it now mixes old "
+                     "blocks and new; check it before use",
+                     member->name);
         entry->flags = 0;
+
+        /* It lay there unwatched, so it counts as unedited only once it has been read again. */
+        if (rebuild->job->resumed_bytes || rebuild->job->was_paused) {
+            entry->flags = ENTRY_MENDING;
+            entry->stamp.mtime = 0;
+        }
         member->trust = member_trust(array, member);
         member_settle(array, member);
     } else if (member->active && entry->state == ENTRY_REBUILDING) {
@@ -192,7 +207,7 @@ static int restore(struct rebuild *rebuild)
     FOR_EACH_MEMBER (rebuild->array, member)
         if (rebuild->refill.target[member->column] && finish_member(rebuild, member))
             return -1;
-    return 0;
+    return renew_mended_stamps(rebuild->job);
 }
 
 /* It may have been edited since, so it is scrubbed rather than overwritten. */
@@ -228,7 +243,7 @@ int run_rebuild(struct job *job)
         return -1;
     if (!rebuild.targets.count && !readmits) {
         job_warn(job, "no member needs rebuilding");
-        return 0;
+        return job->unattended ? job_begin_writes(job, LABEL_JOB_REBUILD) : 0;
     }
     if (targets_make(&rebuild.targets))
         return -1;

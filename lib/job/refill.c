@@ -97,6 +97,17 @@ static void note_unrestored(const struct batch *batch, unsigned c, unsigned i,
     }
 }
 
+/* Where a member grew and the sync did not get there, the record still tells of padding. */
+static bool was_never_synced(const struct array *array, unsigned c, uint64_t row,
+                             const struct block_record *record)
+{
+    uint64_t offset = row * array->label->block_size;
+    const struct entry *entry = &array->label->entries[c];
+
+    return c < array->k && offset >= entry->synced_size && offset < entry->size &&
+           record->sum == array->zero_sum;
+}
+
 static void finish_row(struct refill *refill, struct batch *batch, unsigned i, bool slow)
 {
     const struct array *array = batch->array;
@@ -117,6 +128,8 @@ static void finish_row(struct refill *refill, struct batch *batch, unsigned i, b
             continue;
         }
         note_restored(&blocks[c]);
+        if (was_never_synced(array, c, batch->rows[i], &blocks[c]))
+            blocks[c] = (struct block_record){blocks[c].sum, PRINT_NONE, BLOCK_VOID};
         batch_block(batch, c, i)->to_write = !refill->empty[c] || blocks[c].sum != array->zero_sum;
         batch->counts.repaired[c] += member_bytes(array, &array->members[c], batch->rows[i]) > 0;
     }

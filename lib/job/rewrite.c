@@ -27,10 +27,17 @@ struct draft {
 /* A file that is edited while the sync runs has not passed the guard, so its edit must wait. */
 static bool may_take(const struct draft *draft, unsigned c)
 {
+    const struct window *window = draft->batch->window;
     unsigned state = draft->old[c].state;
+    bool read = batch_block(draft->batch, c, draft->i)->presence == PRESENCE_READ;
 
-    if (draft->rewrite->redo_after && state == BLOCK_GOOD)
-        return batch_block(draft->batch, c, draft->i)->presence == PRESENCE_READ;
+    if (draft->rewrite->accepts_lost[c] && (state == BLOCK_LOST || state == BLOCK_VOID))
+        return read;
+
+    /* Its checksum is in doubt, and this very job has seen the block. */
+    if (draft->rewrite->redoing && state == BLOCK_GOOD &&
+        window->batches[draft->batch->rows[draft->i] - window->first] > draft->rewrite->began_after)
+        return read;
     return draft->verdicts[c] == VERDICT_CHANGE &&
            (draft->rewrite->taken[c] || state == BLOCK_UNPROTECTED || state == BLOCK_VOID ||
             state == BLOCK_REWRITTEN);
@@ -38,7 +45,8 @@ static bool may_take(const struct draft *draft, unsigned c)
 
 static void sort_blocks(struct draft *draft)
 {
-    draft->takes_any = !row_is_protected(draft->batch->array, draft->old);
+    draft->takes_any =
+        draft->rewrite->redoing || !row_is_protected(draft->batch->array, draft->old);
     for (unsigned c = 0; c < draft->batch->array->k; c++) {
         draft->verdicts[c] = block_verdict(draft->batch, c, draft->i);
         draft->take[c] = may_take(draft, c);
@@ -71,12 +79,14 @@ static int restore_kept(struct draft *draft)
     return 0;
 }
 
-/* Giving up a block that may be an edit, or may be the only trace of damage, would be a guess. */
+/* A block is given up only if it is known to be damaged, and no dropped member could restore it. */
 static bool must_wait(const struct draft *draft)
 {
+    bool may_yet_return =
+        draft->batch->array->dropped && row_is_protected(draft->batch->array, draft->old);
     for (unsigned c = 0; c < draft->batch->array->k; c++)
-        if (draft->keep[c] && draft->verdicts[c] != VERDICT_DAMAGE &&
-            !block_matches(draft->batch, c, draft->i))
+        if (draft->keep[c] && !block_matches(draft->batch, c, draft->i) &&
+            (draft->verdicts[c] != VERDICT_DAMAGE || may_yet_return))
             return true;
     return false;
 }
@@ -261,7 +271,7 @@ static bool skips(struct pass *pass, uint64_t first, uint64_t end)
     const struct array *array = pass->job->array;
     const struct rewrite *rewrite = rewrite_of(pass);
 
-    return !rewrite->redo_after && end <= array->label->recorded_rows &&
+    return !rewrite->redoing && end <= array->label->recorded_rows &&
            !zone_is_marked(array, first) && !survey_differs(rewrite->survey, first, end);
 }
 
@@ -269,10 +279,20 @@ static bool wants(struct pass *pass, uint64_t row)
 {
     const struct rewrite *rewrite = rewrite_of(pass);
 
-    if (rewrite->redo_after)
-        return pass->window.batches[row - pass->window.first] > rewrite->redo_after;
+    if (rewrite->redoing)
+        return pass->window.batches[row - pass->window.first] >
+               pass->job->array->label->suspect_after;
     return survey_differs(rewrite->survey, row, row + 1) ||
            row_is_marked(pass->job->array, window_row(&pass->window, row));
+}
+
+/* Samples vouch only for themselves, so nothing that a lying device computed is kept. */
+static void note_suspects(struct rewrite *rewrite)
+{
+    struct array *array = rewrite->pass.job->array;
+
+    if (rewrite->caught != compute_caught(array->env->compute) && !array->label->suspect_after)
+        array->label->suspect_after = rewrite->began_after;
 }
 
 static void checkpoint(struct pass *pass, uint64_t row)
@@ -280,10 +300,12 @@ static void checkpoint(struct pass *pass, uint64_t row)
     struct label *label = pass->job->array->label;
 
     label->recorded_rows = MAX(label->recorded_rows, row);
+    note_suspects(rewrite_of(pass));
 }
 
 static int run_pass(struct rewrite *rewrite, struct job *job)
 {
+    rewrite->caught = compute_caught(job->array->env->compute);
     rewrite->pass = (struct pass){.job = job,
                                   .end = geometry_rows(job->array->label),
                                   .run = rewrite_batch,
@@ -291,30 +313,31 @@ static int run_pass(struct rewrite *rewrite, struct job *job)
                                   .wants = wants,
                                   .checkpoint = checkpoint};
     memset(rewrite->pass.reads, true, job->array->k);
-    return pass_run(&rewrite->pass);
+
+    int result = pass_run(&rewrite->pass);
+
+    note_suspects(rewrite);
+    return result;
 }
 
 int rewrite_run(struct rewrite *rewrite, struct job *job, const struct survey *survey)
 {
-    struct compute *compute = job->array->env->compute;
-    unsigned caught = compute_caught(compute);
-    uint64_t before = next_batch(job->array);
+    struct array *array = job->array;
 
     rewrite->survey = survey;
+    rewrite->began_after = next_batch(array);
     if (run_pass(rewrite, job))
         return -1;
-
-    /* Samples vouch only for themselves, so nothing that a lying device computed is kept. */
-    while (caught != compute_caught(compute)) {
+    while (array->label->suspect_after) {
         struct counts counts = job->counts;
 
-        caught = compute_caught(compute);
-        rewrite->redo_after = before;
-        job_warn(job,
-                 "a device was caught miscalculating, so this sync's rows were computed again");
+        rewrite->redoing = true;
+        job_warn(job, "a device was caught miscalculating, so its rows were computed again");
         if (run_pass(rewrite, job))
             return -1;
         job->counts = counts;
+        if (rewrite->caught == compute_caught(array->env->compute))
+            array->label->suspect_after = 0;
     }
     return 0;
 }

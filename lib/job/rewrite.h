@@ -3,13 +3,16 @@
 
 #include "job/survey.h"
 
-/* Start from zeros, and set `taken`. */
+/* Start from zeros, and set `taken` and `accepts_lost`. */
 struct rewrite {
     struct pass pass;
     const struct survey *survey;
-    bool taken[MAX_DATA];     /* its changes have passed the guard */
+    bool taken[MAX_DATA]; /* its changes have passed the guard */
+    bool accepts_lost[MAX_DATA];
     bool held_back[MAX_DATA]; /* it may still differ, so its stamp must not be renewed */
-    uint64_t redo_after;      /* if not 0, rows of later batches are computed again */
+    uint64_t began_after;     /* a batch number */
+    unsigned caught;          /* devices, when the pass began */
+    bool redoing;             /* the rows that the label calls suspect */
 };
 
 /* Waits. */

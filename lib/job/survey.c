@@ -4,6 +4,27 @@
 
 #define MAX_BITS (8 * MIB)
 
+/* A majority vote, which needs no count for each pair of members. */
+static void note_resemblance(struct resemblance *resemblance, const struct array *array,
+                             const struct block_record *blocks, uint64_t sum)
+{
+    if (sum == array->zero_sum)
+        return;
+    if (resemblance->blocks && blocks[resemblance->column].sum == sum) {
+        resemblance->blocks++;
+        return;
+    }
+    for (unsigned c = 0; c < array->k; c++) {
+        if (blocks[c].sum != sum)
+            continue;
+        if (resemblance->blocks)
+            resemblance->blocks--;
+        else
+            *resemblance = (struct resemblance){c, 1};
+        return;
+    }
+}
+
 static void survey_row(struct survey *survey, struct batch *batch, unsigned i)
 {
     const struct array *array = batch->array;
@@ -19,6 +40,8 @@ static void survey_row(struct survey *survey, struct batch *batch, unsigned i)
         if (verdict == VERDICT_UNSEEN)
             continue;
         differs |= verdict != VERDICT_SAME;
+        if (verdict == VERDICT_CHANGE || verdict == VERDICT_UNKNOWN)
+            note_resemblance(&survey->resembles[c], array, blocks, batch_block(batch, c, i)->sum);
         survey->used[c] += used;
         survey->replaced[c] += used && (verdict == VERDICT_CHANGE || verdict == VERDICT_UNKNOWN);
         survey->unreadable[c] |= batch_block(batch, c, i)->presence == PRESENCE_UNREADABLE &&

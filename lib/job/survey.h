@@ -3,6 +3,12 @@
 
 #include "job/pass.h"
 
+/* The other member whose old blocks a member's differing blocks most often equal. */
+struct resemblance {
+    unsigned column;
+    uint64_t blocks; /* less those that equal yet another's */
+};
+
 /* Start from zeros, and set `pass.reads`. */
 struct survey {
     struct pass pass;
@@ -10,6 +16,7 @@ struct survey {
     uint64_t used[MAX_DATA];     /* blocks that were not zeros at the last sync */
     uint64_t replaced[MAX_DATA]; /* of those, how many differ, apart from known damage */
     bool unreadable[MAX_DATA];   /* a block that may hide an edit */
+    struct resemblance resembles[MAX_DATA];
     /* A bit for each 2^shift rows: something in them differs. */
     uint8_t *differing;
     unsigned shift;

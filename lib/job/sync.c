@@ -2,6 +2,7 @@
 #include "array/assemble.h"
 #include "array/identify.h"
 #include "array/member.h"
+#include "array/status.h"
 #include "job/grow.h"
 #include "job/rewrite.h"
 
@@ -56,6 +57,9 @@ static int check_member(struct job *job, struct member *member)
     /* One that sampling does not recognise is left to the guard, which reads all of it. */
     if (data && member->state == MEMBER_FOREIGN && entry->state == ENTRY_OK)
         member->state = MEMBER_OK;
+    if (data && member->readable && member->state != MEMBER_REBUILDING &&
+        is_vouched_for(job, member))
+        member->state = MEMBER_OK;
     if (member->state != MEMBER_OK)
         return job_fail(job,
                         "%s (%s) is out of service: %s. Put it back, or run gpuraid rebuild %s, "
@@ -76,25 +80,56 @@ static int check_member(struct job *job, struct member *member)
                               "needs export = yes, which this version does not have");
 }
 
-/* A block device that replaced a smaller one is covered only as far as that one went. */
+/* A replacement may be larger than the parity members can follow, and must still be syncable. */
+static void choose_extent(struct sync *sync, struct member *member)
+{
+    const struct array *array = sync->array;
+    uint64_t covered = entry_of(array, member)->size;
+    bool larger_device = !member->disk->info.is_file && member->stamp.size > covered;
+
+    if (member->trust != TRUST_CHANGED) {
+        if (larger_device)
+            job_warn(sync->job, PARTLY_COVERED(sync->job->name, member->name, covered));
+    } else if (larger_device &&
+               !grow_fits(array, divide_up(member->stamp.size, array->label->block_size))) {
+        job_warn(sync->job,
+                 "only the first %" PRIu64
+                 " bytes of %s are protected: a parity member is too small for all of it",
+                 covered, member->name);
+    } else {
+        member->extent = member->stamp.size;
+    }
+}
+
 static void choose_what_to_take(struct sync *sync, struct member *member)
 {
-    const struct entry *entry = entry_of(sync->array, member);
-    bool first = !sync->array->label->recorded_rows;
+    const struct job_request *request = &sync->job->request;
+    unsigned c = member->column;
 
-    if (first || (member->trust == TRUST_UNKNOWN && sync->job->request.named[member->column]))
+    if (!sync->array->label->recorded_rows || (member->trust == TRUST_UNKNOWN && request->named[c]))
         member->trust = TRUST_CHANGED;
-    sync->rewrite.taken[member->column] = member->trust == TRUST_CHANGED;
-    sync->survey.pass.reads[member->column] = member->trust != TRUST_CLEAN;
-    if (member->stamp.size == entry->stamp.size && !member->disk->info.is_file)
-        return;
-    if (member->trust == TRUST_CHANGED) {
-        member->extent = member->stamp.size;
-    } else if (member->stamp.size != entry->stamp.size) {
-        sync->rewrite.held_back[member->column] = true;
-        job_warn(sync->job, "%s has grown; to cover all of it, run gpuraid sync %s --changed %s",
-                 member->name, sync->job->name, member->name);
-    }
+    sync->rewrite.taken[c] = member->trust == TRUST_CHANGED;
+    sync->rewrite.accepts_lost[c] = request->accept_lost && request->named[c];
+    sync->survey.pass.reads[c] = member->trust != TRUST_CLEAN;
+    choose_extent(sync, member);
+}
+
+/* Samples can miss what little tells two clones apart, but a survey does not. */
+static int guard_identity(struct sync *sync, const struct member *member)
+{
+    const struct entry *entry = entry_of(sync->array, member);
+    const struct counts *counts = &sync->survey.counts;
+    const struct resemblance *resemblance = &sync->survey.resembles[member->column];
+    char how[80];
+
+    if ((member->disk->info.is_file && member->stamp.inode == entry->stamp.inode &&
+         member->stamp.birth == entry->stamp.birth) ||
+        resemblance->blocks * 2 <=
+            counts->changed[member->column] + counts->unknown[member->column])
+        return 0;
+    snprintf(how, sizeof how, "has become like %s, so it may be the wrong disk",
+             sync->array->members[resemblance->column].name);
+    return refuse_change(sync->job, member, how);
 }
 
 static int guard(struct sync *sync, const struct member *member)
@@ -108,8 +143,10 @@ static int guard(struct sync *sync, const struct member *member)
         return job_fail(sync->job,
                         "%s (%s) %s; reconnect it, or replace it and run gpuraid rebuild %s",
                         member->name, member->disk->path, member->detail, sync->job->name);
-    if (is_vouched_for(sync->job, member) || replaced * 100 <= used * limit)
+    if (is_vouched_for(sync->job, member))
         return 0;
+    if (replaced * 100 <= used * limit)
+        return guard_identity(sync, member);
     snprintf(how, sizeof how,
              "differs in %" PRIu64 " of the %" PRIu64
              " blocks that held data, which is more than max_change (%u%%)",
@@ -157,8 +194,8 @@ static void renew_stamp(struct array *array, const struct member *member)
     struct entry *entry = entry_of(array, member);
 
     entry->stamp = member->stamp;
-    entry->size = member->extent;
-    entry->flags &= ~ENTRY_MENDING;
+    entry->size = entry->synced_size = member->extent;
+    entry->flags &= ~(ENTRY_MENDING | ENTRY_HALF_SYNCED);
 }
 
 static int prepare(struct sync *sync)
@@ -174,6 +211,10 @@ static int prepare(struct sync *sync)
     FOR_EACH_DATA (array, member) {
         struct entry *entry = entry_of(array, member);
 
+        if (sync->survey.counts.changed[member->column] || member->extent > entry->size)
+            entry->flags |= ENTRY_HALF_SYNCED;
+        entry->state = ENTRY_OK;
+        entry->rebuilt_rows = 0;
         entry->size = MAX(entry->size, member->extent);
         entry->flags &= ~ENTRY_ACCEPTED;
         if (sync->job->request.named[member->column])
