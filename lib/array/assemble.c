@@ -140,7 +140,8 @@ static void admit_home(struct array *array, struct member *member, const struct 
         (site->labels.verdict[0] != LABEL_VALID) + (site->labels.verdict[1] != LABEL_VALID);
     member->current =
         own->token == array->label->token || own->token == array->label->previous_token;
-    if (!member->current && may_speak(array, own) && own->generation > entry->generation + 1)
+    if (!member->current && may_speak(array, own) && own->generation > entry->generation + 1 &&
+        own->edition != array->label->edition)
         halt_split(array, member, own);
     if (member->current && !is_usable(array, member, site)) {
         member->current = false;
@@ -368,7 +369,8 @@ void assemble_release(struct array *array)
     }
 }
 
-static int extend_short_homes(struct array *array)
+/* What a killed process wrote can be read, but may not be durable: not even the newer label. */
+static int make_homes_sound(struct array *array)
 {
     struct faults faults = {0};
 
@@ -382,6 +384,7 @@ static int extend_short_homes(struct array *array)
         if (!*result)
             *result = disk_stat(member->home);
     }
+    faults_flush(array, &faults);
     return faults_settle(array, &faults);
 }
 
@@ -403,7 +406,7 @@ int assemble_begin_writes(struct array *array)
         if (member->state != MEMBER_OK && entry->state == ENTRY_OK)
             entry->state = ENTRY_STALE;
     }
-    if (extend_short_homes(array) || labels_advance(array))
+    if (make_homes_sound(array) || labels_advance(array))
         return -1;
     return array->logged ? redo_recover(array) : 0;
 }

@@ -108,8 +108,14 @@ static void take_sample(struct sample *sample, uint64_t rows)
         rows = MIN(rows, divide_up(sample->member->extent, array->label->block_size));
     else if (witness < rows)
         sample_stratum(sample, witness, witness + 1);
-    for (unsigned i = 0; i < STRATA; i++)
-        sample_stratum(sample, rows * i / STRATA, rows * (i + 1) / STRATA);
+    for (unsigned i = 0; i < STRATA; i++) {
+        uint64_t first = rows * i / STRATA;
+        uint64_t end = rows * (i + 1) / STRATA;
+
+        /* Edits can be as regular as the strata, so all but the first start at a scattered row. */
+        sample_stratum(
+            sample, first + (i ? XXH3_64bits(&i, sizeof i) % MAX((end - first) / 2, 1) : 0), end);
+    }
     window_free(&sample->window);
 }
 
@@ -139,7 +145,7 @@ static int former_column(const struct array *array, const struct member *member)
     return -1;
 }
 
-static void describe_stranger(struct array *array, struct member *member)
+static void describe_stranger(struct array *array, struct member *member, bool half_built)
 {
     const struct entry *entry = entry_of(array, member);
     struct labels labels = {0};
@@ -149,8 +155,13 @@ static void describe_stranger(struct array *array, struct member *member)
         same_array(labels.newest, array->label) && !array->members[labels.newest->self].labelled)
         member->holds = (int)labels.newest->self;
     free(labels.newest);
-    member->rewritten = is_data(array, member) && !member->blank && entry->state == ENTRY_OK &&
-                        is_stamped(member, entry);
+    member->rewritten =
+        is_data(array, member) && !member->blank && !half_built && is_stamped(member, entry);
+
+    /* A file says so itself that it has been edited. */
+    member->identified = member->rewritten && member->trust == TRUST_CHANGED && member->holds < 0;
+    if (member->identified)
+        return;
     member_set(member, MEMBER_FOREIGN, "%s",
                member->blank ? "is blank"
                : entry->state == ENTRY_REBUILDING
@@ -173,7 +184,9 @@ static bool recognise_half_built(struct sample *sample)
         member->rebuilt_rows = entry->rebuilt_rows;
         return true;
     }
-    return own > 0;
+    if (!own)
+        take_sample(sample, sample->array->label->recorded_rows); /* no checkpoint was reached */
+    return sample->matches[member->column] > 0;
 }
 
 static bool recognise(struct sample *sample)
@@ -253,11 +266,12 @@ static void identify_member(void *arg, unsigned column)
     if (member->disk->dead || (sample.errors && !disk_answers(array, member->disk))) {
         member->readable = member->identified = false;
         member_set(member, MEMBER_FAILED, "%s", dead_cause(member->disk));
-    } else if (member->identified) {
-        describe_known(member, &sample, half_built);
-    } else {
-        describe_stranger(array, member);
+        return;
     }
+    if (!member->identified)
+        describe_stranger(array, member, half_built);
+    if (member->identified)
+        describe_known(member, &sample, half_built);
 }
 
 void identify_members(struct array *array)

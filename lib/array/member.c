@@ -26,7 +26,7 @@ void member_set(struct member *member, enum member_state state, const char *form
 
 bool member_is_out(const struct member *member)
 {
-    return member->state != MEMBER_OK && !(member->rewritten && member->readable);
+    return member->state != MEMBER_OK && !(member->state == MEMBER_FOREIGN && member->rewritten);
 }
 
 unsigned members_out(const struct array *array)
@@ -51,6 +51,17 @@ unsigned members_absent(const struct array *array)
     FOR_EACH_MEMBER (array, member)
         count += member_is_absent(array, member);
     return count;
+}
+
+void members_list(const struct array *array,
+                  bool (*test)(const struct array *, const struct member *), char *names,
+                  size_t size)
+{
+    names[0] = '\0';
+    FOR_EACH_MEMBER (array, member)
+        if (test(array, member))
+            snprintf(names + strlen(names), size - strlen(names), "%s%s", names[0] ? ", " : "",
+                     member->name);
 }
 
 uint64_t member_bytes(const struct array *array, const struct member *member, uint64_t row)

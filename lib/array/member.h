@@ -12,6 +12,10 @@ unsigned members_out(const struct array *array);
 /* Out, and with nothing to offer a rebuild; unlike one that is only stale, or was taken out. */
 bool member_is_absent(const struct array *array, const struct member *member);
 unsigned members_absent(const struct array *array);
+/* Such as "data1, parity2". */
+void members_list(const struct array *array,
+                  bool (*test)(const struct array *, const struct member *), char *names,
+                  size_t size);
 /* How many bytes of a row's block lie on the member. */
 uint64_t member_bytes(const struct array *array, const struct member *member, uint64_t row);
 uint64_t member_offset(const struct array *array, const struct member *member, uint64_t row);

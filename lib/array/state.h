@@ -38,7 +38,7 @@ struct member {
     bool readable;   /* its blocks may be tried: checksums decide whether they are used */
     bool identified; /* `disk` is this member, or our own half-built copy of it */
     bool blank;      /* known only if it is not identified */
-    bool rewritten;  /* not recognised, but the same file or device: perhaps a very large edit */
+    bool rewritten;  /* no sample matches, but it is the same file or device */
     int holds;       /* the other column whose disk is at this path, or -1 */
     uint64_t rebuilt_rows;
 

@@ -165,13 +165,16 @@ static void judge_labelled(const struct array *array, struct verdict *verdict)
                  "lost from a backup, then run gpuraid sync %s --changed %s; add --accept-lost to "
                  "keep those ranges as they are",
                  name, name, member->name);
-    } else if ((member = first(array, is_rewritten))) {
+    } else if ((member = first(array, is_rewritten)) && member->state != MEMBER_OK) {
         CONCLUDE(verdict, "degraded", OUTCOME_DEGRADED,
                  KEEP_OR_UNDO(name, member->name, "been rewritten"));
     } else if ((member = first(array, is_unknown))) {
         CONCLUDE(verdict, "degraded", OUTCOME_DEGRADED, UNKNOWN_ADVICE(name, member->name));
     } else if ((member = first(array, is_damaged))) {
         advise_repair(array, member, verdict);
+    } else if ((member = first(array, is_rewritten))) {
+        CONCLUDE(verdict, "unsynced", OUTCOME_UNSYNCED,
+                 KEEP_OR_UNDO(name, member->name, "been rewritten"));
     } else if ((member = first(array, is_shrunk))) {
         CONCLUDE(verdict, "unsynced", OUTCOME_UNSYNCED, KEEP_OR_UNDO(name, member->name, "shrunk"));
     } else if (first(array, is_changed) || array->tally.unsynced_rows || !array->label->last_sync ||
@@ -296,7 +299,7 @@ static void raise_events(struct array *array)
     struct reported now = {.lost_bytes = tally_lost_bytes(array, &array->tally)};
 
     FOR_EACH_MEMBER (array, member) {
-        now.out[member->column] = member->state != MEMBER_OK;
+        now.out[member->column] = member_is_out(member);
         now.degraded |= now.out[member->column];
         if (now.out[member->column] && !before->out[member->column])
             array_event(array, EVENT_MEMBER_FAILED, member, "%s (%s) is %s: %s", member->name,

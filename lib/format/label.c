@@ -11,7 +11,7 @@
 #define CHECKSUM_AT 8
 #define PREAMBLE_AT 16
 #define BODY_AT 32
-#define ENTRIES_AT 4328
+#define ENTRIES_AT 4336
 #define ENTRY_BYTES 120 /* without the bytes of its two paths */
 
 static const uint8_t magic[CHECKSUM_AT] = {'G', 'P', 'U', 'R', 'A', 'I', 'D', 'L'};
@@ -54,6 +54,7 @@ static void move_body(struct cursor *cursor, struct label *label)
     cursor_i64(cursor, &label->last_sync);
     cursor_i64(cursor, &label->last_scrub);
     cursor_u64(cursor, &label->suspect_after);
+    cursor_u64(cursor, &label->edition);
     cursor_bytes(cursor, label->zones, sizeof label->zones);
     assert(cursor->overrun || cursor->at == ENTRIES_AT);
 }

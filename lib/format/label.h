@@ -61,6 +61,7 @@ struct label {
     uint64_t log_bytes;
     uint64_t generation, sequence;  /* the newest label is the highest in this order */
     uint64_t token, previous_token; /* random names of this generation and the last */
+    uint64_t edition;               /* a random name, new with each sync and rebuild */
     uint64_t retired;               /* every batch up to this one is in place */
     uint64_t recorded_rows;         /* the rows from here on are unprotected */
     uint64_t witness_row;           /* the last row whose parity was replaced */

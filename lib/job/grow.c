@@ -48,7 +48,7 @@ int grow_check(struct job *job, uint64_t rows)
         if (disk)
             return job_fail(
                 job,
-                "the data has outgrown %s (%s), which has %" PRIu64 " bytes and needs %" PRIu64
+                "%s (%s) is too small for the data: it has %" PRIu64 " bytes and needs %" PRIu64
                 "; what was protected still is. Move it to a larger disk, or shrink the data",
                 member->name, disk->path, disk->info.stamp.size, need);
     }

@@ -54,6 +54,8 @@ int job_begin_writes(struct job *job, enum label_job kind)
 
     if (label->job != kind)
         label->job_row = 0;
+    if (kind == LABEL_JOB_SYNC || kind == LABEL_JOB_REBUILD)
+        label->edition = loop_random(job->loop);
     label->job = kind;
     job->in_label = true;
     return assemble_begin_writes(job->array);
@@ -62,14 +64,11 @@ int job_begin_writes(struct job *job, enum label_job kind)
 int job_refuse_absences(struct job *job)
 {
     const struct array *array = job->array;
-    char names[MAX_COLUMNS * sizeof array->members->name] = "";
+    char names[MAX_COLUMNS * sizeof array->members->name];
 
     if (members_absent(array) <= array->m)
         return 0;
-    FOR_EACH_MEMBER (array, member)
-        if (member_is_absent(array, member))
-            snprintf(names + strlen(names), sizeof names - strlen(names), "%s%s",
-                     names[0] ? ", " : "", member->name);
+    members_list(array, member_is_absent, names, sizeof names);
     return job_fail(job,
                     "%u members of %s are absent (%s) and parity covers %u; reconnect them and try "
                     "again. To restore what can be without them, run gpuraid rebuild %s MEMBER... "

@@ -7,6 +7,8 @@
 #include "job/job.h"
 #include "job/report.h"
 
+#include <stdio.h>
+
 static int (*const runners[])(struct job *job) = {
     [JOB_SYNC] = run_sync,       [JOB_SCRUB] = run_scrub,   [JOB_REBUILD] = run_rebuild,
     [JOB_DIFF] = run_diff,       [JOB_CREATE] = run_create, [JOB_FAIL] = run_fail,
@@ -25,12 +27,15 @@ static int check_array(struct job *job)
     if (array->label)
         return 0;
 
-    const struct member *parity = &array->members[array->k];
+    char found[sizeof job->error.text / 2] = "";
 
+    FOR_EACH_PARITY (array, member)
+        snprintf(found + strlen(found), sizeof found - strlen(found), "%s%s: %s",
+                 found[0] ? "; " : "", member->name, member->detail);
     return job_fail(job,
-                    "array %s has no label on any parity member (%s, %s: %s); if it is new, run "
-                    "gpuraid create %s, and if not, reconnect its parity",
-                    job->name, parity->name, parity->home->path, parity->detail, job->name);
+                    "array %s has no label on any parity member (%s). If it is new, run gpuraid "
+                    "create %s; if not, reconnect its parity",
+                    job->name, found, job->name);
 }
 
 /* A job that was stopped or has failed stays in the label, to be resumed. */

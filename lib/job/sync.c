@@ -60,6 +60,8 @@ static int check_member(struct job *job, struct member *member)
     if (data && member->readable && member->state != MEMBER_REBUILDING &&
         is_vouched_for(job, member))
         member->state = MEMBER_OK;
+    if (member->state != MEMBER_OK && job_refuse_absences(job))
+        return -1;
     if (member->state != MEMBER_OK)
         return job_fail(job,
                         "%s (%s) is out of service: %s. Put it back, or run gpuraid rebuild %s, "

@@ -48,10 +48,13 @@ static int refuse_content(struct job *job, const struct target *target)
     struct labels labels = {0};
     struct disk_probe probe = {0};
     char found[200] = "is not blank";
+    const char *other_way = "check the path";
 
     if (!labels_read(job->array->env, target->disk, &labels) && labels.newest) {
         char uuid[UUID_STR_LEN];
 
+        if (job->request.kind == JOB_CREATE)
+            other_way = "to replace members of that array use gpuraid rebuild";
         uuid_unparse_lower(labels.newest->uuid, uuid);
         snprintf(found, sizeof found, "already belongs to array %s (%s)", labels.newest->name,
                  uuid);
@@ -59,8 +62,8 @@ static int refuse_content(struct job *job, const struct target *target)
         snprintf(found, sizeof found, "holds %s", probe.signature);
     }
     free(labels.newest);
-    return job_fail(job, "%s (%s) %s; check the path, or add --wipe %s to overwrite it",
-                    target->name, target->disk->path, found, target->member->name);
+    return job_fail(job, "%s (%s) %s; %s, or add --wipe %s to overwrite it", target->name,
+                    target->disk->path, found, other_way, target->member->name);
 }
 
 static int refuse_alias(struct job *job, const struct target *target)
@@ -80,15 +83,19 @@ static int refuse_alias(struct job *job, const struct target *target)
 static int refuse_size(struct job *job, const struct target *target, bool may_grow)
 {
     const struct disk_info *info = &target->disk->info;
+    const struct member *member = target->member;
+    char other_way[80] = "";
 
     if (info->stamp.size >= target->need || (info->is_file && (may_grow || !info->stamp.size)))
         return 0;
+    if (info->is_file)
+        snprintf(other_way, sizeof other_way, ", or remove the file to have it made anew");
+    else if (member->home == member->disk && job->request.kind == JOB_CREATE)
+        snprintf(other_way, sizeof other_way,
+                 ", or set meta%u to keep its labels and records in a file",
+                 member->column - job->array->k + 1);
     return job_fail(job, "%s (%s) has %" PRIu64 " bytes and needs %" PRIu64 "; use a larger one%s",
-                    target->name, target->disk->path, info->stamp.size, target->need,
-                    info->is_file ? ", or remove the file to have it made anew"
-                    : target->member->home == target->disk && job->request.kind == JOB_CREATE
-                        ? ", or put its labels and records in a meta file"
-                        : "");
+                    target->name, target->disk->path, info->stamp.size, target->need, other_way);
 }
 
 static int check_target(struct job *job, struct target *target)
