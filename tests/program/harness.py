@@ -26,7 +26,7 @@ MIB = 1 << 20
 OK, FAILED, USAGE, DEGRADED, LOST, UNSYNCED = range(6)
 
 # Only a bound on a hang: no test passes or fails by being fast.
-PATIENCE = 120
+PATIENCE = 60
 
 SANITIZER_REPORT = re.compile(r"(ERROR|WARNING): \w+Sanitizer|runtime error: ")
 
