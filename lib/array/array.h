@@ -8,6 +8,9 @@
 
 #include <jansson.h>
 
+#define MAX_SPARES 16
+#define MAX_PATHS (MAX_COLUMNS + MAX_SPARES)
+
 enum event {
     EVENT_MEMBER_FAILED,
     EVENT_DEGRADED, /* redundancy is lost */
@@ -22,6 +25,9 @@ struct array_env {
     struct io io;
     struct arena *metadata;  /* for labels, records and the log: 4 MiB or more */
     struct compute *compute; /* may be NULL until a sync, diff, scrub or rebuild is started */
+    /* Only for arrays that are served; else NULL. Each is 4 MiB or more. */
+    struct arena *payloads, *scratch;
+    size_t cache_bytes; /* of heap, for the records of each striped or exported array */
     /* Called besides the log. `member` may be NULL, and so may this. Must not wait. */
     void (*event)(void *arg, enum event event, const char *array, const char *member,
                   const char *text);
@@ -31,12 +37,18 @@ struct array_env {
 /* An array as the configuration gives it. */
 struct array_spec {
     char name[MAX_NAME_BYTES + 1];
+    enum layout layout;
     unsigned k, m;
-    char *path[MAX_COLUMNS]; /* absolute: data1 to dataK, then parity1 to parityM */
-    char *meta[MAX_PARITY];  /* absolute, or NULL */
-    uint32_t block_size;     /* a power of two */
-    unsigned max_change;     /* per cent */
-    uint64_t rate_limit;     /* bytes a second, or 0 */
+    unsigned spares;     /* striped */
+    uint32_t chunk_size; /* striped: a power of two, from block_size to MAX_CHUNK_SIZE */
+    int64_t spare_delay; /* striped: how long a member is out before a spare takes over */
+    bool export;         /* inplace */
+    /* Absolute. inplace: the data, then the parity. striped: k+m disks, then the spares. */
+    char *path[MAX_PATHS];
+    char *meta[MAX_PARITY]; /* absolute, or NULL */
+    uint32_t block_size;    /* a power of two */
+    unsigned max_change;    /* per cent */
+    uint64_t rate_limit;    /* bytes a second, or 0 */
 };
 
 struct array;
@@ -51,7 +63,8 @@ void array_free(struct array *array);
 int array_respecify(struct array *array, const struct array_spec *spec, bool dry_run,
                     struct error *error);
 /* Refuses, with OUTCOME_USAGE, a spec that contradicts its members' labels, and points `key` at
- * the key to blame ("data", "parity", "block_size" or "meta"). Takes no lock. Waits. */
+ * the key to blame ("data", "parity", "block_size", "chunk_size", "layout" or "meta"). Takes no
+ * lock. Waits. */
 int array_check_spec(struct array_env *env, const struct array_spec *spec, const char **key,
                      struct error *error);
 
@@ -60,6 +73,10 @@ int array_check_spec(struct array_env *env, const struct array_spec *spec, const
  * what is known if that takes longer than `patience`. The first call takes the members' locks.
  */
 json_t *array_status(struct array *array, int64_t patience, enum outcome *outcome);
+/* From now on it offers its exports whenever it can, takes back members that return, and lets
+ * spares take over. Does nothing for a direct array. Does not wait: the next array_status() starts
+ * it. */
+void array_serve(struct array *array);
 json_t *array_stats(const struct array *array);
 
 /* The labels on one path, and the configuration section that they imply. Waits. NULL on error. */
@@ -75,18 +92,20 @@ enum job_kind {
     JOB_CREATE,
     JOB_FAIL,
     JOB_DESTROY,
+    JOB_ADD_SPARE,
 };
 
 struct job_request {
     enum job_kind kind;
-    bool named[MAX_COLUMNS]; /* by column: --changed, --repair, or the members to rebuild or fail */
-    bool wipe[MAX_COLUMNS];
+    bool
+        named[MAX_PATHS]; /* by path: --changed, --repair, or the members to rebuild, fail or add */
+    bool wipe[MAX_PATHS];
     bool repair, dry_run;
     bool accept_lost; /* the named members' lost ranges are to stay as they are now */
     char uuid[37];
 };
 
-/* The column of a name such as "data3" or "Parity1", or -1. */
+/* The place in `path` of a name such as "data3", "Parity1", "disk2" or "spare1"; or -1. */
 int array_column(const struct array *array, const char *member);
 
 struct job;

@@ -7,7 +7,7 @@
 #include <xxhash.h>
 
 #define VERSION 1
-#define LAYOUT_INPLACE 1
+#define LAYOUT_CODE 1
 #define CHECKSUM_AT 8
 #define PREAMBLE_AT 16
 #define BODY_AT 32
@@ -116,7 +116,7 @@ size_t label_room(const struct label *label)
 
 void label_encode(const struct label *label, uint8_t *bytes)
 {
-    struct preamble preamble = {(uint32_t)label_length(label), VERSION, 0, LAYOUT_INPLACE};
+    struct preamble preamble = {(uint32_t)label_length(label), VERSION, 0, LAYOUT_CODE};
     struct cursor cursor = cursor_writing(bytes, PREAMBLE_AT, preamble.length);
     struct label body = *label;
 
@@ -190,7 +190,7 @@ enum label_verdict label_decode(const uint8_t *bytes, size_t length, struct labe
         load_u64(bytes + CHECKSUM_AT) !=
             XXH3_64bits(bytes + PREAMBLE_AT, preamble.length - PREAMBLE_AT))
         return LABEL_DAMAGED;
-    if (preamble.version != VERSION || preamble.incompatible || preamble.layout != LAYOUT_INPLACE)
+    if (preamble.version != VERSION || preamble.incompatible || preamble.layout != LAYOUT_CODE)
         return LABEL_TOO_NEW;
 
     struct cursor cursor = cursor_reading(bytes, BODY_AT, preamble.length);

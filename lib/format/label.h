@@ -8,11 +8,17 @@
 #define MAX_PATH_BYTES 1023
 #define MIN_BLOCK_SIZE 4096
 #define MAX_BLOCK_SIZE 1048576
+#define MAX_CHUNK_SIZE (16 * 1048576)
 #define MAX_MEMBER_BYTES ((uint64_t)1 << 56)
 
 #define LABEL_AREA_BYTES ((size_t)512 * 1024)
 #define UUID_BYTES 16
 #define ZONE_BITS 32768
+
+enum layout {
+    LAYOUT_INPLACE,
+    LAYOUT_STRIPED,
+};
 
 enum entry_state {
     ENTRY_OK,
