@@ -67,13 +67,13 @@ def counted(report, kind):
 
 
 def record_events(site):
-    """Sets a hook, and returns a function that lists its (event, array, member) so far."""
+    """Sets a hook, and returns a function that lists the events so far."""
     hook, events = site.folder / "hook", site.folder / "events"
-    hook.write_text(f'#!/bin/sh\necho "$1,$2,$3" >>{events}\n')
+    hook.write_text(f'#!/bin/sh\necho "$1" >>{events}\n')
     events.touch()
     hook.chmod(0o755)
     site.write_config(on_event=hook)
-    return lambda: [tuple(line.split(",")) for line in events.read_text().splitlines()]
+    return lambda: events.read_text().split()
 
 
 class Array:

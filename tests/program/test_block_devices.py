@@ -126,8 +126,21 @@ def test_data_is_rebuilt_onto_a_larger_device(new_array, disks, sector):
     array.protect().configure(data1=disks.blank(2 * MIB, sector))
     array.run("rebuild")
     assert array["data1"].read_bytes().startswith(original)
-    array.run("sync")
+    assert "--changed data1" in array.status()["advice"]
+    write_through(array["data1"], 2 * MIB - BLOCK, b"beyond the old end")
+    array.run("sync", "--changed", "data1")
     array.assert_healthy()
+    grown = array["data1"].read_bytes()
+    array.configure(data1=array.site.folder / "replacement")
+    array.run("rebuild")
+    assert array["data1"].read_bytes() == grown
+
+
+def test_parity_that_has_become_read_only_does_not_stop_a_rebuild(array, disks):
+    array.configure(parity1=disks.loop(array["parity1"], "--read-only"))
+    with array.preserving(*array.data):
+        array.lose("data1")
+        assert array.run("rebuild", "data1", expect=DEGRADED)["lost"] == []
 
 
 @pytest.mark.parametrize("kind", ["device", "image"])

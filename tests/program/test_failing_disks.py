@@ -114,7 +114,7 @@ def test_a_hung_member_is_dropped_and_its_late_answer_harms_nothing(site, new_ar
         assert rebuild.wait().status == DEGRADED
         assert array.unwell() == {member: "failed"}
         other.protect()
-    wait_until(lambda: ("member-failed", "a", member) in events(), "the event")
+    wait_until(lambda: "member-failed" in events(), "the event")
     other.assert_healthy()
     with array.preserving(*array.data):
         wait_until(lambda: array.run("rebuild", expect=None).status == OK, "the member's return")

@@ -56,6 +56,40 @@ def test_swapped_bare_parity_members_are_refused_and_told_apart(site, new_array)
     array.assert_survives("data1", "data2")
 
 
+@pytest.mark.parametrize("place", [shutil.copy, os.symlink], ids=["copy", "link"])
+def test_a_data_member_at_a_bare_parity_path_is_never_written(site, new_array, place):
+    """Where data1 is the longer, XOR parity is data1, so samples alone would be fooled."""
+    array = new_array(sizes=(MIB, 3 * MIB // 4), parity=1, meta1=site.folder / "meta1").protect()
+    site.start_daemon()
+    array.lose("parity1")
+    place(array["data1"], array["parity1"])
+    array.edit("data2", 0)
+    array.refuses("sync", saying=["parity1"])
+
+
+@pytest.fixture
+def clones(new_array):
+    """Two images of one origin, which differ in too few blocks for samples to find."""
+    array = new_array(sizes=(8 * MIB, 8 * MIB), parity=1, block_size="4K")
+    shutil.copy(array["data1"], array["data2"])
+    array.edit("data1", 45)
+    array.edit("data2", 107)
+    return array.protect()
+
+
+def test_swapped_clones_are_refused(clones):
+    swap(clones["data1"], clones["data2"])
+    clones.refuses("sync", saying=["data1", "data2"])
+    clones.lose("data2")
+    clones.refuses("rebuild", saying=["data1", "data2"])
+
+
+def test_a_copy_of_one_clone_in_the_place_of_the_other_is_refused(clones):
+    shutil.copy(clones["data2"], clones.site.folder / "copy")
+    clones.configure(data1=clones.site.folder / "copy")
+    clones.refuses("sync", saying=["data1", "data2"])
+
+
 def test_members_copied_elsewhere_are_the_same_array(site, array):
     array.configure(**{member: site.folder / shutil.copy(array[member], site.folder)
                        for member in array.data + array.parity})
@@ -135,6 +169,20 @@ def test_an_old_copy_of_data_is_not_used_as_current(new_array):
     assert list(array.unwell()) == ["data2"]
     array.lose("data1")
     assert ("data1", 5) in lost_blocks(array.run("rebuild", expect=LOST))
+
+
+def test_an_old_parity_that_was_used_alone_does_not_outrank_the_newer(array):
+    put_back_old_parity(array)
+    with array.without("parity2"):
+        for _ in range(2):
+            array.run("scrub", expect=None)
+    with array.preserving(*array.data):
+        array.lose("data1")
+        array.refuses("rebuild", saying=["parity1", "parity2", "--wipe"])
+        array.run("rebuild", "--wipe", "parity1")
+        array.run("rebuild")
+    array.run("sync")
+    array.assert_healthy()
 
 
 def test_parity_members_that_went_on_apart_are_never_merged(array):

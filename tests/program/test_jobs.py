@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from arrays import BLOCK, Array, counted, noise
-from harness import DEGRADED, FAILED, MIB, OK, UNSYNCED, wait_until
+from harness import DEGRADED, FAILED, LOST, MIB, OK, UNSYNCED, patch, wait_until
 
 SIZE = 4 * MIB
 
@@ -18,7 +18,7 @@ SIZE = 4 * MIB
 @pytest.fixture
 def slow(new_array):
     """An array, not yet created, that a job takes seconds to cross."""
-    return new_array(sizes=[SIZE] * 3, rate_limit="6M")
+    return new_array(sizes=[SIZE] * 3, rate_limit="8M")
 
 
 def at_full_speed(array, action):
@@ -31,6 +31,15 @@ def at_full_speed(array, action):
 def lift_limit(array):
     array.configure(rate_limit=None)
     array.site.ok("reload")
+
+
+def kill_during(array, command, fraction):
+    """Kills a daemon that far into a job, and leaves the array with no rate limit."""
+    daemon = array.site.start_daemon()
+    array.run(command, "--background")
+    array.wait_for_progress(fraction)
+    daemon.kill()
+    array.configure(rate_limit=None)
 
 
 def pause(array):
@@ -74,10 +83,7 @@ def test_a_rebuild_starts_again_if_its_target_is_swapped_for_a_blank(site, slow,
     at_full_speed(slow, slow.protect)
     with slow.preserving(*slow.data):
         slow.lose(member)
-        daemon = site.start_daemon()
-        slow.run("rebuild", "--background")
-        slow.wait_for_progress(0.3)
-        daemon.kill()
+        kill_during(slow, "rebuild", 0.3)
         size = slow[member].stat().st_size
         if how == "new-file":
             slow.lose(member)
@@ -90,15 +96,60 @@ def test_a_rebuild_starts_again_if_its_target_is_swapped_for_a_blank(site, slow,
 def test_an_interrupted_rebuild_does_not_resume_onto_a_stranger(site, slow):
     at_full_speed(slow, slow.protect)
     slow.lose("data1")
-    daemon = site.start_daemon()
-    slow.run("rebuild", "--background")
-    slow.wait_for_progress(0.2)
-    daemon.kill()
+    kill_during(slow, "rebuild", 0.2)
     slow["data1"].write_bytes(noise(SIZE))
     with slow.preserving("data1"):
         site.start_daemon()
         slow.wait_for_job()
     slow.refuses("rebuild", saying=["data1", "--wipe data1"])
+
+
+def test_an_edit_to_a_half_rebuilt_file_is_not_undone_unasked(slow):
+    at_full_speed(slow, slow.protect)
+    slow.lose("data1")
+    kill_during(slow, "rebuild", 0.2)
+    slow.edit("data1", 1)
+    edited = slow["data1"].read_bytes()[: 2 * BLOCK]
+    for words in (["rebuild"], ["scrub", "--repair"]):
+        slow.run(*words, expect=None)
+        assert slow["data1"].read_bytes()[: 2 * BLOCK] == edited, words
+
+
+def test_a_member_that_returns_during_its_rebuild_is_readmitted(slow):
+    at_full_speed(slow, slow.protect)
+    with slow.preserving(*slow.data):
+        with slow.without("data1"):
+            kill_during(slow, "rebuild", 0.1)
+        slow.run("rebuild")
+    slow.run("sync")
+    slow.assert_healthy()
+
+
+def test_a_restart_does_not_resume_the_rebuild_of_a_member_failed_since(site, slow):
+    at_full_speed(slow, slow.protect)
+    slow.lose("parity2")
+    kill_during(slow, "rebuild", 0.1)
+    slow.run("fail", "parity2")
+    slow.run("fail", "data1")
+    site.start_daemon()
+    slow.wait_for_job()
+    assert slow.unwell() == {"data1": "failed", "parity2": "failed"}
+
+
+def test_growth_that_a_killed_sync_had_not_reached_is_listed_as_lost(site, new_array):
+    array = new_array(sizes=(MIB, SIZE), parity=1).protect()
+    patch(array["data1"], MIB, noise(SIZE - MIB))
+    grown = array["data1"].read_bytes()
+    array.configure(rate_limit="5M")
+    daemon = site.start_daemon()
+    array.run("sync", "--background")
+    wait_until(lambda: site.ask("stats")["arrays"][0]["written_bytes"] > MIB // 2, "new parity")
+    daemon.kill()
+    array.configure(rate_limit=None)
+    array.lose("data1")
+    (lost,) = array.run("rebuild", expect=LOST)["lost"]
+    assert lost["offset"] >= MIB and lost["offset"] + lost["length"] == SIZE
+    assert array["data1"].read_bytes()[: lost["offset"]] == grown[: lost["offset"]]
 
 
 @pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGTERM], ids=lambda stop: stop.name)
@@ -120,10 +171,7 @@ def test_the_daemon_finishes_an_interrupted_first_sync_unasked(site, slow, stop)
 
 def test_an_edit_behind_the_checkpoint_of_a_killed_sync_is_not_missed(site, slow):
     slow.run("create")
-    daemon = site.start_daemon()
-    slow.run("sync", "--background")
-    slow.wait_for_progress(0.4)
-    daemon.kill()
+    kill_during(slow, "sync", 0.4)
     slow.edit("data2", 0)
     slow.configure(rate_limit=None)
     slow.run("sync")
@@ -134,10 +182,7 @@ def test_an_edit_behind_the_checkpoint_of_a_killed_sync_is_not_missed(site, slow
 def test_a_member_that_dies_after_a_killed_sync_comes_back(site, slow):
     at_full_speed(slow, slow.protect)
     slow.edit("data2", *range(0, SIZE // BLOCK, 2))
-    daemon = site.start_daemon()
-    slow.run("sync", "--background")
-    slow.wait_for_progress(0.6)
-    daemon.kill()
+    kill_during(slow, "sync", 0.6)
     slow.configure(rate_limit=None)
     slow.assert_survives("data1")
     slow.run("sync")
@@ -148,10 +193,7 @@ def test_a_killed_scrub_resumes_and_remembers_what_it_found(site, slow):
     at_full_speed(slow, slow.protect)
     slow.rot("data1", 0)
     slow.configure(rate_limit="10M")
-    daemon = site.start_daemon()
-    slow.run("scrub", "--background")
-    slow.wait_for_progress(0.5)
-    daemon.kill()
+    kill_during(slow, "scrub", 0.5)
     slow.configure(rate_limit=None)
     assert slow.run("scrub", expect=DEGRADED)["read_bytes"] < 0.8 * 5 * SIZE
     assert slow.unwell() == {"data1": "damaged"}
@@ -250,7 +292,7 @@ def test_parity_and_checksums_agree_under_a_writer_that_never_stops(site, new_ar
 def peak_memory(site, size):
     site.write_config(memory="16M")
     site.env["ASAN_OPTIONS"] = site.env.get("ASAN_OPTIONS", "") + ":quarantine_size_mb=0"
-    array = Array(site, sizes=(MIB, MIB), parity=1, block_size="4K")
+    array = Array(site, sizes=[BLOCK] * 59, parity=1, block_size="4K")
     os.truncate(array["data1"], size)
     array["data2"].write_bytes(noise(MIB) * (size // MIB))
     daemon = site.start_daemon()
@@ -262,4 +304,5 @@ def peak_memory(site, size):
 
 
 def test_peak_memory_does_not_grow_with_members_ten_times_larger(new_site):
-    assert peak_memory(new_site(), 120 * MIB) < peak_memory(new_site(), 12 * MIB) + 2 * MIB
+    """Rows are so wide that even the smaller members have more records than a job holds."""
+    assert peak_memory(new_site(), 60 * MIB) < peak_memory(new_site(), 6 * MIB) + 2 * MIB

@@ -1,11 +1,12 @@
 """rebuild and fail: members that die, vanish and come back, and the exit statuses on the way."""
 
 import os
+import re
 
 import pytest
 
 from arrays import BLOCK, lost_blocks, noise
-from harness import DEGRADED, FAILED, LOST, MIB, OK, UNSYNCED, USAGE
+from harness import DEGRADED, FAILED, LOST, MIB, OK, UNSYNCED, USAGE, patch
 
 
 def differing_blocks(member, path, original):
@@ -34,14 +35,51 @@ def test_only_the_named_members_are_rebuilt(array):
     array.assert_healthy()
 
 
-@pytest.mark.parametrize("member", ["data2", "parity1"])
-@pytest.mark.parametrize("size", [0, MIB])
+@pytest.mark.parametrize("member, size", [("data2", 0), ("data2", MIB), ("parity1", 0),
+                                          ("parity1", 4 * MIB)])
 def test_a_blank_file_is_filled_without_wipe(array, member, size):
     with array.preserving(*array.data):
         array.lose(member)
         array[member].write_bytes(bytes(size))
         array.run("rebuild", member)
     array.assert_healthy()
+
+
+@pytest.mark.parametrize("member", ["data2", "parity1"])
+def test_a_blank_image_that_is_too_small_is_refused_with_the_size_needed(array, member):
+    array.lose(member)
+    array[member].write_bytes(bytes(MIB // 2))
+    text = array.refuses("rebuild", member, saying=[member, r"needs \d+"])
+    os.truncate(array[member], int(re.search(r"needs (\d+)", text)[1]))
+    array.run("rebuild", member)
+
+
+def test_a_tiny_member_that_is_wholly_edited_does_not_hold_up_a_rebuild(new_array):
+    array = new_array(sizes=(MIB, 30000), parity=1).protect()
+    original = array["data1"].read_bytes()
+    patch(array["data2"], 29000, noise(2000))
+    array.lose("data1")
+    with array.preserving("data2"):
+        assert lost_blocks(array.run("rebuild", expect=LOST)) == {("data1", 0)}
+    assert differing_blocks("data1", array["data1"], original) == {("data1", 0)}
+
+
+def test_the_only_parity_still_serves_with_its_end_cut_off(new_array):
+    array = new_array(parity=1).protect()
+    first_records = array.site.ok("examine", array["parity1"])["members"][0]["record_offsets"][0]
+    os.truncate(array["parity1"], first_records + BLOCK)
+    with array.preserving("data1"):
+        array.lose("data1")
+        assert array.run("rebuild", "data1", expect=None)["lost"] == []
+
+
+def test_bare_parity_that_was_cut_short_is_not_healthy(site, new_array):
+    array = new_array(meta1=site.folder / "meta1").protect()
+    os.truncate(array["parity1"], 100_000)
+    assert array.status(expect=DEGRADED)["tolerates"] == 1
+    array.lose("parity1")
+    array.run("rebuild")
+    array.assert_survives("data1", "data2")
 
 
 def test_a_member_is_rebuilt_at_a_new_path(site, array):
@@ -154,14 +192,10 @@ def test_with_all_parity_gone_the_array_is_created_anew(array):
     array.protect().assert_survives("data1", "data2")
 
 
-def fail(array, member):
-    assert array.run("fail", member, expect=None).status in (OK, DEGRADED)
-
-
 @pytest.mark.parametrize("member", ["data2", "parity1"])
 def test_a_failed_member_stays_out_until_it_is_rebuilt(array, member):
     with array.preserving(*array.data):
-        fail(array, member)
+        array.run("fail", member)
         assert array.unwell() == {member: "failed"}
         assert array.status(expect=DEGRADED)["tolerates"] == 1
         array.run("rebuild")
@@ -169,14 +203,24 @@ def test_a_failed_member_stays_out_until_it_is_rebuilt(array, member):
     array.assert_survives("data1", "data3")
 
 
-def test_a_failed_data_member_with_edits_is_not_overwritten_unasked(array):
-    fail(array, "data2")
+def test_a_failed_data_member_is_readmitted_with_its_edits(array):
+    array.run("fail", "data2")
     array.edit("data2", 3)
-    array.refuses("rebuild", saying=["data2", "--wipe data2"])
+    with array.preserving(*array.data):
+        array.run("rebuild")
+    assert array.unwell() == {"data2": "changed"}
+
+
+def test_a_failed_member_that_was_rewritten_is_taken_in_when_named(array):
+    array.run("fail", "data1")
+    array["data1"].write_bytes(noise(MIB))
+    array.run("sync", "--changed", "data1")
+    array.assert_healthy()
+    array.assert_survives("data1")
 
 
 def test_fail_refuses_to_take_out_one_member_too_many(array):
-    fail(array, "data1")
+    array.run("fail", "data1")
     array.lose("parity2")
     array.refuses("fail", "data2", saying=["data2", "rebuild"])
 

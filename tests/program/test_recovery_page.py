@@ -9,7 +9,7 @@ import subprocess
 import pytest
 
 from arrays import make_ext4, noise
-from harness import BUILD, DEGRADED, LOST, MIB, OK, PATIENCE, ROOT, assert_no_sanitizer_report
+from harness import BUILD, LOST, MIB, OK, PATIENCE, ROOT, assert_no_sanitizer_report
 
 PAGE = (ROOT / "docs/recovery.md").read_text()
 SECTIONS = dict(re.findall(r"^#{2,3} (.+)\n((?:(?!#{2,3} ).*\n)*)", PAGE, re.MULTILINE))
@@ -43,6 +43,15 @@ def archive(new_array):
     array.assert_healthy()
 
 
+def lose_two_blocks(array):
+    """data1 dies while both other members have edits on rows 3 and 4, which are then synced."""
+    array.edit("data2", 3, 4)
+    array.edit("data3", 3, 4)
+    array.lose("data1")
+    array.run("rebuild", expect=LOST)
+    array.run("sync", expect=LOST)
+
+
 @pytest.mark.parametrize("title", ["A data disk died", "A disk is dying"])
 def test_a_data_disk_is_replaced(site, archive, title):
     site.start_daemon()
@@ -59,7 +68,7 @@ def test_a_data_disk_is_replaced(site, archive, title):
 
 def test_the_replacement_is_not_blank(archive):
     with archive.preserving(*archive.data):
-        archive.run("fail", "data2", expect=DEGRADED)
+        archive.lose("data2")
         make_ext4(archive["data2"], MIB)
         follow(archive, "The replacement is not blank")
 
@@ -98,14 +107,29 @@ def test_the_change_is_yours(archive):
 
 def test_lost_ranges_are_written_anew(site, archive):
     shutil.copy(archive["data1"], site.folder / "backup-data1")
-    with archive.preserving(*archive.data):
-        for member in ("data1", "parity1", "parity2"):
-            archive.rot(member, 3, 4)
-        archive.run("scrub", expect=LOST)
+    with archive.preserving("data1"):
+        lose_two_blocks(archive)
         line = re.search(r"`(lost: .+?)`", SECTIONS["Writing lost ranges anew"])[1]
         assert line in site.text("status", expect=LOST).stdout
         follow(archive, "Writing lost ranges anew")
-    archive.run("scrub", "--repair")
+
+
+def test_a_loss_is_accepted(archive):
+    lose_two_blocks(archive)
+    follow(archive, "Accepting the loss")
+
+
+def test_parity_members_disagree(archive):
+    old = archive["parity1"].read_bytes()
+    archive.edit("data1", 3)
+    archive.run("sync")
+    archive["parity1"].write_bytes(old)
+    with archive.without("parity2"):
+        for _ in range(2):
+            archive.run("scrub", expect=None)
+    archive.refuses("sync", saying=["--wipe"])
+    with archive.preserving(*archive.data):
+        follow(archive, "Parity members disagree")
 
 
 def test_lost_ranges_come_back_with_the_disk_that_was_misread(archive):

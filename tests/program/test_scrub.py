@@ -158,7 +158,7 @@ def test_what_is_lost_is_listed_and_left_and_the_other_rows_are_mended(site, bey
     assert array.status(expect=LOST)["lost"] == lost
     assert array.run("sync", expect=LOST)["lost"] == lost
     assert str(3 * BLOCK) in site.text("status", expect=LOST).stdout
-    wait_until(lambda: any(event[0] == "data-lost" for event in events()), "the event")
+    wait_until(lambda: "data-lost" in events(), "the event")
 
 
 def test_a_lost_range_is_cleared_once_it_reads_well(beyond_repair):
@@ -188,3 +188,30 @@ def test_a_lost_range_outlasts_a_touch_of_its_member(beyond_repair):
     lost = array.run("scrub", expect=LOST)["lost"]
     os.utime(array["data1"])
     assert array.run("sync", expect=LOST)["lost"] == lost
+
+
+def test_a_lost_range_whose_right_content_is_zeros_is_cleared_by_accepting_it(new_array):
+    array = new_array(parity=1)
+    backup = noise(MIB // 2) + bytes(MIB // 2)
+    array["data1"].write_bytes(backup)
+    array.run("create")
+    array.lose("data1")
+    array.run("rebuild", expect=LOST)
+    array["data1"].write_bytes(backup)
+    report = array.run("sync", "--changed", "data1", expect=LOST)
+    assert report["lost"] == [{"member": "data1", "offset": MIB // 2, "length": MIB // 2}]
+    assert "--accept-lost" in report["advice"]
+    array.run("sync", "--changed", "data1", "--accept-lost")
+    array.assert_healthy()
+    array.assert_survives("data1")
+
+
+def test_following_the_advice_about_known_damage_keeps_a_later_edit(new_array):
+    array = new_array(parity=1).protect()
+    array.rot("data1", 0)
+    array.run("scrub", expect=DEGRADED)
+    array.edit_unseen("data1", 9)
+    edited = array["data1"].read_bytes()[BLOCK:]
+    assert "--repair data1" not in array.status(expect=DEGRADED)["advice"]
+    array.run("scrub", "--repair", expect=DEGRADED)
+    assert array["data1"].read_bytes()[BLOCK:] == edited

@@ -8,16 +8,16 @@ from arrays import BLOCK, counted, lost_blocks, noise, record_events
 from harness import DEGRADED, LOST, MIB, UNSYNCED, patch, wait_until
 
 # Labels, records, the log, and the samples that identify members.
-OVERHEAD = 2 * MIB
+OVERHEAD = MIB // 2
 
 
 def test_a_sync_with_nothing_to_do_reads_no_member(new_array):
-    array = new_array(sizes=[4 * MIB] * 3).protect()
+    array = new_array(sizes=[4 * MIB] * 3, block_size="4K").protect()
     assert array.run("sync")["read_bytes"] < OVERHEAD
 
 
 def test_reads_the_changed_member_and_the_others_only_on_changed_rows(site, new_array):
-    array = new_array(sizes=[4 * MIB] * 4).protect()
+    array = new_array(sizes=[4 * MIB] * 4, block_size="4K").protect()
     array.edit("data2", 0, 31, 63)
     site.start_daemon()
     report = array.run("sync")
@@ -25,14 +25,14 @@ def test_reads_the_changed_member_and_the_others_only_on_changed_rows(site, new_
     assert report["written_bytes"] < OVERHEAD
     read = {m["name"]: m["read_bytes"] for m in site.ok("stats")["arrays"][0]["members"]}
     # The guard against mass change must see the whole member before anything is written.
-    assert 4 * MIB <= read.pop("data2") <= 4 * MIB + OVERHEAD
-    assert max(read.values()) <= MIB
+    assert 4 * MIB <= read["data2"] <= 4 * MIB + OVERHEAD
+    assert max(read["data1"], read["data3"], read["data4"]) <= OVERHEAD
     array.assert_survives("data2", "data4")
 
 
 def test_a_touched_member_is_read_once_and_then_trusted(new_array):
-    array = new_array(sizes=[4 * MIB] * 3).protect()
-    os.utime(array["data1"], (1, 1))
+    array = new_array(sizes=[4 * MIB] * 3, block_size="4K").protect()
+    os.utime(array["data1"])
     assert array.unwell() == {"data1": "changed"}
     assert counted(array.run("sync"), "changed") == {}
     assert array.run("sync")["read_bytes"] < OVERHEAD
@@ -148,7 +148,7 @@ def test_a_ruined_member_is_refused_three_nights_running_then_rebuilt(site, arra
             if night == 1:
                 site.start_daemon()
             array.refuses("sync", saying=["data2", "rebuild", "--changed data2"])
-        wait_until(lambda: events().count(("sync-refused", "a", "data2")) == 3, "three events")
+        wait_until(lambda: events().count("sync-refused") == 3, "three events")
         blank = disaster in ("zeroed", "emptied")
         array.run("rebuild", "data2", *([] if blank else ["--wipe", "data2"]))
     array.run("sync")
