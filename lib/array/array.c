@@ -6,6 +6,7 @@
 #include "array/status.h"
 #include "array/tally.h"
 #include "base/text.h"
+#include "volume/service.h"
 
 #include <strings.h>
 #include <xxhash.h>
@@ -21,7 +22,10 @@ static void take_spec(struct array *array, const struct array_spec *spec)
     array->k = spec->k;
     array->m = spec->m;
     array->columns = spec->k + spec->m;
-    for (unsigned c = 0; c < array->columns; c++) {
+    array->first_home = spec->layout == LAYOUT_STRIPED ? 0 : spec->k;
+    array->paths = array->columns + spec->spares;
+    memset(array->metas, 0, sizeof array->metas);
+    for (unsigned c = 0; c < array->paths; c++) {
         array->spec.path[c] = copy_path(spec->path[c]);
         array->disks[c] = disk_new(&array->env->io, spec->path[c], &array->counters[c]);
     }
@@ -31,7 +35,7 @@ static void take_spec(struct array *array, const struct array_spec *spec)
             spec->meta[r] ? disk_new(&array->env->io, spec->meta[r], &array->counters[spec->k + r])
                           : NULL;
     }
-    array->members = NEW(struct member, array->columns);
+    array->members = NEW(struct member, array->paths);
     array->zeros = NEW(uint8_t, spec->block_size);
     array->zero_sum = XXH3_64bits(array->zeros, spec->block_size);
     assemble_reset(array);
@@ -43,7 +47,7 @@ static void take_spec(struct array *array, const struct array_spec *spec)
 /* Frees what take_spec() made. Waits. */
 static void drop_spec(struct array *array)
 {
-    for (unsigned c = 0; c < array->columns; c++) {
+    for (unsigned c = 0; c < array->paths; c++) {
         disk_free(array->disks[c]);
         free(array->spec.path[c]);
     }
@@ -72,6 +76,7 @@ void array_free(struct array *array)
     loop_wake(&array->changed);
     while (array->callers)
         loop_wait(array->loop, &array->changed, NEVER);
+    service_stop(array);
     assemble_reset(array);
     drop_spec(array);
     json_decref(array->snapshot);
@@ -85,11 +90,13 @@ static bool same_path(const char *a, const char *b)
 
 static bool same_members(const struct array_spec *a, const struct array_spec *b)
 {
-    bool same = a->k == b->k && a->m == b->m && a->block_size == b->block_size;
+    bool same = a->k == b->k && a->m == b->m && a->block_size == b->block_size &&
+                a->layout == b->layout && a->spares == b->spares &&
+                a->chunk_size == b->chunk_size && a->export == b->export;
 
-    for (unsigned c = 0; same && c < a->k + a->m; c++)
-        same = same_path(a->path[c], b->path[c]) &&
-               (c < a->k || same_path(a->meta[c - a->k], b->meta[c - a->k]));
+    for (unsigned c = 0; same && c < a->k + a->m + a->spares; c++)
+        same =
+            same_path(a->path[c], b->path[c]) && (c >= a->m || same_path(a->meta[c], b->meta[c]));
     return same;
 }
 
@@ -100,9 +107,11 @@ static void replace_spec(struct array *array, const struct array_spec *spec)
 
     array_enter(array);
     lock_take(array->loop, &array->lock);
+    service_stop(array);
     *old = *array;
     take_spec(array, spec);
     array->known = false;
+    array->served &= is_striped(array) || spec->export;
     drop_spec(old);
     free(old);
     lock_give(&array->lock);
@@ -125,6 +134,7 @@ int array_respecify(struct array *array, const struct array_spec *spec, bool dry
         replace_spec(array, spec);
     array->spec.max_change = spec->max_change;
     array->spec.rate_limit = spec->rate_limit;
+    array->spec.spare_delay = spec->spare_delay;
     loop_wake(&array->changed);
     return 0;
 }
@@ -152,8 +162,7 @@ static void refresh(void *arg)
 
         if (!array->job && !array->closing) {
             lock_take(array->loop, &array->lock);
-            assemble(array);
-            status_publish(array);
+            service_look(array, LOOK_TO_SERVE);
             assemble_release(array);
             lock_give(&array->lock);
         }
@@ -181,6 +190,7 @@ json_t *array_status(struct array *array, int64_t patience, enum outcome *outcom
     json_t *status = json_deep_copy(array->snapshot);
 
     json_object_set_new(status, "job", array_progress(array));
+    json_object_set_new(status, "exports", exports_json(array));
     *outcome = array->outcome;
     array_leave(array);
     return status;
@@ -192,8 +202,8 @@ json_t *array_stats(const struct array *array)
     uint64_t read = 0;
     uint64_t written = 0;
 
-    FOR_EACH_MEMBER (array, member) {
-        const struct disk_counters *counters = &array->counters[member->column];
+    FOR_EACH_PATH (array, member) {
+        const struct disk_counters *counters = &array->counters[member->path];
 
         read += counters->read_bytes;
         written += counters->written_bytes;
@@ -209,8 +219,8 @@ json_t *array_stats(const struct array *array)
 
 int array_column(const struct array *array, const char *member)
 {
-    for (unsigned c = 0; c < array->columns; c++)
-        if (strcasecmp(array->members[c].name, member) == 0)
-            return (int)c;
+    FOR_EACH_PATH (array, each)
+        if (strcasecmp(each->name, member) == 0)
+            return (int)each->path;
     return -1;
 }

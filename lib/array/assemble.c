@@ -1,6 +1,6 @@
 #include "array/assemble.h"
 
-#include "array/blank.h"
+#include "array/admit.h"
 #include "array/find.h"
 #include "array/identify.h"
 #include "array/member.h"
@@ -8,23 +8,13 @@
 #include "array/tally.h"
 
 #include <errno.h>
-#include <inttypes.h>
-
-static void reset_members(struct array *array)
-{
-    for (unsigned c = 0; c < array->columns; c++) {
-        struct member *member = &array->members[c];
-
-        *member = (struct member){.column = c, .disk = array->disks[c], .holds = -1};
-        member_name(array->k, c, member->name, sizeof member->name);
-        if (c >= array->k)
-            member->home = array->metas[c - array->k] ? array->metas[c - array->k] : member->disk;
-    }
-}
 
 void assemble_reset(struct array *array)
 {
-    reset_members(array);
+    for (unsigned c = 0; c < array->paths; c++) {
+        array->members[c] = (struct member){.column = c, .holds = -1};
+        member_attach(array, &array->members[c], c);
+    }
     free(array->label);
     free(array->logged);
     array->label = NULL;
@@ -32,17 +22,9 @@ void assemble_reset(struct array *array)
     tally_clear(&array->tally);
     array->halted = array->locked_out = array->writing = array->dropped = array->zones_dirty =
         false;
+    array->awaits_fail = array->generation_owed = false;
+    array->tokens_owed = 0;
     array->labels_agree = true;
-}
-
-static void set_missing(struct member *member, const struct disk *disk, int error)
-{
-    const char *what = disk == member->disk ? "" : "its meta file: ";
-
-    if (error == -ETIMEDOUT)
-        member_set(member, MEMBER_FAILED, "%sdoes not answer within io_timeout", what);
-    else
-        member_set(member, MEMBER_MISSING, "%s%s", what, strerror(-error));
 }
 
 static void halt_locked_out(struct array *array, const struct disk *disk)
@@ -58,7 +40,8 @@ static bool lock_homes(struct array *array, struct finding *finding)
 {
     bool took = false;
 
-    for (struct site *site = finding->sites; site < finding->sites + array->m; site++) {
+    for (struct site *site = finding->sites;
+         site < finding->sites + array->paths - array->first_home; site++) {
         if (!same_array(site->labels.newest, finding->label) || site->disk->writable)
             continue;
 
@@ -75,157 +58,58 @@ static bool lock_homes(struct array *array, struct finding *finding)
     return took;
 }
 
-static void describe_stranger(struct array *array, struct member *member, const struct site *site)
-{
-    const char *what = member->home == member->disk ? "" : "its meta file ";
-    const struct label *label = site->labels.newest;
-
-    if (site->labels.verdict[0] == LABEL_TOO_NEW || site->labels.verdict[1] == LABEL_TOO_NEW) {
-        member_set(member, MEMBER_FOREIGN, "%swas labelled by a newer gpuraid", what);
-        array_halt(array, OUTCOME_FAILED,
-                   "%s (%s) was labelled by a newer version of gpuraid; use that version",
-                   member->name, site->disk->path);
-    } else if (same_array(label, array->label)) {
-        member_set(member, MEMBER_FOREIGN, "%sis another copy of parity%u", what,
-                   label->self - label->k + 1);
-    } else if (label) {
-        member_set(member, MEMBER_FOREIGN, "%sbelongs to another array, named %s", what,
-                   label->name);
-    } else if (disk_is_blank(array->env, site->disk) == 1) {
-        member->blank = true;
-        member_set(member, array->label ? MEMBER_FOREIGN : MEMBER_MISSING, "%sis blank", what);
-    } else {
-        member_set(member, MEMBER_FOREIGN, "%shas no label of ours, and is not blank", what);
-    }
-}
-
-static void halt_split(struct array *array, const struct member *member, const struct label *own)
-{
-    const struct member *leader = &array->members[array->label->self];
-    const struct member *later = own->last_sync > array->label->last_sync ? member : leader;
-
-    array_halt(
-        array, OUTCOME_FAILED,
-        "array %s is split: %s and %s have each been used without the other. %s%s Choose the side "
-        "to give up, and run gpuraid rebuild %s with --wipe for each of its parity members",
-        array->spec.name, leader->name, member->name,
-        own->last_sync == array->label->last_sync ? "Neither" : later->name, " has the later sync.",
-        array->spec.name);
-}
-
-/* A file that has lost no more than the end of its second table is extended before any write. */
-static bool is_usable(struct array *array, struct member *member, const struct site *site)
-{
-    const struct entry *entry = entry_of(array, member);
-    uint64_t need = site->disk->info.is_file ? geometry_page_offset(array->label, entry, 1, 0)
-                                             : geometry_home_bytes(array->label, entry);
-
-    if (site->unwritable && !array->locked_out)
-        member_set(member, MEMBER_FAILED, "cannot be opened for writing: %s",
-                   strerror(-site->unwritable));
-    else if (site->disk->info.stamp.size < need)
-        member_set(member, MEMBER_FAILED, "has been cut short: it needs %" PRIu64 " bytes",
-                   geometry_home_bytes(array->label, entry));
-    return member->state == MEMBER_OK;
-}
-
-static void admit_home(struct array *array, struct member *member, const struct site *site)
-{
-    const struct label *own = site->labels.newest;
-    const struct entry *entry = entry_of(array, member);
-
-    member->labelled = true;
-    member->older_label = site->labels.older;
-    member->bad_labels =
-        (site->labels.verdict[0] != LABEL_VALID) + (site->labels.verdict[1] != LABEL_VALID);
-    member->current =
-        own->token == array->label->token || own->token == array->label->previous_token;
-    if (!member->current && may_speak(array, own) && own->generation > entry->generation + 1 &&
-        own->edition != array->label->edition)
-        halt_split(array, member, own);
-    if (member->current && !is_usable(array, member, site)) {
-        member->current = false;
-        return;
-    }
-    member->active = member->current && entry->flags & ENTRY_HOLDS_RECORDS;
-    array->labels_agree &= !member->current || own->token == array->label->token;
-    if (entry->state == ENTRY_REBUILDING)
-        member_set(member, MEMBER_REBUILDING, "its rebuild has not finished");
-    else if (entry->state == ENTRY_FAILED)
-        member_set(member, MEMBER_FAILED, "was taken out");
-    else if (entry->state == ENTRY_STALE || !member->active)
-        member_set(member, MEMBER_STALE, "has missed writes to the array");
-}
-
 /* The newest site with the member's label. Meta files and whole members cannot trade places. */
 static int site_by_label(const struct array *array, const struct finding *finding, unsigned r)
 {
     int best = -1;
 
-    for (unsigned s = 0; s < array->m; s++) {
+    for (unsigned s = 0; s < array->paths - array->first_home; s++) {
         const struct label *label = finding->sites[s].labels.newest;
 
         if (!finding->sites[s].error && same_array(label, array->label) &&
-            label->self == array->k + r && !array->metas[s] == !array->metas[r] &&
+            label->self == array->first_home + r && !array->metas[s] == !array->metas[r] &&
             (best < 0 || label_newer(label, finding->sites[best].labels.newest)))
             best = (int)s;
     }
     return best;
 }
 
-/* Labels decide first. The other members keep their own paths where those are still free. */
-static void assign_homes(struct array *array, const struct finding *finding)
+enum preference {
+    PREFER_LAST_PATH, /* a spare that has taken over is not at its column's own path */
+    PREFER_OWN_PATH,
+    PREFER_ANY,
+};
+
+static bool suits(const struct array *array, unsigned r, unsigned s, enum preference preference)
 {
-    int chosen[MAX_PARITY] = {0};
-    bool taken[MAX_PARITY] = {0};
-
-    for (unsigned r = 0; r < array->m; r++)
-        if ((chosen[r] = site_by_label(array, finding, r)) >= 0)
-            taken[chosen[r]] = true;
-    for (unsigned r = 0; r < array->m; r++) {
-        struct member *member = &array->members[array->k + r];
-        unsigned s = chosen[r] >= 0 ? (unsigned)chosen[r] : r;
-
-        /* Another member is at its path: follow the chain to the path that was given up. */
-        while (chosen[r] < 0 && taken[s])
-            for (unsigned other = 0; other < array->m; other++)
-                if (chosen[other] == (int)s) {
-                    s = other;
-                    break;
-                }
-        member->home = finding->sites[s].disk;
-        if (!array->metas[r])
-            member->disk = member->home;
-        if (chosen[r] >= 0)
-            admit_home(array, member, &finding->sites[s]);
-        else if (finding->sites[s].error)
-            set_missing(member, member->home, finding->sites[s].error);
-        else
-            describe_stranger(array, member, &finding->sites[s]);
-        if (!array->metas[r]) {
-            member->readable = !finding->sites[s].error;
-            member->identified = member->labelled;
-        }
-    }
+    if (preference == PREFER_LAST_PATH)
+        return is_striped(array) && array->label && r < array->columns &&
+               strcmp(array->label->entries[r].path, array->disks[s]->path) == 0;
+    return preference == PREFER_OWN_PATH ? r == s : !array->metas[s] == !array->metas[r];
 }
 
-static void admit_unlabelled(struct array *array)
+/* Labels decide first. The other members share out the paths that are left. */
+static void assign_homes(struct array *array, const struct finding *finding)
 {
-    FOR_EACH_MEMBER (array, member) {
-        int error = array->open_error[member->column];
+    unsigned count = array->paths - array->first_home;
+    int chosen[MAX_PATHS] = {0};
+    bool taken[MAX_PATHS] = {0};
 
-        if (member->home == member->disk)
-            continue;
-        member->readable = !error;
-        if (error)
-            set_missing(member, member->disk, error);
-        else
-            member->stamp = member->disk->info.stamp;
-        if (array->label && is_data(array, member)) {
-            member->extent = entry_of(array, member)->size;
-            member->trust = error ? TRUST_UNKNOWN : member_trust(array, member);
-        }
-    }
+    for (unsigned r = 0; r < count; r++)
+        if ((chosen[r] = site_by_label(array, finding, r)) >= 0)
+            taken[chosen[r]] = true;
+    for (enum preference preference = 0; preference <= PREFER_ANY; preference++)
+        for (unsigned r = 0; r < count; r++)
+            for (unsigned s = 0; chosen[r] < 0 && s < count; s++)
+                if (!taken[s] && suits(array, r, s, preference)) {
+                    chosen[r] = (int)s;
+                    taken[s] = true;
+                }
+    for (unsigned r = 0; r < count; r++)
+        member_attach(array, &array->members[array->first_home + r],
+                      array->first_home + (unsigned)chosen[r]);
+    for (unsigned r = 0; r < count; r++)
+        admit_site(array, &array->members[array->first_home + r], &finding->sites[chosen[r]]);
 }
 
 static void adopt(struct array *array, const struct finding *finding)
@@ -240,14 +124,13 @@ static void adopt(struct array *array, const struct finding *finding)
     } else if (label && spec_contradiction(&array->spec, label, &array->fault)) {
         array->halted = true;
     } else if (label) {
-        array->label = label_new(label->k, label->m);
-        memcpy(array->label, label, sizeof *label + array->columns * sizeof(struct entry));
+        array->label = label_copy(label);
     }
 }
 
 static void lock_bare_parity(struct array *array)
 {
-    FOR_EACH_PARITY (array, member) {
+    FOR_EACH_HOME (array, member) {
         if (array->halted || member->home == member->disk || !member->identified)
             continue;
 
@@ -279,7 +162,7 @@ static bool data_disowns(const struct array *array)
 /* Links can be changed after the configuration was checked. */
 static void refuse_aliases(struct array *array)
 {
-    FOR_EACH_PARITY (array, member)
+    FOR_EACH_HOME (array, member)
         FOR_EACH_MEMBER (array, other)
             if (other != member && member->readable && other->readable &&
                 same_disk(&member->disk->info, &other->disk->info))
@@ -293,7 +176,7 @@ static void check_members(struct array *array)
     const struct member *leader = &array->members[array->label->self];
     bool records = false;
 
-    FOR_EACH_PARITY (array, member)
+    FOR_EACH_HOME (array, member)
         records |= member->active;
     if (!records) {
         array_halt(array, OUTCOME_FAILED,
@@ -303,6 +186,8 @@ static void check_members(struct array *array)
         return;
     }
     refuse_aliases(array);
+    if (is_striped(array))
+        return;
     redo_find(array);
     identify_members(array);
     lock_bare_parity(array);
@@ -312,7 +197,9 @@ static void check_members(struct array *array)
 static void place_members(struct array *array, const struct finding *finding)
 {
     assign_homes(array, finding);
-    admit_unlabelled(array);
+    FOR_EACH_MEMBER (array, member)
+        if (member->home != member->disk)
+            admit_unlabelled(array, member, array->open_error[member->column]);
     if (array->label)
         check_members(array);
     else
@@ -322,10 +209,12 @@ static void place_members(struct array *array, const struct finding *finding)
 /* Gives up the locks on whatever has turned out not to be ours. */
 static void unlock_strangers(struct array *array)
 {
-    FOR_EACH_MEMBER (array, member) {
-        if (member->home && !member->labelled && member->home->open && member->home->writable)
+    FOR_EACH_PATH (array, member) {
+        if (member->home && !member->labelled && !member->spare && member->home->open &&
+            member->home->writable)
             disk_open(member->home, OPEN_READ);
-        if (!member->identified && member->disk->open && member->disk->writable)
+        if (member->disk != member->home && !member->identified && member->disk->open &&
+            member->disk->writable)
             disk_open(member->disk, OPEN_READ);
     }
 }
@@ -343,7 +232,7 @@ void assemble(struct array *array)
             array_halt(array, OUTCOME_FAILED, "the members of %s are coming and going; try again",
                        array->spec.name);
     }
-    reset_members(array); /* a disk that hung has been replaced */
+
     adopt(array, &finding);
     place_members(array, &finding);
     if (array->label && finding.by_name_only && data_disowns(array)) {
@@ -360,23 +249,23 @@ void assemble(struct array *array)
 
 void assemble_release(struct array *array)
 {
-    FOR_EACH_MEMBER (array, member) {
-        if (member->disk->open &&
+    FOR_EACH_PATH (array, member) {
+        if (member->disk != member->home && !member->serving &&
             (is_data(array, member) || !member->disk->writable || !member->identified))
             disk_close(member->disk);
-        if (member->home && member->home->open && (!member->home->writable || !member->labelled))
+        if (member->home && !member->active &&
+            (!member->home->writable || !(member->labelled || member->spare)))
             disk_close(member->home);
     }
 }
 
-/* What a killed process wrote can be read, but may not be durable: not even the newer label. */
-static int make_homes_sound(struct array *array)
+int assemble_make_homes_sound(struct array *array)
 {
     struct faults faults = {0};
 
-    FOR_EACH_PARITY (array, member) {
+    FOR_EACH_HOME (array, member) {
         uint64_t need = geometry_home_bytes(array->label, entry_of(array, member));
-        int *result = &faults.home[member->column - array->k];
+        int *result = &faults.home[member->column];
 
         if (!member->active || member->home->info.stamp.size >= need)
             continue;
@@ -404,9 +293,9 @@ int assemble_begin_writes(struct array *array)
         if (!member->active)
             entry->flags &= ~ENTRY_HOLDS_RECORDS;
         if (member->state != MEMBER_OK && entry->state == ENTRY_OK)
-            entry->state = ENTRY_STALE;
+            member_leave_behind(array, member, ENTRY_STALE);
     }
-    if (make_homes_sound(array) || labels_advance(array))
+    if (assemble_make_homes_sound(array) || labels_advance(array))
         return -1;
     return array->logged ? redo_recover(array) : 0;
 }

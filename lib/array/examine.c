@@ -17,14 +17,19 @@ static void print_path(FILE *out, const char *key, unsigned number, const char *
 
 static json_t *config_json(const struct label *label)
 {
+    bool striped = label->layout == LAYOUT_STRIPED;
     char *text;
     size_t length;
     FILE *out = must(open_memstream(&text, &length));
 
-    fprintf(out, "[array %s]\nlayout = inplace\n", label->name);
-    for (unsigned c = 0; c < label->k; c++)
+    fprintf(out, "[array %s]\nlayout = %s\n", label->name, layout_word(label->layout));
+    if (striped)
+        fprintf(out, "parity = %u\nchunk_size = %uK\n", label->m, label->chunk_size / 1024);
+    for (unsigned c = 0; striped && c < label->k + label->m; c++)
+        print_path(out, "disk", c + 1, label->entries[c].path);
+    for (unsigned c = 0; c < label_first_home(label); c++)
         print_path(out, "data", c + 1, label->entries[c].path);
-    for (unsigned r = 0; r < label->m; r++) {
+    for (unsigned r = 0; !striped && r < label->m; r++) {
         const struct entry *entry = &label->entries[label->k + r];
 
         print_path(out, "parity", r + 1, entry->path);
@@ -52,10 +57,11 @@ static json_t *entries_json(const struct label *label)
 
     for (unsigned c = 0; c < label->k + label->m; c++) {
         const struct entry *entry = &label->entries[c];
-        uint64_t size = c < label->k ? entry->size : geometry_rows(label) * label->block_size;
+        uint64_t size =
+            c < label_first_home(label) ? entry->size : geometry_rows(label) * label->block_size;
         char name[20];
 
-        member_name(label->k, c, name, sizeof name);
+        member_name(label->layout, label->k, label->k + label->m, c, name, sizeof name);
         json_array_append_new(
             list, json_pack("{ss so so ss sI sI}", "name", name, "path", text_json(entry->path),
                             "meta", entry->meta[0] ? text_json(entry->meta) : json_null(), "state",
@@ -68,25 +74,27 @@ static json_t *entries_json(const struct label *label)
 static json_t *labels_json(const struct disk *disk, const struct labels *labels)
 {
     const struct label *label = labels->newest;
-    const struct entry *own = &label->entries[label->self];
+    unsigned column = label->self == SELF_SPARE ? label_first_home(label) : label->self;
+    const struct entry *own = &label->entries[column];
     json_t *copies = json_array();
-    char name[20];
+    char name[20] = "spare";
 
     for (unsigned copy = 0; copy < 2; copy++)
         json_array_append_new(
             copies, json_pack("{sI sb}", "offset",
                               (json_int_t)geometry_label_offset(copy, disk->info.stamp.size),
                               "valid", labels->verdict[copy] == LABEL_VALID));
-    member_name(label->k, label->self, name, sizeof name);
-    return json_pack("{so so so ss si si si ss sI sI s[II] so so so}", "path",
-                     text_json(disk->path), "uuid", uuid_json(label), "name",
-                     text_json(label->name), "layout", "inplace", "data", (int)label->k, "parity",
-                     (int)label->m, "block_size", (int)label->block_size, "member", name,
-                     "generation", (json_int_t)label->generation, "data_offset",
-                     (json_int_t)geometry_data_offset(label, label->self), "record_offsets",
-                     (json_int_t)geometry_page_offset(label, own, 0, 0),
-                     (json_int_t)geometry_page_offset(label, own, 1, 0), "labels", copies,
-                     "members", entries_json(label), "config", config_json(label));
+    if (label->self != SELF_SPARE)
+        member_name(label->layout, label->k, label->k + label->m, column, name, sizeof name);
+    return json_pack(
+        "{so so so ss si si si ss sI sI s[II] so so so}", "path", text_json(disk->path), "uuid",
+        uuid_json(label), "name", text_json(label->name), "layout", layout_word(label->layout),
+        "data", (int)label->k, "parity", (int)label->m, "block_size", (int)label->block_size,
+        "member", name, "generation", (json_int_t)label->generation, "data_offset",
+        (json_int_t)geometry_data_offset(label, column), "record_offsets",
+        (json_int_t)geometry_page_offset(label, own, 0, 0),
+        (json_int_t)geometry_page_offset(label, own, label->layout == LAYOUT_INPLACE, 0), "labels",
+        copies, "members", entries_json(label), "config", config_json(label));
 }
 
 json_t *array_examine(struct array_env *env, const char *path, struct error *error)

@@ -5,21 +5,18 @@
 
 #include <errno.h>
 
-int path_open(struct array *array, struct disk **disk, unsigned column)
+int path_open(struct array *array, struct disk *disk)
 {
-    struct disk *old = *disk;
     struct disk_info now;
 
-    if (old->dead && old->in_flight)
+    if (!disk_revive(disk))
         return -ETIMEDOUT;
-    if (old->dead) {
-        *disk = disk_new(&array->env->io, old->path, &array->counters[column]);
-        disk_free(old);
-    } else if (old->open && old->writable && !disk_look(old, &now) && same_disk(&now, &old->info) &&
-               !disk_stat(old) && disk_answers(array, old)) {
-        return 0; /* one that went away and came back has the same name, but a dead descriptor */
-    }
-    return disk_open(*disk, OPEN_READ);
+
+    /* One that went away and came back has the same name, but a dead descriptor. */
+    if (disk->open && disk->writable && !disk_look(disk, &now) && same_disk(&now, &disk->info) &&
+        !disk_stat(disk) && disk_answers(array, disk))
+        return 0;
+    return disk_open(disk, OPEN_READ);
 }
 
 int path_lock(struct disk *disk)
@@ -49,6 +46,12 @@ const char *spec_contradiction(const struct array_spec *spec, const struct label
     const char *next = "put the file back as it was (gpuraid examine prints the section), or "
                        "destroy the array and create it anew";
 
+    if (spec->layout != label->layout ||
+        (spec->layout == LAYOUT_STRIPED && spec->chunk_size != label->chunk_size)) {
+        error_set(error, OUTCOME_USAGE,
+                  "array %s was created with another layout or chunk_size; %s", spec->name, next);
+        return spec->layout != label->layout ? "layout" : "chunk_size";
+    }
     if (spec->k != label->k || spec->m != label->m) {
         error_set(error, OUTCOME_USAGE,
                   "array %s lists %u data and %u parity members, but its labels say %u and %u; %s",
@@ -75,23 +78,30 @@ struct search {
     struct finding *finding;
 };
 
-static void open_column(void *arg, unsigned column)
+void site_read(struct array *array, struct site *site, unsigned path)
+{
+    struct disk *meta = array->metas[path - array->first_home];
+
+    *site = (struct site){.disk = meta ? meta : array->disks[path], .path = path};
+    site->error = path_open(array, site->disk);
+    if (!site->error)
+        site->error = labels_read(array->env, site->disk, &site->labels);
+}
+
+static void open_path(void *arg, unsigned path)
 {
     struct search *search = arg;
     struct array *array = search->array;
-    int result = path_open(array, &array->disks[column], column);
 
-    array->open_error[column] = result;
-    if (column < array->k)
-        return;
+    if (path < array->first_home || array->metas[path - array->first_home])
+        array->open_error[path] = path_open(array, array->disks[path]);
+    if (path >= array->first_home)
+        site_read(array, &search->finding->sites[path - array->first_home], path);
+}
 
-    unsigned r = column - array->k;
-    struct site *site = &search->finding->sites[r];
-
-    site->error = array->metas[r] ? path_open(array, &array->metas[r], column) : result;
-    site->disk = array->metas[r] ? array->metas[r] : array->disks[column];
-    if (!site->error)
-        site->error = labels_read(array->env, site->disk, &site->labels);
+static unsigned site_count(const struct array *array)
+{
+    return array->paths - array->first_home;
 }
 
 /* How many of the configured data members the label knows, by path or by inode. */
@@ -99,7 +109,7 @@ static unsigned known_data(const struct array *array, const struct label *label)
 {
     unsigned count = 0;
 
-    for (unsigned c = 0; c < array->k; c++) {
+    for (unsigned c = 0; c < (is_striped(array) ? array->paths : array->k); c++) {
         const struct disk *disk = array->disks[c];
         bool known = false;
 
@@ -126,48 +136,60 @@ static unsigned claim(const struct array *array, const struct finding *finding,
         return UINT_MAX;
     if (!named && 2 * data <= label->k)
         return 0;
-    if (!data && (!label->recorded_rows || spec_contradiction(&array->spec, label, &unused)))
+    if (!data && ((!label->recorded_rows && !is_striped(array)) ||
+                  spec_contradiction(&array->spec, label, &unused)))
         return 0;
-    for (unsigned r = 0; r < array->m; r++)
+    for (unsigned r = 0; r < site_count(array); r++)
         homes += same_array(label, finding->sites[r].labels.newest);
-    return (data * 2 + named) * (MAX_PARITY + 1) + homes;
+    return (data * 2 + named) * (MAX_PATHS + 1) + homes;
 }
 
-bool may_speak(const struct array *array, const struct label *label)
+bool may_speak(const struct array *array, const struct site *site)
 {
+    const struct label *label = site->labels.newest;
+
     return label->entries[label->self].flags & ENTRY_HOLDS_RECORDS &&
-           !(array->disowned && array->disowned[label->self]);
+           !(array->disowned && array->disowned[is_striped(array) ? site->path : label->self]);
 }
 
-static bool outranks(const struct array *array, const struct label *a, const struct label *b)
+static bool outranks(const struct array *array, const struct site *a, const struct site *b)
 {
-    return may_speak(array, a) != may_speak(array, b) ? may_speak(array, a) : label_newer(a, b);
+    if (may_speak(array, a) != may_speak(array, b))
+        return may_speak(array, a);
+    return label_newer(a->labels.newest, b->labels.newest);
+}
+
+static bool has_member_label(const struct site *site)
+{
+    return site->labels.newest && site->labels.newest->self != SELF_SPARE;
 }
 
 static void choose(const struct array *array, struct finding *finding)
 {
+    const struct site *end = finding->sites + site_count(array);
+    const struct site *leader = NULL;
     unsigned best = 0;
 
-    for (unsigned r = 0; r < array->m; r++) {
-        const struct label *label = finding->sites[r].labels.newest;
-        unsigned strength = label ? claim(array, finding, label) : 0;
+    for (const struct site *site = finding->sites; site < end; site++) {
+        unsigned strength = has_member_label(site) ? claim(array, finding, site->labels.newest) : 0;
 
         if (strength > best) {
             best = strength;
-            finding->label = label;
+            leader = site;
             finding->tie = false;
-        } else if (strength && strength == best && !same_array(label, finding->label)) {
+        } else if (strength && strength == best &&
+                   !same_array(site->labels.newest, leader->labels.newest)) {
             finding->tie = true;
         }
     }
-    for (unsigned r = 0; r < array->m; r++) {
-        const struct label *label = finding->sites[r].labels.newest;
-
-        if (same_array(label, finding->label) && outranks(array, label, finding->label))
-            finding->label = label;
-    }
-    finding->by_name_only =
-        finding->label && best != UINT_MAX && !known_data(array, finding->label);
+    if (!leader)
+        return;
+    for (const struct site *site = finding->sites; site < end; site++)
+        if (has_member_label(site) && same_array(site->labels.newest, leader->labels.newest) &&
+            outranks(array, site, leader))
+            leader = site;
+    finding->label = leader->labels.newest;
+    finding->by_name_only = best != UINT_MAX && !known_data(array, finding->label);
 }
 
 void find_labels(struct array *array, struct finding *finding)
@@ -175,13 +197,13 @@ void find_labels(struct array *array, struct finding *finding)
     struct search search = {array, finding};
 
     *finding = (struct finding){0};
-    parallel(array->loop, array->columns, open_column, &search);
+    parallel(array->loop, array->paths, open_path, &search);
     choose(array, finding);
 }
 
 void finding_clear(struct finding *finding)
 {
-    for (unsigned r = 0; r < MAX_PARITY; r++)
+    for (unsigned r = 0; r < MAX_PATHS; r++)
         free(finding->sites[r].labels.newest);
     *finding = (struct finding){0};
 }

@@ -6,21 +6,21 @@
 /* What is at one path that should be a home. */
 struct site {
     struct disk *disk;
+    unsigned path;
     int error;      /* from opening it or reading its labels */
     int unwritable; /* from opening it for writing */
     struct labels labels;
 };
 
 struct finding {
-    struct site sites[MAX_PARITY];
-    const struct label *label; /* the newest of the chosen array; NULL if none is ours */
-    bool by_name_only;         /* no data member's path or inode speaks for it */
-    bool tie;                  /* two arrays have an equal claim */
+    struct site sites[MAX_PATHS]; /* by path, from the first home on */
+    const struct label *label;    /* the newest of the chosen array; NULL if none is ours */
+    bool by_name_only;            /* no data member's path or inode speaks for it */
+    bool tie;                     /* two arrays have an equal claim */
 };
 
-/* Opens it for reading, unless we already hold the disk that is at its path. Replaces a disk that
- * hung once it has answered. Waits; 0 or -errno. */
-int path_open(struct array *array, struct disk **disk, unsigned column);
+/* Opens it for reading, unless we already hold the disk that is at its path. Waits; 0 or -errno. */
+int path_open(struct array *array, struct disk *disk);
 /* Opens it for writing, unless it is. Waits; 0 or -errno. */
 int path_lock(struct disk *disk);
 
@@ -28,7 +28,9 @@ int path_lock(struct disk *disk);
 void find_labels(struct array *array, struct finding *finding);
 void finding_clear(struct finding *finding);
 /* Whether its home is whole, and not disowned. Others lead only if there is no such home. */
-bool may_speak(const struct array *array, const struct label *label);
+bool may_speak(const struct array *array, const struct site *site);
+/* Opens a home and reads its labels, which the caller frees. Waits. */
+void site_read(struct array *array, struct site *site, unsigned path);
 bool same_array(const struct label *a, const struct label *b);
 /* If the label contradicts the spec, fills in `error` and returns the key to blame. */
 const char *spec_contradiction(const struct array_spec *spec, const struct label *label,

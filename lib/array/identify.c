@@ -152,7 +152,8 @@ static void describe_stranger(struct array *array, struct member *member, bool h
 
     member->blank = disk_is_blank(array->env, member->disk) == 1;
     if (!member->blank && !labels_read(array->env, member->disk, &labels) &&
-        same_array(labels.newest, array->label) && !array->members[labels.newest->self].labelled)
+        same_array(labels.newest, array->label) && labels.newest->self < array->columns &&
+        !array->members[labels.newest->self].labelled)
         member->holds = (int)labels.newest->self;
     free(labels.newest);
     member->rewritten =
@@ -227,12 +228,23 @@ static bool should_be_half_built(const struct array *array, const struct member 
              !member_is_noted_target(array, member));
 }
 
+/* Until the journal is replayed, neither its blocks nor the records are up to date. */
+static bool was_being_served(const struct array *array, const struct member *member)
+{
+    const struct entry *entry = entry_of(array, member);
+
+    return array->label->live && !array->volume && entry->state == ENTRY_OK && entry->birth &&
+           member_is_noted_target(array, member) && member->stamp.size >= entry->size;
+}
+
 static void describe_known(struct member *member, const struct sample *sample, bool half_built)
 {
     const struct array *array = sample->array;
 
     if (is_data(array, member) && half_built)
         member_set(member, MEMBER_REBUILDING, "its rebuild has not finished");
+    else if (is_data(array, member) && entry_of(array, member)->state == ENTRY_STALE)
+        member_set(member, MEMBER_STALE, "has missed writes to the array");
     else if (is_data(array, member) && entry_of(array, member)->state != ENTRY_OK)
         member_set(member, MEMBER_FAILED, "was taken out");
     else if (is_data(array, member) || member->state != MEMBER_OK)
@@ -243,10 +255,8 @@ static void describe_known(struct member *member, const struct sample *sample, b
         member_set(member, MEMBER_FAILED, "has been cut short");
 }
 
-static void identify_member(void *arg, unsigned column)
+void identify_member(struct array *array, struct member *member)
 {
-    struct array *array = arg;
-    struct member *member = &array->members[column];
     struct sample sample = {.array = array, .member = member};
 
     if (!member->readable)
@@ -260,7 +270,8 @@ static void identify_member(void *arg, unsigned column)
     bool half_built = should_be_half_built(array, member);
 
     member->identified = half_built ? recognise_half_built(&sample)
-                                    : member->trust == TRUST_CLEAN || recognise(&sample);
+                                    : member->trust == TRUST_CLEAN ||
+                                          was_being_served(array, member) || recognise(&sample);
     if (member->holds < 0)
         member->holds = former_column(array, member);
     if (member->disk->dead || (sample.errors && !disk_answers(array, member->disk))) {
@@ -274,11 +285,18 @@ static void identify_member(void *arg, unsigned column)
         describe_known(member, &sample, half_built);
 }
 
+static void identify_column(void *arg, unsigned column)
+{
+    struct array *array = arg;
+
+    identify_member(array, &array->members[column]);
+}
+
 void identify_members(struct array *array)
 {
     bool at_home[MAX_COLUMNS];
 
-    parallel(array->loop, array->columns, identify_member, array);
+    parallel(array->loop, array->columns, identify_column, array);
 
     /* To resemble a member that is in its own place is to be a copy of it, not a swap. */
     FOR_EACH_MEMBER (array, member)
@@ -301,7 +319,8 @@ void identify_strays(struct array *array)
 
         if (array->halted || !member->readable || labels_read(array->env, member->disk, &labels))
             continue;
-        if (labels.newest && strcmp(labels.newest->name, array->spec.name) == 0) {
+        if (labels.newest && labels.newest->layout == LAYOUT_INPLACE &&
+            strcmp(labels.newest->name, array->spec.name) == 0) {
             unsigned parity = labels.newest->self - labels.newest->k + 1;
 
             member_set(member, MEMBER_FOREIGN, "carries the label of parity%u", parity);

@@ -6,6 +6,8 @@
 
 /* Sets `identified`, `blank`, `holds`, `rebuilt_rows` and the state of each such member. */
 void identify_members(struct array *array);
+/* One of them, without telling a swap from a copy. */
+void identify_member(struct array *array, struct member *member);
 /* With no label at any parity path: halts the array if one has strayed to a data path. */
 void identify_strays(struct array *array);
 /* Refuses, saying which is which, if any member is at another's path. Does not wait. */

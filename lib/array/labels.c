@@ -5,9 +5,10 @@
 
 #include <errno.h>
 
-/* A home one generation behind may only have missed a label write, so it counts as current.
+/* A home one token behind may only have missed a label write, so it counts as current.
  * Leaving a home behind therefore takes two. */
-#define GENERATIONS_PER_ADVANCE 2
+#define TOKENS_PER_ADVANCE 2
+#define BUFFER_BYTES (2 * MIB)
 
 static int read_copy(struct array_env *env, struct disk *disk, unsigned copy,
                      enum label_verdict *verdict, struct label **label)
@@ -47,122 +48,201 @@ int labels_read(struct array_env *env, struct disk *disk, struct labels *labels)
     return first && second ? first : 0;
 }
 
+static bool takes_blocks(const struct array *array, const struct member *member)
+{
+    if (array->volume)
+        return member->serving;
+    return member->active && member->disk->writable &&
+           entry_of(array, member)->state != ENTRY_FAILED;
+}
+
 void faults_flush(struct array *array, struct faults *faults)
 {
     struct group group = {.io = &array->env->io};
 
-    FOR_EACH_PARITY (array, member) {
-        unsigned r = member->column - array->k;
-
+    FOR_EACH_MEMBER (array, member) {
         if (member->active)
-            group_flush(&group, member->home, &faults->home[r]);
-        if (member->active && member->disk != member->home && member->disk->writable &&
-            member->disk->open && entry_of(array, member)->state != ENTRY_FAILED)
-            group_flush(&group, member->disk, &faults->blocks[r]);
+            group_flush(&group, member->home, &faults->home[member->column]);
+        if (member->disk != member->home && takes_blocks(array, member))
+            group_flush(&group, member->disk, &faults->blocks[member->column]);
     }
     group_wait(&group);
 }
 
-static bool home_failed(const struct array *array, const struct member *member,
-                        const struct faults *faults)
+void faults_flush_homes(struct array *array, struct faults *faults)
 {
-    unsigned r = member->column - array->k;
+    struct group group = {.io = &array->env->io};
 
-    return faults->home[r] || (faults->blocks[r] && member->home == member->disk);
+    FOR_EACH_HOME (array, member)
+        if (member->active)
+            group_flush(&group, member->home, &faults->home[member->column]);
+    group_wait(&group);
 }
 
-/* Changes only what is in memory. Returns whether the label changed. */
-static bool fail_members(struct array *array, const struct faults *faults)
+static bool home_failed(const struct member *member, const struct faults *faults)
+{
+    return faults->home[member->column] ||
+           (faults->blocks[member->column] && member->home == member->disk);
+}
+
+static int fault_of(const struct array *array, const struct member *member,
+                    const struct faults *faults)
+{
+    if (member->active && faults->home[member->column])
+        return faults->home[member->column];
+    return (array->volume ? member->serving : member->active) ? faults->blocks[member->column] : 0;
+}
+
+static bool can_go_on(const struct array *array, const struct faults *faults)
 {
     bool home_left = false;
-    bool changed = false;
+    unsigned out = 0;
 
-    FOR_EACH_PARITY (array, member)
-        home_left |= holds_records(array, member) && !home_failed(array, member, faults);
-    FOR_EACH_PARITY (array, member) {
-        unsigned r = member->column - array->k;
-        int error = faults->home[r] ? faults->home[r] : faults->blocks[r];
-        const struct disk *disk = faults->home[r] ? member->home : member->disk;
-        struct entry *entry = entry_of(array, member);
+    FOR_EACH_MEMBER (array, member) {
+        int error = fault_of(array, member, faults);
 
-        if (!error || !member->active || array->halted)
-            continue;
-        if (error == -ENOSPC || error == -EDQUOT || !home_left) {
-            array_halt(array, OUTCOME_FAILED,
-                       "cannot write to %s (%s): %s; what was protected still is. Put that right, "
-                       "then run the command again",
-                       member->name, disk->path, strerror(-error));
-            continue;
-        }
-        if (home_failed(array, member, faults)) {
-            member->active = false;
-            entry->flags &= ~ENTRY_HOLDS_RECORDS;
-        }
-        entry->state = ENTRY_FAILED;
-        member_set(member, MEMBER_FAILED, "a write failed: %s", strerror(-error));
-        array->dropped = changed = true;
+        if (error == -ENOSPC || error == -EDQUOT)
+            return false;
+        home_left |= holds_records(array, member) && !home_failed(member, faults);
+        out += error || member->state != MEMBER_OK;
     }
-    if (changed)
-        status_publish(array);
-    return changed;
+    return home_left && (!array->volume || out <= array->m);
+}
+
+static void owe_tokens(struct array *array, bool generation)
+{
+    array->tokens_owed = TOKENS_PER_ADVANCE;
+    array->generation_owed |= generation;
+    array->failures++;
+}
+
+/* A volume takes a stale member back by itself, but a failed one only when told to. */
+static void fail_member(struct array *array, struct member *member, bool with_home, int error)
+{
+    struct entry *entry = entry_of(array, member);
+
+    if (with_home) {
+        member->active = false;
+        entry->flags &= ~ENTRY_HOLDS_RECORDS;
+    }
+    member_leave_behind(array, member, array->volume ? ENTRY_STALE : ENTRY_FAILED);
+    member_set(member, MEMBER_FAILED, "%s",
+               error == -ETIMEDOUT ? "does not answer within io_timeout" : strerror(-error));
+    member->serving = false;
+    member->readable &= !array->volume;
+    array->dropped = true;
+    owe_tokens(array, true);
+}
+
+/* Changes only what is in memory. */
+static void fail_members(struct array *array, const struct faults *faults)
+{
+    const struct member *first = NULL;
+
+    FOR_EACH_MEMBER (array, member)
+        if (!first && fault_of(array, member, faults))
+            first = member;
+    if (!first || array->halted)
+        return;
+    if (!can_go_on(array, faults)) {
+        array_halt(
+            array, OUTCOME_FAILED,
+            "cannot use %s (%s): %s; what was protected still is. Put that right, then try again",
+            first->name, (faults->home[first->column] ? first->home : first->disk)->path,
+            strerror(-fault_of(array, first, faults)));
+        return;
+    }
+    FOR_EACH_MEMBER (array, member)
+        if (fault_of(array, member, faults))
+            fail_member(array, member, home_failed(member, faults),
+                        fault_of(array, member, faults));
+    status_publish(array);
 }
 
 /* One copy at a time, the older first, so that a power cut leaves the newer or the new. */
-static void write_labels(struct array *array, struct faults *faults)
+static void write_some(struct array *array, struct label *label, unsigned from, unsigned to,
+                       struct faults *faults)
 {
-    struct label *label = array->label;
     size_t room = label_room(label);
-    uint8_t *bytes = arena_take_surely(array->env->metadata, room * array->m);
+    uint8_t *bytes = arena_take_surely(array->env->metadata, room * (to - from));
     struct group group = {.io = &array->env->io};
 
-    label->sequence++;
-    FOR_EACH_MEMBER (array, member)
-        if (is_data(array, member) ? entry_of(array, member)->state == ENTRY_OK : member->active)
-            entry_of(array, member)->generation = label->generation;
-    for (unsigned r = 0; r < array->m; r++) {
-        label->self = array->k + r;
-        label_encode(label, bytes + r * room);
-    }
+    for (label->self = from; label->self < to; label->self++)
+        label_encode(label, bytes + (label->self - from) * room);
     for (unsigned step = 0; step < 2; step++) {
-        FOR_EACH_PARITY (array, member) {
-            unsigned r = member->column - array->k;
+        FOR_COLUMNS (array, member, from, to) {
             uint64_t offset =
                 geometry_label_offset(member->older_label ^ step, member->home->info.stamp.size);
+            int *result = &faults->home[member->column];
 
-            if (member->active && !faults->home[r])
-                group_write(&group, member->home, bytes + r * room, offset, room, &faults->home[r]);
+            if (member->active && !*result)
+                group_write(&group, member->home, bytes + (member->column - from) * room, offset,
+                            room, result);
         }
         group_wait(&group);
-        FOR_EACH_PARITY (array, member)
+        FOR_COLUMNS (array, member, from, to)
             if (member->active)
-                group_flush(&group, member->home, &faults->home[member->column - array->k]);
+                group_flush(&group, member->home, &faults->home[member->column]);
         group_wait(&group);
     }
-    arena_give(array->env->metadata, bytes, room * array->m);
+    arena_give(array->env->metadata, bytes, room * (to - from));
 }
 
-static int publish(struct array *array, unsigned generations)
+static void write_labels(struct array *array, struct faults *faults)
+{
+    array->label->sequence++;
+    FOR_EACH_MEMBER (array, member)
+        if (is_data(array, member) ? entry_of(array, member)->state == ENTRY_OK : member->active)
+            entry_of(array, member)->generation = array->label->generation;
+
+    struct label *label = label_copy(array->label);
+    unsigned at_once = (unsigned)(BUFFER_BYTES / label_room(label));
+
+    for (unsigned from = array->first_home; from < array->columns; from += at_once)
+        write_some(array, label, from, MIN(from + at_once, array->columns), faults);
+    free(label);
+}
+
+int labels_write_spare(struct array *array, struct disk *disk)
+{
+    struct label *label = label_copy(array->label);
+    size_t room = label_room(label);
+    uint8_t *bytes = arena_take_surely(array->env->metadata, room);
+    int result = 0;
+
+    label->self = SELF_SPARE;
+    label_encode(label, bytes);
+    for (unsigned copy = 0; !result && copy < 2; copy++)
+        result = disk_write(disk, bytes, geometry_label_offset(copy, disk->info.stamp.size), room);
+    arena_give(array->env->metadata, bytes, room);
+    free(label);
+    return result ? result : disk_flush(disk);
+}
+
+/* Writes the labels until no token is owed, and with `anyway` at least once. */
+static int publish(struct array *array, bool anyway)
 {
     struct label *label = array->label;
 
     lock_take(array->loop, &array->label_lock);
-    while (!array->halted) {
+    for (; !array->halted && (anyway || array->tokens_owed); anyway = false) {
         struct faults faults = {0};
+        uint64_t failures = array->failures;
 
-        /* A home that is one generation behind first catches up, or it would fall two behind. */
-        if (generations && array->labels_agree) {
-            generations--;
-            label->generation++;
+        /* A home that is one token behind first catches up, or it would fall two behind. */
+        bool pays = array->tokens_owed && array->labels_agree;
+
+        if (pays) {
+            label->generation += array->generation_owed;
             label->previous_token = label->token;
             label->token = loop_random(array->loop);
         }
         array->zones_dirty = false;
         write_labels(array, &faults);
         array->labels_agree = true;
-        if (fail_members(array, &faults))
-            generations = GENERATIONS_PER_ADVANCE;
-        if (!generations)
-            break;
+        fail_members(array, &faults);
+        array->tokens_owed -= pays && failures == array->failures;
+        array->generation_owed &= array->tokens_owed > 0;
     }
     lock_give(&array->label_lock);
     return array->halted ? -1 : 0;
@@ -170,21 +250,26 @@ static int publish(struct array *array, unsigned generations)
 
 int labels_commit(struct array *array)
 {
-    return publish(array, 0);
+    return publish(array, true);
 }
 
 int labels_advance(struct array *array)
 {
-    return publish(array, GENERATIONS_PER_ADVANCE);
+    owe_tokens(array, true);
+    return publish(array, false);
 }
 
+int labels_renew(struct array *array)
+{
+    owe_tokens(array, false);
+    return publish(array, false);
+}
+
+/* It also waits for a failure that another fiber found, since these writes may have skipped it. */
 int faults_settle(struct array *array, const struct faults *faults)
 {
-    if (fail_members(array, faults))
-        return labels_advance(array);
-
-    /* Another fiber may be recording a failure that this one's writes have already skipped. */
-    lock_take(array->loop, &array->label_lock);
-    lock_give(&array->label_lock);
+    fail_members(array, faults);
+    if (array->generation_owed)
+        return publish(array, false);
     return array->halted ? -1 : 0;
 }

@@ -18,15 +18,22 @@ int labels_commit(struct array *array);
 /* The same, in a new generation: a home that misses it is stale from then on. */
 int labels_advance(struct array *array);
 
-/* The results of writes, by parity member: to its home, and to its blocks. Start from zeros. */
+/* The same under new tokens alone, so that a copy of a home from before now is stale. */
+int labels_renew(struct array *array);
+/* Labels a disk as a spare. 0 or -errno. */
+int labels_write_spare(struct array *array, struct disk *disk);
+
+/* The results of writes, by member: to its home, and to its blocks. Start from zeros. */
 struct faults {
-    int home[MAX_PARITY], blocks[MAX_PARITY];
+    int home[MAX_COLUMNS], blocks[MAX_COLUMNS];
 };
 
-/* Flushes the homes and parity members. */
+/* Flushes the homes, the parity members, and the data members that are being served. */
 void faults_flush(struct array *array, struct faults *faults);
+void faults_flush_homes(struct array *array, struct faults *faults);
 /*
  * Fails those members, durably, so that work can go on without them. It halts the array instead if
- * a filesystem is full, or if no home would be left. The caller must hold no metadata buffer.
+ * a filesystem is full, if no home would be left, or if a volume would lack more than m members.
+ * The caller must hold no metadata buffer.
  */
 int faults_settle(struct array *array, const struct faults *faults);

@@ -8,10 +8,37 @@
 
 #define PROBES 4
 
-void member_name(unsigned k, unsigned column, char *name, size_t size)
+void member_name(enum layout layout, unsigned k, unsigned columns, unsigned path, char *name,
+                 size_t size)
 {
-    snprintf(name, size, "%s%u", column < k ? "data" : "parity",
-             (column < k ? column : column - k) + 1);
+    static const char *const words[][2] = {
+        [LAYOUT_INPLACE] = {"data", "parity"}, [LAYOUT_STRIPED] = {"disk", "spare"}};
+    unsigned second = layout == LAYOUT_STRIPED ? columns : k;
+
+    snprintf(name, size, "%s%u", words[layout][path >= second],
+             (path < second ? path : path - second) + 1);
+}
+
+/* In an inplace array a member keeps its name, wherever its label is found. */
+void member_attach(const struct array *array, struct member *member, unsigned path)
+{
+    struct disk *meta = path >= array->first_home ? array->metas[path - array->first_home] : NULL;
+
+    member->path = is_striped(array) ? path : member->column;
+    member_name(array->spec.layout, array->k, array->columns, member->path, member->name,
+                sizeof member->name);
+    member->disk = array->disks[meta ? member->column : path];
+    member->home = path < array->first_home ? NULL : meta ? meta : member->disk;
+}
+
+void member_leave_behind(struct array *array, const struct member *member, enum entry_state state)
+{
+    struct entry *entry = entry_of(array, member);
+
+    if (entry->state == ENTRY_OK)
+        entry->missed_after = array->label->retired;
+    if (entry->state != ENTRY_FAILED)
+        entry->state = state;
 }
 
 void member_set(struct member *member, enum member_state state, const char *format, ...)
@@ -78,6 +105,12 @@ uint64_t member_offset(const struct array *array, const struct member *member, u
     return geometry_data_offset(array->label, member->column) + row * array->label->block_size;
 }
 
+bool member_missed_writes(const struct array *array, const struct member *member)
+{
+    return entry_of(array, member)->state == ENTRY_STALE ||
+           entry_of(array, member)->flags & ENTRY_MISSED_WRITES;
+}
+
 bool member_takes_parity(const struct array *array, const struct member *member)
 {
     return member->active && entry_of(array, member)->state == ENTRY_OK;
@@ -120,7 +153,7 @@ enum trust member_trust(const struct array *array, const struct member *member)
     const struct stamp *then = &entry->stamp;
     const struct stamp *now = &member->disk->info.stamp;
 
-    if (!member->disk->info.is_file)
+    if (!member->disk->info.is_file || array->label->live)
         return TRUST_UNKNOWN;
     if (now->size != then->size)
         return TRUST_CHANGED;

@@ -3,7 +3,13 @@
 
 #include "array/state.h"
 
-void member_name(unsigned k, unsigned column, char *name, size_t size);
+/* The key of a path, in an array with this many data members and columns. */
+void member_name(enum layout layout, unsigned k, unsigned columns, unsigned path, char *name,
+                 size_t size);
+/* Gives it a configured path, with its name and disks. */
+void member_attach(const struct array *array, struct member *member, unsigned path);
+/* Notes in the label in memory that it takes no more writes. */
+void member_leave_behind(struct array *array, const struct member *member, enum entry_state state);
 void member_set(struct member *member, enum member_state state, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 /* Its blocks have to come from the others. */
@@ -19,6 +25,8 @@ void members_list(const struct array *array,
 /* How many bytes of a row's block lie on the member. */
 uint64_t member_bytes(const struct array *array, const struct member *member, uint64_t row);
 uint64_t member_offset(const struct array *array, const struct member *member, uint64_t row);
+/* Of a data member: it lacks writes that were made through its export. */
+bool member_missed_writes(const struct array *array, const struct member *member);
 /* Whether new parity must be written to it. */
 bool member_takes_parity(const struct array *array, const struct member *member);
 /* Puts its paths in the label, for `examine`. */

@@ -96,7 +96,7 @@ static int write_log(struct commit *commit)
     FOR_EACH_PARITY (array, member) {
         struct run run = {.group = &group, .disk = member->home, .writing = true};
 
-        run.result = &faults.home[member->column - array->k];
+        run.result = &faults.home[member->column];
         if (!member->active)
             continue;
         run_add(&run, commit->head, LOG_OFFSET, commit->head_bytes);
@@ -113,7 +113,7 @@ static void write_pages(const struct commit *commit, struct group *group, struct
     FOR_EACH_PARITY (array, member) {
         struct run run = {.group = group, .disk = member->home, .writing = true};
 
-        run.result = &faults->home[member->column - array->k];
+        run.result = &faults->home[member->column];
         for (unsigned copy = 0; member->active && copy < RECORD_COPIES; copy++) {
             uint8_t *page = commit->head;
 
@@ -138,7 +138,7 @@ static int write_in_place(struct commit *commit)
     FOR_EACH_PARITY (array, member) {
         struct run run = {.group = &group, .disk = member->disk, .writing = true};
 
-        run.result = &faults.blocks[member->column - array->k];
+        run.result = &faults.blocks[member->column];
         if (member_takes_parity(array, member))
             write_blocks(commit, member, &run, true);
     }
@@ -295,11 +295,9 @@ static int replay(struct commit *commit, const uint8_t *head)
     struct faults faults = {0};
 
     FOR_EACH_PARITY (array, member) {
-        unsigned r = member->column - array->k;
-
         if (member_takes_parity(array, member) &&
-            read_blocks(commit, member, head, &faults.blocks[r]) != 1)
-            faults.home[r] = -EIO;
+            read_blocks(commit, member, head, &faults.blocks[member->column]) != 1)
+            faults.home[member->column] = -EIO;
     }
     take_head(commit, head);
     write_pages(commit, &group, &faults);
@@ -361,7 +359,7 @@ int redo_recover(struct array *array)
 
         if (result == 1)
             result = read_blocks(&commit, member, head, NULL);
-        faults.home[r] = MIN(result, 0);
+        faults.home[member->column] = MIN(result, 0);
         everywhere &= result != 0;
     }
 

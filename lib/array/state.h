@@ -17,6 +17,7 @@ enum member_state {
     MEMBER_STALE,
     MEMBER_FAILED,
     MEMBER_REBUILDING,
+    MEMBER_SPARE,
 };
 
 /* What it means when a data block differs from its checksum. */
@@ -28,7 +29,8 @@ enum trust {
 
 /* What one assembly has found out about a member. */
 struct member {
-    unsigned column;
+    unsigned column; /* its entry in the label; past the last, it is on standby */
+    unsigned path;   /* its key in the configuration */
     char name[20];
     struct disk *disk; /* its blocks */
     struct disk *home; /* its labels, records and log: `disk`, a meta file, or NULL for data */
@@ -46,6 +48,9 @@ struct member {
     bool current;  /* and that is of the newest generation */
     bool active;   /* `home` takes every write of labels and records */
     unsigned older_label, bad_labels;
+    bool spare;           /* `home` is labelled as a spare of this array */
+    uint64_t has_batches; /* if it is stale: what its own label says that it has, or 0 */
+    bool serving;         /* the volume writes its blocks to it */
 
     uint64_t extent;    /* of data: the bytes that are read; the rest counts as zeros */
     struct stamp stamp; /* of data, before anything was read */
@@ -57,8 +62,9 @@ struct tally {
     uint64_t damaged[MAX_COLUMNS], unknown[MAX_COLUMNS];
     bool unreadable[MAX_COLUMNS]; /* some damaged block was never read */
     uint64_t unsynced_rows;
+    bool rewritten;     /* some void block holds new bytes that only a direct sync takes in */
     unsigned worst_row; /* the most blocks that any row lacks */
-    struct ranges lost[MAX_DATA];
+    struct ranges lost[MAX_DATA]; /* by export */
 };
 
 /* What events have been raised for. */
@@ -72,13 +78,16 @@ struct array {
     struct loop *loop;
     struct array_spec spec;
     unsigned k, m, columns;
-    struct disk *disks[MAX_COLUMNS], *metas[MAX_PARITY]; /* by configured path */
-    struct disk_counters counters[MAX_COLUMNS];
-    int open_error[MAX_COLUMNS]; /* of `disks` */
-    uint8_t *zeros;              /* one block */
+    unsigned first_home;           /* the members before it are inplace data */
+    unsigned paths;                /* the columns, and the spares */
+    struct disk *disks[MAX_PATHS]; /* by configured path */
+    struct disk *metas[MAX_PATHS]; /* the same, from `first_home` on */
+    struct disk_counters counters[MAX_PATHS];
+    int open_error[MAX_PATHS]; /* of `disks` */
+    uint8_t *zeros;            /* one block */
     uint64_t zero_sum;
 
-    const bool *disowned; /* by column, or NULL: homes that the operator has given up */
+    const bool *disowned; /* by path, or NULL: homes that the operator has given up */
 
     /* Set by assembly. */
     struct label *label; /* the newest, or NULL if there is none */
@@ -86,12 +95,16 @@ struct array {
     struct tally tally;
     struct log_header *logged; /* an entry that has not been retired, or NULL */
     bool labels_agree;
+    unsigned tokens_owed; /* before the next write is acknowledged */
+    uint64_t failures;    /* counts the times that some were added */
+    bool generation_owed;
     bool known; /* this process has seen the array, as `known_uuid` */
     uint8_t known_uuid[UUID_BYTES];
 
     /* Once halted, nothing is written until the next assembly. */
     bool halted;
-    bool locked_out; /* only because another process holds it */
+    bool locked_out;  /* only because another process holds it */
+    bool awaits_fail; /* only because too few homes are here */
     struct error fault;
     bool writing; /* the generation has advanced since assembly */
     bool dropped; /* a member has gone since assembly */
@@ -99,6 +112,11 @@ struct array {
     uint64_t batch;
     struct lock label_lock, log_lock;
     STAILQ_HEAD(, update) updates; /* waiting for the log */
+
+    struct volume *volume; /* while it is live; its fibers need no `lock` */
+    bool served, watched;
+    bool rebuild_declined; /* the operator has cancelled one, so none starts by itself */
+    unsigned exports_open;
 
     struct lock lock;
     struct job *job;
@@ -119,7 +137,17 @@ static inline struct entry *entry_of(const struct array *array, const struct mem
 
 static inline bool is_data(const struct array *array, const struct member *member)
 {
-    return member->column < array->k;
+    return member->column < array->first_home;
+}
+
+static inline bool is_striped(const struct array *array)
+{
+    return array->spec.layout == LAYOUT_STRIPED;
+}
+
+static inline struct member *member_at(const struct array *array, uint64_t row, unsigned column)
+{
+    return &array->members[geometry_member(array->label, row, column)];
 }
 
 /* Whether records may be read from its home. */
@@ -132,9 +160,13 @@ static inline bool holds_records(const struct array *array, const struct member 
 #define FOR_COLUMNS(array, each, from, to)                                                         \
     for (struct member *each = (array)->members + (from); each < (array)->members + (to); each++)
 /* NOLINTEND(bugprone-macro-parentheses) */
-#define FOR_EACH_MEMBER(array, each) FOR_COLUMNS(array, each, 0, (array)->columns)
-#define FOR_EACH_DATA(array, each) FOR_COLUMNS(array, each, 0, (array)->k)
-#define FOR_EACH_PARITY(array, each) FOR_COLUMNS(array, each, (array)->k, (array)->columns)
+#define FOR_EACH_MEMBER(array, each) FOR_COLUMNS (array, each, 0, (array)->columns)
+#define FOR_EACH_DATA(array, each) FOR_COLUMNS (array, each, 0, (array)->first_home)
+#define FOR_EACH_HOME(array, each) FOR_COLUMNS (array, each, (array)->first_home, (array)->columns)
+#define FOR_EACH_STANDBY(array, each) FOR_COLUMNS (array, each, (array)->columns, (array)->paths)
+#define FOR_EACH_PATH(array, each) FOR_COLUMNS (array, each, 0, (array)->paths)
+/* Of an inplace array. */
+#define FOR_EACH_PARITY(array, each) FOR_COLUMNS (array, each, (array)->k, (array)->columns)
 
 /* array_free() waits for every fiber that has entered. */
 void array_enter(struct array *array);

@@ -16,6 +16,11 @@ struct verdict {
     char advice[sizeof((struct error *)0)->text];
 };
 
+const char *layout_word(enum layout layout)
+{
+    return layout == LAYOUT_STRIPED ? "striped" : "inplace";
+}
+
 json_t *uuid_json(const struct label *label)
 {
     char text[UUID_STR_LEN];
@@ -35,7 +40,7 @@ static bool is_damaged(const struct array *array, const struct member *member)
 /* A block device cannot be known to have changed until it is read. */
 static bool is_changed(const struct array *array, const struct member *member)
 {
-    if (!is_data(array, member) || member->state != MEMBER_OK)
+    if (!is_data(array, member) || member->state != MEMBER_OK || array->label->live)
         return false;
     if (member->disk->info.is_file)
         return member->stamp.size != entry_of(array, member)->stamp.size ||
@@ -48,6 +53,11 @@ static bool is_shrunk(const struct array *array, const struct member *member)
 {
     return is_changed(array, member) && array->label->recorded_rows &&
            member->stamp.size < entry_of(array, member)->size;
+}
+
+static bool is_never_synced(const struct array *array)
+{
+    return !array->label->last_sync && !is_striped(array);
 }
 
 static bool is_unknown(const struct array *array, const struct member *member)
@@ -91,7 +101,8 @@ static void judge_unlabelled(const struct array *array, struct verdict *verdict)
 
     FOR_EACH_MEMBER (array, member)
         vanished |= member->state == MEMBER_FAILED ||
-                    (is_data(array, member) && member->state != MEMBER_OK);
+                    (is_data(array, member) && member->state != MEMBER_OK) ||
+                    (is_striped(array) && !member->readable);
     if (vanished)
         CONCLUDE(verdict, "failed", OUTCOME_FAILED,
                  "no label of %s is within reach; reconnect its members, or if all its parity is "
@@ -159,6 +170,9 @@ static void judge_labelled(const struct array *array, struct verdict *verdict)
 
     if (members_out(array)) {
         judge_out(array, verdict);
+    } else if (tally_lost_bytes(array, &array->tally) && (is_striped(array) || array->volume)) {
+        CONCLUDE(verdict, "degraded", OUTCOME_LOST,
+                 "write the lost ranges anew, through the export");
     } else if ((member = first(array, has_lost))) {
         CONCLUDE(verdict, "degraded", OUTCOME_LOST,
                  "if a member has come back, run gpuraid scrub %s --repair. Restore what is still "
@@ -177,7 +191,7 @@ static void judge_labelled(const struct array *array, struct verdict *verdict)
                  KEEP_OR_UNDO(name, member->name, "been rewritten"));
     } else if ((member = first(array, is_shrunk))) {
         CONCLUDE(verdict, "unsynced", OUTCOME_UNSYNCED, KEEP_OR_UNDO(name, member->name, "shrunk"));
-    } else if (first(array, is_changed) || array->tally.unsynced_rows || !array->label->last_sync ||
+    } else if (first(array, is_changed) || array->tally.unsynced_rows || is_never_synced(array) ||
                array->logged || array->label->suspect_after) {
         CONCLUDE(verdict, "unsynced", OUTCOME_UNSYNCED, "run gpuraid sync %s", name);
     } else if ((member = first(array, is_partly_covered))) {
@@ -195,7 +209,7 @@ static unsigned tolerates(const struct array *array)
 {
     unsigned lacking = MAX(array->tally.worst_row, members_out(array));
 
-    if (!array->label || !array->label->last_sync)
+    if (!array->label || is_never_synced(array))
         return 0;
     FOR_EACH_DATA (array, member)
         lacking += is_changed(array, member) || is_rewritten(array, member);
@@ -207,9 +221,10 @@ static const char *state_word(const struct array *array, const struct member *me
     static const char *const words[] = {
         [MEMBER_OK] = "ok",       [MEMBER_MISSING] = "missing", [MEMBER_FOREIGN] = "foreign",
         [MEMBER_STALE] = "stale", [MEMBER_FAILED] = "failed",   [MEMBER_REBUILDING] = "rebuilding",
+        [MEMBER_SPARE] = "spare",
     };
 
-    if (member->state != MEMBER_OK || !array->label)
+    if (member->state != MEMBER_OK || !array->label || member->column >= array->columns)
         return words[member->state];
     if (is_damaged(array, member) || has_lost(array, member))
         return "damaged";
@@ -218,9 +233,9 @@ static const char *state_word(const struct array *array, const struct member *me
 
 static json_t *detail_json(const struct array *array, const struct member *member)
 {
-    if (member->state != MEMBER_OK)
+    if (member->state != MEMBER_OK && member->state != MEMBER_SPARE)
         return text_json(member->detail);
-    if (!array->label)
+    if (!array->label || member->column >= array->columns)
         return json_null();
     if (is_data(array, member) && array->tally.lost[member->column].widened)
         return json_string(
@@ -240,22 +255,31 @@ static json_t *detail_json(const struct array *array, const struct member *membe
     return json_null();
 }
 
+static const char *role_word(const struct array *array, const struct member *member)
+{
+    if (member->column >= array->columns)
+        return member->spare || !array->label ? "spare" : "none";
+    return is_striped(array) ? "disk" : is_data(array, member) ? "data" : "parity";
+}
+
 static json_t *member_json(const struct array *array, const struct member *member)
 {
     const struct label *label = array->label;
     bool data = is_data(array, member);
+    bool standby = member->column >= array->columns;
+    unsigned column = standby ? 0 : member->column;
     uint64_t size = member->readable ? member->disk->info.stamp.size : 0;
 
     if (label && data && member->state != MEMBER_OK)
         size = entry_of(array, member)->size;
     return json_pack("{ss so ss sI ss sI so so sI}", "name", member->name, "path",
-                     text_json(member->disk->path), "role", data ? "data" : "parity", "data_offset",
-                     (json_int_t)(label ? geometry_data_offset(label, member->column) : 0), "state",
+                     text_json(member->disk->path), "role", role_word(array, member), "data_offset",
+                     (json_int_t)(label ? geometry_data_offset(label, column) : 0), "state",
                      state_word(array, member), "size", (json_int_t)size, "meta",
                      data || member->home == member->disk ? json_null()
                                                           : text_json(member->home->path),
                      "detail", detail_json(array, member), "damaged_blocks",
-                     (json_int_t)array->tally.damaged[member->column]);
+                     (json_int_t)(standby ? 0 : array->tally.damaged[column]));
 }
 
 static json_t *time_json(int64_t seconds)
@@ -268,12 +292,14 @@ static json_t *array_json(const struct array *array, const struct verdict *verdi
     const struct label *label = array->label;
     json_t *members = json_array();
 
-    FOR_EACH_MEMBER (array, member)
-        json_array_append_new(members, member_json(array, member));
+    for (unsigned path = 0; path < array->paths; path++)
+        FOR_EACH_PATH (array, member)
+            if (member->path == path)
+                json_array_append_new(members, member_json(array, member));
     return json_pack(
         "{so so ss si si si so so ss si so so so}", "name", text_json(array->spec.name), "uuid",
-        uuid_json(label), "layout", "inplace", "data", (int)array->k, "parity", (int)array->m,
-        "block_size", (int)array->spec.block_size, "last_sync",
+        uuid_json(label), "layout", layout_word(array->spec.layout), "data", (int)array->k,
+        "parity", (int)array->m, "block_size", (int)array->spec.block_size, "last_sync",
         time_json(label ? label->last_sync : 0), "last_scrub",
         time_json(label ? label->last_scrub : 0), "state", verdict->state, "tolerates",
         (int)tolerates(array), "members", members, "lost", lost_json(array, array->tally.lost),
@@ -328,6 +354,13 @@ void status_publish(struct array *array)
                  array->fault.outcome, "%s", array->fault.text);
     json_decref(array->snapshot);
     array->snapshot = array_json(array, &verdict);
+    if (is_striped(array))
+        json_object_update_new(
+            array->snapshot,
+            json_pack("{si sI}", "chunk_size", (int)array->spec.chunk_size, "size",
+                      (json_int_t)(array->label ? geometry_export_offset(
+                                                      array->label, geometry_rows(array->label), 0)
+                                                : 0)));
     array->outcome = verdict.outcome;
     if (array->halted)
         json_object_set_new(array->snapshot, "error", text_json(array->fault.text));

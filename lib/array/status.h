@@ -20,5 +20,6 @@
 void status_publish(struct array *array);
 /* The snapshot before the first assembly has ended. */
 json_t *status_unknown(const struct array *array);
+const char *layout_word(enum layout layout);
 /* JSON null without a label. */
 json_t *uuid_json(const struct label *label);

@@ -2,6 +2,7 @@
 
 #include "array/member.h"
 #include "array/window.h"
+#include "base/text.h"
 
 void tally_clear(struct tally *tally)
 {
@@ -21,21 +22,25 @@ uint64_t tally_lost_bytes(const struct array *array, const struct tally *tally)
 
 void tally_lose(const struct array *array, struct ranges *lost, unsigned column, uint64_t row)
 {
-    uint64_t start = row * array->label->block_size;
+    uint64_t start = geometry_export_offset(array->label, row, column);
+    uint64_t end = start + array->label->block_size;
 
-    ranges_add(&lost[column], start,
-               MIN(start + array->label->block_size, array->label->entries[column].size));
+    if (is_striped(array))
+        ranges_add(lost, start, end);
+    else
+        ranges_add(&lost[column], start, MIN(end, array->label->entries[column].size));
 }
 
 json_t *lost_json(const struct array *array, const struct ranges *lost)
 {
     json_t *list = json_array();
 
-    FOR_EACH_DATA (array, member)
-        for (unsigned i = 0; i < lost[member->column].count; i++) {
-            const struct range *range = &lost[member->column].items[i];
+    for (unsigned c = 0; c < array->k; c++)
+        for (unsigned i = 0; i < lost[c].count; i++) {
+            const struct range *range = &lost[c].items[i];
+            const char *name = is_striped(array) ? array->spec.name : array->members[c].name;
 
-            json_array_append_new(list, json_pack("{ss sI sI}", "member", member->name, "offset",
+            json_array_append_new(list, json_pack("{so sI sI}", "member", text_json(name), "offset",
                                                   (json_int_t)range->start, "length",
                                                   (json_int_t)(range->end - range->start)));
         }
@@ -51,19 +56,20 @@ static bool lacks(const struct array *array, const struct member *member,
     return member->state != MEMBER_OK || (block->state != BLOCK_GOOD && block->state != BLOCK_VOID);
 }
 
-static void count_row(const struct array *array, struct tally *tally, uint64_t row,
-                      const struct block_record *blocks)
+void tally_row(const struct array *array, struct tally *tally, uint64_t row,
+               const struct block_record *blocks)
 {
     bool covered = row_is_protected(array, blocks);
     bool may_return = members_out(array) > array->m;
     bool unsynced = !covered;
     unsigned lacking = 0;
 
-    FOR_EACH_MEMBER (array, member)
-        lacking += lacks(array, member, &blocks[member->column]);
+    for (unsigned c = 0; c < array->columns; c++)
+        lacking += lacks(array, member_at(array, row, c), &blocks[c]);
     tally->worst_row = MAX(tally->worst_row, lacking);
-    FOR_EACH_MEMBER (array, member) {
-        const struct block_record *block = &blocks[member->column];
+    for (unsigned c = 0; c < array->columns; c++) {
+        const struct member *member = member_at(array, row, c);
+        const struct block_record *block = &blocks[c];
         unsigned state = block->state;
         bool needed =
             lacks(array, member, block) && (member_is_out(member) || state == BLOCK_DAMAGED);
@@ -72,28 +78,28 @@ static void count_row(const struct array *array, struct tally *tally, uint64_t r
         tally->unknown[member->column] += state == BLOCK_UNKNOWN;
         tally->unreadable[member->column] |=
             state == BLOCK_DAMAGED && block->print == PRINT_UNREADABLE;
+        tally->rewritten |= state == BLOCK_REWRITTEN;
         unsynced |= state == BLOCK_REWRITTEN;
-        if (is_data(array, member) &&
+        if (c < array->k &&
             (state == BLOCK_LOST || state == BLOCK_VOID ||
              (needed && !may_return && (lacking > array->m || state == BLOCK_REWRITTEN))))
-            tally_lose(array, tally->lost, member->column, row);
+            tally_lose(array, tally->lost, c, row);
     }
     tally->unsynced_rows += unsynced;
 }
 
-static void count_unrecorded(const struct array *array, struct tally *tally)
+void tally_unrecorded(const struct array *array, struct tally *tally, uint64_t first, uint64_t end)
 {
-    const struct label *label = array->label;
-    uint64_t rows = geometry_rows(label) - label->recorded_rows;
+    uint64_t block = array->label->block_size;
 
-    if (!rows)
+    if (first >= end)
         return;
-    tally->unsynced_rows += rows;
+    tally->unsynced_rows += end - first;
     tally->worst_row = array->columns;
     FOR_EACH_DATA (array, member)
         if (member_is_out(member) && members_out(array) <= array->m)
-            ranges_add(&tally->lost[member->column], label->recorded_rows * label->block_size,
-                       entry_of(array, member)->size);
+            ranges_add(&tally->lost[member->column], first * block,
+                       MIN(end * block, entry_of(array, member)->size));
 }
 
 void tally_take(struct array *array, struct tally *tally)
@@ -113,11 +119,11 @@ void tally_take(struct array *array, struct tally *tally)
             if (!row_is_marked(array, window_row(&window, row)))
                 continue;
             setbit(marked, zone_bit(array, row));
-            count_row(array, tally, row, window_row(&window, row));
+            tally_row(array, tally, row, window_row(&window, row));
         }
     }
     window_free(&window);
-    count_unrecorded(array, tally);
-    if (!array->halted && !array->logged)
+    tally_unrecorded(array, tally, label->recorded_rows, geometry_rows(label));
+    if (!array->halted && !array->logged && !label->live && !label->map_bytes)
         memcpy(label->zones, marked, sizeof marked);
 }

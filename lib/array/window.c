@@ -13,7 +13,7 @@ bool row_is_protected(const struct array *array, const struct block_record *bloc
 bool row_is_marked(const struct array *array, const struct block_record *blocks)
 {
     for (unsigned c = 0; c < array->columns; c++)
-        if (blocks[c].state != BLOCK_GOOD)
+        if (blocks[c].state != BLOCK_GOOD && blocks[c].state != BLOCK_UNWRITTEN)
             return true;
     return false;
 }
@@ -193,7 +193,7 @@ static void write_copy(struct window *window, uint8_t *bytes, unsigned copy, str
     FOR_EACH_PARITY (array, member) {
         struct run run = {.group = &group, .disk = member->home, .writing = true};
 
-        run.result = &faults->home[member->column - array->k];
+        run.result = &faults->home[member->column];
         if (!member->active || *run.result)
             continue;
         for (unsigned page = 0; page < window->pages; page++)

@@ -175,6 +175,14 @@ bool loop_wait(struct loop *loop, struct waiters *waiters, int64_t deadline)
     return loop_wait_fd(loop, -1, 0, waiters, deadline);
 }
 
+void loop_yield(struct loop *loop)
+{
+    struct fiber *fiber = loop->running;
+
+    TAILQ_INSERT_TAIL(&loop->runnable, fiber, link);
+    context_switch(fiber->context, loop->context);
+}
+
 void loop_wake(struct waiters *waiters)
 {
     while (waiters->first)

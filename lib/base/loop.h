@@ -58,6 +58,8 @@ struct waiters {
 
 /* Waits for a wake (true) or the deadline (false). With NULL `waiters` it only sleeps. */
 bool loop_wait(struct loop *loop, struct waiters *waiters, int64_t deadline);
+/* Lets the fibers that are runnable now go first. */
+void loop_yield(struct loop *loop);
 /* Makes every waiter runnable, oldest first. Each checks its own condition again. */
 void loop_wake(struct waiters *waiters);
 /* As loop_wait(), and also woken when `fd` has one of the poll() `events`, or an error. */

@@ -2,18 +2,21 @@
 
 #include "format/record.h"
 
+#define MIN_GRANULE_PAGES 32
+
 uint64_t geometry_rows(const struct label *label)
 {
-    uint64_t rows = label->recorded_rows;
+    uint64_t rows =
+        label->layout == LAYOUT_STRIPED ? label->entries[0].capacity : label->recorded_rows;
 
-    for (unsigned c = 0; c < label->k; c++)
+    for (unsigned c = 0; c < label_first_home(label); c++)
         rows = MAX(rows, divide_up(label->entries[c].size, label->block_size));
     return rows;
 }
 
 uint64_t geometry_log_bytes(uint64_t longest_member, uint32_t block_size)
 {
-    uint64_t wanted = MAX(MIN(longest_member / 64, 16 * MIB), 2 * (uint64_t)block_size);
+    uint64_t wanted = MAX(MIN(longest_member / 64, 64 * MIB), 6 * (uint64_t)block_size);
 
     /* Parity then starts on a MiB boundary. */
     return round_up(LOG_OFFSET + wanted, MIB) - LOG_OFFSET;
@@ -28,7 +31,7 @@ uint64_t geometry_label_offset(unsigned copy, uint64_t home_size)
 
 uint64_t geometry_data_offset(const struct label *label, unsigned column)
 {
-    if (column < label->k || label->entries[column].flags & ENTRY_HAS_META)
+    if (column < label_first_home(label) || label->entries[column].flags & ENTRY_HAS_META)
         return 0;
     return LOG_OFFSET + label->log_bytes;
 }
@@ -49,7 +52,70 @@ uint64_t geometry_page_offset(const struct label *label, const struct entry *ent
 
 static uint64_t records_end(const struct label *label, const struct entry *entry)
 {
+    uint64_t rounds =
+        divide_up(entry->capacity, (uint64_t)records_per_page(label) * (label->k + label->m));
+
+    if (label->layout == LAYOUT_STRIPED)
+        return entry->records_offset + rounds * (label->m + 1) * PAGE_BYTES;
     return geometry_page_offset(label, entry, RECORD_COPIES, 0);
+}
+
+unsigned geometry_member(const struct label *label, uint64_t row, unsigned column)
+{
+    if (label->layout == LAYOUT_INPLACE)
+        return column;
+    return (unsigned)((column + row * label->block_size / label->chunk_size) %
+                      (label->k + label->m));
+}
+
+uint64_t geometry_export_offset(const struct label *label, uint64_t row, unsigned column)
+{
+    uint64_t at = row * label->block_size;
+
+    if (label->layout == LAYOUT_INPLACE)
+        return at;
+    return (at / label->chunk_size * label->k + column) * label->chunk_size +
+           at % label->chunk_size;
+}
+
+unsigned geometry_page_copies(const struct label *label)
+{
+    return label->layout == LAYOUT_STRIPED ? label->m + 1 : RECORD_COPIES * label->m;
+}
+
+uint64_t geometry_page_place(const struct label *label, uint64_t page, unsigned copy,
+                             unsigned *member)
+{
+    unsigned columns = label->k + label->m;
+
+    if (label->layout == LAYOUT_INPLACE) {
+        *member = label->k + copy % label->m;
+        return geometry_page_offset(label, &label->entries[*member], copy / label->m, page);
+    }
+    *member = (unsigned)((page + copy) % columns);
+    return label->entries[*member].records_offset +
+           (page / columns * (label->m + 1) + copy) * PAGE_BYTES;
+}
+
+static uint64_t map_bytes_needed(const struct label *label)
+{
+    return divide_up(divide_up(geometry_rows(label), records_per_page(label)),
+                     8 * (uint64_t)label->granule_pages);
+}
+
+void geometry_make_map(struct label *label)
+{
+    for (label->granule_pages = MIN_GRANULE_PAGES; map_bytes_needed(label) > MAX_MAP_BYTES;)
+        label->granule_pages *= 2;
+    label->map_bytes = (uint32_t)map_bytes_needed(label);
+    memset(label_map(label), 0, MAX_MAP_BYTES);
+}
+
+bool geometry_map_fits(const struct label *label)
+{
+    if (!label->map_bytes)
+        return label->layout == LAYOUT_INPLACE;
+    return label->granule_pages && map_bytes_needed(label) <= label->map_bytes;
 }
 
 uint64_t geometry_home_bytes(const struct label *label, const struct entry *entry)

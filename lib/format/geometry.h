@@ -28,6 +28,18 @@ uint64_t geometry_page_offset(const struct label *label, const struct entry *ent
 uint64_t geometry_home_bytes(const struct label *label, const struct entry *entry);
 uint64_t geometry_zone_rows(const struct label *label);
 
+/* Whose block it is: in a striped array the columns move on by one member with each chunk. */
+unsigned geometry_member(const struct label *label, uint64_t row, unsigned column);
+/* Where a block lies in its export. */
+uint64_t geometry_export_offset(const struct label *label, uint64_t row, unsigned column);
+/* Each page of records has this many copies; then where one of them is, and in whose home. */
+unsigned geometry_page_copies(const struct label *label);
+uint64_t geometry_page_place(const struct label *label, uint64_t page, unsigned copy,
+                             unsigned *member);
+/* Gives the label an empty map, with granules as small as will do. */
+void geometry_make_map(struct label *label);
+bool geometry_map_fits(const struct label *label);
+
 /* Lays out an empty home for `rows`. */
 void geometry_place(const struct label *label, struct entry *entry, uint64_t rows);
 /* Lays it out for more rows, with the new records clear of the old. */

@@ -7,16 +7,17 @@
 #include <xxhash.h>
 
 #define VERSION 1
-#define LAYOUT_CODE 1
+
 #define CHECKSUM_AT 8
 #define PREAMBLE_AT 16
 #define BODY_AT 32
-#define ENTRIES_AT 4336
-#define ENTRY_BYTES 120 /* without the bytes of its two paths */
+#define ENTRIES_AT 4352
+#define ENTRY_BYTES 128 /* without the bytes of its two paths */
 
 static const uint8_t magic[CHECKSUM_AT] = {'G', 'P', 'U', 'R', 'A', 'I', 'D', 'L'};
 
-static_assert(ENTRIES_AT + MAX_COLUMNS * (ENTRY_BYTES + 2 * MAX_PATH_BYTES) <= LABEL_AREA_BYTES,
+static_assert(ENTRIES_AT + MAX_COLUMNS * (ENTRY_BYTES + 2 * MAX_PATH_BYTES) + MAX_MAP_BYTES <=
+                  LABEL_AREA_BYTES,
               "the largest label fits its area");
 
 /* The part that no later version changes. */
@@ -55,6 +56,10 @@ static void move_body(struct cursor *cursor, struct label *label)
     cursor_i64(cursor, &label->last_scrub);
     cursor_u64(cursor, &label->suspect_after);
     cursor_u64(cursor, &label->edition);
+    cursor_u32(cursor, &label->chunk_size);
+    cursor_u32(cursor, &label->live);
+    cursor_u32(cursor, &label->map_bytes);
+    cursor_u32(cursor, &label->granule_pages);
     cursor_bytes(cursor, label->zones, sizeof label->zones);
     assert(cursor->overrun || cursor->at == ENTRIES_AT);
 }
@@ -87,13 +92,25 @@ static void move_entry(struct cursor *cursor, struct entry *entry)
     cursor_u64(cursor, &entry->inode);
     cursor_u64(cursor, &entry->birth);
     cursor_u64(cursor, &entry->synced_size);
+    cursor_u64(cursor, &entry->missed_after);
     move_path(cursor, entry->path);
     move_path(cursor, entry->meta);
 }
 
+static size_t fixed_bytes(unsigned k, unsigned m)
+{
+    return sizeof(struct label) + (k + m) * sizeof(struct entry);
+}
+
+struct label *label_copy(const struct label *label)
+{
+    return memcpy(label_new(label->k, label->m), label,
+                  fixed_bytes(label->k, label->m) + label->map_bytes);
+}
+
 struct label *label_new(unsigned k, unsigned m)
 {
-    struct label *label = must(calloc(1, sizeof *label + (k + m) * sizeof(struct entry)));
+    struct label *label = must(calloc(1, fixed_bytes(k, m) + MAX_MAP_BYTES));
 
     label->k = k;
     label->m = m;
@@ -102,7 +119,7 @@ struct label *label_new(unsigned k, unsigned m)
 
 static size_t label_length(const struct label *label)
 {
-    size_t length = ENTRIES_AT;
+    size_t length = ENTRIES_AT + label->map_bytes;
 
     for (unsigned c = 0; c < label->k + label->m; c++)
         length += ENTRY_BYTES + strlen(label->entries[c].path) + strlen(label->entries[c].meta);
@@ -116,7 +133,7 @@ size_t label_room(const struct label *label)
 
 void label_encode(const struct label *label, uint8_t *bytes)
 {
-    struct preamble preamble = {(uint32_t)label_length(label), VERSION, 0, LAYOUT_CODE};
+    struct preamble preamble = {(uint32_t)label_length(label), VERSION, 0, label->layout + 1};
     struct cursor cursor = cursor_writing(bytes, PREAMBLE_AT, preamble.length);
     struct label body = *label;
 
@@ -130,6 +147,7 @@ void label_encode(const struct label *label, uint8_t *bytes)
 
         move_entry(&cursor, &entry);
     }
+    cursor_bytes(&cursor, label_map(label), label->map_bytes);
     assert(!cursor.overrun && cursor.at == preamble.length);
     store_u64(bytes + CHECKSUM_AT, XXH3_64bits(bytes + PREAMBLE_AT, cursor.at - PREAMBLE_AT));
 }
@@ -155,12 +173,17 @@ static bool body_in_range(const struct label *label)
     uint32_t block = label->block_size;
 
     return label->k >= 1 && label->k <= MAX_DATA && label->m >= 1 && label->m <= MAX_PARITY &&
-           label->self >= label->k && label->self < label->k + label->m &&
+           (label->self == SELF_SPARE ||
+            (label->self >= label_first_home(label) && label->self < label->k + label->m)) &&
+           label->map_bytes <= MAX_MAP_BYTES &&
+           (label->layout == LAYOUT_INPLACE ||
+            (powerof2(label->chunk_size) && label->chunk_size >= block &&
+             label->chunk_size <= MAX_CHUNK_SIZE && !label->recorded_rows)) &&
            block >= MIN_BLOCK_SIZE && block <= MAX_BLOCK_SIZE && powerof2(block) &&
            label->name[MAX_NAME_BYTES] == '\0' && label->job <= LABEL_JOB_REBUILD &&
            label->log_bytes >= block + 2 * PAGE_BYTES && label->log_bytes <= GIB &&
            label->log_bytes % PAGE_BYTES == 0 && label->recorded_rows <= MAX_MEMBER_BYTES / block &&
-           label->job_row <= label->recorded_rows;
+           label->job_row <= MAX_MEMBER_BYTES / block;
 }
 
 static bool entry_in_range(const struct label *label, unsigned column)
@@ -169,10 +192,15 @@ static bool entry_in_range(const struct label *label, unsigned column)
     uint64_t most_rows = 4 * MAX_MEMBER_BYTES / label->block_size;
 
     if (entry->state > ENTRY_REBUILDING || entry->size > MAX_MEMBER_BYTES ||
-        entry->rebuilt_rows > label->recorded_rows)
+        entry->rebuilt_rows > geometry_rows(label))
         return false;
-    if (column < label->k)
+    if (column < label_first_home(label))
         return true;
+    if (label->layout == LAYOUT_STRIPED &&
+        (entry->capacity != geometry_rows(label) || entry->flags & ENTRY_HAS_META ||
+         entry->capacity % (label->chunk_size / label->block_size) ||
+         entry->capacity > MAX_MEMBER_BYTES / label->block_size))
+        return false;
     return entry->capacity <= most_rows && entry->records_offset <= 8 * MAX_MEMBER_BYTES &&
            entry->records_offset % PAGE_BYTES == 0 &&
            entry->records_offset >= geometry_parity_end(label, entry, entry->capacity) &&
@@ -190,11 +218,12 @@ enum label_verdict label_decode(const uint8_t *bytes, size_t length, struct labe
         load_u64(bytes + CHECKSUM_AT) !=
             XXH3_64bits(bytes + PREAMBLE_AT, preamble.length - PREAMBLE_AT))
         return LABEL_DAMAGED;
-    if (preamble.version != VERSION || preamble.incompatible || preamble.layout != LAYOUT_CODE)
+    if (preamble.version != VERSION || preamble.incompatible || !preamble.layout ||
+        preamble.layout > LAYOUT_STRIPED + 1)
         return LABEL_TOO_NEW;
 
     struct cursor cursor = cursor_reading(bytes, BODY_AT, preamble.length);
-    struct label body = {0};
+    struct label body = {.layout = preamble.layout - 1};
 
     move_body(&cursor, &body);
     if (cursor.overrun || !body_in_range(&body))
@@ -206,9 +235,10 @@ enum label_verdict label_decode(const uint8_t *bytes, size_t length, struct labe
     *decoded = body;
     for (unsigned c = 0; c < body.k + body.m; c++)
         move_entry(&cursor, &decoded->entries[c]);
+    cursor_bytes(&cursor, label_map(decoded), body.map_bytes);
     for (unsigned c = 0; c < body.k + body.m; c++)
         sound = sound && !cursor.overrun && entry_in_range(decoded, c);
-    if (!sound) {
+    if (!sound || !geometry_map_fits(decoded)) {
         free(decoded);
         return LABEL_DAMAGED;
     }

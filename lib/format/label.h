@@ -14,6 +14,8 @@
 #define LABEL_AREA_BYTES ((size_t)512 * 1024)
 #define UUID_BYTES 16
 #define ZONE_BITS 32768
+#define MAX_MAP_BYTES 32768
+#define SELF_SPARE UINT32_MAX
 
 enum layout {
     LAYOUT_INPLACE,
@@ -35,6 +37,8 @@ enum entry_flag {
     ENTRY_MENDING = 1 << 4,       /* our own writes may have moved its mtime */
     ENTRY_ACCEPTED = 1 << 5,      /* named with --changed for the unfinished sync */
     ENTRY_HALF_SYNCED = 1 << 6,   /* a sync has taken in only some of its changes */
+    ENTRY_REPLACED = 1 << 7,      /* the disk that is being rebuilt never held its data */
+    ENTRY_MISSED_WRITES = 1 << 8, /* failed, and its export has gone on without it */
 };
 
 /* A member, as the label has it. */
@@ -44,6 +48,7 @@ struct entry {
     uint64_t synced_size; /* of those, how many a finished sync has covered */
     uint64_t generation;  /* the last in which its home took labels */
     uint64_t rebuilt_rows;
+    uint64_t missed_after;             /* while it is out: it has every batch up to this one */
     uint64_t records_offset, capacity; /* in its home; the capacity is in rows */
     struct stamp stamp;                /* of a data member, when it last matched the records */
     uint64_t inode, birth;             /* of the file or device that we have been writing to */
@@ -63,7 +68,9 @@ struct label {
     uint32_t compatible; /* feature flags that this version may ignore, and clears */
     uint8_t uuid[UUID_BYTES];
     char name[MAX_NAME_BYTES + 1];
-    uint32_t k, m, block_size, self;
+    uint32_t layout, k, m, block_size, chunk_size, self;
+    uint32_t live; /* it is being served, or was not stopped cleanly: the journal counts */
+    uint32_t map_bytes, granule_pages; /* see label_map() */
     uint64_t log_bytes;
     uint64_t generation, sequence;  /* the newest label is the highest in this order */
     uint64_t token, previous_token; /* random names of this generation and the last */
@@ -88,6 +95,20 @@ enum label_verdict {
 
 /* Zeroed, apart from k and m. Release it with free(). */
 struct label *label_new(unsigned k, unsigned m);
+struct label *label_copy(const struct label *label);
+
+/* A bit for each granule of record pages: its rows have records, even past `recorded_rows`. */
+static inline uint8_t *label_map(const struct label *label)
+{
+    return (uint8_t *)&label->entries[label->k + label->m];
+}
+
+/* The columns from this one on have homes. */
+static inline unsigned label_first_home(const struct label *label)
+{
+    return label->layout == LAYOUT_STRIPED ? 0 : label->k;
+}
+
 /* Whole pages that are sure to hold it. */
 size_t label_room(const struct label *label);
 /* Fills label_room() bytes. */

@@ -13,7 +13,7 @@
 
 static_assert(HEADER_BYTES + MAX_COLUMNS * BLOCK_BYTES <= PAGE_BYTES, "a record fits a page");
 
-static size_t record_bytes(const struct label *label)
+size_t record_bytes(const struct label *label)
 {
     return HEADER_BYTES + (size_t)(label->k + label->m) * BLOCK_BYTES;
 }

@@ -11,12 +11,14 @@ enum block_state {
     BLOCK_UNKNOWN,     /* differs, by damage or by an edit */
     BLOCK_VOID,        /* lost; `sum` and parity are of a placeholder, `print` of the right bytes */
     BLOCK_REWRITTEN,   /* was void, and now holds something that the next sync takes in */
+    BLOCK_UNWRITTEN,   /* striped: zeros, and what is on the member means nothing */
     BLOCK_STATES,
 };
 
 /* Prints that no checksum has. */
 #define PRINT_UNREADABLE 0
 #define PRINT_NONE 1
+#define PRINT_NEVER_WRITTEN 0 /* of an unwritten block, unlike one that was trimmed */
 
 struct block_record {
     uint64_t sum;   /* of the bytes that the row's parity was computed from */
@@ -25,6 +27,7 @@ struct block_record {
 };
 
 uint32_t print_of(uint64_t sum);
+size_t record_bytes(const struct label *label);
 unsigned records_per_page(const struct label *label);
 /* Where a row's record lies in its page. */
 size_t record_offset(const struct label *label, uint64_t row);

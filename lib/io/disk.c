@@ -63,6 +63,12 @@ static void destroy(struct disk_state *state)
     free(state);
 }
 
+bool disk_revive(struct disk *disk)
+{
+    disk->dead = disk->dead && disk->in_flight;
+    return !disk->dead;
+}
+
 void disk_free(struct disk *disk)
 {
     if (!disk)

@@ -35,6 +35,9 @@ struct disk *disk_new(struct io *io, const char *path, struct disk_counters *cou
  * No group may still be waiting on it. Takes NULL. */
 void disk_free(struct disk *disk);
 
+/* Lets a dead disk take requests again. False while it is still hung. */
+bool disk_revive(struct disk *disk);
+
 /* Each of these waits, and returns 0 or -errno. See `enum request_kind`. */
 int disk_look(struct disk *disk, struct disk_info *info);
 /* Closes it first, if it is open. */

@@ -120,7 +120,7 @@ int batch_write(struct batch *batch)
         start_writes(batch, member, &run);
     }
     group_wait(&group);
-    memcpy(faults.blocks, errors + array->k, array->m * sizeof *errors);
+    memcpy(faults.blocks + array->k, errors + array->k, array->m * sizeof *errors);
     if (faults_settle(array, &faults))
         return -1;
     FOR_EACH_DATA (array, member)

@@ -43,6 +43,25 @@ static void make_uuid(struct loop *loop, uint8_t *uuid)
     uuid[8] = (uuid[8] & 0x3f) | 0x80;
 }
 
+/* The smallest member decides, less the slack that lets a slightly smaller replacement fit. */
+static void lay_out_stripes(const struct array *array, struct label *label)
+{
+    uint64_t chunk_rows = label->chunk_size / label->block_size;
+    const struct disk *smallest = array->disks[0];
+
+    for (unsigned c = 0; c < array->columns; c++)
+        if (array->disks[c]->info.stamp.size < smallest->info.stamp.size)
+            smallest = array->disks[c];
+    label->log_bytes = geometry_log_bytes(smallest->info.stamp.size, label->block_size);
+    place_home(label, label->entries, smallest, 0);
+
+    uint64_t rows = MAX(round_down(label->entries[0].capacity, chunk_rows), chunk_rows);
+
+    for (unsigned c = 0; c < array->columns; c++)
+        geometry_place(label, &label->entries[c], rows);
+    geometry_make_map(label);
+}
+
 static struct label *draft_label(const struct array *array)
 {
     struct label *label = label_new(array->k, array->m);
@@ -50,7 +69,9 @@ static struct label *draft_label(const struct array *array)
 
     make_uuid(array->loop, label->uuid);
     memcpy(label->name, array->spec.name, sizeof label->name);
+    label->layout = array->spec.layout;
     label->block_size = array->spec.block_size;
+    label->chunk_size = is_striped(array) ? array->spec.chunk_size : 0;
     FOR_EACH_MEMBER (array, member) {
         struct entry *entry = &label->entries[member->column];
 
@@ -64,6 +85,8 @@ static struct label *draft_label(const struct array *array)
         }
     }
     label->log_bytes = geometry_log_bytes(longest, label->block_size);
+    if (is_striped(array))
+        lay_out_stripes(array, label);
     return label;
 }
 
@@ -71,6 +94,13 @@ static void list_targets(struct targets *targets, const struct label *label)
 {
     uint64_t rows = geometry_rows(label);
 
+    if (is_striped(targets->job->array)) {
+        FOR_EACH_PATH (targets->job->array, member)
+            targets_add(targets, member, member->disk,
+                        geometry_home_bytes(label, label->entries) +
+                            (member->column < label->k + label->m ? SLACK_BYTES : 0));
+        return;
+    }
     FOR_EACH_PARITY (targets->job->array, member) {
         struct target *home = targets_add(targets, member, member->home,
                                           home_need(label, &label->entries[member->column], rows));
@@ -89,9 +119,9 @@ static void list_actions(const struct targets *targets)
         char text[MAX_PATH_BYTES + 100];
 
         snprintf(text, sizeof text, "%s %s (%s), of %" PRIu64 " bytes",
-                 target->absent                                       ? "make"
-                 : targets->job->request.wipe[target->member->column] ? "overwrite"
-                                                                      : "use the blank",
+                 target->absent                                     ? "make"
+                 : targets->job->request.wipe[target->member->path] ? "overwrite"
+                                                                    : "use the blank",
                  target->name, target->disk->path, MAX(target->old_size, target->need));
         json_array_append_new(targets->job->actions, text_json(text));
     }
@@ -135,6 +165,18 @@ static void warn_of_shared_drives(struct job *job)
     }
 }
 
+static int label_spares(struct job *job)
+{
+    FOR_EACH_STANDBY (job->array, member) {
+        int result = labels_write_spare(job->array, member->disk);
+
+        if (result)
+            job_warn(job, "%s (%s) could not be labelled as a spare: %s", member->name,
+                     member->disk->path, strerror(-result));
+    }
+    return 0;
+}
+
 static int write_labels(struct targets *targets, struct label *label)
 {
     struct job *job = targets->job;
@@ -147,13 +189,14 @@ static int write_labels(struct targets *targets, struct label *label)
         member->readable = true;
         if (is_data(array, member))
             continue;
-        place_home(label, entry_of(array, member), member->home, rows);
+        if (!is_striped(array))
+            place_home(label, entry_of(array, member), member->home, rows);
         member->active = true;
     }
     if (!labels_advance(array) && !array->dropped)
-        return 0;
+        return label_spares(job);
     targets_undo(targets);
-    FOR_EACH_PARITY (array, member)
+    FOR_EACH_HOME (array, member)
         if (member->state != MEMBER_OK)
             job_fail(job, "cannot label %s (%s): %s; replace it, and create the array again",
                      member->name, member->home->path, member->detail);
@@ -170,6 +213,12 @@ int run_create(struct job *job)
     FOR_EACH_DATA (array, member)
         if (check_data(job, member))
             return -1;
+
+    FOR_EACH_PATH (array, member)
+        if (is_striped(array) && !member->readable)
+            return job_fail(job,
+                            "cannot read %s (%s): %s; every member of a striped array must exist",
+                            member->name, member->disk->path, member->detail);
 
     /* From here on, the configuration alone says which disk is which. */
     job->accepted = true;

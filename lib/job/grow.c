@@ -146,7 +146,7 @@ int grow(struct job *job, uint64_t rows)
         struct entry entry = grown(array, member, rows);
 
         if (member->active && entry_of(array, member)->capacity < rows)
-            faults.home[member->column - array->k] = copy_records(array, member, &entry);
+            faults.home[member->column] = copy_records(array, member, &entry);
     }
     if (faults_settle(array, &faults))
         return -1;

@@ -48,14 +48,26 @@ bool job_must_stop(const struct job *job)
     return job->cancelled || job->array->closing;
 }
 
+/* Past the boundary, only a volume keeps records: to a direct job those rows are unprotected. */
+static void leave_live_state(struct array *array, enum label_job kind)
+{
+    struct label *label = array->label;
+
+    if (kind == LABEL_JOB_SYNC || kind == LABEL_JOB_REBUILD)
+        label->edition = loop_random(array->loop);
+    label->map_bytes = 0;
+    FOR_EACH_MEMBER (array, member)
+        member->rebuilt_rows = MIN(member->rebuilt_rows, label->recorded_rows);
+}
+
 int job_begin_writes(struct job *job, enum label_job kind)
 {
     struct label *label = job->array->label;
 
     if (label->job != kind)
         label->job_row = 0;
-    if (kind == LABEL_JOB_SYNC || kind == LABEL_JOB_REBUILD)
-        label->edition = loop_random(job->loop);
+    if (!job->array->volume)
+        leave_live_state(job->array, kind);
     label->job = kind;
     job->in_label = true;
     return assemble_begin_writes(job->array);

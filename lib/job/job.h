@@ -56,3 +56,7 @@ int run_scrub(struct job *job);
 int run_rebuild(struct job *job);
 int run_fail(struct job *job);
 int run_destroy(struct job *job);
+int run_add_spare(struct job *job);
+
+/* With nobody waiting for it. No job may be running. */
+void job_start_unattended(struct array *array, const struct job_request *request);

@@ -6,14 +6,36 @@
 #include "base/log.h"
 #include "job/job.h"
 #include "job/report.h"
+#include "job/sweep.h"
+#include "volume/service.h"
 
 #include <stdio.h>
 
-static int (*const runners[])(struct job *job) = {
-    [JOB_SYNC] = run_sync,       [JOB_SCRUB] = run_scrub,   [JOB_REBUILD] = run_rebuild,
-    [JOB_DIFF] = run_diff,       [JOB_CREATE] = run_create, [JOB_FAIL] = run_fail,
-    [JOB_DESTROY] = run_destroy,
+static int run_live_diff(struct job *job)
+{
+    job_warn(job,
+             "every write to %s updates its parity, so nothing can differ but by damage; gpuraid "
+             "scrub finds that",
+             job->name);
+    return 0;
+}
+
+/* For each kind: while no volume runs, and while one does. */
+static int (*const runners[][2])(struct job *job) = {
+    [JOB_SYNC] = {run_sync, run_live_sync},
+    [JOB_SCRUB] = {run_scrub, run_live_scrub},
+    [JOB_REBUILD] = {run_rebuild, run_live_rebuild},
+    [JOB_DIFF] = {run_diff, run_live_diff},
+    [JOB_CREATE] = {run_create},
+    [JOB_FAIL] = {run_fail, run_live_fail},
+    [JOB_DESTROY] = {run_destroy},
+    [JOB_ADD_SPARE] = {run_add_spare, run_add_spare},
 };
+
+static bool unmakes(const struct job *job)
+{
+    return job->request.kind == JOB_CREATE || job->request.kind == JOB_DESTROY;
+}
 
 static int check_array(struct job *job)
 {
@@ -23,13 +45,18 @@ static int check_array(struct job *job)
     if (kind == JOB_CREATE || (kind == JOB_DESTROY && array->label && !array->locked_out))
         return 0;
     if (array->halted)
-        return job_fail_with(job, &array->fault);
+        return kind == JOB_FAIL && array->awaits_fail ? 0 : job_fail_with(job, &array->fault);
+    if (array->label && !array->volume && (is_striped(array) || array->label->live))
+        return job_refuse_absences(job)
+                   ? -1
+                   : job_fail(job, "array %s cannot start: %s", job->name,
+                              json_string_value(json_object_get(array->snapshot, "advice")));
     if (array->label)
         return 0;
 
     char found[sizeof job->error.text / 2] = "";
 
-    FOR_EACH_PARITY (array, member)
+    FOR_EACH_HOME (array, member)
         snprintf(found + strlen(found), sizeof found - strlen(found), "%s%s: %s",
                  found[0] ? "; " : "", member->name, member->detail);
     return job_fail(job,
@@ -51,13 +78,32 @@ static void end_writes(struct job *job)
         job_fail_with(job, &array->fault);
 }
 
-static void look_again(struct array *array)
+static void look_again(struct array *array, enum look look)
 {
     array->job_assembling = true;
-    assemble(array);
-    status_publish(array);
+    service_look(array, look);
     array->job_assembling = false;
     loop_wake(&array->changed);
+}
+
+static void work(struct job *job)
+{
+    struct array *array = job->array;
+    enum job_kind kind = job->request.kind;
+
+    if (unmakes(job) && array->exports_open) {
+        array->job_assembling = false;
+        job_fail(job, "array %s exists and has clients; disconnect them first", job->name);
+        return;
+    }
+    array->disowned = kind == JOB_REBUILD ? job->request.wipe : NULL;
+    look_again(array, unmakes(job) ? LOOK_ONLY : kind == JOB_DIFF ? LOOK_TO_SERVE : LOOK_TO_WORK);
+    array->disowned = NULL;
+    array->dropped = false;
+    if (!check_array(job) &&
+        runners[kind][array->volume || (kind == JOB_FAIL && array->awaits_fail)](job))
+        job_fail_with(job, &array->fault);
+    end_writes(job);
 }
 
 static void job_main(void *arg)
@@ -66,17 +112,15 @@ static void job_main(void *arg)
     struct array *array = job->array;
 
     lock_take(array->loop, &array->lock);
-    array->disowned = job->request.kind == JOB_REBUILD ? job->request.wipe : NULL;
-    look_again(array);
-    array->disowned = NULL;
-    if (!check_array(job) && runners[job->request.kind](job))
-        job_fail_with(job, &array->fault);
-    end_writes(job);
+    work(job);
 
-    struct ending ending = {.wrote = array->writing, .dropped = array->dropped};
+    struct ending ending = {.wrote = job->in_label || (array->writing && !array->volume),
+                            .dropped = array->dropped};
 
-    if (!array->closing && (job->accepted || array->writing))
-        look_again(array);
+    if (job->request.kind == JOB_REBUILD && !array->closing)
+        array->rebuild_declined = job->cancelled;
+    if (!array->closing && (job->accepted || array->writing || array->served))
+        look_again(array, array->served ? LOOK_TO_SERVE : LOOK_ONLY);
     report_ending(job, &ending);
     assemble_release(array);
     lock_give(&array->lock);
@@ -112,7 +156,7 @@ static bool covers(const struct job *job, const struct job_request *request)
     bool covered = job->unattended && job->request.kind == request->kind &&
                    job->request.repair == request->repair && !request->accept_lost;
 
-    for (unsigned c = 0; c < MAX_COLUMNS; c++)
+    for (unsigned c = 0; c < MAX_PATHS; c++)
         covered &= job->request.named[c] || !(request->named[c] || request->wipe[c]);
     return covered;
 }
@@ -132,6 +176,11 @@ struct job *job_start(struct array *array, const struct job_request *request, st
     return job;
 }
 
+void job_start_unattended(struct array *array, const struct job_request *request)
+{
+    job_new(array, request)->unattended = true;
+}
+
 static void resume(void *arg)
 {
     static const enum job_kind kinds[] = {
@@ -144,8 +193,7 @@ static void resume(void *arg)
 
     lock_take(array->loop, &array->lock);
     if (!array->label && !array->job && !array->closing) {
-        assemble(array);
-        status_publish(array);
+        service_look(array, LOOK_TO_SERVE);
         assemble_release(array);
     }
     if (array->label && array->label->job && !array->halted && !array->job && !array->closing) {
@@ -155,12 +203,12 @@ static void resume(void *arg)
         FOR_EACH_MEMBER (array, member) {
             const struct entry *entry = entry_of(array, member);
 
-            request.named[member->column] =
+            request.named[member->path] =
                 (request.kind == JOB_SYNC && entry->flags & ENTRY_ACCEPTED) ||
                 (request.kind == JOB_REBUILD && entry->state == ENTRY_REBUILDING);
         }
         log_line(LOG_NOTICE, "%s: resuming the %s", array->spec.name, job_word(request.kind));
-        job_new(array, &request)->unattended = true;
+        job_start_unattended(array, &request);
     }
     lock_give(&array->lock);
     array_leave(array);

@@ -3,6 +3,7 @@
 #include "array/member.h"
 #include "base/parallel.h"
 #include "job/report.h"
+#include "volume/journal.h"
 
 #include <errno.h>
 
@@ -126,6 +127,8 @@ static int make_durable(struct pass *pass)
     struct array *array = pass->job->array;
     struct faults faults = {0};
 
+    if (array->volume)
+        return journal_checkpoint(array->volume);
     FOR_EACH_DATA (array, member) {
         int result = member->disk->writable ? disk_flush(member->disk) : 0;
 
@@ -162,6 +165,8 @@ static int next_window(struct pass *pass)
         pass->next = end;
         return 0;
     }
+    if (array->volume)
+        return 0; /* it has its own records in memory */
     if (window_is_dirty(&pass->window) && make_durable(pass))
         return -1;
     if (window_load(&pass->window, array, pass->next, end))

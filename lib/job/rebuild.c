@@ -1,5 +1,5 @@
 /* rebuild: chooses and prepares the targets, has them refilled, and puts them into service. */
-#include "array/blank.h"
+
 #include "array/identify.h"
 #include "array/member.h"
 #include "array/redo.h"
@@ -30,6 +30,7 @@ static bool needs_rebuild(const struct array *array, const struct member *member
 static void add_data(struct rebuild *rebuild, struct member *member)
 {
     if (member->state == MEMBER_FAILED && member->identified &&
+        !member_missed_writes(rebuild->array, member) &&
         !rebuild->job->request.wipe[member->column]) {
         rebuild->readmits[member->column] = true;
         return;
@@ -37,15 +38,6 @@ static void add_data(struct rebuild *rebuild, struct member *member)
     rebuild->refill.target[member->column] = true;
     targets_add(&rebuild->targets, member, member->disk, entry_of(rebuild->array, member)->size)
         ->own = member->state == MEMBER_REBUILDING;
-}
-
-/* A rebuild was cut off as it labelled this home, which holds nothing else yet. */
-static bool has_torn_first_label(const struct array *array, const struct member *member)
-{
-    const struct entry *entry = entry_of(array, member);
-
-    return entry->state == ENTRY_REBUILDING && !entry->rebuilt_rows && member->home->open &&
-           disk_is_blank_but_for_labels(array->env, member->home, label_room(array->label)) == 1;
 }
 
 static void add_parity(struct rebuild *rebuild, struct member *member)
@@ -98,7 +90,7 @@ static int start_parity(struct rebuild *rebuild, struct member *member, bool res
     struct entry *entry = entry_of(array, member);
 
     if (member->disk == member->home)
-        member->rebuilt_rows = entry->rebuilt_rows;
+        member->rebuilt_rows = MIN(entry->rebuilt_rows, array->label->recorded_rows);
     if (!resumes || !(member->active || member->current))
         member->rebuilt_rows = 0;
     if (member->active)
@@ -128,6 +120,8 @@ static int start(struct rebuild *rebuild)
             continue;
         if (!is_data(array, member) && start_parity(rebuild, member, resumes))
             return -1;
+        entry->flags |= is_data(array, member) ? ENTRY_REPLACED : 0;
+        entry->missed_after = 0;
         entry->state = ENTRY_REBUILDING;
         entry->rebuilt_rows = resumes ? member->rebuilt_rows : 0;
         member->readable = member->identified = true;

@@ -11,7 +11,7 @@ const char *job_word(enum job_kind kind)
     static const char *const words[] = {
         [JOB_NONE] = "none",       [JOB_SYNC] = "sync",       [JOB_SCRUB] = "scrub",
         [JOB_REBUILD] = "rebuild", [JOB_DIFF] = "diff",       [JOB_CREATE] = "create",
-        [JOB_FAIL] = "fail",       [JOB_DESTROY] = "destroy",
+        [JOB_FAIL] = "fail",       [JOB_DESTROY] = "destroy", [JOB_ADD_SPARE] = "add-spare",
     };
 
     return words[kind];
@@ -68,7 +68,7 @@ static enum outcome judge(const struct job *job, const struct ending *ending, bo
 
     if (job->failed)
         return job->error.outcome;
-    if (kind == JOB_CREATE || kind == JOB_FAIL || kind == JOB_DESTROY)
+    if (kind == JOB_CREATE || kind == JOB_FAIL || kind == JOB_DESTROY || kind == JOB_ADD_SPARE)
         return OUTCOME_OK;
     if (lost)
         return OUTCOME_LOST;

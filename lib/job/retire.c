@@ -101,11 +101,11 @@ int run_destroy(struct job *job)
         return job_fail(job, "%s is not the UUID of array %s; gpuraid status shows it",
                         job->request.uuid, job->name);
     job_accept(job);
-    FOR_EACH_PARITY (array, member) {
+    FOR_COLUMNS (array, member, array->first_home, array->paths) {
         if (member->disk != member->home && member->identified && member->disk->writable &&
             erase(job, member, member->disk))
             return -1;
-        if (!member->labelled)
+        if (!member->labelled && !member->spare && !(member->identified && is_striped(array)))
             job_warn(job, "%s (%s) was left as it is: %s", member->name, member->home->path,
                      member->detail);
         else if (erase(job, member, member->home))

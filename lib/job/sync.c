@@ -58,7 +58,7 @@ static int check_member(struct job *job, struct member *member)
     if (data && member->state == MEMBER_FOREIGN && entry->state == ENTRY_OK)
         member->state = MEMBER_OK;
     if (data && member->readable && member->state != MEMBER_REBUILDING &&
-        is_vouched_for(job, member))
+        is_vouched_for(job, member) && !member_missed_writes(array, member))
         member->state = MEMBER_OK;
     if (member->state != MEMBER_OK && job_refuse_absences(job))
         return -1;
@@ -216,6 +216,7 @@ static int prepare(struct sync *sync)
         if (sync->survey.counts.changed[member->column] || member->extent > entry->size)
             entry->flags |= ENTRY_HALF_SYNCED;
         entry->state = ENTRY_OK;
+        entry->flags &= ~ENTRY_REPLACED;
         entry->rebuilt_rows = 0;
         entry->size = MAX(entry->size, member->extent);
         entry->flags &= ~ENTRY_ACCEPTED;

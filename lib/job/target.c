@@ -68,7 +68,7 @@ static int refuse_content(struct job *job, const struct target *target)
 
 static int refuse_alias(struct job *job, const struct target *target)
 {
-    FOR_EACH_MEMBER (job->array, member) {
+    FOR_EACH_PATH (job->array, member) {
         const struct disk *disks[] = {member->disk, member->home};
 
         for (unsigned i = 0; i < COUNT_OF(disks); i++)
@@ -86,11 +86,13 @@ static int refuse_size(struct job *job, const struct target *target, bool may_gr
     const struct member *member = target->member;
     char other_way[80] = "";
 
-    if (info->stamp.size >= target->need || (info->is_file && (may_grow || !info->stamp.size)))
+    if (info->stamp.size >= target->need ||
+        (info->is_file && (is_striped(job->array) ? target->own : may_grow || !info->stamp.size)))
         return 0;
-    if (info->is_file)
+    if (info->is_file && !is_striped(job->array))
         snprintf(other_way, sizeof other_way, ", or remove the file to have it made anew");
-    else if (member->home == member->disk && job->request.kind == JOB_CREATE)
+    else if (member->home == member->disk && job->request.kind == JOB_CREATE &&
+             !is_striped(job->array))
         snprintf(other_way, sizeof other_way,
                  ", or set meta%u to keep its labels and records in a file",
                  member->column - job->array->k + 1);
@@ -101,11 +103,11 @@ static int refuse_size(struct job *job, const struct target *target, bool may_gr
 static int check_target(struct job *job, struct target *target)
 {
     struct disk *disk = target->disk;
-    bool vouched = target->own || job->request.wipe[target->member->column];
+    bool vouched = target->own || job->request.wipe[target->member->path];
     int result = disk->open && !disk->dead ? 0 : disk_open(disk, OPEN_READ);
 
     /* With nobody watching, an absent file may only be on a filesystem that is not mounted yet. */
-    target->absent = result == -ENOENT && !job->unattended;
+    target->absent = result == -ENOENT && !job->unattended && !is_striped(job->array);
     if (target->absent)
         return 0;
     if (result)
@@ -145,7 +147,9 @@ static void make_target(void *arg, unsigned index)
     int result = target->absent ? disk_open(disk, OPEN_CREATE) : 0;
 
     target->created = target->absent && !result;
-    if (!result && disk->info.is_file && !is_data(targets->job->array, target->member)) {
+    /* A striped array is as sparse as its members were made. */
+    if (!result && disk->info.is_file && !is_data(targets->job->array, target->member) &&
+        (!is_striped(targets->job->array) || target->old_size < target->need)) {
         result =
             disk_reserve(disk, 0, target->old_size < target->need ? target->room : target->need);
         if (!result)
@@ -199,4 +203,12 @@ static void clear_target(void *arg, unsigned index)
 int targets_clear(struct targets *targets)
 {
     return run_on_all(targets, clear_target, "write to");
+}
+
+bool has_torn_first_label(const struct array *array, const struct member *member)
+{
+    const struct entry *entry = entry_of(array, member);
+
+    return entry->state == ENTRY_REBUILDING && !entry->rebuilt_rows && member->home->open &&
+           disk_is_blank_but_for_labels(array->env, member->home, label_room(array->label)) == 1;
 }

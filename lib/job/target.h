@@ -21,7 +21,7 @@ struct target {
 struct targets {
     struct job *job;
     unsigned count;
-    struct target items[MAX_COLUMNS + MAX_PARITY];
+    struct target items[MAX_PATHS];
 };
 
 struct target *targets_add(struct targets *targets, struct member *member, struct disk *disk,
@@ -41,3 +41,5 @@ void place_home(const struct label *label, struct entry *entry, const struct dis
                 uint64_t rows);
 /* The least size of a home for `rows`. */
 uint64_t home_need(const struct label *label, const struct entry *entry, uint64_t rows);
+/* A rebuild was cut off as it labelled this home, which holds nothing else yet. */
+bool has_torn_first_label(const struct array *array, const struct member *member);

@@ -1,0 +1,146 @@
+#include "array/admit.h"
+
+#include "array/blank.h"
+#include "array/member.h"
+
+#include <errno.h>
+#include <inttypes.h>
+
+static void set_missing(struct member *member, const struct disk *disk, int error)
+{
+    const char *what = disk == member->disk ? "" : "its meta file: ";
+
+    if (error == -ETIMEDOUT)
+        member_set(member, MEMBER_FAILED, "%sdoes not answer within io_timeout", what);
+    else
+        member_set(member, MEMBER_MISSING, "%s%s", what, strerror(-error));
+}
+
+static void describe_stranger(struct array *array, struct member *member, const struct site *site)
+{
+    const char *what = member->home == member->disk ? "" : "its meta file ";
+    const struct label *label = site->labels.newest;
+    bool standby = member->column >= array->columns;
+
+    member->spare = same_array(label, array->label) && label->self == SELF_SPARE;
+    if (site->labels.verdict[0] == LABEL_TOO_NEW || site->labels.verdict[1] == LABEL_TOO_NEW) {
+        member_set(member, MEMBER_FOREIGN, "%swas labelled by a newer gpuraid", what);
+        if (!array->volume)
+            array_halt(array, OUTCOME_FAILED,
+                       "%s (%s) was labelled by a newer version of gpuraid; use that version",
+                       member->name, site->disk->path);
+    } else if (member->spare) {
+        member_set(member, MEMBER_SPARE, "is a spare that has yet to take over");
+    } else if (same_array(label, array->label) && standby) {
+        member_set(member, MEMBER_STALE, "has been replaced; gpuraid add-spare puts it to use");
+        member->identified = true;
+    } else if (same_array(label, array->label)) {
+        member_set(member, MEMBER_FOREIGN, "%sis another copy of %s", what,
+                   array->members[label->self].name);
+    } else if (label) {
+        member_set(member, MEMBER_FOREIGN, "%sbelongs to another array, named %s", what,
+                   label->name);
+    } else if (disk_is_blank(array->env, site->disk) == 1) {
+        member->blank = true;
+        member_set(member, array->label ? MEMBER_FOREIGN : MEMBER_MISSING, "%sis blank", what);
+    } else {
+        member_set(member, MEMBER_FOREIGN, "%shas no label of ours, and is not blank", what);
+    }
+}
+
+static void halt_split(struct array *array, const struct member *member, const struct label *own)
+{
+    const struct member *leader = &array->members[array->label->self];
+    const struct member *later = own->last_sync > array->label->last_sync ? member : leader;
+
+    array_halt(
+        array, OUTCOME_FAILED,
+        "array %s is split: %s and %s have each been used without the other. %s has the later "
+        "sync. Choose the side to give up, and run gpuraid rebuild %s with --wipe for each of "
+        "its labelled members",
+        array->spec.name, leader->name, member->name,
+        own->last_sync == array->label->last_sync ? "Neither" : later->name, array->spec.name);
+}
+
+/* A file that has lost no more than the end of its second table is extended before any write. */
+static bool is_usable(struct array *array, struct member *member, const struct site *site)
+{
+    const struct entry *entry = entry_of(array, member);
+    uint64_t need = site->disk->info.is_file && !is_striped(array)
+                        ? geometry_page_offset(array->label, entry, 1, 0)
+                        : geometry_home_bytes(array->label, entry);
+
+    if (site->unwritable && !array->locked_out)
+        member_set(member, MEMBER_FAILED, "cannot be opened for writing: %s",
+                   strerror(-site->unwritable));
+    else if (site->disk->info.stamp.size < need)
+        member_set(member, MEMBER_FAILED, "has been cut short: it needs %" PRIu64 " bytes",
+                   geometry_home_bytes(array->label, entry));
+    return member->state == MEMBER_OK;
+}
+
+static void admit_home(struct array *array, struct member *member, const struct site *site)
+{
+    const struct label *own = site->labels.newest;
+    const struct entry *entry = entry_of(array, member);
+    bool current = own->token == array->label->token || own->token == array->label->previous_token;
+    bool ran_alone = !current && own->generation > entry->generation + 1;
+
+    if (ran_alone && may_speak(array, site) && own->edition != array->label->edition) {
+        if (array->volume) {
+            member_set(member, MEMBER_FOREIGN, "has been used apart from the array");
+            return;
+        }
+        halt_split(array, member, own);
+    }
+    member->labelled = true;
+    member->older_label = site->labels.older;
+    member->bad_labels =
+        (site->labels.verdict[0] != LABEL_VALID) + (site->labels.verdict[1] != LABEL_VALID);
+    if (!is_usable(array, member, site))
+        return;
+
+    /* Only the very disk that left is known to lack no more than the batches since. */
+    if (!ran_alone && own->generation + 1 >= entry->generation)
+        member->has_batches = own->entries[own->self].state == ENTRY_OK
+                                  ? own->retired
+                                  : own->entries[own->self].missed_after;
+    member->current = current && !array->volume;
+    member->active = member->current && entry->flags & ENTRY_HOLDS_RECORDS;
+    array->labels_agree &= !member->current || own->token == array->label->token;
+    if (entry->state == ENTRY_REBUILDING)
+        member_set(member, MEMBER_REBUILDING, "its rebuild has not finished");
+    else if (entry->state == ENTRY_FAILED)
+        member_set(member, MEMBER_FAILED, "was taken out");
+    else if (entry->state == ENTRY_STALE || !member->active)
+        member_set(member, MEMBER_STALE, "has missed writes to the array");
+}
+
+void admit_site(struct array *array, struct member *member, const struct site *site)
+{
+    const struct label *label = site->labels.newest;
+
+    if (site->error)
+        set_missing(member, member->home, site->error);
+    else if (same_array(label, array->label) && label->self == member->column)
+        admit_home(array, member, site);
+    else
+        describe_stranger(array, member, site);
+    if (member->home == member->disk) {
+        member->readable = !site->error;
+        member->identified |= member->labelled;
+    }
+}
+
+void admit_unlabelled(struct array *array, struct member *member, int error)
+{
+    member->readable = !error;
+    if (error)
+        set_missing(member, member->disk, error);
+    else
+        member->stamp = member->disk->info.stamp;
+    if (array->label && is_data(array, member)) {
+        member->extent = entry_of(array, member)->size;
+        member->trust = error ? TRUST_UNKNOWN : member_trust(array, member);
+    }
+}

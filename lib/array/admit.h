@@ -1,0 +1,9 @@
+/* What the disk at a member's path is to the array. These set its state. */
+#pragma once
+
+#include "array/find.h"
+
+/* By the labels of its home. While a volume runs, none is admitted as current. Waits. */
+void admit_site(struct array *array, struct member *member, const struct site *site);
+/* A member without labels, from the `error` of opening it. It has yet to be identified. */
+void admit_unlabelled(struct array *array, struct member *member, int error);

@@ -1,0 +1,265 @@
+/* rebuild, while the volume runs: a member takes all new writes at once, and is then filled in. */
+#include "array/member.h"
+#include "array/status.h"
+#include "array/window.h"
+#include "job/sweep.h"
+#include "job/target.h"
+#include "volume/service.h"
+
+struct rejoin {
+    struct sweep sweep;
+    struct job *job;
+    struct array *array;
+    struct targets targets;
+    bool target[MAX_COLUMNS];
+    bool checks[MAX_COLUMNS]; /* it has no label to say what it missed, so it is read to find out */
+};
+
+static bool is_named(const struct job *job, const struct member *member)
+{
+    return job->request.named[member->path] || job->request.wipe[member->path];
+}
+
+/* With names, a standby path that is named. Without, a spare, if its own path will not do. */
+static void find_stand_in(struct rejoin *rejoin, struct member *member, bool any_named)
+{
+    bool will_do = member->labelled || member->blank || member->spare;
+
+    if (member->serving || is_named(rejoin->job, member) || (!any_named && will_do))
+        return;
+    FOR_EACH_STANDBY (rejoin->array, standby)
+        if (any_named ? is_named(rejoin->job, standby) : standby->spare) {
+            members_swap(member, standby);
+            member->identified = false;
+            return;
+        }
+}
+
+static void add_disks(struct rejoin *rejoin, struct member *member)
+{
+    const struct array *array = rejoin->array;
+    const struct label *label = array->label;
+    const struct entry *entry = entry_of(array, member);
+    uint64_t rows = geometry_rows(label);
+
+    if (member->home && !member->active)
+        targets_add(&rejoin->targets, member, member->home,
+                    is_striped(array) ? geometry_home_bytes(label, entry)
+                                      : home_need(label, entry, rows))
+            ->own = member->labelled || member->spare || has_torn_first_label(array, member);
+    if (member->disk != member->home)
+        targets_add(&rejoin->targets, member, member->disk,
+                    is_data(array, member) ? entry->size : rows * label->block_size)
+            ->own = member->identified;
+}
+
+static bool choose(struct rejoin *rejoin)
+{
+    bool any_named = rejoin->job->unattended;
+    bool any = false;
+
+    FOR_EACH_PATH (rejoin->array, member)
+        any_named |= is_named(rejoin->job, member);
+    FOR_EACH_MEMBER (rejoin->array, member) {
+        if (member->state == MEMBER_OK)
+            continue;
+        find_stand_in(rejoin, member, any_named);
+        if (any_named && !is_named(rejoin->job, member))
+            continue;
+        any = rejoin->target[member->column] = true;
+        if (!member->serving)
+            add_disks(rejoin, member);
+    }
+    return any;
+}
+
+static void note_joining(struct rejoin *rejoin, struct member *member)
+{
+    struct array *array = rejoin->array;
+    struct entry *entry = entry_of(array, member);
+    bool same_home = member->home == member->disk && member->labelled &&
+                     member->disk->info.stamp.size >= geometry_home_bytes(array->label, entry);
+
+    if (member->home && !member->active && !is_striped(array) &&
+        !(same_home && member->has_batches))
+        place_home(array->label, entry, member->home, geometry_rows(array->label));
+    if (is_data(array, member) && !member->identified)
+        entry->flags |= ENTRY_REPLACED;
+    entry->missed_after = same_home ? MIN(entry->missed_after, member->has_batches) : 0;
+    entry->state = ENTRY_REBUILDING;
+    entry->rebuilt_rows = 0;
+    member_note_paths(array, member);
+    member_note_target(array, member);
+}
+
+/* The homes that are there hear of a member before it is written to. */
+static int join(struct rejoin *rejoin)
+{
+    struct array *array = rejoin->array;
+    bool joins[MAX_COLUMNS] = {0};
+
+    FOR_EACH_MEMBER (array, member)
+        if ((joins[member->column] = rejoin->target[member->column] && !member->serving))
+            note_joining(rejoin, member);
+    if (labels_commit(array))
+        return -1;
+    FOR_EACH_DATA (array, member) {
+        const struct disk_info *info = &member->disk->info;
+        int result = 0;
+
+        member->extent = entry_of(array, member)->size;
+        if (joins[member->column] && info->is_file && info->stamp.size != member->extent)
+            result = disk_truncate(member->disk, member->extent);
+        if (joins[member->column] && !result)
+            result = disk_stat(member->disk);
+        if (result)
+            return job_fail_write(rejoin->job, member, result);
+    }
+    FOR_EACH_MEMBER (array, member) {
+        if (!joins[member->column])
+            continue;
+        member->active = member->labelled = member->home != NULL;
+        member->serving = member->readable = member->identified = true;
+        member->spare = member->blank = false;
+        member_set(member, MEMBER_REBUILDING, "its rebuild has not finished");
+    }
+    status_publish(array);
+    return labels_advance(array);
+}
+
+static int check_targets(struct rejoin *rejoin)
+{
+    FOR_EACH_MEMBER (rejoin->array, member)
+        if (rejoin->target[member->column] && !member->serving)
+            return job_fail(rejoin->job,
+                            "%s (%s) failed during its rebuild: %s; replace it and start again",
+                            member->name, member->disk->path, member->detail);
+    return 0;
+}
+
+/* Returns whether the row needs a new record, because a block that was never protected is gone. */
+static bool want_row(struct rejoin *rejoin, struct span *span, unsigned i)
+{
+    const struct array *array = rejoin->array;
+    uint64_t row = span->first + i;
+    uint64_t batch = page_batch(span->volume, span_page(span, i), row);
+    bool gone = false;
+
+    for (unsigned c = 0; c < array->columns; c++) {
+        const struct member *member = member_at(array, row, c);
+        const struct entry *entry = entry_of(array, member);
+        struct cell *cell = span_cell(span, i, c);
+
+        if (!rejoin->target[member->column] ||
+            (entry->missed_after && batch <= entry->missed_after))
+            continue;
+        if (member->home)
+            page_dirty(span->volume, span_page(span, i));
+        if (span_is_hollow(span, i, c))
+            continue;
+        cell->wanted = row_is_protected(array, span_record(span, i));
+        cell->overdue = !rejoin->checks[member->column];
+        gone |= !cell->wanted && entry->flags & ENTRY_REPLACED;
+    }
+    return gone;
+}
+
+/* Parity that cannot be restored from sound data was miscalculated, and is computed anew. */
+static bool has_only_bad_parity(const struct span *span, unsigned i)
+{
+    bool bad = false;
+
+    for (unsigned c = 0; c < span->array->columns; c++)
+        if (c < span->array->k && span_cell(span, i, c)->state != CELL_GOOD)
+            return false;
+        else
+            bad |= span_cell(span, i, c)->wanted && span_cell(span, i, c)->state != CELL_GOOD;
+    return bad;
+}
+
+static int refill(struct sweep *sweep, struct span *span, struct counts *counts)
+{
+    struct rejoin *rejoin = CONTAINER_OF(sweep, struct rejoin, sweep);
+    bool *renew = NEW(bool, span->count);
+    int result = check_targets(rejoin);
+
+    for (unsigned i = 0; i < span->count; i++)
+        renew[i] = want_row(rejoin, span, i);
+    if (!result)
+        result = span_fetch(span);
+    if (!result)
+        result = span_mark(span);
+    for (unsigned i = 0; i < span->count; i++)
+        renew[i] |= has_only_bad_parity(span, i);
+    if (!result && memchr(renew, true, span->count))
+        result = span_update(span, NULL, 0, renew);
+    sweep_count(span, counts);
+    free(renew);
+    return result;
+}
+
+static void checkpoint(struct pass *pass, uint64_t row)
+{
+    struct rejoin *rejoin = CONTAINER_OF(pass, struct rejoin, sweep.pass);
+
+    pass->failed |= check_targets(rejoin) != 0;
+    FOR_EACH_MEMBER (rejoin->array, member)
+        if (!pass->failed && rejoin->target[member->column])
+            entry_of(rejoin->array, member)->rebuilt_rows = row;
+}
+
+static int fill(struct rejoin *rejoin)
+{
+    struct array *array = rejoin->array;
+
+    rejoin->sweep =
+        (struct sweep){.pass = {.job = rejoin->job, .first = UINT64_MAX, .checkpoint = checkpoint},
+                       .visit = refill};
+    FOR_EACH_MEMBER (array, member) {
+        const struct entry *entry = entry_of(array, member);
+
+        if (!rejoin->target[member->column])
+            continue;
+        rejoin->checks[member->column] =
+            member->disk != member->home && !(entry->flags & ENTRY_REPLACED);
+        rejoin->sweep.pass.first = MIN(rejoin->sweep.pass.first, entry->rebuilt_rows);
+        rejoin->sweep.unrecorded_too |= (entry->flags & ENTRY_REPLACED) != 0;
+    }
+    if (sweep_run(&rejoin->sweep) || check_targets(rejoin))
+        return -1;
+    FOR_EACH_MEMBER (array, member) {
+        struct entry *entry = entry_of(array, member);
+
+        if (!rejoin->target[member->column])
+            continue;
+        entry->state = ENTRY_OK;
+        entry->rebuilt_rows = entry->missed_after = 0;
+        entry->flags = member->home
+                           ? (entry->flags & ENTRY_HAS_META) | ENTRY_HOLDS_RECORDS | ENTRY_WRITTEN
+                           : 0;
+        member->state = MEMBER_OK;
+    }
+    return 0;
+}
+
+int run_live_rebuild(struct job *job)
+{
+    struct rejoin *rejoin = NEW(struct rejoin, 1);
+    int result = 0;
+
+    rejoin->job = rejoin->targets.job = job;
+    rejoin->array = job->array;
+    if (!choose(rejoin)) {
+        job_warn(job, "no member needs rebuilding");
+        result = job->unattended ? job_begin_writes(job, LABEL_JOB_REBUILD) : 0;
+    } else if (targets_check(&rejoin->targets) || targets_make(&rejoin->targets)) {
+        result = -1;
+    } else {
+        job_accept(job);
+        if (job_begin_writes(job, LABEL_JOB_REBUILD) || targets_clear(&rejoin->targets) ||
+            join(rejoin) || fill(rejoin))
+            result = -1;
+    }
+    free(rejoin);
+    return result;
+}

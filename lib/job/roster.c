@@ -1,0 +1,101 @@
+/* fail and add-spare, for striped and exported arrays. */
+#include "array/assemble.h"
+#include "array/member.h"
+#include "array/tally.h"
+#include "job/sweep.h"
+#include "job/target.h"
+
+#include <errno.h>
+
+static struct member *named_member(const struct job *job)
+{
+    struct member *member = job->array->members;
+
+    while (member < job->array->members + job->array->paths - 1 &&
+           !job->request.named[member->path])
+        member++;
+    return member;
+}
+
+/* Each marked row's own count is known, but not whose blocks it lacks, so this errs on refusing. */
+static bool is_needed(const struct array *array, const struct member *member)
+{
+    unsigned homes = 0;
+
+    FOR_EACH_HOME (array, other)
+        homes += holds_records(array, other) && other->home != member->disk;
+    if (!homes || member->state != MEMBER_OK)
+        return !homes;
+    return members_out(array) >= array->m ||
+           (array->tally.unsynced_rows && is_data(array, member)) ||
+           (!array->tally.unsynced_rows &&
+            array->tally.worst_row -
+                    MIN(array->tally.worst_row, array->tally.damaged[member->column] > 0) >=
+                array->m);
+}
+
+/* Confirms that a member is gone, so that the rest no longer wait for it. */
+static int confirm_absent(struct job *job, struct member *member)
+{
+    struct array *array = job->array;
+
+    if (member->active || !member->home)
+        return job_fail_with(job, &array->fault);
+    array->halted = false;
+    job_accept(job);
+    member_leave_behind(array, member, ENTRY_FAILED);
+    entry_of(array, member)->flags &= ~ENTRY_HOLDS_RECORDS;
+    return assemble_make_homes_sound(array) || labels_advance(array) ? -1 : 0;
+}
+
+int run_live_fail(struct job *job)
+{
+    struct array *array = job->array;
+    struct member *member = named_member(job);
+    struct faults faults = {0};
+
+    if (member->column >= array->columns)
+        return job_fail(job, "%s is not in use, so there is nothing to take out", member->name);
+    if (array->awaits_fail)
+        return confirm_absent(job, member);
+    if (is_needed(array, member))
+        return job_fail(job,
+                        "taking %s out would lose data; sync, repair or rebuild first, as gpuraid "
+                        "status advises",
+                        member->name);
+    job_accept(job);
+    member_leave_behind(array, member, ENTRY_FAILED);
+    if (is_data(array, member))
+        entry_of(array, member)->flags |= ENTRY_MISSED_WRITES;
+    faults.blocks[member->column] = -ECANCELED;
+    return faults_settle(array, &faults);
+}
+
+int run_add_spare(struct job *job)
+{
+    struct array *array = job->array;
+    struct member *member = named_member(job);
+    struct targets *targets = NEW(struct targets, 1);
+    int result = -1;
+
+    targets->job = job;
+    if (!is_striped(array))
+        job_fail(job, "only a striped array has spares; to replace %s, run gpuraid rebuild %s",
+                 member->name, job->name);
+    else if (member->state == MEMBER_OK || member->state == MEMBER_REBUILDING || member->labelled)
+        job_fail(job, "%s (%s) is a member of %s; gpuraid rebuild brings a member back",
+                 member->name, member->disk->path, job->name);
+    else
+        targets_add(targets, member, member->disk,
+                    geometry_home_bytes(array->label, array->label->entries))
+            ->own = member->spare || member->identified;
+    if (targets->count && !targets_check(targets) && !targets_make(targets) &&
+        !targets_clear(targets)) {
+        job_accept(job);
+        result = labels_write_spare(array, member->disk);
+        if (result)
+            result = job_fail_write(job, member, result);
+    }
+    free(targets);
+    return result;
+}

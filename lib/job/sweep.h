@@ -1,0 +1,24 @@
+/* A pass over a running volume: it locks each batch's rows, and gives way to the clients. */
+#pragma once
+
+#include "job/pass.h"
+#include "volume/update.h"
+
+/* Start from zeros. Set `visit`, and the pass's `job`, `first` and `checkpoint`. */
+struct sweep {
+    struct pass pass;
+    bool unrecorded_too;
+    /* Returns as span.h does. */
+    int (*visit)(struct sweep *sweep, struct span *span, struct counts *counts);
+};
+
+/* Waits. */
+int sweep_run(struct sweep *sweep);
+/* Adds what the span found wrong, and put right, to the counts. */
+void sweep_count(const struct span *span, struct counts *counts);
+
+/* The jobs of an array whose volume is running. */
+int run_live_sync(struct job *job);
+int run_live_scrub(struct job *job);
+int run_live_rebuild(struct job *job);
+int run_live_fail(struct job *job);

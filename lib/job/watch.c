@@ -1,0 +1,123 @@
+/* A served array looks after itself: it starts when it can, and fills the places of absent members.
+ */
+#include "array/assemble.h"
+#include "array/member.h"
+#include "job/job.h"
+#include "volume/journal.h"
+#include "volume/service.h"
+
+#define TICK (2 * SECOND)
+/* A member that keeps dropping out is not taken back more often than this. */
+#define MAX_RETURNS 3
+#define RETURNS_FORGOTTEN (3600 * SECOND)
+
+struct watch {
+    struct array *array;
+    int64_t out_since[MAX_COLUMNS]; /* 0 while it is in service */
+    unsigned returns[MAX_COLUMNS];
+    int64_t last_return[MAX_COLUMNS];
+    int64_t not_before;
+};
+
+static bool may_return(struct watch *watch, const struct member *member)
+{
+    int64_t now = loop_now(watch->array->loop);
+    unsigned c = member->column;
+
+    if (member->state != MEMBER_STALE || !member->identified || (member->home && !member->labelled))
+        return false;
+    if (now - watch->last_return[c] > RETURNS_FORGOTTEN)
+        watch->returns[c] = 0;
+    if (watch->returns[c] == MAX_RETURNS)
+        return false;
+    watch->returns[c]++;
+    watch->last_return[c] = now;
+    return true;
+}
+
+static const struct member *find_spare(const struct array *array, const struct member *member,
+                                       const struct job_request *request)
+{
+    if (member->spare)
+        return member;
+    FOR_EACH_STANDBY (array, standby)
+        if (standby->spare && !request->named[standby->path])
+            return standby;
+    return NULL;
+}
+
+static void fill_places(struct watch *watch)
+{
+    struct array *array = watch->array;
+    struct job_request request = {.kind = JOB_REBUILD};
+    int64_t now = loop_now(array->loop);
+    bool any = false;
+
+    FOR_EACH_MEMBER (array, member) {
+        int64_t *since = &watch->out_since[member->column];
+        const struct member *target = NULL;
+
+        *since = member->serving ? 0 : *since ? *since : now;
+        if (member->state == MEMBER_OK || now < watch->not_before || array->rebuild_declined)
+            continue;
+        if (member->serving || may_return(watch, member))
+            target = member;
+        else if (member->spare || entry_of(array, member)->state == ENTRY_FAILED ||
+                 now - *since >= array->spec.spare_delay)
+            target = find_spare(array, member, &request);
+        if (target)
+            any = request.named[target->path] = true;
+    }
+    if (any) {
+        watch->not_before = now + 2 * TICK;
+        job_start_unattended(array, &request);
+    }
+}
+
+static void tick(struct watch *watch)
+{
+    struct array *array = watch->array;
+    struct volume *volume = array->volume;
+
+    if (volume && volume->started && !array->halted && journal_is_dirty(volume)) {
+        volume_enter(volume);
+        journal_checkpoint(volume);
+        volume_leave(volume);
+    }
+    if (array->job)
+        return;
+    lock_take(array->loop, &array->lock);
+    if (array->served && !array->closing && !array->job) {
+        service_look(array, LOOK_IN_PASSING);
+        assemble_release(array);
+        if (array->volume && !array->halted && !array->closing && !array->job)
+            fill_places(watch);
+    }
+    lock_give(&array->lock);
+}
+
+static void watch_main(void *arg)
+{
+    struct watch watch = {.array = arg};
+    struct array *array = watch.array;
+
+    while (!array->closing) {
+        int64_t next = loop_now(array->loop) + TICK;
+
+        while (!array->closing && loop_wait(array->loop, &array->changed, next))
+            continue;
+        if (!array->closing)
+            tick(&watch);
+    }
+    array_leave(array);
+}
+
+void array_serve(struct array *array)
+{
+    array->served = is_striped(array) || array->spec.export;
+    if (!array->served || array->watched)
+        return;
+    array->watched = true;
+    array_enter(array);
+    loop_spawn(array->loop, watch_main, array);
+}

@@ -1,0 +1,265 @@
+/* A batch's way through the journal and into place. */
+#include "array/member.h"
+#include "array/run.h"
+#include "volume/journal.h"
+
+#define COMMITTERS 4
+#define MAX_ROWS 2048
+#define COPY_BYTES (3 * MIB / 2) /* of one batch's scattered blocks, over all homes */
+
+struct commit {
+    struct volume *volume;
+    struct array *array;
+    struct journal_head head;
+    struct row_update *updates[MAX_ROWS];
+    struct journal_item items[MAX_ROWS];
+    unsigned carried[MAX_COLUMNS]; /* blocks, by home */
+    unsigned copied[MAX_COLUMNS];  /* of those, the scattered ones */
+    unsigned most_carried, all_copied;
+    bool any_fresh;
+    uint64_t offsets[MAX_COLUMNS];
+    struct run runs[MAX_COLUMNS];
+    struct group group;
+    struct faults faults;
+};
+
+/* The homes that carry a block: from the first of these columns up to the second. */
+static void carriers(const struct array *array, uint64_t row, unsigned column, unsigned *from,
+                     unsigned *to)
+{
+    bool everywhere = column < array->first_home;
+
+    *from = everywhere ? array->first_home : geometry_member(array->label, row, column);
+    *to = everywhere ? array->columns : *from + 1;
+}
+
+/* Adds the row, unless the entry might then be too large. */
+static bool admit(struct commit *commit, struct row_update *update)
+{
+    const struct array *array = commit->array;
+    const struct label *label = array->label;
+    struct journal_item item = {.row = update->row};
+    size_t head_bytes = journal_head_bytes(label, commit->head.count + 1);
+    unsigned everywhere = 0;
+
+    for (unsigned c = 0; !update->fresh && c < array->columns; c++)
+        if (update->bytes[c] && member_at(array, update->row, c)->serving) {
+            setbit(item.columns, c);
+            everywhere += c < array->first_home;
+        }
+    if (commit->head.count &&
+        (commit->head.count == MAX_ROWS || head_bytes > MAX_HEAD_BYTES ||
+         head_bytes + (size_t)(commit->most_carried + everywhere + 1) * label->block_size >
+             journal_entry_limit(label)))
+        return false;
+    update->scattered &=
+        (commit->all_copied + (size_t)everywhere * array->m + array->columns) * label->block_size <=
+        COPY_BYTES;
+    for (unsigned c = 0, home, end; c < array->columns; c++) {
+        if (!isset(item.columns, c))
+            continue;
+        for (carriers(array, update->row, c, &home, &end); home < end; home++) {
+            commit->carried[home]++;
+            commit->most_carried = MAX(commit->most_carried, commit->carried[home]);
+            commit->copied[home] += update->scattered;
+            commit->all_copied += update->scattered;
+        }
+    }
+    commit->any_fresh |= update->fresh;
+    commit->items[commit->head.count] = item;
+    commit->updates[commit->head.count++] = update;
+    return true;
+}
+
+static void begin_runs(struct commit *commit, bool homes)
+{
+    FOR_EACH_MEMBER (commit->array, member)
+        commit->runs[member->column] = (struct run){
+            .group = &commit->group,
+            .disk = homes ? member->home : member->disk,
+            .result = &(homes ? commit->faults.home : commit->faults.blocks)[member->column],
+            .writing = true};
+}
+
+static void end_runs(struct commit *commit)
+{
+    for (unsigned c = 0; c < commit->array->columns; c++)
+        run_end(&commit->runs[c]);
+    group_wait(&commit->group);
+}
+
+static int settle(struct commit *commit)
+{
+    int result = faults_settle(commit->array, &commit->faults);
+
+    commit->faults = (struct faults){0};
+    return result;
+}
+
+/* A member that joined after the batch was formed is not in its items: a rebuild reaches it later.
+ */
+static int write_in_place(struct commit *commit, bool fresh)
+{
+    struct array *array = commit->array;
+    bool written[MAX_COLUMNS] = {0};
+
+    begin_runs(commit, false);
+    for (unsigned c = 0; c < array->columns; c++)
+        for (unsigned i = 0; i < commit->head.count; i++) {
+            const struct row_update *update = commit->updates[i];
+
+            if (!update->bytes[c] || update->fresh != fresh)
+                continue;
+
+            const struct member *member = member_at(array, update->row, c);
+
+            if (!member->serving)
+                continue;
+            run_add(&commit->runs[member->column], update->bytes[c],
+                    member_offset(array, member, update->row),
+                    member_bytes(array, member, update->row));
+            written[member->column] = true;
+        }
+    end_runs(commit);
+    FOR_EACH_MEMBER (array, member)
+        if (fresh && written[member->column] && member->serving)
+            group_flush(&commit->group, member->disk, &commit->faults.blocks[member->column]);
+    group_wait(&commit->group);
+    return settle(commit);
+}
+
+static void carry_blocks(struct commit *commit, uint8_t *copies)
+{
+    const struct array *array = commit->array;
+    size_t size = array->label->block_size;
+    uint8_t *next_copy[MAX_COLUMNS] = {0};
+
+    FOR_EACH_HOME (array, member) {
+        next_copy[member->column] = copies;
+        copies += commit->copied[member->column] * size;
+    }
+    for (unsigned c = 0; c < array->columns; c++)
+        for (unsigned i = 0, home, end; i < commit->head.count; i++) {
+            const struct row_update *update = commit->updates[i];
+
+            if (!isset(commit->items[i].columns, c))
+                continue;
+            for (carriers(array, update->row, c, &home, &end); home < end; home++) {
+                uint8_t *bytes = update->bytes[c];
+
+                if (!isset(commit->head.participants, home) || !array->members[home].active)
+                    continue;
+                if (update->scattered) {
+                    bytes = memcpy(next_copy[home], bytes, size);
+                    next_copy[home] += size;
+                }
+                run_add(&commit->runs[home], bytes, commit->offsets[home], size);
+                commit->offsets[home] += size;
+            }
+        }
+}
+
+static int write_journal(struct commit *commit)
+{
+    struct array *array = commit->array;
+    const struct label *label = array->label;
+    size_t head_bytes = journal_head_bytes(label, commit->head.count);
+    size_t loan = head_bytes + (size_t)commit->all_copied * label->block_size;
+    uint8_t *head = arena_take_surely(array->env->metadata, loan);
+
+    for (unsigned i = 0; i < commit->head.count; i++)
+        journal_put_item(label, head, i, &commit->items[i], commit->head.batch,
+                         commit->updates[i]->blocks);
+    journal_seal(label, head, &commit->head);
+    begin_runs(commit, true);
+    FOR_EACH_HOME (array, member) {
+        if (isset(commit->head.participants, member->column) && member->active)
+            run_add(&commit->runs[member->column], head, commit->offsets[member->column],
+                    head_bytes);
+        commit->offsets[member->column] += head_bytes;
+    }
+    carry_blocks(commit, head + head_bytes);
+    end_runs(commit);
+    arena_give(array->env->metadata, head, loan);
+    faults_flush_homes(array, &commit->faults);
+    return settle(commit);
+}
+
+static void run_commit(struct commit *commit)
+{
+    struct array *array = commit->array;
+    uint64_t sizes[MAX_COLUMNS] = {0};
+
+    if (array->halted || (commit->any_fresh && write_in_place(commit, true)))
+        return;
+    FOR_EACH_HOME (array, member)
+        sizes[member->column] =
+            journal_head_bytes(array->label, commit->head.count) +
+            (uint64_t)commit->carried[member->column] * array->label->block_size;
+
+    int half = journal_reserve(commit->volume, sizes, commit->offsets, &commit->head);
+
+    if (half < 0)
+        return;
+    if (!write_journal(commit)) {
+        for (unsigned i = 0; i < commit->head.count; i++)
+            page_apply(commit->volume, commit->updates[i]->page, commit->updates[i]->row,
+                       commit->head.batch, commit->updates[i]->blocks);
+        write_in_place(commit, false);
+    }
+    journal_release(commit->volume, (unsigned)half);
+}
+
+static void begin_commit(struct commit *commit, struct volume *volume)
+{
+    commit->volume = volume;
+    commit->array = volume->array;
+    commit->head = (struct journal_head){0};
+    commit->group = (struct group){.io = &volume->array->env->io};
+    commit->faults = (struct faults){0};
+    commit->most_carried = commit->all_copied = 0;
+    commit->any_fresh = false;
+    memset(commit->carried, 0, sizeof commit->carried);
+    memset(commit->copied, 0, sizeof commit->copied);
+}
+
+static void committer(void *arg)
+{
+    struct volume *volume = arg;
+    struct journal *journal = &volume->journal;
+    struct commit *commit = must(malloc(sizeof *commit));
+
+    while (!STAILQ_EMPTY(&journal->queue)) {
+        begin_commit(commit, volume);
+        while (!STAILQ_EMPTY(&journal->queue) && admit(commit, STAILQ_FIRST(&journal->queue)))
+            STAILQ_REMOVE_HEAD(&journal->queue, link);
+        run_commit(commit);
+        for (unsigned i = 0; i < commit->head.count; i++)
+            if (--*commit->updates[i]->pending == 0)
+                loop_wake(commit->updates[i]->waiters);
+    }
+    free(commit);
+    journal->committers--;
+    volume_leave(volume);
+}
+
+int journal_commit(struct volume *volume, struct row_update *updates, unsigned count)
+{
+    struct journal *journal = &volume->journal;
+    struct waiters waiters = {0};
+    unsigned pending = count;
+
+    for (unsigned i = 0; i < count; i++) {
+        updates[i].pending = &pending;
+        updates[i].waiters = &waiters;
+        STAILQ_INSERT_TAIL(&journal->queue, &updates[i], link);
+    }
+    if (count && journal->committers < COMMITTERS) {
+        journal->committers++;
+        volume_enter(volume);
+        loop_spawn(volume->array->loop, committer, volume);
+    }
+    while (pending)
+        loop_wait(volume->array->loop, &waiters, NEVER);
+    return volume->array->halted ? -1 : 0;
+}

@@ -1,0 +1,41 @@
+#include "volume/locks.h"
+
+struct group_lock *group_find(struct volume *volume, uint64_t group)
+{
+    struct group_lock *lock;
+
+    LIST_FOREACH (lock, &volume->locks[group % LOCK_BUCKETS], link)
+        if (lock->group == group)
+            break;
+    if (!lock) {
+        lock = NEW(struct group_lock, 1);
+        lock->group = group;
+        STAILQ_INIT(&lock->pieces);
+        LIST_INSERT_HEAD(&volume->locks[group % LOCK_BUCKETS], lock, link);
+    }
+    lock->users++;
+    return lock;
+}
+
+void group_lock(struct volume *volume, struct group_lock *lock, bool exclusive)
+{
+    for (uint64_t ticket = lock->next_ticket++;
+         lock->serving != ticket || lock->written || (exclusive && lock->readers);)
+        loop_wait(volume->array->loop, &lock->waiters, NEVER);
+    lock->serving++;
+    lock->written = exclusive;
+    lock->readers += !exclusive;
+    if (!exclusive)
+        loop_wake(&lock->waiters);
+}
+
+void group_unlock(struct group_lock *lock)
+{
+    lock->readers -= !lock->written;
+    lock->written = false;
+    loop_wake(&lock->waiters);
+    if (--lock->users)
+        return;
+    LIST_REMOVE(lock, link);
+    free(lock);
+}

@@ -1,0 +1,22 @@
+/* Row locks, by group of rows, first come first served. Whoever takes several takes them in order.
+ */
+#pragma once
+
+#include "volume/volume.h"
+
+/* Exists while anyone holds it or waits for it. */
+struct group_lock {
+    uint64_t group;
+    unsigned users, readers;
+    bool written;
+    uint64_t next_ticket, serving;
+    struct waiters waiters;
+    STAILQ_HEAD(, piece) pieces; /* writes that the next writer may take along */
+    LIST_ENTRY(group_lock) link;
+};
+
+/* The first step of taking it. Does not wait. */
+struct group_lock *group_find(struct volume *volume, uint64_t group);
+void group_lock(struct volume *volume, struct group_lock *lock, bool exclusive);
+/* Undoes both steps. */
+void group_unlock(struct group_lock *lock);

@@ -1,0 +1,289 @@
+#include "volume/service.h"
+
+#include "array/admit.h"
+#include "array/assemble.h"
+#include "array/identify.h"
+#include "array/member.h"
+#include "array/status.h"
+#include "base/parallel.h"
+#include "base/text.h"
+#include "volume/export.h"
+#include "volume/volume.h"
+
+#include <errno.h>
+
+json_t *exports_json(const struct array *array)
+{
+    json_t *names = json_array();
+    char name[MAX_EXPORT_NAME_BYTES];
+
+    for (unsigned i = 0; export_name(array, i, name, sizeof name); i++)
+        json_array_append_new(names, text_json(name));
+    return names;
+}
+
+void service_stop(struct array *array)
+{
+    if (array->volume)
+        volume_stop(array);
+}
+
+void members_swap(struct member *a, struct member *b)
+{
+    struct member held = *a;
+    unsigned column = b->column;
+
+    *a = *b;
+    *b = held;
+    a->column = held.column;
+    b->column = column;
+}
+
+struct inspection {
+    struct array *array;
+    bool thorough;
+    struct faults faults;
+    struct site sites[MAX_PATHS];
+    bool revisited[MAX_PATHS];
+};
+
+/* An open file goes on working after it has been deleted or replaced. */
+static int check_path(struct disk *disk)
+{
+    struct disk_info now;
+    int result = disk_look(disk, &now);
+
+    return result                                                                    ? result
+           : same_disk(&now, &disk->info) && now.stamp.size >= disk->info.stamp.size ? 0
+                                                                                     : -ESTALE;
+}
+
+/* The lock keeps a label that is being written from looking damaged. */
+static int check_label(struct array *array, struct member *member)
+{
+    struct labels labels = {0};
+
+    lock_take(array->loop, &array->label_lock);
+
+    int result = labels_read(array->env, member->home, &labels);
+
+    if (!result &&
+        !(same_array(labels.newest, array->label) && labels.newest->self == member->column &&
+          labels.newest->token == array->label->token))
+        result = -ESTALE;
+    lock_give(&array->label_lock);
+    free(labels.newest);
+    return result;
+}
+
+static bool looks_different(const struct member *member)
+{
+    struct disk_info now;
+    const struct disk_info *then = &member->disk->info;
+
+    return !member->readable || disk_look(member->disk, &now) || !same_disk(&now, then) ||
+           now.stamp.size != then->stamp.size || now.stamp.mtime != then->stamp.mtime;
+}
+
+static void inspect_member(void *arg, unsigned index)
+{
+    struct inspection *inspection = arg;
+    struct array *array = inspection->array;
+    struct member *member = &array->members[index];
+
+    if (member->serving && member->disk != member->home)
+        inspection->faults.blocks[index] = check_path(member->disk);
+    if (member->active)
+        inspection->faults.home[index] = check_path(member->home);
+    if (member->active && inspection->thorough && !inspection->faults.home[index])
+        inspection->faults.home[index] = check_label(array, member);
+}
+
+static unsigned path_of(const struct array *array, const struct disk *home)
+{
+    unsigned path = array->first_home;
+
+    while (array->disks[path] != home && array->metas[path - array->first_home] != home)
+        path++;
+    return path;
+}
+
+static void read_absent(void *arg, unsigned index)
+{
+    struct inspection *inspection = arg;
+    struct array *array = inspection->array;
+    struct member *member = &array->members[index];
+
+    if (member->serving || !(inspection->thorough || looks_different(member)))
+        return;
+    inspection->revisited[index] = true;
+    if (member->disk != member->home)
+        array->open_error[index] = path_open(array, member->disk);
+    if (member->home && !member->active)
+        site_read(array, &inspection->sites[index], path_of(array, member->home));
+}
+
+/* Members that come back may not come back to the same paths. */
+static void sort_returned(struct inspection *inspection)
+{
+    struct array *array = inspection->array;
+
+    for (unsigned index = 0; is_striped(array) && index < array->paths; index++)
+        for (unsigned turn = 0; turn < array->paths; turn++) {
+            struct site held = inspection->sites[index];
+            const struct label *label = held.labels.newest;
+
+            if (!same_array(label, array->label) || label->self == index ||
+                label->self == SELF_SPARE)
+                break;
+
+            const struct label *there = inspection->sites[label->self].labels.newest;
+            struct member *owner = &array->members[label->self];
+
+            if (!inspection->revisited[label->self] ||
+                (same_array(there, label) && there->self == label->self))
+                break;
+            members_swap(&array->members[index], owner);
+            inspection->sites[index] = inspection->sites[owner->column];
+            inspection->sites[owner->column] = held;
+        }
+}
+
+/* It is described aside, since a volume's fibers must never see it as in service. */
+static void describe_absent(struct inspection *inspection, struct member *member)
+{
+    struct array *array = inspection->array;
+    struct member seen = {.column = member->column,
+                          .path = member->path,
+                          .disk = member->disk,
+                          .home = member->home,
+                          .holds = -1};
+
+    memcpy(seen.name, member->name, sizeof seen.name);
+    if (member->active) {
+        seen.labelled = true;
+        seen.older_label = member->older_label;
+    } else if (member->home) {
+        admit_site(array, &seen, &inspection->sites[member->column]);
+    }
+    if (member->disk != member->home) {
+        admit_unlabelled(array, &seen, array->open_error[member->column]);
+        identify_member(array, &seen);
+        seen.identified &= !seen.rewritten && seen.holds < 0;
+        seen.rewritten = false;
+    }
+    if (seen.state == MEMBER_OK || seen.state == MEMBER_REBUILDING)
+        member_set(&seen,
+                   entry_of(array, member)->state == ENTRY_FAILED ? MEMBER_FAILED : MEMBER_STALE,
+                   "has missed writes to the array");
+    seen.active = member->active;
+    *member = seen;
+}
+
+static void inspect(struct array *array, bool thorough)
+{
+    struct inspection *inspection = NEW(struct inspection, 1);
+
+    inspection->array = array;
+    inspection->thorough = thorough;
+    parallel(array->loop, array->columns, inspect_member, inspection);
+    if (!faults_settle(array, &inspection->faults)) {
+        parallel(array->loop, array->paths, read_absent, inspection);
+        sort_returned(inspection);
+        FOR_EACH_PATH (array, member)
+            if (inspection->revisited[member->column])
+                describe_absent(inspection, member);
+    }
+    for (unsigned i = 0; i < array->paths; i++)
+        free(inspection->sites[i].labels.newest);
+    free(inspection);
+}
+
+/* Half of the homes or fewer could be a set that the others have left behind. */
+static void check_quorum(struct array *array)
+{
+    const struct member *absent = NULL;
+    unsigned expected = 0, present = 0;
+
+    FOR_EACH_HOME (array, member) {
+        if (!(entry_of(array, member)->flags & ENTRY_HOLDS_RECORDS))
+            continue;
+        expected++;
+        present += member->active;
+        absent = absent || member->active ? absent : member;
+    }
+    if (2 * present > expected || !absent || members_out(array) > array->m)
+        return;
+    array->awaits_fail = true;
+    array_halt(array, OUTCOME_FAILED,
+               "only %u of the %u labelled members of %s are here, and they may be out of date. "
+               "Reconnect %s, or if it is gone, run gpuraid fail %s %s",
+               present, expected, array->spec.name, absent->name, array->spec.name, absent->name);
+}
+
+/* Serving it would take an edit for damage, and undo it. */
+static bool was_edited(const struct array *array)
+{
+    FOR_EACH_DATA (array, member)
+        if (!member_is_out(member) &&
+            (member->trust == TRUST_CHANGED || member->rewritten ||
+             array->tally.unknown[member->column] || member->stamp.size < member->extent ||
+             entry_of(array, member)->flags & (ENTRY_HALF_SYNCED | ENTRY_ACCEPTED)))
+            return true;
+    return array->tally.rewritten;
+}
+
+static bool needs_volume(const struct array *array)
+{
+    bool missed = false;
+
+    FOR_EACH_DATA (array, member)
+        missed |= member_missed_writes(array, member);
+    return is_striped(array) || array->label->live || array->label->map_bytes || missed;
+}
+
+static void try_start(struct array *array, enum look look)
+{
+    struct error swap;
+    bool wanted =
+        look != LOOK_ONLY && (array->served || (look == LOOK_TO_WORK && needs_volume(array)));
+
+    if (is_striped(array) || array->label->map_bytes) {
+        struct volume *volume = volume_new(array);
+
+        volume_tally(volume, &array->tally);
+        volume_free(volume);
+    }
+    if (array->spec.export || needs_volume(array))
+        check_quorum(array);
+    if (wanted && !array->halted && !array->closing && members_out(array) <= array->m &&
+        !refuse_swaps(array, &swap) && (array->label->live || !was_edited(array)))
+        volume_start(array);
+}
+
+void service_look(struct array *array, enum look look)
+{
+    if (array->volume && !array->halted && look != LOOK_ONLY)
+        inspect(array, look != LOOK_IN_PASSING);
+    if (array->volume && array->halted) {
+        array_event(array, EVENT_DEGRADED, NULL, "it has stopped: %s", array->fault.text);
+        volume_stop(array);
+    }
+    if (look == LOOK_ONLY)
+        service_stop(array);
+    if (!array->volume) {
+        assemble(array);
+        if (array->label && !array->halted)
+            try_start(array, look);
+    }
+
+    struct volume *volume = array->volume;
+
+    if (volume && !array->halted &&
+        (volume->tallied_marks != volume->marks || volume->tallied_out != members_out(array))) {
+        volume->tallied_marks = volume->marks;
+        volume->tallied_out = members_out(array);
+        volume_tally(volume, &array->tally);
+    }
+    status_publish(array);
+}

@@ -1,0 +1,93 @@
+/*
+ * Consecutive rows in memory, which the caller has locked. Owned by one fiber. Calls wait, and
+ * return 0, -EIO if the array is halted, or -EAGAIN if a member or a device hung on one of the
+ * buffers: then end the span, give those buffers back unread, and start again.
+ */
+#pragma once
+
+#include "volume/pages.h"
+
+enum cell_state {
+    CELL_UNREAD,
+    CELL_READ,    /* and not yet checked */
+    CELL_GOOD,    /* `bytes` are what the record describes, read or restored */
+    CELL_LACKING, /* after span_fetch(): it cannot be had */
+};
+
+/* One block. */
+struct cell {
+    uint8_t *bytes; /* the caller may point it into the pool, to have the block put there */
+    enum cell_state state;
+    bool wanted;
+    bool overdue; /* its member is known to lack it: restore and write it without reading */
+    bool faulty;  /* its member has it wrong */
+    bool healed;  /* and now has it right */
+};
+
+struct span {
+    struct volume *volume;
+    struct array *array;
+    uint64_t first;
+    unsigned count;
+    struct cell *cells;
+    struct page **pages;
+    unsigned page_count;
+    bool heals;              /* true unless the caller says otherwise */
+    const struct slot *slot; /* a job's; without one, room comes from the scratch arena */
+    uint8_t *scratch;
+
+    uint64_t read_bytes, written_bytes;
+};
+
+/* Columns of room: the blocks as they are, new parity, and, without a slot, new data. */
+static inline size_t span_places(const struct array *array)
+{
+    return 2 * (size_t)array->columns;
+}
+
+/* Call span_end() whatever it returns. With a slot, every cell has its `bytes` there. */
+int span_begin(struct span *span, struct volume *volume, uint64_t first, unsigned count,
+               const struct slot *slot);
+void span_end(struct span *span);
+
+static inline struct cell *span_cell(const struct span *span, unsigned i, unsigned column)
+{
+    return &span->cells[(size_t)i * span->array->columns + column];
+}
+
+struct page *span_page(const struct span *span, unsigned i);
+struct block_record *span_record(const struct span *span, unsigned i);
+/* May wait the first time. */
+uint8_t *span_room(struct span *span, unsigned place, unsigned i);
+/* Whether the block is zeros that are not on any member. */
+bool span_is_hollow(const struct span *span, unsigned i, unsigned column);
+
+/* Makes each wanted cell good or lacking: reads it and checks it, or restores it from the rest of
+ * its row. It writes back what it finds wrong. */
+int span_fetch(struct span *span);
+/* Notes in the records what is lost or still damaged, and what no longer is. */
+int span_mark(struct span *span);
+
+/* One row's part in a computation. Rows that are alike, and adjacent in memory, are done together.
+ */
+struct recipe {
+    unsigned inputs, outputs, kind;
+    uint8_t from[MAX_COLUMNS], to[MAX_PARITY]; /* columns */
+    const uint8_t *input[MAX_COLUMNS];
+    uint8_t *output[MAX_PARITY];
+};
+
+struct cook {
+    /* Adds inputs and outputs to an empty recipe. With no inputs, the row is left out. */
+    void (*plan)(struct cook *cook, unsigned i, struct recipe *recipe);
+    /* NULL: the outputs' columns are decoded from the inputs'. */
+    void (*matrix)(struct cook *cook, const struct recipe *recipe, uint8_t *matrix);
+    /* Gets the checksums of the row's inputs, then of its outputs. */
+    void (*done)(struct cook *cook, unsigned i, const struct recipe *recipe, const uint64_t *sums);
+    bool sums_only;
+    bool may_use_device; /* the caller confirms on the CPU whatever it does not expect */
+};
+
+void recipe_input(struct recipe *recipe, unsigned column, const uint8_t *bytes);
+void recipe_output(struct recipe *recipe, unsigned column, uint8_t *bytes);
+int span_cook(struct span *span, struct cook *cook);

@@ -1,0 +1,19 @@
+/* Changing rows: from clients' bytes to new blocks, parity and records. Returns as span.h does. */
+#pragma once
+
+#include "volume/span.h"
+
+/* A client's write, as far as it concerns one group of rows. */
+struct piece {
+    unsigned first_column, end_column; /* of its export */
+    uint64_t offset, length;
+    const uint8_t
+        *data; /* in the pool, and so placed that blocks are page-aligned; NULL for zeros */
+    bool done;
+    int result; /* -EIO if it covers only part of a block that is lost */
+    STAILQ_ENTRY(piece) link;
+};
+
+/* Applies the pieces in order. Rows for which `renew` is true get new parity even if none touches
+ * them; it may be NULL. A block that parity must cover, and that cannot be had, is given up. */
+int span_update(struct span *span, struct piece **pieces, unsigned count, const bool *renew);

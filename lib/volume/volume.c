@@ -1,0 +1,224 @@
+#include "volume/volume.h"
+
+#include "array/assemble.h"
+#include "array/find.h"
+#include "array/member.h"
+#include "array/tally.h"
+#include "array/window.h"
+#include "volume/journal.h"
+#include "volume/span.h"
+
+#include <errno.h>
+
+#define INPLACE_GROUP_BYTES (256 * KIB)
+#define GROUP_SCRATCH_BYTES (4 * MIB)
+
+struct volume *volume_new(struct array *array)
+{
+    const struct label *label = array->label;
+    struct volume *volume = NEW(struct volume, 1);
+    uint64_t bytes = is_striped(array) ? label->chunk_size : INPLACE_GROUP_BYTES;
+
+    while (bytes * span_places(array) > GROUP_SCRATCH_BYTES)
+        bytes /= 2;
+    volume->array = array;
+    volume->rows = geometry_rows(label);
+    volume->group_rows = (unsigned)MAX(bytes / label->block_size, 1);
+    volume->zeros = NEW(uint8_t, (size_t)volume->group_rows * label->block_size);
+    volume->last_request = INT64_MIN;
+    volume->marks = 1;
+    matrix_encode(array->k, array->m, volume->code);
+    STAILQ_INIT(&volume->journal.queue);
+    cache_init(volume);
+    return volume;
+}
+
+void volume_free(struct volume *volume)
+{
+    cache_free(volume);
+    free(volume->zeros);
+    free(volume);
+}
+
+void volume_enter(struct volume *volume)
+{
+    volume->users++;
+}
+
+void volume_leave(struct volume *volume)
+{
+    if (--volume->users == 0)
+        loop_wake(&volume->idle);
+}
+
+static void lock_data(struct array *array, struct member *member)
+{
+    struct disk_probe probe = {0};
+    int result = disk_probe(member->disk, &probe);
+
+    if (!result && !probe.mounted_at[0])
+        result = path_lock(member->disk);
+    if (probe.mounted_at[0] || result == -EBUSY)
+        array_halt(array, OUTCOME_FAILED,
+                   "%s (%s) is mounted or in use; let it go, and use its export instead",
+                   member->name, member->disk->path);
+    else if (result)
+        member_set(member, MEMBER_FAILED, "cannot be opened for writing: %s", strerror(-result));
+}
+
+/* A half-built member goes on taking writes if it has missed none. */
+static bool can_serve(const struct array *array, const struct member *member)
+{
+    if (member->state != MEMBER_REBUILDING)
+        return member->state == MEMBER_OK;
+    return member->identified && member->disk->writable &&
+           (is_data(array, member) || member->current);
+}
+
+static void enlist(struct array *array, struct member *member)
+{
+    struct entry *entry = entry_of(array, member);
+
+    member->serving = can_serve(array, member);
+    if (!member->serving) {
+        if (entry->state == ENTRY_REBUILDING && member->state == MEMBER_REBUILDING)
+            member_set(member, MEMBER_STALE, "has missed writes to the array");
+
+        /* One that was only taken out could be taken back as it is, but no longer. */
+        if (is_data(array, member) && entry->state == ENTRY_FAILED)
+            entry->flags |= ENTRY_MISSED_WRITES;
+        member_leave_behind(array, member, ENTRY_STALE);
+        return;
+    }
+    if (member->state == MEMBER_REBUILDING && member->home != member->disk)
+        entry->rebuilt_rows = member->rebuilt_rows;
+    member->active = member->home != NULL;
+    member_note_target(array, member);
+    if (!is_data(array, member))
+        entry->flags |= ENTRY_WRITTEN;
+}
+
+static int check_start(struct array *array)
+{
+    const struct array_env *env = array->env;
+
+    if (env->scratch && span_places(array) * array->label->block_size > arena_bytes(env->scratch))
+        return array_halt(array, OUTCOME_FAILED,
+                          "one row of %s does not fit in the buffers; raise memory",
+                          array->spec.name);
+    FOR_EACH_DATA (array, member)
+        if (member->state == MEMBER_OK || member->state == MEMBER_REBUILDING)
+            lock_data(array, member);
+    if (members_out(array) > array->m)
+        array_halt(array, OUTCOME_FAILED,
+                   "more members of %s are out than parity covers; reconnect them",
+                   array->spec.name);
+    return array->halted ? -1 : 0;
+}
+
+void volume_start(struct array *array)
+{
+    struct label *label = array->label;
+
+    if (check_start(array))
+        return;
+    FOR_EACH_MEMBER (array, member)
+        enlist(array, member);
+    if (!label->map_bytes && label->recorded_rows < geometry_rows(label))
+        geometry_make_map(label);
+
+    struct volume *volume = array->volume = volume_new(array);
+
+    /* The absent members have failed, durably, before anything is replayed. */
+    if (assemble_begin_writes(array) || cache_start(volume) ||
+        (label->live && journal_replay(volume)) || journal_checkpoint(volume))
+        return;
+    label->edition = loop_random(array->loop);
+    label->live = true;
+    volume->started = labels_advance(array) == 0;
+}
+
+/* From here on, anything that moves a file's stamp is someone else's edit. */
+static void renew_stamps(struct array *array)
+{
+    FOR_EACH_DATA (array, member) {
+        if (member->state != MEMBER_OK || disk_stat(member->disk))
+            continue;
+        entry_of(array, member)->stamp = member->stamp = member->disk->info.stamp;
+        entry_of(array, member)->flags &= ~ENTRY_MENDING;
+        member_settle(array, member);
+    }
+}
+
+static void wait_until_idle(struct volume *volume)
+{
+    while (volume->users)
+        loop_wait(volume->array->loop, &volume->idle, NEVER);
+}
+
+void volume_stop(struct array *array)
+{
+    struct volume *volume = array->volume;
+
+    volume->started = false;
+    wait_until_idle(volume);
+    if (!array->halted && !journal_checkpoint(volume)) {
+        renew_stamps(array);
+        array->label->live = false;
+        labels_advance(array);
+    }
+    FOR_EACH_MEMBER (array, member)
+        member->serving = false;
+    array->volume = NULL;
+    array->writing = false;
+    volume_free(volume);
+}
+
+static int tally_page(struct volume *volume, struct tally *tally, uint64_t number, uint8_t *marked)
+{
+    const struct array *array = volume->array;
+    unsigned per_page = records_per_page(array->label);
+    struct page *page = page_get(volume, number);
+
+    if (!page)
+        return -1;
+    for (uint64_t row = number * per_page; row < MIN((number + 1) * per_page, volume->rows);
+         row++) {
+        if (!row_is_marked(array, page_row(volume, page, row)))
+            continue;
+        setbit(marked, zone_bit(array, row));
+        tally_row(array, tally, row, page_row(volume, page, row));
+    }
+    page_put(volume, page);
+    return 0;
+}
+
+void volume_tally(struct volume *volume, struct tally *tally)
+{
+    struct array *array = volume->array;
+    uint64_t per_page = records_per_page(array->label);
+    uint64_t marks = volume->marks;
+    uint8_t marked[sizeof array->label->zones] = {0};
+    struct tally *fresh = NEW(struct tally, 1);
+
+    fresh->worst_row = members_out(array);
+    for (uint64_t row = 0, end; row < volume->rows && !array->halted; row = end) {
+        end = MIN(cache_stretch_end(volume, row), volume->rows);
+        if (!cache_is_recorded(volume, row)) {
+            if (!is_striped(array))
+                tally_unrecorded(array, fresh, row, end);
+            continue;
+        }
+        end = MIN(end, round_up(row + 1, geometry_zone_rows(array->label)));
+        if (!zone_is_marked(array, row))
+            continue;
+        for (uint64_t page = row / per_page; page * per_page < end; page++)
+            if (tally_page(volume, fresh, page, marked))
+                break;
+    }
+    tally_clear(tally);
+    *tally = *fresh;
+    free(fresh);
+    if (volume->started && !array->halted && marks == volume->marks)
+        memcpy(array->label->zones, marked, sizeof marked);
+}

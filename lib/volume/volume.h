@@ -1,0 +1,69 @@
+/*
+ * A volume: an array that is being read and written by clients. Loop thread only. The array owns
+ * it. docs/volumes-safety.md argues why its writes are safe.
+ */
+#pragma once
+
+#include "array/labels.h"
+
+#define LOCK_BUCKETS 256
+
+TAILQ_HEAD(pages, page);
+LIST_HEAD(page_bucket, page);
+
+/* The records in memory: pages.h. */
+struct cache {
+    struct page_bucket *buckets;
+    struct pages clean, dirty; /* oldest first; a clean page is listed only while it is not held */
+    size_t count, dirty_count, limit;
+    struct page *boundary;      /* holds row `recorded_rows`, if other rows come before it there */
+    uint8_t map[MAX_MAP_BYTES]; /* the label's, and the granules whose pages are still dirty */
+    uint64_t bad_copies[MAX_COLUMNS];
+    struct waiters loaded;
+};
+
+/* Each home's log is two halves: one is being filled while the other is retired. journal.h. */
+struct journal {
+    STAILQ_HEAD(, row_update) queue;
+    unsigned committers;
+    unsigned half;
+    uint64_t used[MAX_COLUMNS];
+    unsigned entries, in_flight[2];
+    uint64_t retired; /* durably, on every home */
+    bool checkpoint_wanted;
+    struct lock checkpoint;
+    struct waiters changed;
+};
+
+struct volume {
+    struct array *array;
+    bool started; /* otherwise it only reads records */
+    uint64_t rows;
+    unsigned group_rows;                 /* locked and written together; they lie in one chunk */
+    uint8_t *zeros;                      /* one column of a group */
+    uint8_t code[MAX_PARITY * MAX_DATA]; /* makes parity from data */
+    struct cache cache;
+    struct journal journal;
+    LIST_HEAD(, group_lock) locks[LOCK_BUCKETS];
+
+    unsigned users; /* fibers that stopping must wait for */
+    struct waiters idle;
+    int64_t last_request, next_damage_event;
+    struct lock job_turn;
+    uint64_t marks; /* counts changes to what the tally would say */
+    uint64_t tallied_marks;
+    unsigned tallied_out;
+};
+
+struct volume *volume_new(struct array *array);
+void volume_free(struct volume *volume);
+void volume_enter(struct volume *volume);
+void volume_leave(struct volume *volume);
+
+/* Makes it the array's volume: fails the absent members, and replays the journal. Waits. On failure
+ * the array is halted. */
+void volume_start(struct array *array);
+/* Waits for its users. Unless the array is halted, it leaves the members needing no recovery. */
+void volume_stop(struct array *array);
+/* Adds up the marked rows, and the unprotected ones. Waits. */
+void volume_tally(struct volume *volume, struct tally *tally);
