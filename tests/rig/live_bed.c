@@ -1,0 +1,110 @@
+#include "tests/rig/live_bed.h"
+
+#include "format/geometry.h"
+
+#define ARENA_BYTES (4 * MIB)
+#define POLL (20 * MILLISECOND)
+
+/* Of the one bed that runs at a time. */
+static uint8_t *arena_memory;
+
+void live_run(uint64_t seed, void (*main)(struct bed *bed, void *arg), void *arg)
+{
+    arena_memory = must(aligned_alloc(PAGE_BYTES, 2 * ARENA_BYTES));
+    bed_run(seed, false, main, arg);
+    free(arena_memory);
+}
+
+void live_shape_striped(struct bed *bed, unsigned k, unsigned m, unsigned spares,
+                        uint32_t block_size, uint32_t chunk_size)
+{
+    bed->spec = (struct array_spec){.name = "bed",
+                                    .layout = LAYOUT_STRIPED,
+                                    .k = k,
+                                    .m = m,
+                                    .spares = spares,
+                                    .block_size = block_size,
+                                    .chunk_size = chunk_size};
+    for (unsigned i = 0; i < k + m; i++)
+        bed_set_path(&bed->spec.path[i], "/dev", "disk", i);
+    for (unsigned i = 0; i < spares; i++)
+        bed_set_path(&bed->spec.path[k + m + i], "/dev", "spare", i);
+}
+
+uint64_t live_member_bytes(uint64_t bytes)
+{
+    uint64_t records = 8 * PAGE_BYTES + round_up(bytes / 16, PAGE_BYTES);
+
+    return MIB + bytes + records + SLACK_BYTES + LABEL_AREA_BYTES;
+}
+
+void live_boot(struct bed *bed, size_t cache_bytes)
+{
+    bed_boot(bed);
+    bed_stop_array(bed);
+    bed->env.payloads = pool_add_arena(bed->env.io.pool, arena_memory, ARENA_BYTES);
+    bed->env.scratch = pool_add_arena(bed->env.io.pool, arena_memory + ARENA_BYTES, ARENA_BYTES);
+    bed->env.cache_bytes = cache_bytes;
+    bed->array = array_new(&bed->env, &bed->spec);
+    array_serve(bed->array);
+}
+
+void live_shut_down(struct bed *bed)
+{
+    bed_stop_array(bed);
+    sim_engine_wake(&bed->device);
+    disks_restart(bed->disks);
+    require(arena_take(bed->env.payloads, ARENA_BYTES), "a payload's page is still held");
+    require(arena_take(bed->env.scratch, ARENA_BYTES), "a scratch page is still held");
+    bed_shut_down(bed);
+}
+
+bool live_serving(const struct bed *bed)
+{
+    char name[MAX_EXPORT_NAME_BYTES + 1];
+
+    return export_name(bed->array, 0, name, sizeof name);
+}
+
+bool live_job_running(const struct bed *bed)
+{
+    json_t *progress = array_progress(bed->array);
+    bool running = !json_is_null(progress);
+
+    json_decref(progress);
+    return running;
+}
+
+void live_wait_for_job(struct bed *bed)
+{
+    int64_t deadline = bed->sim->now + LIVE_PATIENCE;
+
+    while (live_job_running(bed)) {
+        require(bed->sim->now < deadline, "stuck: a job does not end");
+        sim_sleep(bed->sim, POLL);
+    }
+}
+
+struct job *live_start_job(struct bed *bed, const struct job_request *request)
+{
+    live_wait_for_job(bed);
+    return bed_start_job(bed, request);
+}
+
+int live_write(struct export *export, uint64_t offset, uint32_t length, const uint8_t *bytes)
+{
+    struct payload payload;
+
+    payload_take(export, offset, length, &payload);
+    memcpy(payload.data, bytes, length);
+
+    int result = export_write(export, &payload);
+
+    payload_give(export, &payload);
+    return result;
+}
+
+bool json_says(const json_t *value, const char *word)
+{
+    return json_is_string(value) && strcmp(json_string_value(value), word) == 0;
+}

@@ -1,0 +1,242 @@
+/*
+ * The model test of served arrays. Clients (live_clients.c) read and write, and check each answer
+ * against a shadow. Faults (live_faults.c) play the hardware, and know what is still promised. The
+ * operator (live_operator.c) runs the process and its jobs, in the order of a schedule
+ * (live_schedule.c), on an array of a random shape (live_shape.c).
+ */
+#pragma once
+
+#include "base/util.h"
+#include "tests/rig/live_bed.h"
+#include "tests/rig/live_shadow.h"
+
+#define LIVE_MAX_DATA 5
+#define LIVE_MAX_PARITY 3
+#define LIVE_MAX_SPARES 2
+#define LIVE_MAX_PATHS (LIVE_MAX_DATA + LIVE_MAX_PARITY + LIVE_MAX_SPARES)
+/* The last of the shadow's clients is the operator. */
+#define LIVE_MAX_CLIENTS (SHADOW_CLIENTS - 1)
+
+/* How often each thing has happened, so that a schedule cannot go slack unnoticed. */
+enum live_tally {
+    LIVE_STRIPED,
+    LIVE_INPLACE,
+    LIVE_READS,
+    LIVE_DEGRADED_READS,
+    LIVE_WRITES,
+    LIVE_DEGRADED_WRITES,
+    LIVE_WRITES_BESIDE_JOBS,
+    LIVE_UNSYNCED_WRITES,
+    LIVE_TRIMS,
+    LIVE_HOLES,
+    LIVE_EXCUSED_ERRORS,
+    LIVE_SETTLED_BLOCKS,
+    LIVE_LOG_WRAPS,
+    LIVE_CUTS,
+    LIVE_CUTS_IN_WRITES,
+    LIVE_CUTS_DEGRADED,
+    LIVE_CUTS_IN_RECOVERY,
+    LIVE_CUTS_IN_REBUILD,
+    LIVE_CUTS_IN_SCRUB,
+    LIVE_CUTS_IN_SYNC,
+    LIVE_WRITES_AT_RISK,
+    LIVE_REPLAYS,
+    LIVE_DEGRADED_REPLAYS,
+    LIVE_KILLS,
+    LIVE_STOPS,
+    LIVE_PLAIN_MEMBERS,
+    LIVE_LOSSES,
+    LIVE_VANISHINGS,
+    LIVE_HANGS,
+    LIVE_IO_ERRORS,
+    LIVE_EXCESSES,
+    LIVE_CONFIRMATIONS,
+    LIVE_TAKEN_OUT,
+    LIVE_CATCH_UPS,
+    LIVE_REBUILDS,
+    LIVE_TAKEOVERS,
+    LIVE_ADDED_SPARES,
+    LIVE_ROT,
+    LIVE_RECORD_ROT,
+    LIVE_CLEAN_SCRUBS,
+    LIVE_TALLIES,
+};
+
+/* Runs one schedule, and adds to `tallies`. A broken promise ends the process. */
+void live_model_run(uint64_t seed, uint64_t tallies[LIVE_TALLIES]);
+
+/* The rest is shared by the model's files. */
+
+/* Members, by their place in the spec's paths. */
+typedef unsigned member_set;
+
+#define MEMBER(index) ((member_set)1 << (index))
+#define FOR_EACH_IN(set, index)                                                                    \
+    for (unsigned index = 0; (index) < LIVE_MAX_PATHS; (index)++)                                  \
+        if (MEMBER(index) & (set))
+
+enum live_affliction {
+    LIVE_VANISH,
+    LIVE_HANG,
+    LIVE_BREAK,
+    LIVE_WRITE_ERRORS,
+    LIVE_AFFLICTIONS,
+};
+
+struct live_member {
+    bool is_file;
+    uint64_t size; /* of a blank that fits */
+    uint64_t data_offset;
+    uint64_t last_log_write;
+
+    /* While it is away. */
+    enum live_affliction affliction;
+    struct medium *afflicted;
+    const char *afflicted_path;
+};
+
+struct live_row {
+    member_set rotten;
+    bool unprotected;   /* or may be */
+    member_set forfeit; /* data members that were lost while it was */
+};
+
+struct live_volume {
+    struct shadow *shadow;
+    uint64_t size;
+};
+
+struct live_client {
+    struct live_model *model;
+    unsigned index;
+    struct export *exports[LIVE_MAX_DATA];
+};
+
+struct live_model {
+    struct bed *bed;
+    struct sim *sim;
+    uint64_t *tallies;
+
+    bool striped;
+    unsigned k, m, paths, volume_count;
+    size_t block;
+    uint64_t row_count;
+    struct live_row *rows;
+    struct live_volume volumes[LIVE_MAX_DATA];
+    struct live_member members[LIVE_MAX_PATHS];
+
+    member_set holders;  /* had the columns when the array was last seen whole */
+    member_set suspects; /* holders whose columns may have lacked something since */
+    member_set away;     /* afflicted, and will be back */
+    member_set gone;     /* nothing is at its path */
+    member_set spent;    /* gone, or replaced and perhaps not yet rebuilt */
+    member_set manual;   /* need not come back into service without a rebuild */
+    member_set confirmed, rotten_records;
+    member_set in_service; /* by the last status */
+    uint64_t changes;      /* to any of the above by a fault */
+    uint64_t lapses;       /* changes that left no promise of service */
+
+    struct live_client clients[LIVE_MAX_CLIENTS], operator_client;
+    unsigned clients_alive, clients_busy, writes_in_flight;
+    unsigned budget;   /* calls that the clients are yet to make */
+    unsigned bursts;   /* how many more times the array's own writes are to wake them */
+    uint64_t hot_spot; /* the offset that most calls are near */
+    bool closing;
+    struct waiters client_waiters, operator_waiters;
+
+    /* Requests until a member is afflicted, and until the process dies; 0 for never. */
+    uint64_t until_fault, until_death;
+    bool count_reads, calm, starting, replayed;
+    bool may_sync;
+};
+
+static inline bool live_died(const struct live_model *model)
+{
+    return model->bed->disks->stopped;
+}
+
+static inline unsigned live_count(member_set set)
+{
+    return (unsigned)__builtin_popcount(set);
+}
+
+/* The members that have no label: the data of an inplace array. */
+static inline member_set live_plain(const struct live_model *model)
+{
+    return model->striped ? 0 : MEMBER(model->k) - 1;
+}
+
+/* Where a member's labels, log and records are, if it has any. */
+static inline const char *live_home(const struct live_model *model, unsigned index)
+{
+    const struct array_spec *spec = &model->bed->spec;
+
+    return index >= spec->k && spec->meta[index - spec->k] ? spec->meta[index - spec->k]
+                                                           : spec->path[index];
+}
+
+/* live_shape.c */
+
+/* Chooses a shape, and makes the members. */
+void live_make_members(struct live_model *model);
+/* Learns the rest from the first status. */
+void live_learn_shape(struct live_model *model, struct reply status);
+void live_free_shape(struct live_model *model);
+
+/* live_clients.c */
+
+void live_start_clients(struct live_model *model);
+/* Each finishes its call, and closes its exports. Does not wait. */
+void live_dismiss_clients(struct live_model *model);
+void live_wait_for_dismissal(struct live_model *model);
+void live_add_calls(struct live_model *model, unsigned calls);
+void live_wait_for_calls(struct live_model *model);
+/* The operator reads all blocks, or those that may hold more than one thing. */
+void live_read_all(struct live_model *model);
+void live_read_doubtful(struct live_model *model);
+void live_rewrite_forfeits(struct live_model *model);
+/* After a clean stop: each data member in service holds its export. */
+void live_read_plain_members(struct live_model *model);
+
+/* live_faults.c */
+
+/* Whether every row would be restorable with these out too. */
+bool live_within(const struct live_model *model, member_set more);
+/* Whether it must serve without the operator's word on the labelled members that are out. */
+bool live_quorate(const struct live_model *model);
+bool live_must_serve(const struct live_model *model);
+bool live_has_rot(const struct live_model *model);
+bool live_has_forfeits(const struct live_model *model);
+/* A random member of a set, which must not be empty. */
+unsigned live_pick(struct live_model *model, member_set set);
+void live_suspect(struct live_model *model, unsigned index);
+/* What it holds of unprotected rows is about to be overwritten, or lost. */
+void live_forfeit(struct live_model *model, unsigned index);
+
+/* These do nothing if it would put data beyond the promises. `beyond` allows more than m away. */
+void live_afflict(struct live_model *model, unsigned index, enum live_affliction how, bool beyond);
+void live_lose(struct live_model *model, unsigned index);
+void live_rot(struct live_model *model, unsigned index);
+void live_rot_records(struct live_model *model, unsigned index);
+/* More than m vanish at once. */
+void live_lose_enclosure(struct live_model *model);
+
+void live_bring_back(struct live_model *model, unsigned index);
+void live_insert_blank(struct live_model *model, unsigned index);
+/* The end of a process ends all hangs. */
+void live_hang_again(struct live_model *model);
+
+/* live_operator.c. Each waits, and returns early if the process dies. */
+
+void live_start_process(struct live_model *model);
+/* Cleanly, unless it has died. */
+void live_end_process(struct live_model *model);
+/* True if every column is in service and complete. */
+bool live_look(struct live_model *model);
+void live_sync(struct live_model *model);
+void live_scrub(struct live_model *model, bool repair);
+/* Takes them out, or confirms that they are. */
+void live_fail(struct live_model *model, member_set members);
+void live_add_spares(struct live_model *model);
+/* Brings back or replaces every member. False if a fault gets in the way of its becoming whole. */
+bool live_make_whole(struct live_model *model);

@@ -1,0 +1,334 @@
+#include "tests/rig/live_model.h"
+
+#include <stdio.h>
+
+/* Longer than the array takes to notice a member, or the end of a timeout. */
+#define PAUSE (3 * SECOND)
+#define MOST_PAUSES 20
+
+static const char *const job_words[] = {[JOB_SYNC] = "sync",
+                                        [JOB_SCRUB] = "scrub",
+                                        [JOB_REBUILD] = "rebuild",
+                                        [JOB_FAIL] = "fail",
+                                        [JOB_ADD_SPARE] = "add-spare"};
+
+/* What a job came to. */
+struct result {
+    bool undisturbed; /* by faults and by the operator */
+    bool failed;
+    struct reply report;
+};
+
+static void choose_engines(struct live_model *model)
+{
+    struct bed *bed = model->bed;
+    enum engine_fault fault = sim_below(model->sim, FAULT_COUNT);
+
+    bed->slot_rows = 1 + sim_below(model->sim, 12);
+    bed->slots = 1 + sim_below(model->sim, 4);
+    bed->with_device = sim_one_in(model->sim, 4);
+    bed->options.verify_all = fault == FAULT_ONE_BIT;
+    live_boot(bed, sim_one_in(model->sim, 2) ? MIB : 4 * PAGE_BYTES);
+    if (bed->with_device) {
+        trace(TRACE_STEPS, "a device, with the fault: %s", fault_name(fault));
+        bed->device.fault = fault;
+        bed->device.sound_works = sim_below(model->sim, 10);
+    }
+}
+
+void live_start_process(struct live_model *model)
+{
+    trace(TRACE_STEPS, "a new process starts");
+    for (unsigned i = 0; i < model->paths; i++)
+        model->members[i].last_log_write = 0;
+    live_hang_again(model);
+    choose_engines(model);
+    model->starting = true;
+    model->replayed = false;
+    live_look(model);
+    model->starting = false;
+    live_start_clients(model);
+    if (!model->calm && sim_one_in(model->sim, 2))
+        job_resume_interrupted(model->bed->array);
+}
+
+void live_end_process(struct live_model *model)
+{
+    live_dismiss_clients(model);
+    bed_stop_array(model->bed);
+    live_wait_for_dismissal(model);
+    model->until_fault = model->until_death = 0;
+
+    bool clean = !live_died(model);
+
+    if (clean && sim_one_in(model->sim, 2)) {
+        trace(TRACE_STEPS, "the power is switched off");
+        disks_cut_power(model->bed->disks);
+    }
+    live_shut_down(model->bed);
+    model->tallies[LIVE_STOPS] += clean;
+    if (clean && live_must_serve(model))
+        live_read_plain_members(model);
+}
+
+static void trace_status(const struct live_model *model, struct reply status)
+{
+    if (!tracing(TRACE_STEPS))
+        return;
+    fprintf(stderr, "    status %d, %s:", status.outcome,
+            json_string_value(json_object_get(status.json, "state")));
+    for (unsigned i = 0; i < model->paths; i++)
+        fprintf(stderr, " %s/%s", json_string_value(reply_member(status, i, "role")),
+                json_string_value(reply_member(status, i, "state")));
+    fputc('\n', stderr);
+}
+
+static member_set find_in_service(const struct live_model *model, struct reply status)
+{
+    member_set found = 0;
+
+    for (unsigned i = 0; i < model->paths; i++) {
+        const json_t *state = reply_member(status, i, "state");
+
+        if ((!model->striped || json_says(reply_member(status, i, "role"), "disk")) &&
+            (json_says(state, "ok") || json_says(state, "damaged")))
+            found |= MEMBER(i);
+    }
+    return found;
+}
+
+/* Unprotected blocks are listed while their member is out. */
+static bool may_list_losses(const struct live_model *model)
+{
+    for (uint64_t row = 0; row < model->row_count; row++)
+        if (model->rows[row].unprotected && model->suspects & live_plain(model))
+            return true;
+    return !live_within(model, 0) || live_has_forfeits(model);
+}
+
+static void check_losses(const struct live_model *model, struct reply reply)
+{
+    bool lists =
+        reply.outcome == OUTCOME_LOST || json_array_size(json_object_get(reply.json, "lost"));
+
+    require(!lists || may_list_losses(model), "data is lost within the promises: %s",
+            reply_text(reply));
+}
+
+static void count_as_whole(struct live_model *model)
+{
+    member_set returned = model->suspects & model->in_service;
+
+    if (model->suspects)
+        trace(TRACE_STEPS, "it is whole again");
+    model->tallies[LIVE_TAKEOVERS] += live_count(model->in_service & ~model->holders);
+    model->tallies[LIVE_REBUILDS] += live_count(returned & model->spent);
+    model->tallies[LIVE_CATCH_UPS] += live_count(returned & ~model->manual);
+    for (uint64_t row = 0; row < model->row_count; row++)
+        model->rows[row].rotten &= model->in_service;
+    model->rotten_records &= model->in_service;
+    model->holders = model->in_service;
+    model->spent &= ~model->holders;
+    model->manual &= ~model->holders;
+    model->suspects = model->confirmed = 0;
+}
+
+bool live_look(struct live_model *model)
+{
+    uint64_t changes = model->changes;
+    bool idle = !live_job_running(model->bed);
+    struct reply status = bed_status(model->bed);
+    bool whole = false;
+
+    trace_status(model, status);
+    model->in_service = find_in_service(model, status);
+    if (!live_died(model) && changes == model->changes) {
+        require(live_serving(model->bed) || !live_must_serve(model),
+                "it does not serve, within the promises: %s", reply_text(status));
+        check_losses(model, status);
+        whole = live_count(model->in_service) == model->k + model->m;
+        require(whole || !json_says(json_object_get(status.json, "state"), "healthy"),
+                "healthy with a member out: %s", reply_text(status));
+        whole &=
+            idle && live_serving(model->bed) && !(model->in_service & (model->away | model->gone));
+    }
+    if (whole)
+        count_as_whole(model);
+    json_decref(status.json);
+    return whole;
+}
+
+static void trace_job(const struct live_model *model, const struct job_request *request)
+{
+    if (!tracing(TRACE_STEPS))
+        return;
+    fprintf(stderr, "%s%s", job_words[request->kind], request->repair ? " --repair" : "");
+    for (unsigned i = 0; i < model->paths; i++)
+        if (request->named[i])
+            fprintf(stderr, " %s%s", request->wipe[i] ? "--wipe " : "", bed_name(model->bed, i));
+    fputc('\n', stderr);
+}
+
+/* The caller frees the report. */
+static struct result run_job(struct live_model *model, const struct job_request *request,
+                             bool may_cancel)
+{
+    uint64_t changes = model->changes;
+    struct job *job = live_start_job(model->bed, request);
+    struct error error;
+
+    trace_job(model, request);
+    if (may_cancel && !model->calm && sim_one_in(model->sim, 8) &&
+        !job_wait(job, model->sim->now + (int64_t)sim_below(model->sim, 200 * MILLISECOND))) {
+        trace(TRACE_STEPS, "cancel");
+        array_control(model->bed->array, JOB_CANCEL, &error);
+        model->changes++;
+    }
+
+    struct result result = {.report = bed_finish_job(model->bed, job)};
+
+    result.undisturbed = !live_died(model) && changes == model->changes;
+    result.failed = json_object_get(result.report.json, "error");
+    if (result.undisturbed)
+        check_losses(model, result.report);
+    return result;
+}
+
+static void require_success(struct result result, bool promised)
+{
+    require(!result.failed || !result.undisturbed || !promised, "a job fails for no reason: %s",
+            reply_text(result.report));
+}
+
+void live_sync(struct live_model *model)
+{
+    bool whole = !model->suspects;
+    struct result result = run_job(model, &(struct job_request){.kind = JOB_SYNC}, true);
+
+    require_success(result, whole);
+    for (uint64_t row = 0; row < model->row_count && whole && result.undisturbed; row++)
+        model->rows[row].unprotected = false;
+    json_decref(result.report.json);
+}
+
+void live_scrub(struct live_model *model, bool repair)
+{
+    bool whole = !model->suspects, sound = !live_has_rot(model) && !live_has_forfeits(model);
+    struct result result =
+        run_job(model, &(struct job_request){.kind = JOB_SCRUB, .repair = repair}, true);
+
+    require_success(result, whole);
+    if (whole && result.undisturbed && sound) {
+        /* A read would hide this, by healing it. */
+        require(!json_integer_value(json_object_get(result.report.json, "damaged_blocks")) &&
+                    result.report.outcome != OUTCOME_DEGRADED,
+                "damage, where no fault has made any: %s", reply_text(result.report));
+        model->tallies[LIVE_CLEAN_SCRUBS]++;
+    }
+    if (whole && result.undisturbed && repair) {
+        for (uint64_t row = 0; row < model->row_count; row++)
+            model->rows[row].rotten = 0;
+        model->rotten_records = 0;
+    }
+    json_decref(result.report.json);
+}
+
+void live_fail(struct live_model *model, member_set members)
+{
+    struct job_request request = {.kind = JOB_FAIL};
+    bool waiting = !live_serving(model->bed);
+
+    FOR_EACH_IN (members, index) {
+        request.named[index] = true;
+        live_suspect(model, index);
+    }
+    model->manual |= members;
+
+    struct result result = run_job(model, &request, false);
+
+    /* A spare may have taken the column, and an unprotected member cannot be spared. */
+    require_success(result, live_within(model, 0) && !model->bed->spec.spares &&
+                                !may_list_losses(model) &&
+                                !(model->suspects & ~members & ~model->confirmed));
+    if (result.undisturbed && !result.failed) {
+        model->confirmed |= members;
+        model->tallies[waiting ? LIVE_CONFIRMATIONS : LIVE_TAKEN_OUT]++;
+    }
+    json_decref(result.report.json);
+    live_look(model);
+}
+
+void live_add_spares(struct live_model *model)
+{
+    FOR_EACH_IN (model->manual & ~model->holders & ~model->away, index) {
+        struct job_request request = {.kind = JOB_ADD_SPARE};
+
+        if (model->suspects || live_died(model))
+            return;
+        live_insert_blank(model, index);
+        request.named[index] = request.wipe[index] = true;
+
+        struct result result = run_job(model, &request, false);
+
+        if (result.undisturbed && !result.failed) {
+            model->manual &= ~MEMBER(index);
+            model->spent &= ~MEMBER(index);
+            model->tallies[LIVE_ADDED_SPARES]++;
+        }
+        json_decref(result.report.json);
+    }
+}
+
+static void rebuild(struct live_model *model, member_set members)
+{
+    struct job_request request = {.kind = JOB_REBUILD};
+
+    FOR_EACH_IN (members, index) {
+        request.named[index] = true;
+        /* No label vouches for bare parity, nor for a data member that was only taken out. */
+        request.wipe[index] = live_home(model, index) != model->bed->spec.path[index] ||
+                              live_plain(model) & ~model->spent & MEMBER(index);
+        if (request.wipe[index])
+            live_forfeit(model, index);
+    }
+
+    struct result result = run_job(model, &request, true);
+
+    /* With spares, a path need not have a column any more. */
+    require_success(result, !model->bed->spec.spares && live_must_serve(model));
+    json_decref(result.report.json);
+}
+
+static void help_along(struct live_model *model)
+{
+    member_set needy = model->manual & ~model->in_service;
+    member_set unconfirmed = model->spent & ~live_plain(model) & ~model->confirmed;
+
+    if (live_serving(model->bed)) {
+        if (needy)
+            rebuild(model, model->bed->spec.spares ? MEMBER(live_pick(model, needy)) : needy);
+    } else if (!live_quorate(model) && unconfirmed) {
+        live_fail(model, unconfirmed);
+    }
+}
+
+bool live_make_whole(struct live_model *model)
+{
+    FOR_EACH_IN (model->away, index)
+        live_bring_back(model, index);
+    FOR_EACH_IN (model->gone, index)
+        live_insert_blank(model, index);
+    for (unsigned pauses = 0; pauses < MOST_PAUSES; pauses++) {
+        live_wait_for_job(model->bed);
+        if (live_look(model))
+            return true;
+        if (!live_died(model) && !model->away)
+            help_along(model);
+        if (!live_died(model) && !model->away)
+            sim_sleep(model->sim, PAUSE);
+        if (live_died(model) || model->away)
+            return false;
+    }
+    sim_fail("every member is back, and it does not become whole: %s",
+             reply_text(bed_status(model->bed)));
+}

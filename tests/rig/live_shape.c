@@ -1,0 +1,127 @@
+#include "tests/rig/live_model.h"
+
+#include <inttypes.h>
+
+static void make_striped(struct live_model *model, uint64_t rows)
+{
+    struct array_spec *spec = &model->bed->spec;
+    unsigned spares = sim_one_in(model->sim, 3) ? 1 + sim_below(model->sim, LIVE_MAX_SPARES) : 0;
+    uint32_t chunk = model->block << sim_below(model->sim, 4);
+    bool is_file = sim_one_in(model->sim, 2);
+
+    live_shape_striped(model->bed, model->k, model->m, spares, model->block, chunk);
+    spec->spare_delay = (int64_t)sim_below(model->sim, 20) * SECOND;
+    model->paths += spares;
+    model->volume_count = 1;
+    trace(TRACE_STEPS, "chunks of %u, and %u spares that wait %" PRId64 " s", chunk, spares,
+          spec->spare_delay / SECOND);
+    for (unsigned i = 0; i < model->paths; i++) {
+        struct live_member *member = &model->members[i];
+
+        member->is_file = is_file;
+        member->size = live_member_bytes(round_up(rows * model->block, chunk)) +
+                       sim_below(model->sim, 16) * SECTOR_BYTES;
+        if (is_file)
+            memcpy(spec->path[i], "/srv", strlen("/srv"));
+        live_insert_blank(model, i);
+    }
+}
+
+static void make_data(struct live_model *model, unsigned index, uint64_t most)
+{
+    struct live_member *member = &model->members[index];
+    char **path = &model->bed->spec.path[index];
+
+    member->size = most / 2 + sim_below(model->sim, most / 2);
+    if (!member->is_file || sim_one_in(model->sim, 2))
+        member->size = round_down(member->size, SECTOR_BYTES);
+    if (!member->is_file)
+        bed_set_path(path, "/dev", "data", index);
+
+    uint8_t *bytes = NEW(uint8_t, member->size);
+
+    sim_fill(model->sim, bytes, member->size);
+    medium_edit(disks_add(model->bed->disks, *path, member->is_file, member->size), bytes, 0,
+                member->size);
+    model->volumes[index] =
+        (struct live_volume){shadow_new(member->size, model->block, bytes), member->size};
+    model->row_count = MAX(model->row_count, divide_up(member->size, model->block));
+    trace(TRACE_STEPS, "%s has %" PRIu64 " bytes", *path, member->size);
+    free(bytes);
+}
+
+static void make_parity(struct live_model *model, unsigned index)
+{
+    struct array_spec *spec = &model->bed->spec;
+    struct live_member *member = &model->members[index];
+    unsigned parity = index - model->k;
+
+    member->size = model->row_count * model->block;
+    if (sim_one_in(model->sim, 3))
+        bed_set_path(&spec->meta[parity], "/srv", "meta", parity);
+    else
+        member->size = live_member_bytes(member->size);
+    if (!member->is_file) {
+        bed_set_path(&spec->path[index], "/dev", "parity", parity);
+        live_insert_blank(model, index);
+    }
+    trace(TRACE_STEPS, "%s has %s meta file", spec->path[index], spec->meta[parity] ? "a" : "no");
+}
+
+static void make_inplace(struct live_model *model, uint64_t rows)
+{
+    bool with_devices = sim_one_in(model->sim, 2);
+
+    bed_shape(model->bed, model->k, model->m, model->block);
+    model->bed->spec.export = true;
+    model->volume_count = model->k;
+    for (unsigned i = 0; i < model->paths; i++) {
+        model->members[i].is_file = !with_devices || sim_one_in(model->sim, 2);
+        if (i < model->k)
+            make_data(model, i, rows * model->block);
+        else
+            make_parity(model, i);
+    }
+}
+
+void live_make_members(struct live_model *model)
+{
+    /* Now and then the records fill several pages. */
+    uint64_t rows = sim_one_in(model->sim, 8) ? 160 : 20 + sim_below(model->sim, 16);
+
+    model->striped = !sim_one_in(model->sim, 3);
+    model->k = 1 + sim_below(model->sim, LIVE_MAX_DATA);
+    model->m = 1 + sim_below(model->sim, LIVE_MAX_PARITY);
+    model->block = sim_one_in(model->sim, 6) ? 8192 << sim_below(model->sim, 2) : 4096;
+    model->paths = model->k + model->m;
+    model->holders = MEMBER(model->paths) - 1;
+    trace(TRACE_STEPS, "%s %u+%u, with blocks of %zu", model->striped ? "striped" : "inplace",
+          model->k, model->m, model->block);
+    model->tallies[model->striped ? LIVE_STRIPED : LIVE_INPLACE]++;
+    (model->striped ? make_striped : make_inplace)(model, rows);
+}
+
+void live_learn_shape(struct live_model *model, struct reply status)
+{
+    if (model->striped) {
+        uint64_t size = (uint64_t)json_integer_value(json_object_get(status.json, "size"));
+
+        require(size, "the volume has no size: %s", reply_text(status));
+        model->volumes[0] = (struct live_volume){shadow_new(size, model->block, NULL), size};
+        model->row_count = size / model->k / model->block;
+    }
+    trace(TRACE_STEPS, "%" PRIu64 " rows", model->row_count);
+    model->rows = NEW(struct live_row, model->row_count);
+    for (uint64_t row = 0; row < model->row_count; row++)
+        model->rows[row].unprotected = !model->striped;
+    for (unsigned i = 0; i < model->paths; i++)
+        model->members[i].data_offset = (uint64_t)json_integer_value(
+            reply_member(status, model->striped ? 0 : i, "data_offset"));
+}
+
+void live_free_shape(struct live_model *model)
+{
+    for (unsigned v = 0; v < model->volume_count; v++)
+        shadow_free(model->volumes[v].shadow);
+    free(model->rows);
+}

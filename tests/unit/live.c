@@ -1,0 +1,278 @@
+/* Served arrays whose members leave and return, one story to a test. */
+#include "base/util.h"
+#include "tests/rig/live_bed.h"
+#include "tests/rig/unit.h"
+
+#include <errno.h>
+
+#define BLOCK 4096
+#define DISKS 4
+#define DATA 2
+#define ROW_BYTES ((uint64_t)DATA * BLOCK)
+#define FILLED_ROWS 200
+
+/* A 2+2 striped array whose chunks are one block, so that row n is at n * ROW_BYTES. */
+struct story {
+    struct bed *bed;
+    struct export *export;
+    struct medium *media[DISKS];
+    uint64_t data_offset;
+    uint8_t truth[FILLED_ROWS * ROW_BYTES];
+    /* By row: the disks whose blocks were read and written. */
+    uint8_t read[FILLED_ROWS], written[FILLED_ROWS];
+};
+
+static void observe(void *arg, struct medium *medium, const struct request *request)
+{
+    struct story *story = arg;
+
+    if (request->kind != REQUEST_READ && request->kind != REQUEST_WRITE)
+        return;
+    for (unsigned disk = 0; disk < DISKS; disk++) {
+        for (uint64_t at = 0; medium == story->media[disk] && at < request->length; at += BLOCK) {
+            uint64_t row = (request->offset + at - story->data_offset) / BLOCK;
+
+            if (row < FILLED_ROWS)
+                (request->kind == REQUEST_READ ? story->read : story->written)[row] |= 1U << disk;
+        }
+    }
+}
+
+static bool state_is(struct story *story, const char *word)
+{
+    struct reply status = bed_status(story->bed);
+    bool same = json_says(json_object_get(status.json, "state"), word);
+
+    trace(TRACE_STEPS, "%s", reply_text(status));
+    json_decref(status.json);
+    return same;
+}
+
+static bool run_job(struct story *story, enum job_kind kind, unsigned disks)
+{
+    struct job_request request = {.kind = kind};
+
+    for (unsigned disk = 0; disk < DISKS; disk++)
+        request.named[disk] = disks >> disk & 1;
+
+    struct reply report = bed_finish_job(story->bed, live_start_job(story->bed, &request));
+    bool done = !json_object_get(report.json, "error");
+
+    json_decref(report.json);
+    json_decref(bed_status(story->bed).json);
+    return done;
+}
+
+static void start(struct story *story)
+{
+    live_boot(story->bed, MIB);
+    json_decref(bed_status(story->bed).json);
+}
+
+static void stop(struct story *story)
+{
+    if (story->export)
+        export_close(story->export);
+    story->export = NULL;
+    live_shut_down(story->bed);
+}
+
+static struct export *export_of(struct story *story)
+{
+    if (!story->export)
+        story->export = export_open(story->bed->array, 0);
+    require(story->export, "the array does not serve");
+    return story->export;
+}
+
+static void write_rows(struct story *story, uint64_t first, unsigned count)
+{
+    for (uint64_t row = first; row < first + count; row++) {
+        uint8_t *bytes = story->truth + row * ROW_BYTES;
+
+        sim_fill(story->bed->sim, bytes, ROW_BYTES);
+        require(!live_write(export_of(story), row * ROW_BYTES, ROW_BYTES, bytes), "a write fails");
+    }
+}
+
+static void check_all(struct story *story)
+{
+    struct payload payload;
+
+    for (uint64_t at = 0; at < sizeof story->truth; at += ROW_BYTES) {
+        require(!export_read(export_of(story), at, ROW_BYTES, &payload), "a read fails");
+        require(memcmp(payload.data, story->truth + at, ROW_BYTES) == 0, "wrong bytes");
+        payload_give(story->export, &payload);
+    }
+}
+
+/* Those that are not in `disks` are unplugged. */
+static void connect_only(struct story *story, unsigned disks)
+{
+    for (unsigned disk = 0; disk < DISKS; disk++) {
+        if (disks >> disk & 1)
+            disks_bind(story->bed->disks, story->bed->spec.path[disk], story->media[disk]);
+        else
+            disks_unplug(story->bed->disks, story->bed->spec.path[disk]);
+    }
+}
+
+static void let_time_pass(struct story *story)
+{
+    sim_sleep(story->bed->sim, 60 * SECOND);
+    live_wait_for_job(story->bed);
+}
+
+static void check_with_only(struct story *story, unsigned disks)
+{
+    stop(story);
+    connect_only(story, disks);
+    start(story);
+    require(run_job(story, JOB_FAIL, ~disks), "the absent ones cannot be confirmed");
+    check_all(story);
+}
+
+static void a_catch_up_touches_only_missed_rows(struct story *story)
+{
+    const uint64_t first = 120, count = 5;
+
+    /* Or the writes just before it left would count as missed. */
+    stop(story);
+    start(story);
+    connect_only(story, 0xe);
+    write_rows(story, first, count);
+    require(state_is(story, "degraded"), "not degraded");
+    memset(story->read, 0, sizeof story->read);
+    memset(story->written, 0, sizeof story->written);
+    connect_only(story, 0xf);
+    let_time_pass(story);
+    for (uint64_t row = 0; row < FILLED_ROWS; row++) {
+        bool missed = row - first < count;
+
+        require(story->written[row] == missed && (story->read[row] != 0) == missed,
+                "row %u was read on disks %#x, and written on %#x", (unsigned)row, story->read[row],
+                story->written[row]);
+    }
+    require(state_is(story, "healthy"), "not healthy");
+    check_with_only(story, 0x3);
+}
+
+static void a_member_returns_across_a_cut(struct story *story)
+{
+    connect_only(story, 0xd);
+    write_rows(story, 0, FILLED_ROWS / 2);
+    disks_cut_power(story->bed->disks);
+    stop(story);
+    connect_only(story, 0xf);
+    start(story);
+    check_all(story);
+    let_time_pass(story);
+    require(state_is(story, "healthy"), "not healthy");
+    check_with_only(story, 0xa);
+}
+
+static void a_member_taken_out_waits_for_a_rebuild(struct story *story)
+{
+    require(run_job(story, JOB_FAIL, 0x4), "it cannot be taken out");
+    memset(story->written, 0, sizeof story->written);
+    write_rows(story, 10, 1);
+    let_time_pass(story);
+    require(state_is(story, "degraded") && story->written[10] == 0xb, "it came back by itself");
+    require(run_job(story, JOB_REBUILD, 0x4) && state_is(story, "healthy"), "it is not rebuilt");
+    check_with_only(story, 0xc);
+}
+
+static void an_export_outlives_its_enclosure(struct story *story)
+{
+    struct payload payload;
+
+    connect_only(story, 0x1);
+    require(export_read(story->export, 0, ROW_BYTES, &payload) == -EIO, "a read does not fail");
+    require(state_is(story, "failed") && !live_serving(story->bed), "it has not stopped");
+    connect_only(story, 0xf);
+    let_time_pass(story);
+    check_all(story);
+    require(state_is(story, "healthy"), "not healthy");
+}
+
+static void run_alone(struct story *story, unsigned disks, uint64_t row)
+{
+    stop(story);
+    connect_only(story, disks);
+    start(story);
+    let_time_pass(story);
+    require(!live_serving(story->bed), "half of the members serve, unconfirmed");
+    require(run_job(story, JOB_FAIL, ~disks), "the absent ones cannot be confirmed");
+    write_rows(story, row, 1);
+}
+
+/* The operator confirms both halves, which is a mistake that the array must not make worse. */
+static void a_split_is_not_merged(struct story *story)
+{
+    uint64_t changes[DISKS];
+
+    run_alone(story, 0x3, 7);
+    run_alone(story, 0xc, 7);
+    stop(story);
+    connect_only(story, 0xf);
+    for (unsigned disk = 0; disk < DISKS; disk++)
+        changes[disk] = story->media[disk]->changes;
+    start(story);
+    let_time_pass(story);
+    require(!live_serving(story->bed) && state_is(story, "failed"), "it has chosen a side");
+    for (unsigned disk = 0; disk < DISKS; disk++)
+        require(story->media[disk]->changes == changes[disk], "it writes to a split array");
+    check_with_only(story, 0xc);
+}
+
+struct plot {
+    void (*tell)(struct story *story);
+};
+
+static void set_the_scene(struct bed *bed, void *arg)
+{
+    const struct plot *plot = arg;
+    struct story *story = NEW(struct story, 1);
+
+    story->bed = bed;
+    live_shape_striped(bed, DATA, DISKS - DATA, 0, BLOCK, BLOCK);
+    for (unsigned disk = 0; disk < DISKS; disk++)
+        story->media[disk] =
+            disks_add(bed->disks, bed->spec.path[disk], false, live_member_bytes(2 * MIB));
+    start(story);
+    require(run_job(story, JOB_CREATE, 0), "no array");
+
+    struct reply status = bed_status(bed);
+
+    story->data_offset = (uint64_t)json_integer_value(reply_member(status, 0, "data_offset"));
+    json_decref(status.json);
+    bed->disks->observe = observe;
+    bed->disks->arg = story;
+    write_rows(story, 0, FILLED_ROWS);
+    plot->tell(story);
+    stop(story);
+    free(story);
+}
+
+static void tell(void **state)
+{
+    live_run(setting("GPURAID_TEST_SEED", 1), set_the_scene, *state);
+}
+
+#define STORY(function)                                                                            \
+    {                                                                                              \
+        .name = #function, .test_func = tell, .initial_state = &(struct plot){function},           \
+    }
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        STORY(a_catch_up_touches_only_missed_rows),
+        STORY(a_member_returns_across_a_cut),
+        STORY(a_member_taken_out_waits_for_a_rebuild),
+        STORY(an_export_outlives_its_enclosure),
+        STORY(a_split_is_not_merged),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,91 @@
+#include "tests/rig/live_model.h"
+#include "tests/rig/unit.h"
+
+#include <inttypes.h>
+
+#define QUICK_SCHEDULES 100
+
+static const char *const tally_names[LIVE_TALLIES] = {
+    [LIVE_STRIPED] = "striped arrays",
+    [LIVE_INPLACE] = "inplace arrays",
+    [LIVE_READS] = "reads",
+    [LIVE_DEGRADED_READS] = "  with a member absent",
+    [LIVE_WRITES] = "writes",
+    [LIVE_TRIMS] = "zeroings and trims",
+    [LIVE_DEGRADED_WRITES] = "  of both, with a member absent",
+    [LIVE_WRITES_BESIDE_JOBS] = "  of both, beside a job",
+    [LIVE_UNSYNCED_WRITES] = "rows written before their sync",
+    [LIVE_HOLES] = "holes",
+    [LIVE_EXCUSED_ERRORS] = "errors outside the promises",
+    [LIVE_SETTLED_BLOCKS] = "blocks in doubt, then found old or new",
+    [LIVE_LOG_WRAPS] = "wraps of a log",
+    [LIVE_CUTS] = "power cuts",
+    [LIVE_CUTS_IN_WRITES] = "  with a write in flight",
+    [LIVE_CUTS_DEGRADED] = "  with a member absent",
+    [LIVE_CUTS_IN_RECOVERY] = "  in recovery",
+    [LIVE_CUTS_IN_REBUILD] = "  in a rebuild or a catch-up",
+    [LIVE_CUTS_IN_SCRUB] = "  in a scrub",
+    [LIVE_CUTS_IN_SYNC] = "  in a sync",
+    [LIVE_WRITES_AT_RISK] = "unflushed writes that met a cut",
+    [LIVE_REPLAYS] = "starts that replayed blocks",
+    [LIVE_DEGRADED_REPLAYS] = "  with a member absent",
+    [LIVE_KILLS] = "kills",
+    [LIVE_STOPS] = "clean stops",
+    [LIVE_PLAIN_MEMBERS] = "data members read alone after one",
+    [LIVE_LOSSES] = "lost members",
+    [LIVE_VANISHINGS] = "members that vanished",
+    [LIVE_HANGS] = "members that hung",
+    [LIVE_IO_ERRORS] = "members that gave errors",
+    [LIVE_EXCESSES] = "times that too many were out",
+    [LIVE_CONFIRMATIONS] = "absences confirmed",
+    [LIVE_TAKEN_OUT] = "members taken out",
+    [LIVE_CATCH_UPS] = "members that came back unaided",
+    [LIVE_REBUILDS] = "rebuilt replacements",
+    [LIVE_TAKEOVERS] = "spares that took over",
+    [LIVE_ADDED_SPARES] = "added spares",
+    [LIVE_ROT] = "rotten or unreadable blocks",
+    [LIVE_RECORD_ROT] = "rotten or unreadable pages of records",
+    [LIVE_CLEAN_SCRUBS] = "scrubs that had to find nothing",
+};
+
+static void the_promises_hold_while_clients_write(void **state)
+{
+    uint64_t first = setting("GPURAID_TEST_SEED", 1);
+    uint64_t count = setting("GPURAID_TEST_SCHEDULES", QUICK_SCHEDULES);
+    uint64_t tallies[LIVE_TALLIES] = {0};
+
+    (void)state;
+    for (uint64_t seed = first; seed < first + count; seed++)
+        live_model_run(seed, tallies);
+    print_message("%9" PRIu64 " schedules, from seed %" PRIu64 "\n", count, first);
+    for (int i = 0; i < LIVE_TALLIES; i++) {
+        print_message("%9" PRIu64 " %s\n", tallies[i], tally_names[i]);
+        if (count >= QUICK_SCHEDULES)
+            assert_true(tallies[i] >= count / 50);
+    }
+}
+
+static void a_seed_replays_exactly(void **state)
+{
+    uint64_t seed = setting("GPURAID_TEST_SEED", 1);
+    uint64_t first[LIVE_TALLIES] = {0}, second[LIVE_TALLIES] = {0};
+
+    (void)state;
+    for (uint64_t i = 0; i < 3; i++) {
+        live_model_run(seed + i, first);
+        live_model_run(seed + i, second);
+    }
+    assert_memory_equal(first, second, sizeof first);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_promises_hold_while_clients_write),
+        cmocka_unit_test(a_seed_replays_exactly),
+    };
+
+    if (getenv("GPURAID_TEST_SCHEDULES"))
+        cmocka_set_test_filter("the_promises_*");
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
