@@ -28,6 +28,7 @@ struct job {
 
     bool failed;
     struct error error;
+    char culprit[20]; /* the member that a refusal is about, if any */
     enum outcome outcome;
     json_t *report;
 };

@@ -101,6 +101,7 @@ static void raise_events(const struct job *job, const struct ending *ending)
 {
     struct array *array = job->array;
     enum job_kind kind = job->request.kind;
+    int culprit = array_column(array, job->culprit);
 
     FOR_EACH_MEMBER (array, member)
         if (job->counts.damaged[member->column])
@@ -109,7 +110,8 @@ static void raise_events(const struct job *job, const struct ending *ending)
                         member->name, job->counts.damaged[member->column],
                         job->counts.repaired[member->column]);
     if (kind == JOB_SYNC && job->failed && !job->in_label && !job_must_stop(job))
-        array_event(array, EVENT_SYNC_REFUSED, NULL, "sync refused: %s", job->error.text);
+        array_event(array, EVENT_SYNC_REFUSED, culprit < 0 ? NULL : &array->members[culprit],
+                    "sync refused: %s", job->error.text);
     else if (job->failed && (ending->wrote || job->unattended))
         array_event(array, EVENT_JOB_FINISHED, NULL, "%s did not finish: %s", job_word(kind),
                     job->error.text);

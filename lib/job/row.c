@@ -48,7 +48,10 @@ enum verdict block_verdict(const struct batch *batch, unsigned column, unsigned 
     if (presence == PRESENCE_UNREADABLE || !data)
         return VERDICT_DAMAGE;
 
-    bool known = record->print == block_print(batch, column, i);
+    /* Past the end of a member that has shrunk, zeros are padding and not the damage that was seen.
+     */
+    bool known = record->print == block_print(batch, column, i) &&
+                 member_bytes(batch->array, &batch->array->members[column], batch->rows[i]);
 
     switch (record->state) {
     case BLOCK_UNPROTECTED:

@@ -165,6 +165,12 @@ static uint64_t rows_needed(const struct array *array)
     return rows;
 }
 
+static int blame(struct job *job, const struct member *member)
+{
+    memcpy(job->culprit, member->name, sizeof job->culprit);
+    return -1;
+}
+
 static int check(struct sync *sync)
 {
     struct job *job = sync->job;
@@ -174,7 +180,7 @@ static int check(struct sync *sync)
         return -1;
     FOR_EACH_MEMBER (array, member)
         if (check_member(job, member))
-            return -1;
+            return blame(job, member);
     FOR_EACH_DATA (array, member) {
         choose_what_to_take(sync, member);
         member_settle(array, member);
@@ -186,7 +192,7 @@ static int check(struct sync *sync)
         return -1;
     FOR_EACH_DATA (array, member)
         if (guard(sync, member))
-            return -1;
+            return blame(job, member);
     return 0;
 }
 
