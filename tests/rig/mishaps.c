@@ -130,7 +130,7 @@ static bool pick_protected_byte(struct model *model, unsigned column, uint64_t *
     const struct model_member *member = &model->members[column];
     uint64_t size = is_data(model, column) ? member->size : model->rows * model->block;
 
-    if (!present(model, column) || !size)
+    if (!present(model, column) || member->stale || !size)
         return false;
     *offset = sim_below(model->sim, size);
 
@@ -145,17 +145,20 @@ static bool pick_protected_byte(struct model *model, unsigned column, uint64_t *
     return oracle_synced(model, column, row) && !member->blocks[row].given_up;
 }
 
-/* A member that differs in most of its blocks is not rotten but wrecked. */
+/* A member with no label that differs in most of its blocks is not rotten but wrecked. */
 static bool mostly_sound(const struct model *model, unsigned column)
 {
     int margin = 0;
 
-    for (unsigned row = 0; is_data(model, column) && row < model->rows; row++)
-        if (oracle_damaged(model, column, row))
+    for (unsigned row = 0; row < model->rows; row++) {
+        if (is_data(model, column) ? oracle_damaged(model, column, row)
+                                   : model->members[column].blocks[row].bad)
             margin--;
         else
-            margin += truth_at(model, column, row)[0] != 0;
-    return !is_data(model, column) || margin >= 2;
+            margin += truth_at(model, is_data(model, column) ? column : 0, row)[0] &&
+                      oracle_synced(model, is_data(model, column) ? column : 0, row);
+    }
+    return margin >= 2 || (!is_data(model, column) && !meta_path(model, column));
 }
 
 void mishap_rot(struct model *model, unsigned column)
@@ -181,6 +184,7 @@ void mishap_bad_sector(struct model *model, unsigned column)
     announce(model, "an unreadable sector in row", column, offset / model->block);
     medium_spoil_sector(bed_medium(model->bed, column),
                         model->members[column].data_offset + offset);
+    model->members[column].blocks[offset / model->block].bad = true;
     model->tallies[TALLY_BAD_SECTORS]++;
 }
 

@@ -127,6 +127,7 @@ struct model {
     enum mishap mishap;
     uint64_t countdown;
     bool count_reads, disturbed;
+    bool held_up; /* the count starts at the first write to anything but a label */
     unsigned writes;
     bool recovering; /* it is the one that a new process resumes, of whatever kind */
     bool calm;       /* nothing is to befall any job */

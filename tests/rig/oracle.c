@@ -463,7 +463,7 @@ static void check_parity(struct model *model, unsigned column, unsigned row, boo
     require(!must_be_mended || (right && readable(model, column, row)),
             "loss inside the promises: row %u of %s was not mended", row, name_of(model, column));
     model->tallies[TALLY_MENDED_BLOCKS] += must_be_mended && block->bad;
-    block->bad = !right;
+    block->bad = !right || !readable(model, column, row);
 }
 
 static void check_all_parity(struct model *model, bool repaired)
@@ -633,7 +633,8 @@ static void see_member(struct model *model, struct reply status, unsigned column
         member->data_offset = json_integer_value(offset);
     /* A rebuild that was cut short, or resumed, may have finished all the same. */
     if (member->presence == GONE && member->half_built && !member->wrecked &&
-        in_service(status, column))
+        in_service(status, column) &&
+        (bed_medium(model->bed, column)->current.size || block_at(model, column, 0)->unprotected))
         accept_rebuilt(model, column);
     if (column < model->k && member->presence == PRESENT)
         member->stale &= state_is(status, column, "failed");

@@ -1,4 +1,5 @@
 #include "base/util.h"
+#include "format/geometry.h"
 #include "tests/rig/model.h"
 
 #include <stdio.h>
@@ -58,7 +59,8 @@ static void strike(struct model *model)
         mishap_enclosure(model);
         break;
     case MISHAP_EDIT:
-        oracle_sync_may_take(model);
+        if (model->request.kind == JOB_SYNC)
+            oracle_sync_may_take(model);
         mishap_edit(model, any_data(model));
         break;
     default:
@@ -91,8 +93,11 @@ static void observe(void *arg, struct medium *medium, const struct request *requ
         model->writes++;
         oracle_see_write(model, medium, request);
     }
-    if (model->countdown && (writes || request->kind == REQUEST_FLUSH || model->count_reads) &&
-        --model->countdown == 0)
+    if (medium && request->kind == REQUEST_WRITE && request->offset &&
+        request->offset != geometry_label_offset(1, medium->current.size))
+        model->held_up = false;
+    if (model->countdown && !model->held_up &&
+        (writes || request->kind == REQUEST_FLUSH || model->count_reads) && --model->countdown == 0)
         strike(model);
 }
 
@@ -125,7 +130,10 @@ static void reboot(struct model *model)
 /* Chooses what, if anything, is to befall the next job. Cuts are the likeliest. */
 static void arm(struct model *model, unsigned odds)
 {
-    enum mishap last = model->request.kind == JOB_SYNC ? MISHAP_EDIT : MISHAP_ENCLOSURE;
+    /* Nothing can keep an edit safe that falls between a repair's read and its write. */
+    enum mishap last = model->request.repair || model->request.kind == JOB_REBUILD
+                           ? MISHAP_ENCLOSURE
+                           : MISHAP_EDIT;
 
     model->disturbed = false;
     model->writes = 0;
@@ -135,8 +143,11 @@ static void arm(struct model *model, unsigned odds)
         return;
     model->mishap = sim_one_in(model->sim, 2) ? MISHAP_CUT : 1 + sim_below(model->sim, last);
     model->count_reads = sim_one_in(model->sim, model->mishap == MISHAP_CUT ? 8 : 2);
-    model->countdown = 1 + sim_below(model->sim, (model->count_reads ? 40 : 10) * model->m
-                                                     << sim_below(model->sim, 3));
+    model->held_up = !model->count_reads && sim_one_in(model->sim, 2);
+
+    uint64_t reach = (model->count_reads ? 40 : model->held_up ? 4 : 10) * model->m;
+
+    model->countdown = 1 + sim_below(model->sim, reach << sim_below(model->sim, 3));
 }
 
 static bool died(const struct model *model)

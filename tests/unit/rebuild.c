@@ -6,6 +6,7 @@
 struct trial {
     unsigned k, m, rows;
     uint32_t block_size;
+    bool most_empty;
     unsigned patterns; /* how many random ones; 0 for all */
     const struct compute_options *real;
 
@@ -31,12 +32,14 @@ static void make_members(struct bed *bed, struct trial *trial)
     for (unsigned c = 0; c < trial->k + trial->m; c++)
         trial->columns[c] = NEW(uint8_t, bytes);
     for (unsigned d = 0; d < trial->k; d++) {
-        trial->sizes[d] = d == 7 ? 0 : bytes - (d ? sim_below(bed->sim, bytes / 2) : 1);
+        trial->sizes[d] = trial->most_empty
+                              ? (d < 3) * bytes
+                              : (d != 7) * (bytes - (d ? sim_below(bed->sim, bytes / 2) : 1));
         sim_fill(bed->sim, trial->columns[d], trial->sizes[d]);
         medium_edit(disks_add(bed->disks, bed->spec.path[d], true, 0), trial->columns[d], 0,
                     trial->sizes[d]);
         for (unsigned r = 0; r < trial->m; r++)
-            reference_add(trial->columns[trial->k + r], r, d, trial->columns[d], bytes);
+            reference_add(trial->columns[trial->k + r], r, d, trial->columns[d], trial->sizes[d]);
     }
 }
 
@@ -235,6 +238,37 @@ static void lost_members_come_back_on_opencl(void **state)
     try_all_shapes(&options);
 }
 
+/* With so many columns, the records of a few hundred rows are all that is in memory at once. */
+static void outgrow_the_records_in_memory(struct bed *bed, void *arg)
+{
+    struct trial *trial = arg;
+    uint8_t change[PAGE_BYTES];
+
+    bed->slot_rows = 8;
+    begin(bed, trial);
+    run_well(bed, JOB_SYNC);
+    for (size_t at = 0; at < column_bytes(trial); at += 3 * sizeof change) {
+        sim_fill(bed->sim, change, sizeof change);
+        for (size_t i = 0; i < sizeof change; i++)
+            trial->columns[1][at + i] ^= change[i];
+        for (unsigned r = 0; r < trial->m; r++)
+            reference_add(trial->columns[trial->k + r] + at, r, 1, change, sizeof change);
+        medium_edit(bed_medium(bed, 1), trial->columns[1] + at, at, sizeof change);
+    }
+    run_well(bed, JOB_SYNC);
+    lose_and_rebuild(bed, trial, (bool[MAX_COLUMNS]){[1] = true, [MAX_DATA] = true});
+    end(bed, trial);
+}
+
+static void a_long_array_is_synced_and_rebuilt_in_pieces(void **state)
+{
+    struct trial trial = {
+        .k = MAX_DATA, .m = 2, .rows = 1100, .block_size = 4096, .most_empty = true};
+
+    (void)state;
+    bed_run(1, false, outgrow_the_records_in_memory, &trial);
+}
+
 static void run_with_fault(struct bed *bed, const struct trial *trial, enum job_kind kind)
 {
     if (kind == trial->faulty_job) {
@@ -290,6 +324,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_sync_writes_the_reference_parity),
         cmocka_unit_test(lost_members_come_back_on_the_cpu),
+        cmocka_unit_test(a_long_array_is_synced_and_rebuilt_in_pieces),
         cmocka_unit_test(a_faulty_device_is_dropped_and_harms_nothing),
         cmocka_unit_test(lost_members_come_back_on_opencl),
     };
