@@ -1,6 +1,8 @@
+#include "tests/rig/mishaps.h"
+
 #include "base/util.h"
 #include "format/geometry.h"
-#include "tests/rig/model.h"
+#include "tests/rig/oracle.h"
 
 #include <inttypes.h>
 
@@ -151,8 +153,9 @@ static bool mostly_sound(const struct model *model, unsigned column)
     int margin = 0;
 
     for (unsigned row = 0; row < model->rows; row++) {
-        if (is_data(model, column) ? oracle_damaged(model, column, row)
-                                   : model->members[column].blocks[row].bad)
+        if (is_data(model, column)
+                ? oracle_damaged(model, column, row) || model->members[column].blocks[row].marked
+                : model->members[column].blocks[row].bad)
             margin--;
         else
             margin += truth_at(model, is_data(model, column) ? column : 0, row)[0] &&
@@ -409,7 +412,7 @@ void mishap_enclosure(struct model *model)
     if (oracle_absent(model))
         return;
     trace(TRACE_STEPS, "every member vanishes");
-    for (unsigned c = 0; c < model->k + model->m; c++) {
+    for (unsigned c = 0; c < columns(model); c++) {
         model->members[c].presence = AWAY;
         model->members[c].may_fail = false;
         unplug(model, c, home_path(model, c));

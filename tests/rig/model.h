@@ -1,7 +1,7 @@
 /*
- * The model test. A schedule (schedule.c) plays the operator, and mishaps (mishaps.c) play the user
- * and the hardware. The oracle (oracle.c) keeps a plain copy of the data, and holds the array to
- * its promises. It learns nothing from the array but its replies and its writes.
+ * The model test, and the state that its parts share. A schedule plays the operator, the process
+ * runs the jobs, and mishaps play the user and the hardware. The oracle keeps a plain copy of the
+ * data, from which the judge knows what the array has promised.
  */
 #pragma once
 
@@ -9,6 +9,7 @@
 
 #define MODEL_MAX_DATA 5
 #define MODEL_MAX_PARITY 3
+#define LARGEST_BLOCK 8192
 
 /* How often each thing has happened, so that a schedule cannot go slack unnoticed. */
 enum tally {
@@ -45,8 +46,6 @@ enum tally {
 
 /* Runs one schedule, and adds to `tallies`. A broken promise ends the process. */
 void model_run(uint64_t seed, uint64_t tallies[TALLY_COUNT]);
-
-/* The rest is shared by the model's three files. */
 
 struct model_block {
     /* Of data: what parity may hold for it. An interrupted sync leaves more than one version. */
@@ -147,45 +146,27 @@ static inline const char *home_path(const struct model *model, unsigned column)
                                                              : spec->path[column];
 }
 
-/* Whether what a present data member holds there is unreadable, or not what the user wrote. */
-bool oracle_damaged(const struct model *model, unsigned column, unsigned row);
-/* Whether parity surely holds what the user last wrote there. */
-bool oracle_synced(const struct model *model, unsigned column, unsigned row);
-/* Whether a parity member surely has all the records, and the newest label. */
-bool oracle_intact(const struct model *model, unsigned column);
-/* Whether the checksums would outlive this member. */
-bool oracle_can_spare(const struct model *model, unsigned column);
-unsigned oracle_absent(const struct model *model);
-/* Takes account of the members as they are now. Called before a job, and after a mishap in one. */
-void oracle_reckon(struct model *model);
-/* A sync may have taken in any part of what the user has written so far. */
-void oracle_sync_may_take(struct model *model);
-void oracle_see_write(struct model *model, const struct medium *medium,
-                      const struct request *request);
-/* These judge the replies to `model->request`. A job whose process died has none. */
-void oracle_job_died(struct model *model);
-void oracle_job_ended(struct model *model, struct reply report);
-void oracle_see_status(struct model *model, struct reply status);
+static inline const char *name_of(const struct model *model, unsigned column)
+{
+    return bed_name(model->bed, column);
+}
 
-bool oracle_labels_valid(const struct model *model, unsigned column);
+static inline struct model_block *block_at(const struct model *model, unsigned column, unsigned row)
+{
+    return &model->members[column].blocks[row];
+}
 
-/* Each does nothing if it would take the array outside all that is promised. */
-void mishap_edit(struct model *model, unsigned column);
-/* The user writes anew whatever is damaged or lost. */
-void mishap_rewrite_damage(struct model *model, unsigned column);
-void mishap_resize(struct model *model, unsigned column);
-void mishap_rot(struct model *model, unsigned column);
-void mishap_rot_metadata(struct model *model, unsigned column);
-void mishap_bad_sector(struct model *model, unsigned column);
-void mishap_lose(struct model *model, unsigned column);
-/* Zeroes, scrambles or empties a data member where it lies, or swaps a blank for it. */
-void mishap_wreck(struct model *model, unsigned column);
-void mishap_take_copy(struct model *model, unsigned column);
-void mishap_put_back_copy(struct model *model, unsigned column);
-/* Makes a member vanish, hang or fail, until mishap_end(). */
-void mishap_afflict(struct model *model, unsigned column, enum mishap mishap);
-/* Every member vanishes at once. */
-void mishap_enclosure(struct model *model);
-void mishap_end(struct model *model, unsigned column);
-/* Puts a blank file or device at a member's path, of a size that fits. */
-void mishap_insert_blank(struct model *model, unsigned column);
+static inline unsigned columns(const struct model *model)
+{
+    return model->k + model->m;
+}
+
+static inline unsigned any_column(struct model *model)
+{
+    return sim_below(model->sim, columns(model));
+}
+
+static inline unsigned any_data(struct model *model)
+{
+    return sim_below(model->sim, model->k);
+}

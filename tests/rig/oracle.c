@@ -1,29 +1,14 @@
+#include "tests/rig/oracle.h"
+
 #include "base/util.h"
 #include "format/geometry.h"
-#include "tests/rig/model.h"
-#include "tests/rig/reference.h"
-
-#include <inttypes.h>
-
-#define LARGEST_BLOCK 8192
-
-static const char *name_of(const struct model *model, unsigned column)
-{
-    return bed_name(model->bed, column);
-}
-
-static struct model_block *block_at(const struct model *model, unsigned column, unsigned row)
-{
-    return &model->members[column].blocks[row];
-}
 
 static uint64_t offset_of(const struct model *model, unsigned column, unsigned row)
 {
     return model->members[column].data_offset + row * model->block;
 }
 
-/* What the member holds. Good until the next call. */
-static const uint8_t *held(const struct model *model, unsigned column, unsigned row)
+const uint8_t *oracle_held(const struct model *model, unsigned column, unsigned row)
 {
     static uint8_t bytes[LARGEST_BLOCK];
 
@@ -31,13 +16,13 @@ static const uint8_t *held(const struct model *model, unsigned column, unsigned 
     return bytes;
 }
 
-static bool readable(const struct model *model, unsigned column, unsigned row)
+bool oracle_readable(const struct model *model, unsigned column, unsigned row)
 {
     return medium_readable(bed_medium(model->bed, column), offset_of(model, column, row),
                            model->block);
 }
 
-static bool has_version(const struct model *model, const struct model_block *block,
+bool oracle_has_version(const struct model *model, const struct model_block *block,
                         const uint8_t *bytes, size_t length)
 {
     for (unsigned v = 0; v < block->version_count; v++)
@@ -48,7 +33,7 @@ static bool has_version(const struct model *model, const struct model_block *blo
 
 static void add_version(const struct model *model, struct model_block *block, const uint8_t *bytes)
 {
-    if (has_version(model, block, bytes, model->block))
+    if (oracle_has_version(model, block, bytes, model->block))
         return;
     block->versions = must(reallocarray(block->versions, block->version_count + 1, model->block));
     memcpy(block->versions + block->version_count++ * model->block, bytes, model->block);
@@ -58,13 +43,13 @@ static bool only_version(const struct model *model, const struct model_block *bl
                          const uint8_t *bytes)
 {
     return !block->unprotected && block->version_count == 1 &&
-           has_version(model, block, bytes, model->block);
+           oracle_has_version(model, block, bytes, model->block);
 }
 
 bool oracle_damaged(const struct model *model, unsigned column, unsigned row)
 {
-    return !readable(model, column, row) ||
-           memcmp(held(model, column, row), truth_at(model, column, row), model->block) != 0;
+    return !oracle_readable(model, column, row) ||
+           memcmp(oracle_held(model, column, row), truth_at(model, column, row), model->block) != 0;
 }
 
 bool oracle_synced(const struct model *model, unsigned column, unsigned row)
@@ -105,7 +90,7 @@ bool oracle_labels_valid(const struct model *model, unsigned column)
 /* An array that loses every copy of its checksums is promised nothing. */
 bool oracle_can_spare(const struct model *model, unsigned column)
 {
-    for (unsigned c = model->k; c < model->k + model->m; c++)
+    for (unsigned c = model->k; c < columns(model); c++)
         if (c != column && oracle_intact(model, c))
             return true;
     return column < model->k;
@@ -115,7 +100,7 @@ unsigned oracle_absent(const struct model *model)
 {
     unsigned count = 0;
 
-    for (unsigned c = 0; c < model->k + model->m; c++)
+    for (unsigned c = 0; c < columns(model); c++)
         count += model->members[c].presence != PRESENT || model->members[c].stale;
     return count;
 }
@@ -127,24 +112,24 @@ static bool counts_against_row(const struct model *model, unsigned column, unsig
     const struct model_block *block = block_at(model, column, row);
 
     if (member->presence != PRESENT || member->stale || block->listed || block->written_off ||
-        !readable(model, column, row))
+        !oracle_readable(model, column, row))
         return true;
     if (column >= model->k)
         return block->bad;
-    return !only_version(model, block, held(model, column, row));
+    return !only_version(model, block, oracle_held(model, column, row));
 }
 
-static bool within_promise(const struct model *model, unsigned row)
+bool oracle_within_promise(const struct model *model, unsigned row)
 {
     unsigned count = 0;
 
-    for (unsigned c = 0; c < model->k + model->m; c++)
+    for (unsigned c = 0; c < columns(model); c++)
         count += counts_against_row(model, c, row);
     return count <= model->m && !block_at(model, 0, row)->unprotected;
 }
 
 /* A plain edit of a file is never lost data, however many there are in a row. */
-static bool may_be_listed(const struct model *model, unsigned column, unsigned row)
+bool oracle_may_be_listed(const struct model *model, unsigned column, unsigned row)
 {
     const struct model_member *member = &model->members[column];
 
@@ -174,17 +159,17 @@ static unsigned rows_in_use(const struct model *model)
 
 void oracle_reckon(struct model *model)
 {
-    for (unsigned c = model->k; c < model->k + model->m; c++) {
+    for (unsigned c = model->k; c < columns(model); c++) {
         if (model->members[c].presence == AWAY && model->members[c].may_fail)
             model->members[c].stale = true;
     }
     for (unsigned row = 0; row < model->rows; row++) {
-        bool within = within_promise(model, row);
+        bool within = oracle_within_promise(model, row);
         unsigned marks = 0;
 
-        for (unsigned c = 0; c < model->k + model->m; c++) {
+        for (unsigned c = 0; c < columns(model); c++) {
             struct model_block *block = block_at(model, c, row);
-            bool listable = may_be_listed(model, c, row);
+            bool listable = oracle_may_be_listed(model, c, row);
 
             block->excused |= listable && !within;
             block->marked |=
@@ -193,7 +178,7 @@ void oracle_reckon(struct model *model)
         }
         for (unsigned c = 0; marks > model->m && c < model->k; c++)
             block_at(model, c, row)->feared |=
-                block_at(model, c, row)->marked || may_be_listed(model, c, row);
+                block_at(model, c, row)->marked || oracle_may_be_listed(model, c, row);
     }
 }
 
@@ -217,169 +202,7 @@ void oracle_sync_may_take(struct model *model)
     model->torn_sync = true;
 }
 
-static void check_write(const struct model *model, unsigned column, const struct request *request)
-{
-    const struct model_member *member = &model->members[column];
-    const uint8_t *bytes = request->buffer;
-
-    if (request->kind != REQUEST_WRITE) {
-        require(request->offset + request->length == member->size ||
-                    (request->kind == REQUEST_RESERVE &&
-                     request->offset + request->length < member->size),
-                "edit undone: %s is being resized or removed", name_of(model, column));
-        return;
-    }
-    require(request->offset + request->length <= member->size,
-            "wrong bytes: a write goes past the end of %s", name_of(model, column));
-    for (uint64_t at = 0; at < request->length; at += PAGE_BYTES) {
-        unsigned row = (request->offset + at) / model->block;
-
-        require(block_at(model, column, row)->given_up ||
-                    memcmp(bytes + at, member->truth + request->offset + at,
-                           MIN(request->length - at, PAGE_BYTES)) == 0,
-                "wrong bytes or edit undone: row %u of %s is being overwritten with what the user "
-                "did not last write",
-                row, name_of(model, column));
-    }
-}
-
-void oracle_see_write(struct model *model, const struct medium *medium,
-                      const struct request *request)
-{
-    enum job_kind kind = model->request.kind;
-
-    for (unsigned d = 0; d < model->k; d++) {
-        if (medium != bed_medium(model->bed, d))
-            continue;
-        /* A write that hung may land during any later job. */
-        require(kind == JOB_REBUILD || model->request.repair || model->members[d].afflicted,
-                "%s is written to by a job that must not touch data", name_of(model, d));
-        model->members[d].wrecked = false;
-        if (model->members[d].presence != GONE)
-            check_write(model, d, request);
-    }
-}
-
-static void mark_listed(struct model *model, struct reply reply, const json_t *range)
-{
-    const char *name = json_string_value(json_object_get(range, "member"));
-    uint64_t offset = json_integer_value(json_object_get(range, "offset"));
-    uint64_t end = offset + json_integer_value(json_object_get(range, "length"));
-    unsigned column = 0;
-
-    while (column < model->k + model->m && strcmp(name, name_of(model, column)) != 0)
-        column++;
-    require(column < model->k + model->m && offset < end && end <= model->rows * model->block,
-            "a lost range makes no sense: %s", reply_text(reply));
-    for (unsigned row = offset / model->block; row * model->block < end; row++) {
-        struct model_block *block = block_at(model, column, row);
-
-        require(block->excused || block->feared,
-                "loss inside the promises: row %u of %s is listed: %s", row, name,
-                reply_text(reply));
-        block->listed = block->excused;
-    }
-}
-
-static void take_lost_list(struct model *model, struct reply reply)
-{
-    json_t *ranges = json_object_get(reply.json, "lost"), *range;
-    size_t i;
-
-    for (unsigned c = 0; c < model->k + model->m; c++)
-        for (unsigned row = 0; row < model->rows; row++)
-            block_at(model, c, row)->listed = false;
-    json_array_foreach (ranges, i, range)
-        mark_listed(model, reply, range);
-    require(!json_array_size(ranges) || reply.outcome == OUTCOME_LOST ||
-                reply.outcome == OUTCOME_FAILED || model->request.kind == JOB_FAIL,
-            "lost ranges go with the wrong exit status: %s", reply_text(reply));
-}
-
-/* The edits that the old member took with it are gone, so the rebuilt one is the truth now. */
-static void accept_rebuilt_data(struct model *model, unsigned column)
-{
-    struct model_member *member = &model->members[column];
-    uint64_t size = bed_medium(model->bed, column)->current.size;
-    bool known = false;
-
-    /* With nothing synced and nothing rebuilt, a replacement passes for the user's own. */
-    if (block_at(model, column, 0)->unprotected && !(size && block_at(model, column, 0)->listed) &&
-        !model->request.kind && !bed_medium(model->bed, column)->changes) {
-        member->size = size;
-        memset(member->truth, 0, model->rows * model->block);
-        member->edited = member->doubtful = true;
-        return;
-    }
-    known = !member->size_count;
-
-    for (unsigned i = 0; i < member->size_count; i++)
-        known |= member->sizes[i] == size;
-    require(known,
-            "wrong bytes: %s was rebuilt to %" PRIu64 " bytes, a size it was never synced at",
-            name_of(model, column), size);
-    member->size = size;
-    memset(member->truth + size, 0, model->rows * model->block - size);
-    for (unsigned row = 0; row * model->block < size; row++) {
-        struct model_block *block = block_at(model, column, row);
-        const uint8_t *bytes = held(model, column, row);
-
-        block->given_up = block->listed;
-        model->tallies[TALLY_LISTED_BLOCKS] += block->listed;
-        if (block->listed)
-            continue;
-        require(has_version(model, block, bytes, MIN(model->block, size - row * model->block)),
-                "wrong bytes: row %u of %s was rebuilt to something never synced, and not listed",
-                row, name_of(model, column));
-        memcpy(truth_at(model, column, row), bytes, model->block);
-    }
-    member->edited = member->doubtful = model->torn_sync;
-}
-
-static void accept_rebuilt(struct model *model, unsigned column)
-{
-    struct model_member *member = &model->members[column];
-
-    require(bed_medium(model->bed, column), "%s was not rebuilt", name_of(model, column));
-    if (column < model->k && member->presence == GONE)
-        accept_rebuilt_data(model, column);
-    if (column >= model->k && (member->presence == GONE || member->stale)) {
-        for (unsigned row = 0; row < model->rows; row++)
-            block_at(model, column, row)->bad = !within_promise(model, row);
-        member->stale = false;
-    }
-    if (member->presence == GONE) {
-        model->tallies[TALLY_REBUILDS]++;
-        model->tallies[TALLY_REBUILDS_AFTER_TORN_SYNC] += model->torn_sync;
-        member->records_rotten = false;
-    }
-    member->presence = PRESENT;
-    member->half_built = member->stale = member->wrecked = false;
-}
-
-/* A given-up block has the right bytes again only by chance, or by a later repair. */
-static void adopt_if_restored(struct model *model, struct reply status, unsigned column,
-                              unsigned row)
-{
-    struct model_block *block = block_at(model, column, row);
-    const uint8_t *bytes = held(model, column, row);
-    size_t length = MIN(model->block, model->members[column].size - row * model->block);
-
-    if (!block->given_up || block->listed)
-        return;
-    if (!has_version(model, block, bytes, length) && oracle_damaged(model, column, row)) {
-        /* Once more parity is back, it is only damage. */
-        require(json_integer_value(reply_member(status, column, "damaged_blocks")) &&
-                    status.outcome != OUTCOME_OK && status.outcome != OUTCOME_UNSYNCED,
-                "wrong bytes: row %u of %s was never restored, and is no longer listed", row,
-                name_of(model, column));
-        return;
-    }
-    memcpy(truth_at(model, column, row), bytes, model->block);
-    block->given_up = false;
-}
-
-static bool takes_edits(const struct model *model, unsigned column)
+bool oracle_sync_takes(const struct model *model, unsigned column)
 {
     const struct model_member *member = &model->members[column];
 
@@ -400,13 +223,13 @@ static bool holds_back_a_row(const struct model *model, unsigned column)
     return false;
 }
 
-static void accept_sync(struct model *model)
+void oracle_sync_took_all(struct model *model)
 {
     unsigned used = rows_in_use(model);
     bool all_taken = true;
 
     for (unsigned d = 0; d < model->k; d++)
-        all_taken &= model->members[d].presence == PRESENT && takes_edits(model, d) &&
+        all_taken &= model->members[d].presence == PRESENT && oracle_sync_takes(model, d) &&
                      !holds_back_a_row(model, d);
     if (!all_taken)
         return;
@@ -433,244 +256,4 @@ static void accept_sync(struct model *model)
     }
     model->torn_sync = false;
     model->tallies[TALLY_SYNCS]++;
-}
-
-/* Whether there is just one thing that the row's parity can be of. */
-static bool is_settled(const struct model *model, unsigned row)
-{
-    for (unsigned d = 0; d < model->k; d++) {
-        const struct model_block *block = block_at(model, d, row);
-
-        if (block->unprotected || block->version_count != 1 || block->excused)
-            return false;
-    }
-    return true;
-}
-
-static void check_parity(struct model *model, unsigned column, unsigned row, bool must_be_mended)
-{
-    struct model_block *block = block_at(model, column, row);
-    uint8_t expected[LARGEST_BLOCK] = {0};
-
-    for (unsigned d = 0; d < model->k; d++)
-        reference_add(expected, column - model->k, d, block_at(model, d, row)->versions,
-                      model->block);
-
-    bool right = memcmp(held(model, column, row), expected, model->block) == 0;
-
-    require(right || block->bad, "wrong bytes: row %u of %s is not the parity of the last sync",
-            row, name_of(model, column));
-    require(!must_be_mended || (right && readable(model, column, row)),
-            "loss inside the promises: row %u of %s was not mended", row, name_of(model, column));
-    model->tallies[TALLY_MENDED_BLOCKS] += must_be_mended && block->bad;
-    block->bad = !right || !readable(model, column, row);
-}
-
-static void check_all_parity(struct model *model, bool repaired)
-{
-    for (unsigned row = 0; row < model->rows; row++) {
-        bool mendable = repaired && within_promise(model, row);
-
-        for (unsigned c = model->k; c < model->k + model->m && is_settled(model, row); c++) {
-            const struct model_member *member = &model->members[c];
-
-            if (member->presence == PRESENT && !member->stale)
-                check_parity(model, c, row, mendable);
-        }
-    }
-}
-
-/* Damage is what differs in a file whose stamp has not moved, or in a member that was named. */
-static void check_scrubbed_data(struct model *model, unsigned column, struct reply report)
-{
-    struct model_member *member = &model->members[column];
-    bool mendable = model->request.repair && !member->edited && !member->stale &&
-                    (model->request.named[column] || (member->is_file && !member->doubtful));
-
-    member->doubtful &= !mendable;
-    for (unsigned row = 0; row < model->rows; row++) {
-        member->doubtful |= model->request.repair && oracle_damaged(model, column, row);
-        if (!oracle_damaged(model, column, row) || member->stale ||
-            block_at(model, column, row)->given_up)
-            continue;
-        require(report.outcome != OUTCOME_OK &&
-                    (report.outcome != OUTCOME_UNSYNCED || member->edited),
-                "wrong bytes: a scrub passed over row %u of %s: %s", row, name_of(model, column),
-                reply_text(report));
-        require(!mendable || !within_promise(model, row) || block_at(model, column, row)->excused,
-                "loss inside the promises: row %u of %s was not mended: %s", row,
-                name_of(model, column), reply_text(report));
-    }
-}
-
-static void accept_scrub(struct model *model, struct reply report)
-{
-    for (unsigned d = 0; d < model->k; d++)
-        if (model->members[d].presence == PRESENT)
-            check_scrubbed_data(model, d, report);
-    for (unsigned c = 0; c < model->k + model->m; c++) {
-        for (unsigned row = 0; row < model->rows; row++) {
-            struct model_block *block = block_at(model, c, row);
-
-            block->marked &= model->members[c].presence != PRESENT || model->members[c].stale;
-            block->feared = false;
-        }
-    }
-    if (!model->request.repair)
-        return;
-    for (unsigned c = model->k; c < model->k + model->m; c++) {
-        struct model_member *member = &model->members[c];
-
-        if (member->presence != PRESENT || member->stale)
-            continue;
-        require(oracle_labels_valid(model, c), "a label of %s was not mended", name_of(model, c));
-        member->records_rotten = false;
-    }
-}
-
-/* Whether nothing gives this job a reason to refuse or fail. */
-static bool must_succeed(const struct model *model)
-{
-    bool rebuilding = model->request.kind == JOB_REBUILD;
-
-    for (unsigned c = 0; c < model->k + model->m; c++) {
-        const struct model_member *member = &model->members[c];
-
-        if (member->presence == AWAY ||
-            (!rebuilding && (member->stale || member->presence == GONE)))
-            return false;
-        if (rebuilding && model->rebuild_all && member->edited && member->presence == PRESENT)
-            return false;
-        if (model->request.kind == JOB_SYNC && c < model->k && !takes_edits(model, c))
-            return false;
-    }
-    return !model->disturbed && model->request.kind != JOB_FAIL && oracle_absent(model) <= model->m;
-}
-
-static void note_interruption(struct model *model)
-{
-    bool readmits = false;
-
-    for (unsigned d = 0; d < model->k; d++)
-        readmits |= model->members[d].stale;
-    for (unsigned c = 0; c < model->k + model->m; c++) {
-        struct model_member *member = &model->members[c];
-
-        member->half_built |= model->request.kind == JOB_REBUILD && member->presence == GONE;
-        /* Nobody can tell now whether it was the repair or the user that moved its mtime. */
-        member->doubtful |=
-            model->request.repair || (model->request.kind == JOB_REBUILD && readmits);
-    }
-}
-
-void oracle_job_died(struct model *model)
-{
-    if (model->request.kind == JOB_SYNC && model->writes)
-        oracle_sync_may_take(model);
-    note_interruption(model);
-}
-
-void oracle_job_ended(struct model *model, struct reply report)
-{
-    enum job_kind kind = model->request.kind;
-    bool whole = !json_object_get(report.json, "error");
-
-    require(whole || !must_succeed(model), "a job was refused or failed with no cause: %s",
-            reply_text(report));
-    require(whole || report.outcome != OUTCOME_OK, "an error exits 0: %s", reply_text(report));
-    require(kind != JOB_DIFF || !model->writes || model->torn_sync || model->disturbed,
-            "diff wrote to a member");
-    for (unsigned d = 0; d < model->k; d++)
-        require(kind != JOB_SYNC || !model->members[d].wrecked || (!whole && !model->writes) ||
-                    model->torn_sync || model->disturbed,
-                "a guess: sync does not refuse the wrecked %s: %s", name_of(model, d),
-                reply_text(report));
-    if (!whole) {
-        model->tallies[TALLY_REFUSED_SYNCS] += kind == JOB_SYNC && !model->disturbed;
-        oracle_job_died(model);
-        return;
-    }
-    take_lost_list(model, report);
-    if (kind == JOB_SYNC) {
-        oracle_sync_may_take(model);
-        if (!model->disturbed)
-            accept_sync(model);
-    }
-    if (model->disturbed || kind == JOB_FAIL) {
-        note_interruption(model);
-        return;
-    }
-    for (unsigned c = 0; kind == JOB_REBUILD && c < model->k + model->m; c++)
-        if (model->members[c].presence != AWAY && (model->request.named[c] || model->rebuild_all))
-            accept_rebuilt(model, c);
-
-    /* A scrub that resumed has not seen what befell its earlier rows meanwhile. */
-    bool from_the_start = !json_integer_value(json_object_get(report.json, "resumed_bytes"));
-
-    if (kind == JOB_SCRUB && from_the_start)
-        accept_scrub(model, report);
-    model->parity_due = true;
-    model->parity_mended = kind == JOB_SCRUB && from_the_start && model->request.repair;
-}
-
-static bool state_is(struct reply status, unsigned column, const char *state)
-{
-    return strcmp(json_string_value(reply_member(status, column, "state")), state) == 0;
-}
-
-static bool in_service(struct reply status, unsigned column)
-{
-    return state_is(status, column, "ok") || state_is(status, column, "changed") ||
-           state_is(status, column, "damaged");
-}
-
-static void see_member(struct model *model, struct reply status, unsigned column)
-{
-    struct model_member *member = &model->members[column];
-    const json_t *offset = reply_member(status, column, "data_offset");
-
-    if (column >= model->k && in_service(status, column))
-        member->data_offset = json_integer_value(offset);
-    /* A rebuild that was cut short, or resumed, may have finished all the same. */
-    if (member->presence == GONE && member->half_built && !member->wrecked &&
-        in_service(status, column) &&
-        (bed_medium(model->bed, column)->current.size || block_at(model, column, 0)->unprotected))
-        accept_rebuilt(model, column);
-    if (column < model->k && member->presence == PRESENT)
-        member->stale &= state_is(status, column, "failed");
-    require(status.outcome != OUTCOME_OK || bed_medium(model->bed, column),
-            "healthy without %s: %s", name_of(model, column), reply_text(status));
-    if (member->presence != PRESENT)
-        return;
-    for (unsigned row = 0; row < model->rows; row++) {
-        struct model_block *block = block_at(model, column, row);
-
-        if (column < model->k)
-            adopt_if_restored(model, status, column, row);
-        require(status.outcome != OUTCOME_OK || column >= model->k || !member->is_file ||
-                    row * model->block >= member->size ||
-                    has_version(model, block, truth_at(model, column, row), model->block),
-                "healthy, though row %u of %s is not synced", row, name_of(model, column));
-        block->excused &= block->listed || block->written_off || may_be_listed(model, column, row);
-    }
-}
-
-void oracle_see_status(struct model *model, struct reply status)
-{
-    /* With no labels to be read, it can say nothing. */
-    bool labelled = false;
-
-    for (unsigned c = model->k; c < model->k + model->m; c++)
-        labelled |= oracle_intact(model, c);
-    if (labelled) {
-        require(!json_object_get(status.json, "error") &&
-                    json_is_string(json_object_get(status.json, "uuid")),
-                "the array does not start: %s", reply_text(status));
-        take_lost_list(model, status);
-        for (unsigned c = 0; c < model->k + model->m; c++)
-            see_member(model, status, c);
-        if (model->parity_due)
-            check_all_parity(model, model->parity_mended);
-    }
-    model->parity_due = false;
 }

@@ -1,272 +1,8 @@
+/* One schedule: an array of a random shape, and the random steps of its life. */
 #include "base/util.h"
-#include "format/geometry.h"
-#include "tests/rig/model.h"
-
-#include <stdio.h>
-
-#define POLL (20 * MILLISECOND)
-
-static const char *const job_words[] = {[JOB_SYNC] = "sync",
-                                        [JOB_SCRUB] = "scrub",
-                                        [JOB_REBUILD] = "rebuild",
-                                        [JOB_DIFF] = "diff",
-                                        [JOB_FAIL] = "fail"};
-
-static unsigned columns(const struct model *model)
-{
-    return model->k + model->m;
-}
-
-static unsigned any_column(struct model *model)
-{
-    return sim_below(model->sim, columns(model));
-}
-
-static unsigned any_data(struct model *model)
-{
-    return sim_below(model->sim, model->k);
-}
-
-static void count_cut(struct model *model)
-{
-    enum job_kind kind = model->request.kind;
-
-    model->tallies[TALLY_CUTS]++;
-    model->tallies[TALLY_CUTS_IN_SYNC] += kind == JOB_SYNC;
-    model->tallies[TALLY_CUTS_IN_REPAIR] += model->request.repair;
-    model->tallies[TALLY_CUTS_IN_REBUILD] += kind == JOB_REBUILD;
-    model->tallies[TALLY_CUTS_IN_RECOVERY] += model->recovering;
-}
-
-static void strike(struct model *model)
-{
-    model->disturbed = true;
-    switch (model->mishap) {
-    case MISHAP_CUT:
-        trace(TRACE_STEPS, "the power fails");
-        count_cut(model);
-        disks_cut_power(model->bed->disks);
-        break;
-    case MISHAP_KILL:
-        trace(TRACE_STEPS, "the process is killed");
-        model->tallies[TALLY_KILLS]++;
-        disks_kill(model->bed->disks);
-        break;
-    case MISHAP_STOP:
-    case MISHAP_CANCEL:
-        break;
-    case MISHAP_ENCLOSURE:
-        mishap_enclosure(model);
-        break;
-    case MISHAP_EDIT:
-        if (model->request.kind == JOB_SYNC)
-            oracle_sync_may_take(model);
-        mishap_edit(model, any_data(model));
-        break;
-    default:
-        mishap_afflict(model, any_column(model), model->mishap);
-    }
-    oracle_reckon(model);
-}
-
-/* It need not be the job that was cut off, which may have died before it left a trace. */
-static void learn_resumed_job(struct model *model)
-{
-    json_t *progress = array_progress(model->bed->array);
-    const char *word = json_string_value(json_object_get(progress, "kind"));
-
-    for (enum job_kind kind = JOB_SYNC; word && kind <= JOB_REBUILD; kind++)
-        if (strcmp(word, job_words[kind]) == 0)
-            model->request = (struct job_request){.kind = kind, .repair = kind == JOB_SCRUB};
-    json_decref(progress);
-}
-
-static void observe(void *arg, struct medium *medium, const struct request *request)
-{
-    struct model *model = arg;
-    bool writes = request->kind == REQUEST_WRITE || request->kind == REQUEST_RESERVE ||
-                  request->kind == REQUEST_TRUNCATE || request->kind == REQUEST_REMOVE;
-
-    if (model->recovering && writes)
-        learn_resumed_job(model);
-    if (medium && writes) {
-        model->writes++;
-        oracle_see_write(model, medium, request);
-    }
-    if (medium && request->kind == REQUEST_WRITE && request->offset &&
-        request->offset != geometry_label_offset(1, medium->current.size))
-        model->held_up = false;
-    if (model->countdown && !model->held_up &&
-        (writes || request->kind == REQUEST_FLUSH || model->count_reads) && --model->countdown == 0)
-        strike(model);
-}
-
-static void boot(struct model *model)
-{
-    struct bed *bed = model->bed;
-
-    bed->slot_rows = 1 + sim_below(model->sim, 6);
-    bed->slots = 1 + sim_below(model->sim, 4);
-    bed->with_device = sim_one_in(model->sim, 3);
-
-    enum engine_fault fault = sim_below(model->sim, FAULT_COUNT);
-
-    bed->options.verify_all = fault == FAULT_ONE_BIT;
-    bed_boot(bed);
-    if (bed->with_device) {
-        trace(TRACE_STEPS, "a device, with the fault: %s", fault_name(fault));
-        bed->device.fault = fault;
-        bed->device.sound_works = sim_below(model->sim, 30);
-    }
-}
-
-static void reboot(struct model *model)
-{
-    trace(TRACE_STEPS, "a new process starts");
-    bed_shut_down(model->bed);
-    boot(model);
-}
-
-/* Chooses what, if anything, is to befall the next job. Cuts are the likeliest. */
-static void arm(struct model *model, unsigned odds)
-{
-    /* Nothing can keep an edit safe that falls between a repair's read and its write. */
-    enum mishap last = model->request.repair || model->request.kind == JOB_REBUILD
-                           ? MISHAP_ENCLOSURE
-                           : MISHAP_EDIT;
-
-    model->disturbed = false;
-    model->writes = 0;
-    model->countdown = 0;
-    model->mishap = MISHAP_NONE;
-    if (model->calm || !sim_one_in(model->sim, odds))
-        return;
-    model->mishap = sim_one_in(model->sim, 2) ? MISHAP_CUT : 1 + sim_below(model->sim, last);
-    model->count_reads = sim_one_in(model->sim, model->mishap == MISHAP_CUT ? 8 : 2);
-    model->held_up = !model->count_reads && sim_one_in(model->sim, 2);
-
-    uint64_t reach = (model->count_reads ? 40 : model->held_up ? 4 : 10) * model->m;
-
-    model->countdown = 1 + sim_below(model->sim, reach << sim_below(model->sim, 3));
-}
-
-static bool died(const struct model *model)
-{
-    return model->bed->disks->stopped;
-}
-
-static void look(struct model *model)
-{
-    model->request = (struct job_request){0};
-    model->countdown = 0;
-    oracle_reckon(model);
-
-    struct reply status = bed_status(model->bed);
-
-    if (tracing(TRACE_STEPS)) {
-        fprintf(stderr, "    status %d:", status.outcome);
-        for (unsigned c = 0; c < columns(model); c++)
-            fprintf(stderr, " %s", json_string_value(reply_member(status, c, "state")));
-        fputc('\n', stderr);
-    }
-    oracle_see_status(model, status);
-    json_decref(status.json);
-}
-
-static bool job_is_running(const struct model *model)
-{
-    json_t *progress = array_progress(model->bed->array);
-    bool running = !json_is_null(progress);
-
-    json_decref(progress);
-    return running;
-}
-
-/* As the daemon does when it starts. The job's result reaches nobody. */
-static void resume(struct model *model)
-{
-    trace(TRACE_STEPS, "the interrupted job is resumed");
-    model->tallies[TALLY_RESUMES]++;
-    job_resume_interrupted(model->bed->array);
-    json_decref(bed_status(model->bed).json);
-    while (job_is_running(model))
-        sim_sleep(model->sim, POLL);
-    oracle_job_died(model);
-}
-
-/* The next process may be cut off in its turn, as it recovers. */
-static void recover(struct model *model)
-{
-    oracle_job_died(model);
-    reboot(model);
-    while (sim_one_in(model->sim, 3)) {
-        arm(model, 2);
-        if (model->mishap != MISHAP_KILL)
-            model->mishap = MISHAP_CUT;
-        model->recovering = true;
-        oracle_reckon(model);
-        resume(model);
-        model->recovering = false;
-        model->countdown = 0;
-        if (!died(model))
-            return;
-        reboot(model);
-    }
-}
-
-static void trace_request(const struct model *model)
-{
-
-    if (!tracing(TRACE_STEPS))
-        return;
-    fprintf(stderr, "%s%s", job_words[model->request.kind],
-            model->request.repair ? " --repair" : "");
-    for (unsigned c = 0; c < columns(model); c++)
-        if (model->request.named[c] || model->request.wipe[c])
-            fprintf(stderr, " %s%s", model->request.wipe[c] ? "--wipe " : "",
-                    bed_name(model->bed, c));
-    fputc('\n', stderr);
-}
-
-/* Returns true if the process was told to stop. */
-static bool interfere(struct model *model, struct job *job)
-{
-    struct error error;
-
-    if (model->mishap != MISHAP_STOP && model->mishap != MISHAP_CANCEL)
-        return false;
-    while (!model->disturbed)
-        if (job_wait(job, loop_now(model->sim->loop) + MILLISECOND))
-            return false;
-    model->tallies[TALLY_STOPS]++;
-    trace(TRACE_STEPS, model->mishap == MISHAP_STOP ? "the process stops" : "cancel");
-    if (model->mishap == MISHAP_CANCEL)
-        array_control(model->bed->array, JOB_CANCEL, &error);
-    else
-        bed_stop_array(model->bed);
-    return model->mishap == MISHAP_STOP;
-}
-
-static void run(struct model *model, const struct job_request *request)
-{
-    model->request = *request;
-    trace_request(model);
-    arm(model, 3);
-    oracle_reckon(model);
-
-    struct job *job = bed_start_job(model->bed, request);
-    bool stopped = interfere(model, job);
-    struct reply report = bed_finish_job(model->bed, job);
-
-    model->countdown = 0;
-    if (died(model) || stopped) {
-        recover(model);
-    } else {
-        oracle_job_ended(model, report);
-        look(model);
-    }
-    json_decref(report.json);
-}
+#include "tests/rig/mishaps.h"
+#include "tests/rig/oracle.h"
+#include "tests/rig/process.h"
 
 /* The operator knows what the user has edited, and vouches for it wherever that may be needed. */
 static bool needs_naming(const struct model *model, unsigned column)
@@ -293,7 +29,7 @@ static void sync_array(struct model *model)
     struct job_request request = {.kind = JOB_SYNC};
 
     if (oracle_absent(model))
-        look(model);
+        process_look(model);
 
     for (unsigned d = 0; d < model->k; d++) {
         const struct model_member *member = &model->members[d];
@@ -302,7 +38,7 @@ static void sync_array(struct model *model)
         if (!member->is_file && !model->calm && sim_one_in(model->sim, 8))
             request.named[d] = false;
     }
-    run(model, &request);
+    process_run(model, &request);
 }
 
 static void repair(struct model *model)
@@ -316,12 +52,13 @@ static void repair(struct model *model)
                            (!member->is_file || member->doubtful) &&
                            (model->calm || !sim_one_in(model->sim, 4));
     }
-    run(model, &request);
+    process_run(model, &request);
 }
 
 static void scrub(struct model *model)
 {
-    run(model, &(struct job_request){.kind = sim_one_in(model->sim, 3) ? JOB_DIFF : JOB_SCRUB});
+    process_run(model,
+                &(struct job_request){.kind = sim_one_in(model->sim, 3) ? JOB_DIFF : JOB_SCRUB});
 }
 
 static void prepare_target(struct model *model, struct job_request *request, unsigned column)
@@ -341,7 +78,7 @@ static void rebuild(struct model *model)
     bool any = false, all = true;
 
     if (oracle_absent(model))
-        look(model);
+        process_look(model);
 
     for (unsigned c = 0; c < columns(model); c++) {
         const struct model_member *member = &model->members[c];
@@ -359,7 +96,7 @@ static void rebuild(struct model *model)
     if (model->rebuild_all)
         memset(request.named, 0, sizeof request.named);
     if (any)
-        run(model, &request);
+        process_run(model, &request);
 }
 
 static void bring_back(struct model *model)
@@ -419,7 +156,7 @@ static void take_out(struct model *model)
         return;
     request.named[column] = model->members[column].stale = true;
     model->tallies[TALLY_TAKEN_OUT]++;
-    run(model, &request);
+    process_run(model, &request);
 }
 
 static void edit_and_sync(struct model *model)
@@ -458,7 +195,7 @@ static void cut_while_idle(struct model *model)
     trace(TRACE_STEPS, "the power fails");
     model->tallies[TALLY_CUTS]++;
     disks_cut_power(model->bed->disks);
-    reboot(model);
+    process_restart(model);
 }
 
 static void take_step(struct model *model)
@@ -467,12 +204,15 @@ static void take_step(struct model *model)
         void (*run)(struct model *model);
         unsigned weight;
     } steps[] = {
-        {edit_and_sync, 10}, {edit, 3},           {resize, 1},
-        {sync_array, 3},     {rot_and_repair, 4}, {rot, 3},
-        {repair, 2},         {rot_metadata, 3},   {scrub, 2},
-        {lose, 1},           {rebuild, 2},        {lose_and_rebuild, 4},
-        {afflict, 1},        {cut_while_idle, 2}, {use_copy, 4},
-        {reboot, 1},         {look, 1},           {wreck_and_sync, 2},
+        {edit_and_sync, 10}, {edit, 3},
+        {resize, 1},         {sync_array, 3},
+        {rot_and_repair, 4}, {rot, 3},
+        {repair, 2},         {rot_metadata, 3},
+        {scrub, 2},          {lose, 1},
+        {rebuild, 2},        {lose_and_rebuild, 4},
+        {afflict, 1},        {cut_while_idle, 2},
+        {use_copy, 4},       {process_restart, 1},
+        {process_look, 1},   {wreck_and_sync, 2},
         {take_out, 1},
     };
     unsigned total = 0;
@@ -503,6 +243,7 @@ static void make_data(struct model *model, unsigned column, bool is_file)
         bed_set_path(&model->bed->spec.path[column], "/dev", "data", column);
     }
     member->edited = true;
+    member->sizes[member->size_count++] = member->size;
     sim_fill(model->sim, member->truth, member->size);
     medium_edit(disks_add(model->bed->disks, model->bed->spec.path[column], is_file, member->size),
                 member->truth, 0, member->size);
@@ -568,11 +309,9 @@ static void play(struct bed *bed, void *tallies)
     struct model model = {.bed = bed, .sim = bed->sim, .tallies = tallies};
 
     make_array(&model);
-    bed->disks->observe = observe;
-    bed->disks->arg = &model;
-    boot(&model);
+    process_start(&model);
     json_decref(bed_job(bed, &(struct job_request){.kind = JOB_CREATE}).json);
-    look(&model);
+    process_look(&model);
     sync_array(&model);
     for (uint64_t left = 4 + sim_below(model.sim, 12); left; left--)
         take_step(&model);
