@@ -97,6 +97,8 @@ static void accept_rebuilt_data(struct model *model, unsigned column)
         member->size = size;
         memset(member->truth, 0, model->rows * model->block);
         member->edited = member->doubtful = true;
+        member->presence = PRESENT;
+        oracle_sync_may_take(model);
         return;
     }
 

@@ -147,19 +147,31 @@ static bool pick_protected_byte(struct model *model, unsigned column, uint64_t *
     return oracle_synced(model, column, row) && !member->blocks[row].given_up;
 }
 
+/* Whether a sound block would show whose it is. Parity over one data block is a copy of that. */
+static bool is_telling(const struct model *model, unsigned column, unsigned row)
+{
+    unsigned filled = 0;
+
+    if (is_data(model, column))
+        return truth_at(model, column, row)[0] && oracle_synced(model, column, row);
+    for (unsigned d = 0; d < model->k; d++)
+        filled += truth_at(model, d, row)[0] && oracle_synced(model, d, row);
+    return filled >= MIN(model->k, 2);
+}
+
 /* A member with no label that differs in most of its blocks is not rotten but wrecked. */
 static bool mostly_sound(const struct model *model, unsigned column)
 {
     int margin = 0;
 
     for (unsigned row = 0; row < model->rows; row++) {
-        if (is_data(model, column)
-                ? oracle_damaged(model, column, row) || model->members[column].blocks[row].marked
-                : model->members[column].blocks[row].bad)
+        const struct model_block *block = block_at(model, column, row);
+
+        if (block->marked ||
+            (is_data(model, column) ? oracle_damaged(model, column, row) : block->bad))
             margin--;
         else
-            margin += truth_at(model, is_data(model, column) ? column : 0, row)[0] &&
-                      oracle_synced(model, is_data(model, column) ? column : 0, row);
+            margin += is_telling(model, column, row);
     }
     return margin >= 2 || (!is_data(model, column) && !meta_path(model, column));
 }

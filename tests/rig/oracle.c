@@ -157,6 +157,18 @@ static unsigned rows_in_use(const struct model *model)
     return divide_up(longest, model->block);
 }
 
+/* What was appended after the last whole sync is unprotected, even in a row that is not. */
+static bool is_lost_growth(const struct model *model, unsigned column, unsigned row)
+{
+    const struct model_member *member = &model->members[column];
+
+    for (unsigned i = 0;
+         member->presence != PRESENT && member->size_count > 1 && i < member->size_count; i++)
+        if (row * model->block >= member->sizes[i])
+            return true;
+    return false;
+}
+
 void oracle_reckon(struct model *model)
 {
     for (unsigned c = model->k; c < columns(model); c++) {
@@ -171,7 +183,7 @@ void oracle_reckon(struct model *model)
             struct model_block *block = block_at(model, c, row);
             bool listable = oracle_may_be_listed(model, c, row);
 
-            block->excused |= listable && !within;
+            block->excused |= (listable && !within) || is_lost_growth(model, c, row);
             block->marked |=
                 listable && model->members[c].presence == PRESENT && !model->members[c].stale;
             marks += block->marked || counts_against_row(model, c, row);

@@ -103,6 +103,22 @@ FIBER_TEST(nobody_waits_for_a_hold)
     assert_ptr_equal(behind.buffer, memory + PAGES(1));
 }
 
+FIBER_TEST(a_sure_loan_overflows_only_while_holds_leave_no_room)
+{
+    pool_hold(pool, memory + PAGES(4), PAGES(1));
+
+    uint8_t *extra = arena_take_surely(arena, PAGES(8));
+
+    assert_ptr_not_equal(extra, memory);
+    memset(extra, 1, PAGES(8));
+    pool_hold(pool, extra, PAGES(1));
+    arena_give(arena, extra, PAGES(8));
+    assert_ptr_equal(arena_take_surely(arena, PAGES(7)), extra + PAGES(1));
+    arena_give(arena, extra + PAGES(1), PAGES(7));
+    pool_release(pool, memory + PAGES(4), PAGES(1));
+    assert_ptr_equal(arena_take_surely(arena, PAGES(8)), memory);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -111,6 +127,7 @@ int main(void)
         FIXTURE_TEST(a_small_loan_does_not_overtake_a_large_one),
         FIXTURE_TEST(a_hold_keeps_only_its_own_pages),
         FIXTURE_TEST(nobody_waits_for_a_hold),
+        FIXTURE_TEST(a_sure_loan_overflows_only_while_holds_leave_no_room),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

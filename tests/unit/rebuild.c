@@ -1,111 +1,19 @@
 /* Whole jobs on one thread over simulated members, checked against a plain reference. */
 #include "base/util.h"
-#include "tests/rig/bed.h"
+#include "tests/rig/trial.h"
 #include "tests/unit/computing.h"
-
-struct trial {
-    unsigned k, m, rows;
-    uint32_t block_size;
-    bool most_empty;
-    unsigned patterns; /* how many random ones; 0 for all */
-    const struct compute_options *real;
-
-    enum job_kind faulty_job;
-    enum engine_fault fault;
-
-    /* Plain copies of each data member, padded with zeros, and of the parity that they imply. */
-    uint8_t *columns[MAX_COLUMNS];
-    uint64_t sizes[MAX_DATA];
-};
-
-static size_t column_bytes(const struct trial *trial)
-{
-    return (size_t)trial->rows * trial->block_size;
-}
-
-/* The first is the longest. The others end anywhere, and one of a wide array is empty. */
-static void make_members(struct bed *bed, struct trial *trial)
-{
-    size_t bytes = column_bytes(trial);
-
-    bed_shape(bed, trial->k, trial->m, trial->block_size);
-    for (unsigned c = 0; c < trial->k + trial->m; c++)
-        trial->columns[c] = NEW(uint8_t, bytes);
-    for (unsigned d = 0; d < trial->k; d++) {
-        trial->sizes[d] = trial->most_empty
-                              ? (d < 3) * bytes
-                              : (d != 7) * (bytes - (d ? sim_below(bed->sim, bytes / 2) : 1));
-        sim_fill(bed->sim, trial->columns[d], trial->sizes[d]);
-        medium_edit(disks_add(bed->disks, bed->spec.path[d], true, 0), trial->columns[d], 0,
-                    trial->sizes[d]);
-        for (unsigned r = 0; r < trial->m; r++)
-            reference_add(trial->columns[trial->k + r], r, d, trial->columns[d], trial->sizes[d]);
-    }
-}
-
-static void run_well(struct bed *bed, enum job_kind kind)
-{
-    struct reply reply = bed_job(bed, &(struct job_request){.kind = kind});
-
-    require(reply.outcome == OUTCOME_OK, "a job went wrong: %s", reply_text(reply));
-    require(!json_integer_value(json_object_get(reply.json, "damaged_blocks")) ||
-                kind == JOB_REBUILD,
-            "sound members were called damaged: %s", reply_text(reply));
-    json_decref(reply.json);
-}
-
-static void check_members(struct bed *bed, const struct trial *trial)
-{
-    struct reply status = bed_status(bed);
-    uint8_t *found = NEW(uint8_t, column_bytes(trial));
-
-    require(status.outcome == OUTCOME_OK, "not healthy: %s", reply_text(status));
-    for (unsigned c = 0; c < trial->k + trial->m; c++) {
-        const struct medium *medium = bed_medium(bed, c);
-        uint64_t offset = json_integer_value(reply_member(status, c, "data_offset"));
-
-        require(medium, "%s is absent", bed_name(bed, c));
-        require(c >= trial->k || medium->current.size == trial->sizes[c], "%s has the wrong size",
-                bed_name(bed, c));
-        medium_read(medium, found, offset, column_bytes(trial));
-        require(memcmp(found, trial->columns[c], column_bytes(trial)) == 0, "%s has wrong bytes",
-                bed_name(bed, c));
-    }
-    free(found);
-    json_decref(status.json);
-}
-
-static void begin(struct bed *bed, struct trial *trial)
-{
-    make_members(bed, trial);
-    if (trial->real)
-        bed->options = *trial->real;
-    bed_boot(bed);
-
-    struct reply reply = bed_job(bed, &(struct job_request){.kind = JOB_CREATE});
-
-    require(reply.outcome == OUTCOME_OK, "create failed: %s", reply_text(reply));
-    json_decref(reply.json);
-}
-
-static void end(struct bed *bed, struct trial *trial)
-{
-    bed_shut_down(bed);
-    for (unsigned c = 0; c < trial->k + trial->m; c++)
-        free(trial->columns[c]);
-}
 
 static void sync_once(struct bed *bed, void *arg)
 {
     struct trial *trial = arg;
 
-    begin(bed, trial);
-    run_well(bed, JOB_SYNC);
-    check_members(bed, trial);
+    trial_begin(bed, trial);
+    trial_job(bed, JOB_SYNC);
+    trial_check(bed, trial);
     for (unsigned d = 0; d < trial->k; d++)
         require(bed_medium(bed, d)->changes == 1, "%s was written to", bed_name(bed, d));
     require(bed->cpu.works >= trial->rows / 8, "the sync took only %u batches", bed->cpu.works);
-    end(bed, trial);
+    trial_end(bed, trial);
 }
 
 static void a_sync_writes_the_reference_parity(void **state)
@@ -128,8 +36,8 @@ static void lose_and_rebuild(struct bed *bed, const struct trial *trial, const b
     for (unsigned c = 0; c < trial->k + trial->m; c++)
         if (lost[c])
             disks_bind(bed->disks, bed->spec.path[c], NULL);
-    run_well(bed, JOB_REBUILD);
-    check_members(bed, trial);
+    trial_job(bed, JOB_REBUILD);
+    trial_check(bed, trial);
 }
 
 /* With no parity member left there is no array, and it is created anew from its data. */
@@ -141,9 +49,9 @@ static void try_pattern(struct bed *bed, const struct trial *trial, const bool *
     }
     for (unsigned r = 0; r < trial->m; r++)
         disks_bind(bed->disks, bed->spec.path[trial->k + r], NULL);
-    run_well(bed, JOB_CREATE);
-    run_well(bed, JOB_SYNC);
-    check_members(bed, trial);
+    trial_job(bed, JOB_CREATE);
+    trial_job(bed, JOB_SYNC);
+    trial_check(bed, trial);
 }
 
 static void try_every_pattern(struct bed *bed, const struct trial *trial)
@@ -198,16 +106,16 @@ static void try_patterns(struct bed *bed, void *arg)
 {
     struct trial *trial = arg;
 
-    begin(bed, trial);
-    run_well(bed, JOB_SYNC);
+    trial_begin(bed, trial);
+    trial_job(bed, JOB_SYNC);
     if (trial->patterns)
         try_random_patterns(bed, trial);
     else
         try_every_pattern(bed, trial);
-    run_well(bed, JOB_SCRUB);
+    trial_job(bed, JOB_SCRUB);
     if (trial->real)
         check_device_did_the_work(bed, trial);
-    end(bed, trial);
+    trial_end(bed, trial);
 }
 
 static void try_all_shapes(const struct compute_options *real)
@@ -242,22 +150,15 @@ static void lost_members_come_back_on_opencl(void **state)
 static void outgrow_the_records_in_memory(struct bed *bed, void *arg)
 {
     struct trial *trial = arg;
-    uint8_t change[PAGE_BYTES];
 
     bed->slot_rows = 8;
-    begin(bed, trial);
-    run_well(bed, JOB_SYNC);
-    for (size_t at = 0; at < column_bytes(trial); at += 3 * sizeof change) {
-        sim_fill(bed->sim, change, sizeof change);
-        for (size_t i = 0; i < sizeof change; i++)
-            trial->columns[1][at + i] ^= change[i];
-        for (unsigned r = 0; r < trial->m; r++)
-            reference_add(trial->columns[trial->k + r] + at, r, 1, change, sizeof change);
-        medium_edit(bed_medium(bed, 1), trial->columns[1] + at, at, sizeof change);
-    }
-    run_well(bed, JOB_SYNC);
+    trial_begin(bed, trial);
+    trial_job(bed, JOB_SYNC);
+    for (unsigned row = 0; row < trial->rows; row += 3)
+        trial_edit(bed, trial, 1, row);
+    trial_job(bed, JOB_SYNC);
     lose_and_rebuild(bed, trial, (bool[MAX_COLUMNS]){[1] = true, [MAX_DATA] = true});
-    end(bed, trial);
+    trial_end(bed, trial);
 }
 
 static void a_long_array_is_synced_and_rebuilt_in_pieces(void **state)
@@ -275,7 +176,7 @@ static void run_with_fault(struct bed *bed, const struct trial *trial, enum job_
         bed->device.fault = trial->fault;
         bed->device.sound_works = sim_below(bed->sim, 5);
     }
-    run_well(bed, kind);
+    trial_job(bed, kind);
 }
 
 static void survive_faulty_device(struct bed *bed, void *arg)
@@ -284,19 +185,19 @@ static void survive_faulty_device(struct bed *bed, void *arg)
 
     bed->with_device = true;
     bed->options.verify_all = trial->fault == FAULT_ONE_BIT;
-    begin(bed, trial);
+    trial_begin(bed, trial);
     run_with_fault(bed, trial, JOB_SYNC);
-    check_members(bed, trial);
+    trial_check(bed, trial);
     run_with_fault(bed, trial, JOB_SCRUB);
     disks_bind(bed->disks, bed->spec.path[0], NULL);
     disks_bind(bed->disks, bed->spec.path[trial->k], NULL);
     run_with_fault(bed, trial, JOB_REBUILD);
     sim_engine_wake(&bed->device);
-    run_well(bed, JOB_SCRUB);
-    check_members(bed, trial);
+    trial_job(bed, JOB_SCRUB);
+    trial_check(bed, trial);
     require(bed->device.faulty_works && bed->engines_dropped == 1,
             "a device with the fault \"%s\" was not dropped", fault_name(trial->fault));
-    end(bed, trial);
+    trial_end(bed, trial);
 }
 
 static void a_faulty_device_is_dropped_and_harms_nothing(void **state)

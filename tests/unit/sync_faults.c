@@ -1,0 +1,208 @@
+/* Meetings of faults that the model leaves out or seldom draws, tried at each request of a sync. */
+#include "base/util.h"
+#include "format/geometry.h"
+#include "tests/rig/trial.h"
+#include "tests/rig/unit.h"
+
+/* Something that happens once, as the request numbered `at` takes effect. */
+struct ambush {
+    struct trial trial;
+    struct bed *bed;
+    void (*strike)(struct bed *bed);
+    uint64_t at, seen;
+};
+
+static void observe(void *arg, struct medium *medium, const struct request *request)
+{
+    struct ambush *ambush = arg;
+
+    (void)medium;
+    (void)request;
+    if (ambush->seen++ == ambush->at)
+        ambush->strike(ambush->bed);
+}
+
+static void run_any(struct bed *bed, const struct job_request *request)
+{
+    json_decref(bed_job(bed, request).json);
+}
+
+static void sync_into(struct bed *bed, struct ambush *ambush)
+{
+    ambush->bed = bed;
+    bed->disks->observe = observe;
+    bed->disks->arg = ambush;
+    run_any(bed, &(struct job_request){.kind = JOB_SYNC});
+    bed->disks->observe = NULL;
+}
+
+static void restart(struct bed *bed)
+{
+    bed_shut_down(bed);
+    bed_boot(bed);
+}
+
+/* Whatever the fault left, the usual steps must give back every byte. */
+static void recover(struct bed *bed, struct trial *trial)
+{
+    restart(bed);
+    run_any(bed, &(struct job_request){.kind = JOB_REBUILD});
+    run_any(bed, &(struct job_request){.kind = JOB_SYNC});
+    run_any(bed, &(struct job_request){.kind = JOB_SCRUB, .repair = true});
+    trial_check(bed, trial);
+    trial_end(bed, trial);
+}
+
+static void at_each_request(struct ambush model, unsigned stride,
+                            void (*play)(struct bed *bed, void *ambush))
+{
+    for (struct ambush ambush;; model.at += stride) {
+        ambush = model;
+        bed_run(model.at, false, play, &ambush);
+        if (ambush.seen <= ambush.at)
+            break;
+    }
+    assert_true(model.at > 20);
+}
+
+static void cut_power(struct bed *bed)
+{
+    disks_cut_power(bed->disks);
+}
+
+static void cut_then_rot_a_log(struct bed *bed, void *arg)
+{
+    struct ambush *ambush = arg;
+    struct trial *trial = &ambush->trial;
+
+    trial_begin(bed, trial);
+    trial_job(bed, JOB_SYNC);
+    for (unsigned row = 0; row < trial->rows; row += 3)
+        trial_edit(bed, trial, 0, row);
+    sync_into(bed, ambush);
+    medium_rot(bed_medium(bed, trial->k), LOG_OFFSET + sim_below(bed->sim, 3 * PAGE_BYTES));
+    recover(bed, trial);
+}
+
+static void a_log_that_rots_after_a_cut_leaves_no_wrong_parity(void **state)
+{
+    struct trial trial = {.k = 2, .m = 2, .rows = 10, .block_size = 4096};
+
+    (void)state;
+    at_each_request((struct ambush){.trial = trial, .strike = cut_power}, 1, cut_then_rot_a_log);
+}
+
+static void hang_first_parity(struct bed *bed)
+{
+    bed_medium(bed, bed->spec.k)->hung = true;
+}
+
+/* The row needs both parities to restore the rotten block. */
+static void sync_an_edit_beside_rot(struct bed *bed, void *arg)
+{
+    struct ambush *ambush = arg;
+    struct trial *trial = &ambush->trial;
+
+    trial_begin(bed, trial);
+    trial_job(bed, JOB_SYNC);
+    trial_edit(bed, trial, 0, 1);
+    medium_rot(bed_medium(bed, 1), trial->block_size);
+    sync_into(bed, ambush);
+    recover(bed, trial);
+}
+
+static void a_hung_parity_member_does_not_cost_a_rotten_block(void **state)
+{
+    struct trial trial = {.k = 3, .m = 2, .rows = 10, .block_size = 4096};
+
+    (void)state;
+    at_each_request((struct ambush){.trial = trial, .strike = hang_first_parity}, 1,
+                    sync_an_edit_beside_rot);
+}
+
+static void hang_most_parity(struct bed *bed)
+{
+    for (unsigned r = 1; r < bed->spec.m; r++)
+        bed_medium(bed, bed->spec.k + r)->hung = true;
+}
+
+static void sync_then_ask(struct bed *bed, void *arg)
+{
+    struct ambush *ambush = arg;
+    struct trial *trial = &ambush->trial;
+
+    trial_begin(bed, trial);
+    trial_job(bed, JOB_SYNC);
+    trial_edit(bed, trial, 0, 1);
+    sync_into(bed, ambush);
+
+    struct reply status = bed_status(bed);
+
+    require(ambush->seen <= ambush->at || status.outcome != OUTCOME_OK,
+            "hung members pass for healthy: %s", reply_text(status));
+    json_decref(status.json);
+    recover(bed, trial);
+}
+
+/* Between them they keep so many pages that no label would fit in the metadata arena. */
+static void many_parity_members_may_hang_at_once(void **state)
+{
+    struct trial trial = {.k = 2, .m = MAX_PARITY, .rows = 4, .block_size = 4096};
+
+    (void)state;
+    at_each_request((struct ambush){.trial = trial, .strike = hang_most_parity}, 37, sync_then_ask);
+}
+
+/* One bit slips past the samples. Then the device is caught, and the process is told to stop. */
+static void stop_after_catching_a_device(struct bed *bed, void *wrong_on_disk)
+{
+    struct trial trial = {.k = 3, .m = 2, .rows = 120, .block_size = 4096};
+
+    bed->with_device = true;
+    trial_begin(bed, &trial);
+    bed->device.fault = FAULT_ONE_BIT;
+    bed->device.sound_works = 5;
+
+    struct job *job = bed_start_job(bed, &(struct job_request){.kind = JOB_SYNC});
+
+    while (bed->device.works < 12 && !bed->engines_dropped)
+        sim_sleep(bed->sim, MILLISECOND / 10);
+
+    bool slipped = !bed->engines_dropped;
+
+    bed->device.fault = FAULT_WRONG;
+    while (!bed->engines_dropped)
+        sim_sleep(bed->sim, MILLISECOND / 10);
+    bed_stop_array(bed);
+
+    struct reply report = bed_finish_job(bed, job);
+
+    *(unsigned *)wrong_on_disk += slipped && report.outcome != OUTCOME_OK;
+    json_decref(report.json);
+    restart(bed);
+    trial_job(bed, JOB_SYNC);
+    trial_check(bed, &trial);
+    trial_end(bed, &trial);
+}
+
+static void the_rows_of_a_caught_device_are_redone_after_a_stop(void **state)
+{
+    unsigned wrong_on_disk = 0;
+
+    (void)state;
+    for (uint64_t seed = 1; seed <= 10; seed++)
+        bed_run(seed, false, stop_after_catching_a_device, &wrong_on_disk);
+    assert_true(wrong_on_disk >= 5);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_log_that_rots_after_a_cut_leaves_no_wrong_parity),
+        cmocka_unit_test(many_parity_members_may_hang_at_once),
+        cmocka_unit_test(the_rows_of_a_caught_device_are_redone_after_a_stop),
+        cmocka_unit_test(a_hung_parity_member_does_not_cost_a_rotten_block),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
