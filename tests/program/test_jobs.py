@@ -104,15 +104,17 @@ def test_an_interrupted_rebuild_does_not_resume_onto_a_stranger(site, slow):
     slow.refuses("rebuild", saying=["data1", "--wipe data1"])
 
 
-def test_an_edit_to_a_half_rebuilt_file_is_not_undone_unasked(slow):
+def test_an_edit_to_a_half_rebuilt_file_is_not_undone_by_a_repair(slow):
+    """Only rebuild itself may start its own half-built copy again."""
     at_full_speed(slow, slow.protect)
     slow.lose("data1")
     kill_during(slow, "rebuild", 0.2)
     slow.edit("data1", 1)
-    edited = slow["data1"].read_bytes()[: 2 * BLOCK]
-    for words in (["rebuild"], ["scrub", "--repair"]):
-        slow.run(*words, expect=None)
-        assert slow["data1"].read_bytes()[: 2 * BLOCK] == edited, words
+    with slow.preserving("data1"):
+        slow.run("scrub", "--repair", expect=DEGRADED)
+    slow.run("rebuild", expect=None)
+    with slow.preserving("data1"):
+        slow.run("scrub", "--repair", expect=None)
 
 
 def test_a_member_that_returns_during_its_rebuild_is_readmitted(slow):
