@@ -9,7 +9,7 @@ BAD_SECTOR = (5 * BLOCK + 1024, 5 * BLOCK + 1536)
 
 
 def make_faulty(array, disks, member):
-    disk = disks.faulty(array[member] if member in array.data else disks.image(3 * MIB))
+    disk = disks.faulty(array[member] if member in array.data else disks.image(8 * MIB))
     array.configure(**{member: disk.path})
     return disk
 
