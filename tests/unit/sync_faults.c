@@ -9,6 +9,7 @@ struct ambush {
     struct trial trial;
     struct bed *bed;
     void (*strike)(struct bed *bed);
+    bool reads_only;
     uint64_t at, seen;
 };
 
@@ -17,8 +18,7 @@ static void observe(void *arg, struct medium *medium, const struct request *requ
     struct ambush *ambush = arg;
 
     (void)medium;
-    (void)request;
-    if (ambush->seen++ == ambush->at)
+    if ((!ambush->reads_only || request->kind == REQUEST_READ) && ambush->seen++ == ambush->at)
         ambush->strike(ambush->bed);
 }
 
@@ -144,13 +144,15 @@ static void sync_then_ask(struct bed *bed, void *arg)
     recover(bed, trial);
 }
 
-/* Between them they keep so many pages that no label would fit in the metadata arena. */
+/* Hung reads of their labels keep pages all over the metadata arena, so that no other fits. */
 static void many_parity_members_may_hang_at_once(void **state)
 {
     struct trial trial = {.k = 2, .m = MAX_PARITY, .rows = 4, .block_size = 4096};
 
     (void)state;
     at_each_request((struct ambush){.trial = trial, .strike = hang_most_parity}, 37, sync_then_ask);
+    at_each_request((struct ambush){.trial = trial, .strike = hang_most_parity, .reads_only = true},
+                    37, sync_then_ask);
 }
 
 /* One bit slips past the samples. Then the device is caught, and the process is told to stop. */
