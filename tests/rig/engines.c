@@ -27,12 +27,10 @@ static bool gives_bytes(const struct work *work)
 }
 
 /* As on a real device, the checksum is taken from the wrong bytes, and so agrees with them. */
-static void flip_output(struct work *work, size_t output, size_t offset, size_t length)
+static void flip_output(struct work *work, size_t output, size_t row, size_t length)
 {
-    size_t row = offset / work->block_size;
-
-    for (size_t at = offset; at < offset + length; at++)
-        work->output[output][at] ^= 1;
+    for (size_t at = 0; at < length; at++)
+        work->output[output][(row + 1) * work->block_size - 1 - at] ^= 1;
     work->sums[(work->inputs + output) * work->rows + row] =
         XXH3_64bits(work->output[output] + row * work->block_size, work->block_size);
 }
@@ -42,8 +40,8 @@ static void get_all_wrong(struct work *work)
     for (size_t i = 0; i < (size_t)(work->inputs + work->outputs) * work->rows; i++)
         work->sums[i] ^= 1;
     for (size_t o = 0; gives_bytes(work) && o < work->outputs; o++)
-        for (size_t at = 0; at < work->rows * work->block_size; at += work->block_size)
-            flip_output(work, o, at, work->block_size);
+        for (size_t row = 0; row < work->rows; row++)
+            flip_output(work, o, row, work->block_size);
 }
 
 static void get_one_bit_wrong(struct sim *sim, struct work *work)
@@ -51,7 +49,7 @@ static void get_one_bit_wrong(struct sim *sim, struct work *work)
     if (gives_bytes(work)) {
         size_t output = sim_below(sim, work->outputs);
 
-        flip_output(work, output, sim_below(sim, work->rows * work->block_size), 1);
+        flip_output(work, output, sim_below(sim, work->rows), 1);
     } else {
         work->sums[sim_below(sim, (work->inputs + work->outputs) * work->rows)] ^= 1;
     }

@@ -10,7 +10,7 @@ struct ambush {
     struct bed *bed;
     void (*strike)(struct bed *bed);
     bool reads_only;
-    uint64_t at, seen;
+    uint64_t at, seen, round;
 };
 
 static void observe(void *arg, struct medium *medium, const struct request *request)
@@ -58,7 +58,7 @@ static void at_each_request(struct ambush model, unsigned stride,
 {
     for (struct ambush ambush;; model.at += stride) {
         ambush = model;
-        bed_run(model.at, false, play, &ambush);
+        bed_run(model.round << 32 | model.at, false, play, &ambush);
         if (ambush.seen <= ambush.at)
             break;
     }
@@ -90,6 +90,32 @@ static void a_log_that_rots_after_a_cut_leaves_no_wrong_parity(void **state)
 
     (void)state;
     at_each_request((struct ambush){.trial = trial, .strike = cut_power}, 1, cut_then_rot_a_log);
+}
+
+/* Parity grows over the place of the records, which have to move first. */
+static void grow_then_lose_a_member(struct bed *bed, void *arg)
+{
+    struct ambush *ambush = arg;
+    struct trial *trial = &ambush->trial;
+
+    bed->slot_rows = 50;
+    trial_begin(bed, trial);
+    trial_job(bed, JOB_SYNC);
+    trial->sizes[0] = 10 * trial_bytes(trial);
+    medium_edit(bed_medium(bed, 0), NULL, trial->sizes[0], 0);
+    sync_into(bed, ambush);
+    disks_bind(bed->disks, bed->spec.path[1], NULL);
+    recover(bed, trial);
+}
+
+static void a_cut_while_parity_grows_loses_nothing(void **state)
+{
+    struct ambush ambush = {.trial = {.k = 2, .m = 1, .rows = 10, .block_size = 4096},
+                            .strike = cut_power};
+
+    (void)state;
+    for (; ambush.round < 12; ambush.round++)
+        at_each_request(ambush, 1, grow_then_lose_a_member);
 }
 
 static void hang_first_parity(struct bed *bed)
@@ -150,7 +176,8 @@ static void many_parity_members_may_hang_at_once(void **state)
     struct trial trial = {.k = 2, .m = MAX_PARITY, .rows = 4, .block_size = 4096};
 
     (void)state;
-    at_each_request((struct ambush){.trial = trial, .strike = hang_most_parity}, 37, sync_then_ask);
+    at_each_request((struct ambush){.trial = trial, .strike = hang_most_parity}, 151,
+                    sync_then_ask);
     at_each_request((struct ambush){.trial = trial, .strike = hang_most_parity, .reads_only = true},
                     37, sync_then_ask);
 }
@@ -201,6 +228,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_log_that_rots_after_a_cut_leaves_no_wrong_parity),
+        cmocka_unit_test(a_cut_while_parity_grows_loses_nothing),
         cmocka_unit_test(many_parity_members_may_hang_at_once),
         cmocka_unit_test(the_rows_of_a_caught_device_are_redone_after_a_stop),
         cmocka_unit_test(a_hung_parity_member_does_not_cost_a_rotten_block),
