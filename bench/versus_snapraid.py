@@ -183,7 +183,7 @@ class Gpuraid:
             time.sleep(0.02)
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, *exception: object) -> None:
         # ru_maxrss is VmHWM, but is also there on kernels whose /proc lacks that line.
         os.kill(self.daemon.pid, signal.SIGTERM)
         _, status, usage = os.wait4(self.daemon.pid, 0)

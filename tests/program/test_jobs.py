@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from arrays import BLOCK, Array, counted, noise
-from harness import DEGRADED, FAILED, LOST, MIB, OK, UNSYNCED, patch, wait_until
+from harness import BUILD, DEGRADED, FAILED, LOST, MIB, OK, UNSYNCED, patch, wait_until
 
 SIZE = 4 * MIB
 
@@ -293,7 +293,6 @@ def test_parity_and_checksums_agree_under_a_writer_that_never_stops(site, new_ar
 
 def peak_memory(site, size):
     site.write_config(memory="16M")
-    site.env["ASAN_OPTIONS"] = site.env.get("ASAN_OPTIONS", "") + ":quarantine_size_mb=0"
     array = Array(site, sizes=[BLOCK] * 59, parity=1, block_size="4K")
     os.truncate(array["data1"], size)
     array["data2"].write_bytes(noise(MIB) * (size // MIB))
@@ -307,4 +306,6 @@ def peak_memory(site, size):
 
 def test_peak_memory_does_not_grow_with_members_ten_times_larger(new_site):
     """Rows are so wide that even the smaller members have more records than a job holds."""
+    if b"__asan_init" in (BUILD / "gpuraidd").read_bytes():
+        pytest.skip("under ASan the peak is that of the sanitizer's allocator")
     assert peak_memory(new_site(), 60 * MIB) < peak_memory(new_site(), 6 * MIB) + 2 * MIB
