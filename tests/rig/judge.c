@@ -144,7 +144,7 @@ static void accept_rebuilt(struct model *model, unsigned column)
         member->records_rotten = false;
     }
     member->presence = PRESENT;
-    member->half_built = member->stale = member->wrecked = false;
+    member->half_built = member->stale = member->wrecked = member->barely_rebuilt = false;
 }
 
 /* A given-up block has the right bytes again only by chance, or by a later repair. */
@@ -372,10 +372,13 @@ static void see_member(struct model *model, struct reply status, unsigned column
     /* A rebuild that was cut short, or resumed, may have finished all the same. */
     if (member->presence == GONE && member->half_built && !member->wrecked &&
         in_service(status, column) &&
-        (bed_medium(model->bed, column)->current.size || block_at(model, column, 0)->unprotected))
+        (bed_medium(model->bed, column)->current.size || block_at(model, column, 0)->unprotected)) {
         accept_rebuilt(model, column);
+        member->barely_rebuilt = true;
+    }
     if (column < model->k && member->presence == PRESENT)
-        member->stale &= state_is(status, column, "failed");
+        member->stale = (member->stale && state_is(status, column, "failed")) ||
+                        (member->barely_rebuilt && state_is(status, column, "rebuilding"));
     require(status.outcome != OUTCOME_OK || bed_medium(model->bed, column),
             "healthy without %s: %s", name_of(model, column), reply_text(status));
     if (member->presence != PRESENT)

@@ -43,7 +43,7 @@ static void rewrite_row(struct model *model, unsigned column, unsigned row)
     announce(model, "the user rewrites row", column, row);
     /* Zeros written over a lost block cannot be told from the zeros that stand in for it. */
     if (sim_one_in(model->sim, 10) && !member->blocks[row].excused &&
-        !oracle_damaged(model, column, row))
+        !oracle_damaged(model, column, row) && !member->blocks[0].given_up)
         memset(truth_at(model, column, row), 0, length);
     else
         sim_fill(model->sim, truth_at(model, column, row), length);

@@ -73,9 +73,10 @@ struct model_member {
     enum presence presence;
     bool is_file;
 
-    bool half_built; /* a rebuild has been at its replacement */
-    bool wrecked;    /* zeros or noise are at its path, and no rebuild has written there */
-    bool stale;      /* it may be out of service until it is rebuilt */
+    bool half_built;     /* a rebuild has been at its replacement */
+    bool barely_rebuilt; /* only some labels may say that its rebuild has finished */
+    bool wrecked;        /* zeros or noise are at its path, and no rebuild has written there */
+    bool stale;          /* it may be out of service until it is rebuilt */
     struct medium *unplugged, *afflicted;
     const char *unplugged_from;
     struct medium *old_copy, *old_meta;

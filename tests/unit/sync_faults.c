@@ -9,7 +9,7 @@ struct ambush {
     struct trial trial;
     struct bed *bed;
     void (*strike)(struct bed *bed);
-    bool reads_only;
+
     uint64_t at, seen, round;
 };
 
@@ -18,7 +18,8 @@ static void observe(void *arg, struct medium *medium, const struct request *requ
     struct ambush *ambush = arg;
 
     (void)medium;
-    if ((!ambush->reads_only || request->kind == REQUEST_READ) && ambush->seen++ == ambush->at)
+    (void)request;
+    if (ambush->seen++ == ambush->at)
         ambush->strike(ambush->bed);
 }
 
@@ -170,7 +171,30 @@ static void sync_then_ask(struct bed *bed, void *arg)
     recover(bed, trial);
 }
 
-/* Hung reads of their labels keep pages all over the metadata arena, so that no other fits. */
+static void hang_if_read(void *arg, struct medium *medium, const struct request *request)
+{
+    (void)arg;
+    if (medium && request->kind == REQUEST_READ)
+        medium->hung = true;
+}
+
+/* The hung reads keep pages all over the metadata arena, so that no other label fits. */
+static void hang_in_every_label_read(struct bed *bed, void *trial)
+{
+    trial_begin(bed, trial);
+    trial_job(bed, JOB_SYNC);
+    restart(bed);
+    bed->disks->observe = hang_if_read;
+
+    struct reply status = bed_status(bed);
+
+    require(status.outcome == OUTCOME_FAILED, "hung members are not noticed: %s",
+            reply_text(status));
+    json_decref(status.json);
+    bed->disks->observe = NULL;
+    recover(bed, trial);
+}
+
 static void many_parity_members_may_hang_at_once(void **state)
 {
     struct trial trial = {.k = 2, .m = MAX_PARITY, .rows = 4, .block_size = 4096};
@@ -178,8 +202,7 @@ static void many_parity_members_may_hang_at_once(void **state)
     (void)state;
     at_each_request((struct ambush){.trial = trial, .strike = hang_most_parity}, 151,
                     sync_then_ask);
-    at_each_request((struct ambush){.trial = trial, .strike = hang_most_parity, .reads_only = true},
-                    37, sync_then_ask);
+    bed_run(1, false, hang_in_every_label_read, &trial);
 }
 
 /* One bit slips past the samples. Then the device is caught, and the process is told to stop. */
