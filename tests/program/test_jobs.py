@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from arrays import BLOCK, Array, counted, noise
-from harness import DEGRADED, FAILED, LOST, MIB, OK, UNSYNCED, patch, wait_until
+from harness import BUILD, DEGRADED, FAILED, LOST, MIB, OK, UNSYNCED, patch, wait_until
 
 SIZE = 4 * MIB
 
@@ -104,15 +104,17 @@ def test_an_interrupted_rebuild_does_not_resume_onto_a_stranger(site, slow):
     slow.refuses("rebuild", saying=["data1", "--wipe data1"])
 
 
-def test_an_edit_to_a_half_rebuilt_file_is_not_undone_unasked(slow):
+def test_an_edit_to_a_half_rebuilt_file_is_not_undone_by_a_repair(slow):
+    """Only rebuild itself may start its own half-built copy again."""
     at_full_speed(slow, slow.protect)
     slow.lose("data1")
     kill_during(slow, "rebuild", 0.2)
     slow.edit("data1", 1)
-    edited = slow["data1"].read_bytes()[: 2 * BLOCK]
-    for words in (["rebuild"], ["scrub", "--repair"]):
-        slow.run(*words, expect=None)
-        assert slow["data1"].read_bytes()[: 2 * BLOCK] == edited, words
+    with slow.preserving("data1"):
+        slow.run("scrub", "--repair", expect=DEGRADED)
+    slow.run("rebuild", expect=None)
+    with slow.preserving("data1"):
+        slow.run("scrub", "--repair", expect=None)
 
 
 def test_a_member_that_returns_during_its_rebuild_is_readmitted(slow):
@@ -291,7 +293,6 @@ def test_parity_and_checksums_agree_under_a_writer_that_never_stops(site, new_ar
 
 def peak_memory(site, size):
     site.write_config(memory="16M")
-    site.env["ASAN_OPTIONS"] = site.env.get("ASAN_OPTIONS", "") + ":quarantine_size_mb=0"
     array = Array(site, sizes=[BLOCK] * 59, parity=1, block_size="4K")
     os.truncate(array["data1"], size)
     array["data2"].write_bytes(noise(MIB) * (size // MIB))
@@ -305,4 +306,6 @@ def peak_memory(site, size):
 
 def test_peak_memory_does_not_grow_with_members_ten_times_larger(new_site):
     """Rows are so wide that even the smaller members have more records than a job holds."""
+    if b"__asan_init" in (BUILD / "gpuraidd").read_bytes():
+        pytest.skip("under ASan the peak is that of the sanitizer's allocator")
     assert peak_memory(new_site(), 60 * MIB) < peak_memory(new_site(), 6 * MIB) + 2 * MIB
