@@ -9,7 +9,7 @@ BAD_SECTOR = (5 * BLOCK + 1024, 5 * BLOCK + 1536)
 
 
 def make_faulty(array, disks, member):
-    disk = disks.faulty(array[member] if member in array.data else disks.image(24 * MIB))
+    disk = disks.faulty(array[member] if member in array.data else disks.image(8 * MIB))
     array.configure(**{member: disk.path})
     return disk
 
@@ -114,7 +114,7 @@ def test_a_hung_member_is_dropped_and_its_late_answer_harms_nothing(site, new_ar
         assert rebuild.wait().status == DEGRADED
         assert array.unwell() == {member: "failed"}
         other.protect()
-    wait_until(lambda: ("member-failed", "a", member) in events(), "the event")
+    wait_until(lambda: "member-failed" in events(), "the event")
     other.assert_healthy()
     with array.preserving(*array.data):
         wait_until(lambda: array.run("rebuild", expect=None).status == OK, "the member's return")

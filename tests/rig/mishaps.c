@@ -1,6 +1,8 @@
+#include "tests/rig/mishaps.h"
+
 #include "base/util.h"
 #include "format/geometry.h"
-#include "tests/rig/model.h"
+#include "tests/rig/oracle.h"
 
 #include <inttypes.h>
 
@@ -130,7 +132,7 @@ static bool pick_protected_byte(struct model *model, unsigned column, uint64_t *
     const struct model_member *member = &model->members[column];
     uint64_t size = is_data(model, column) ? member->size : model->rows * model->block;
 
-    if (!present(model, column) || !size)
+    if (!present(model, column) || member->stale || !size)
         return false;
     *offset = sim_below(model->sim, size);
 
@@ -145,17 +147,33 @@ static bool pick_protected_byte(struct model *model, unsigned column, uint64_t *
     return oracle_synced(model, column, row) && !member->blocks[row].given_up;
 }
 
-/* A member that differs in most of its blocks is not rotten but wrecked. */
+/* Whether a sound block would show whose it is. Parity over one data block is a copy of that. */
+static bool is_telling(const struct model *model, unsigned column, unsigned row)
+{
+    unsigned filled = 0;
+
+    if (is_data(model, column))
+        return truth_at(model, column, row)[0] && oracle_synced(model, column, row);
+    for (unsigned d = 0; d < model->k; d++)
+        filled += truth_at(model, d, row)[0] && oracle_synced(model, d, row);
+    return filled >= MIN(model->k, 2);
+}
+
+/* A member with no label that differs in most of its blocks is not rotten but wrecked. */
 static bool mostly_sound(const struct model *model, unsigned column)
 {
     int margin = 0;
 
-    for (unsigned row = 0; is_data(model, column) && row < model->rows; row++)
-        if (oracle_damaged(model, column, row))
+    for (unsigned row = 0; row < model->rows; row++) {
+        const struct model_block *block = block_at(model, column, row);
+
+        if (block->marked ||
+            (is_data(model, column) ? oracle_damaged(model, column, row) : block->bad))
             margin--;
         else
-            margin += truth_at(model, column, row)[0] != 0;
-    return !is_data(model, column) || margin >= 2;
+            margin += is_telling(model, column, row);
+    }
+    return margin >= 2 || (!is_data(model, column) && !meta_path(model, column));
 }
 
 void mishap_rot(struct model *model, unsigned column)
@@ -181,6 +199,7 @@ void mishap_bad_sector(struct model *model, unsigned column)
     announce(model, "an unreadable sector in row", column, offset / model->block);
     medium_spoil_sector(bed_medium(model->bed, column),
                         model->members[column].data_offset + offset);
+    model->members[column].blocks[offset / model->block].bad = true;
     model->tallies[TALLY_BAD_SECTORS]++;
 }
 
@@ -405,7 +424,7 @@ void mishap_enclosure(struct model *model)
     if (oracle_absent(model))
         return;
     trace(TRACE_STEPS, "every member vanishes");
-    for (unsigned c = 0; c < model->k + model->m; c++) {
+    for (unsigned c = 0; c < columns(model); c++) {
         model->members[c].presence = AWAY;
         model->members[c].may_fail = false;
         unplug(model, c, home_path(model, c));
