@@ -28,7 +28,7 @@ objects = $(patsubst %.c,$(BUILD)/%.o,$(1))
 programs = $(patsubst %.c,$(BUILD)/%,$(wildcard $(1)))
 LIB_OBJECTS := $(call objects,$(wildcard lib/*/*.c))
 CODEC_OBJECTS := $(call objects,$(wildcard lib/codec/*.c))
-DAEMON_OBJECTS := $(call objects,$(filter-out daemon/main.c,$(wildcard daemon/*.c)))
+DAEMON_OBJECTS := $(call objects,$(filter-out daemon/main.c,$(wildcard daemon/*.c daemon/*/*.c)))
 CLI_OBJECTS := $(call objects,$(wildcard cli/*.c))
 RIG_OBJECTS := $(call objects,$(wildcard tests/rig/*.c))
 UNIT_TESTS := $(call programs,tests/unit/*.c)
@@ -113,4 +113,4 @@ fuzz:
 clean:
 	rm -rf $(BUILD)
 
--include $(wildcard $(BUILD)/cli/*.d $(BUILD)/daemon/*.d $(BUILD)/lib/*/*.d $(BUILD)/tests/*/*.d)
+-include $(wildcard $(addprefix $(BUILD)/,cli/*.d daemon/*.d daemon/*/*.d lib/*/*.d tests/*/*.d))

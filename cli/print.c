@@ -41,8 +41,18 @@ static void print_lost(const json_t *range)
 
 static void print_geometry(const json_t *array)
 {
-    printf("%s, %lld data + %lld parity, blocks of %s\n", text_at(array, "layout"),
+    printf("%s, %lld data + %lld parity, blocks of %s", text_at(array, "layout"),
            integer_at(array, "data"), integer_at(array, "parity"), bytes_at(array, "block_size"));
+    if (integer_at(array, "chunk_size"))
+        printf(", chunks of %s", bytes_at(array, "chunk_size"));
+    if (integer_at(array, "size"))
+        printf(", a volume of %s", bytes_at(array, "size"));
+    putchar('\n');
+}
+
+static void print_export(const json_t *name)
+{
+    print_line("  export ", json_string_value(name) ?: "");
 }
 
 static void print_progress(const char *kind, const json_t *job)
@@ -78,6 +88,14 @@ static void print_member(const json_t *member)
     print_line("            ", text_at(member, "detail"));
 }
 
+static void print_dates(const json_t *array)
+{
+    fputs("  ", stdout);
+    if (strcmp(text_at(array, "layout"), "striped") != 0)
+        printf("last sync %s, ", format_date(json_object_get(array, "last_sync")).text);
+    printf("last scrub %s\n", format_date(json_object_get(array, "last_scrub")).text);
+}
+
 static void print_status(const json_t *array)
 {
     const json_t *job = json_object_get(array, "job");
@@ -91,9 +109,8 @@ static void print_status(const json_t *array)
     print_geometry(array);
     print_line("  uuid ", text_at(array, "uuid"));
     if (*text_at(array, "uuid"))
-        printf("  last sync %s, last scrub %s\n",
-               format_date(json_object_get(array, "last_sync")).text,
-               format_date(json_object_get(array, "last_scrub")).text);
+        print_dates(array);
+    print_each(array, "exports", print_export);
     print_each(array, "members", print_member);
     print_each(array, "lost", print_lost);
     if (json_is_object(job)) {
@@ -210,7 +227,7 @@ static void print_labels(const json_t *member)
         print_line("; ", text_at(member, "error"));
     } else {
         print_line("; ", text_at(member, "path"));
-        printf("; %s of array %s, generation %lld, parity from offset %lld\n; ",
+        printf("; %s of array %s, generation %lld, blocks from offset %lld\n; ",
                text_at(member, "member"), text_at(member, "uuid"), integer_at(member, "generation"),
                integer_at(member, "data_offset"));
         print_geometry(member);

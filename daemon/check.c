@@ -132,8 +132,13 @@ int check_paths(const struct config *config, struct io *io, struct error *error)
 static unsigned line_to_blame(const struct array_config *array, const char *key)
 {
     struct listed_path paths[MAX_LISTED_PATHS];
-    unsigned line = strcmp(key, "block_size") ? 0 : array->block_size_line;
+    unsigned line = !strcmp(key, "block_size")   ? array->block_size_line
+                    : !strcmp(key, "chunk_size") ? array->chunk_size_line
+                    : !strcmp(key, "parity")     ? array->parity_line
+                                                 : 0;
 
+    if (array->spec.layout == LAYOUT_STRIPED && !strcmp(key, "data"))
+        key = "disk";
     for (unsigned i = 0, count = config_paths(array, paths); i < count; i++)
         if (!strncmp(paths[i].key, key, strlen(key)))
             line = paths[i].line;

@@ -36,7 +36,7 @@ static const struct syntax {
 } syntaxes[] = {
     {"check-config", "", "Validate the configuration file.", .verb = VERB_CHECK_CONFIG},
     {"devices", "", "List the engines, and which would be used.", .verb = VERB_DEVICES},
-    {"create", " ARRAY [--dry-run] [--wipe MEMBER]...", "Label the parity members of a new array.",
+    {"create", " ARRAY [--dry-run] [--wipe MEMBER]...", "Label the members of a new array.",
      VERB_JOB, 1, 1, OPTION_DRY_RUN | OPTION_WIPE, .job = JOB_CREATE},
     {"sync", " ARRAY [--changed MEMBER]... [--accept-lost]", "Bring parity up to date.", VERB_JOB,
      1, 1, OPTION_CHANGED | OPTION_ACCEPT_LOST, .job = JOB_SYNC},
@@ -46,8 +46,10 @@ static const struct syntax {
     {"rebuild", " ARRAY [MEMBER]... [--wipe MEMBER]...", "Restore members at their paths.",
      VERB_JOB, 1, MAX_WORDS, OPTION_WIPE, .job = JOB_REBUILD},
     {"fail", " ARRAY MEMBER", "Take a member out.", VERB_JOB, 2, 2, .job = JOB_FAIL},
-    {"destroy", " ARRAY --uuid UUID", "Erase labels and meta files, but no data.", VERB_JOB, 1, 1,
-     OPTION_UUID, .job = JOB_DESTROY},
+    {"add-spare", " ARRAY MEMBER [--wipe MEMBER]", "Label a listed path as a spare.", VERB_JOB, 2,
+     2, OPTION_WIPE, .job = JOB_ADD_SPARE},
+    {"destroy", " ARRAY --uuid UUID", "Erase labels and meta files. A striped volume is gone.",
+     VERB_JOB, 1, 1, OPTION_UUID, .job = JOB_DESTROY},
     {"pause", " ARRAY", "Pause the running job.", VERB_CONTROL, 1, 1, .control = JOB_PAUSE},
     {"resume", " ARRAY", "Let a paused job go on.", VERB_CONTROL, 1, 1, .control = JOB_RESUME},
     {"cancel", " ARRAY", "End the running job.", VERB_CONTROL, 1, 1, .control = JOB_CANCEL},
@@ -97,7 +99,7 @@ static int take_verb(struct parser *parser)
             return 0;
         }
     }
-    if (!strcmp(name, "metrics") || !strcmp(name, "add-spare"))
+    if (!strcmp(name, "metrics"))
         return refuse(parser->error, "this version does not support %s", name);
     return refuse(parser->error, "unknown command \"%.200s\"; `gpuraid --help` lists them", name);
 }
@@ -338,7 +340,7 @@ int command_bind(struct command *command, const struct array *array, struct erro
         if (column < 0)
             return refuse(error,
                           "array %s has no member \"%.200s\"; a member's name is its key, such as "
-                          "data1 or parity1",
+                          "data1, parity1 or disk1",
                           command->array, member->name);
         (member->wipe ? command->job.wipe : command->job.named)[column] = true;
     }

@@ -16,14 +16,11 @@
 #define MIN_MEMORY (16 * MIB)
 #define MAX_MEMORY (1024 * GIB)
 
-/* A job needs a row to compute while it reads the next. */
-#define MIN_ROWS_IN_MEMORY 2
-
 struct reader {
     struct config *config;
     const struct ini_entry *entry; /* the one being read */
     struct error *error;
-    unsigned daemon_line, memory_line;
+    unsigned daemon_line, memory_line, nbd_line;
 };
 
 #define refuse_at(reader, line, ...)                                                               \
@@ -156,12 +153,8 @@ static int read_daemon_setting(struct reader *reader)
     if (key_is(reader, "socket"))
         return read_path(reader, MAX_SOCKET_BYTES, &config->socket);
     if (key_is(reader, "nbd")) {
-        /* Nothing can be exported, so there is no socket to make. */
-        char *path = NULL;
-        int result = read_path(reader, MAX_SOCKET_BYTES, &path);
-
-        free(path);
-        return result;
+        reader->nbd_line = reader->entry->line;
+        return read_path(reader, MAX_SOCKET_BYTES, &config->nbd);
     }
     if (key_is(reader, "on_event")) {
         config->on_event_line = reader->entry->line;
@@ -213,30 +206,40 @@ static int read_member(struct reader *reader, const char *stem, unsigned most, c
     return read_path(reader, MAX_PATH_BYTES, &paths[number - 1]);
 }
 
-static int read_block_size(struct reader *reader, struct array_config *array)
+static int read_power_of_two(struct reader *reader, uint64_t most, const char *what,
+                             uint32_t *result, unsigned *line)
 {
     uint64_t size;
 
-    if (!quantity_parse(reader->entry->value, QUANTITY_BYTES, MIN_BLOCK_SIZE, MAX_BLOCK_SIZE,
-                        &size) ||
+    if (!quantity_parse(reader->entry->value, QUANTITY_BYTES, MIN_BLOCK_SIZE, most, &size) ||
         !powerof2(size))
-        return expected(reader, "a power of two from 4K to 1M");
-    array->spec.block_size = (uint32_t)size;
-    array->block_size_line = reader->entry->line;
+        return expected(reader, what);
+    *result = (uint32_t)size;
+    *line = reader->entry->line;
     return 0;
 }
 
-static int read_export(struct reader *reader)
+static int read_count(struct reader *reader, enum quantity kind, unsigned least, unsigned most,
+                      const char *what, unsigned *result)
 {
-    if (value_is(reader, "no") || value_is(reader, "false") || value_is(reader, "off"))
+    uint64_t value = 0;
+    int failed = read_quantity(reader, kind, least, most, what, &value);
+
+    *result = (unsigned)value;
+    return failed;
+}
+
+static int read_export(struct reader *reader, struct array_spec *spec)
+{
+    spec->export = value_is(reader, "yes") || value_is(reader, "true") || value_is(reader, "on");
+    if (spec->export || value_is(reader, "no") || value_is(reader, "false") ||
+        value_is(reader, "off"))
         return 0;
-    if (value_is(reader, "yes") || value_is(reader, "true") || value_is(reader, "on"))
-        return unsupported(reader, "exports");
     return expected(reader, "yes or no");
 }
 
-/* Until its section ends, an array's parity paths are kept from MAX_DATA on. */
-static int read_array_setting(struct reader *reader, struct array_config *array)
+/* Until its section ends, the parity paths are kept from MAX_DATA on. */
+static int read_inplace_setting(struct reader *reader, struct array_config *array)
 {
     struct array_spec *spec = &array->spec;
 
@@ -247,38 +250,82 @@ static int read_array_setting(struct reader *reader, struct array_config *array)
                            array->path_line + MAX_DATA);
     if (key_is_numbered(reader, "meta"))
         return read_member(reader, "meta", MAX_PARITY, spec->meta, array->meta_line);
-    if (key_is(reader, "layout")) {
-        array->layout_line = reader->entry->line;
-        if (value_is(reader, "striped"))
-            return unsupported(reader, "striped arrays");
-        return value_is(reader, "inplace") ? 0 : expected(reader, "inplace");
-    }
-    if (key_is(reader, "block_size"))
-        return read_block_size(reader, array);
-    if (key_is(reader, "max_change")) {
-        uint64_t percent = 0;
-        int result = read_quantity(reader, QUANTITY_PERCENT, 0, 100, "from 0% to 100%", &percent);
+    if (key_is(reader, "max_change"))
+        return read_count(reader, QUANTITY_PERCENT, 0, 100, "from 0% to 100%", &spec->max_change);
+    if (key_is(reader, "export"))
+        return read_export(reader, spec);
+    return refuse(reader,
+                  "unknown key %s in [array %s]; an inplace array takes layout, dataN, parityN, "
+                  "metaN, block_size, export, max_change and rate_limit",
+                  reader->entry->name, spec->name);
+}
 
-        spec->max_change = (unsigned)percent;
-        return result;
+/* Until its section ends, the spares' paths are kept from MAX_COLUMNS on. */
+static int read_striped_setting(struct reader *reader, struct array_config *array)
+{
+    struct array_spec *spec = &array->spec;
+
+    if (key_is_numbered(reader, "disk"))
+        return read_member(reader, "disk", MAX_COLUMNS, spec->path, array->path_line);
+    if (key_is_numbered(reader, "spare"))
+        return read_member(reader, "spare", MAX_SPARES, spec->path + MAX_COLUMNS,
+                           array->path_line + MAX_COLUMNS);
+    if (key_is(reader, "parity")) {
+        array->parity_line = reader->entry->line;
+        return read_count(reader, QUANTITY_COUNT, 1, MAX_PARITY, "from 1 to 16", &spec->m);
     }
+    if (key_is(reader, "chunk_size"))
+        return read_power_of_two(reader, MAX_CHUNK_SIZE, "a power of two from 4K to 16M",
+                                 &spec->chunk_size, &array->chunk_size_line);
+    if (key_is(reader, "spare_delay"))
+        return read_quantity(reader, QUANTITY_TIME, 0, SECOND * 3600 * 24,
+                             "a whole time up to 24h, such as 30s", (uint64_t *)&spec->spare_delay);
+    return refuse(reader,
+                  "unknown key %s in [array %s]; a striped array takes layout, parity, diskN, "
+                  "spareN, spare_delay, block_size, chunk_size and rate_limit",
+                  reader->entry->name, spec->name);
+}
+
+static int read_array_setting(struct reader *reader, struct array_config *array)
+{
+    struct array_spec *spec = &array->spec;
+
+    if (key_is(reader, "layout"))
+        return 0;
+    if (key_is(reader, "block_size"))
+        return read_power_of_two(reader, MAX_BLOCK_SIZE, "a power of two from 4K to 1M",
+                                 &spec->block_size, &array->block_size_line);
     if (key_is(reader, "rate_limit"))
         return read_quantity(reader, QUANTITY_RATE, 0, 1024 * GIB,
                              "a whole size a second up to 1T, such as 500M, or 0 for no limit",
                              &spec->rate_limit);
-    if (key_is(reader, "export"))
-        return read_export(reader);
     if (key_is(reader, "sync_every") || key_is(reader, "scrub_every"))
         return unsupported(reader, "schedules; run the command from a timer or from cron");
-    if (key_is_numbered(reader, "spare"))
-        return unsupported(reader, "spares");
-    if (key_is_numbered(reader, "disk") || key_is(reader, "parity") || key_is(reader, "chunk_size"))
-        return unsupported(reader, "striped arrays, to which this key belongs; an inplace array "
-                                   "lists data1, data2, ... and parity1, parity2, ...");
-    return refuse(reader,
-                  "unknown key %s in [array %s], which takes layout, dataN, parityN, metaN, "
-                  "block_size, export, max_change and rate_limit",
-                  reader->entry->name, spec->name);
+    return spec->layout == LAYOUT_STRIPED ? read_striped_setting(reader, array)
+                                          : read_inplace_setting(reader, array);
+}
+
+/* It decides the keys and the defaults, so it is read first, wherever in the section it stands. */
+static int read_layout(struct reader reader, const struct ini_entry *end,
+                       struct array_config *array)
+{
+    struct array_spec *spec = &array->spec;
+
+    while (++reader.entry < end && !key_is(&reader, "layout"))
+        ;
+    if (reader.entry == end)
+        return refuse_at(&reader, array->line, "[array %s] needs layout = inplace or striped",
+                         spec->name);
+    array->layout_line = reader.entry->line;
+    if (value_is(&reader, "striped")) {
+        spec->layout = LAYOUT_STRIPED;
+        spec->block_size = 4 * KIB;
+        spec->spare_delay = 30 * SECOND;
+        return 0;
+    }
+    spec->block_size = 64 * KIB;
+    spec->max_change = 50;
+    return value_is(&reader, "inplace") ? 0 : expected(&reader, "inplace or striped");
 }
 
 static int count_members(struct reader *reader, const struct array_config *array, const char *stem,
@@ -292,18 +339,53 @@ static int count_members(struct reader *reader, const struct array_config *array
         if (lines[i])
             return refuse_at(reader, lines[i], "%s%u is set but %s%u is not; leave no gap", stem,
                              i + 1, stem, n + 1);
-    if (!n)
+    if (!n && strcmp(stem, "spare") != 0)
         return refuse_at(reader, array->line, "[array %s] has no %s1", array->spec.name, stem);
     *count = n;
     return 0;
 }
 
-static int finish_array(struct reader *reader, struct array_config *array)
+static void move_paths(struct array_config *array, unsigned from, unsigned to, unsigned count)
+{
+    for (unsigned i = 0; i < count; i++) {
+        char *path = array->spec.path[from + i];
+
+        array->spec.path[from + i] = NULL;
+        array->spec.path[to + i] = path;
+        array->path_line[to + i] = array->path_line[from + i];
+    }
+}
+
+static int finish_striped(struct reader *reader, struct array_config *array)
+{
+    struct array_spec *spec = &array->spec;
+    unsigned disks = 0;
+
+    if (count_members(reader, array, "disk", array->path_line, MAX_COLUMNS, &disks) ||
+        count_members(reader, array, "spare", array->path_line + MAX_COLUMNS, MAX_SPARES,
+                      &spec->spares))
+        return -1;
+    if (!spec->m)
+        return refuse_at(reader, array->line,
+                         "[array %s] needs parity = M, the number of disks that it may lose",
+                         spec->name);
+    if (disks <= spec->m || disks > spec->m + MAX_DATA)
+        return refuse_at(reader, array->parity_line,
+                         "parity = %u needs %u to %u disks, but [array %s] lists %u", spec->m,
+                         spec->m + 1, spec->m + MAX_DATA, spec->name, disks);
+    if (!spec->chunk_size)
+        spec->chunk_size = MAX(64 * KIB, spec->block_size);
+    if (spec->chunk_size < spec->block_size)
+        return refuse_at(reader, array->chunk_size_line, "chunk_size is less than block_size");
+    spec->k = disks - spec->m;
+    move_paths(array, MAX_COLUMNS, disks, spec->spares);
+    return 0;
+}
+
+static int finish_inplace(struct reader *reader, struct array_config *array)
 {
     struct array_spec *spec = &array->spec;
 
-    if (!array->layout_line)
-        return refuse_at(reader, array->line, "[array %s] needs layout = inplace", spec->name);
     if (count_members(reader, array, "data", array->path_line, MAX_DATA, &spec->k) ||
         count_members(reader, array, "parity", array->path_line + MAX_DATA, MAX_PARITY, &spec->m))
         return -1;
@@ -311,13 +393,7 @@ static int finish_array(struct reader *reader, struct array_config *array)
         if (spec->meta[r])
             return refuse_at(reader, array->meta_line[r], "meta%u is set but parity%u is not",
                              r + 1, r + 1);
-    for (unsigned r = 0; r < spec->m; r++) {
-        char *path = spec->path[MAX_DATA + r];
-
-        spec->path[MAX_DATA + r] = NULL;
-        spec->path[spec->k + r] = path;
-        array->path_line[spec->k + r] = array->path_line[MAX_DATA + r];
-    }
+    move_paths(array, MAX_DATA, spec->k, spec->m);
     return 0;
 }
 
@@ -350,13 +426,15 @@ static int read_array(struct reader *reader, const char *name, const struct ini_
     struct array_config *array = &config->arrays[config->array_count++];
 
     array->line = reader->entry->line;
-    array->spec.block_size = 64 * KIB;
-    array->spec.max_change = 50;
     snprintf(array->spec.name, sizeof array->spec.name, "%s", name);
+    if (read_layout(*reader, end, array))
+        return -1;
     while (++reader->entry < end)
         if (read_array_setting(reader, array))
             return -1;
-    return finish_array(reader, array);
+    config->served_count += is_served(&array->spec);
+    return array->spec.layout == LAYOUT_STRIPED ? finish_striped(reader, array)
+                                                : finish_inplace(reader, array);
 }
 
 static int read_section(struct reader *reader, const struct ini_entry *end)
@@ -411,21 +489,33 @@ static void salvage_socket(struct config *config, const struct ini *ini)
 static int share_memory(struct reader *reader)
 {
     struct config *config = reader->config;
-    uint64_t metadata = round_down(MIN(MAX(config->memory / 16, 4 * MIB), 32 * MIB), PAGE_BYTES);
 
-    config->metadata_memory = metadata;
-    config->compute.memory = config->memory - metadata;
+    config->budget = budget_of(config->memory, config->served_count);
+    config->compute.memory = config->budget.compute;
     for (unsigned i = 0; i < config->array_count; i++) {
         const struct array_spec *spec = &config->arrays[i].spec;
-        /* A scrub holds the parity that it read beside the parity that it computed. */
-        uint64_t need = MIN_ROWS_IN_MEMORY * (uint64_t)(spec->k + 2 * spec->m) * spec->block_size;
+        uint64_t need = budget_needed(spec, config->memory, config->served_count);
 
-        if (need > config->compute.memory)
+        if (need > config->memory)
             return refuse_at(reader, reader->memory_line ?: config->arrays[i].line,
                              "memory is too small for the rows of [array %s]; set it to %" PRIu64
                              "M or more",
-                             spec->name, divide_up(MAX(need + 4 * MIB, need * 16 / 15), MIB));
+                             spec->name, need / MIB);
     }
+    return 0;
+}
+
+static int settle_sockets(struct reader *reader)
+{
+    struct config *config = reader->config;
+
+    if (!config->socket)
+        config->socket = must(strdup(DEFAULT_SOCKET));
+    if (!config->nbd)
+        config->nbd = must(strdup(DEFAULT_NBD_SOCKET));
+    if (!strcmp(config->socket, config->nbd))
+        return refuse_at(reader, reader->nbd_line ?: reader->daemon_line,
+                         "socket and nbd are both %s; each needs its own path", config->nbd);
     return 0;
 }
 
@@ -449,11 +539,9 @@ int config_parse(struct config *config, const char *file, const char *text, size
     set_defaults(config, file);
     config->checksum = XXH3_64bits(text, length);
     if (ini_parse(&ini, file, text, length, error) || read_sections(&reader, &ini) ||
-        share_memory(&reader)) {
+        share_memory(&reader) || settle_sockets(&reader)) {
         salvage_socket(config, &ini);
         result = -1;
-    } else if (!config->socket) {
-        config->socket = must(strdup(DEFAULT_SOCKET));
     }
     ini_free(&ini);
     return result;
@@ -500,13 +588,14 @@ int config_load(struct config *config, const char *file, struct error *error)
 void config_free(struct config *config)
 {
     for (unsigned i = 0; i < config->array_count; i++) {
-        for (unsigned column = 0; column < MAX_COLUMNS; column++)
+        for (unsigned column = 0; column < MAX_PATHS; column++)
             free(config->arrays[i].spec.path[column]);
         for (unsigned r = 0; r < MAX_PARITY; r++)
             free(config->arrays[i].spec.meta[r]);
     }
     free(config->arrays);
     free(config->on_event);
+    free(config->nbd);
     free(config->socket);
     free(config->file);
 }
@@ -531,11 +620,14 @@ static struct listed_path list_path(const char *path, const char *stem, unsigned
 unsigned config_paths(const struct array_config *array, struct listed_path *paths)
 {
     const struct array_spec *spec = &array->spec;
+    bool striped = spec->layout == LAYOUT_STRIPED;
+    const char *stems[] = {striped ? "disk" : "data", striped ? "spare" : "parity"};
+    unsigned first = striped ? spec->k + spec->m : spec->k;
     unsigned count = 0;
 
-    for (unsigned c = 0; c < spec->k + spec->m; c++)
-        paths[count++] = list_path(spec->path[c], c < spec->k ? "data" : "parity",
-                                   c < spec->k ? c : c - spec->k, array->path_line[c]);
+    for (unsigned c = 0; c < spec->k + spec->m + spec->spares; c++)
+        paths[count++] = list_path(spec->path[c], stems[c >= first], c < first ? c : c - first,
+                                   array->path_line[c]);
     for (unsigned r = 0; r < spec->m; r++)
         if (spec->meta[r])
             paths[count++] = list_path(spec->meta[r], "meta", r, array->meta_line[r]);

@@ -1,11 +1,12 @@
 /* The configuration file's meaning. Nothing here looks at a member. Any thread. */
 #pragma once
 
-#include "array/array.h"
 #include "base/util.h"
+#include "daemon/budget.h"
 
 #define DEFAULT_CONFIG "/etc/gpuraid/gpuraid.conf"
 #define DEFAULT_SOCKET "/run/gpuraid/control.sock"
+#define DEFAULT_NBD_SOCKET "/run/gpuraid/nbd.sock"
 #define MAX_CONFIG_BYTES (256 * KIB)
 #define MAX_ARRAYS 32
 #define MAX_SOCKET_BYTES 107 /* sun_path, less its terminator */
@@ -13,21 +14,22 @@
 /* An [array] section, and the lines to blame for what is wrong with it. 0: not set. */
 struct array_config {
     struct array_spec spec;
-    unsigned line, layout_line, block_size_line;
-    unsigned path_line[MAX_COLUMNS], meta_line[MAX_PARITY];
+    unsigned line, layout_line, block_size_line, chunk_size_line, parity_line;
+    unsigned path_line[MAX_PATHS], meta_line[MAX_PARITY];
 };
 
 struct config {
     char *file;
     uint64_t checksum; /* of its text */
     char *socket;      /* in a configuration that was refused, NULL unless the file names it */
-    char *on_event;    /* or NULL */
+    char *nbd;
+    char *on_event; /* or NULL */
     unsigned on_event_line;
     uint64_t memory;
-    uint64_t metadata_memory;       /* the part of `memory` that the engines do not get */
+    struct budget budget;
     struct compute_options compute; /* its `timeout` is io_timeout */
     struct array_config *arrays;
-    unsigned array_count;
+    unsigned array_count, served_count;
 };
 
 /* Each fills in `config`, which must be freed even if they fail. `file` is an absolute path. */
@@ -40,14 +42,14 @@ void config_free(struct config *config);
 /* Names are compared without regard to letter case. NULL if there is none. */
 const struct array_config *config_array(const struct config *config, const char *name);
 
-/* One of the paths that an array lists: its members by column, and then its meta files. */
+/* One of the paths that an array lists: its members, its spares, and then its meta files. */
 struct listed_path {
     const char *path;
     char key[24];
     unsigned line;
 };
 
-#define MAX_LISTED_PATHS (MAX_COLUMNS + MAX_PARITY)
+#define MAX_LISTED_PATHS (MAX_PATHS + MAX_PARITY)
 
 /* Returns how many it stored. */
 unsigned config_paths(const struct array_config *array, struct listed_path *paths);

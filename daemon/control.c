@@ -1,10 +1,10 @@
 #include "daemon/control.h"
 
-#include "base/log.h"
 #include "daemon/execute.h"
 #include "daemon/socket.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <poll.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -167,6 +167,7 @@ static void admit(struct control *control, int fd)
     static const char busy[] =
         "{\"error\": \"the daemon has too many requests in hand; try again\", \"exit\": 1}\n";
 
+    fcntl(fd, F_SETFL, O_NONBLOCK);
     if (!make_room(control)) {
         send(fd, busy, sizeof busy - 1, MSG_NOSIGNAL);
         close(fd);
@@ -186,19 +187,12 @@ static void admit(struct control *control, int fd)
 static void accept_clients(void *arg)
 {
     struct control *control = arg;
-    struct loop *loop = control->service->loop;
 
     while (!control->closed) {
-        int fd = accept4(control->listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+        int fd = listener_accept(control->service->loop, control->listener, &control->acceptor);
 
         if (fd >= 0)
             admit(control, fd);
-        if (fd >= 0 || errno == EAGAIN || errno == ECONNABORTED) {
-            loop_wait_fd(loop, control->listener, POLLIN, &control->acceptor, NEVER);
-        } else {
-            log_line(LOG_WARNING, "cannot accept a client: %s", strerror(errno));
-            loop_wait(loop, &control->acceptor, loop_now(loop) + SECOND);
-        }
     }
 }
 

@@ -22,25 +22,36 @@ json_t *error_reply(const struct error *error)
     return reply(json_pack("{so}", "error", text_json(error->text)), error->outcome);
 }
 
+static json_t *describe_array(const struct array_config *array)
+{
+    const struct array_spec *spec = &array->spec;
+    bool striped = spec->layout == LAYOUT_STRIPED;
+    struct listed_path listed[MAX_LISTED_PATHS];
+    json_t *paths = json_object();
+    json_t *description =
+        json_pack("{ss ss si si si sI so}", "name", spec->name, "layout",
+                  striped ? "striped" : "inplace", "data", spec->k, "parity", spec->m, "block_size",
+                  spec->block_size, "rate_limit", (json_int_t)spec->rate_limit, "paths", paths);
+
+    for (unsigned i = 0, count = config_paths(array, listed); i < count; i++)
+        json_object_set_new(paths, listed[i].key, text_json(listed[i].path));
+    json_object_update_new(
+        description,
+        striped ? json_pack("{si sf}", "chunk_size", spec->chunk_size, "spare_delay",
+                            (double)spec->spare_delay / SECOND)
+                : json_pack("{si sb}", "max_change", spec->max_change, "export", spec->export));
+    return description;
+}
+
 static json_t *describe_config(const struct config *config)
 {
     json_t *arrays = json_array();
 
-    for (unsigned i = 0; i < config->array_count; i++) {
-        const struct array_spec *spec = &config->arrays[i].spec;
-        struct listed_path listed[MAX_LISTED_PATHS];
-        json_t *paths = json_object();
-
-        for (unsigned j = 0, count = config_paths(&config->arrays[i], listed); j < count; j++)
-            json_object_set_new(paths, listed[j].key, text_json(listed[j].path));
-        json_array_append_new(arrays, json_pack("{ss ss si si si si sI so}", "name", spec->name,
-                                                "layout", "inplace", "data", spec->k, "parity",
-                                                spec->m, "block_size", spec->block_size,
-                                                "max_change", spec->max_change, "rate_limit",
-                                                (json_int_t)spec->rate_limit, "paths", paths));
-    }
-    return json_pack("{so so sI sf so}", "file", text_json(config->file), "socket",
-                     text_json(config->socket), "memory", (json_int_t)config->memory, "io_timeout",
+    for (unsigned i = 0; i < config->array_count; i++)
+        json_array_append_new(arrays, describe_array(&config->arrays[i]));
+    return json_pack("{so so so sI sf so}", "file", text_json(config->file), "socket",
+                     text_json(config->socket), "nbd", text_json(config->nbd), "memory",
+                     (json_int_t)config->memory, "io_timeout",
                      (double)config->compute.timeout / SECOND, "arrays", arrays);
 }
 

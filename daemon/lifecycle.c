@@ -44,11 +44,16 @@ static void adopt(void *arg)
     free(adoption);
 }
 
-/* The first look at an array's paths takes their locks. */
+/* The first look at an array's paths takes their locks, and starts its exports. */
 static void start_adoption(struct service *service, const char *name, bool resume)
 {
     struct adoption *adoption = NEW(struct adoption, 1);
+    struct array *array = service_array(service, name, NULL);
 
+    if (service->nbd) {
+        array_serve(array);
+        nbd_server_offer(service->nbd, array);
+    }
     adoption->service = service;
     adoption->resume = resume;
     snprintf(adoption->name, sizeof adoption->name, "%s", name);
@@ -94,6 +99,11 @@ int service_start(struct service *service, struct error *error)
         return error_set(error, OUTCOME_USAGE, "%s: no array in it can be served", config->file);
     if (check_hook(config, &warning))
         log_line(LOG_ERR, "%s", warning.text);
+    if (config->served_count) {
+        service->nbd = nbd_server_new(service->loop, config->nbd, config->compute.timeout, error);
+        if (!service->nbd)
+            return -1;
+    }
     if (service_open_engines(service, error))
         return -1;
     for (unsigned i = 0; i < service->array_count; i++)
@@ -107,6 +117,8 @@ static const char *needs_restart(const struct config *old, const struct config *
 {
     if (strcmp(old->socket, new->socket) != 0)
         return "socket";
+    if (strcmp(old->nbd, new->nbd) != 0)
+        return "nbd";
     if (old->compute.choice != new->compute.choice ||
         old->compute.device_count != new->compute.device_count ||
         memcmp(old->compute.devices, new->compute.devices, sizeof old->compute.devices) != 0)
@@ -136,6 +148,11 @@ static int check_change(struct service *service, const struct config *config, st
     if (fixed)
         return error_fail(error, "%s: a change of %s needs a restart of the daemon", config->file,
                           fixed);
+    if (config->served_count && !service->nbd)
+        return error_fail(error,
+                          "%s: the first striped or exported array needs a restart of the daemon, "
+                          "which then sets memory aside for it",
+                          config->file);
     for (unsigned i = 0; i < service->array_count; i++) {
         const struct served_array *served = &service->arrays[i];
         const struct array_config *new = config_array(config, served->name);
@@ -159,8 +176,19 @@ static void remove_arrays(struct service *service, const struct config *config)
             continue;
         memmove(&service->arrays[i], &service->arrays[i + 1],
                 (--service->array_count - i) * sizeof served);
-        array_free(served.array);
+        service_free_array(service, served.array);
     }
+}
+
+static bool same_members(const struct array_config *old, const struct array_config *new)
+{
+    struct listed_path before[MAX_LISTED_PATHS], after[MAX_LISTED_PATHS];
+    unsigned count = config_paths(old, before);
+    bool same = count == config_paths(new, after) && old->spec.export == new->spec.export;
+
+    for (unsigned i = 0; same && i < count; i++)
+        same = !strcmp(before[i].key, after[i].key) && !strcmp(before[i].path, after[i].path);
+    return same;
 }
 
 static void apply_change(struct service *service, struct config *config)
@@ -168,11 +196,16 @@ static void apply_change(struct service *service, struct config *config)
     struct config old = service->config;
 
     remove_arrays(service, config);
+    service_share_caches(service, config);
     for (unsigned i = 0; i < config->array_count; i++) {
         const struct array_spec *spec = &config->arrays[i].spec;
         struct array *array = service_array(service, spec->name, NULL);
         struct error error;
 
+        /* Other paths may hold another volume, which a client must not take for its own. */
+        if (array && service->nbd &&
+            !same_members(config_array(&old, spec->name), &config->arrays[i]))
+            nbd_server_withdraw(service->nbd, array);
         if (!array)
             service_add_array(service, spec);
         else if (array_respecify(array, spec, false, &error))

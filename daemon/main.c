@@ -102,7 +102,7 @@ static enum outcome serve(const char *file)
     struct error error;
 
     if (config_load(&config, file, &error) ||
-        listener_open(&daemon.listener, config.socket, &error)) {
+        listener_open(&daemon.listener, "socket", config.socket, &error)) {
         config_free(&config);
         return report(&error);
     }

@@ -37,6 +37,27 @@ static void on_device_dropped(void *arg, const char *engine, const char *cause)
         hook_run(service->config.on_event, "device-dropped", NULL, engine, cause);
 }
 
+static void add_arenas(struct service *service)
+{
+    const struct budget *budget = &service->config.budget;
+    struct array_env *env = &service->env;
+    uint8_t *memory =
+        must(aligned_alloc(PAGE_BYTES, budget->metadata + budget->payloads + budget->scratch));
+
+    service->arena_memory = memory;
+    env->metadata = pool_add_arena(env->io.pool, memory, budget->metadata);
+    if (!service->is_daemon || !service->config.served_count)
+        return;
+    memory += budget->metadata;
+    env->payloads = pool_add_arena(env->io.pool, memory, budget->payloads);
+    env->scratch = pool_add_arena(env->io.pool, memory + budget->payloads, budget->scratch);
+}
+
+void service_share_caches(struct service *service, const struct config *config)
+{
+    service->env.cache_bytes = config->budget.caches / MAX(config->served_count, 1);
+}
+
 struct service *service_new(struct config *config, bool is_daemon, struct error *error)
 {
     struct loop *loop = loop_new(NULL);
@@ -55,15 +76,15 @@ struct service *service_new(struct config *config, bool is_daemon, struct error 
 
     service->config = *config;
     service->loop = loop;
-    service->metadata_memory = must(aligned_alloc(PAGE_BYTES, config->metadata_memory));
     service->started = loop_now(loop);
     service->is_daemon = is_daemon;
     service->env = (struct array_env){
         .io = {.loop = loop, .storage = storage, .pool = pool, .timeout = config->compute.timeout},
-        .metadata = pool_add_arena(pool, service->metadata_memory, config->metadata_memory),
         .event = on_array_event,
         .arg = service,
     };
+    add_arenas(service);
+    service_share_caches(service, config);
     service->hasty_env = service->env;
     service->hasty_env.io.timeout = MIN(config->compute.timeout, HASTY_TIMEOUT);
     for (unsigned i = 0; i < config->array_count; i++)
@@ -83,7 +104,7 @@ void service_free(struct service *service, int status)
     }
     pool_free(service->env.io.pool);
     loop_free(service->loop);
-    free(service->metadata_memory);
+    free(service->arena_memory);
     config_free(&service->config);
     free(service);
 }
@@ -105,6 +126,13 @@ void service_add_array(struct service *service, const struct array_spec *spec)
 
     memcpy(served->name, spec->name, sizeof served->name);
     served->array = array_new(&service->env, spec);
+}
+
+void service_free_array(struct service *service, struct array *array)
+{
+    if (service->nbd)
+        nbd_server_withdraw(service->nbd, array);
+    array_free(array);
 }
 
 struct array *service_array(const struct service *service, const char *name, struct error *error)
@@ -148,9 +176,9 @@ void service_spawn(struct service *service, void (*run)(void *arg), void *arg)
 
 static void free_array(void *arg, unsigned index)
 {
-    const struct service *service = arg;
+    struct service *service = arg;
 
-    array_free(service->arrays[index].array);
+    service_free_array(service, service->arrays[index].array);
 }
 
 void service_stop(struct service *service)
@@ -163,6 +191,9 @@ void service_stop(struct service *service)
     service->array_count = 0;
     lock_give(&service->changing);
     parallel(service->loop, count, free_array, service);
+    if (service->nbd)
+        nbd_server_free(service->nbd);
+    service->nbd = NULL;
 }
 
 void service_drain(struct service *service)

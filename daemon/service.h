@@ -5,6 +5,7 @@
 #pragma once
 
 #include "daemon/config.h"
+#include "daemon/nbd/server.h"
 
 struct served_array {
     char name[MAX_NAME_BYTES + 1];
@@ -18,7 +19,8 @@ struct service {
     /* With a short timeout, to check a configuration: a member that is hung must not hold up every
      * array, and its own makes the same checks before it writes. */
     struct array_env hasty_env;
-    void *metadata_memory;
+    uint8_t *arena_memory;
+    struct nbd_server *nbd; /* only in a daemon that started with an array to serve */
     int64_t started;
     bool is_daemon;
 
@@ -44,6 +46,10 @@ void service_free(struct service *service, int status);
 int service_open_engines(struct service *service, struct error *error);
 
 void service_add_array(struct service *service, const struct array_spec *spec);
+/* Closes its NBD connections, and then the array. Waits. */
+void service_free_array(struct service *service, struct array *array);
+/* Divides the memory for caches among the arrays of `config`. */
+void service_share_caches(struct service *service, const struct config *config);
 /* NULL if there is no such array; `error` may be NULL. */
 struct array *service_array(const struct service *service, const char *name, struct error *error);
 

@@ -1,11 +1,12 @@
 #include "daemon/socket.h"
 
+#include "base/log.h"
 #include "base/util.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <libgen.h>
-#include <stdbool.h>
+#include <poll.h>
 #include <sys/file.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -47,44 +48,43 @@ static int take_lock(struct listener *listener, struct error *error)
     snprintf(path, sizeof path, "%s.lock", listener->path);
     listener->lock = open(path, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
     if (listener->lock < 0)
-        return error_fail(error, "socket: cannot make %s: %s", path, strerror(errno));
+        return error_fail(error, "%s: cannot make %s: %s", listener->key, path, strerror(errno));
     if (flock(listener->lock, LOCK_EX | LOCK_NB))
-        return error_fail(error, "another daemon already serves %s; stop it, or set another socket",
-                          listener->path);
+        return error_fail(error, "another daemon already serves %s; stop it, or set another %s",
+                          listener->path, listener->key);
     return 0;
 }
 
-static int remove_stale(const char *path, struct error *error)
+static int remove_stale(const char *key, const char *path, struct error *error)
 {
     struct stat status;
 
     if (lstat(path, &status))
         return 0;
     if (!S_ISSOCK(status.st_mode))
-        return error_fail(error, "socket: %s exists and is not a socket; set another path", path);
+        return error_fail(error, "%s: %s exists and is not a socket; set another path", key, path);
 
     int peer = socket_connect(path);
 
     if (peer >= 0)
         close(peer);
     if (peer != -ECONNREFUSED)
-        return error_fail(error, "socket: another program uses %s; set another path", path);
+        return error_fail(error, "%s: another program uses %s; set another path", key, path);
     unlink(path);
     return 0;
 }
 
+/* Nobody can connect before listen(), so the mode is right in time. */
 static int bind_and_listen(struct listener *listener, struct error *error)
 {
     struct sockaddr_un address = address_of(listener->path);
-    mode_t mask = umask(0117);
 
     listener->fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
 
     bool failed = listener->fd < 0 ||
                   bind(listener->fd, (struct sockaddr *)&address, sizeof address) ||
-                  listen(listener->fd, SOMAXCONN);
+                  chmod(listener->path, 0660) || listen(listener->fd, SOMAXCONN);
 
-    umask(mask);
     return failed ? error_fail(error, "cannot listen on %s: %s", listener->path, strerror(errno))
                   : 0;
 }
@@ -98,10 +98,10 @@ static void release(struct listener *listener)
     free(listener->path);
 }
 
-int listener_open(struct listener *listener, const char *path, struct error *error)
+int listener_open(struct listener *listener, const char *key, const char *path, struct error *error)
 {
-    *listener = (struct listener){.path = must(strdup(path)), .fd = -1, .lock = -1};
-    if (take_lock(listener, error) || remove_stale(path, error) ||
+    *listener = (struct listener){.key = key, .path = must(strdup(path)), .fd = -1, .lock = -1};
+    if (take_lock(listener, error) || remove_stale(key, path, error) ||
         bind_and_listen(listener, error)) {
         release(listener);
         return -1;
@@ -113,6 +113,19 @@ void listener_close(struct listener *listener)
 {
     unlink(listener->path);
     release(listener);
+}
+
+int listener_accept(struct loop *loop, int fd, struct waiters *interrupt)
+{
+    loop_wait_fd(loop, fd, POLLIN, interrupt, NEVER);
+
+    int client = accept4(fd, NULL, NULL, SOCK_CLOEXEC);
+
+    if (client < 0 && errno != EAGAIN && errno != ECONNABORTED) {
+        log_line(LOG_WARNING, "cannot accept a client: %s", strerror(errno));
+        loop_wait(loop, interrupt, loop_now(loop) + SECOND);
+    }
+    return client;
 }
 
 char *socket_line(const json_t *message)

@@ -1,22 +1,27 @@
-/* The control socket's place in the filesystem, and its framing. These block. */
+/* The sockets' places in the filesystem, and the control socket's framing. These block. */
 #pragma once
 
 #include "base/error.h"
+#include "base/loop.h"
 
 #include <jansson.h>
 
 /* Owned by the daemon's main thread. */
 struct listener {
+    const char *key; /* of its setting */
     char *path;
     int fd;   /* non-blocking */
     int lock; /* on PATH.lock, which stays, so that two daemons cannot both replace a stale socket
                */
 };
 
-/* Listens at `path`, with mode 0660. Replaces a socket that nobody listens on, and nothing else.
- * Call it before starting threads, since it sets the umask for a moment. */
-int listener_open(struct listener *listener, const char *path, struct error *error);
+/* Listens at `path`, with mode 0660. Replaces a socket that nobody listens on, and nothing else. */
+int listener_open(struct listener *listener, const char *key, const char *path,
+                  struct error *error);
 void listener_close(struct listener *listener);
+/* Waits for a client of the listener `fd`, and gives its blocking descriptor; or -1, as after a
+ * wake of `interrupt`. Loop thread only. */
+int listener_accept(struct loop *loop, int fd, struct waiters *interrupt);
 
 /* A connected descriptor, or -errno. */
 int socket_connect(const char *path);

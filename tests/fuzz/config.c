@@ -18,10 +18,11 @@ static void check_array(const struct config *config, const struct array_config *
     assert(spec->k >= 1 && spec->k <= MAX_DATA && spec->m >= 1 && spec->m <= MAX_PARITY);
     assert(spec->block_size >= MIN_BLOCK_SIZE && spec->block_size <= MAX_BLOCK_SIZE);
     assert(powerof2(spec->block_size) && spec->max_change <= 100);
+    assert(spec->layout == LAYOUT_INPLACE || spec->chunk_size >= spec->block_size);
     for (unsigned i = 0; i < count; i++)
         assert(paths[i].path[0] == '/' && strlen(paths[i].path) <= MAX_PATH_BYTES &&
                paths[i].line > array->line);
-    for (unsigned column = spec->k + spec->m; column < MAX_COLUMNS; column++)
+    for (unsigned column = spec->k + spec->m + spec->spares; column < MAX_PATHS; column++)
         assert(!spec->path[column]);
 }
 
@@ -36,7 +37,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         assert(isdigit(error.text[sizeof FILE_NAME]) && error.text[sizeof FILE_NAME] != '0');
     } else {
         assert(strlen(config.socket) <= MAX_SOCKET_BYTES);
-        assert(config.metadata_memory + config.compute.memory == config.memory);
+        assert(config.compute.memory <= config.memory - config.budget.metadata);
         for (unsigned i = 0; i < config.array_count; i++)
             check_array(&config, &config.arrays[i]);
     }

@@ -121,7 +121,8 @@ class Site:
         self.folder = Path(folder)
         self.config = self.folder / "gpuraid.conf"
         self.socket = self.folder / "control.sock"
-        self.settings = {"engine": ENGINE, "memory": "96M"}
+        self.nbd = self.folder / "nbd.sock"
+        self.settings = {"nbd": self.nbd, "engine": ENGINE, "memory": "96M"}
         self.arrays = {}
         self.env = {
             name: value

@@ -14,7 +14,7 @@ BAD_REQUESTS = {
     "": "no command",
     "frobnicate a": "unknown command",
     "metrics": "does not support",
-    "add-spare a spare1": "does not support",
+    "add-spare a": "usage: add-spare ARRAY MEMBER",
     "sync": "usage: sync ARRAY",
     "sync b": "no [array b]",
     "sync a data1": "too many",

@@ -38,10 +38,10 @@ def test_values_are_read_and_paths_are_relative_to_the_file(site):
     names = {"data1": "one.img", "data2": "two.img", "parity1": "p.img", "meta1": "p.meta"}
     assert check(site, CLEAN) == {
         "file": str(site.config), "socket": str(site.socket), "memory": 64 * MIB,
-        "io_timeout": 60, "exit": 0,
+        "nbd": "/run/gpuraid/nbd.sock", "io_timeout": 60, "exit": 0,
         "arrays": [{
             "name": "Tank", "layout": "inplace", "data": 2, "parity": 1, "block_size": 128 * KIB,
-            "max_change": 10, "rate_limit": 5 * MIB,
+            "max_change": 10, "export": False, "rate_limit": 5 * MIB,
             "paths": {key: str(site.folder / name) for key, name in names.items()},
         }],
     }
@@ -68,7 +68,7 @@ SPELLINGS = {
     "long comment": "#" + "x" * 5000 + "\n" + CLEAN,
     "quotes": edited("one.img\ndata2 = two.img", "\"one.img\" #1\ndata2 = 'two.img'"),
     "order": edited("data1 = one.img\ndata2 = two.img", "data2 = two.img\ndata1 = .//one.img"),
-    "accepted keys": edited("[array Tank]", "nbd = nbd.sock\n[array Tank]\nexport = no"),
+    "accepted keys": edited("[array Tank]", "[array Tank]\nexport = no"),
     "time": edited("60s", "1 min"),
     "rate": edited("5M", "5 MiB/s"),
     **{size: edited("128K", size) for size in ("128k", "128KiB", "128 KB", "131072", "0128K")},
@@ -141,12 +141,12 @@ MISTAKES = [
     ("Tank", "a/b", 6, "name"),
     ("Tank", "n" * 64, 6, "63"),
     ("rate_limit = 5M", "[array tank]", 14, "repeated; it began on line 6"),
-    ("inplace", "striped", 7, "does not support striped"),
-    ("rate_limit = 5M", "disk1 = x", 14, "does not support striped"),
-    ("rate_limit = 5M", "parity = 2", 14, "does not support striped"),
-    ("rate_limit = 5M", "chunk_size = 64K", 14, "does not support striped"),
-    ("rate_limit = 5M", "spare1 = x", 14, "does not support spares"),
-    ("rate_limit = 5M", "export = yes", 14, "does not support exports"),
+    ("inplace", "striped", 8, "a striped array takes"),
+    ("rate_limit = 5M", "disk1 = x", 14, "an inplace array takes"),
+    ("rate_limit = 5M", "parity = 2", 14, "an inplace array takes"),
+    ("rate_limit = 5M", "spare1 = x", 14, "an inplace array takes"),
+    ("rate_limit = 5M", "export = maybe", 14, "yes or no"),
+    ("memory = 64M", "nbd = control.sock", 3, "its own path"),
     ("rate_limit = 5M", "sync_every = 1d", 14, "does not support schedules"),
     ("rate_limit = 5M", "scrub_every = 30d", 14, "does not support schedules"),
 ]

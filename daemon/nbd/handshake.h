@@ -1,0 +1,51 @@
+/* The fixed newstyle handshake, as a machine that takes bytes and gives bytes. Pure; any thread. */
+#pragma once
+
+#include "daemon/nbd/request.h"
+
+#include <stdio.h>
+
+#define MAX_OPTION_BYTES 16384
+
+/* An export that a client may choose. */
+struct offer {
+    char name[MAX_EXPORT_NAME_BYTES + 1];
+    struct export_limits limits;
+    struct array *array;
+    unsigned index;
+};
+
+struct offers {
+    struct offer *list;
+    size_t count;
+};
+
+enum handshake_phase {
+    HANDSHAKE_FLAGS,
+    HANDSHAKE_OPTION,
+    HANDSHAKE_OPTION_DATA,
+    HANDSHAKE_AGREED, /* transmission begins */
+    HANDSHAKE_ENDED,  /* the connection is to be closed */
+};
+
+struct handshake {
+    enum handshake_phase phase;
+    size_t wanted;       /* bytes for the next step: at most MAX_OPTION_BYTES, and maybe none */
+    struct offer chosen; /* once agreed */
+    struct terms terms;  /* likewise */
+
+    /* Private. */
+    uint32_t option;
+    bool no_zeroes;
+    char allocation_for[MAX_EXPORT_NAME_BYTES + 1];
+};
+
+/* Both append to `out` what is to be sent to the client next. */
+void handshake_begin(struct handshake *handshake, FILE *out);
+void handshake_step(struct handshake *handshake, const uint8_t *bytes, const struct offers *offers,
+                    FILE *out);
+
+static inline bool handshake_is_over(const struct handshake *handshake)
+{
+    return handshake->phase == HANDSHAKE_AGREED || handshake->phase == HANDSHAKE_ENDED;
+}

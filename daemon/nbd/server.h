@@ -1,0 +1,18 @@
+/* The NBD server: its socket, its connections, and the arrays on offer. Loop thread only. */
+#pragma once
+
+#include "array/array.h"
+
+struct nbd_server;
+
+/* Listens at `path`; NULL on error. A client that keeps the server waiting for `timeout`, or 5 s if
+ * that is more, is cut off. */
+struct nbd_server *nbd_server_new(struct loop *loop, const char *path, int64_t timeout,
+                                  struct error *error);
+/* Closes every connection, and removes the socket. Waits for the requests in flight. */
+void nbd_server_free(struct nbd_server *server);
+
+/* Offers the array's exports whenever it has any. It may be on offer already. */
+void nbd_server_offer(struct nbd_server *server, struct array *array);
+/* Ends the offer, if any, and closes the array's connections. Waits for the requests in flight. */
+void nbd_server_withdraw(struct nbd_server *server, const struct array *array);

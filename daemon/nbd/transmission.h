@@ -1,0 +1,25 @@
+/* A connection after its handshake: a fiber for each request, on one export. Loop thread only. */
+#pragma once
+
+#include "daemon/nbd/handshake.h"
+
+/* Owned by the connection's fiber. */
+struct transmission {
+    struct loop *loop;
+    int fd;
+    int64_t patience; /* with a client that has a payload to send, or a reply to take */
+    struct offer offer;
+    struct terms terms;
+    struct export *export;
+
+    /* Private. */
+    struct channel *channel;
+    struct waiters news;
+    int64_t next_check;
+    bool cut;
+};
+
+/* Waits until the client has left, or was cut off, and nothing of it is in flight. */
+void transmission_run(struct transmission *transmission);
+/* Takes no new requests, and gives the client a moment to collect its replies. Does not wait. */
+void transmission_end(struct transmission *transmission);
