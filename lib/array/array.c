@@ -6,7 +6,7 @@
 #include "array/status.h"
 #include "array/tally.h"
 #include "base/text.h"
-#include "volume/service.h"
+#include "volume/upkeep.h"
 
 #include <strings.h>
 #include <xxhash.h>
@@ -76,7 +76,7 @@ void array_free(struct array *array)
     loop_wake(&array->changed);
     while (array->callers)
         loop_wait(array->loop, &array->changed, NEVER);
-    service_stop(array);
+    upkeep_stop(array);
     assemble_reset(array);
     drop_spec(array);
     json_decref(array->snapshot);
@@ -107,7 +107,7 @@ static void replace_spec(struct array *array, const struct array_spec *spec)
 
     array_enter(array);
     lock_take(array->loop, &array->lock);
-    service_stop(array);
+    upkeep_stop(array);
     *old = *array;
     take_spec(array, spec);
     array->known = false;
@@ -162,7 +162,7 @@ static void refresh(void *arg)
 
         if (!array->job && !array->closing) {
             lock_take(array->loop, &array->lock);
-            service_look(array, LOOK_TO_SERVE);
+            upkeep_look(array, LOOK_TO_SERVE);
             assemble_release(array);
             lock_give(&array->lock);
         }

@@ -7,7 +7,7 @@
 #include "job/job.h"
 #include "job/report.h"
 #include "job/sweep.h"
-#include "volume/service.h"
+#include "volume/upkeep.h"
 
 #include <stdio.h>
 
@@ -81,7 +81,7 @@ static void end_writes(struct job *job)
 static void look_again(struct array *array, enum look look)
 {
     array->job_assembling = true;
-    service_look(array, look);
+    upkeep_look(array, look);
     array->job_assembling = false;
     loop_wake(&array->changed);
 }
@@ -193,7 +193,7 @@ static void resume(void *arg)
 
     lock_take(array->loop, &array->lock);
     if (!array->label && !array->job && !array->closing) {
-        service_look(array, LOOK_TO_SERVE);
+        upkeep_look(array, LOOK_TO_SERVE);
         assemble_release(array);
     }
     if (array->label && array->label->job && !array->halted && !array->job && !array->closing) {

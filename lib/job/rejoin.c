@@ -4,7 +4,7 @@
 #include "array/window.h"
 #include "job/sweep.h"
 #include "job/target.h"
-#include "volume/service.h"
+#include "volume/upkeep.h"
 
 struct rejoin {
     struct sweep sweep;

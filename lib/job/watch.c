@@ -4,7 +4,7 @@
 #include "array/member.h"
 #include "job/job.h"
 #include "volume/journal.h"
-#include "volume/service.h"
+#include "volume/upkeep.h"
 
 #define TICK (2 * SECOND)
 /* A member that keeps dropping out is not taken back more often than this. */
@@ -88,7 +88,7 @@ static void tick(struct watch *watch)
         return;
     lock_take(array->loop, &array->lock);
     if (array->served && !array->closing && !array->job) {
-        service_look(array, LOOK_IN_PASSING);
+        upkeep_look(array, LOOK_IN_PASSING);
         assemble_release(array);
         if (array->volume && !array->halted && !array->closing && !array->job)
             fill_places(watch);

@@ -11,8 +11,8 @@ enum look {
 };
 
 /* Brings what is known of any array up to date, and publishes its status. Waits. */
-void service_look(struct array *array, enum look look);
-void service_stop(struct array *array);
+void upkeep_look(struct array *array, enum look look);
+void upkeep_stop(struct array *array);
 /* The names of its exports. Does not wait. */
 json_t *exports_json(const struct array *array);
 /* Lets the two members trade their paths, and all that is known of the disks there. */

@@ -1,4 +1,4 @@
-#include "volume/service.h"
+#include "volume/upkeep.h"
 
 #include "array/admit.h"
 #include "array/assemble.h"
@@ -22,7 +22,7 @@ json_t *exports_json(const struct array *array)
     return names;
 }
 
-void service_stop(struct array *array)
+void upkeep_stop(struct array *array)
 {
     if (array->volume)
         volume_stop(array);
@@ -261,7 +261,7 @@ static void try_start(struct array *array, enum look look)
         volume_start(array);
 }
 
-void service_look(struct array *array, enum look look)
+void upkeep_look(struct array *array, enum look look)
 {
     if (array->volume && !array->halted && look != LOOK_ONLY)
         inspect(array, look != LOOK_IN_PASSING);
@@ -270,7 +270,7 @@ void service_look(struct array *array, enum look look)
         volume_stop(array);
     }
     if (look == LOOK_ONLY)
-        service_stop(array);
+        upkeep_stop(array);
     if (!array->volume) {
         assemble(array);
         if (array->label && !array->halted)
