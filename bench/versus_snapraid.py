@@ -12,47 +12,23 @@ import itertools
 import json
 import os
 import random
-import re
 import shutil
-import signal
-import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from concurrent.futures import Executor, ProcessPoolExecutor
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
 
-MIB = 1 << 20
+from common import (MIB, Daemon, Failure, Json, describe_machine, new_parser, parse_program,
+                    parse_size, print_heading, require_room, run, say)
+
 PIECE = 16 * MIB
 JOBS = ("sync", "scrub", "rebuild")
 LABELS = {"sync": "create + sync", "scrub": "scrub", "rebuild": "rebuild / fix"}
 PARITY_KEYS = ("parity", "2-parity", "3-parity", "4-parity", "5-parity", "6-parity")
-START_SECONDS = 60
 
 Times = dict[str, float]
-Json = dict[str, Any]
-
-
-class Failure(Exception):
-    """A command failed, or its output is wrong."""
-
-
-def say(text: str) -> None:
-    print(text, file=sys.stderr, flush=True)
-
-
-def run(*argv: str | Path) -> tuple[float, str]:
-    """The seconds that a command took, and its output."""
-    start = time.perf_counter()
-    result = subprocess.run(argv, capture_output=True, text=True, errors="replace")
-    seconds = time.perf_counter() - start
-    if result.returncode:
-        raise Failure(f"{' '.join(map(str, argv))} exited with {result.returncode}:\n"
-                      f"{result.stdout[-2000:]}{result.stderr[-2000:]}")
-    return seconds, result.stdout
 
 
 def fill_piece(path: Path, offset: int, length: int) -> None:
@@ -153,51 +129,19 @@ class Snapraid:
         shutil.rmtree(self.folder)
 
 
-class Gpuraid:
-    """A daemon with default settings, and the commands that drive it."""
-
+class Gpuraid(Daemon):
     def __init__(self, program: str, images: Images, engine: str | None):
-        self.program, self.images = Path(program), images
+        self.images = images
         self.parity = [images.folder / f"parity{n}" for n in range(1, images.parity + 1)]
-        self.config = images.folder / "gpuraid.conf"
-        self.config.write_text("\n".join([
-            "[daemon]",
-            f"socket = {images.folder}/control.sock",
-            *([f"engine = {engine}"] if engine else []),
-            "[array bench]",
-            "layout = inplace",
-            *(f"data{number} = {path}" for number, path in enumerate(images.paths, 1)),
-            *(f"{path.name} = {path}" for path in self.parity),
-        ]) + "\n")
-
-    def __enter__(self) -> "Gpuraid":
-        log = self.images.folder / "gpuraidd.log"
-        with open(log, "wb") as file:
-            self.daemon = subprocess.Popen(
-                [self.program.with_name("gpuraidd"), "-c", self.config], stderr=file)
-        deadline = time.monotonic() + START_SECONDS
-        while b"gpuraidd: ready" not in log.read_bytes():
-            if self.daemon.poll() is not None or time.monotonic() > deadline:
-                self.daemon.kill()
-                raise Failure(f"gpuraidd did not start:\n{log.read_text(errors='replace')}")
-            time.sleep(0.02)
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        # ru_maxrss is VmHWM, but is also there on kernels whose /proc lacks that line.
-        os.kill(self.daemon.pid, signal.SIGTERM)
-        _, status, usage = os.wait4(self.daemon.pid, 0)
-        self.daemon.returncode = os.waitstatus_to_exitcode(status)
-        self.peak_memory = usage.ru_maxrss * 1024
-
-    def ask(self, *words: str) -> Json:
-        reply: Json = json.loads(run(self.program, "-c", self.config, "--json", *words)[1])
-        return reply
+        super().__init__(program, images.folder, {"engine": engine}, {
+            "layout": "inplace",
+            **{f"data{number}": path for number, path in enumerate(images.paths, 1)},
+            **{path.name: path for path in self.parity}})
 
     def time(self, job: str, least_read: int = 0) -> float:
-        seconds, output = run(self.program, "-c", self.config, "--json", job, "bench")
-        if json.loads(output)["read_bytes"] < least_read:
-            raise Failure(f"{job} read less than the {least_read} bytes that it must: {output}")
+        seconds, reply = self.command(job, "bench")
+        if reply["read_bytes"] < least_read:
+            raise Failure(f"{job} read less than the {least_read} bytes that it must: {reply}")
         return seconds
 
     def measure(self) -> Times:
@@ -251,7 +195,8 @@ def benchmark(options: argparse.Namespace, workers: Executor, folder: Path) -> J
     say("Tuning snapraid, and measuring memory, on members a tenth of the size")
     small = Images(workers, folder / "small", data, parity, small_size)
     trials = tune_snapraid(options.snapraid, small)
-    with Gpuraid(options.gpuraid, small, options.engine) as gpuraid:
+    gpuraid = Gpuraid(options.gpuraid, small, options.engine)
+    with gpuraid:
         gpuraid.measure()
     memory = [{"member_bytes": small_size, "peak_bytes": gpuraid.peak_memory}]
     shutil.rmtree(small.folder)
@@ -260,7 +205,8 @@ def benchmark(options: argparse.Namespace, workers: Executor, folder: Path) -> J
     images = Images(workers, folder / "full", data, parity, size)
     snapraid = Snapraid(options.snapraid, images, trials[0][0])
     ours, theirs = [], []
-    with Gpuraid(options.gpuraid, images, options.engine) as gpuraid:
+    gpuraid = Gpuraid(options.gpuraid, images, options.engine)
+    with gpuraid:
         for repeat in range(options.repeats):
             say(f"Run {repeat + 1} of {options.repeats}")
             theirs.append(snapraid.measure())
@@ -268,25 +214,19 @@ def benchmark(options: argparse.Namespace, workers: Executor, folder: Path) -> J
             gpuraid.compare_parity(snapraid)
             snapraid.forget()
             gpuraid.forget()
-        engines = gpuraid.ask("stats")["engines"]
+        engines = gpuraid.engines()
     memory.append({"member_bytes": size, "peak_bytes": gpuraid.peak_memory})
 
-    work = sum(engine["bytes"] for engine in engines)
     return {
         "data": data, "parity": parity, "data_bytes": size * data,
-        "rebuilt_members": len(images.victims), "cores": len(os.sched_getaffinity(0)),
-        "filesystem": run("stat", "--file-system", "--format=%T", folder)[1].strip(),
-        "engines": [{**engine, "share": engine["bytes"] / work} for engine in engines],
+        "rebuilt_members": len(images.victims), **describe_machine(folder), "engines": engines,
         "snapraid_trials": [{**asdict(tuning), "seconds": times} for tuning, times in trials],
         "jobs": compare(ours, theirs, size * data), "memory": memory,
     }
 
 
 def print_table(report: Json) -> None:
-    say(f"\n{report['data']}+{report['parity']}, {report['data_bytes'] / (1 << 30):.2f} GiB of "
-        f"data on {report['filesystem']}, {report['cores']} cores")
-    for engine in report["engines"]:
-        say(f"engine {engine['name']} ({engine['kind']}): {engine['share']:.1%} of the work")
+    print_heading(report)
     best = report["snapraid_trials"][0]
     say(f"snapraid: {best['block_kib']} KiB blocks, {'with' if best['fallocate'] else 'no'} "
         "fallocate")
@@ -301,46 +241,19 @@ def print_table(report: Json) -> None:
     say("Parity equals snapraid's byte for byte, and the rebuilt members equal the originals.")
 
 
-def parse_size(text: str) -> int:
-    found = re.fullmatch(r"(\d+)([MG])", text.upper())
-    if not found:
-        raise argparse.ArgumentTypeError("give a size such as 512M or 16G")
-    return int(found[1]) << (20 if found[2] == "M" else 30)
-
-
-def parse_geometry(text: str) -> tuple[int, int]:
-    found = re.fullmatch(r"(\d+)\+([1-6])", text)
-    if not found or not 2 <= int(found[1]) <= 128:
-        raise argparse.ArgumentTypeError("give 2 to 128 data and 1 to 6 parity members, as in 8+2")
-    return int(found[1]), int(found[2])
-
-
-def parse_program(text: str) -> str:
-    found = shutil.which(text)
-    if not found:
-        raise argparse.ArgumentTypeError(f"{text} is not a program that can be run")
-    return os.path.abspath(found)
-
-
 def parse_options() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
+    parser = new_parser(__doc__)
     add = parser.add_argument
-    add("--gpuraid", type=parse_program, help="the command; gpuraidd must be beside it",
-        default=str(Path(__file__).resolve().parents[1] / "build" / "gpuraid"))
     add("--snapraid", type=parse_program, default="snapraid", help="the peer")
-    add("--folder", type=Path, default="/dev/shm", help="where the images go")
     add("--size", type=parse_size, default="16G", help="of all data members together")
-    add("--geometry", type=parse_geometry, default="8+2", help="data+parity")
-    add("--engine", help="gpuraid's engine setting, if not its default")
     add("--repeats", type=int, default=2, help="the fastest run of each program counts")
     options = parser.parse_args()
     data, parity = options.geometry
     if options.repeats < 1 or options.size < data * MIB:
         parser.error("it takes at least one repeat, and 1M for each data member")
-    needed = options.size // data * (data + 2 * parity) * 21 // 20
-    if not options.folder.is_dir() or shutil.disk_usage(options.folder).free < needed:
-        parser.error(f"{options.folder} must be a folder with {needed // MIB} MiB free")
+    if parity > len(PARITY_KEYS):
+        parser.error(f"snapraid has at most {len(PARITY_KEYS)} parity members")
+    require_room(parser, options.folder, options.size // data * (data + 2 * parity) * 21 // 20)
     return options
 
 
