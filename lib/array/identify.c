@@ -261,7 +261,11 @@ static void identify_member(void *arg, unsigned column)
 
     member->identified = half_built ? recognise_half_built(&sample)
                                     : member->trust == TRUST_CLEAN || recognise(&sample);
-    if (member->holds < 0)
+    /* Parity can equal a data member, but the very disk that we wrote it to has not strayed. */
+    if (!is_data(array, member) && entry_of(array, member)->birth &&
+        member_is_noted_target(array, member))
+        member->holds = -1;
+    else if (member->holds < 0)
         member->holds = former_column(array, member);
     if (member->disk->dead || (sample.errors && !disk_answers(array, member->disk))) {
         member->readable = member->identified = false;

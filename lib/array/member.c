@@ -41,7 +41,8 @@ unsigned members_out(const struct array *array)
 bool member_is_absent(const struct array *array, const struct member *member)
 {
     return !member->readable || !(member->identified || member->rewritten) ||
-           (member->state == MEMBER_REBUILDING && is_data(array, member));
+           (member->state == MEMBER_REBUILDING && is_data(array, member) &&
+            member->rebuilt_rows * array->label->block_size < member->extent);
 }
 
 unsigned members_absent(const struct array *array)

@@ -302,12 +302,12 @@ static void raise_events(struct array *array)
         now.out[member->column] = member_is_out(member);
         now.degraded |= now.out[member->column];
         if (now.out[member->column] && !before->out[member->column])
-            array_event(array, EVENT_MEMBER_FAILED, member, "%s (%s) is %s: %s", member->name,
+            array_event(array, EVENT_MEMBER_FAILED, member, "%s (%s) is out (%s): %s", member->name,
                         member->disk->path, state_word(array, member), member->detail);
     }
     if (now.degraded && !before->degraded)
-        array_event(array, EVENT_DEGRADED, NULL, "%u of its members %s out; parity covers %u",
-                    members_out(array), members_out(array) == 1 ? "is" : "are", array->m);
+        array_event(array, EVENT_DEGRADED, NULL, "members out: %u, of the %u that parity covers",
+                    members_out(array), array->m);
     if (now.lost_bytes > before->lost_bytes)
         array_event(array, EVENT_DATA_LOST, NULL,
                     "%" PRIu64 " bytes cannot be restored; gpuraid status lists them",

@@ -9,9 +9,8 @@
 #include <stdio.h>
 #include <time.h>
 
-#define SLOTS                                                                                      \
-    5 /* one for each stage, from reading to writing; more would only make them smaller            \
-       */
+/* One for each stage, from reading to writing; more would only make them smaller. */
+#define SLOTS 5
 #define USEFUL_BYTES (512 * MIB) /* pinning takes time, and larger batches save little more */
 #define HOST_LANES 2             /* a device that is not a GPU takes its memory from the host */
 #define CLOSE_SECONDS 5
