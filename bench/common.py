@@ -38,6 +38,12 @@ def run(*argv: str | Path, expect: int = 0) -> tuple[float, str]:
     return seconds, result.stdout
 
 
+def sparse_file(path: Path, size: int) -> Path:
+    path.touch()
+    os.truncate(path, size)
+    return path
+
+
 class Server:
     """A program that runs for the length of a `with` block."""
 

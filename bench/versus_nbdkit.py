@@ -8,7 +8,6 @@ standard output. docs/performance.md gives the method.
 
 import argparse
 import json
-import os
 import random
 import sys
 import tempfile
@@ -16,7 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from common import (MIB, Daemon, Failure, Json, Server, describe_machine, new_parser, parse_program,
-                    parse_size, print_heading, require_room, run, say)
+                    parse_size, print_heading, require_room, run, say, sparse_file)
 
 CONNECTIONS = 4
 DEPTH = 32
@@ -101,12 +100,6 @@ class Target:
         return {"bytes": moved, "seconds": seconds, "gb_per_s": moved / seconds / 1e9,
                 "iops": moved / workload.request_bytes / seconds, "cores": cpu_seconds / seconds,
                 "mean_latency_ms": sum(job["lat_ns"]["mean"] for job in jobs) / len(jobs) / 1e6}
-
-
-def sparse_file(path: Path, size: int) -> Path:
-    path.touch()
-    os.truncate(path, size)
-    return path
 
 
 def compare(ours: Json, base: Json, against: str) -> Json:
