@@ -33,6 +33,14 @@ static bool is_logged(const struct array *array, uint64_t row)
     return false;
 }
 
+static bool was_written_without(const struct sample *sample, uint64_t row)
+{
+    const struct entry *entry = entry_of(sample->array, sample->member);
+
+    return entry->flags & ENTRY_MISSED_WRITES && entry->state != ENTRY_REBUILDING &&
+           sample->window.batches[row - sample->window.first] > entry->missed_after;
+}
+
 /* 0: useless. 1: zeros. 2: shared with a data member, as in cloned images. 3: its own. */
 static unsigned row_worth(const struct sample *sample, uint64_t row)
 {
@@ -40,7 +48,8 @@ static unsigned row_worth(const struct sample *sample, uint64_t row)
     const struct block_record *blocks = window_row(&sample->window, row);
     unsigned own = sample->member->column;
 
-    if (blocks[own].state != BLOCK_GOOD || (own >= array->k && is_logged(array, row)))
+    if (blocks[own].state != BLOCK_GOOD || (own >= array->k && is_logged(array, row)) ||
+        was_written_without(sample, row))
         return 0;
     if (blocks[own].sum == array->zero_sum)
         return 1;
@@ -190,6 +199,19 @@ static bool recognise_half_built(struct sample *sample)
     return sample->matches[member->column] > 0;
 }
 
+/* Of a data member that no sample tells anything about. Once it has been served, it may hold rows
+ * that a volume would mend, or lack some that it would fill in, so another disk will not do. */
+static bool passes_unsampled(const struct array *array, const struct member *member)
+{
+    const struct entry *entry = entry_of(array, member);
+
+    if (!(entry->flags & ENTRY_MISSED_WRITES) && !array->label->map_bytes)
+        return true;
+    return member_is_noted_target(array, member) ||
+           (!entry->birth && !member->stamp.birth && entry->state == ENTRY_OK &&
+            !disk_is_blank(array->env, member->disk));
+}
+
 static bool recognise(struct sample *sample)
 {
     struct array *array = sample->array;
@@ -203,7 +225,7 @@ static bool recognise(struct sample *sample)
     if (sample->telling)
         return sample->matches[member->column] > 0 || sample->outdated;
     if (is_data(array, member))
-        return true;
+        return passes_unsampled(array, member);
 
     /* Parity is written to, so with nothing to go by it must be blank, or the very same disk. */
     return (entry_of(array, member)->flags & ENTRY_WRITTEN && !sample->not_zeros &&

@@ -125,6 +125,7 @@ static void fail_member(struct array *array, struct member *member, bool with_ho
         member->active = false;
         entry->flags &= ~ENTRY_HOLDS_RECORDS;
     }
+    entry->flags |= array->volume ? ENTRY_MISSED_WRITES : 0;
     member_leave_behind(array, member, array->volume ? ENTRY_STALE : ENTRY_FAILED);
     member_set(member, MEMBER_FAILED, "%s",
                error == -ETIMEDOUT ? "does not answer within io_timeout" : strerror(-error));

@@ -38,7 +38,7 @@ enum entry_flag {
     ENTRY_ACCEPTED = 1 << 5,      /* named with --changed for the unfinished sync */
     ENTRY_HALF_SYNCED = 1 << 6,   /* a sync has taken in only some of its changes */
     ENTRY_REPLACED = 1 << 7,      /* the disk that is being rebuilt never held its data */
-    ENTRY_MISSED_WRITES = 1 << 8, /* failed, and its export has gone on without it */
+    ENTRY_MISSED_WRITES = 1 << 8, /* a volume has gone on without it */
 };
 
 /* A member, as the label has it. */

@@ -118,7 +118,7 @@ static void job_main(void *arg)
                             .dropped = array->dropped};
 
     if (job->request.kind == JOB_REBUILD && !array->closing)
-        array->rebuild_declined = job->cancelled;
+        array->rebuild_declined = job->cancelled && job->failed;
     if (!array->closing && (job->accepted || array->writing || array->served))
         look_again(array, array->served ? LOOK_TO_SERVE : LOOK_ONLY);
     report_ending(job, &ending);

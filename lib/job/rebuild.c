@@ -183,7 +183,7 @@ static int finish_member(struct rebuild *rebuild, struct member *member)
         member->trust = member_trust(array, member);
         member_settle(array, member);
     } else if (member->active && entry->state == ENTRY_REBUILDING) {
-        entry->flags |= ENTRY_HOLDS_RECORDS | ENTRY_WRITTEN;
+        entry->flags = (entry->flags & ~ENTRY_MISSED_WRITES) | ENTRY_HOLDS_RECORDS | ENTRY_WRITTEN;
     } else {
         return 0;
     }

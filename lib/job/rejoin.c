@@ -137,13 +137,11 @@ static int check_targets(struct rejoin *rejoin)
     return 0;
 }
 
-/* Returns whether the row needs a new record, because a block that was never protected is gone. */
-static bool want_row(struct rejoin *rejoin, struct span *span, unsigned i)
+static void want_row(struct rejoin *rejoin, struct span *span, unsigned i)
 {
     const struct array *array = rejoin->array;
     uint64_t row = span->first + i;
     uint64_t batch = page_batch(span->volume, span_page(span, i), row);
-    bool gone = false;
 
     for (unsigned c = 0; c < array->columns; c++) {
         const struct member *member = member_at(array, row, c);
@@ -159,9 +157,7 @@ static bool want_row(struct rejoin *rejoin, struct span *span, unsigned i)
             continue;
         cell->wanted = row_is_protected(array, span_record(span, i));
         cell->overdue = !rejoin->checks[member->column];
-        gone |= !cell->wanted && entry->flags & ENTRY_REPLACED;
     }
-    return gone;
 }
 
 /* Parity that cannot be restored from sound data was miscalculated, and is computed anew. */
@@ -184,13 +180,13 @@ static int refill(struct sweep *sweep, struct span *span, struct counts *counts)
     int result = check_targets(rejoin);
 
     for (unsigned i = 0; i < span->count; i++)
-        renew[i] = want_row(rejoin, span, i);
+        want_row(rejoin, span, i);
     if (!result)
         result = span_fetch(span);
     if (!result)
         result = span_mark(span);
     for (unsigned i = 0; i < span->count; i++)
-        renew[i] |= has_only_bad_parity(span, i);
+        renew[i] = has_only_bad_parity(span, i);
     if (!result && memchr(renew, true, span->count))
         result = span_update(span, NULL, 0, renew);
     sweep_count(span, counts);

@@ -65,8 +65,7 @@ int run_live_fail(struct job *job)
                         member->name);
     job_accept(job);
     member_leave_behind(array, member, ENTRY_FAILED);
-    if (is_data(array, member))
-        entry_of(array, member)->flags |= ENTRY_MISSED_WRITES;
+
     faults.blocks[member->column] = -ECANCELED;
     return faults_settle(array, &faults);
 }

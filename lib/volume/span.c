@@ -187,11 +187,13 @@ static unsigned state_seen(const struct span *span, unsigned i, unsigned column)
     const struct cell *cell = span_cell(span, i, column);
     unsigned state = span_record(span, i)[column].state;
 
+    if (state == BLOCK_UNPROTECTED && cell->overdue && column < span->array->k)
+        return BLOCK_VOID;
     if (state != BLOCK_GOOD && state != BLOCK_DAMAGED && state != BLOCK_LOST)
         return state;
     if (cell->state == CELL_GOOD)
         return cell->faulty && !cell->healed ? BLOCK_DAMAGED : BLOCK_GOOD;
-    if (cell->state == CELL_LACKING && column < span->array->k)
+    if (cell->state == CELL_LACKING && (cell->wanted || cell->faulty) && column < span->array->k)
         return BLOCK_LOST;
     return cell->faulty ? BLOCK_DAMAGED : state;
 }
@@ -228,6 +230,10 @@ int span_mark(struct span *span)
         for (unsigned c = 0; c < columns; c++) {
             updates[n].blocks[c] = span_record(span, i)[c];
             updates[n].blocks[c].state = state_seen(span, i, c);
+            if (updates[n].blocks[c].state == BLOCK_VOID &&
+                span_record(span, i)[c].state != BLOCK_VOID)
+                updates[n].blocks[c] =
+                    (struct block_record){span->array->zero_sum, PRINT_NONE, BLOCK_VOID};
         }
         n++;
     }

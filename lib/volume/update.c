@@ -146,6 +146,18 @@ static int fetch_old(struct update *update)
     return again ? span_fetch(span) : result;
 }
 
+/* New parity would have to give up a block that an absent member may yet bring back. */
+static bool awaits_member(const struct update *update, unsigned i)
+{
+    const struct span *span = update->span;
+
+    for (unsigned c = 0; update->methods[i] && c < update->array->k; c++)
+        if (span_cell(span, i, c)->wanted && span_cell(span, i, c)->state != CELL_GOOD &&
+            !member_at(update->array, span->first + i, c)->serving)
+            return true;
+    return false;
+}
+
 static const uint8_t *zeros_for(const struct update *update, unsigned i)
 {
     return update->span->volume->zeros + (size_t)i * update->array->label->block_size;
@@ -161,6 +173,10 @@ static void apply_overlap(struct update *update, const struct overlap *overlap)
 
     if (!change->cover)
         return;
+    if (!update->methods[overlap->i]) {
+        overlap->piece->result = -EIO;
+        return;
+    }
     if (overlap->to - overlap->from == size && (overlap->data || is_striped(array))) {
         *change = (struct change){change->cover, true, !overlap->data,
                                   overlap->data ? overlap->data : zeros_for(update, overlap->i)};
@@ -337,6 +353,10 @@ int span_update(struct span *span, struct piece **pieces, unsigned count, const 
     }
 
     int result = fetch_old(&update);
+
+    for (unsigned i = 0; !result && i < span->count; i++)
+        if (awaits_member(&update, i))
+            update.methods[i] = METHOD_NONE;
 
     for (unsigned p = 0; !result && p < count; p++)
         for_each_overlap(&update, pieces[p], apply_overlap);

@@ -10,10 +10,11 @@ struct piece {
     const uint8_t
         *data; /* in the pool, and so placed that blocks are page-aligned; NULL for zeros */
     bool done;
-    int result; /* -EIO if it covers only part of a block that is lost */
+    int result; /* -EIO if it covers only part of a block that is lost, or its row has to wait */
     STAILQ_ENTRY(piece) link;
 };
 
 /* Applies the pieces in order. Rows for which `renew` is true get new parity even if none touches
- * them; it may be NULL. A block that parity must cover, and that cannot be had, is given up. */
+ * them; it may be NULL. A block that parity must cover, and that cannot be had, is given up; but if
+ * its member is absent, the row is left as it is. */
 int span_update(struct span *span, struct piece **pieces, unsigned count, const bool *renew);

@@ -5,6 +5,7 @@
 #include "array/identify.h"
 #include "array/member.h"
 #include "array/status.h"
+#include "array/tally.h"
 #include "base/parallel.h"
 #include "base/text.h"
 #include "volume/export.h"
@@ -259,6 +260,8 @@ static void try_start(struct array *array, enum look look)
     if (wanted && !array->halted && !array->closing && members_out(array) <= array->m &&
         !refuse_swaps(array, &swap) && (array->label->live || !was_edited(array)))
         volume_start(array);
+    if (!array->volume && array->label->live)
+        tally_clear(&array->tally); /* the journal may overrule any record */
 }
 
 void upkeep_look(struct array *array, enum look look)

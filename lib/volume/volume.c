@@ -84,9 +84,7 @@ static void enlist(struct array *array, struct member *member)
         if (entry->state == ENTRY_REBUILDING && member->state == MEMBER_REBUILDING)
             member_set(member, MEMBER_STALE, "has missed writes to the array");
 
-        /* One that was only taken out could be taken back as it is, but no longer. */
-        if (is_data(array, member) && entry->state == ENTRY_FAILED)
-            entry->flags |= ENTRY_MISSED_WRITES;
+        entry->flags |= ENTRY_MISSED_WRITES;
         member_leave_behind(array, member, ENTRY_STALE);
         return;
     }

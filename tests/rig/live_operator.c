@@ -183,6 +183,8 @@ static struct result run_job(struct live_model *model, const struct job_request 
         trace(TRACE_STEPS, "cancel");
         array_control(model->bed->array, JOB_CANCEL, &error);
         model->changes++;
+        /* After that, no rebuild starts by itself. */
+        model->manual |= request->kind == JOB_REBUILD ? model->suspects : 0;
     }
 
     struct result result = {.report = bed_finish_job(model->bed, job)};
@@ -233,15 +235,14 @@ void live_scrub(struct live_model *model, bool repair)
     json_decref(result.report.json);
 }
 
-void live_fail(struct live_model *model, member_set members)
+static void fail_member(struct live_model *model, unsigned index)
 {
     struct job_request request = {.kind = JOB_FAIL};
     bool waiting = !live_serving(model->bed);
+    member_set members = MEMBER(index);
 
-    FOR_EACH_IN (members, index) {
-        request.named[index] = true;
-        live_suspect(model, index);
-    }
+    request.named[index] = true;
+    live_suspect(model, index);
     model->manual |= members;
 
     struct result result = run_job(model, &request, false);
@@ -255,12 +256,20 @@ void live_fail(struct live_model *model, member_set members)
         model->tallies[waiting ? LIVE_CONFIRMATIONS : LIVE_TAKEN_OUT]++;
     }
     json_decref(result.report.json);
+}
+
+void live_fail(struct live_model *model, member_set members)
+{
+    FOR_EACH_IN(members, index)
+    if (!live_died(model))
+        fail_member(model, index);
     live_look(model);
 }
 
 void live_add_spares(struct live_model *model)
 {
-    FOR_EACH_IN (model->manual & ~model->holders & ~model->away, index) {
+    FOR_EACH_IN(model->manual & ~model->holders & ~model->away, index)
+    {
         struct job_request request = {.kind = JOB_ADD_SPARE};
 
         if (model->suspects || live_died(model))
@@ -283,7 +292,8 @@ static void rebuild(struct live_model *model, member_set members)
 {
     struct job_request request = {.kind = JOB_REBUILD};
 
-    FOR_EACH_IN (members, index) {
+    FOR_EACH_IN(members, index)
+    {
         request.named[index] = true;
         /* No label vouches for bare parity, nor for a data member that was only taken out. */
         request.wipe[index] = live_home(model, index) != model->bed->spec.path[index] ||
@@ -314,10 +324,10 @@ static void help_along(struct live_model *model)
 
 bool live_make_whole(struct live_model *model)
 {
-    FOR_EACH_IN (model->away, index)
-        live_bring_back(model, index);
-    FOR_EACH_IN (model->gone, index)
-        live_insert_blank(model, index);
+    FOR_EACH_IN(model->away, index)
+    live_bring_back(model, index);
+    FOR_EACH_IN(model->gone, index)
+    live_insert_blank(model, index);
     for (unsigned pauses = 0; pauses < MOST_PAUSES; pauses++) {
         live_wait_for_job(model->bed);
         if (live_look(model))
