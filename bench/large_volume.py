@@ -15,7 +15,7 @@ from pathlib import Path
 from common import (MIB, Daemon, Failure, Json, describe_machine, new_parser, parse_program,
                     parse_size, run, say, sparse_file)
 
-BLOCKS = 4096
+BLOCKS = 512
 
 
 def scatter(options: argparse.Namespace, daemon: Daemon, size: int, verb: str) -> None:

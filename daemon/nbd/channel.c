@@ -132,9 +132,9 @@ static bool receive_large(struct channel *channel, uint8_t *into, size_t bytes)
 /* What the request will hold of the room for payloads. */
 static size_t charge_of(const struct nbd_request *request, const struct export_limits *limits)
 {
-    if (request->error || (request->command != NBD_CMD_READ && request->command != NBD_CMD_WRITE))
-        return 0;
-    return round_up(request->offset % limits->block_size + request->length, limits->block_size);
+    uint32_t length = request_payload_bytes(request, limits);
+
+    return length ? round_up(request->offset % limits->block_size + length, limits->block_size) : 0;
 }
 
 /* Blocks until the connection's limits allow for the request. */

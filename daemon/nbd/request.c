@@ -6,6 +6,8 @@
 
 /* The protocol asks a server to answer a write of up to this size, whatever its own limit. */
 #define MAX_SKIPPED_BYTES (32 * MIB)
+/* Written at a time, for a client that wants zeros and no hole. */
+#define ZEROS_BYTES MIB
 
 /* The flags that the command may carry besides FUA, or -1 if it is not on offer. */
 static int flags_of(unsigned command, const struct terms *terms)
@@ -43,7 +45,22 @@ static int validate(const struct nbd_request *request, const struct terms *terms
         return command == NBD_CMD_WRITE || command == NBD_CMD_WRITE_ZEROES ? -ENOSPC : -EINVAL;
     if (command == NBD_CMD_READ || command == NBD_CMD_WRITE)
         return request->length > limits->max_payload ? -EINVAL : 0;
-    return request->flags & NBD_CMD_FLAG_FAST_ZERO && !limits->has_holes ? -ENOTSUP : 0;
+    if (request->flags & NBD_CMD_FLAG_FAST_ZERO &&
+        (!limits->has_holes || request->flags & NBD_CMD_FLAG_NO_HOLE))
+        return -ENOTSUP;
+    return 0;
+}
+
+uint32_t request_payload_bytes(const struct nbd_request *request,
+                               const struct export_limits *limits)
+{
+    if (request->error)
+        return 0;
+    if (request->command == NBD_CMD_READ || request->command == NBD_CMD_WRITE)
+        return request->length;
+    if (request->flags & NBD_CMD_FLAG_NO_HOLE && limits->has_holes)
+        return (uint32_t)MIN(request->length, ZEROS_BYTES);
+    return 0;
 }
 
 const char *request_parse(struct nbd_request *request, const uint8_t *bytes,

@@ -27,6 +27,10 @@ struct nbd_request {
 const char *request_parse(struct nbd_request *request, const uint8_t *bytes,
                           const struct terms *terms);
 
+/* The length of the largest payload that the request will hold; 0 if it needs none. */
+uint32_t request_payload_bytes(const struct nbd_request *request,
+                               const struct export_limits *limits);
+
 /* Stores what comes before a reply's body, and returns its length. The body is a read's data or a
  * block status's extents; after an error there is none. */
 size_t reply_head(uint8_t *head, const struct nbd_request *request, const struct terms *terms,

@@ -52,6 +52,27 @@ static int write_range(const struct transmission *transmission, struct transfer 
     return result;
 }
 
+/* Steps end on multiples of their size, so that only the range's own ends are parts of blocks. */
+static int zero_range(const struct transmission *transmission, const struct nbd_request *request)
+{
+    uint64_t step = request_payload_bytes(request, &transmission->terms.limits);
+    uint64_t end = request->offset + request->length;
+    int result = 0;
+
+    if (!step)
+        return export_zero(transmission->export, request->offset, request->length);
+    for (uint64_t at = request->offset, next; !result && at < end; at = next) {
+        struct payload payload;
+
+        next = end - at <= step ? end : round_down(at + step, step);
+        payload_take(transmission->export, at, (uint32_t)(next - at), &payload);
+        memset(payload.data, 0, payload.length);
+        result = transmission->cut ? -ESHUTDOWN : export_write(transmission->export, &payload);
+        payload_give(transmission->export, &payload);
+    }
+    return result;
+}
+
 static int list_extents(const struct transmission *transmission, struct transfer *transfer)
 {
     const struct nbd_request *request = &transfer->request;
@@ -102,7 +123,7 @@ static int perform(const struct transmission *transmission, struct transfer *tra
     case NBD_CMD_TRIM:
         return export_trim(transmission->export, request->offset, request->length);
     case NBD_CMD_WRITE_ZEROES:
-        return export_zero(transmission->export, request->offset, request->length);
+        return zero_range(transmission, request);
     case NBD_CMD_BLOCK_STATUS:
         return list_extents(transmission, transfer);
     default:

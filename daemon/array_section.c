@@ -1,0 +1,263 @@
+#include "daemon/array_section.h"
+
+#include <stdio.h>
+
+static int unsupported(struct reader *reader, const char *feature)
+{
+    return refuse(reader, "%s = %s: this version does not support %s", reader->entry->name,
+                  reader->entry->value, feature);
+}
+
+/* Whether the key is `stem` and digits. */
+static bool key_is_numbered(const struct reader *reader, const char *stem)
+{
+    const char *key = reader->entry->name;
+    size_t length = strlen(stem);
+
+    return !strncmp(key, stem, length) && key[length] &&
+           !key[length + strspn(key + length, "0123456789")];
+}
+
+static int read_member(struct reader *reader, const char *stem, unsigned most, char **paths,
+                       unsigned *lines)
+{
+    const char *digits = reader->entry->name + strlen(stem);
+    uint64_t number;
+
+    if (*digits == '0' || !quantity_parse(digits, QUANTITY_COUNT, 1, most, &number))
+        return refuse(reader, "%s: these keys run from %s1 to %s%u, with no leading zero",
+                      reader->entry->name, stem, stem, most);
+    lines[number - 1] = reader->entry->line;
+    return read_path(reader, MAX_PATH_BYTES, &paths[number - 1]);
+}
+
+static int read_power_of_two(struct reader *reader, uint64_t most, const char *what,
+                             uint32_t *result, unsigned *line)
+{
+    uint64_t size;
+
+    if (!quantity_parse(reader->entry->value, QUANTITY_BYTES, MIN_BLOCK_SIZE, most, &size) ||
+        !powerof2(size))
+        return expected(reader, what);
+    *result = (uint32_t)size;
+    *line = reader->entry->line;
+    return 0;
+}
+
+static int read_count(struct reader *reader, enum quantity kind, unsigned least, unsigned most,
+                      const char *what, unsigned *result)
+{
+    uint64_t value = 0;
+    int failed = read_quantity(reader, kind, least, most, what, &value);
+
+    *result = (unsigned)value;
+    return failed;
+}
+
+static int read_export(struct reader *reader, struct array_spec *spec)
+{
+    spec->export = value_is(reader, "yes") || value_is(reader, "true") || value_is(reader, "on");
+    if (spec->export || value_is(reader, "no") || value_is(reader, "false") ||
+        value_is(reader, "off"))
+        return 0;
+    return expected(reader, "yes or no");
+}
+
+/* Until its section ends, the parity paths are kept from MAX_DATA on. */
+static int read_inplace_setting(struct reader *reader, struct array_config *array)
+{
+    struct array_spec *spec = &array->spec;
+
+    if (key_is_numbered(reader, "data"))
+        return read_member(reader, "data", MAX_DATA, spec->path, array->path_line);
+    if (key_is_numbered(reader, "parity"))
+        return read_member(reader, "parity", MAX_PARITY, spec->path + MAX_DATA,
+                           array->path_line + MAX_DATA);
+    if (key_is_numbered(reader, "meta"))
+        return read_member(reader, "meta", MAX_PARITY, spec->meta, array->meta_line);
+    if (key_is(reader, "max_change"))
+        return read_count(reader, QUANTITY_PERCENT, 0, 100, "from 0% to 100%", &spec->max_change);
+    if (key_is(reader, "export"))
+        return read_export(reader, spec);
+    return refuse(reader,
+                  "unknown key %s in [array %s]; an inplace array takes layout, dataN, parityN, "
+                  "metaN, block_size, export, max_change and rate_limit",
+                  reader->entry->name, spec->name);
+}
+
+/* Until its section ends, the spares' paths are kept from MAX_COLUMNS on. */
+static int read_striped_setting(struct reader *reader, struct array_config *array)
+{
+    struct array_spec *spec = &array->spec;
+
+    if (key_is_numbered(reader, "disk"))
+        return read_member(reader, "disk", MAX_COLUMNS, spec->path, array->path_line);
+    if (key_is_numbered(reader, "spare"))
+        return read_member(reader, "spare", MAX_SPARES, spec->path + MAX_COLUMNS,
+                           array->path_line + MAX_COLUMNS);
+    if (key_is(reader, "parity")) {
+        array->parity_line = reader->entry->line;
+        return read_count(reader, QUANTITY_COUNT, 1, MAX_PARITY, "from 1 to 16", &spec->m);
+    }
+    if (key_is(reader, "chunk_size"))
+        return read_power_of_two(reader, MAX_CHUNK_SIZE, "a power of two from 4K to 16M",
+                                 &spec->chunk_size, &array->chunk_size_line);
+    if (key_is(reader, "spare_delay"))
+        return read_quantity(reader, QUANTITY_TIME, 0, SECOND * 3600 * 24,
+                             "a whole time up to 24h, such as 30s", (uint64_t *)&spec->spare_delay);
+    return refuse(reader,
+                  "unknown key %s in [array %s]; a striped array takes layout, parity, diskN, "
+                  "spareN, spare_delay, block_size, chunk_size and rate_limit",
+                  reader->entry->name, spec->name);
+}
+
+static int read_array_setting(struct reader *reader, struct array_config *array)
+{
+    struct array_spec *spec = &array->spec;
+
+    if (key_is(reader, "layout"))
+        return 0;
+    if (key_is(reader, "block_size"))
+        return read_power_of_two(reader, MAX_BLOCK_SIZE, "a power of two from 4K to 1M",
+                                 &spec->block_size, &array->block_size_line);
+    if (key_is(reader, "rate_limit"))
+        return read_quantity(reader, QUANTITY_RATE, 0, 1024 * GIB,
+                             "a whole size a second up to 1T, such as 500M, or 0 for no limit",
+                             &spec->rate_limit);
+    if (key_is(reader, "sync_every") || key_is(reader, "scrub_every"))
+        return unsupported(reader, "schedules; run the command from a timer or from cron");
+    return spec->layout == LAYOUT_STRIPED ? read_striped_setting(reader, array)
+                                          : read_inplace_setting(reader, array);
+}
+
+/* It decides the keys and the defaults, so it is read first, wherever in the section it stands. */
+static int read_layout(struct reader reader, const struct ini_entry *end,
+                       struct array_config *array)
+{
+    struct array_spec *spec = &array->spec;
+
+    while (++reader.entry < end && !key_is(&reader, "layout"))
+        ;
+    if (reader.entry == end)
+        return refuse_at(&reader, array->line, "[array %s] needs layout = inplace or striped",
+                         spec->name);
+    array->layout_line = reader.entry->line;
+    if (value_is(&reader, "striped")) {
+        spec->layout = LAYOUT_STRIPED;
+        spec->block_size = 4 * KIB;
+        spec->spare_delay = 30 * SECOND;
+        return 0;
+    }
+    spec->block_size = 64 * KIB;
+    spec->max_change = 50;
+    return value_is(&reader, "inplace") ? 0 : expected(&reader, "inplace or striped");
+}
+
+static int count_members(struct reader *reader, const struct array_config *array, const char *stem,
+                         const unsigned *lines, unsigned most, unsigned *count)
+{
+    unsigned n = 0;
+
+    while (n < most && lines[n])
+        n++;
+    for (unsigned i = n; i < most; i++)
+        if (lines[i])
+            return refuse_at(reader, lines[i], "%s%u is set but %s%u is not; leave no gap", stem,
+                             i + 1, stem, n + 1);
+    if (!n && strcmp(stem, "spare") != 0)
+        return refuse_at(reader, array->line, "[array %s] has no %s1", array->spec.name, stem);
+    *count = n;
+    return 0;
+}
+
+static void move_paths(struct array_config *array, unsigned from, unsigned to, unsigned count)
+{
+    for (unsigned i = 0; i < count; i++) {
+        char *path = array->spec.path[from + i];
+
+        array->spec.path[from + i] = NULL;
+        array->spec.path[to + i] = path;
+        array->path_line[to + i] = array->path_line[from + i];
+    }
+}
+
+static int finish_striped(struct reader *reader, struct array_config *array)
+{
+    struct array_spec *spec = &array->spec;
+    unsigned disks = 0;
+
+    if (count_members(reader, array, "disk", array->path_line, MAX_COLUMNS, &disks) ||
+        count_members(reader, array, "spare", array->path_line + MAX_COLUMNS, MAX_SPARES,
+                      &spec->spares))
+        return -1;
+    if (!spec->m)
+        return refuse_at(reader, array->line,
+                         "[array %s] needs parity = M, the number of disks that it may lose",
+                         spec->name);
+    if (disks <= spec->m || disks > spec->m + MAX_DATA)
+        return refuse_at(reader, array->parity_line,
+                         "parity = %u needs %u to %u disks, but [array %s] lists %u", spec->m,
+                         spec->m + 1, spec->m + MAX_DATA, spec->name, disks);
+    if (!spec->chunk_size)
+        spec->chunk_size = MAX(64 * KIB, spec->block_size);
+    if (spec->chunk_size < spec->block_size)
+        return refuse_at(reader, array->chunk_size_line, "chunk_size is less than block_size");
+    spec->k = disks - spec->m;
+    move_paths(array, MAX_COLUMNS, disks, spec->spares);
+    return 0;
+}
+
+static int finish_inplace(struct reader *reader, struct array_config *array)
+{
+    struct array_spec *spec = &array->spec;
+
+    if (count_members(reader, array, "data", array->path_line, MAX_DATA, &spec->k) ||
+        count_members(reader, array, "parity", array->path_line + MAX_DATA, MAX_PARITY, &spec->m))
+        return -1;
+    for (unsigned r = spec->m; r < MAX_PARITY; r++)
+        if (spec->meta[r])
+            return refuse_at(reader, array->meta_line[r], "meta%u is set but parity%u is not",
+                             r + 1, r + 1);
+    move_paths(array, MAX_DATA, spec->k, spec->m);
+    return 0;
+}
+
+/* A name must survive as a word of a request, as JSON, and as the first part of an export's. */
+static bool is_array_name(const char *name)
+{
+    json_t *utf8 = json_string(name);
+    bool valid = utf8 && *name && !strchr("-\"'", *name) && strlen(name) <= MAX_NAME_BYTES &&
+                 !strpbrk(name, " \t/");
+
+    json_decref(utf8);
+    return valid;
+}
+
+int read_array(struct reader *reader, const char *name, const struct ini_entry *end)
+{
+    struct config *config = reader->config;
+    const struct array_config *twin = config_array(config, name);
+
+    if (!is_array_name(name))
+        return refuse(reader,
+                      "an array's name is one word of 1 to %d bytes of UTF-8, with no '/', and no "
+                      "'-' or quote at its start",
+                      MAX_NAME_BYTES);
+    if (twin)
+        return refuse(reader, "[array %s] is repeated; it began on line %u", name, twin->line);
+    if (config->array_count == MAX_ARRAYS)
+        return refuse(reader, "more than %d arrays", MAX_ARRAYS);
+
+    struct array_config *array = &config->arrays[config->array_count++];
+
+    array->line = reader->entry->line;
+    snprintf(array->spec.name, sizeof array->spec.name, "%s", name);
+    if (read_layout(*reader, end, array))
+        return -1;
+    while (++reader->entry < end)
+        if (read_array_setting(reader, array))
+            return -1;
+    config->served_count += is_served(&array->spec);
+    return array->spec.layout == LAYOUT_STRIPED ? finish_striped(reader, array)
+                                                : finish_inplace(reader, array);
+}
