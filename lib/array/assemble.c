@@ -58,6 +58,18 @@ static bool lock_homes(struct array *array, struct finding *finding)
     return took;
 }
 
+/* A disk keeps its label after a spare has taken its place. */
+static bool is_superseded(const struct array *array, const struct site *site)
+{
+    const struct label *own = site->labels.newest;
+    const struct entry *entry = &array->label->entries[own->self];
+
+    return is_striped(array) && own->generation < entry->generation &&
+           own->token != array->label->previous_token &&
+           strcmp(site->disk->path, entry->path) != 0 &&
+           strcmp(own->entries[own->self].path, entry->path) != 0;
+}
+
 /* The newest site with the member's label. Meta files and whole members cannot trade places. */
 static int site_by_label(const struct array *array, const struct finding *finding, unsigned r)
 {
@@ -68,6 +80,7 @@ static int site_by_label(const struct array *array, const struct finding *findin
 
         if (!finding->sites[s].error && same_array(label, array->label) &&
             label->self == array->first_home + r && !array->metas[s] == !array->metas[r] &&
+            !is_superseded(array, &finding->sites[s]) &&
             (best < 0 || label_newer(label, finding->sites[best].labels.newest)))
             best = (int)s;
     }

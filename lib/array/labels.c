@@ -204,14 +204,14 @@ static void write_labels(struct array *array, struct faults *faults)
     free(label);
 }
 
-int labels_write_spare(struct array *array, struct disk *disk)
+int labels_write_first(struct array *array, struct disk *disk, unsigned self)
 {
     struct label *label = label_copy(array->label);
     size_t room = label_room(label);
     uint8_t *bytes = arena_take_surely(array->env->metadata, room);
     int result = 0;
 
-    label->self = SELF_SPARE;
+    label->self = self;
     label_encode(label, bytes);
     for (unsigned copy = 0; !result && copy < 2; copy++)
         result = disk_write(disk, bytes, geometry_label_offset(copy, disk->info.stamp.size), room);

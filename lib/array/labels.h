@@ -20,8 +20,8 @@ int labels_advance(struct array *array);
 
 /* The same under new tokens alone, so that a copy of a home from before now is stale. */
 int labels_renew(struct array *array);
-/* Labels a disk as a spare. 0 or -errno. */
-int labels_write_spare(struct array *array, struct disk *disk);
+/* Labels a disk that is not active, as a column's home or as SELF_SPARE. 0 or -errno. */
+int labels_write_first(struct array *array, struct disk *disk, unsigned self);
 
 /* The results of writes, by member: to its home, and to its blocks. Start from zeros. */
 struct faults {

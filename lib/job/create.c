@@ -168,7 +168,7 @@ static void warn_of_shared_drives(struct job *job)
 static int label_spares(struct job *job)
 {
     FOR_EACH_STANDBY (job->array, member) {
-        int result = labels_write_spare(job->array, member->disk);
+        int result = labels_write_first(job->array, member->disk, SELF_SPARE);
 
         if (result)
             job_warn(job, "%s (%s) could not be labelled as a spare: %s", member->name,

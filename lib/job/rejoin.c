@@ -4,6 +4,7 @@
 #include "array/window.h"
 #include "job/sweep.h"
 #include "job/target.h"
+#include "volume/journal.h"
 #include "volume/upkeep.h"
 
 struct rejoin {
@@ -98,6 +99,10 @@ static int join(struct rejoin *rejoin)
     struct array *array = rejoin->array;
     bool joins[MAX_COLUMNS] = {0};
 
+    /* A batch is replayed only if its participants have it, and those that join have none. */
+    if (journal_checkpoint(array->volume))
+        return -1;
+
     FOR_EACH_MEMBER (array, member)
         if ((joins[member->column] = rejoin->target[member->column] && !member->serving))
             note_joining(rejoin, member);
@@ -108,10 +113,19 @@ static int join(struct rejoin *rejoin)
         int result = 0;
 
         member->extent = entry_of(array, member)->size;
-        if (joins[member->column] && info->is_file && info->stamp.size != member->extent)
+        if (rejoin->target[member->column] && info->is_file && info->stamp.size != member->extent)
             result = disk_truncate(member->disk, member->extent);
-        if (joins[member->column] && !result)
+        if (rejoin->target[member->column] && !result)
             result = disk_stat(member->disk);
+        if (result)
+            return job_fail_write(rejoin->job, member, result);
+    }
+    /* So that a power cut cannot leave blocks on a disk that nothing shows to be ours. */
+    FOR_EACH_HOME (array, member) {
+        int result = joins[member->column] && !member->labelled
+                         ? labels_write_first(array, member->home, member->column)
+                         : 0;
+
         if (result)
             return job_fail_write(rejoin->job, member, result);
     }

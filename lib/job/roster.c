@@ -34,7 +34,8 @@ static bool is_needed(const struct array *array, const struct member *member)
                 array->m);
 }
 
-/* Confirms that a member is gone, so that the rest no longer wait for it. */
+/* Confirms that a member is gone, so that the rest no longer wait for it. The tokens stay, since
+ * other absent members may yet return. */
 static int confirm_absent(struct job *job, struct member *member)
 {
     struct array *array = job->array;
@@ -45,7 +46,7 @@ static int confirm_absent(struct job *job, struct member *member)
     job_accept(job);
     member_leave_behind(array, member, ENTRY_FAILED);
     entry_of(array, member)->flags &= ~ENTRY_HOLDS_RECORDS;
-    return assemble_make_homes_sound(array) || labels_advance(array) ? -1 : 0;
+    return assemble_make_homes_sound(array) || labels_commit(array) ? -1 : 0;
 }
 
 int run_live_fail(struct job *job)
@@ -91,7 +92,7 @@ int run_add_spare(struct job *job)
     if (targets->count && !targets_check(targets) && !targets_make(targets) &&
         !targets_clear(targets)) {
         job_accept(job);
-        result = labels_write_spare(array, member->disk);
+        result = labels_write_first(array, member->disk, SELF_SPARE);
         if (result)
             result = job_fail_write(job, member, result);
     }

@@ -61,7 +61,9 @@ static bool skips(struct pass *pass, uint64_t first, uint64_t end)
     for (uint64_t row = first; row < end; row = cache_stretch_end(volume, row))
         if (cache_is_recorded(volume, row))
             return false;
-    return !CONTAINER_OF(pass, struct sweep, pass)->unrecorded_too;
+    /* A first write that is under way has no record yet. */
+    return !CONTAINER_OF(pass, struct sweep, pass)->unrecorded_too &&
+           !groups_in_use(volume, first / volume->group_rows, (end - 1) / volume->group_rows);
 }
 
 int sweep_run(struct sweep *sweep)
@@ -97,13 +99,12 @@ static int protect(struct sweep *sweep, struct span *span, struct counts *counts
     for (unsigned i = 0; i < span->count; i++)
         renew[i] = !row_is_protected(span->array, span_record(span, i));
 
-    int result =
-        members_out(span->array)
-            ? job_fail(sweep->pass.job,
-                       "a member of %s is out; bring it back or rebuild it, then sync again",
-                       sweep->pass.job->name)
-            : span_update(span, NULL, 0, renew);
+    int result = members_out(span->array) ? 0 : span_update(span, NULL, 0, renew);
 
+    if (!result && members_out(span->array))
+        result = job_fail(sweep->pass.job,
+                          "a member of %s is out; bring it back or rebuild it, then sync again",
+                          sweep->pass.job->name);
     free(renew);
     return result;
 }

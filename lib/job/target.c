@@ -209,6 +209,6 @@ bool has_torn_first_label(const struct array *array, const struct member *member
 {
     const struct entry *entry = entry_of(array, member);
 
-    return entry->state == ENTRY_REBUILDING && !entry->rebuilt_rows && member->home->open &&
+    return entry->state != ENTRY_OK && !entry->rebuilt_rows && member->home->open &&
            disk_is_blank_but_for_labels(array->env, member->home, label_room(array->label)) == 1;
 }

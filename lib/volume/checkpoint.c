@@ -55,8 +55,9 @@ int journal_checkpoint(struct volume *volume)
     journal->entries = 0;
     memset(journal->used, 0, sizeof journal->used);
     loop_wake(&journal->changed);
+    journal->retiring = number_batch(array);
 
-    int result = retire(volume, journal->half ^ 1, number_batch(array));
+    int result = retire(volume, journal->half ^ 1, journal->retiring);
 
     lock_give(&journal->checkpoint);
     loop_wake(&journal->changed);

@@ -70,6 +70,7 @@ static unsigned choose_reads(struct fetch *fetch)
             if (!cell->bytes)
                 cell->bytes = span_room(span, c, i);
             cell->state = may_read(span, i, c) ? CELL_READ : CELL_LACKING;
+            cell->absent = !member_at(fetch->array, span->first + i, c)->serving;
             cell->faulty = cell->overdue && is_protected(span, i);
             reads += cell->state == CELL_READ;
         }
@@ -123,6 +124,7 @@ static void finish_read(struct span *span, unsigned i, unsigned column, bool aga
                                                 round_up(bytes, PAGE_BYTES)))) {
         cell->state = CELL_LACKING;
         cell->faulty = member->serving;
+        cell->absent = !member->serving;
         return;
     }
     memset(cell->bytes + bytes, 0, array->label->block_size - bytes);

@@ -39,3 +39,14 @@ void group_unlock(struct group_lock *lock)
     LIST_REMOVE(lock, link);
     free(lock);
 }
+
+bool groups_in_use(const struct volume *volume, uint64_t first, uint64_t last)
+{
+    const struct group_lock *lock;
+
+    for (unsigned bucket = 0; bucket < LOCK_BUCKETS; bucket++)
+        LIST_FOREACH (lock, &volume->locks[bucket], link)
+            if (lock->group >= first && lock->group <= last)
+                return true;
+    return false;
+}

@@ -18,5 +18,7 @@ struct group_lock {
 /* The first step of taking it. Does not wait. */
 struct group_lock *group_find(struct volume *volume, uint64_t group);
 void group_lock(struct volume *volume, struct group_lock *lock, bool exclusive);
+/* Whether any group from `first` to `last` is held or awaited. */
+bool groups_in_use(const struct volume *volume, uint64_t first, uint64_t last);
 /* Undoes both steps. */
 void group_unlock(struct group_lock *lock);

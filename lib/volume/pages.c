@@ -269,7 +269,7 @@ static void record_granule(struct volume *volume, uint64_t row)
 
         for (unsigned i = 0; i < per_page(volume); i++)
             if (number * per_page(volume) + i >= first)
-                page->batches[i] = array->label->retired | 1;
+                page->batches[i] = volume->journal.retiring | 1;
         if (!is_striped(array))
             zone_mark(array, number * per_page(volume));
         page_dirty(volume, page);

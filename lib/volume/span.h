@@ -20,6 +20,7 @@ struct cell {
     enum cell_state state;
     bool wanted;
     bool overdue; /* its member is known to lack it: restore and write it without reading */
+    bool absent;  /* its member was out when it was to be read */
     bool faulty;  /* its member has it wrong */
     bool healed;  /* and now has it right */
 };

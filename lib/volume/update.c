@@ -149,13 +149,15 @@ static int fetch_old(struct update *update)
 /* New parity would have to give up a block that an absent member may yet bring back. */
 static bool awaits_member(const struct update *update, unsigned i)
 {
-    const struct span *span = update->span;
+    bool lacking = false, absent = false;
 
-    for (unsigned c = 0; update->methods[i] && c < update->array->k; c++)
-        if (span_cell(span, i, c)->wanted && span_cell(span, i, c)->state != CELL_GOOD &&
-            !member_at(update->array, span->first + i, c)->serving)
-            return true;
-    return false;
+    for (unsigned c = 0; c < update->array->columns; c++) {
+        const struct cell *cell = span_cell(update->span, i, c);
+
+        lacking |= c < update->array->k && cell->wanted && cell->state != CELL_GOOD;
+        absent |= cell->absent;
+    }
+    return lacking && absent;
 }
 
 static const uint8_t *zeros_for(const struct update *update, unsigned i)

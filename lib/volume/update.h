@@ -15,6 +15,6 @@ struct piece {
 };
 
 /* Applies the pieces in order. Rows for which `renew` is true get new parity even if none touches
- * them; it may be NULL. A block that parity must cover, and that cannot be had, is given up; but if
- * its member is absent, the row is left as it is. */
+ * them; it may be NULL. A block that parity must cover, and that cannot be had, is given up; but
+ * while a member that might help is absent, its row is left as it is. */
 int span_update(struct span *span, struct piece **pieces, unsigned count, const bool *renew);

@@ -27,6 +27,7 @@ struct volume *volume_new(struct array *array)
     volume->zeros = NEW(uint8_t, (size_t)volume->group_rows * label->block_size);
     volume->last_request = INT64_MIN;
     volume->marks = 1;
+    volume->journal.retiring = label->retired;
     matrix_encode(array->k, array->m, volume->code);
     STAILQ_INIT(&volume->journal.queue);
     cache_init(volume);

@@ -29,7 +29,8 @@ struct journal {
     unsigned half;
     uint64_t used[MAX_COLUMNS];
     unsigned entries, in_flight[2];
-    uint64_t retired; /* durably, on every home */
+    uint64_t retiring; /* by the latest checkpoint, which may not have finished */
+    uint64_t retired;  /* durably, on every home */
     bool checkpoint_wanted;
     struct lock checkpoint;
     struct waiters changed;
