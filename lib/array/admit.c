@@ -83,7 +83,7 @@ static void admit_home(struct array *array, struct member *member, const struct 
 {
     const struct label *own = site->labels.newest;
     const struct entry *entry = entry_of(array, member);
-    bool current = own->token == array->label->token || own->token == array->label->previous_token;
+    bool current = label_keeps_up(own, array->label);
     bool ran_alone = !current && own->generation > entry->generation + 1;
 
     if (ran_alone && may_speak(array, site) && own->edition != array->label->edition) {

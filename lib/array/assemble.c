@@ -65,8 +65,7 @@ static bool is_superseded(const struct array *array, const struct site *site)
     const struct entry *entry = &array->label->entries[own->self];
 
     return is_striped(array) && own->generation < entry->generation &&
-           own->token != array->label->previous_token &&
-           strcmp(site->disk->path, entry->path) != 0 &&
+           !label_keeps_up(own, array->label) && strcmp(site->disk->path, entry->path) != 0 &&
            strcmp(own->entries[own->self].path, entry->path) != 0;
 }
 

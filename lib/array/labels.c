@@ -106,7 +106,7 @@ static bool can_go_on(const struct array *array, const struct faults *faults)
         home_left |= holds_records(array, member) && !home_failed(member, faults);
         out += error || member->state != MEMBER_OK;
     }
-    return home_left && (!array->volume || out <= array->m);
+    return home_left && !array->awaits_fail && (!array->volume || out <= array->m);
 }
 
 static void owe_tokens(struct array *array, bool generation)

@@ -251,3 +251,9 @@ bool label_newer(const struct label *a, const struct label *b)
     return a->generation != b->generation ? a->generation > b->generation
                                           : a->sequence > b->sequence;
 }
+
+bool label_keeps_up(const struct label *own, const struct label *newest)
+{
+    return own->token == newest->token || own->token == newest->previous_token ||
+           own->previous_token == newest->previous_token;
+}

@@ -118,3 +118,6 @@ size_t label_span(const uint8_t *page);
 /* Sets `*label` only when it is valid, and then its fields are in range. */
 enum label_verdict label_decode(const uint8_t *bytes, size_t length, struct label **label);
 bool label_newer(const struct label *a, const struct label *b);
+/* Whether a home has missed at most a write of labels. Two starts that were both cut short, with
+ * different homes present, can each have got one token past the same one. */
+bool label_keeps_up(const struct label *own, const struct label *newest);

@@ -93,7 +93,9 @@ static void inspect_member(void *arg, unsigned index)
     struct member *member = &array->members[index];
 
     if (member->serving && member->disk != member->home)
-        inspection->faults.blocks[index] = check_path(member->disk);
+        inspection->faults.blocks[index] =
+            inspection->thorough && !disk_answers(array, member->disk) ? -EIO
+                                                                       : check_path(member->disk);
     if (member->active)
         inspection->faults.home[index] = check_path(member->home);
     if (member->active && inspection->thorough && !inspection->faults.home[index])

@@ -138,15 +138,18 @@ void volume_start(struct array *array)
 }
 
 /* From here on, anything that moves a file's stamp is someone else's edit. */
-static void renew_stamps(struct array *array)
+static int renew_stamps(struct array *array)
 {
     FOR_EACH_DATA (array, member) {
-        if (member->state != MEMBER_OK || disk_stat(member->disk))
+        if (member->state != MEMBER_OK)
             continue;
+        if (disk_stat(member->disk))
+            return -1;
         entry_of(array, member)->stamp = member->stamp = member->disk->info.stamp;
         entry_of(array, member)->flags &= ~ENTRY_MENDING;
         member_settle(array, member);
     }
+    return 0;
 }
 
 static void wait_until_idle(struct volume *volume)
@@ -161,8 +164,7 @@ void volume_stop(struct array *array)
 
     volume->started = false;
     wait_until_idle(volume);
-    if (!array->halted && !journal_checkpoint(volume)) {
-        renew_stamps(array);
+    if (!array->halted && !journal_checkpoint(volume) && !renew_stamps(array)) {
         array->label->live = false;
         labels_advance(array);
     }
