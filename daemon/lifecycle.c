@@ -10,7 +10,7 @@
 struct adoption {
     struct service *service;
     char name[MAX_NAME_BYTES + 1];
-    bool resume;
+    bool is_new;
 };
 
 static void log_state(const char *name, const json_t *status, enum outcome outcome)
@@ -38,14 +38,16 @@ static void adopt(void *arg)
         json_decref(status);
     }
     array = service_array(service, adoption->name, NULL);
-    if (array && adoption->resume)
+    if (array && adoption->is_new)
         job_resume_interrupted(array);
+    else if (array && service->nbd)
+        nbd_server_lift(service->nbd, array);
     service->adopting--;
     free(adoption);
 }
 
 /* The first look at an array's paths takes their locks, and starts its exports. */
-static void start_adoption(struct service *service, const char *name, bool resume)
+static void start_adoption(struct service *service, const char *name, bool is_new)
 {
     struct adoption *adoption = NEW(struct adoption, 1);
     struct array *array = service_array(service, name, NULL);
@@ -55,7 +57,7 @@ static void start_adoption(struct service *service, const char *name, bool resum
         nbd_server_offer(service->nbd, array);
     }
     adoption->service = service;
-    adoption->resume = resume;
+    adoption->is_new = is_new;
     snprintf(adoption->name, sizeof adoption->name, "%s", name);
     service->adopting++;
     service_spawn(service, adopt, adoption);
@@ -180,17 +182,6 @@ static void remove_arrays(struct service *service, const struct config *config)
     }
 }
 
-static bool same_members(const struct array_config *old, const struct array_config *new)
-{
-    struct listed_path before[MAX_LISTED_PATHS], after[MAX_LISTED_PATHS];
-    unsigned count = config_paths(old, before);
-    bool same = count == config_paths(new, after) && old->spec.export == new->spec.export;
-
-    for (unsigned i = 0; same && i < count; i++)
-        same = !strcmp(before[i].key, after[i].key) && !strcmp(before[i].path, after[i].path);
-    return same;
-}
-
 static void apply_change(struct service *service, struct config *config)
 {
     struct config old = service->config;
@@ -202,9 +193,11 @@ static void apply_change(struct service *service, struct config *config)
         struct array *array = service_array(service, spec->name, NULL);
         struct error error;
 
-        /* Other paths may hold another volume, which a client must not take for its own. */
-        if (array && service->nbd &&
-            !same_members(config_array(&old, spec->name), &config->arrays[i]))
+        /* Other paths restart the array. Its clients wait for that, and if the paths turn out to
+         * hold another volume, their exports give errors. */
+        if (array && service->nbd && is_served(spec))
+            nbd_server_hold(service->nbd, array);
+        else if (array && service->nbd)
             nbd_server_withdraw(service->nbd, array);
         if (!array)
             service_add_array(service, spec);

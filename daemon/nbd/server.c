@@ -16,6 +16,7 @@
 
 struct offered {
     struct array *array;
+    struct hold hold;
     TAILQ_ENTRY(offered) link;
 };
 
@@ -37,6 +38,15 @@ struct nbd_server {
     TAILQ_HEAD(, connection) connections; /* oldest first */
     struct waiters acceptor, fiber_ended;
 };
+
+static struct offered *find_array(const struct nbd_server *server, const struct array *array)
+{
+    struct offered *offered = TAILQ_FIRST(&server->arrays);
+
+    while (offered && offered->array != array)
+        offered = TAILQ_NEXT(offered, link);
+    return offered;
+}
 
 /* True only until the caller waits. The caller frees the list. */
 static struct offers list_offers(const struct nbd_server *server)
@@ -99,6 +109,7 @@ static void step(struct connection *connection, struct handshake *handshake, con
     transmission->offer = handshake->chosen;
     transmission->terms = handshake->terms;
     transmission->export = export_open(handshake->chosen.array, handshake->chosen.index);
+    transmission->hold = &find_array(connection->server, handshake->chosen.array)->hold;
 }
 
 static bool shake_hands(struct connection *connection)
@@ -217,15 +228,6 @@ static bool dismiss_connections(const struct nbd_server *server, const struct ar
     return found;
 }
 
-static struct offered *find_array(const struct nbd_server *server, const struct array *array)
-{
-    struct offered *offered = TAILQ_FIRST(&server->arrays);
-
-    while (offered && offered->array != array)
-        offered = TAILQ_NEXT(offered, link);
-    return offered;
-}
-
 struct nbd_server *nbd_server_new(struct loop *loop, const char *path, int64_t timeout,
                                   struct error *error)
 {
@@ -273,9 +275,28 @@ void nbd_server_withdraw(struct nbd_server *server, const struct array *array)
 {
     struct offered *offered = find_array(server, array);
 
-    if (offered)
-        TAILQ_REMOVE(&server->arrays, offered, link);
-    free(offered);
+    if (!offered)
+        return;
+    TAILQ_REMOVE(&server->arrays, offered, link);
+    offered->hold.count = 0;
+    loop_wake(&offered->hold.lifted);
     while (dismiss_connections(server, array))
         loop_wait(server->loop, &server->fiber_ended, NEVER);
+    free(offered);
+}
+
+void nbd_server_hold(struct nbd_server *server, const struct array *array)
+{
+    struct offered *offered = find_array(server, array);
+
+    if (offered)
+        offered->hold.count++;
+}
+
+void nbd_server_lift(struct nbd_server *server, const struct array *array)
+{
+    struct offered *offered = find_array(server, array);
+
+    if (offered && offered->hold.count && !--offered->hold.count)
+        loop_wake(&offered->hold.lifted);
 }

@@ -16,3 +16,8 @@ void nbd_server_free(struct nbd_server *server);
 void nbd_server_offer(struct nbd_server *server, struct array *array);
 /* Ends the offer, if any, and closes the array's connections. Waits for the requests in flight. */
 void nbd_server_withdraw(struct nbd_server *server, const struct array *array);
+
+/* From a hold until its lift, requests wait for the array if it is stopped, rather than fail. Holds
+ * add up. Neither call waits. */
+void nbd_server_hold(struct nbd_server *server, const struct array *array);
+void nbd_server_lift(struct nbd_server *server, const struct array *array);

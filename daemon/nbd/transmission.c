@@ -41,15 +41,11 @@ static int read_range(const struct transmission *transmission, struct transfer *
 
 static int write_range(const struct transmission *transmission, struct transfer *transfer)
 {
-    if (transfer->stage != STAGE_FILLED) {
+    if (!transfer->payload.data) {
         take_payload(transmission, transfer);
         memcpy(transfer->payload.data, transfer->small, transfer->request.length);
     }
-
-    int result = export_write(transmission->export, &transfer->payload);
-
-    give_payload(transmission, transfer);
-    return result;
+    return export_write(transmission->export, &transfer->payload);
 }
 
 /* Steps end on multiples of their size, so that only the range's own ends are parts of blocks. */
@@ -131,6 +127,15 @@ static int perform(const struct transmission *transmission, struct transfer *tra
     }
 }
 
+static int perform_patiently(const struct transmission *transmission, struct transfer *transfer)
+{
+    int result;
+
+    while ((result = perform(transmission, transfer)) == -EIO && transmission->hold->count)
+        loop_wait(transmission->loop, &transmission->hold->lifted, NEVER);
+    return result;
+}
+
 static void answer(void *arg)
 {
     struct transfer *transfer = arg;
@@ -139,7 +144,9 @@ static void answer(void *arg)
 
     transfer->body_bytes = 0;
     if (!request->error)
-        request->error = transmission->cut ? -ESHUTDOWN : perform(transmission, transfer);
+        request->error = transmission->cut ? -ESHUTDOWN : perform_patiently(transmission, transfer);
+    if (request->command == NBD_CMD_WRITE)
+        give_payload(transmission, transfer);
     transfer->head_bytes =
         reply_head(transfer->head, request, &transmission->terms, transfer->body_bytes);
     channel_reply(transmission->channel, transfer);

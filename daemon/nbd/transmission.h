@@ -3,6 +3,13 @@
 
 #include "daemon/nbd/handshake.h"
 
+/* While an array is being restarted on purpose, a request that it fails waits, and is tried again.
+ */
+struct hold {
+    unsigned count;
+    struct waiters lifted;
+};
+
 /* Owned by the connection's fiber. */
 struct transmission {
     struct loop *loop;
@@ -11,6 +18,7 @@ struct transmission {
     struct offer offer;
     struct terms terms;
     struct export *export;
+    struct hold *hold; /* its array's */
 
     /* Private. */
     struct channel *channel;
