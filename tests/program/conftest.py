@@ -5,11 +5,12 @@ import tempfile
 
 import pytest
 
-pytest.register_assert_rewrite("arrays", "disks", "harness")
+pytest.register_assert_rewrite("arrays", "disks", "harness", "volumes", "wire")
 
 from arrays import array, new_array  # noqa: E402, F401
 from disks import disks  # noqa: E402, F401
 from harness import Site  # noqa: E402
+from volumes import empty, exported, new_volume, unsynced, volume  # noqa: E402, F401
 
 
 @pytest.fixture

@@ -109,6 +109,20 @@ class Disks:
         wait_until(lambda: pidfile.exists() or server.poll() is not None, argv[0])
         if not pidfile.exists():
             pytest.skip(f"{argv[0]} does not start on this machine")
+        return server
+
+    @contextlib.contextmanager
+    def attached(self, uri):
+        """A loop device on an NBD export. Its connections are closed when the block ends."""
+        if not (shutil.which("nbdfuse") and os.path.exists("/dev/fuse")):
+            pytest.skip("attaching an export needs nbdfuse and /dev/fuse")
+        with contextlib.ExitStack() as stack:
+            own = Disks(stack)
+            fuse, pidfile = own.new_folder(), own.folder / "nbdfuse.pid"
+            server = own.start("nbdfuse", "-P", pidfile, fuse / "disk", uri, pidfile=pidfile)
+            stack.callback(server.wait, PATIENCE)
+            stack.callback(command, "umount", "--lazy", fuse)
+            yield own.loop(fuse / "disk", "--direct-io=on")
 
     def faulty(self, image):
         if not (shutil.which("nbdkit") and shutil.which("nbdfuse") and os.path.exists("/dev/fuse")):

@@ -1,4 +1,4 @@
-"""The comparison with SnapRAID runs, and notices a wrong result. Nothing here is about speed."""
+"""The benchmarks run, and notice a wrong result. Nothing here is about speed."""
 
 import json
 import shutil
@@ -9,14 +9,24 @@ import pytest
 
 from harness import BUILD, ENGINE, MIB, PATIENCE, ROOT
 
-pytestmark = pytest.mark.skipif(not shutil.which("snapraid"), reason="snapraid is not installed")
+
+def run(site, script, *options, needs):
+    for program in needs:
+        if not shutil.which(program):
+            pytest.skip(f"{program} is not installed")
+    return subprocess.run(
+        [sys.executable, ROOT / "bench" / script, "--gpuraid", BUILD / "gpuraid",
+         "--geometry=3+2", f"--engine={ENGINE}", *options],
+        capture_output=True, text=True, timeout=PATIENCE, env=site.env)
 
 
 def benchmark(site, *options):
-    return subprocess.run(
-        [sys.executable, ROOT / "bench/versus_snapraid.py", "--gpuraid", BUILD / "gpuraid",
-         "--size=30M", "--geometry=3+2", f"--engine={ENGINE}", *options],
-        capture_output=True, text=True, timeout=PATIENCE, env=site.env)
+    return run(site, "versus_snapraid.py", "--size=30M", *options, needs=["snapraid"])
+
+
+def versus_nbdkit(site, *options):
+    return run(site, "versus_nbdkit.py", "--size=8M", "--seconds=0.01", *options,
+               needs=["fio", "nbdkit"])
 
 
 def test_reports_every_job_the_engine_and_memory(site):
@@ -42,3 +52,25 @@ def test_wrong_output_gives_no_figures(site, victim, complaint):
     result = benchmark(site, "--repeats=1", "--snapraid", peer)
     assert (result.returncode, result.stdout) == (1, "")
     assert complaint in result.stderr
+
+
+def test_the_comparison_with_nbdkit_gives_a_ratio(site):
+    result = versus_nbdkit(site, "--workloads=fresh")
+    assert result.returncode == 0, result.stderr
+    row = json.loads(result.stdout)["workloads"]["fresh"]
+    assert row["gpuraid"]["bytes"] == row["base"]["bytes"] == 8 * MIB and row["ratio"] > 0
+
+
+def test_a_server_that_forgets_writes_gives_no_figures(site):
+    peer = site.folder / "forgetful-nbdkit"
+    peer.write_text('#!/bin/sh\nexec nbdkit "$1" "$2" "$3" "$4" "$5" null 8M\n')
+    peer.chmod(0o755)
+    result = versus_nbdkit(site, "--workloads=fresh", "--nbdkit", peer)
+    assert (result.returncode, result.stdout) == (1, "")
+    assert "nbdkit does not give back what was written" in result.stderr
+
+
+def test_a_large_volume_is_timed(site):
+    result = run(site, "large_volume.py", "--size=64M", needs=["fio"])
+    assert result.returncode == 0, result.stderr
+    assert {"create_seconds", "start_seconds", "peak_bytes"} <= set(json.loads(result.stdout))

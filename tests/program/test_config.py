@@ -158,6 +158,33 @@ def test_a_mistake_is_refused_with_its_line_and_cause(site, old, new, line, caus
     assert error.startswith(f"{site.config}:{line}: ") and cause in error
 
 
+STRIPED = "[array v]\ndisk1 = a\ndisk2 = b\ndisk3 = c\nparity = 1\nLayout = Striped\n"
+
+
+def test_a_striped_array_has_its_own_defaults(site):
+    array = check(site, STRIPED + "spare1 = d\n")["arrays"][0]
+    assert list(array["paths"]) == ["disk1", "disk2", "disk3", "spare1"]
+    assert [array[key] for key in ("data", "parity", "block_size", "chunk_size", "spare_delay")] \
+        == [2, 1, 4 * KIB, 64 * KIB, 30]
+
+
+@pytest.mark.parametrize("old, new, line, cause", [
+    ("parity = 1", "", 1, "needs parity = M"),
+    ("parity = 1", "parity = 3", 5, "needs 4 to 131 disks"),
+    ("parity = 1", "parity = 17", 5, "1 to 16"),
+    ("disk2", "disk4", 4, "leave no gap"),
+    ("disk3", "spare2", 4, "leave no gap"),
+    ("disk3 = c", "spare1 = a", 4, "disk1"),
+    ("disk3 = c", "chunk_size = 96K", 4, "power of two"),
+    ("disk3 = c", "chunk_size = 4K\nblock_size = 8K", 4, "less than block_size"),
+    ("disk3 = c", "spare_delay = 25h", 4, "24h"),
+    ("disk3 = c", "export = yes", 4, "a striped array takes"),
+])
+def test_a_mistake_in_a_striped_array_is_refused(site, old, new, line, cause):
+    error = check(site, STRIPED.replace(old, new), USAGE)["error"]
+    assert error.startswith(f"{site.config}:{line}: ") and cause in error
+
+
 def test_utf16_is_named(site):
     assert "UTF-16" in check(site, CLEAN.encode("utf-16"), USAGE)["error"]
 
