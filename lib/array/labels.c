@@ -2,6 +2,7 @@
 
 #include "array/member.h"
 #include "array/status.h"
+#include "base/parallel.h"
 
 #include <errno.h>
 
@@ -220,6 +221,35 @@ int labels_write_first(struct array *array, struct disk *disk, unsigned self)
     return result ? result : disk_flush(disk);
 }
 
+struct roll_call {
+    struct array *array;
+    struct faults faults;
+};
+
+static void call_member(void *arg, unsigned column)
+{
+    struct roll_call *call = arg;
+    const struct member *member = &call->array->members[column];
+
+    if (member->active && !disk_answers(call->array, member->home))
+        call->faults.home[column] = member->home->dead ? -ETIMEDOUT : -EIO;
+    if (member->serving && member->disk != member->home && !disk_answers(call->array, member->disk))
+        call->faults.blocks[column] = member->disk->dead ? -ETIMEDOUT : -EIO;
+}
+
+/* If more have gone than parity covers, none may be recorded as stale, or the array could not start
+ * when they return. */
+static void call_roll(struct array *array)
+{
+    for (uint64_t failures = 0; failures != array->failures && !array->halted;) {
+        struct roll_call call = {.array = array};
+
+        failures = array->failures;
+        parallel(array->loop, array->columns, call_member, &call);
+        fail_members(array, &call.faults);
+    }
+}
+
 /* Writes the labels until no token is owed, and with `anyway` at least once. */
 static int publish(struct array *array, bool anyway)
 {
@@ -227,6 +257,11 @@ static int publish(struct array *array, bool anyway)
 
     lock_take(array->loop, &array->label_lock);
     for (; !array->halted && (anyway || array->tokens_owed); anyway = false) {
+        if (array->volume && array->generation_owed)
+            call_roll(array);
+        if (array->halted)
+            break;
+
         struct faults faults = {0};
         uint64_t failures = array->failures;
 

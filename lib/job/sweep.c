@@ -33,6 +33,11 @@ static int visit_locked(struct sweep *sweep, struct batch *batch)
     for (unsigned g = 0; g < groups; g++)
         group_unlock(locks[g]);
     free(locks);
+    if (result == -ENOSPC)
+        return job_fail(
+            batch->job,
+            "a member of %s is on a full filesystem; make room, then run the command again",
+            batch->job->name);
     return result == -EIO ? -1 : result;
 }
 
@@ -139,8 +144,12 @@ int run_live_sync(struct job *job)
         return job_fail(job, "a member of %s is out; bring it back or rebuild it before a sync",
                         job->name);
     job_accept(job);
+
+    bool resumes = label->job == LABEL_JOB_SYNC;
+
     if (job_begin_writes(job, LABEL_JOB_SYNC) || sweep_run(&sweep))
         return -1;
+    job->resumed_bytes *= resumes;
     label->last_sync = loop_wall(array->loop) / SECOND;
     return 0;
 }

@@ -196,7 +196,8 @@ static void clear_target(void *arg, unsigned index)
     struct targets *targets = arg;
     struct target *target = &targets->items[index];
 
-    if (target->old_size && !target->own && !is_data(targets->job->array, target->member))
+    if (target->old_size && !target->own && targets->job->request.wipe[target->member->path] &&
+        !is_data(targets->job->array, target->member))
         target->result = disk_make_blank(targets->job->array->env, target->disk);
 }
 
@@ -208,7 +209,14 @@ int targets_clear(struct targets *targets)
 bool has_torn_first_label(const struct array *array, const struct member *member)
 {
     const struct entry *entry = entry_of(array, member);
+    struct labels labels = {0};
 
-    return entry->state != ENTRY_OK && !entry->rebuilt_rows && member->home->open &&
-           disk_is_blank_but_for_labels(array->env, member->home, label_room(array->label)) == 1;
+    if (entry->state == ENTRY_OK || entry->rebuilt_rows || !member->home->open || member->blank ||
+        labels_read(array->env, member->home, &labels))
+        return false;
+    free(labels.newest);
+    for (unsigned copy = 0; copy < 2; copy++)
+        if (labels.verdict[copy] == LABEL_VALID || labels.verdict[copy] == LABEL_TOO_NEW)
+            return false;
+    return disk_is_blank_but_for_labels(array->env, member->home, label_room(array->label)) == 1;
 }

@@ -3,9 +3,17 @@
 #include "array/run.h"
 #include "volume/journal.h"
 
+#include <errno.h>
+
 #define COMMITTERS 4
 #define MAX_ROWS 2048
 #define COPY_BYTES (3 * MIB / 2) /* of one batch's scattered blocks, over all homes */
+
+struct commit_wait {
+    unsigned pending;
+    int result;
+    struct waiters waiters;
+};
 
 struct commit {
     struct volume *volume;
@@ -16,7 +24,7 @@ struct commit {
     unsigned carried[MAX_COLUMNS]; /* blocks, by home */
     unsigned copied[MAX_COLUMNS];  /* of those, the scattered ones */
     unsigned most_carried, all_copied;
-    bool any_fresh;
+    bool any_fresh, full;
     uint64_t offsets[MAX_COLUMNS];
     struct run runs[MAX_COLUMNS];
     struct group group;
@@ -125,7 +133,15 @@ static int write_in_place(struct commit *commit, bool fresh)
         if (fresh && written[member->column] && member->serving)
             group_flush(&commit->group, member->disk, &commit->faults.blocks[member->column]);
     group_wait(&commit->group);
-    return settle(commit);
+
+    /* Nothing refers to fresh blocks yet, so a full filesystem need cost only this batch. */
+    for (int *fault = commit->faults.blocks;
+         fresh && fault < commit->faults.blocks + array->columns; fault++)
+        if (*fault == -ENOSPC || *fault == -EDQUOT) {
+            *fault = 0;
+            commit->full = true;
+        }
+    return settle(commit) || commit->full ? -1 : 0;
 }
 
 static void carry_blocks(struct commit *commit, uint8_t *copies)
@@ -218,7 +234,7 @@ static void begin_commit(struct commit *commit, struct volume *volume)
     commit->group = (struct group){.io = &volume->array->env->io};
     commit->faults = (struct faults){0};
     commit->most_carried = commit->all_copied = 0;
-    commit->any_fresh = false;
+    commit->any_fresh = commit->full = false;
     memset(commit->carried, 0, sizeof commit->carried);
     memset(commit->copied, 0, sizeof commit->copied);
 }
@@ -234,9 +250,14 @@ static void committer(void *arg)
         while (!STAILQ_EMPTY(&journal->queue) && admit(commit, STAILQ_FIRST(&journal->queue)))
             STAILQ_REMOVE_HEAD(&journal->queue, link);
         run_commit(commit);
-        for (unsigned i = 0; i < commit->head.count; i++)
-            if (--*commit->updates[i]->pending == 0)
-                loop_wake(commit->updates[i]->waiters);
+        for (unsigned i = 0; i < commit->head.count; i++) {
+            struct commit_wait *wait = commit->updates[i]->wait;
+
+            if (commit->full)
+                wait->result = -ENOSPC;
+            if (--wait->pending == 0)
+                loop_wake(&wait->waiters);
+        }
     }
     free(commit);
     journal->committers--;
@@ -246,12 +267,10 @@ static void committer(void *arg)
 int journal_commit(struct volume *volume, struct row_update *updates, unsigned count)
 {
     struct journal *journal = &volume->journal;
-    struct waiters waiters = {0};
-    unsigned pending = count;
+    struct commit_wait wait = {.pending = count};
 
     for (unsigned i = 0; i < count; i++) {
-        updates[i].pending = &pending;
-        updates[i].waiters = &waiters;
+        updates[i].wait = &wait;
         STAILQ_INSERT_TAIL(&journal->queue, &updates[i], link);
     }
     if (count && journal->committers < COMMITTERS) {
@@ -259,7 +278,7 @@ int journal_commit(struct volume *volume, struct row_update *updates, unsigned c
         volume_enter(volume);
         loop_spawn(volume->array->loop, committer, volume);
     }
-    while (pending)
-        loop_wait(volume->array->loop, &waiters, NEVER);
-    return volume->array->halted ? -1 : 0;
+    while (wait.pending)
+        loop_wait(volume->array->loop, &wait.waiters, NEVER);
+    return volume->array->halted ? -EIO : wait.result;
 }

@@ -17,12 +17,12 @@ struct row_update {
     bool fresh;      /* the row holds nothing yet, so its blocks need no journal */
     bool scattered;  /* its blocks do not join others in memory, so the journal gets copies */
 
-    unsigned *pending; /* the rest is the journal's */
-    struct waiters *waiters;
+    struct commit_wait *wait; /* the rest is the journal's */
     STAILQ_ENTRY(row_update) link;
 };
 
-/* Returns once the rows are durable, and in place. */
+/* Returns once the rows are durable, and in place; or -EIO, or -ENOSPC with some of them unchanged.
+ */
 int journal_commit(struct volume *volume, struct row_update *updates, unsigned count);
 /* Flushes and retires every batch so far. */
 int journal_checkpoint(struct volume *volume);

@@ -242,5 +242,5 @@ int span_mark(struct span *span)
 
     free(blocks);
     free(updates);
-    return result ? -EIO : 0;
+    return result;
 }

@@ -332,7 +332,7 @@ static int commit(struct update *update, bool clients)
     int result = journal_commit(span->volume, rows, count);
 
     free(rows);
-    return result ? -EIO : 0;
+    return result;
 }
 
 int span_update(struct span *span, struct piece **pieces, unsigned count, const bool *renew)

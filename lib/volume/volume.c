@@ -2,6 +2,7 @@
 
 #include "array/assemble.h"
 #include "array/find.h"
+#include "array/identify.h"
 #include "array/member.h"
 #include "array/tally.h"
 #include "array/window.h"
@@ -115,6 +116,23 @@ static int check_start(struct array *array)
     return array->halted ? -1 : 0;
 }
 
+/* After a crash the data members were taken on trust, since only now can samples be judged. */
+static int confirm_data(struct array *array)
+{
+    struct faults faults = {0};
+
+    FOR_EACH_DATA (array, member) {
+        struct member seen = *member;
+
+        if (member->state != MEMBER_OK)
+            continue;
+        identify_member(array, &seen);
+        if (!seen.identified)
+            faults.blocks[member->column] = -ESTALE;
+    }
+    return faults_settle(array, &faults);
+}
+
 void volume_start(struct array *array)
 {
     struct label *label = array->label;
@@ -130,7 +148,8 @@ void volume_start(struct array *array)
 
     /* The absent members have failed, durably, before anything is replayed. */
     if (assemble_begin_writes(array) || cache_start(volume) ||
-        (label->live && journal_replay(volume)) || journal_checkpoint(volume))
+        (label->live && journal_replay(volume)) || journal_checkpoint(volume) ||
+        (label->live && confirm_data(array)))
         return;
     label->edition = loop_random(array->loop);
     label->live = true;
