@@ -328,6 +328,7 @@ bool live_make_whole(struct live_model *model)
     live_bring_back(model, index);
     FOR_EACH_IN(model->gone, index)
     live_insert_blank(model, index);
+    sim_sleep(model->sim, 100 * MILLISECOND); /* for hung requests to come in */
     for (unsigned pauses = 0; pauses < MOST_PAUSES; pauses++) {
         live_wait_for_job(model->bed);
         if (live_look(model))

@@ -121,9 +121,9 @@ static void lose(struct live_model *model)
 
 static void bring_back_some(struct live_model *model)
 {
-    FOR_EACH_IN (model->away, index)
-        if (sim_one_in(model->sim, 2))
-            live_bring_back(model, index);
+    FOR_EACH_IN(model->away, index)
+    if (sim_one_in(model->sim, 2))
+        live_bring_back(model, index);
 }
 
 static void shuffle_members(struct live_model *model)
@@ -241,6 +241,10 @@ static void confirm(struct live_model *model)
 {
     member_set absent = model->holders & ~live_plain(model) & (model->away | model->gone);
 
+    /* If those that were called gone came back as a majority, they would start without the rest. */
+    if (live_count(absent & model->away) >
+        live_count(model->holders & ~live_plain(model) & ~model->suspects))
+        return;
     if (absent && !live_quorate(model) && live_within(model, 0))
         live_fail(model, absent);
 }
