@@ -11,6 +11,9 @@
 #include <time.h>
 #include <unistd.h>
 
+/* A busy loop looks at its descriptors only this often, since each look is a system call. */
+#define POLL_GAP (MILLISECOND / 4)
+
 TAILQ_HEAD(fibers, fiber);
 STAILQ_HEAD(completions, completion);
 
@@ -19,7 +22,7 @@ struct fiber {
     struct context *context;
     void (*run)(void *arg);
     void *arg;
-    TAILQ_ENTRY(fiber) link; /* in one of the loop's three lists, unless it is running */
+    TAILQ_ENTRY(fiber) link; /* in one of the loop's lists, unless it is running */
 
     /* What it waits for, and how that ended. */
     struct waiters *waiters;
@@ -33,10 +36,14 @@ struct loop {
     struct loop_host *host;
     struct context *context;
     struct fiber *running, *main;
-    struct fibers runnable, waiting, spare;
+    struct fibers runnable, waiting, polling, spare; /* those with a descriptor are `polling` */
+    struct completions deferred;
+    int64_t earliest; /* no deadline comes before it */
+    int64_t next_poll;
 
-    pthread_mutex_t mutex; /* guards `posted`, and orders `doorbell` before loop_free() */
+    pthread_mutex_t mutex; /* guards the rest, and orders `doorbell` before loop_free() */
     struct completions posted;
+    bool asleep;
     int doorbell;
 };
 
@@ -77,7 +84,9 @@ struct loop *loop_new(struct loop_host *host)
     loop->context = context_of_thread();
     TAILQ_INIT(&loop->runnable);
     TAILQ_INIT(&loop->waiting);
+    TAILQ_INIT(&loop->polling);
     TAILQ_INIT(&loop->spare);
+    STAILQ_INIT(&loop->deferred);
     STAILQ_INIT(&loop->posted);
     pthread_mutex_init(&loop->mutex, NULL);
     loop->doorbell = -1;
@@ -91,7 +100,8 @@ struct loop *loop_new(struct loop_host *host)
 
 void loop_free(struct loop *loop)
 {
-    assert(TAILQ_EMPTY(&loop->runnable) && TAILQ_EMPTY(&loop->waiting));
+    assert(TAILQ_EMPTY(&loop->runnable) && TAILQ_EMPTY(&loop->waiting) &&
+           TAILQ_EMPTY(&loop->polling));
     for (struct fiber *fiber = TAILQ_FIRST(&loop->spare), *next; fiber; fiber = next) {
         next = TAILQ_NEXT(fiber, link);
         context_free(fiber->context);
@@ -144,12 +154,17 @@ static struct fiber **find_waiter(struct waiters *waiters, const struct fiber *f
     return link;
 }
 
+static struct fibers *list_of(const struct fiber *waiter)
+{
+    return waiter->poll.fd < 0 ? &waiter->loop->waiting : &waiter->loop->polling;
+}
+
 static void end_wait(struct fiber *fiber, bool woken)
 {
     if (fiber->waiters)
         *find_waiter(fiber->waiters, fiber) = fiber->next_waiter;
     fiber->woken = woken;
-    TAILQ_REMOVE(&fiber->loop->waiting, fiber, link);
+    TAILQ_REMOVE(list_of(fiber), fiber, link);
     TAILQ_INSERT_TAIL(&fiber->loop->runnable, fiber, link);
 }
 
@@ -165,7 +180,8 @@ bool loop_wait_fd(struct loop *loop, int fd, short events, struct waiters *waite
     fiber->next_waiter = NULL;
     if (waiters)
         *find_waiter(waiters, NULL) = fiber;
-    TAILQ_INSERT_TAIL(&loop->waiting, fiber, link);
+    TAILQ_INSERT_TAIL(list_of(fiber), fiber, link);
+    loop->earliest = MIN(loop->earliest, deadline);
     context_switch(fiber->context, loop->context);
     return fiber->woken;
 }
@@ -205,76 +221,113 @@ void lock_give(struct lock *lock)
 void loop_post(struct loop *loop, struct completion *completion)
 {
     pthread_mutex_lock(&loop->mutex);
-    if (STAILQ_EMPTY(&loop->posted) && loop->doorbell >= 0)
-        eventfd_write(loop->doorbell, 1);
     STAILQ_INSERT_TAIL(&loop->posted, completion, link);
+    if (loop->asleep)
+        eventfd_write(loop->doorbell, 1);
+    loop->asleep = false;
     pthread_mutex_unlock(&loop->mutex);
 }
 
-static void run_completions(struct loop *loop)
+void loop_defer(struct loop *loop, struct completion *completion)
 {
-    pthread_mutex_lock(&loop->mutex);
-    struct completion *completion = STAILQ_FIRST(&loop->posted);
-    STAILQ_INIT(&loop->posted);
-    pthread_mutex_unlock(&loop->mutex);
+    STAILQ_INSERT_TAIL(&loop->deferred, completion, link);
+}
 
+static void run_completions(struct completion *completion)
+{
     for (struct completion *next; completion; completion = next) {
         next = STAILQ_NEXT(completion, link);
         completion->run(completion);
     }
 }
 
-static void poll_until(struct loop *loop, int64_t deadline)
+static void run_posted(struct loop *loop)
 {
-    int64_t left = MIN(MAX(deadline - loop_now(loop), 0), 3600 * SECOND);
-    struct timespec timeout = {.tv_sec = left / SECOND, .tv_nsec = left % SECOND};
-    struct fiber *fiber;
+    pthread_mutex_lock(&loop->mutex);
+    struct completion *first = STAILQ_FIRST(&loop->posted);
+    STAILQ_INIT(&loop->posted);
+    loop->asleep = false;
+    pthread_mutex_unlock(&loop->mutex);
+    run_completions(first);
+}
+
+static void run_deferred(struct loop *loop)
+{
+    struct completion *first = STAILQ_FIRST(&loop->deferred);
+
+    STAILQ_INIT(&loop->deferred);
+    run_completions(first);
+}
+
+static void poll_for(struct loop *loop, int64_t time)
+{
+    struct timespec timeout = {.tv_sec = time / SECOND, .tv_nsec = time % SECOND};
+    struct fiber *fiber, *next;
     nfds_t count = 1;
     eventfd_t rings;
 
-    TAILQ_FOREACH (fiber, &loop->waiting, link)
-        count += fiber->poll.fd >= 0;
+    TAILQ_FOREACH (fiber, &loop->polling, link)
+        count++;
 
     struct pollfd *polls = NEW(struct pollfd, count);
     struct pollfd *entry = polls;
 
     *entry = (struct pollfd){.fd = loop->doorbell, .events = POLLIN};
-    TAILQ_FOREACH (fiber, &loop->waiting, link)
-        if (fiber->poll.fd >= 0)
-            *++entry = fiber->poll;
+    TAILQ_FOREACH (fiber, &loop->polling, link)
+        *++entry = fiber->poll;
     ppoll(polls, count, &timeout, NULL);
     entry = polls;
     if (entry->revents)
         eventfd_read(loop->doorbell, &rings);
-    TAILQ_FOREACH (fiber, &loop->waiting, link)
-        if (fiber->poll.fd >= 0)
-            fiber->poll = *++entry;
+    for (fiber = TAILQ_FIRST(&loop->polling); fiber; fiber = next) {
+        next = TAILQ_NEXT(fiber, link);
+        if ((++entry)->revents)
+            end_wait(fiber, true);
+    }
     free(polls);
+}
+
+/* Sleeps if there is nothing to do. It always polls before a deadline is taken to have passed. */
+static void await_events(struct loop *loop, int64_t now)
+{
+    pthread_mutex_lock(&loop->mutex);
+    bool idle = TAILQ_EMPTY(&loop->runnable) && STAILQ_EMPTY(&loop->posted) && loop->earliest > now;
+    loop->asleep = idle && loop->doorbell >= 0;
+    pthread_mutex_unlock(&loop->mutex);
+
+    if (loop->doorbell < 0) {
+        if (idle)
+            loop->host->idle(loop->host, loop->earliest);
+    } else if (idle || now >= MIN(loop->next_poll, loop->earliest)) {
+        poll_for(loop, idle ? MIN(loop->earliest - now, 3600 * SECOND) : 0);
+        loop->next_poll = now + POLL_GAP;
+    }
+}
+
+static void expire(struct loop *loop, struct fibers *fibers, int64_t now)
+{
+    for (struct fiber *fiber = TAILQ_FIRST(fibers), *next; fiber; fiber = next) {
+        next = TAILQ_NEXT(fiber, link);
+        if (fiber->deadline <= now)
+            end_wait(fiber, false);
+        else
+            loop->earliest = MIN(loop->earliest, fiber->deadline);
+    }
 }
 
 static void gather_events(struct loop *loop)
 {
-    int64_t deadline = TAILQ_EMPTY(&loop->runnable) ? NEVER : 0;
-    struct fiber *fiber;
+    int64_t now = loop_now(loop);
 
-    TAILQ_FOREACH (fiber, &loop->waiting, link)
-        deadline = MIN(deadline, fiber->deadline);
-    if (loop->doorbell >= 0)
-        poll_until(loop, deadline);
-    else if (STAILQ_EMPTY(&loop->posted) && deadline > loop_now(loop))
-        loop->host->idle(loop->host, deadline);
+    await_events(loop, now);
 
     /* Completions come first: after a suspend, what has finished has not timed out. */
-    run_completions(loop);
-
-    int64_t now = loop_now(loop);
-    struct fiber *next;
-
-    for (fiber = TAILQ_FIRST(&loop->waiting); fiber; fiber = next) {
-        next = TAILQ_NEXT(fiber, link);
-        if (fiber->poll.revents || fiber->deadline <= now)
-            end_wait(fiber, fiber->poll.revents != 0);
-    }
+    run_posted(loop);
+    if (now < loop->earliest)
+        return;
+    loop->earliest = NEVER;
+    expire(loop, &loop->waiting, now);
+    expire(loop, &loop->polling, now);
 }
 
 /* Runs those that are runnable now, so that two busy fibers cannot shut out events. */
@@ -289,6 +342,7 @@ static void run_fibers(struct loop *loop)
         context_switch(loop->context, fiber->context);
         loop->running = NULL;
     }
+    run_deferred(loop);
 }
 
 void loop_run(struct loop *loop, void (*main)(void *arg), void *arg)

@@ -51,6 +51,10 @@ struct completion {
 /* Any thread. The worker must not touch the operation afterwards. */
 void loop_post(struct loop *loop, struct completion *completion);
 
+/* Runs it once the runnable fibers have had their turn, so that what they asked of a worker can be
+ * handed over in one go. It must not defer another. */
+void loop_defer(struct loop *loop, struct completion *completion);
+
 /* Fibers that wait for something to change. All zeros is an empty one. */
 struct waiters {
     struct fiber *first;

@@ -11,7 +11,7 @@
 #include <errno.h>
 
 /* Also caps the pages that a hung disk can keep. */
-#define MAX_IN_FLIGHT 16
+#define MAX_IN_FLIGHT 64
 #define RESERVE_STEP (256 * MIB)
 
 struct pending {

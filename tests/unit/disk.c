@@ -80,9 +80,9 @@ FIBER_TEST(a_long_queue_that_moves_is_not_a_timeout)
     int64_t start = loop_now(sim->loop);
     int result = 0;
 
-    for (int i = 0; i < 4; i++)
+    for (int i = 0; i < 16; i++)
         read_pages(&group, disk, PAGES, &result);
-    assert_int_equal(disk->in_flight, 16);
+    assert_int_equal(disk->in_flight, 64);
     group_wait(&group);
     assert_true(loop_now(sim->loop) - start > 2 * TIMEOUT);
     assert_int_equal(result, 0);
