@@ -183,8 +183,8 @@ static json_t *stats(const struct service *service)
 static struct job *start_job(struct service *service, struct command *command, struct error *error)
 {
     enum job_kind kind = command->job.kind;
-    bool computes =
-        kind == JOB_SYNC || kind == JOB_DIFF || kind == JOB_SCRUB || kind == JOB_REBUILD;
+    bool computes = kind == JOB_SYNC || kind == JOB_DIFF || kind == JOB_SCRUB ||
+                    kind == JOB_REBUILD || kind == JOB_FAIL;
     struct array *array = service_array(service, command->array, error);
 
     if (!array || command_bind(command, array, error) ||

@@ -184,7 +184,8 @@ static bool recognise_half_built(struct sample *sample)
     struct member *member = sample->member;
     const struct entry *entry = entry_of(sample->array, member);
 
-    if (!member_is_noted_target(sample->array, member))
+    if (!member_is_noted_target(sample->array, member) ||
+        (entry->left_mtime && member->stamp.mtime != entry->left_mtime))
         return false;
     take_sample(sample, entry->rebuilt_rows);
 

@@ -128,6 +128,7 @@ void member_note_paths(struct array *array, const struct member *member)
 
 void member_note_target(struct array *array, const struct member *member)
 {
+    entry_of(array, member)->left_mtime = 0;
     entry_of(array, member)->inode = member->disk->info.stamp.inode;
     entry_of(array, member)->birth = member->disk->info.stamp.birth;
 }
@@ -161,6 +162,15 @@ enum trust member_trust(const struct array *array, const struct member *member)
     if (now->mtime != then->mtime)
         return entry->flags & ENTRY_MENDING ? TRUST_UNKNOWN : TRUST_CHANGED;
     return now->ctime == then->ctime && now->inode == then->inode ? TRUST_CLEAN : TRUST_UNKNOWN;
+}
+
+bool member_has_moved(const struct member *member)
+{
+    const struct stamp *now = &member->disk->info.stamp;
+
+    return member->disk->info.is_file &&
+           (disk_stat(member->disk) || now->size != member->stamp.size ||
+            now->mtime != member->stamp.mtime || now->ctime != member->stamp.ctime);
 }
 
 /* Timestamps move in ticks: up to 10 ms as a rule, and up to 2 s where they are whole seconds. */

@@ -38,6 +38,8 @@ bool member_is_noted_target(const struct array *array, const struct member *memb
 bool same_disk(const struct disk_info *a, const struct disk_info *b);
 /* Of a data member, from the last stat of its disk. */
 enum trust member_trust(const struct array *array, const struct member *member);
+/* Whether a file may have been written to since `member->stamp` was taken. Waits. */
+bool member_has_moved(const struct member *member);
 /* Waits until any further write to the file would change its stamp. */
 void member_settle(struct array *array, const struct member *member);
 

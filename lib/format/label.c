@@ -12,7 +12,7 @@
 #define PREAMBLE_AT 16
 #define BODY_AT 32
 #define ENTRIES_AT 4352
-#define ENTRY_BYTES 128 /* without the bytes of its two paths */
+#define ENTRY_BYTES 136 /* without the bytes of its two paths */
 
 static const uint8_t magic[CHECKSUM_AT] = {'G', 'P', 'U', 'R', 'A', 'I', 'D', 'L'};
 
@@ -93,6 +93,7 @@ static void move_entry(struct cursor *cursor, struct entry *entry)
     cursor_u64(cursor, &entry->birth);
     cursor_u64(cursor, &entry->synced_size);
     cursor_u64(cursor, &entry->missed_after);
+    cursor_i64(cursor, &entry->left_mtime);
     move_path(cursor, entry->path);
     move_path(cursor, entry->meta);
 }

@@ -16,7 +16,7 @@ struct job {
     char name[MAX_NAME_BYTES + 1];
     unsigned references;
     bool unattended; /* resumed by the daemon, with no operator watching */
-    bool accepted, paused, was_paused, cancelled;
+    bool accepted, paused, cancelled;
     bool in_label; /* the label names it as unfinished */
     struct waiters waiters;
 

@@ -254,7 +254,6 @@ int array_control(struct array *array, enum job_control control, struct error *e
         return error_fail(error, "array %s is running no job; gpuraid status shows what it needs",
                           array->spec.name);
     job->paused = control == JOB_PAUSE;
-    job->was_paused |= job->paused;
     job->cancelled |= control == JOB_CANCEL;
     loop_wake(&array->changed);
     if (control == JOB_CANCEL) {

@@ -173,13 +173,11 @@ static int finish_member(struct rebuild *rebuild, struct member *member)
                      "only some of the last changes to %s had been synced, so it now mixes old "
                      "blocks and new; check it before use",
                      member->name);
-        entry->flags = 0;
 
-        /* It lay there unwatched, so it counts as unedited only once it has been read again. */
-        if (rebuild->job->resumed_bytes || rebuild->job->was_paused) {
-            entry->flags = ENTRY_MENDING;
-            entry->stamp.mtime = 0;
-        }
+        /* Our writes would hide another's, so a file is unedited only once it has been read again.
+         */
+        entry->flags = member->disk->info.is_file ? ENTRY_MENDING : 0;
+        entry->stamp.mtime = 0;
         member->trust = member_trust(array, member);
         member_settle(array, member);
     } else if (member->active && entry->state == ENTRY_REBUILDING) {
@@ -193,11 +191,26 @@ static int finish_member(struct rebuild *rebuild, struct member *member)
     return 0;
 }
 
+/* So that a half-built file is no longer taken for ours once someone else has written to it. */
+static void leave_targets(struct rebuild *rebuild)
+{
+    FOR_EACH_DATA (rebuild->array, member)
+        if (rebuild->refill.target[member->column] && member->state == MEMBER_REBUILDING &&
+            !disk_flush(member->disk) && !disk_stat(member->disk)) {
+            member->stamp = member->disk->info.stamp;
+            entry_of(rebuild->array, member)->left_mtime = member->stamp.mtime;
+            member_settle(rebuild->array, member);
+        }
+}
+
 static int restore(struct rebuild *rebuild)
 {
-    if (targets_clear(&rebuild->targets) || start(rebuild) ||
-        refill_run(&rebuild->refill, rebuild->job))
+    if (targets_clear(&rebuild->targets) || start(rebuild))
         return -1;
+    if (refill_run(&rebuild->refill, rebuild->job)) {
+        leave_targets(rebuild);
+        return -1;
+    }
     FOR_EACH_MEMBER (rebuild->array, member)
         if (rebuild->refill.target[member->column] && finish_member(rebuild, member))
             return -1;

@@ -5,7 +5,7 @@
 #include "array/member.h"
 #include "array/status.h"
 #include "array/tally.h"
-#include "job/job.h"
+#include "job/survey.h"
 
 #include <strings.h>
 
@@ -46,6 +46,39 @@ static const char *why_needed(struct array *array, struct member *member)
                  : NULL;
 }
 
+/* Only reading tells whether a block device has been edited. That takes long, so it is done only if
+ * the answer could matter, and never to a device that is to be taken out: it may be dying. */
+static int find_edits(struct job *job, const struct member *leaving)
+{
+    struct array *array = job->array;
+    struct survey survey = {0};
+    unsigned at_risk = members_out(array) + 1;
+
+    if (array->volume || array->label->live || leaving->state != MEMBER_OK)
+        return 0;
+    FOR_EACH_DATA (array, member)
+        at_risk += member != leaving && member->state == MEMBER_OK && member->trust != TRUST_CLEAN;
+    FOR_EACH_DATA (array, member)
+        survey.pass.reads[member->column] =
+            member->state == MEMBER_OK && member->trust == TRUST_UNKNOWN &&
+            (member == leaving ? member->disk->info.is_file : at_risk > array->m);
+    if (is_data(array, leaving) && !leaving->disk->info.is_file)
+        job_warn(job,
+                 "any edits to %s since the last sync are on that disk alone; keep it until you "
+                 "have checked its replacement",
+                 leaving->name);
+    if (!memchr(survey.pass.reads, true, array->k))
+        return 0;
+
+    int result = (array->logged && assemble_begin_writes(array)) || survey_run(&survey, job);
+
+    FOR_EACH_DATA (array, member)
+        if (survey.counts.unknown[member->column])
+            member->trust = TRUST_CHANGED;
+    survey_free(&survey);
+    return result;
+}
+
 int run_fail(struct job *job)
 {
     struct array *array = job->array;
@@ -56,9 +89,14 @@ int run_fail(struct job *job)
 
     const char *cause = why_needed(array, member);
 
+    if (!cause) {
+        job_accept(job);
+        if (find_edits(job, member))
+            return -1;
+        cause = why_needed(array, member);
+    }
     if (cause)
         return job_fail(job, "taking %s out would lose data: %s", member->name, cause);
-    job_accept(job);
     if (assemble_begin_writes(array))
         return -1;
 

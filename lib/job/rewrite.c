@@ -35,12 +35,12 @@ static bool may_take(const struct draft *draft, unsigned c)
         return read;
 
     /* Its checksum is in doubt, and this very job has seen the block. */
-    if (draft->rewrite->redoing && state == BLOCK_GOOD &&
+    if (draft->rewrite->redoing && state == BLOCK_GOOD && !draft->rewrite->moved[c] &&
         window->batches[draft->batch->rows[draft->i] - window->first] > draft->rewrite->began_after)
         return read;
     return draft->verdicts[c] == VERDICT_CHANGE &&
-           (draft->rewrite->taken[c] || state == BLOCK_UNPROTECTED || state == BLOCK_VOID ||
-            state == BLOCK_REWRITTEN);
+           ((draft->rewrite->taken[c] && !draft->rewrite->moved[c]) || state == BLOCK_UNPROTECTED ||
+            state == BLOCK_VOID || state == BLOCK_REWRITTEN);
 }
 
 static void sort_blocks(struct draft *draft)
@@ -192,6 +192,25 @@ static int check_members(struct batch *batch)
                     batch->job->name);
 }
 
+/* A write moves a file's stamp before its bytes, so a look after the read misses none. */
+static void note_moved(struct rewrite *rewrite, const struct batch *batch)
+{
+    if (batch->rows[0] >= batch->array->label->recorded_rows)
+        return;
+    FOR_EACH_DATA (batch->array, member) {
+        unsigned c = member->column;
+
+        if (rewrite->moved[c] || !(rewrite->taken[c] || rewrite->redoing) ||
+            !member_has_moved(member))
+            continue;
+        if (!rewrite->moved[c])
+            job_warn(batch->job,
+                     "%s was written to during the sync, so some of its changes wait for the next",
+                     member->name);
+        rewrite->moved[c] = rewrite->held_back[c] = true;
+    }
+}
+
 static int read_and_encode(struct pass *pass, struct batch *batch)
 {
     struct plan plan = {0};
@@ -201,6 +220,7 @@ static int read_and_encode(struct pass *pass, struct batch *batch)
         result = batch_read(batch, pass->reads, NULL);
     if (result)
         return result;
+    note_moved(rewrite_of(pass), batch);
     plan_add_read(&plan, batch);
     FOR_EACH_PARITY (batch->array, member)
         plan_add_output(&plan, batch->array, member->column);

@@ -8,6 +8,7 @@ struct rewrite {
     struct pass pass;
     const struct survey *survey;
     bool taken[MAX_DATA]; /* its changes have passed the guard */
+    bool moved[MAX_DATA]; /* but it has been written to since */
     bool accepts_lost[MAX_DATA];
     bool held_back[MAX_DATA]; /* it may still differ, so its stamp must not be renewed */
     uint64_t began_after;     /* a batch number */

@@ -79,7 +79,7 @@ static int check_member(struct job *job, struct member *member)
     }
     return job_refuse_mounted(job, member->name, member->disk,
                               "unmount it or remount it read-only, then sync again. A disk in use "
-                              "needs export = yes, which this version does not have");
+                              "needs export = yes");
 }
 
 /* A replacement may be larger than the parity members can follow, and must still be syncable. */

@@ -279,6 +279,56 @@ def test_a_member_written_during_its_sync_stays_changed(site, slow):
     slow.assert_healthy()
 
 
+@pytest.mark.parametrize("size", [0, SIZE], ids=["truncated", "zeroed"])
+def test_a_member_wrecked_after_it_passed_the_guard_is_not_taken_in(site, slow, size):
+    at_full_speed(slow, slow.protect)
+    slow.edit("data1", 0)
+    slow.edit("data2", *range(SIZE // BLOCK))
+    site.start_daemon()
+    with slow.preserving(*slow.data):
+        first_parity = slow.parity_bytes()[0][:BLOCK]
+        slow.run("sync", "--changed", "data2", "--background")
+        wait_until(lambda: slow.parity_bytes()[0][:BLOCK] != first_parity, "the first new parity")
+        pause(slow)
+        slow["data1"].write_bytes(bytes(size))
+        lift_limit(slow)
+        slow.run("resume")
+        slow.wait_for_job()
+        assert slow.run("rebuild", "--wipe", "data1")["lost"] == []
+
+
+def test_a_half_built_file_that_was_written_to_is_not_overwritten_unasked(site, slow):
+    at_full_speed(slow, slow.protect)
+    backup = slow["data1"].read_bytes()
+    slow.lose("data1")
+    daemon = site.start_daemon()
+    slow.run("rebuild", "--background")
+    slow.wait_for_progress(0.2)
+    daemon.stop()
+    slow.configure(rate_limit=None)
+    slow["data1"].write_bytes(backup)
+    slow.edit("data1", SIZE // BLOCK - 1)
+    with slow.preserving(*slow.data):
+        site.start_daemon()
+        slow.wait_for_job()
+        slow.refuses("rebuild", saying=["--wipe data1"])
+        slow.run("sync", "--changed", "data1")
+    slow.assert_healthy()
+
+
+def test_an_edit_behind_a_running_rebuild_is_not_taken_for_rot(site, slow):
+    at_full_speed(slow, slow.protect)
+    slow.lose("data1")
+    site.start_daemon()
+    slow.run("rebuild", "--background")
+    slow.wait_for_progress(0.3)
+    slow.edit("data1", 0)
+    lift_limit(slow)
+    slow.wait_for_job()
+    with slow.preserving(*slow.data):
+        assert counted(slow.run("scrub", "--repair", expect=DEGRADED), "unknown") == {"data1": 1}
+
+
 def test_parity_and_checksums_agree_under_a_writer_that_never_stops(site, new_array):
     array = new_array(max_change="100%", rate_limit="8M").protect()
     array.edit("data2", *range(16))

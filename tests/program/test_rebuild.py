@@ -239,6 +239,16 @@ def test_fail_counts_unsynced_edits(new_array, edited):
     array.refuses("fail", "data2", saying=["data2", "sync"])
 
 
+@pytest.mark.parametrize("edited", ["data1", "data2"])
+def test_fail_reads_a_member_that_may_have_been_edited(new_array, edited):
+    array = new_array(parity=1).protect()
+    array.edit_unseen(edited, 2)
+    array.refuses("fail", "data2", saying=["data2", "sync"])
+    array.run("sync", "--changed", edited)
+    array[edited].chmod(0o640)
+    array.run("fail", "data2")
+
+
 @pytest.mark.parametrize("words", [["rebuild", "data9"], ["fail", "parity3"], ["fail"],
                                    ["sync", "--changed", "disk1"]], ids=" ".join)
 def test_a_member_that_does_not_exist_is_bad_usage(array, words):

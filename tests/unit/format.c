@@ -4,7 +4,7 @@
 #include "tests/rig/specimen.h"
 #include "tests/rig/unit.h"
 
-#define LABEL_LENGTH (4352 + 5 * (128 + 6) + 9)
+#define LABEL_LENGTH (4352 + 5 * (136 + 6) + 9)
 
 static void label_round_trips_at_the_documented_offsets(void **state)
 {
@@ -21,7 +21,7 @@ static void label_round_trips_at_the_documented_offsets(void **state)
     assert_int_equal(load_u64(bytes + 152), 7);
     assert_int_equal(load_u64(bytes + 192), SPECIMEN_ROWS);
     assert_int_equal(load_u64(bytes + 4352 + 8), SPECIMEN_ROWS * 65536);
-    assert_memory_equal(bytes + 4352 + 124, "/srv/0", 6);
+    assert_memory_equal(bytes + 4352 + 132, "/srv/0", 6);
     assert_int_equal(label_decode(bytes, label_span(bytes), &decoded), LABEL_VALID);
     assert_memory_equal(decoded, label, sizeof *label + 5 * sizeof(struct entry));
     free(decoded);
