@@ -37,20 +37,22 @@ static void on_device_dropped(void *arg, const char *engine, const char *cause)
         hook_run(service->config.on_event, "device-dropped", NULL, engine, cause);
 }
 
-static void add_arenas(struct service *service)
+static struct arena *add_arena(struct service *service, uint8_t *memory, size_t bytes)
+{
+    return pool_add_arena(service->env.io.pool, memory, bytes);
+}
+
+/* Clients' bytes go straight to pinned memory, if a device has it, and so reach that with no copy.
+ */
+static void add_live_arenas(struct service *service, size_t bytes)
 {
     const struct budget *budget = &service->config.budget;
-    struct array_env *env = &service->env;
-    uint8_t *memory =
-        must(aligned_alloc(PAGE_BYTES, budget->metadata + budget->payloads + budget->scratch));
+    uint8_t *memory = compute_live_memory(service->env.compute);
 
-    service->arena_memory = memory;
-    env->metadata = pool_add_arena(env->io.pool, memory, budget->metadata);
-    if (!service->is_daemon || !service->config.served_count)
-        return;
-    memory += budget->metadata;
-    env->payloads = pool_add_arena(env->io.pool, memory, budget->payloads);
-    env->scratch = pool_add_arena(env->io.pool, memory + budget->payloads, budget->scratch);
+    if (!memory)
+        memory = service->live_memory = must(aligned_alloc(PAGE_BYTES, bytes));
+    service->env.payloads = add_arena(service, memory, budget->payloads);
+    service->env.scratch = add_arena(service, memory + budget->payloads, budget->scratch);
 }
 
 void service_share_caches(struct service *service, const struct config *config)
@@ -83,7 +85,8 @@ struct service *service_new(struct config *config, bool is_daemon, struct error 
         .event = on_array_event,
         .arg = service,
     };
-    add_arenas(service);
+    service->metadata_memory = must(aligned_alloc(PAGE_BYTES, config->budget.metadata));
+    service->env.metadata = add_arena(service, service->metadata_memory, config->budget.metadata);
     service_share_caches(service, config);
     service->hasty_env = service->env;
     service->hasty_env.io.timeout = MIN(config->compute.timeout, HASTY_TIMEOUT);
@@ -104,7 +107,8 @@ void service_free(struct service *service, int status)
     }
     pool_free(service->env.io.pool);
     loop_free(service->loop);
-    free(service->arena_memory);
+    free(service->metadata_memory);
+    free(service->live_memory);
     config_free(&service->config);
     free(service);
 }
@@ -113,10 +117,16 @@ int service_open_engines(struct service *service, struct error *error)
 {
     struct compute_options options = service->config.compute;
 
+    if (service->env.compute)
+        return 0;
     options.dropped = on_device_dropped;
     options.arg = service;
-    if (!service->env.compute)
-        service->env.compute = compute_open(service->loop, service->env.io.pool, &options, error);
+    options.large_bytes = LARGE_WORK_BYTES;
+    if (service->is_daemon)
+        options.live_bytes = service->config.budget.payloads + service->config.budget.scratch;
+    service->env.compute = compute_open(service->loop, service->env.io.pool, &options, error);
+    if (service->env.compute && options.live_bytes)
+        add_live_arenas(service, options.live_bytes);
     return service->env.compute ? 0 : -1;
 }
 

@@ -19,7 +19,7 @@ struct service {
     /* With a short timeout, to check a configuration: a member that is hung must not hold up every
      * array, and its own makes the same checks before it writes. */
     struct array_env hasty_env;
-    uint8_t *arena_memory;
+    uint8_t *metadata_memory, *live_memory;
     struct nbd_server *nbd; /* only in a daemon that started with an array to serve */
     int64_t started;
     bool is_daemon;

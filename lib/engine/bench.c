@@ -52,7 +52,7 @@ static int open_engines(struct stand *stand, struct trace *trace)
 
     if (bench->device) {
         device = opencl_engine_new(stand->drill.loop, bench->device,
-                                   device_share(&bench->options, 1), trace, bench->error);
+                                   device_share(&bench->options, 1), 0, trace, bench->error);
         if (!device)
             return -1;
         memory -= device->memory_bytes;

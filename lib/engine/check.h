@@ -17,9 +17,15 @@ struct check {
     struct check_part parts[CHECK_PARTS];
 };
 
-/* Plans to recompute all of `done`, or a sample that `random` picks. The sample always covers some
- * of the product and some of the checksums. `done` must outlive the check. */
-void check_plan(struct check *check, const struct work *done, bool all, uint64_t random);
+enum scrutiny {
+    CHECK_SAMPLE, /* some of the product, and some of the checksums */
+    CHECK_MIX,    /* every checksum, and one random sum of the outputs, which must be kept */
+    CHECK_ALL,
+};
+
+/* `done` must outlive the check. */
+void check_plan(struct check *check, const struct work *done, enum scrutiny scrutiny,
+                uint64_t random);
 
 /* Once the CPU has done every part: do they agree? Frees what check_plan() allocated. */
 bool check_finish(struct check *check);
@@ -29,7 +35,7 @@ static inline bool check_here(const struct work *done, bool all, uint64_t random
 {
     struct check check;
 
-    check_plan(&check, done, all, random);
+    check_plan(&check, done, all ? CHECK_ALL : CHECK_SAMPLE, random);
     for (unsigned p = 0; p < check.count; p++)
         cpu_work(&check.parts[p].work);
     return check_finish(&check);

@@ -12,6 +12,7 @@
 
 #define CPU 0                   /* its place among the engines */
 #define BRIEF_BYTES (256 * KIB) /* a check this small costs less than waking a worker for it */
+#define INLINE_BYTES (64 * KIB) /* likewise a work, of which there can be many more */
 #define COLUMN_BYTES (8 * MIB)  /* a long batch costs the host less a byte, but starts later */
 
 /* An engine, and what is known about it. */
@@ -19,6 +20,7 @@ struct seat {
     struct engine *engine;
     struct arena *arena;
     unsigned slots_out; /* lent or waited for */
+    unsigned offers;    /* in flight */
     unsigned hung;      /* works given up on that it still holds */
     bool proven;        /* one whole work has been checked */
     bool dropped, caught;
@@ -38,7 +40,7 @@ struct compute {
 struct attempt {
     struct work work;
     struct compute *compute;
-    struct slot slot;
+    struct seat *seat;
     struct waiters waiters;
     bool finished, abandoned;
 };
@@ -225,7 +227,7 @@ static void errand_wait(struct compute *compute, struct errand *errand)
         loop_wait(compute->loop, &errand->waiters, NEVER);
 }
 
-void compute_run_on_cpu(struct compute *compute, struct work *work)
+static void run_on_workers(struct compute *compute, struct work *work)
 {
     struct errand errand;
 
@@ -235,12 +237,23 @@ void compute_run_on_cpu(struct compute *compute, struct work *work)
     work->result = 0;
 }
 
-static bool passes_check(struct compute *compute, struct seat *seat, const struct work *done)
+void compute_run_on_cpu(struct compute *compute, struct work *work)
+{
+    if (work_input_bytes(work) > INLINE_BYTES) {
+        run_on_workers(compute, work);
+        return;
+    }
+    cpu_work(work);
+    compute->seats[CPU].bytes += work_input_bytes(work);
+}
+
+static bool passes_check(struct compute *compute, struct seat *seat, const struct work *done,
+                         enum scrutiny scrutiny)
 {
     struct errand errands[CHECK_PARTS];
     struct check check;
 
-    check_plan(&check, done, compute->options.verify_all || !seat->proven,
+    check_plan(&check, done, compute->options.verify_all || !seat->proven ? CHECK_ALL : scrutiny,
                loop_random(compute->loop));
     for (unsigned p = 0; p < check.count; p++) {
         struct work *part = &check.parts[p].work;
@@ -266,13 +279,24 @@ static void attempt_free(struct attempt *attempt)
     free(attempt);
 }
 
+static void for_each_column(const struct attempt *attempt,
+                            void (*call)(struct pool *pool, const void *buffer, size_t bytes))
+{
+    const struct work *work = &attempt->work;
+
+    for (unsigned i = 0; i < work->inputs; i++)
+        call(attempt->compute->pool, work->input[i], work_column_bytes(work));
+    for (unsigned o = 0; o < work->outputs && !work->sums_only; o++)
+        call(attempt->compute->pool, work->output[o], work_column_bytes(work));
+}
+
 static void attempt_done(struct completion *completion)
 {
     struct attempt *attempt = CONTAINER_OF(completion, struct attempt, work.done);
 
     if (attempt->abandoned) {
-        pool_release(attempt->compute->pool, attempt->slot.memory, attempt->slot.bytes);
-        attempt->compute->seats[attempt->slot.engine].hung--;
+        for_each_column(attempt, pool_release);
+        attempt->seat->hung--;
         attempt_free(attempt);
         return;
     }
@@ -281,16 +305,15 @@ static void attempt_done(struct completion *completion)
 }
 
 /* NULL if the device hung, in which case the attempt frees itself if it ever completes. */
-static struct attempt *attempt_run(struct compute *compute, const struct slot *slot,
+static struct attempt *attempt_run(struct compute *compute, struct seat *seat,
                                    const struct work *work)
 {
-    struct seat *seat = &compute->seats[slot->engine];
     struct attempt *attempt = NEW(struct attempt, 1);
     int64_t now = loop_now(compute->loop);
     int64_t deadline = now + MIN(compute->options.timeout, NEVER - now);
 
     attempt->compute = compute;
-    attempt->slot = *slot;
+    attempt->seat = seat;
     work_copy(&attempt->work, work);
     attempt->work.sums = NEW(uint64_t, work_columns(work) * work->rows);
     attempt->work.done.run = attempt_done;
@@ -300,37 +323,38 @@ static struct attempt *attempt_run(struct compute *compute, const struct slot *s
         return attempt;
     attempt->abandoned = true;
     seat->hung++;
-    pool_hold(compute->pool, slot->memory, slot->bytes);
+    for_each_column(attempt, pool_hold);
     drop(compute, seat, "it hung, and did not finish a batch within io_timeout");
     return NULL;
 }
 
 /* Nothing more is taken from a device once it is dropped, whichever work that was for. */
-static bool believe(struct compute *compute, const struct attempt *attempt)
+static bool believe(struct compute *compute, const struct attempt *attempt, enum scrutiny scrutiny)
 {
-    struct seat *seat = &compute->seats[attempt->slot.engine];
+    struct seat *seat = attempt->seat;
     char cause[sizeof seat->cause];
 
     if (attempt->work.result < 0) {
         snprintf(cause, sizeof cause, "it failed a batch (%s)", strerror(-attempt->work.result));
         drop(compute, seat, cause);
-    } else if (!passes_check(compute, seat, &attempt->work)) {
-        compute_accuse(compute, &attempt->slot, "it miscalculated: the CPU gets another result");
+    } else if (!passes_check(compute, seat, &attempt->work, scrutiny)) {
+        seat->caught = true;
+        drop(compute, seat, "it miscalculated: the CPU gets another result");
     }
     return !seat->dropped;
 }
 
-int compute_run(struct compute *compute, const struct slot *slot, struct work *work)
+static int run_on(struct compute *compute, struct seat *seat, struct work *work,
+                  enum scrutiny scrutiny)
 {
-    struct seat *seat = &compute->seats[slot->engine];
     bool believed = false;
 
-    if (slot->engine != CPU && !seat->dropped) {
-        struct attempt *attempt = attempt_run(compute, slot, work);
+    if (seat != &compute->seats[CPU] && !seat->dropped) {
+        struct attempt *attempt = attempt_run(compute, seat, work);
 
         if (!attempt)
             return -EAGAIN;
-        believed = believe(compute, attempt);
+        believed = believe(compute, attempt, scrutiny);
         if (believed)
             memcpy(work->sums, attempt->work.sums,
                    work_columns(work) * work->rows * sizeof *work->sums);
@@ -339,9 +363,61 @@ int compute_run(struct compute *compute, const struct slot *slot, struct work *w
     if (believed)
         seat->bytes += work_input_bytes(work);
     else
-        compute_run_on_cpu(compute, work);
+        run_on_workers(compute, work);
     work->result = 0;
     return 0;
+}
+
+int compute_run(struct compute *compute, const struct slot *slot, struct work *work)
+{
+    return run_on(compute, &compute->seats[slot->engine], work, CHECK_SAMPLE);
+}
+
+uint8_t *compute_live_memory(const struct compute *compute)
+{
+    return compute->count > 1 ? compute->seats[CPU + 1].engine->live_memory : NULL;
+}
+
+static bool lies_in(const struct work *work, const uint8_t *memory, size_t bytes)
+{
+    for (size_t c = 0; c < work_columns(work); c++) {
+        const uint8_t *column = c < work->inputs ? work->input[c] : work->output[c - work->inputs];
+
+        if ((uintptr_t)column - (uintptr_t)memory >= bytes)
+            return false;
+    }
+    return true;
+}
+
+/* A client must not wait behind a job's batches, which are far longer. */
+static bool takes_offer(const struct seat *seat, const struct work *work)
+{
+    const struct engine *engine = seat->engine;
+
+    return seat->offers < engine->slots &&
+           (lies_in(work, engine->memory, engine->memory_bytes) ||
+            (!seat->slots_out && lies_in(work, engine->live_memory, engine->live_bytes)));
+}
+
+int compute_offer(struct compute *compute, struct work *work)
+{
+    struct seat *seat = NULL;
+
+    /* The check costs the CPU as much as one output. */
+    if (work->outputs > 1 && work_input_bytes(work) >= compute->options.large_bytes)
+        for (unsigned i = CPU + 1; i < compute->count; i++)
+            if (takes_offer(&compute->seats[i], work))
+                seat = &compute->seats[i];
+    if (!seat) {
+        compute_run_on_cpu(compute, work);
+        return 0;
+    }
+    seat->offers++;
+
+    int result = run_on(compute, seat, work, CHECK_MIX);
+
+    seat->offers--;
+    return result;
 }
 
 json_t *compute_stats(const struct compute *compute)

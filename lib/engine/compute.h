@@ -11,6 +11,7 @@
 #include <jansson.h>
 
 #define MAX_DEVICES 16
+#define LARGE_WORK_BYTES ((size_t)512 * 1024)
 
 enum engine_choice {
     CHOOSE_AUTO, /* every GPU, and the CPU */
@@ -26,8 +27,10 @@ struct compute_options {
         unsigned platform, device;
     } devices[MAX_DEVICES];
     bool verify_all;
-    size_t memory;   /* for slots, over all engines */
-    int64_t timeout; /* for one work on a device */
+    size_t memory;      /* for slots, over all engines */
+    size_t live_bytes;  /* for compute_live_memory() */
+    size_t large_bytes; /* the least input for which compute_offer() uses a device */
+    int64_t timeout;    /* for one work on a device */
     /* Told once of each device that is dropped, besides the log. May be NULL. Must not wait. */
     void (*dropped)(void *arg, const char *engine, const char *cause);
     void *arg;
@@ -73,7 +76,15 @@ void slot_give(struct compute *compute, struct slot *slot);
  * kept.
  */
 int compute_run(struct compute *compute, const struct slot *slot, struct work *work);
-/* Does `work`, in any memory, on the CPU's workers, and waits. It cannot fail. */
+/* `live_bytes` that a device has pinned, for clients' bytes; or NULL. */
+uint8_t *compute_live_memory(const struct compute *compute);
+/*
+ * Does `work`, whose outputs are kept, and waits. A device gets it if it is large, lies in that
+ * device's memory, and need not queue there. Nothing is then taken on trust: the CPU checks every
+ * checksum, and a random mix of all outputs. Otherwise the CPU does it. -EAGAIN as above.
+ */
+int compute_offer(struct compute *compute, struct work *work);
+/* Does `work`, in any memory, on the CPU. Waits, unless it is small. It cannot fail. */
 void compute_run_on_cpu(struct compute *compute, struct work *work);
 
 /* The caller has caught the slot's engine in a wrong result. Drops it, unless it is the CPU. */

@@ -96,6 +96,8 @@ struct engine {
     enum engine_kind kind;
     uint8_t *memory; /* page-aligned, and pinned for a device; slots are cut from it */
     size_t memory_bytes;
+    uint8_t *live_memory; /* more of the same, or NULL; it is for clients' bytes, not for slots */
+    size_t live_bytes;
     size_t slot_bytes; /* the most that one work's inputs and outputs should span */
     unsigned slots;    /* how many works keep it busy */
 

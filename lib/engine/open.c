@@ -23,7 +23,7 @@ struct opening {
 struct request {
     struct loop *loop;
     struct device_info info;
-    size_t memory;
+    size_t memory, live_bytes;
     struct engine *engine;
     struct error error;
 };
@@ -37,8 +37,8 @@ static void open_aside(void *arg)
 {
     struct request *request = arg;
 
-    request->engine =
-        opencl_engine_new(request->loop, &request->info, request->memory, NULL, &request->error);
+    request->engine = opencl_engine_new(request->loop, &request->info, request->memory,
+                                        request->live_bytes, NULL, &request->error);
 }
 
 static int call_driver(const struct opening *opening, void (*call)(void *arg), void *arg)
@@ -58,7 +58,11 @@ static void open_device(struct opening *opening, const struct device_info *info,
 {
     struct request *request = NEW(struct request, 1);
 
-    *request = (struct request){.loop = opening->loop, .info = *info, .memory = memory};
+    *request =
+        (struct request){.loop = opening->loop,
+                         .info = *info,
+                         .memory = memory,
+                         .live_bytes = opening->count == 1 ? opening->options->live_bytes : 0};
 
     int result = call_driver(opening, open_aside, request);
 

@@ -31,7 +31,7 @@ struct opencl {
 
     /* The thread's own. Works finish in order, so the busy lanes are a ring. */
     struct device *device;
-    struct pinned arena;
+    struct pinned arena, live;
     struct trace *trace;
     struct lane lanes[SLOTS];
     unsigned lane_count, oldest, busy;
@@ -116,6 +116,7 @@ static void close_device(struct opencl *opencl)
     for (unsigned i = 0; i < opencl->lane_count; i++)
         lane_free(&opencl->lanes[i], opencl->device);
     device_unpin(opencl->device, &opencl->arena);
+    device_unpin(opencl->device, &opencl->live);
     device_close(opencl->device);
 }
 
@@ -177,7 +178,7 @@ static void opencl_free(struct engine *engine)
     pthread_detach(opencl->thread);
 }
 
-static int set_up(struct opencl *opencl, size_t memory, struct error *error)
+static int set_up(struct opencl *opencl, size_t memory, size_t live_bytes, struct error *error)
 {
     const struct device_info *info = &opencl->device->info;
     size_t bytes = round_down(MIN(memory, USEFUL_BYTES), PAGE_BYTES);
@@ -185,10 +186,16 @@ static int set_up(struct opencl *opencl, size_t memory, struct error *error)
 
     if (status)
         return device_fail(error, "pin memory", status);
+    if (live_bytes && device_pin(opencl->device, &opencl->live, live_bytes))
+        log_line(LOG_WARNING,
+                 "engine %s cannot pin the volumes' buffers, so the CPU computes for their clients",
+                 info->name);
     opencl->engine = (struct engine){
         .kind = info->kind,
         .memory = opencl->arena.memory,
         .memory_bytes = bytes,
+        .live_memory = opencl->live.memory,
+        .live_bytes = opencl->live.bytes,
         .slot_bytes = bytes / SLOTS,
         .slots = SLOTS,
         .submit = opencl_submit,
@@ -203,7 +210,7 @@ static int set_up(struct opencl *opencl, size_t memory, struct error *error)
 }
 
 struct engine *opencl_engine_new(struct loop *loop, const struct device_info *info, size_t memory,
-                                 struct trace *trace, struct error *error)
+                                 size_t live_bytes, struct trace *trace, struct error *error)
 {
     struct device *device = device_open_tested(info, trace != NULL, error);
 
@@ -219,7 +226,7 @@ struct engine *opencl_engine_new(struct loop *loop, const struct device_info *in
     pthread_cond_init(&opencl->wanted, NULL);
     STAILQ_INIT(&opencl->queue);
     STAILQ_INIT(&opencl->finished);
-    if (set_up(opencl, memory, error) < 0) {
+    if (set_up(opencl, memory, live_bytes, error) < 0) {
         close_device(opencl);
         destroy(opencl);
         return NULL;

@@ -12,10 +12,11 @@ struct trace {
     struct timing works[TRACE_WORKS];
 };
 
-/* Opens and tests the device, and pins `memory` bytes or as many of them as are useful. `trace` may
- * be NULL. Blocks in the driver, so keep it off the loop's thread. NULL on error. */
+/* Opens and tests the device, and pins `memory` bytes or as many of them as are useful; and
+ * `live_bytes` more, if it can. `trace` may be NULL. Blocks in the driver, so keep it off the
+ * loop's thread. NULL on error. */
 struct engine *opencl_engine_new(struct loop *loop, const struct device_info *info, size_t memory,
-                                 struct trace *trace, struct error *error);
+                                 size_t live_bytes, struct trace *trace, struct error *error);
 
 /* The memory for each of `count` devices. The CPU may have to take over, so it keeps half, or room
  * for the widest row if that is less. */

@@ -190,7 +190,7 @@ static void checked(struct cook *cook, unsigned i, const struct recipe *recipe,
         bool right = sums[n] == span_record(fetch->span, i)[recipe->from[n]].sum;
 
         fetch->mismatch |= !right;
-        if (right || !cook->may_use_device) {
+        if (right || cook->device == DEVICE_NEVER) {
             cell->state = right ? CELL_GOOD : CELL_LACKING;
             cell->faulty = !right;
         }
@@ -206,14 +206,14 @@ static int gather(struct fetch *fetch)
 
     int result = read_cells(span);
 
-    fetch->cook =
-        (struct cook){.plan = plan_check, .done = checked, .may_use_device = span->slot != NULL};
+    fetch->cook = (struct cook){
+        .plan = plan_check, .done = checked, .device = span->slot ? DEVICE_SAMPLED : DEVICE_NEVER};
     fetch->mismatch = false;
     if (!result)
         result = span_cook(span, &fetch->cook);
-    if (result || !fetch->mismatch || !fetch->cook.may_use_device)
+    if (result || !fetch->mismatch || fetch->cook.device == DEVICE_NEVER)
         return result;
-    fetch->cook.may_use_device = false;
+    fetch->cook.device = DEVICE_NEVER;
     return span_cook(span, &fetch->cook);
 }
 
@@ -250,7 +250,7 @@ static void restored(struct cook *cook, unsigned i, const struct recipe *recipe,
 }
 
 /* Parity that was miscalculated matches its own checksum, so each is left out in turn. */
-static void restore(struct fetch *fetch)
+static int restore(struct fetch *fetch)
 {
     struct span *span = fetch->span;
     const struct array *array = fetch->array;
@@ -260,13 +260,18 @@ static void restore(struct fetch *fetch)
             if (span_cell(span, i, c)->state == CELL_LACKING &&
                 span_record(span, i)[c].sum == array->zero_sum)
                 make_zeros(span, i, span_cell(span, i, c));
-    fetch->cook = (struct cook){.plan = plan_restore, .done = restored};
+    fetch->cook = (struct cook){.plan = plan_restore,
+                                .done = restored,
+                                .device = span->slot ? DEVICE_CHECKED : DEVICE_NEVER};
     fetch->mismatch = false;
     fetch->shunned = array->columns;
-    span_cook(span, &fetch->cook);
-    for (fetch->shunned = array->k; fetch->mismatch && fetch->shunned < array->columns;
+
+    int result = span_cook(span, &fetch->cook);
+
+    for (fetch->shunned = array->k; !result && fetch->mismatch && fetch->shunned < array->columns;
          fetch->shunned++)
-        span_cook(span, &fetch->cook);
+        result = span_cook(span, &fetch->cook);
+    return result;
 }
 
 /* A job reports for itself. */
@@ -322,7 +327,7 @@ int span_fetch(struct span *span)
     if (fetch.troubled) {
         result = gather(&fetch);
         if (!result)
-            restore(&fetch);
+            result = restore(&fetch);
         if (!result && span->heals)
             result = heal(span);
         free(fetch.troubled);

@@ -8,8 +8,6 @@
 
 #include <errno.h>
 
-#define BRIEF_BYTES (64 * KIB) /* a work this small costs less than waking a worker for it */
-
 static void get_page(void *arg, unsigned index)
 {
     struct span *span = arg;
@@ -125,12 +123,11 @@ static int compute(struct span *span, const struct cook *cook, struct work *work
 {
     struct compute *engines = span->array->env->compute;
 
-    if (span->slot && cook->may_use_device && work->rows == span->count)
+    if (cook->device == DEVICE_SAMPLED && span->slot && work->rows == span->count)
         return compute_run(engines, span->slot, work);
-    if (work_input_bytes(work) <= BRIEF_BYTES)
-        cpu_work(work);
-    else
-        compute_run_on_cpu(engines, work);
+    if (cook->device == DEVICE_CHECKED)
+        return compute_offer(engines, work);
+    compute_run_on_cpu(engines, work);
     return 0;
 }
 

@@ -78,6 +78,12 @@ struct recipe {
     uint8_t *output[MAX_PARITY];
 };
 
+enum device_use {
+    DEVICE_NEVER,
+    DEVICE_SAMPLED, /* the caller confirms on the CPU whatever it does not expect */
+    DEVICE_CHECKED, /* as compute_offer() */
+};
+
 struct cook {
     /* Adds inputs and outputs to an empty recipe. With no inputs, the row is left out. */
     void (*plan)(struct cook *cook, unsigned i, struct recipe *recipe);
@@ -86,7 +92,7 @@ struct cook {
     /* Gets the checksums of the row's inputs, then of its outputs. */
     void (*done)(struct cook *cook, unsigned i, const struct recipe *recipe, const uint64_t *sums);
     bool sums_only;
-    bool may_use_device; /* the caller confirms on the CPU whatever it does not expect */
+    enum device_use device;
 };
 
 void recipe_input(struct recipe *recipe, unsigned column, const uint8_t *bytes);

@@ -338,14 +338,17 @@ static int commit(struct update *update, bool clients)
 int span_update(struct span *span, struct piece **pieces, unsigned count, const bool *renew)
 {
     struct array *array = span->array;
-    struct update update = {
-        .cook = {.plan = plan_parity, .matrix = parity_matrix, .done = take_sums},
-        .span = span,
-        .array = array,
-        .changes = NEW(struct change, (size_t)span->count * array->k),
-        .methods = NEW(enum method, span->count),
-        .records = NEW(struct block_record, (size_t)span->count * array->columns),
-        .writes = NEW(uint8_t *, (size_t)span->count * array->columns)};
+    struct update update = {.cook = {.plan = plan_parity,
+                                     .matrix = parity_matrix,
+                                     .done = take_sums,
+                                     .device = DEVICE_CHECKED},
+                            .span = span,
+                            .array = array,
+                            .changes = NEW(struct change, (size_t)span->count * array->k),
+                            .methods = NEW(enum method, span->count),
+                            .records =
+                                NEW(struct block_record, (size_t)span->count * array->columns),
+                            .writes = NEW(uint8_t *, (size_t)span->count * array->columns)};
 
     for (unsigned p = 0; p < count; p++)
         for_each_overlap(&update, pieces[p], note_cover);

@@ -83,6 +83,19 @@ def test_one_engine_accepts_and_reproduces_the_work_of_the_other(site, new_array
     assert work_done(site, "opencl") >= 4 * MIB
 
 
+def test_a_device_takes_a_volumes_large_writes_and_the_cpu_its_small_ones(site, new_volume):
+    site.write_config(engine=opencl_engine(site))
+    volume = new_volume(data=8).serve()
+    volume.export.write(0, 4 * KIB)
+    assert work_done(site, "opencl") == 0 < work_done(site, "cpu")
+    for _ in ("fresh", "again"):
+        volume.export.write(MIB, MIB)
+    assert work_done(site, "opencl") == 2 * MIB
+    volume.lose("disk1", "disk2")
+    assert len(volume.unwell()) == 2
+    volume.export.assert_intact()
+
+
 def loss_patterns(array, limit):
     """Every set of up to m members, or a seeded sample of sets of exactly m.
 

@@ -42,6 +42,8 @@ void live_boot(struct bed *bed, size_t cache_bytes)
 {
     bed_boot(bed);
     bed_stop_array(bed);
+    bed->device.engine.live_memory = arena_memory;
+    bed->device.engine.live_bytes = 2 * ARENA_BYTES;
     bed->env.payloads = pool_add_arena(bed->env.io.pool, arena_memory, ARENA_BYTES);
     bed->env.scratch = pool_add_arena(bed->env.io.pool, arena_memory + ARENA_BYTES, ARENA_BYTES);
     bed->env.cache_bytes = cache_bytes;

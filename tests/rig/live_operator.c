@@ -26,7 +26,7 @@ static void choose_engines(struct live_model *model)
 
     bed->slot_rows = 1 + sim_below(model->sim, 12);
     bed->slots = 1 + sim_below(model->sim, 4);
-    bed->with_device = sim_one_in(model->sim, 4);
+    bed->with_device = sim_one_in(model->sim, 3);
     bed->options.verify_all = fault == FAULT_ONE_BIT;
     live_boot(bed, sim_one_in(model->sim, 2) ? MIB : 4 * PAGE_BYTES);
     if (bed->with_device) {

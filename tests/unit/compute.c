@@ -199,6 +199,26 @@ FIBER_TEST(one_bit_is_caught_by_verify_all_and_in_a_first_work)
     }
 }
 
+FIBER_TEST(one_bit_of_an_offered_work_is_always_caught)
+{
+    for (unsigned round = 0; round < 60; round++) {
+        struct slot slot;
+        struct work work;
+
+        begin(1, false);
+        batch(SYNC);
+        prepare(SYNC, &slot, &work);
+        assert_int_equal(compute_offer(bed.compute, &work), 0);
+        assert_int_equal(engine_stat(bed.compute, 1, "bytes"), 2 * work_input_bytes(&work));
+        bed.fakes[1].fault = FLIPS_OUTPUT + round % 3;
+        assert_int_equal(compute_offer(bed.compute, &work), 0);
+        assert_int_equal(compute_caught(bed.compute), 1);
+        assert_work_is_right(&work);
+        finish(&slot, &work);
+        end();
+    }
+}
+
 FIBER_TEST(samples_are_small_and_move_about)
 {
     unsigned works = 0;
@@ -330,6 +350,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         FIXTURE_TEST(a_device_wrong_throughout_is_caught_at_once),
         FIXTURE_TEST(one_bit_is_caught_by_verify_all_and_in_a_first_work),
+        FIXTURE_TEST(one_bit_of_an_offered_work_is_always_caught),
         FIXTURE_TEST(samples_are_small_and_move_about),
         FIXTURE_TEST(a_hung_device_keeps_only_its_slot),
         FIXTURE_TEST(devices_share_slots_and_the_cpu_comes_last),
