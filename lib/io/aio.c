@@ -370,10 +370,9 @@ static struct handle *handle_new(struct storage *storage, const char *path)
 
 static void stage(struct aio *aio, struct handle *handle, struct request *request)
 {
-    struct task *task = NEW(struct task, 1);
+    struct task *task = must(malloc(sizeof *task));
 
-    task->request = request;
-    task->handle = handle;
+    *task = (struct task){.request = request, .handle = handle};
     STAILQ_INSERT_TAIL(&aio->staged, task, link);
 }
 

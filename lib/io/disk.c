@@ -16,7 +16,6 @@
 
 struct pending {
     struct request request;
-    struct disk_probe probe;
     struct disk_state *state;
     bool started;
     TAILQ_ENTRY(pending) in_disk;
@@ -27,6 +26,8 @@ struct pending {
     int *result;
     struct disk_info *info_out;
     struct disk_probe *probe_out;
+
+    struct disk_probe probe[]; /* only for that request */
 };
 
 struct disk_state {
@@ -35,6 +36,7 @@ struct disk_state {
     struct handle *handle;
     struct disk_counters *counters;
     TAILQ_HEAD(, pending) requests; /* oldest first, and the started before the rest */
+    struct pending *unstarted;      /* the first, or NULL */
     int64_t deadline;               /* of the oldest */
     bool freed;                     /* by its owner, while hung */
 };
@@ -95,14 +97,13 @@ static bool runs_alone(const struct pending *pending)
 
 static void start_requests(struct disk_state *state)
 {
-    struct pending *oldest = TAILQ_FIRST(&state->requests), *pending;
+    const struct pending *oldest = TAILQ_FIRST(&state->requests);
 
-    TAILQ_FOREACH (pending, &state->requests, in_disk) {
+    for (struct pending *pending; (pending = state->unstarted);) {
         if (state->disk.in_flight == MAX_IN_FLIGHT ||
             (pending != oldest && (runs_alone(pending) || runs_alone(oldest))))
             break;
-        if (pending->started)
-            continue;
+        state->unstarted = TAILQ_NEXT(pending, in_disk);
         pending->started = true;
         state->disk.in_flight++;
         state->io->storage->submit(state->io->storage, state->handle, &pending->request);
@@ -125,7 +126,7 @@ static void answer(struct pending *pending, int result)
     if (!result && pending->info_out)
         *pending->info_out = pending->request.info;
     if (!result && pending->probe_out)
-        *pending->probe_out = pending->probe;
+        *pending->probe_out = *pending->probe;
     pending->group = NULL;
     LIST_REMOVE(pending, in_group);
     if (LIST_EMPTY(&group->pending))
@@ -182,6 +183,7 @@ static void completed(struct completion *completion)
 static void give_up_on(struct disk_state *state)
 {
     state->disk.dead = true;
+    state->unstarted = NULL;
     if (state->counters)
         state->counters->errors++;
     for (struct pending *pending = TAILQ_FIRST(&state->requests), *next; pending; pending = next) {
@@ -235,10 +237,12 @@ static void add(struct group *group, struct disk *disk, const struct pending *mo
         return;
     }
 
-    struct pending *pending = NEW(struct pending, 1);
+    struct pending *pending =
+        must(malloc(sizeof *pending + (model->probe_out ? sizeof *pending->probe : 0)));
 
     *pending = *model;
-    pending->request.probe = &pending->probe;
+    if (model->probe_out)
+        pending->request.probe = memset(pending->probe, 0, sizeof *pending->probe);
     pending->request.done.run = completed;
     pending->state = state;
     pending->group = group;
@@ -247,6 +251,8 @@ static void add(struct group *group, struct disk *disk, const struct pending *mo
     if (TAILQ_EMPTY(&state->requests))
         restart_clock(state);
     TAILQ_INSERT_TAIL(&state->requests, pending, in_disk);
+    if (!state->unstarted)
+        state->unstarted = pending;
     start_requests(state);
 }
 

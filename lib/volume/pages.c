@@ -3,7 +3,7 @@
 #include "array/member.h"
 #include "array/window.h"
 
-#define BUCKETS 4096
+#define BUCKETS 16384
 #define MIN_PAGES 128
 #define STORE_PAGES 256
 

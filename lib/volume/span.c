@@ -28,14 +28,25 @@ int span_begin(struct span *span, struct volume *volume, uint64_t first, unsigne
                           .count = count,
                           .heals = true,
                           .slot = slot};
-    span->cells = NEW(struct cell, (size_t)count * array->columns);
     span->page_count = (unsigned)((first + count - 1) / per_page - first / per_page + 1);
-    span->pages = NEW(struct page *, span->page_count);
+    span->pages = must(calloc(1, (span->page_count + count) * sizeof(void *) +
+                                     (size_t)count * array->columns * sizeof *span->cells));
+    span->records = (struct block_record **)(span->pages + span->page_count);
+    span->cells = (struct cell *)(span->records + count);
     if (span->page_count > 2)
         parallel(array->loop, span->page_count, get_page, span);
     else
         for (unsigned i = 0; i < span->page_count; i++)
             get_page(span, i);
+    if (array->halted)
+        return -EIO;
+    for (unsigned i = 0, page = 0, at = first % per_page; i < count; i++, at++) {
+        if (at == per_page) {
+            at = 0;
+            page++;
+        }
+        span->records[i] = &span->pages[page]->blocks[(size_t)at * array->columns];
+    }
     for (unsigned i = 0; slot && i < count; i++)
         for (unsigned c = 0; c < array->columns; c++)
             span_cell(span, i, c)->bytes = span_room(span, c, i);
@@ -55,7 +66,6 @@ void span_end(struct span *span)
     if (span->scratch)
         arena_give(span->array->env->scratch, span->scratch, scratch_bytes(span));
     free(span->pages);
-    free(span->cells);
 }
 
 struct page *span_page(const struct span *span, unsigned i)
@@ -63,11 +73,6 @@ struct page *span_page(const struct span *span, unsigned i)
     unsigned per_page = records_per_page(span->array->label);
 
     return span->pages[(span->first % per_page + i) / per_page];
-}
-
-struct block_record *span_record(const struct span *span, unsigned i)
-{
-    return page_row(span->volume, span_page(span, i), span->first + i);
 }
 
 uint8_t *span_room(struct span *span, unsigned place, unsigned i)

@@ -30,8 +30,9 @@ struct span {
     struct array *array;
     uint64_t first;
     unsigned count;
+    struct page **pages; /* one allocation holds these three */
+    struct block_record **records;
     struct cell *cells;
-    struct page **pages;
     unsigned page_count;
     bool heals;              /* true unless the caller says otherwise */
     const struct slot *slot; /* a job's; without one, room comes from the scratch arena */
@@ -56,8 +57,12 @@ static inline struct cell *span_cell(const struct span *span, unsigned i, unsign
     return &span->cells[(size_t)i * span->array->columns + column];
 }
 
+static inline struct block_record *span_record(const struct span *span, unsigned i)
+{
+    return span->records[i];
+}
+
 struct page *span_page(const struct span *span, unsigned i);
-struct block_record *span_record(const struct span *span, unsigned i);
 /* May wait the first time. */
 uint8_t *span_room(struct span *span, unsigned place, unsigned i);
 /* Whether the block is zeros that are not on any member. */
