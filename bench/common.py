@@ -71,9 +71,11 @@ class Server:
         if kind and (log := self.log.read_text(errors="replace")):
             say(log[-2000:])
 
-    def cpu_seconds(self) -> float:
-        """So far, over all its threads."""
-        fields = Path(f"/proc/{self.process.pid}/stat").read_text().rpartition(")")[2].split()
+    def cpu_seconds(self, main_thread: bool = False) -> float:
+        """So far, over all its threads or of the first alone."""
+        pid = self.process.pid
+        stat = Path(f"/proc/{pid}/task/{pid}/stat" if main_thread else f"/proc/{pid}/stat")
+        fields = stat.read_text().rpartition(")")[2].split()
         return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 

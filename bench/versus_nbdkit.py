@@ -90,15 +90,17 @@ class Target:
         options = [*pattern(name), "--do_verify=0", "--end_fsync=1"] if writes else []
         if name != "fresh":
             options += ["--time_based", f"--runtime={round(self.options.seconds * 1000)}ms"]
-        before = self.server.cpu_seconds()
+        before, loop_before = self.server.cpu_seconds(), self.server.cpu_seconds(main_thread=True)
         jobs = self.fio(workload, workload.direction, *options)
         cpu_seconds = self.server.cpu_seconds() - before
+        loop_seconds = self.server.cpu_seconds(main_thread=True) - loop_before
         seconds = max(job["runtime"] for job in jobs) / 1000
         moved = sum(job["io_bytes"] for job in jobs)
         if writes:
             self.check(workload, name, min(job["io_bytes"] for job in jobs))
         return {"bytes": moved, "seconds": seconds, "gb_per_s": moved / seconds / 1e9,
                 "iops": moved / workload.request_bytes / seconds, "cores": cpu_seconds / seconds,
+                "main_thread_cores": loop_seconds / seconds,
                 "mean_latency_ms": sum(job["lat_ns"]["mean"] for job in jobs) / len(jobs) / 1e6}
 
 
@@ -163,10 +165,10 @@ def print_table(report: Json) -> None:
     print_heading(report)
     say(f"{report['fio']}, {CONNECTIONS} connections at depth {DEPTH}; {report['nbdkit']}")
     say(f"\n{'':21}{'gpuraid':>25}{'against':>25}")
-    say(f"{'':21}{2 * '     GB/s     IOPS  cores'}{'ratio':>8}")
+    say(f"{'':21}{2 * '     GB/s     IOPS  cores'}{'loop':>6}{'ratio':>8}")
     for name, row in report["workloads"].items():
         say(f"{WORKLOADS[name].label:21}{columns(row['gpuraid'])}{columns(row['base'])}"
-            f"{row['ratio']:8.2f} of {row['against']}")
+            f"{row['gpuraid']['main_thread_cores']:6.2f}{row['ratio']:8.2f} of {row['against']}")
     say(f"\nThe working set is {report['data_bytes'] / report['memory_bytes']:.1f} times `memory`. "
         f"gpuraidd's peak memory was {report['peak_bytes'] / MIB:.0f} MiB.")
 

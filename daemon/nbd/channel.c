@@ -8,7 +8,7 @@
 /* A send ends after this much, so that its payloads go back while later ones are on their way. */
 #define SEND_BYTES (256 * KIB)
 /* A connection holds this fraction of the room for payloads at most, or else a single payload. */
-#define SHARES 8
+#define SHARES 16
 
 STAILQ_HEAD(transfers, transfer);
 

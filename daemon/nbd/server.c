@@ -12,7 +12,7 @@
 
 #define MAX_CONNECTIONS 128
 #define MIN_PATIENCE (5 * SECOND)
-#define SEND_BUFFER_BYTES (1 << 20)
+#define SEND_BUFFER_BYTES (4 << 20)
 
 struct offered {
     struct array *array;

@@ -10,12 +10,17 @@
 #define MAX_THREADS 16
 #define MIN_SLOTS 8
 #define SLOT_BYTES (16 * MIB)
+#define BUNCH_BYTES (256 * KIB) /* small works are taken together, up to this much input */
 
 struct cpu {
     struct engine engine;
     struct loop *loop;
     pthread_t workers[MAX_THREADS];
     unsigned worker_count;
+
+    /* The loop's: a turn's works are handed over together, with one waking. */
+    struct works staged;
+    struct completion hand_over;
 
     pthread_mutex_t mutex; /* guards the rest */
     pthread_cond_t wanted;
@@ -33,38 +38,58 @@ unsigned cpu_threads(void)
     return MIN(CPU_COUNT(&cores), MAX_THREADS);
 }
 
-/* NULL means stop. */
-static struct work *next_work(struct cpu *cpu)
+/* False means stop. A worker that leaves works behind wakes the next. */
+static bool take_bunch(struct cpu *cpu, struct works *bunch)
 {
+    struct work *work;
+
     pthread_mutex_lock(&cpu->mutex);
     while (STAILQ_EMPTY(&cpu->queue) && !cpu->stopping)
         pthread_cond_wait(&cpu->wanted, &cpu->mutex);
+    for (size_t bytes = 0; bytes < BUNCH_BYTES && (work = works_take(&cpu->queue));) {
+        bytes += work_input_bytes(work);
+        STAILQ_INSERT_TAIL(bunch, &work->done, link);
+    }
 
-    struct work *work = works_take(&cpu->queue);
+    bool more = !STAILQ_EMPTY(&cpu->queue);
 
     pthread_mutex_unlock(&cpu->mutex);
-    return work;
+    if (more)
+        pthread_cond_signal(&cpu->wanted);
+    return !STAILQ_EMPTY(bunch);
 }
 
 static void *work_on(void *arg)
 {
     struct cpu *cpu = arg;
+    struct works bunch = STAILQ_HEAD_INITIALIZER(bunch);
+    struct completion *done;
 
-    for (struct work *work; (work = next_work(cpu));) {
-        cpu_work(work);
-        loop_post(cpu->loop, &work->done);
+    while (take_bunch(cpu, &bunch)) {
+        STAILQ_FOREACH (done, &bunch, link)
+            cpu_work(CONTAINER_OF(done, struct work, done));
+        works_post(cpu->loop, &bunch);
     }
     return NULL;
+}
+
+static void hand_over(struct completion *completion)
+{
+    struct cpu *cpu = CONTAINER_OF(completion, struct cpu, hand_over);
+
+    pthread_mutex_lock(&cpu->mutex);
+    STAILQ_CONCAT(&cpu->queue, &cpu->staged);
+    pthread_mutex_unlock(&cpu->mutex);
+    pthread_cond_signal(&cpu->wanted);
 }
 
 static void cpu_submit(struct engine *engine, struct work *work)
 {
     struct cpu *cpu = CONTAINER_OF(engine, struct cpu, engine);
 
-    pthread_mutex_lock(&cpu->mutex);
-    STAILQ_INSERT_TAIL(&cpu->queue, &work->done, link);
-    pthread_mutex_unlock(&cpu->mutex);
-    pthread_cond_signal(&cpu->wanted);
+    if (STAILQ_EMPTY(&cpu->staged))
+        loop_defer(cpu->loop, &cpu->hand_over);
+    STAILQ_INSERT_TAIL(&cpu->staged, &work->done, link);
 }
 
 static void cpu_free(struct engine *engine)
@@ -123,6 +148,8 @@ struct engine *cpu_engine_new(struct loop *loop, size_t memory, struct error *er
     pthread_mutex_init(&cpu->mutex, NULL);
     pthread_cond_init(&cpu->wanted, NULL);
     STAILQ_INIT(&cpu->queue);
+    STAILQ_INIT(&cpu->staged);
+    cpu->hand_over.run = hand_over;
     if (start_workers(cpu, error) < 0) {
         cpu_free(&cpu->engine);
         return NULL;
