@@ -42,7 +42,10 @@ static void describe_stranger(struct array *array, struct member *member, const 
                    label->name);
     } else if (disk_is_blank(array->env, site->disk) == 1) {
         member->blank = true;
-        member_set(member, array->label ? MEMBER_FOREIGN : MEMBER_MISSING, "%sis blank", what);
+        member_set(member, array->label ? MEMBER_FOREIGN : MEMBER_MISSING, "%sis blank%s", what,
+                   array->label && member->column >= array->columns
+                       ? "; gpuraid add-spare makes it a spare"
+                       : "");
     } else {
         member_set(member, MEMBER_FOREIGN, "%shas no label of ours, and is not blank", what);
     }

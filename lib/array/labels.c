@@ -129,7 +129,9 @@ static void fail_member(struct array *array, struct member *member, bool with_ho
     entry->flags |= array->volume ? ENTRY_MISSED_WRITES : 0;
     member_leave_behind(array, member, array->volume ? ENTRY_STALE : ENTRY_FAILED);
     member_set(member, MEMBER_FAILED, "%s",
-               error == -ETIMEDOUT ? "does not answer within io_timeout" : strerror(-error));
+               error == -ETIMEDOUT   ? "does not answer within io_timeout"
+               : error == -ECANCELED ? "was taken out"
+                                     : strerror(-error));
     member->serving = false;
     member->readable &= !array->volume;
     array->dropped = true;

@@ -81,6 +81,11 @@ int job_refuse_absences(struct job *job)
     if (members_absent(array) <= array->m)
         return 0;
     members_list(array, member_is_absent, names, sizeof names);
+    if (is_striped(array) || array->label->live)
+        return job_fail(job,
+                        "%u members of %s are absent (%s) and parity covers %u; it cannot start "
+                        "until enough of them are reconnected",
+                        members_absent(array), job->name, names, array->m);
     return job_fail(job,
                     "%u members of %s are absent (%s) and parity covers %u; reconnect them and try "
                     "again. To restore what can be without them, run gpuraid rebuild %s MEMBER... "

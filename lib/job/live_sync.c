@@ -41,6 +41,12 @@ int run_live_sync(struct job *job)
                           .unrecorded_too = true,
                           .visit = protect};
 
+    if (!job->unattended && memchr(job->request.named, true, sizeof job->request.named))
+        return job_fail(job,
+                        "--changed takes in edits made directly to a member, and %s is written "
+                        "through its exports. To edit a member directly, wait until the array is "
+                        "healthy, and set export = no first",
+                        job->name);
     if (is_striped(array))
         return 0;
 

@@ -81,8 +81,9 @@ static void note_restored(struct block_record *record)
         *record = (struct block_record){record->sum, PRINT_NONE, BLOCK_GOOD};
 }
 
-/* What is on the target stays there, and its print keeps a sync from taking it for an edit. */
-static void note_unrestored(const struct batch *batch, unsigned c, unsigned i,
+/* What is on the target stays there, and its print keeps a sync from taking it for an edit. A void
+ * block's print is in use, so that gets zeros instead. */
+static void note_unrestored(struct batch *batch, unsigned c, unsigned i,
                             struct block_record *record)
 {
     const struct array *array = batch->array;
@@ -90,6 +91,8 @@ static void note_unrestored(const struct batch *batch, unsigned c, unsigned i,
 
     if (record->state == BLOCK_VOID || record->state == BLOCK_REWRITTEN) {
         note_restored(record);
+        memset(batch_bytes(batch, c, i), 0, array->label->block_size);
+        batch_block(batch, c, i)->to_write = true;
     } else if (data ? member_bytes(array, &array->members[c], batch->rows[i]) > 0
                     : record->state != BLOCK_UNPROTECTED) {
         record->state = data ? BLOCK_LOST : BLOCK_DAMAGED;

@@ -13,6 +13,7 @@ struct rejoin {
     struct array *array;
     struct targets targets;
     bool target[MAX_COLUMNS];
+    struct member *stood_down[MAX_COLUMNS]; /* where the column's former holder is now, or NULL */
     bool checks[MAX_COLUMNS]; /* it has no label to say what it missed, so it is read to find out */
 };
 
@@ -32,6 +33,7 @@ static void find_stand_in(struct rejoin *rejoin, struct member *member, bool any
         if (any_named ? is_named(rejoin->job, standby) : standby->spare) {
             members_swap(member, standby);
             member->identified = false;
+            rejoin->stood_down[member->column] = standby;
             return;
         }
 }
@@ -260,9 +262,13 @@ int run_live_rebuild(struct job *job)
     rejoin->job = rejoin->targets.job = job;
     rejoin->array = job->array;
     if (!choose(rejoin)) {
-        job_warn(job, "no member needs rebuilding");
+        job_warn(job, "no member %sneeds rebuilding",
+                 members_out(job->array) ? "that was named " : "");
         result = job->unattended ? job_begin_writes(job, LABEL_JOB_REBUILD) : 0;
     } else if (targets_check(&rejoin->targets) || targets_make(&rejoin->targets)) {
+        FOR_EACH_MEMBER (job->array, member)
+            if (rejoin->stood_down[member->column])
+                members_swap(member, rejoin->stood_down[member->column]);
         result = -1;
     } else {
         job_accept(job);

@@ -50,8 +50,8 @@ enum verdict block_verdict(const struct batch *batch, unsigned column, unsigned 
 
     /* Past the end of a member that has shrunk, zeros are padding and not the damage that was seen.
      */
-    bool known = record->print == block_print(batch, column, i) &&
-                 member_bytes(batch->array, &batch->array->members[column], batch->rows[i]);
+    bool has_bytes = member_bytes(batch->array, &batch->array->members[column], batch->rows[i]);
+    bool known = has_bytes && record->print == block_print(batch, column, i);
 
     switch (record->state) {
     case BLOCK_UNPROTECTED:
@@ -60,6 +60,9 @@ enum verdict block_verdict(const struct batch *batch, unsigned column, unsigned 
     case BLOCK_VOID:
         if (known || record->print == PRINT_UNREADABLE)
             return VERDICT_CHANGE;
+        /* What a rebuild leaves when it cannot restore even the placeholder. */
+        if (has_bytes && batch_block(batch, column, i)->sum == batch->array->zero_sum)
+            return VERDICT_DAMAGE;
         break;
     case BLOCK_DAMAGED:
     case BLOCK_LOST:

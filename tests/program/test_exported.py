@@ -83,6 +83,10 @@ def test_a_read_heals_rot_and_a_write_beside_it_does_not_take_it_in(exported):
     exported.assert_healthy()
 
 
+def test_sync_does_not_pretend_to_take_in_a_direct_edit_of_a_served_member(exported):
+    assert "export = no" in exported.run("sync", "--changed", "data1", expect=FAILED)["error"]
+
+
 def test_swapped_data_members_are_not_served(exported):
     with exported.stopped():
         swap(exported["data1"], exported["data3"])

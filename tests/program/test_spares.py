@@ -70,6 +70,17 @@ def test_fail_hands_over_to_a_spare_that_was_added_by_a_reload(volume):
     volume.assert_healthy()
 
 
+def test_a_refused_stand_in_does_not_keep_the_place(new_volume):
+    volume = new_volume(spares=1).serve()
+    volume.export.fill()
+    volume.reload(spare2=volume.folder / "absent")
+    volume.lose("disk4")
+    volume.run("rebuild", "spare2", expect=FAILED)
+    assert "disk4" in volume.status()["advice"]
+    volume.run("rebuild")
+    volume.assert_healthy()
+
+
 def test_a_replacement_may_be_slightly_smaller_or_larger_but_not_much_smaller(new_volume):
     volume = new_volume(size=8 * MIB).serve()
     volume.export.scribble()

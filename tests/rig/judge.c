@@ -123,7 +123,9 @@ static void accept_rebuilt_data(struct model *model, unsigned column)
             name_of(model, column));
         memcpy(truth_at(model, column, row), bytes, model->block);
     }
-    member->edited = member->doubtful = model->torn_sync;
+    member->edited = model->torn_sync;
+    /* A rebuild that was cut short may not have read it back. */
+    member->doubtful = model->torn_sync || member->half_built;
 }
 
 static void accept_rebuilt(struct model *model, unsigned column)

@@ -52,7 +52,8 @@ static bool meets_unprotected(const struct call *call)
     bool writes = call->kind >= CALL_WRITE;
     member_set needed = writes ? live_plain(model) : MEMBER(call->volume);
 
-    FOR_EACH_ROW (call, row) {
+    FOR_EACH_ROW(call, row)
+    {
         if (model->rows[row].unprotected && model->suspects & needed)
             return true;
         if (model->rows[row].forfeit & MEMBER(call->volume) && !(writes && covers(call, row)))
@@ -137,7 +138,8 @@ static void count_write(const struct call *call)
     model->tallies[call->kind == CALL_WRITE ? LIVE_WRITES : LIVE_TRIMS]++;
     model->tallies[LIVE_DEGRADED_WRITES] += (model->suspects & (model->away | model->gone)) != 0;
     model->tallies[LIVE_WRITES_BESIDE_JOBS] += !model->closing && live_job_running(model->bed);
-    FOR_EACH_ROW (call, row) {
+    FOR_EACH_ROW(call, row)
+    {
         struct live_row *state = &model->rows[row];
 
         model->tallies[LIVE_UNSYNCED_WRITES] += state->unprotected;
@@ -386,8 +388,8 @@ void live_read_doubtful(struct live_model *model)
 void live_rewrite_forfeits(struct live_model *model)
 {
     for (uint64_t row = 0; row < model->row_count; row++)
-        FOR_EACH_IN (model->rows[row].forfeit, index)
-            call_on_blocks(model, CALL_WRITE, index, row, 1);
+        FOR_EACH_IN(model->rows[row].forfeit, index)
+    call_on_blocks(model, CALL_WRITE, index, row, 1);
 }
 
 static void read_plain_member(struct live_model *model, unsigned index)
@@ -415,6 +417,6 @@ static void read_plain_member(struct live_model *model, unsigned index)
 
 void live_read_plain_members(struct live_model *model)
 {
-    FOR_EACH_IN (live_plain(model) & ~model->suspects, index)
-        read_plain_member(model, index);
+    FOR_EACH_IN(live_plain(model) & ~model->suspects, index)
+    read_plain_member(model, index);
 }

@@ -155,7 +155,8 @@ static bool is_telling(const struct model *model, unsigned column, unsigned row)
     if (is_data(model, column))
         return truth_at(model, column, row)[0] && oracle_synced(model, column, row);
     for (unsigned d = 0; d < model->k; d++)
-        filled += truth_at(model, d, row)[0] && oracle_synced(model, d, row);
+        filled += truth_at(model, d, row)[0] && oracle_synced(model, d, row) &&
+                  !block_at(model, d, row)->given_up;
     return filled >= MIN(model->k, 2);
 }
 
