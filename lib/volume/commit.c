@@ -1,10 +1,12 @@
 /* A batch's way through the journal and into place. */
 #include "array/member.h"
 #include "array/run.h"
+#include "base/log.h"
 #include "volume/journal.h"
 
 #include <errno.h>
 
+#define FULL_WARNING_GAP (60 * SECOND)
 #define COMMITTERS 4
 #define MAX_ROWS 2048
 #define COPY_BYTES (3 * MIB / 2) /* of one batch's scattered blocks, over all homes */
@@ -104,6 +106,18 @@ static int settle(struct commit *commit)
     return result;
 }
 
+static void tell_of_fullness(struct volume *volume, const struct member *member, int error)
+{
+    int64_t now = loop_now(volume->array->loop);
+
+    if (now < volume->next_full_warning)
+        return;
+    volume->next_full_warning = now + FULL_WARNING_GAP;
+    log_line(LOG_ERR,
+             "%s: cannot write to %s (%s): %s; writes to fresh space fail until it has room",
+             volume->array->spec.name, member->name, member->disk->path, strerror(-error));
+}
+
 /* A member that joined after the batch was formed is not in its items: a rebuild reaches it later.
  */
 static int write_in_place(struct commit *commit, bool fresh)
@@ -135,12 +149,15 @@ static int write_in_place(struct commit *commit, bool fresh)
     group_wait(&commit->group);
 
     /* Nothing refers to fresh blocks yet, so a full filesystem need cost only this batch. */
-    for (int *fault = commit->faults.blocks;
-         fresh && fault < commit->faults.blocks + array->columns; fault++)
-        if (*fault == -ENOSPC || *fault == -EDQUOT) {
-            *fault = 0;
-            commit->full = true;
-        }
+    FOR_EACH_MEMBER (array, member) {
+        int *fault = &commit->faults.blocks[member->column];
+
+        if (!fresh || (*fault != -ENOSPC && *fault != -EDQUOT))
+            continue;
+        tell_of_fullness(commit->volume, member, *fault);
+        *fault = 0;
+        commit->full = true;
+    }
     return settle(commit) || commit->full ? -1 : 0;
 }
 

@@ -49,7 +49,7 @@ struct volume {
 
     unsigned users; /* fibers that stopping must wait for */
     struct waiters idle;
-    int64_t last_request, next_damage_event;
+    int64_t last_request, next_damage_event, next_full_warning;
     struct lock job_turn;
     uint64_t marks; /* counts changes to what the tally would say */
     uint64_t tallied_marks;

@@ -156,7 +156,7 @@ static bool is_telling(const struct model *model, unsigned column, unsigned row)
         return truth_at(model, column, row)[0] && oracle_synced(model, column, row);
     for (unsigned d = 0; d < model->k; d++)
         filled += truth_at(model, d, row)[0] && oracle_synced(model, d, row) &&
-                  !block_at(model, d, row)->given_up;
+                  !block_at(model, d, row)->given_up && !model->members[d].edited;
     return filled >= MIN(model->k, 2);
 }
 
