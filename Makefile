@@ -34,8 +34,9 @@ RIG_OBJECTS := $(call objects,$(wildcard tests/rig/*.c))
 UNIT_TESTS := $(call programs,tests/unit/*.c)
 FUZZERS := $(call programs,tests/fuzz/*.c)
 TEST_LIBRARIES := $(BUILD)/rig.a $(BUILD)/daemon.a $(BUILD)/lib.a
+THREADED_TESTS := $(patsubst %,tests/program/test_%.py,clients exported nbd_requests striped)
 
-.PHONY: all unit-tests fuzzers install demo test test-sanitized lint run-linters fuzz clean
+.PHONY: all unit-tests fuzzers install demo test test-sanitized test-threads lint run-linters fuzz clean
 .SECONDARY:
 .DELETE_ON_ERROR:
 all: $(BUILD)/gpuraidd $(BUILD)/gpuraid $(BUILD)/libgpuraid.a
@@ -96,6 +97,12 @@ test:
 
 test-sanitized:
 	@$(MAKE) --no-print-directory test BUILD=$(BUILD)/sanitized CFLAGS='$(SANITIZE)'
+
+# The program tests in which clients, members and engines keep many threads busy at once.
+test-threads:
+	@scripts/install-packages build test
+	@$(MAKE) $(SUBMAKE_FLAGS) all BUILD=$(BUILD)/threads CFLAGS='-O1 -g -fsanitize=thread'
+	scripts/test-programs $(BUILD)/threads $(THREADED_TESTS) $(PYTEST_FLAGS)
 
 lint:
 	@scripts/install-packages build lint

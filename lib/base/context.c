@@ -6,6 +6,7 @@
 #include "base/util.h"
 
 #include <sanitizer/common_interface_defs.h>
+#include <sanitizer/tsan_interface.h>
 #include <setjmp.h>
 #include <stdbool.h>
 #include <sys/mman.h>
@@ -14,6 +15,12 @@
 /* Defined only in a build with AddressSanitizer, which must be told of each switch. */
 #pragma weak __sanitizer_start_switch_fiber
 #pragma weak __sanitizer_finish_switch_fiber
+
+/* Likewise with ThreadSanitizer, which follows a jump only within one of its own fibers. */
+#pragma weak __tsan_get_current_fiber
+#pragma weak __tsan_create_fiber
+#pragma weak __tsan_destroy_fiber
+#pragma weak __tsan_switch_to_fiber
 
 #define STACK_BYTES (256 * KIB)
 #define GUARD_BYTES (64 * KIB)
@@ -24,6 +31,7 @@ struct context {
     char *mapping;
     const void *stack;
     size_t stack_bytes;
+    void *tsan_fiber;
     bool started;
     jmp_buf resume; /* unlike swapcontext(), a jump costs no system call */
 };
@@ -46,6 +54,8 @@ static void enter(struct context *to)
 {
     static _Thread_local ucontext_t first;
 
+    if (__tsan_switch_to_fiber)
+        __tsan_switch_to_fiber(to->tsan_fiber, 0);
     if (to->started)
         _longjmp(to->resume, 1);
     to->started = true;
@@ -82,6 +92,8 @@ struct context *context_new(void (*entry)(void *arg), void *arg)
     context->mapping = mapping;
     context->stack = mapping + GUARD_BYTES;
     context->stack_bytes = STACK_BYTES;
+    if (__tsan_create_fiber)
+        context->tsan_fiber = __tsan_create_fiber(0);
     return context;
 }
 
@@ -90,11 +102,15 @@ struct context *context_of_thread(void)
     struct context *context = NEW(struct context, 1);
 
     context->started = true;
+    if (__tsan_get_current_fiber)
+        context->tsan_fiber = __tsan_get_current_fiber();
     return context;
 }
 
 void context_free(struct context *context)
 {
+    if (context->mapping && __tsan_destroy_fiber)
+        __tsan_destroy_fiber(context->tsan_fiber);
     if (context->mapping)
         munmap(context->mapping, GUARD_BYTES + STACK_BYTES);
     free(context);

@@ -26,9 +26,9 @@ static int (*const runners[][2])(struct job *job) = {
     [JOB_SCRUB] = {run_scrub, run_live_scrub},
     [JOB_REBUILD] = {run_rebuild, run_live_rebuild},
     [JOB_DIFF] = {run_diff, run_live_diff},
-    [JOB_CREATE] = {run_create},
+    [JOB_CREATE] = {run_create, run_create},
     [JOB_FAIL] = {run_fail, run_live_fail},
-    [JOB_DESTROY] = {run_destroy},
+    [JOB_DESTROY] = {run_destroy, run_destroy},
     [JOB_ADD_SPARE] = {run_add_spare, run_add_spare},
 };
 

@@ -296,12 +296,15 @@ static int run_request(struct export *export, uint64_t offset, uint64_t length, 
     struct volume *volume = export->array->volume;
     uint64_t chunk = export->array->label->chunk_size;
     bool several = is_striped(export->array) && offset / chunk != (offset + length - 1) / chunk;
-    struct request_state state = {
-        .volume = volume,
-        .piece = {export->first_column, export->end_column, offset, length, data},
-        .run = run,
-        .next = group_of(volume, offset, several, false),
-        .end = group_of(volume, offset + length - 1, several, true) + 1};
+    struct request_state state = {.volume = volume,
+                                  .piece = {.first_column = export->first_column,
+                                            .end_column = export->end_column,
+                                            .offset = offset,
+                                            .length = length,
+                                            .data = data},
+                                  .run = run,
+                                  .next = group_of(volume, offset, several, false),
+                                  .end = group_of(volume, offset + length - 1, several, true) + 1};
 
     if (state.end - state.next == 1)
         run_groups(&state, 0);

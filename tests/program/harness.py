@@ -56,6 +56,10 @@ def wait_until(condition, what):
     return value
 
 
+def is_sanitized():
+    return re.search(rb"__[at]san_init", (BUILD / "gpuraidd").read_bytes())
+
+
 def assert_no_sanitizer_report(text):
     assert not SANITIZER_REPORT.search(text), text
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from arrays import BLOCK, Array, counted, noise
-from harness import BUILD, DEGRADED, FAILED, LOST, MIB, OK, UNSYNCED, patch, wait_until
+from harness import DEGRADED, FAILED, LOST, MIB, OK, UNSYNCED, is_sanitized, patch, wait_until
 
 SIZE = 4 * MIB
 
@@ -356,6 +356,6 @@ def peak_memory(site, size):
 
 def test_peak_memory_does_not_grow_with_members_ten_times_larger(new_site):
     """Rows are so wide that even the smaller members have more records than a job holds."""
-    if b"__asan_init" in (BUILD / "gpuraidd").read_bytes():
-        pytest.skip("under ASan the peak is that of the sanitizer's allocator")
+    if is_sanitized():
+        pytest.skip("the peak is that of the sanitizer's allocator")
     assert peak_memory(new_site(), 60 * MIB) < peak_memory(new_site(), 6 * MIB) + 2 * MIB

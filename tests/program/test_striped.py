@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from arrays import make_ext4, swap
-from harness import BUILD, DEGRADED, FAILED, KIB, MIB, OK, USAGE
+from harness import DEGRADED, FAILED, KIB, MIB, OK, USAGE, is_sanitized
 from volumes import MEMBER_BYTES, blank
 from wire import GO, TRIM, UNKNOWN, Wire, string
 
@@ -76,7 +76,7 @@ def test_members_of_a_tebibyte_stay_sparse_and_inside_memory(site, new_volume):
         for n, offset in enumerate(offsets):
             assert client.read(offset, MIB) == bytes([n + 1]) * MIB
     peak = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{volume.daemon.pid}/status").read_text())
-    if b"__asan_init" in (BUILD / "gpuraidd").read_bytes() or site.settings["engine"] != "cpu":
+    if is_sanitized() or site.settings["engine"] != "cpu":
         pytest.skip("a sanitizer's or a driver's memory hides the daemon's own")
     assert int(peak[1]) * KIB < (32 + 8) * MIB  # with the program and its libraries
 

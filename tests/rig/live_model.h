@@ -72,7 +72,7 @@ typedef unsigned member_set;
 
 #define MEMBER(index) ((member_set)1 << (index))
 #define FOR_EACH_IN(set, index)                                                                    \
-    for (unsigned index = 0; (index) < LIVE_MAX_PATHS; (index)++)                                  \
+    for (unsigned(index) = 0; (index) < LIVE_MAX_PATHS; (index)++)                                 \
         if (MEMBER(index) & (set))
 
 enum live_affliction {
