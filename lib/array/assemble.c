@@ -23,7 +23,7 @@ void assemble_reset(struct array *array)
     array->halted = array->locked_out = array->writing = array->dropped = array->zones_dirty =
         false;
     array->awaits_fail = array->generation_owed = false;
-    array->tokens_owed = 0;
+    array->tokens_owed = array->agreed_homes = 0;
     array->labels_agree = true;
 }
 

@@ -94,20 +94,22 @@ static int fault_of(const struct array *array, const struct member *member,
     return (array->volume ? member->serving : member->active) ? faults->blocks[member->column] : 0;
 }
 
+/* A volume that went on with under half of its homes would leave the rest free to start without it.
+ */
 static bool can_go_on(const struct array *array, const struct faults *faults)
 {
-    bool home_left = false;
-    unsigned out = 0;
+    unsigned homes = 0, out = 0;
 
     FOR_EACH_MEMBER (array, member) {
         int error = fault_of(array, member, faults);
 
         if (error == -ENOSPC || error == -EDQUOT)
             return false;
-        home_left |= holds_records(array, member) && !home_failed(member, faults);
+        homes += holds_records(array, member) && !home_failed(member, faults);
         out += error || member->state != MEMBER_OK;
     }
-    return home_left && !array->awaits_fail && (!array->volume || out <= array->m);
+    return homes && !array->awaits_fail &&
+           (!array->volume || (out <= array->m && 2 * homes >= array->agreed_homes));
 }
 
 static void owe_tokens(struct array *array, bool generation)
@@ -252,6 +254,15 @@ static void call_roll(struct array *array)
     }
 }
 
+static unsigned count_homes(const struct array *array)
+{
+    unsigned homes = 0;
+
+    FOR_EACH_HOME (array, member)
+        homes += holds_records(array, member);
+    return homes;
+}
+
 /* Writes the labels until no token is owed, and with `anyway` at least once. */
 static int publish(struct array *array, bool anyway)
 {
@@ -281,6 +292,8 @@ static int publish(struct array *array, bool anyway)
         fail_members(array, &faults);
         array->tokens_owed -= pays && failures == array->failures;
         array->generation_owed &= array->tokens_owed > 0;
+        if (!array->tokens_owed)
+            array->agreed_homes = count_homes(array);
     }
     lock_give(&array->label_lock);
     return array->halted ? -1 : 0;

@@ -95,8 +95,9 @@ struct array {
     struct tally tally;
     struct log_header *logged; /* an entry that has not been retired, or NULL */
     bool labels_agree;
-    unsigned tokens_owed; /* before the next write is acknowledged */
-    uint64_t failures;    /* counts the times that some were added */
+    unsigned tokens_owed;  /* before the next write is acknowledged */
+    unsigned agreed_homes; /* how many held the records when no token was last owed */
+    uint64_t failures;     /* counts the times that some were added */
     bool generation_owed;
     bool known; /* this process has seen the array, as `known_uuid` */
     uint8_t known_uuid[UUID_BYTES];

@@ -32,7 +32,6 @@ static void find_stand_in(struct rejoin *rejoin, struct member *member, bool any
     FOR_EACH_STANDBY (rejoin->array, standby)
         if (any_named ? is_named(rejoin->job, standby) : standby->spare) {
             members_swap(member, standby);
-            member->identified = false;
             rejoin->stood_down[member->column] = standby;
             return;
         }
@@ -49,7 +48,9 @@ static void add_disks(struct rejoin *rejoin, struct member *member)
         targets_add(&rejoin->targets, member, member->home,
                     is_striped(array) ? geometry_home_bytes(label, entry)
                                       : home_need(label, entry, rows))
-            ->own = member->labelled || member->spare || has_torn_first_label(array, member);
+            ->own = member->labelled || member->spare ||
+                    (rejoin->stood_down[member->column] && member->identified) ||
+                    has_torn_first_label(array, member);
     if (member->disk != member->home)
         targets_add(&rejoin->targets, member, member->disk,
                     is_data(array, member) ? entry->size : rows * label->block_size)

@@ -272,13 +272,10 @@ static void accept_scrub(struct model *model, struct reply report)
 static bool must_succeed(const struct model *model)
 {
     bool rebuilding = model->request.kind == JOB_REBUILD;
-    unsigned absent = oracle_absent(model);
 
     for (unsigned c = 0; c < columns(model); c++) {
         const struct model_member *member = &model->members[c];
 
-        /* Another file, edited throughout, cannot be told from a stranger. */
-        absent += rebuilding && member->presence == PRESENT && member->edited && member->doubtful;
         if (member->presence == AWAY ||
             (!rebuilding && (member->stale || member->presence == GONE)))
             return false;
@@ -287,7 +284,7 @@ static bool must_succeed(const struct model *model)
         if (model->request.kind == JOB_SYNC && c < model->k && !oracle_sync_takes(model, c))
             return false;
     }
-    return !model->disturbed && model->request.kind != JOB_FAIL && absent <= model->m;
+    return !model->disturbed && model->request.kind != JOB_FAIL && oracle_absent(model) <= model->m;
 }
 
 static void note_interruption(struct model *model)

@@ -388,8 +388,8 @@ void live_read_doubtful(struct live_model *model)
 void live_rewrite_forfeits(struct live_model *model)
 {
     for (uint64_t row = 0; row < model->row_count; row++)
-        FOR_EACH_IN(model->rows[row].forfeit, index)
-    call_on_blocks(model, CALL_WRITE, index, row, 1);
+        FOR_EACH_IN (model->rows[row].forfeit, index)
+            call_on_blocks(model, CALL_WRITE, index, row, 1);
 }
 
 static void read_plain_member(struct live_model *model, unsigned index)
@@ -417,6 +417,6 @@ static void read_plain_member(struct live_model *model, unsigned index)
 
 void live_read_plain_members(struct live_model *model)
 {
-    FOR_EACH_IN(live_plain(model) & ~model->suspects, index)
-    read_plain_member(model, index);
+    FOR_EACH_IN (live_plain(model) & ~model->suspects, index)
+        read_plain_member(model, index);
 }

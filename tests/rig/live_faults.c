@@ -135,8 +135,8 @@ void live_lose_enclosure(struct live_model *model)
 
 void live_hang_again(struct live_model *model)
 {
-    FOR_EACH_IN(model->away, index)
-    model->members[index].afflicted->hung = model->members[index].affliction == LIVE_HANG;
+    FOR_EACH_IN (model->away, index)
+        model->members[index].afflicted->hung = model->members[index].affliction == LIVE_HANG;
 }
 
 void live_bring_back(struct live_model *model, unsigned index)

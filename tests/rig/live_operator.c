@@ -115,6 +115,16 @@ static void check_losses(const struct live_model *model, struct reply reply)
             reply_text(reply));
 }
 
+/* Of a plain member that was away, the few blocks that can still be sampled may all be rotten. */
+static void note_strangers(struct live_model *model, struct reply status)
+{
+    FOR_EACH_IN (live_plain(model) & model->suspects, index)
+        for (uint64_t row = 0; row < model->row_count; row++)
+            if (model->rows[row].rotten & MEMBER(index) &&
+                json_says(reply_member(status, index, "state"), "foreign"))
+                model->manual |= MEMBER(index);
+}
+
 static void count_as_whole(struct live_model *model)
 {
     member_set returned = model->suspects & model->in_service;
@@ -142,6 +152,7 @@ bool live_look(struct live_model *model)
 
     trace_status(model, status);
     model->in_service = find_in_service(model, status);
+    note_strangers(model, status);
     if (!live_died(model) && changes == model->changes) {
         require(live_serving(model->bed) || !live_must_serve(model),
                 "it does not serve, within the promises: %s", reply_text(status));
@@ -260,16 +271,15 @@ static void fail_member(struct live_model *model, unsigned index)
 
 void live_fail(struct live_model *model, member_set members)
 {
-    FOR_EACH_IN(members, index)
-    if (!live_died(model))
-        fail_member(model, index);
+    FOR_EACH_IN (members, index)
+        if (!live_died(model))
+            fail_member(model, index);
     live_look(model);
 }
 
 void live_add_spares(struct live_model *model)
 {
-    FOR_EACH_IN(model->manual & ~model->holders & ~model->away, index)
-    {
+    FOR_EACH_IN (model->manual & ~model->holders & ~model->away, index) {
         struct job_request request = {.kind = JOB_ADD_SPARE};
 
         if (model->suspects || live_died(model))
@@ -292,8 +302,7 @@ static void rebuild(struct live_model *model, member_set members)
 {
     struct job_request request = {.kind = JOB_REBUILD};
 
-    FOR_EACH_IN(members, index)
-    {
+    FOR_EACH_IN (members, index) {
         request.named[index] = true;
         /* No label vouches for bare parity, nor for a data member that was only taken out. */
         request.wipe[index] = live_home(model, index) != model->bed->spec.path[index] ||
@@ -324,10 +333,10 @@ static void help_along(struct live_model *model)
 
 bool live_make_whole(struct live_model *model)
 {
-    FOR_EACH_IN(model->away, index)
-    live_bring_back(model, index);
-    FOR_EACH_IN(model->gone, index)
-    live_insert_blank(model, index);
+    FOR_EACH_IN (model->away, index)
+        live_bring_back(model, index);
+    FOR_EACH_IN (model->gone, index)
+        live_insert_blank(model, index);
     sim_sleep(model->sim, 100 * MILLISECOND); /* for hung requests to come in */
     for (unsigned pauses = 0; pauses < MOST_PAUSES; pauses++) {
         live_wait_for_job(model->bed);

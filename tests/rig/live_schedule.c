@@ -121,9 +121,9 @@ static void lose(struct live_model *model)
 
 static void bring_back_some(struct live_model *model)
 {
-    FOR_EACH_IN(model->away, index)
-    if (sim_one_in(model->sim, 2))
-        live_bring_back(model, index);
+    FOR_EACH_IN (model->away, index)
+        if (sim_one_in(model->sim, 2))
+            live_bring_back(model, index);
 }
 
 static void shuffle_members(struct live_model *model)

@@ -355,7 +355,8 @@ void mishap_take_copy(struct model *model, unsigned column)
     struct model_member *member = &model->members[column];
     const char *meta = meta_path(model, column);
 
-    if (!present(model, column))
+    /* A copy of what was never synced could be told from no stranger. */
+    if (!present(model, column) || member->edited)
         return;
     for (unsigned row = 0; is_data(model, column) && row < model->rows; row++)
         if (oracle_damaged(model, column, row) || member->blocks[row].given_up)
