@@ -254,7 +254,7 @@ static void call_roll(struct array *array)
     }
 }
 
-static unsigned count_homes(const struct array *array)
+unsigned homes_count(const struct array *array)
 {
     unsigned homes = 0;
 
@@ -293,7 +293,7 @@ static int publish(struct array *array, bool anyway)
         array->tokens_owed -= pays && failures == array->failures;
         array->generation_owed &= array->tokens_owed > 0;
         if (!array->tokens_owed)
-            array->agreed_homes = count_homes(array);
+            array->agreed_homes = homes_count(array);
     }
     lock_give(&array->label_lock);
     return array->halted ? -1 : 0;

@@ -37,3 +37,6 @@ void faults_flush_homes(struct array *array, struct faults *faults);
  * The caller must hold no metadata buffer.
  */
 int faults_settle(struct array *array, const struct faults *faults);
+
+/* Those that hold the records. Does not wait. */
+unsigned homes_count(const struct array *array);
