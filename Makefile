@@ -34,7 +34,8 @@ RIG_OBJECTS := $(call objects,$(wildcard tests/rig/*.c))
 UNIT_TESTS := $(call programs,tests/unit/*.c)
 FUZZERS := $(call programs,tests/fuzz/*.c)
 TEST_LIBRARIES := $(BUILD)/rig.a $(BUILD)/daemon.a $(BUILD)/lib.a
-THREADED_TESTS := $(patsubst %,tests/program/test_%.py,clients exported nbd_requests striped)
+THREADED_TESTS := $(patsubst %,tests/program/test_%.py,clients exported nbd_requests spares striped \
+	volume_faults)
 
 .PHONY: all unit-tests fuzzers install demo test test-sanitized test-threads lint run-linters fuzz clean
 .SECONDARY:

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <pthread.h>
+#include <stdatomic.h>
 #include <sys/socket.h>
 
 #define INBOX_BYTES (64 * KIB)
@@ -10,7 +11,12 @@
 /* A connection holds this fraction of the room for payloads at most, or else a single payload. */
 #define SHARES 16
 
+/* Each request in hand takes a fiber, so connections share this many. */
+#define ALL_TRANSFERS 1024
+
 STAILQ_HEAD(transfers, transfer);
+
+static atomic_uint channel_count;
 
 struct channel {
     struct loop *loop;
@@ -144,7 +150,7 @@ static struct transfer *admit(struct channel *channel, const struct nbd_request 
     size_t share = channel->terms.limits.payload_room / SHARES;
 
     pthread_mutex_lock(&channel->mutex);
-    while (channel->in_use == MAX_TRANSFERS ||
+    while (channel->in_use >= MIN(MAX_TRANSFERS, divide_up(ALL_TRANSFERS, channel_count)) ||
            (channel->charged && channel->charged + charge > share))
         pthread_cond_wait(&channel->receiver_news, &channel->mutex);
 
@@ -291,6 +297,7 @@ static int start_threads(struct channel *channel)
 
 static void dispose(struct channel *channel)
 {
+    channel_count--;
     pthread_cond_destroy(&channel->receiver_news);
     pthread_cond_destroy(&channel->sender_news);
     pthread_mutex_destroy(&channel->mutex);
@@ -325,9 +332,11 @@ struct channel *channel_new(struct loop *loop, int fd, const struct terms *terms
     };
     for (size_t i = 0; i < MAX_TRANSFERS; i++) {
         channel->transfers[i].small = channel->smalls + i * SMALL_BYTES;
-        channel->transfers[i].handed = NEVER;
+        channel->transfers[i].deadline = NEVER;
         STAILQ_INSERT_TAIL(&channel->unused, &channel->transfers[i], link);
     }
+
+    channel_count++;
 
     int failure = start_threads(channel);
 
@@ -354,7 +363,7 @@ struct transfer *channel_next(struct channel *channel)
     struct transfer *transfer = pop(&channel->collected);
 
     if (transfer)
-        transfer->handed = NEVER;
+        transfer->deadline = NEVER;
     return transfer;
 }
 
@@ -363,24 +372,31 @@ bool channel_is_over(const struct channel *channel)
     return channel->over;
 }
 
-int64_t channel_waiting_since(const struct channel *channel)
+int64_t channel_deadline(const struct channel *channel)
 {
-    int64_t since = NEVER;
+    int64_t earliest = NEVER;
 
     for (size_t i = 0; i < MAX_TRANSFERS; i++)
-        since = MIN(since, channel->transfers[i].handed);
-    return since;
+        earliest = MIN(earliest, channel->transfers[i].deadline);
+    return earliest;
 }
 
-void channel_fill(struct channel *channel, struct transfer *transfer)
+void channel_hurry(struct channel *channel, int64_t deadline)
 {
-    transfer->handed = loop_now(channel->loop);
+    for (size_t i = 0; i < MAX_TRANSFERS; i++)
+        if (channel->transfers[i].deadline != NEVER)
+            channel->transfers[i].deadline = MIN(channel->transfers[i].deadline, deadline);
+}
+
+void channel_fill(struct channel *channel, struct transfer *transfer, int64_t deadline)
+{
+    transfer->deadline = deadline;
     channel->to_fill = transfer;
 }
 
-void channel_reply(struct channel *channel, struct transfer *transfer)
+void channel_reply(struct channel *channel, struct transfer *transfer, int64_t deadline)
 {
-    transfer->handed = loop_now(channel->loop);
+    transfer->deadline = deadline;
     STAILQ_INSERT_TAIL(&channel->replies, transfer, link);
 }
 

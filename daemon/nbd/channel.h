@@ -35,7 +35,7 @@ struct transfer {
 
     /* Private. */
     size_t charge;
-    int64_t handed; /* loop only: when it began to wait for the client, or NEVER */
+    int64_t deadline; /* loop only: for the client to do its part, or NEVER */
     STAILQ_ENTRY(transfer) link;
 };
 
@@ -52,11 +52,13 @@ const char *channel_free(struct channel *channel);
 struct transfer *channel_next(struct channel *channel);
 /* No request will come, and every transfer is released. */
 bool channel_is_over(const struct channel *channel);
-/* When the transfer that has waited longest for the client began to, or NEVER. */
-int64_t channel_waiting_since(const struct channel *channel);
+/* The earliest by which the client must have sent or taken a transfer's bytes, or NEVER. */
+int64_t channel_deadline(const struct channel *channel);
+/* Brings every later one forward to this. */
+void channel_hurry(struct channel *channel, int64_t deadline);
 
 /* Each takes a transfer back. The threads see nothing of it until channel_push(). */
-void channel_fill(struct channel *channel, struct transfer *transfer);
-void channel_reply(struct channel *channel, struct transfer *transfer);
+void channel_fill(struct channel *channel, struct transfer *transfer, int64_t deadline);
+void channel_reply(struct channel *channel, struct transfer *transfer, int64_t deadline);
 void channel_release(struct channel *channel, struct transfer *transfer);
 void channel_push(struct channel *channel);

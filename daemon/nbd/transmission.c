@@ -6,7 +6,7 @@
 #include <errno.h>
 #include <sys/socket.h>
 
-#define PARTING_PATIENCE SECOND
+#define LEAST_PATIENCE SECOND
 /* Bounds the work of one block status. The client asks again for the rest. */
 #define MAX_EXTENT_LOOKUPS 256
 
@@ -136,6 +136,18 @@ static int perform_patiently(const struct transmission *transmission, struct tra
     return result;
 }
 
+/* Time spent waiting for room counts, or clients that stall would each hold it for a whole timeout
+ * in turn. */
+static int64_t client_deadline(struct transmission *transmission, const struct transfer *transfer)
+{
+    int64_t waited = transfer->payload.data ? transfer->payload.waited : 0;
+    int64_t deadline =
+        loop_now(transmission->loop) + MAX(transmission->patience - waited, LEAST_PATIENCE);
+
+    transmission->next_check = MIN(transmission->next_check, deadline);
+    return deadline;
+}
+
 static void answer(void *arg)
 {
     struct transfer *transfer = arg;
@@ -149,7 +161,7 @@ static void answer(void *arg)
         give_payload(transmission, transfer);
     transfer->head_bytes =
         reply_head(transfer->head, request, &transmission->terms, transfer->body_bytes);
-    channel_reply(transmission->channel, transfer);
+    channel_reply(transmission->channel, transfer, client_deadline(transmission, transfer));
     loop_wake(&transmission->news);
 }
 
@@ -159,7 +171,7 @@ static void find_room(void *arg)
     struct transmission *transmission = transfer->owner;
 
     take_payload(transmission, transfer);
-    channel_fill(transmission->channel, transfer);
+    channel_fill(transmission->channel, transfer, client_deadline(transmission, transfer));
     loop_wake(&transmission->news);
 }
 
@@ -187,10 +199,7 @@ static void check_client(struct transmission *transmission)
 
     if (now < transmission->next_check)
         return;
-
-    int64_t since = channel_waiting_since(transmission->channel);
-
-    transmission->next_check = MIN(since, now) + transmission->patience;
+    transmission->next_check = channel_deadline(transmission->channel);
     if (transmission->next_check > now)
         return;
     if (!transmission->cut)
@@ -218,6 +227,8 @@ void transmission_run(struct transmission *transmission)
         check_client(transmission);
     }
 
+    transmission->channel = NULL;
+
     const char *breach = channel_free(channel);
 
     if (breach)
@@ -227,7 +238,9 @@ void transmission_run(struct transmission *transmission)
 void transmission_end(struct transmission *transmission)
 {
     shutdown(transmission->fd, SHUT_RD);
-    transmission->patience = PARTING_PATIENCE;
+    transmission->patience = LEAST_PATIENCE;
     transmission->next_check = 0;
+    if (transmission->channel)
+        channel_hurry(transmission->channel, loop_now(transmission->loop) + LEAST_PATIENCE);
     loop_wake(&transmission->news);
 }

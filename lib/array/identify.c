@@ -260,6 +260,17 @@ static bool was_being_served(const struct array *array, const struct member *mem
            member_is_noted_target(array, member) && member->stamp.size >= entry->size;
 }
 
+/* Catching it up would undo the edit. */
+static bool was_edited_while_out(const struct array *array, const struct member *member)
+{
+    const struct entry *entry = entry_of(array, member);
+
+    return is_data(array, member) && member->disk->info.is_file &&
+           entry->flags & ENTRY_MISSED_WRITES && entry->state != ENTRY_REBUILDING &&
+           (member->stamp.size > entry->size ||
+            (entry->left_mtime && member->stamp.mtime > entry->left_mtime));
+}
+
 static void describe_known(struct member *member, const struct sample *sample, bool half_built)
 {
     const struct array *array = sample->array;
@@ -308,6 +319,11 @@ void identify_member(struct array *array, struct member *member)
     }
     if (!member->identified)
         describe_stranger(array, member, half_built);
+    if (member->identified && was_edited_while_out(array, member)) {
+        member->identified = member->rewritten = false;
+        member_set(member, MEMBER_FOREIGN,
+                   "has been written to while its export went on without it");
+    }
     if (member->identified)
         describe_known(member, &sample, half_built);
 }

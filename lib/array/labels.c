@@ -128,6 +128,9 @@ static void fail_member(struct array *array, struct member *member, bool with_ho
         member->active = false;
         entry->flags &= ~ENTRY_HOLDS_RECORDS;
     }
+    /* A write that has hung may yet move its mtime. */
+    if (array->volume && !member->disk->dead)
+        member_note_leaving(array, member);
     entry->flags |= array->volume ? ENTRY_MISSED_WRITES : 0;
     member_leave_behind(array, member, array->volume ? ENTRY_STALE : ENTRY_FAILED);
     member_set(member, MEMBER_FAILED, "%s",

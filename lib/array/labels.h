@@ -33,8 +33,8 @@ void faults_flush(struct array *array, struct faults *faults);
 void faults_flush_homes(struct array *array, struct faults *faults);
 /*
  * Fails those members, durably, so that work can go on without them. It halts the array instead if
- * a filesystem is full, if no home would be left, or if a volume would lack more than m members.
- * The caller must hold no metadata buffer.
+ * a filesystem is full, if no home would be left, or if a volume would lack more than m members or
+ * most of its homes. The caller must hold no metadata buffer.
  */
 int faults_settle(struct array *array, const struct faults *faults);
 

@@ -126,6 +126,15 @@ void member_note_paths(struct array *array, const struct member *member)
         snprintf(entry->meta, sizeof entry->meta, "%s", member->home->path);
 }
 
+void member_note_leaving(struct array *array, const struct member *member)
+{
+    struct entry *entry = entry_of(array, member);
+
+    /* With time for the writes that are on their way to it. */
+    if (is_data(array, member) && entry->state == ENTRY_OK)
+        entry->left_mtime = loop_wall(array->loop) + 2 * SECOND;
+}
+
 void member_note_target(struct array *array, const struct member *member)
 {
     entry_of(array, member)->left_mtime = 0;

@@ -33,6 +33,8 @@ bool member_takes_parity(const struct array *array, const struct member *member)
 void member_note_paths(struct array *array, const struct member *member);
 /* Puts in the label which file or device we are about to write to. */
 void member_note_target(struct array *array, const struct member *member);
+/* For a member that a volume is about to go on without, so that a later edit to it shows. */
+void member_note_leaving(struct array *array, const struct member *member);
 bool member_is_noted_target(const struct array *array, const struct member *member);
 
 bool same_disk(const struct disk_info *a, const struct disk_info *b);

@@ -11,7 +11,7 @@
 #include <jansson.h>
 
 #define MAX_DEVICES 16
-#define LARGE_WORK_BYTES ((size_t)512 * 1024)
+#define LARGE_WORK_BYTES ((size_t)256 * 1024)
 
 enum engine_choice {
     CHOOSE_AUTO, /* every GPU, and the CPU */

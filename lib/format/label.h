@@ -48,8 +48,8 @@ struct entry {
     uint64_t synced_size; /* of those, how many a finished sync has covered */
     uint64_t generation;  /* the last in which its home took labels */
     uint64_t rebuilt_rows;
-    int64_t left_mtime;    /* if not 0, of the half-built file when its rebuild was stopped */
-    uint64_t missed_after; /* while it is out: it has every batch up to this one */
+    int64_t left_mtime;                /* if not 0: we have not written to its file since then */
+    uint64_t missed_after;             /* while it is out: it has every batch up to this one */
     uint64_t records_offset, capacity; /* in its home; the capacity is in rows */
     struct stamp stamp;                /* of a data member, when it last matched the records */
     uint64_t inode, birth;             /* of the file or device that we have been writing to */

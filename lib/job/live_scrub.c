@@ -46,6 +46,13 @@ static void compare_parity(struct cook *cook, unsigned i, const struct recipe *r
 static int scrub_span(struct sweep *sweep, struct span *span, struct counts *counts)
 {
     const struct array *array = span->array;
+
+    if (array->dropped)
+        return job_fail(
+            sweep->pass.job,
+            "a member of %s has gone, and its rebuild comes first; scrub again after that",
+            array->spec.name);
+
     struct parity_check check = {.cook = {.plan = plan_parity,
                                           .done = compare_parity,
                                           .sums_only = true,

@@ -74,14 +74,29 @@ static void fill_places(struct watch *watch)
     }
 }
 
+/* A scrub or a sync ends when a member goes, which makes way for its rebuild; but only if it runs.
+ */
+static void watch_beside_job(struct array *array)
+{
+    upkeep_check_paths(array);
+    if (array->job && array->job->paused && array->dropped &&
+        array->job->request.kind != JOB_REBUILD) {
+        array->job->paused = false;
+        loop_wake(&array->changed);
+    }
+}
+
 static void tick(struct watch *watch)
 {
     struct array *array = watch->array;
     struct volume *volume = array->volume;
 
-    if (volume && volume->started && !array->halted && journal_is_dirty(volume)) {
+    if (volume && volume->started && !array->halted) {
         volume_enter(volume);
-        journal_checkpoint(volume);
+        if (journal_is_dirty(volume))
+            journal_checkpoint(volume);
+        if (array->job && !array->job_assembling && !array->halted)
+            watch_beside_job(array);
         volume_leave(volume);
     }
     if (array->job)

@@ -12,6 +12,7 @@
 
 #define MAX_PAYLOAD (32 * MIB)
 #define GROUPS_AT_ONCE 32 /* of one request */
+#define MAX_BRANCHES 512  /* fibers, over all requests, beside their own */
 #define MAX_PIECES 256
 #define EXTENT_BLOCKS 65536
 
@@ -83,11 +84,13 @@ const struct export_limits *export_limits(const struct export *export)
 void payload_take(struct export *export, uint64_t offset, uint32_t length, struct payload *payload)
 {
     uint64_t block = export->limits.block_size;
+    int64_t began = loop_now(export->array->loop);
 
     *payload = (struct payload){.offset = offset, .length = length};
     payload->loan_bytes = round_up(offset + length, block) - round_down(offset, block);
     payload->loan = arena_take_surely(export->array->env->payloads, payload->loan_bytes);
     payload->data = payload->loan + offset % block;
+    payload->waited = loop_now(export->array->loop) - began;
 }
 
 void payload_give(struct export *export, struct payload *payload)
@@ -305,12 +308,16 @@ static int run_request(struct export *export, uint64_t offset, uint64_t length, 
                                   .run = run,
                                   .next = group_of(volume, offset, several, false),
                                   .end = group_of(volume, offset + length - 1, several, true) + 1};
+    unsigned branches =
+        (unsigned)MIN(state.end - state.next, MIN(GROUPS_AT_ONCE, MAX_BRANCHES - volume->branches));
 
-    if (state.end - state.next == 1)
+    if (branches < 2) {
         run_groups(&state, 0);
-    else
-        parallel(export->array->loop, (unsigned)MIN(state.end - state.next, GROUPS_AT_ONCE),
-                 run_groups, &state);
+    } else {
+        volume->branches += branches;
+        parallel(export->array->loop, branches, run_groups, &state);
+        volume->branches -= branches;
+    }
     volume_leave(volume);
     return state.result;
 }

@@ -38,7 +38,8 @@ struct payload {
     uint8_t *data; /* the byte at `offset` */
     uint64_t offset;
     uint32_t length;
-    uint8_t *loan; /* private */
+    int64_t waited; /* for the room */
+    uint8_t *loan;  /* private */
     size_t loan_bytes;
 };
 

@@ -274,6 +274,25 @@ static int restore(struct fetch *fetch)
     return result;
 }
 
+/* A row's batch also moves when only its marks do, so a block that is overdue may yet be right. */
+static bool recall_overdue(struct fetch *fetch)
+{
+    struct span *span = fetch->span;
+    bool any = false;
+
+    for (unsigned i = 0; i < span->count; i++)
+        for (unsigned c = 0; fetch->troubled[i] && c < fetch->array->columns; c++) {
+            struct cell *cell = span_cell(span, i, c);
+
+            if (!cell->overdue || cell->state != CELL_LACKING)
+                continue;
+            cell->overdue = false;
+            cell->state = CELL_UNREAD;
+            any = true;
+        }
+    return any;
+}
+
 /* A job reports for itself. */
 static void tell_of_damage(const struct span *span)
 {
@@ -325,9 +344,11 @@ int span_fetch(struct span *span)
             fetch.troubled[i] = true;
         }
     if (fetch.troubled) {
-        result = gather(&fetch);
-        if (!result)
-            result = restore(&fetch);
+        do {
+            result = gather(&fetch);
+            if (!result)
+                result = restore(&fetch);
+        } while (!result && recall_overdue(&fetch));
         if (!result && span->heals)
             result = heal(span);
         free(fetch.troubled);

@@ -162,6 +162,9 @@ static void describe_absent(struct inspection *inspection, struct member *member
                           .home = member->home,
                           .holds = -1};
 
+    /* Its home has failed since it was passed over for reading. */
+    if (member->home && !member->active && !inspection->sites[member->column].disk)
+        return;
     memcpy(seen.name, member->name, sizeof seen.name);
     if (member->active) {
         seen.labelled = true;
@@ -199,6 +202,16 @@ static void inspect(struct array *array, bool thorough)
     }
     for (unsigned i = 0; i < array->paths; i++)
         free(inspection->sites[i].labels.newest);
+    free(inspection);
+}
+
+void upkeep_check_paths(struct array *array)
+{
+    struct inspection *inspection = NEW(struct inspection, 1);
+
+    inspection->array = array;
+    parallel(array->loop, array->columns, inspect_member, inspection);
+    faults_settle(array, &inspection->faults);
     free(inspection);
 }
 

@@ -17,3 +17,5 @@ void upkeep_stop(struct array *array);
 json_t *exports_json(const struct array *array);
 /* Lets the two members trade their paths, and all that is known of the disks there. */
 void members_swap(struct member *a, struct member *b);
+/* Fails the members whose paths no longer lead to them. Unlike a look, it may run beside a job. */
+void upkeep_check_paths(struct array *array);

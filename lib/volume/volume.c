@@ -86,6 +86,10 @@ static void enlist(struct array *array, struct member *member)
         if (entry->state == ENTRY_REBUILDING && member->state == MEMBER_REBUILDING)
             member_set(member, MEMBER_STALE, "has missed writes to the array");
 
+        if (entry->state == ENTRY_OK && is_data(array, member) && !array->label->live)
+            entry->left_mtime = entry->stamp.mtime;
+        else
+            member_note_leaving(array, member);
         entry->flags |= ENTRY_MISSED_WRITES;
         member_leave_behind(array, member, ENTRY_STALE);
         return;
@@ -165,6 +169,8 @@ static int renew_stamps(struct array *array)
         if (disk_stat(member->disk))
             return -1;
         entry_of(array, member)->stamp = member->stamp = member->disk->info.stamp;
+        /* No export changes a size, so that is an edit already. */
+        entry_of(array, member)->stamp.size = entry_of(array, member)->size;
         entry_of(array, member)->flags &= ~ENTRY_MENDING;
         member_settle(array, member);
     }

@@ -47,7 +47,8 @@ struct volume {
     struct journal journal;
     LIST_HEAD(, group_lock) locks[LOCK_BUCKETS];
 
-    unsigned users; /* fibers that stopping must wait for */
+    unsigned users;    /* fibers that stopping must wait for */
+    unsigned branches; /* fibers that requests have started */
     struct waiters idle;
     int64_t last_request, next_damage_event, next_full_warning;
     struct lock job_turn;

@@ -108,6 +108,29 @@ def test_an_edit_made_while_stopped_stays_and_the_exports_wait_for_a_sync(export
     exported.assert_healthy()
 
 
+@pytest.mark.parametrize("offset", [100, 2 * MIB], ids=["edited", "grown"])
+def test_a_file_that_was_written_to_while_away_is_not_caught_up_unasked(exported, offset):
+    exported.stop()
+    patch(exported["data1"], offset, b"edit")
+    with exported.preserving("data1"):
+        with exported.without("data1"):
+            exported.start()
+        assert exported.unwell() == {"data1": "foreign"}
+        assert "--wipe data1" in exported.run("rebuild", expect=FAILED)["error"]
+        with exported.stopped():
+            assert exported.unwell() == {"data1": "foreign"}
+    exported.run("rebuild", "--wipe", "data1")
+    exported.assert_readable_alone()
+
+
+def test_a_file_that_grew_while_it_was_served_waits_for_a_sync(exported):
+    patch(exported["data1"], 2 * MIB, b"tail")
+    exported.stop()
+    assert exported.unwell() == {"data1": "changed"}
+    exported.run("sync")
+    exported.assert_survives("data1")
+
+
 def test_an_edit_made_while_stopped_outlasts_the_death_of_another_member(exported):
     with exported.stopped():
         patch(exported["data2"], 100, b"edit")

@@ -7,7 +7,7 @@ import random
 import pytest
 
 from arrays import noise
-from harness import KIB, MIB, wait_until
+from harness import KIB, MIB, PATIENCE, is_sanitized, wait_until
 from volumes import CHUNK, assert_same
 from wire import (BLOCK_STATUS, CACHE, DF, DISC, EINVAL, ENOSPC, ENOTSUP, FAST_ZERO, FLUSH, FUA,
                   NO_HOLE, READ, REQ_ONE, TRIM, WRITE, WRITE_ZEROES, request)
@@ -182,3 +182,30 @@ def test_stalled_clients_hold_nobody_up_and_are_cut_off(site, new_volume):
         wait_until(lambda: volume.daemon.log.count("disconnected a client") == 2, "both cuts")
         assert mute.is_closed()
         export.assert_intact(idle)
+
+
+def test_a_flood_of_large_zeroings_takes_few_fibers(new_volume):
+    volume = new_volume(size=16 * MIB).serve()
+    export = volume.export.fill()
+    with contextlib.ExitStack() as stack:
+        clients = [stack.enter_context(export.connect()) for _ in range(40)]
+        for client in clients:
+            client.send(request(WRITE_ZEROES, 0, 8 * MIB) * 64)
+        for client in clients * 64:
+            assert client.reply()[0] == 0
+    export.content[: 8 * MIB] = bytes(8 * MIB)
+    export.assert_intact()
+    with open(f"/proc/{volume.daemon.pid}/maps") as maps:
+        assert is_sanitized() or len(maps.readlines()) < 8000  # two for each fiber
+
+
+def test_stalled_clients_do_not_each_hold_the_buffers_for_a_timeout(site, new_volume):
+    site.write_config(io_timeout="5s")
+    volume = new_volume(size=8 * MIB).serve()
+    with contextlib.ExitStack() as stack:
+        # Two at a time fill the room. At a timeout for each pair, wait_until would give up.
+        for _ in range(2 * (PATIENCE // 5 + 1)):
+            stack.enter_context(volume.export.connect()).send(request(WRITE, 0, 8 * MIB))
+        wait_until(lambda: volume.daemon.log.count("disconnected") == 2 * (PATIENCE // 5 + 1),
+                   "every cut")
+    volume.export.assert_intact()

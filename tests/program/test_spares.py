@@ -138,3 +138,18 @@ def test_an_old_copy_of_a_member_is_never_read_as_current(volume):
     volume.start().export.assert_intact()
     volume.rebuild()
     volume.assert_healthy()
+
+
+@pytest.mark.parametrize("paused", [False, True], ids=["running", "paused"])
+def test_a_scrub_makes_way_for_a_spare(new_volume, paused):
+    volume = new_volume(spares=1, spare_delay="1s").serve()
+    volume.export.fill()
+    volume.reload(rate_limit="100K")
+    volume.run("scrub", "--background")
+    if paused:
+        volume.run("pause")
+    volume.lose("disk2")
+    wait_until(lambda: (volume.job() or {}).get("kind") == "rebuild", "the takeover")
+    volume.reload(rate_limit=None)
+    volume.wait_until_healthy()
+    volume.assert_healthy()

@@ -225,6 +225,58 @@ static void a_split_is_not_merged(struct story *story)
     check_with_only(story, 0xc);
 }
 
+/* The marks give the row a batch that the absent member lacks, though it lacks no block. */
+static void a_returning_member_restores_what_was_marked_lost(struct story *story)
+{
+    struct payload payload;
+
+    stop(story);
+    start(story);
+    connect_only(story, 0x7);
+    require(state_is(story, "degraded"), "not degraded");
+    medium_rot(story->media[0], story->data_offset);
+    medium_rot(story->media[1], story->data_offset);
+    require(export_read(export_of(story), 0, ROW_BYTES, &payload) == -EIO, "a read does not fail");
+    connect_only(story, 0xf);
+    let_time_pass(story);
+    require(state_is(story, "healthy"), "not healthy");
+    check_all(story);
+}
+
+static void keep_reading(struct story *story)
+{
+    struct payload payload;
+
+    /* Of space that was never written, so it takes nothing from the members. */
+    while (live_job_running(story->bed)) {
+        require(!export_read(story->export, 3 * MIB, BLOCK, &payload), "a read fails");
+        payload_give(story->export, &payload);
+        sim_sleep(story->bed->sim, MILLISECOND);
+    }
+}
+
+static int64_t time_scrub(struct story *story, bool with_client)
+{
+    sim_sleep(story->bed->sim, SECOND);
+
+    int64_t began = story->bed->sim->now;
+    struct job *job = live_start_job(story->bed, &(struct job_request){.kind = JOB_SCRUB});
+
+    if (with_client)
+        keep_reading(story);
+    json_decref(bed_finish_job(story->bed, job).json);
+    return story->bed->sim->now - began;
+}
+
+/* The times are the simulation's, and the same in every run. */
+static void a_scrub_yields_to_a_client(struct story *story)
+{
+    int64_t alone = time_scrub(story, false), beside = time_scrub(story, true);
+
+    require(beside > 2 * alone, "%d ms beside a client, and %d alone", (int)(beside / MILLISECOND),
+            (int)(alone / MILLISECOND));
+}
+
 struct plot {
     void (*tell)(struct story *story);
 };
@@ -272,6 +324,8 @@ int main(void)
         STORY(a_member_taken_out_waits_for_a_rebuild),
         STORY(an_export_outlives_its_enclosure),
         STORY(a_split_is_not_merged),
+        STORY(a_returning_member_restores_what_was_marked_lost),
+        STORY(a_scrub_yields_to_a_client),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
