@@ -8,6 +8,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -158,3 +159,17 @@ def new_parser(description: str) -> argparse.ArgumentParser:
 def require_room(parser: argparse.ArgumentParser, folder: Path, needed: int) -> None:
     if not folder.is_dir() or shutil.disk_usage(folder).free < needed:
         parser.error(f"{folder} must be a folder with {needed // MIB} MiB free")
+
+
+def publish(benchmark: Callable[[Path], Json], print_table: Callable[[Json], None],
+            parent: Path) -> int:
+    """Runs a benchmark in a folder of its own, prints its report, and gives the exit status."""
+    try:
+        with tempfile.TemporaryDirectory(prefix="gpuraid-", dir=parent) as folder:
+            report = benchmark(Path(folder).resolve())
+    except (Failure, OSError) as failure:
+        say(f"{sys.argv[0]}: {failure}")
+        return 1
+    print_table(report)
+    print(json.dumps(report))
+    return 0

@@ -6,14 +6,12 @@ goes to standard error and the same figures, as JSON, to standard output.
 """
 
 import argparse
-import json
 import sys
-import tempfile
 import time
 from pathlib import Path
 
 from common import (MIB, Daemon, Failure, Json, describe_machine, new_parser, parse_program,
-                    parse_size, run, say, sparse_file)
+                    parse_size, publish, run, say, sparse_file)
 
 BLOCKS = 512
 
@@ -63,15 +61,7 @@ def main() -> int:
     parser.add_argument("--size", type=parse_size, default="1024G", help="of each member")
     parser.add_argument("--fio", type=parse_program, default="fio", help="with its nbd engine")
     options = parser.parse_args()
-    try:
-        with tempfile.TemporaryDirectory(prefix="gpuraid-", dir=options.folder) as folder:
-            report = benchmark(options, Path(folder).resolve())
-    except (Failure, OSError) as failure:
-        say(f"{sys.argv[0]}: {failure}")
-        return 1
-    print_table(report)
-    print(json.dumps(report))
-    return 0
+    return publish(lambda folder: benchmark(options, folder), print_table, options.folder)
 
 
 if __name__ == "__main__":

@@ -10,12 +10,11 @@ import argparse
 import json
 import random
 import sys
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
 from common import (MIB, Daemon, Failure, Json, Server, describe_machine, new_parser, parse_program,
-                    parse_size, print_heading, require_room, run, say, sparse_file)
+                    parse_size, print_heading, publish, require_room, run, say, sparse_file)
 
 CONNECTIONS = 4
 DEPTH = 32
@@ -199,15 +198,7 @@ def parse_options() -> argparse.Namespace:
 
 def main() -> int:
     options = parse_options()
-    try:
-        with tempfile.TemporaryDirectory(prefix="gpuraid-", dir=options.folder) as folder:
-            report = benchmark(options, Path(folder).resolve())
-    except (Failure, OSError) as failure:
-        say(f"{sys.argv[0]}: {failure}")
-        return 1
-    print_table(report)
-    print(json.dumps(report))
-    return 0
+    return publish(lambda folder: benchmark(options, folder), print_table, options.folder)
 
 
 if __name__ == "__main__":

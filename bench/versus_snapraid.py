@@ -9,19 +9,17 @@ import argparse
 import contextlib
 import hashlib
 import itertools
-import json
 import os
 import random
 import shutil
 import sys
-import tempfile
 from collections.abc import Iterator
 from concurrent.futures import Executor, ProcessPoolExecutor
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from common import (MIB, Daemon, Failure, Json, describe_machine, new_parser, parse_program,
-                    parse_size, print_heading, require_room, run, say)
+                    parse_size, print_heading, publish, require_room, run, say)
 
 PIECE = 16 * MIB
 JOBS = ("sync", "scrub", "rebuild")
@@ -259,16 +257,9 @@ def parse_options() -> argparse.Namespace:
 
 def main() -> int:
     options = parse_options()
-    try:
-        with (tempfile.TemporaryDirectory(prefix="gpuraid-", dir=options.folder) as folder,
-              ProcessPoolExecutor(len(os.sched_getaffinity(0))) as workers):
-            report = benchmark(options, workers, Path(folder).resolve())
-    except (Failure, OSError) as failure:
-        say(f"{sys.argv[0]}: {failure}")
-        return 1
-    print_table(report)
-    print(json.dumps(report))
-    return 0
+    with ProcessPoolExecutor(len(os.sched_getaffinity(0))) as workers:
+        return publish(lambda folder: benchmark(options, workers, folder), print_table,
+                       options.folder)
 
 
 if __name__ == "__main__":
