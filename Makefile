@@ -1,7 +1,7 @@
 # make           the programs and libgpuraid.a, in $(BUILD); installs nothing
 # make install   into $(DESTDIR)$(PREFIX)
 # make demo      a whole life of an array, on sample images
-# make test      unit and program tests; PYTEST_FLAGS selects among the latter
+# make test      unit and program tests; PROGRAM_TESTS and PYTEST_FLAGS select among the latter
 # make lint      every linter, on FILES or on everything
 # make fuzz      every fuzzer, for FUZZ_RUNS inputs
 # The last four first install the Debian packages that they lack, and say so.
@@ -11,6 +11,7 @@ BUILD ?= build
 CFLAGS ?= -O2 -g
 PREFIX ?= /usr/local
 FUZZ_RUNS ?= 20000
+PROGRAM_TESTS ?= tests/program
 OBJCOPY ?= objcopy
 
 PACKAGES := OpenCL libisal libxxhash jansson blkid uuid libsystemd
@@ -34,8 +35,6 @@ RIG_OBJECTS := $(call objects,$(wildcard tests/rig/*.c))
 UNIT_TESTS := $(call programs,tests/unit/*.c)
 FUZZERS := $(call programs,tests/fuzz/*.c)
 TEST_LIBRARIES := $(BUILD)/rig.a $(BUILD)/daemon.a $(BUILD)/lib.a
-THREADED_TESTS := $(patsubst %,tests/program/test_%.py,clients exported nbd_requests spares striped \
-	volume_faults)
 
 .PHONY: all unit-tests fuzzers install demo test test-sanitized test-threads lint run-linters fuzz clean
 .SECONDARY:
@@ -94,16 +93,15 @@ demo:
 test:
 	@scripts/install-packages build test
 	@$(MAKE) $(SUBMAKE_FLAGS) all unit-tests
-	scripts/test $(BUILD) $(PYTEST_FLAGS)
+	scripts/test $(BUILD) $(PROGRAM_TESTS) $(PYTEST_FLAGS)
 
 test-sanitized:
 	@$(MAKE) --no-print-directory test BUILD=$(BUILD)/sanitized CFLAGS='$(SANITIZE)'
 
-# The program tests in which clients, members and engines keep many threads busy at once.
 test-threads:
 	@scripts/install-packages build test
 	@$(MAKE) $(SUBMAKE_FLAGS) all BUILD=$(BUILD)/threads CFLAGS='-O1 -g -fsanitize=thread'
-	scripts/test-programs $(BUILD)/threads $(THREADED_TESTS) $(PYTEST_FLAGS)
+	scripts/test-programs $(BUILD)/threads $(PROGRAM_TESTS) $(PYTEST_FLAGS)
 
 lint:
 	@scripts/install-packages build lint

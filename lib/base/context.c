@@ -33,7 +33,7 @@ struct context {
     size_t stack_bytes;
     void *tsan_fiber;
     bool started;
-    jmp_buf resume; /* unlike swapcontext(), a jump costs no system call */
+    sigjmp_buf resume; /* unlike swapcontext(), a jump costs no system call */
 };
 
 static _Thread_local struct context *leaving, *entering;
@@ -57,7 +57,7 @@ static void enter(struct context *to)
     if (__tsan_switch_to_fiber)
         __tsan_switch_to_fiber(to->tsan_fiber, 0);
     if (to->started)
-        _longjmp(to->resume, 1);
+        siglongjmp(to->resume, 1);
     to->started = true;
     getcontext(&first);
     first.uc_stack = (stack_t){.ss_sp = to->mapping + GUARD_BYTES, .ss_size = STACK_BYTES};
@@ -71,7 +71,7 @@ void context_switch(struct context *from, struct context *to)
 
     leaving = from;
     entering = to;
-    if (_setjmp(from->resume) == 0) {
+    if (sigsetjmp(from->resume, 0) == 0) {
         if (__sanitizer_start_switch_fiber)
             __sanitizer_start_switch_fiber(&fake_stack, to->stack, to->stack_bytes);
         enter(to);

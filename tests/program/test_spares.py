@@ -61,12 +61,13 @@ def test_fail_hands_over_to_a_spare_that_was_added_by_a_reload(volume):
     with volume.export.in_use():
         volume.reload(spare1=blank(volume.folder / "new"))
         assert states(volume)["spare1"] != "spare"
-        volume.run("add-spare", "spare1")
         volume.run("fail", "disk1", expect=None)
         volume.run("fail", "disk2", expect=None)
         assert "lose data" in volume.run("fail", "disk3", expect=FAILED)["error"]
-        volume.run("rebuild", "disk2", "spare1")
-    assert states(volume)["spare1"] == "ok"
+        volume.run("add-spare", "spare1", expect=None)
+        wait_until(lambda: states(volume)["spare1"] == "ok", "the takeover")
+        volume.wait_for_job()
+        volume.run("rebuild", "disk2")
     volume.assert_healthy()
 
 

@@ -274,7 +274,7 @@ static void finish(struct completion *completion)
     require(!medium || checksum_of(request) == operation->checksum,
             "the buffer of a write to %s changed while it was in flight", operation->handle->path);
     request->result = perform(operation);
-    if (request->kind == REQUEST_READ && request->result)
+    if (request->kind == REQUEST_READ && request->result && request->length)
         memset(request->buffer, 0xbd, request->length);
     trace_request(operation, request->result ? strerror(-request->result) : "");
     operation->handle->in_flight--;
