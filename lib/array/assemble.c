@@ -296,7 +296,7 @@ int assemble_begin_writes(struct array *array)
     array->writing = true;
     /* The labels that were found may be on only some homes. Until all have them, going on takes
      * half of all the array's homes, or else each one that is here. */
-    array->agreed_homes = MIN(array->columns - array->first_home, 2 * homes_count(array));
+    array->agreed_homes = MIN(array->columns - array->first_home, 2 * homes_count(array, NULL));
     memcpy(array->label->name, array->spec.name, sizeof array->label->name);
     FOR_EACH_MEMBER (array, member) {
         struct entry *entry = entry_of(array, member);

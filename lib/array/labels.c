@@ -257,12 +257,12 @@ static void call_roll(struct array *array)
     }
 }
 
-unsigned homes_count(const struct array *array)
+unsigned homes_count(const struct array *array, const struct disk *except)
 {
     unsigned homes = 0;
 
     FOR_EACH_HOME (array, member)
-        homes += holds_records(array, member);
+        homes += holds_records(array, member) && member->home != except;
     return homes;
 }
 
@@ -296,7 +296,7 @@ static int publish(struct array *array, bool anyway)
         array->tokens_owed -= pays && failures == array->failures;
         array->generation_owed &= array->tokens_owed > 0;
         if (!array->tokens_owed)
-            array->agreed_homes = homes_count(array);
+            array->agreed_homes = homes_count(array, NULL);
     }
     lock_give(&array->label_lock);
     return array->halted ? -1 : 0;

@@ -38,5 +38,5 @@ void faults_flush_homes(struct array *array, struct faults *faults);
  */
 int faults_settle(struct array *array, const struct faults *faults);
 
-/* Those that hold the records. Does not wait. */
-unsigned homes_count(const struct array *array);
+/* Those that hold the records, but for one on `except`, which may be NULL. Does not wait. */
+unsigned homes_count(const struct array *array, const struct disk *except);

@@ -97,12 +97,16 @@ static void drop(struct compute *compute, struct seat *seat, const char *cause)
         compute->options.dropped(compute->options.arg, seat->engine->name, cause);
 }
 
+static void accuse(struct compute *compute, struct seat *seat, const char *cause)
+{
+    seat->caught = true;
+    drop(compute, seat, cause);
+}
+
 void compute_accuse(struct compute *compute, const struct slot *slot, const char *cause)
 {
-    if (slot->engine == CPU)
-        return;
-    compute->seats[slot->engine].caught = true;
-    drop(compute, &compute->seats[slot->engine], cause);
+    if (slot->engine != CPU)
+        accuse(compute, &compute->seats[slot->engine], cause);
 }
 
 bool slot_on_cpu(const struct compute *compute, const struct slot *slot)
@@ -338,8 +342,7 @@ static bool believe(struct compute *compute, const struct attempt *attempt, enum
         snprintf(cause, sizeof cause, "it failed a batch (%s)", strerror(-attempt->work.result));
         drop(compute, seat, cause);
     } else if (!passes_check(compute, seat, &attempt->work, scrutiny)) {
-        seat->caught = true;
-        drop(compute, seat, "it miscalculated: the CPU gets another result");
+        accuse(compute, seat, "it miscalculated: the CPU gets another result");
     }
     return !seat->dropped;
 }

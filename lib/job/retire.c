@@ -12,14 +12,11 @@
 /* Why the array cannot do without it, or NULL. */
 static const char *why_needed(struct array *array, struct member *member)
 {
-    unsigned homes = 0;
     unsigned edited = 0;
 
-    FOR_EACH_MEMBER (array, other) {
-        homes += holds_records(array, other) && other->home != member->disk;
+    FOR_EACH_MEMBER (array, other)
         edited += other->state == MEMBER_OK && other->trust == TRUST_CHANGED;
-    }
-    if (!homes)
+    if (!homes_count(array, member->disk))
         return "it holds the only checksums";
     if (member->state != MEMBER_OK)
         return NULL;

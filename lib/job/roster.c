@@ -20,10 +20,8 @@ static struct member *named_member(const struct job *job)
 /* Each marked row's own count is known, but not whose blocks it lacks, so this errs on refusing. */
 static bool is_needed(const struct array *array, const struct member *member)
 {
-    unsigned homes = 0;
+    unsigned homes = homes_count(array, member->disk);
 
-    FOR_EACH_HOME (array, other)
-        homes += holds_records(array, other) && other->home != member->disk;
     if (!homes || member->state != MEMBER_OK)
         return !homes;
     return members_out(array) >= array->m ||

@@ -50,7 +50,7 @@ int span_begin(struct span *span, struct volume *volume, uint64_t first, unsigne
     for (unsigned i = 0; slot && i < count; i++)
         for (unsigned c = 0; c < array->columns; c++)
             span_cell(span, i, c)->bytes = span_room(span, c, i);
-    return array->halted ? -EIO : 0;
+    return 0;
 }
 
 static size_t scratch_bytes(const struct span *span)
