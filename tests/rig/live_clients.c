@@ -52,8 +52,7 @@ static bool meets_unprotected(const struct call *call)
     bool writes = call->kind >= CALL_WRITE;
     member_set needed = writes ? live_plain(model) : MEMBER(call->volume);
 
-    FOR_EACH_ROW(call, row)
-    {
+    FOR_EACH_ROW (call, row) {
         if (model->rows[row].unprotected && model->suspects & needed)
             return true;
         if (model->rows[row].forfeit & MEMBER(call->volume) && !(writes && covers(call, row)))
@@ -138,8 +137,7 @@ static void count_write(const struct call *call)
     model->tallies[call->kind == CALL_WRITE ? LIVE_WRITES : LIVE_TRIMS]++;
     model->tallies[LIVE_DEGRADED_WRITES] += (model->suspects & (model->away | model->gone)) != 0;
     model->tallies[LIVE_WRITES_BESIDE_JOBS] += !model->closing && live_job_running(model->bed);
-    FOR_EACH_ROW(call, row)
-    {
+    FOR_EACH_ROW (call, row) {
         struct live_row *state = &model->rows[row];
 
         model->tallies[LIVE_UNSYNCED_WRITES] += state->unprotected;

@@ -58,8 +58,7 @@ struct shadow *shadow_new(uint64_t size, size_t block_size, const uint8_t *bytes
     shadow->block_size = block_size;
     shadow->block_count = divide_up(size, block_size);
     shadow->blocks = NEW(struct shadow_block, shadow->block_count);
-    FOR_EACH_BLOCK(shadow, index, 0, size)
-    {
+    FOR_EACH_BLOCK (shadow, index, 0, size) {
         struct part part = part_of(shadow, index, 0, size);
 
         shadow->blocks[index].versions = version_new(shadow);
@@ -93,9 +92,9 @@ static unsigned count_living(const struct shadow_block *block)
 
 bool shadow_crowded(const struct shadow *shadow, uint64_t offset, uint64_t length)
 {
-    FOR_EACH_BLOCK(shadow, index, offset, length)
-    if (count_living(&shadow->blocks[index]) > CROWD)
-        return true;
+    FOR_EACH_BLOCK (shadow, index, offset, length)
+        if (count_living(&shadow->blocks[index]) > CROWD)
+            return true;
     return false;
 }
 
@@ -147,8 +146,7 @@ static void apply(const struct shadow *shadow, uint64_t index, struct version *f
 void shadow_begin_write(struct shadow *shadow, struct access *write)
 {
     shadow->writes[write->client] = write;
-    FOR_EACH_BLOCK(shadow, index, write->offset, write->length)
-    {
+    FOR_EACH_BLOCK (shadow, index, write->offset, write->length) {
         struct shadow_block *block = &shadow->blocks[index];
 
         block->writers |= 1U << write->client;
@@ -165,8 +163,7 @@ void shadow_end_write(struct shadow *shadow, const struct access *write, bool do
     unsigned bit = 1U << write->client;
 
     shadow->clock++;
-    FOR_EACH_BLOCK(shadow, index, write->offset, write->length)
-    {
+    FOR_EACH_BLOCK (shadow, index, write->offset, write->length) {
         struct shadow_block *block = &shadow->blocks[index];
 
         for (struct version *version = block->versions; version; version = version->next) {
@@ -183,8 +180,8 @@ void shadow_end_write(struct shadow *shadow, const struct access *write, bool do
 void shadow_begin_read(struct shadow *shadow, struct access *read)
 {
     read->began = ++shadow->clock;
-    FOR_EACH_BLOCK(shadow, index, read->offset, read->length)
-    shadow->blocks[index].readers++;
+    FOR_EACH_BLOCK (shadow, index, read->offset, read->length)
+        shadow->blocks[index].readers++;
 }
 
 static bool all_zero(const uint8_t *bytes, size_t length)
@@ -214,8 +211,7 @@ unsigned shadow_check(struct shadow *shadow, const struct access *read, const ui
     unsigned settled = 0;
 
     shadow->clock++;
-    FOR_EACH_BLOCK(shadow, index, read->offset, length)
-    {
+    FOR_EACH_BLOCK (shadow, index, read->offset, length) {
         struct shadow_block *block = &shadow->blocks[index];
         struct part part = part_of(shadow, index, read->offset, length);
         /* With no write beside it, it must also agree with the reads that were. */
@@ -242,8 +238,7 @@ unsigned shadow_check(struct shadow *shadow, const struct access *read, const ui
 
 void shadow_end_read(struct shadow *shadow, const struct access *read)
 {
-    FOR_EACH_BLOCK(shadow, index, read->offset, read->length)
-    {
+    FOR_EACH_BLOCK (shadow, index, read->offset, read->length) {
         shadow->blocks[index].readers--;
         tidy(shadow, &shadow->blocks[index]);
     }
