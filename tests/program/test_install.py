@@ -55,7 +55,8 @@ def test_install_honours_prefix_and_destdir(tmp_path):
 def test_a_program_links_with_the_installed_codec(tmp_path):
     install(f"PREFIX={tmp_path}")
     library = tmp_path / "lib/libgpuraid.a"
-    sanitizers = ["-fsanitize=address,undefined"] if "__asan_" in run("nm", library) else []
+    flags = {"__asan_": "-fsanitize=address,undefined", "__tsan_": "-fsanitize=thread"}
+    sanitizers = [flag for prefix, flag in flags.items() if prefix in run("nm", library)]
     run("cc", "-xc", "-", "-xnone", library, f"-I{tmp_path}/include", "-o", tmp_path / "program",
         *sanitizers, "-lOpenCL", "-lisal", "-lxxhash", "-pthread", input=PROGRAM)
     assert run(tmp_path / "program") == str(5 ^ 3)

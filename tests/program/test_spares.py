@@ -64,7 +64,7 @@ def test_fail_hands_over_to_a_spare_that_was_added_by_a_reload(volume):
         volume.run("fail", "disk1", expect=None)
         volume.run("fail", "disk2", expect=None)
         assert "lose data" in volume.run("fail", "disk3", expect=FAILED)["error"]
-        volume.run("add-spare", "spare1", expect=None)
+        volume.run("add-spare", "spare1")
         wait_until(lambda: states(volume)["spare1"] == "ok", "the takeover")
         volume.wait_for_job()
         volume.run("rebuild", "disk2")

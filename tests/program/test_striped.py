@@ -27,9 +27,12 @@ def test_any_shape_is_read_and_written_without_m_members(new_volume, data, parit
     volume = new_volume(data=data, parity=parity, **keys).serve()
     volume.export.scribble()
     volume.assert_healthy()
-    for lost, member in enumerate(volume.disks[:parity], 1):  # most at once would stop it
-        volume.lose(member)
-        assert volume.status(expect=DEGRADED)["tolerates"] == parity - lost
+    volume.lose(*volume.disks[:parity])
+    if parity > data:  # most homes went at once, so it waits until the rest are a majority
+        for member in volume.disks[:parity - data + 1]:
+            assert volume.status(expect=FAILED)["exports"] == []
+            volume.run("fail", member, expect=None)
+    assert volume.status(expect=DEGRADED)["tolerates"] == 0
     volume.export.scribble(seed=1)
     volume.export.assert_intact()
     for member in volume.disks[:parity]:
