@@ -5,7 +5,7 @@
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/param.h> /* MIN, MAX */
+#include <sys/param.h> /* powerof2, setbit, isset */
 
 #define KIB ((uint64_t)1 << 10)
 #define MIB ((uint64_t)1 << 20)
@@ -16,6 +16,18 @@
 
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 #define CONTAINER_OF(pointer, type, field) ((type *)((char *)(pointer)-offsetof(type, field)))
+
+/* Unlike those of <sys/param.h>, these evaluate each argument once. The counter lets them nest. */
+#undef MIN
+#undef MAX
+#define MIN(a, b) EITHER(a, <, b, __COUNTER__)
+#define MAX(a, b) EITHER(a, >, b, __COUNTER__)
+#define EITHER(a, order, b, counter) EITHER_AS(a, order, b, counter)
+#define EITHER_AS(a, order, b, n)                                                                  \
+    ({                                                                                             \
+        __typeof__((a) + (b)) left##n = (a), right##n = (b);                                       \
+        left##n order right##n ? left##n : right##n;                                               \
+    })
 
 static inline uint64_t divide_up(uint64_t value, uint64_t unit)
 {

@@ -2,6 +2,7 @@
 #include "tests/unit/computing.h"
 
 #include "base/log.h"
+#include "engine/check.h"
 #include "tests/rig/sim.h"
 
 #include <errno.h>
@@ -242,6 +243,20 @@ FIBER_TEST(samples_are_small_and_move_about)
     end();
 }
 
+/* 51 pages do not divide into samples, so the last sample must be moved back to fit. */
+FIBER_TEST(no_sample_faults_a_right_work)
+{
+    struct work work = {.inputs = 2, .sources = 2, .outputs = 1, .rows = 51, .block_size = 4 * KIB};
+    uint8_t *memory = NEW(uint8_t, work_columns(&work) * work_column_bytes(&work));
+
+    fill_work(&work, memory, &bed.seed);
+    cpu_work(&work);
+    for (unsigned i = 0; i < 20 * CHECK_ONE_IN; i++)
+        assert_true(check_here(&work, false, next_random(&bed.seed)));
+    free(work.sums);
+    free(memory);
+}
+
 FIBER_TEST(a_hung_device_keeps_only_its_slot)
 {
     struct slot hung, early;
@@ -352,6 +367,7 @@ int main(void)
         FIXTURE_TEST(one_bit_is_caught_by_verify_all_and_in_a_first_work),
         FIXTURE_TEST(one_bit_of_an_offered_work_is_always_caught),
         FIXTURE_TEST(samples_are_small_and_move_about),
+        FIXTURE_TEST(no_sample_faults_a_right_work),
         FIXTURE_TEST(a_hung_device_keeps_only_its_slot),
         FIXTURE_TEST(devices_share_slots_and_the_cpu_comes_last),
         FIXTURE_TEST(a_row_goes_where_it_fits),
