@@ -1,0 +1,16 @@
+/* How long things took. All zeros is an empty one. Its owner's thread only. */
+#pragma once
+
+#include <jansson.h>
+#include <stdint.h>
+
+#define HISTOGRAM_BOUNDS 11 /* 16 microseconds, and each four times the last, up to 16.8 seconds */
+
+struct histogram {
+    uint64_t counts[HISTOGRAM_BOUNDS + 1]; /* the last is for what took longer */
+    uint64_t nanoseconds;
+};
+
+void histogram_add(struct histogram *histogram, int64_t nanoseconds);
+/* {"count", "seconds", "buckets": [[bound in seconds, how many took that long or less], ...]} */
+json_t *histogram_json(const struct histogram *histogram);
