@@ -4,7 +4,8 @@
 # make test      unit and program tests; PROGRAM_TESTS and PYTEST_FLAGS select among the latter
 # make lint      every linter, on FILES or on everything
 # make fuzz      every fuzzer, for FUZZ_RUNS inputs
-# The last four first install the Debian packages that they lack, and say so.
+# make bench     this machine's figures, beside SnapRAID's and nbdkit's
+# The last five first install the Debian packages that they lack, and say so.
 
 VERSION := 0.1.0
 BUILD ?= build
@@ -36,7 +37,7 @@ UNIT_TESTS := $(call programs,tests/unit/*.c)
 FUZZERS := $(call programs,tests/fuzz/*.c)
 TEST_LIBRARIES := $(BUILD)/rig.a $(BUILD)/daemon.a $(BUILD)/lib.a
 
-.PHONY: all unit-tests fuzzers install demo test test-sanitized test-threads lint run-linters fuzz clean
+.PHONY: all unit-tests fuzzers install demo test test-sanitized test-threads lint run-linters fuzz bench clean
 .SECONDARY:
 .DELETE_ON_ERROR:
 all: $(BUILD)/gpuraidd $(BUILD)/gpuraid $(BUILD)/libgpuraid.a
@@ -67,6 +68,9 @@ $(BUILD)/gpuraidd: $(BUILD)/daemon/main.o $(BUILD)/daemon.a $(BUILD)/lib.a
 	$(LINK)
 
 $(BUILD)/gpuraid: $(CLI_OBJECTS) $(BUILD)/daemon.a $(BUILD)/lib.a
+	$(LINK)
+
+$(BUILD)/bench/peer: $(BUILD)/bench/peer.o $(BUILD)/lib.a
 	$(LINK)
 
 $(UNIT_TESTS): %: %.o $(TEST_LIBRARIES)
@@ -116,7 +120,12 @@ fuzz:
 		CFLAGS='$(SANITIZE) -fsanitize=fuzzer-no-link'
 	scripts/fuzz $(BUILD)/fuzz $(FUZZ_RUNS)
 
+bench:
+	@scripts/install-packages build bench
+	@$(MAKE) $(SUBMAKE_FLAGS) --silent all $(BUILD)/bench/peer
+	bench/run.py $(BUILD)
+
 clean:
 	rm -rf $(BUILD)
 
--include $(wildcard $(addprefix $(BUILD)/,cli/*.d daemon/*.d daemon/*/*.d lib/*/*.d tests/*/*.d))
+-include $(wildcard $(addprefix $(BUILD)/,bench/*.d cli/*.d daemon/*.d daemon/*/*.d lib/*/*.d tests/*/*.d))
