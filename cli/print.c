@@ -1,32 +1,7 @@
 #include "cli/print.h"
 
 #include "cli/format.h"
-
-#define bytes_at(object, key) format_bytes(number_at(object, key)).text
-#define rate_at(object, key) format_rate(number_at(object, key)).text
-
-/* Prints nothing for an empty text. */
-static void print_line(const char *prefix, const char *text)
-{
-    if (!*text)
-        return;
-    fputs(prefix, stdout);
-    print_text(text, 0);
-    putchar('\n');
-}
-
-static void print_each(const json_t *object, const char *key, void (*print)(const json_t *item))
-{
-    const json_t *items = json_object_get(object, key);
-
-    for (size_t i = 0; i < json_array_size(items); i++)
-        print(json_array_get(items, i));
-}
-
-static void print_note(const json_t *text)
-{
-    print_line("  ", json_string_value(text) ?: "");
-}
+#include "cli/print_engines.h"
 
 static void print_warning(const json_t *text)
 {
@@ -238,42 +213,6 @@ static void print_labels(const json_t *member)
     free(lines);
 }
 
-static void print_device(const json_t *device)
-{
-    printf("%-11s %-7s %-7s %s\n", text_at(device, "id"), text_at(device, "kind"),
-           json_is_true(json_object_get(device, "used")) ? "used" : "-", text_at(device, "name"));
-    if (json_object_get(device, "threads")) {
-        printf("%28s%lld threads\n", "", integer_at(device, "threads"));
-        return;
-    }
-    printf("%28s%s, driver %s, %s\n", "", text_at(device, "platform"), text_at(device, "driver"),
-           text_at(device, "version"));
-    printf("%28s%lld compute units, %s of %s memory, %s\n", "", integer_at(device, "compute_units"),
-           bytes_at(device, "memory_bytes"),
-           json_is_true(json_object_get(device, "unified_memory")) ? "shared" : "its own",
-           json_is_true(json_object_get(device, "ecc")) ? "ECC" : "no ECC");
-}
-
-static void print_measurement(const json_t *result)
-{
-    printf("%lld+%lld: pipeline %s on %.2f host cores; with one slot %s\n",
-           integer_at(result, "data"), integer_at(result, "parity"), rate_at(result, "rate"),
-           number_at(result, "host_cores"), rate_at(result, "one_slot_rate"));
-    if (json_is_number(json_object_get(result, "link_rate")))
-        printf("  %.0f%% of the link's %s; kernels alone %s; %lld of %zu ran during an upload\n",
-               100 * number_at(result, "link_ratio"), rate_at(result, "link_rate"),
-               rate_at(result, "kernel_rate"), integer_at(result, "overlapped"),
-               json_array_size(json_object_get(result, "timeline")));
-}
-
-static void print_bench(const json_t *report)
-{
-    printf("%s (%s), blocks of %s, verify = %s; rates are of data, with parity and checksums\n",
-           text_at(report, "device"), text_at(report, "kind"), bytes_at(report, "block_size"),
-           text_at(report, "verify"));
-    print_each(report, "results", print_measurement);
-}
-
 void print_reply(const struct command *command, const json_t *reply)
 {
     bool partial =
@@ -290,8 +229,7 @@ void print_reply(const struct command *command, const json_t *reply)
         print_line("Reloaded ", text_at(reply, "file"));
         break;
     case VERB_DEVICES:
-        print_each(reply, "devices", print_device);
-        print_each(reply, "notes", print_note);
+        print_devices(reply);
         break;
     case VERB_BENCH:
         print_bench(reply);

@@ -1,0 +1,45 @@
+#include "cli/print_engines.h"
+
+#include "cli/format.h"
+
+static void print_device(const json_t *device)
+{
+    printf("%-11s %-7s %-7s %s\n", text_at(device, "id"), text_at(device, "kind"),
+           json_is_true(json_object_get(device, "used")) ? "used" : "-", text_at(device, "name"));
+    if (json_object_get(device, "threads")) {
+        printf("%28s%lld threads\n", "", integer_at(device, "threads"));
+        return;
+    }
+    printf("%28s%s, driver %s, %s\n", "", text_at(device, "platform"), text_at(device, "driver"),
+           text_at(device, "version"));
+    printf("%28s%lld compute units, %s of %s memory, %s\n", "", integer_at(device, "compute_units"),
+           bytes_at(device, "memory_bytes"),
+           json_is_true(json_object_get(device, "unified_memory")) ? "shared" : "its own",
+           json_is_true(json_object_get(device, "ecc")) ? "ECC" : "no ECC");
+}
+
+void print_devices(const json_t *reply)
+{
+    print_each(reply, "devices", print_device);
+    print_each(reply, "notes", print_note);
+}
+
+static void print_measurement(const json_t *result)
+{
+    printf("%lld+%lld: pipeline %s on %.2f host cores; with one slot %s\n",
+           integer_at(result, "data"), integer_at(result, "parity"), rate_at(result, "rate"),
+           number_at(result, "host_cores"), rate_at(result, "one_slot_rate"));
+    if (json_is_number(json_object_get(result, "link_rate")))
+        printf("  %.0f%% of the link's %s; kernels alone %s; %lld of %zu ran during an upload\n",
+               100 * number_at(result, "link_ratio"), rate_at(result, "link_rate"),
+               rate_at(result, "kernel_rate"), integer_at(result, "overlapped"),
+               json_array_size(json_object_get(result, "timeline")));
+}
+
+void print_bench(const json_t *report)
+{
+    printf("%s (%s), blocks of %s, verify = %s; rates are of data, with parity and checksums\n",
+           text_at(report, "device"), text_at(report, "kind"), bytes_at(report, "block_size"),
+           text_at(report, "verify"));
+    print_each(report, "results", print_measurement);
+}
