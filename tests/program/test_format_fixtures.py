@@ -1,0 +1,86 @@
+"""Arrays that earlier builds wrote still open, and give back every byte with m members gone.
+
+tests/fixtures/generate.py says what each holds. If one fails, mend the code, never the fixture.
+"""
+
+import json
+import lzma
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from harness import LOST, OK, ROOT, wait_until
+from volumes import Export, assert_same, blank, tool
+
+FIXTURES = sorted((ROOT / "tests/fixtures").glob("*.tar.xz"))
+
+
+class Unpacked:
+    """A fixture as the array `a` of a site, less one of the sets of members that it lists."""
+
+    def __init__(self, site, folder, archive, choice):
+        self.site, self.folder = site, folder
+        tool("tar", "--extract", "--no-same-owner", "--directory", folder,
+             input=lzma.decompress(archive.read_bytes()))
+        self.facts = json.loads((folder / "fixture.json").read_text())
+        self.expected = {path.stem: path.read_bytes() for path in folder.glob("*.expected")}
+        assert self.expected
+        section = self.facts["section"]
+        self.striped = section["layout"] == "striped"
+        self.served = self.striped or "export" in section
+        site.arrays["a"] = {key: folder / key if value == key else value
+                            for key, value in section.items()}
+        site.write_config()
+        self.sizes = {name: (folder / name).stat().st_size for name in self.facts["delete"][choice]}
+        for name in self.sizes:
+            (folder / name).unlink()
+
+    def assert_served(self):
+        wait_until(lambda: self.site.status()["exports"], "the exports")
+        for name, content in self.expected.items():
+            Export(self.site, name if self.striped else f"a/{name}", content).assert_intact()
+
+    def replace_members(self):
+        """`rebuild` makes an inplace array's files, and takes a spare where it finds none."""
+        if self.striped:
+            for name in list(self.sizes)[len(self.facts["spares"]) :]:
+                blank(self.folder / name, self.sizes[name])
+
+
+@pytest.fixture
+def folder(site):
+    with tempfile.TemporaryDirectory(prefix="gpuraid-", dir="/dev/shm") as name:
+        yield Path(name)
+        site.close()
+
+
+def test_the_first_fixtures_are_all_there():
+    assert len([path for path in FIXTURES if path.name.startswith("v1-")]) >= 7
+
+
+@pytest.mark.parametrize("choice", [0, 1])
+@pytest.mark.parametrize("archive", FIXTURES, ids=lambda path: path.name.split(".")[0])
+def test_every_byte_is_restored(site, folder, archive, choice):
+    array = Unpacked(site, folder, archive, choice)
+    lost = array.facts["lost"]
+    status = site.status()
+    assert len(array.sizes) == status["parity"]
+    assert [m["name"] for m in status["members"] if m["state"] == "spare"] == array.facts["spares"]
+
+    if array.served:
+        daemon = site.start_daemon()
+        array.assert_served()
+        assert daemon.stop().status == OK
+
+    array.replace_members()
+    site.run("rebuild", "a", expect=LOST if lost else OK)
+    if not array.striped:
+        for name, content in array.expected.items():
+            assert_same((folder / name).read_bytes(), content)
+
+    site.run("sync", "a", expect=LOST if lost else OK)
+    assert site.run("scrub", "a", expect=LOST if lost else OK)["damaged_blocks"] == 0
+    status = site.status()
+    assert status["lost"] == lost
+    assert lost or (status["state"], status["tolerates"]) == ("healthy", status["parity"])
