@@ -5,7 +5,7 @@ import tempfile
 
 import pytest
 
-pytest.register_assert_rewrite("arrays", "disks", "harness", "volumes", "wire")
+pytest.register_assert_rewrite("arrays", "disks", "harness", "pages", "volumes", "wire")
 
 from arrays import array, new_array  # noqa: E402, F401
 from disks import disks  # noqa: E402, F401

@@ -2,38 +2,26 @@
 
 import os
 import re
-import shlex
 import shutil
-import subprocess
 
 import pytest
 
 from arrays import make_ext4, noise
-from harness import BUILD, LOST, MIB, OK, PATIENCE, ROOT, assert_no_sanitizer_report
+from harness import LOST, MIB, ROOT
+from pages import code_blocks, run_line
 
 PAGE = (ROOT / "docs/recovery.md").read_text()
 SECTIONS = dict(re.findall(r"^#{2,3} (.+)\n((?:(?!#{2,3} ).*\n)*)", PAGE, re.MULTILINE))
 
 
-def commands(title):
-    blocks = re.findall(r"```sh\n(.*?)\n *```", SECTIONS[title].replace("\\\n", ""), re.DOTALL)
-    assert blocks, title
-    return [line.strip() for block in blocks for line in block.splitlines()]
-
-
 def follow(array, title):
-    """Runs a section's commands, with this array's paths, and checks their exit statuses."""
-    site = array.site
-    for line in commands(title):
-        expected = re.search(r"# exits (\d)", line)
+    """Runs a section's commands, with this array's paths."""
+    lines = [line for language, block in code_blocks(SECTIONS[title]) if language == "sh"
+             for line in block]
+    assert lines, title
+    for line in lines:
         line = re.sub(r"/srv/archive/(\w+)", lambda found: str(array[found[1]]), line)
-        line = line.replace("/backup/", f"{site.folder}/backup-")
-        line = line.replace("/etc/gpuraid/gpuraid.conf", str(site.config))
-        line = re.sub("^gpuraid", shlex.join([f"{BUILD}/gpuraid", "-c", str(site.config)]), line)
-        result = subprocess.run(line, shell=True, env=site.env, capture_output=True, text=True,
-                                timeout=PATIENCE)
-        assert_no_sanitizer_report(result.stderr)
-        assert result.returncode == (int(expected[1]) if expected else OK), result
+        run_line(array.site, line.replace("/backup/", f"{array.site.folder}/backup-"))
 
 
 @pytest.fixture
