@@ -1,7 +1,5 @@
 #include "cli/format.h"
 
-#include "base/util.h"
-
 #include <ctype.h>
 #include <time.h>
 
@@ -26,6 +24,20 @@ struct phrase format_rate(double bytes_a_second)
     return phrase;
 }
 
+/* A job may be held to a rate at which GB/s would show only zeros. */
+static struct phrase format_job_rate(double bytes_a_second)
+{
+    struct phrase phrase;
+
+    if (bytes_a_second >= 1e9)
+        return format_rate(bytes_a_second);
+    if (bytes_a_second >= 1e6)
+        snprintf(phrase.text, sizeof phrase.text, "%.1f MB/s", bytes_a_second / 1e6);
+    else
+        snprintf(phrase.text, sizeof phrase.text, "%.0f kB/s", bytes_a_second / 1e3);
+    return phrase;
+}
+
 struct phrase format_date(const json_t *unix_seconds)
 {
     struct phrase phrase = {"never"};
@@ -37,11 +49,82 @@ struct phrase format_date(const json_t *unix_seconds)
     return phrase;
 }
 
+struct phrase format_duration(double seconds)
+{
+    long long whole = (long long)MIN(MAX(seconds, 0), 1e15);
+    long long minutes = whole / 60, hours = minutes / 60;
+    struct phrase phrase;
+
+    if (hours >= 48)
+        return format_count(hours / 24, "day");
+    if (hours)
+        snprintf(phrase.text, sizeof phrase.text, "%lld h %lld min", hours, minutes % 60);
+    else if (minutes)
+        snprintf(phrase.text, sizeof phrase.text, "%lld min %lld s", minutes, whole % 60);
+    else
+        snprintf(phrase.text, sizeof phrase.text, "%lld s", whole);
+    return phrase;
+}
+
+struct phrase format_count(long long count, const char *noun)
+{
+    struct phrase phrase;
+
+    snprintf(phrase.text, sizeof phrase.text, "%lld %s%s", count, noun, count == 1 ? "" : "s");
+    return phrase;
+}
+
+static double fraction_done(const json_t *job)
+{
+    return MIN(number_at(job, "done_bytes") / MAX(number_at(job, "total_bytes"), 1), 1);
+}
+
+struct phrase format_progress(const json_t *job)
+{
+    struct phrase phrase = {""};
+    FILE *out = must(fmemopen(phrase.text, sizeof phrase.text, "w"));
+
+    fputs(text_at(job, "state"), out);
+    if (integer_at(job, "total_bytes"))
+        fprintf(out, ", %d%% of %s", (int)(100 * fraction_done(job)), bytes_at(job, "total_bytes"));
+    if (integer_at(job, "rate") && text_is(job, "state", "running"))
+        fprintf(out, ", %s, %s left", format_job_rate(number_at(job, "rate")).text,
+                format_duration(number_at(job, "seconds_left")).text);
+    fclose(out);
+    return phrase;
+}
+
+struct phrase format_bar(const json_t *job, int room)
+{
+    static const char full[] = "##############################";
+    static const char empty[] = "..............................";
+    /* In steps, so that it keeps its width while the figures before it change theirs. */
+    int cells = MIN((room - 3) / 10 * 10, (int)strlen(full));
+    int filled = (int)(cells * fraction_done(job));
+    struct phrase phrase = {""};
+
+    if (cells > 0)
+        snprintf(phrase.text, sizeof phrase.text, " [%.*s%.*s]", filled, full, cells - filled,
+                 empty);
+    return phrase;
+}
+
+/* Terminals also obey U+0080 to U+009F. */
 void print_text(const char *text, int width)
 {
-    for (const unsigned char *c = (const unsigned char *)text; *c; c++)
-        width -= printf(iscntrl(*c) ? "\\x%02x" : "%c", *c);
+    for (const unsigned char *c = (const unsigned char *)text; *c; c++) {
+        if (c[0] == 0xc2 && c[1] >= 0x80 && c[1] <= 0x9f)
+            width -= printf("\\xc2\\x%02x", *++c);
+        else
+            width -= printf(iscntrl(*c) ? "\\x%02x" : "%c", *c);
+    }
     printf("%*s", MAX(width, 0), "");
+}
+
+void print_name(const json_t *object, const char *key)
+{
+    print_text(text_at(object, key), 0);
+    fputs(": ", stdout);
 }
 
 void print_line(const char *prefix, const char *text)
@@ -64,19 +147,4 @@ void print_each(const json_t *object, const char *key, void (*print)(const json_
 void print_note(const json_t *text)
 {
     print_line("  ", json_string_value(text) ?: "");
-}
-
-const char *text_at(const json_t *object, const char *key)
-{
-    return json_string_value(json_object_get(object, key)) ?: "";
-}
-
-long long integer_at(const json_t *object, const char *key)
-{
-    return json_integer_value(json_object_get(object, key));
-}
-
-double number_at(const json_t *object, const char *key)
-{
-    return json_number_value(json_object_get(object, key));
 }

@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "cli/format.h"
+#include "cli/progress.h"
 #include "daemon/check.h"
 #include "daemon/execute.h"
 #include "daemon/process.h"
@@ -13,6 +14,7 @@ struct local {
     struct service *service;
     struct command *command;
     int signals; /* or -1, which leaves them to end the process */
+    bool shows_progress;
     json_t *reply;
 };
 
@@ -34,7 +36,7 @@ static void work(void *arg)
     enum verb verb = local->command->verb;
     struct error error;
 
-    if ((verb == VERB_JOB || verb == VERB_STATUS) &&
+    if ((verb == VERB_JOB || verb == VERB_STATUS || local->command->as_metrics) &&
         check_paths(&service->config, &service->hasty_env.io, &error))
         local->reply = error_reply(&error);
     else
@@ -43,23 +45,45 @@ static void work(void *arg)
         locate_mistake(local);
 }
 
+/* Until the reply is there, or a signal comes. */
+static void await_work(struct local *local)
+{
+    struct service *service = local->service;
+    struct progress progress = {0};
+
+    while (
+        !loop_wait_fd(service->loop, local->signals, POLLIN, &service->task_ended,
+                      local->shows_progress ? loop_now(service->loop) + PROGRESS_PERIOD : NEVER) &&
+        !local->reply) {
+        const struct array *array = service_array(service, local->command->array, NULL);
+
+        if (array && progress_is_due(&progress, loop_now(service->loop) - service->started)) {
+            json_t *job = array_progress(array);
+
+            progress_show(local->command->array, job);
+            json_decref(job);
+        }
+    }
+    progress_end();
+}
+
 static void run(void *arg)
 {
     struct local *local = arg;
     struct service *service = local->service;
 
     service_spawn(service, work, local);
-    loop_wait_fd(service->loop, local->signals, POLLIN, &service->task_ended, NEVER);
+    await_work(local);
     if (!local->reply)
         log_line(LOG_NOTICE, "stopping at a checkpoint; the same command goes on from there");
     service_stop(service);
     service_drain(service);
 }
 
-int run_locally(struct config *config, struct command *command,
+int run_locally(struct config *config, struct command *command, bool shows_progress,
                 int (*finish)(json_t *reply, void *arg), void *arg)
 {
-    struct local local = {.command = command};
+    struct local local = {.command = command, .shows_progress = shows_progress};
     struct error error = {OUTCOME_FAILED, "stopped by a signal"};
 
     local.signals = command->verb == VERB_JOB ? signals_capture(false) : -1;

@@ -1,35 +1,28 @@
 /* gpuraid: sends a command to the daemon or, if there is none, carries it out itself. */
 #include "base/log.h"
+#include "cli/format.h"
+#include "cli/help.h"
 #include "cli/local.h"
 #include "cli/print.h"
+#include "cli/progress.h"
 #include "cli/remote.h"
+#include "cli/terminal.h"
 #include "daemon/execute.h"
 #include "daemon/process.h"
 #include "daemon/socket.h"
 
 #include <errno.h>
+#include <time.h>
 #include <unistd.h>
+
+#define WATCH_SECONDS 2
 
 struct invocation {
     struct arguments arguments;
     struct command *command; /* NULL if the words make none */
+    bool saw_daemon;
+    unsigned rounds; /* of --watch, so far */
 };
-
-static void print_help(void)
-{
-    puts("Usage: gpuraid [-c FILE] COMMAND [ARRAY] [OPTIONS]\n\nCommands:");
-    command_print_help(stdout);
-    puts("\nOptions:\n"
-         "  -c FILE        the configuration (default " DEFAULT_CONFIG ")\n"
-         "  --json         print the reply as one line of JSON\n"
-         "  --background   leave a job to the daemon once it has passed its checks\n"
-         "  --help         this text\n"
-         "  --version      the version\n"
-         "\nExit status:\n"
-         "  0  done, healthy or repaired     3  damage or lost redundancy, all recoverable\n"
-         "  1  refused or failed             4  data is lost\n"
-         "  2  bad usage or configuration    5  nothing is wrong, but something is not synced");
-}
 
 /* Output that could not be written must not pass for success. */
 static int flush_output(int status)
@@ -38,6 +31,15 @@ static int flush_output(int status)
         return status;
     log_line(LOG_ERR, "cannot write to standard output: %s", strerror(errno));
     return outcome_gravest(status, OUTCOME_FAILED);
+}
+
+static void begin_round(const struct invocation *invocation)
+{
+    json_t *now = json_integer(time(NULL));
+
+    fputs(terminal_draws(STDOUT_FILENO) ? CLEAR_SCREEN : invocation->rounds ? "\n" : "", stdout);
+    printf("%s, every %d s; Ctrl-C ends it\n\n", format_date(now).text, WATCH_SECONDS);
+    json_decref(now);
 }
 
 /* Prints and frees the reply, and returns the exit status. */
@@ -53,6 +55,8 @@ static int finish(json_t *reply, void *arg)
         fputs(line, stdout);
         free(line);
     } else if (invocation->command) {
+        if (invocation->command->watch)
+            begin_round(invocation);
         print_reply(invocation->command, reply);
     }
     status = flush_output(status >= 0 && status <= OUTCOME_UNSYNCED ? (int)status : OUTCOME_FAILED);
@@ -98,32 +102,82 @@ static json_t *ask_despite(const struct invocation *invocation, struct config *c
     return reply;
 }
 
-/* NULL if the command is to be carried out here. */
-static json_t *ask_daemon(const struct command *command, const struct config *config)
+static bool shows_progress(const struct invocation *invocation)
 {
-    json_t *reply = is_always_local(command->verb) ? NULL : run_remotely(config, command);
+    return invocation->command->verb == VERB_JOB && !invocation->command->background &&
+           !invocation->arguments.json;
+}
+
+/* NULL if the command is to be carried out here. A watch that outlives its daemon keeps off the
+ * members, or the next daemon could find them locked. */
+static json_t *ask_daemon(struct invocation *invocation, const struct config *config)
+{
+    const struct command *command = invocation->command;
+    json_t *reply = is_always_local(command->verb) ? NULL
+                    : shows_progress(invocation)   ? progress_run_remotely(config, command)
+                                                   : run_remotely(config, command);
     struct error error;
 
-    if (reply ||
-        !(command->verb == VERB_RELOAD || command->verb == VERB_CONTROL || command->background))
+    invocation->saw_daemon |= reply != NULL;
+    if (reply || !(command->verb == VERB_RELOAD || command->verb == VERB_CONTROL ||
+                   command->background || invocation->saw_daemon))
         return reply;
     error_fail(&error, "%s needs a daemon, and none listens at %s",
-               command->background ? "--background" : command->name, config->socket);
+               command->background ? "--background"
+               : command->watch    ? "this watch"
+                                   : command->name,
+               config->socket);
     return error_reply(&error);
+}
+
+/* Each run finds the same troubles anew, so a command that is run over and over reports none. */
+static void silence_events(struct config *config)
+{
+    free(config->on_event);
+    config->on_event = NULL;
+    log_setup(LOG_ERR, false);
 }
 
 static int carry_out(struct invocation *invocation)
 {
+    struct command *command = invocation->command;
     struct config config;
     struct error error;
     json_t *reply = load_config(invocation, &config, &error)
                         ? ask_despite(invocation, &config, &error)
-                        : ask_daemon(invocation->command, &config);
+                        : ask_daemon(invocation, &config);
 
+    if (!reply && (command->watch || command->as_metrics))
+        silence_events(&config);
     if (!reply)
-        return run_locally(&config, invocation->command, finish, invocation);
+        return run_locally(&config, command, shows_progress(invocation), finish, invocation);
     config_free(&config);
     return finish(reply, invocation);
+}
+
+/* A watch ends with a signal, when nobody reads it, or if its first round is a mistake. */
+static int repeat(struct invocation *invocation)
+{
+    for (;; invocation->rounds++) {
+        int status = carry_out(invocation);
+
+        if (!invocation->command->watch || ferror(stdout) ||
+            (status == OUTCOME_USAGE && !invocation->rounds))
+            return status;
+        sleep(WATCH_SECONDS);
+    }
+}
+
+/* Both `help sync` and `sync --help` will do. */
+static int help(struct invocation *invocation)
+{
+    const struct arguments *arguments = &invocation->arguments;
+    unsigned first = arguments->word_count && !strcmp(arguments->words[0], "help");
+    struct error error;
+
+    if (print_help(first < arguments->word_count ? arguments->words[first] : NULL, &error))
+        return finish(error_reply(&error), invocation);
+    return flush_output(OUTCOME_OK);
 }
 
 int main(int argc, char **argv)
@@ -133,21 +187,21 @@ int main(int argc, char **argv)
     struct error error;
 
     process_prepare();
+    progress_prepare();
     log_setup(LOG_NOTICE, false);
     if (arguments_parse(arguments, argc, argv, &error))
         return finish(error_reply(&error), &invocation);
-    if (arguments->help || arguments->version) {
-        if (arguments->help)
-            print_help();
-        else
-            puts("gpuraid " GPURAID_VERSION);
+    if (arguments->help || (arguments->word_count && !strcmp(arguments->words[0], "help")))
+        return help(&invocation);
+    if (arguments->version) {
+        puts("gpuraid " GPURAID_VERSION);
         return flush_output(OUTCOME_OK);
     }
     invocation.command = command_from_words(arguments->words, arguments->word_count, &error);
     if (!invocation.command)
         return finish(error_reply(&error), &invocation);
 
-    int status = carry_out(&invocation);
+    int status = repeat(&invocation);
 
     command_free(invocation.command);
     return status;

@@ -1,12 +1,10 @@
 #include "daemon/array_section.h"
 
-#include <stdio.h>
+#include "daemon/suggest.h"
 
-static int unsupported(struct reader *reader, const char *feature)
-{
-    return refuse(reader, "%s = %s: this version does not support %s", reader->entry->name,
-                  reader->entry->value, feature);
-}
+#include <ctype.h>
+#include <stdio.h>
+#include <strings.h>
 
 /* Whether the key is `stem` and digits. */
 static bool key_is_numbered(const struct reader *reader, const char *stem)
@@ -63,6 +61,21 @@ static int read_export(struct reader *reader, struct array_spec *spec)
     return expected(reader, "yes or no");
 }
 
+/* Who writes "30" may mean days, and who writes "1m" a month. */
+static int read_interval(struct reader *reader, int64_t *result)
+{
+    const char *value = reader->entry->value;
+    const char *unit = value + strspn(value, "0123456789 \t");
+
+    if (value_is(reader, "never") || value_is(reader, "0"))
+        return 0;
+    if (isdigit((unsigned char)*value) && (!*unit || !strcasecmp(unit, "m")))
+        return expected(reader, "given in s, min, h, d or w, such as 30min or 30d");
+    return read_quantity(reader, QUANTITY_TIME, SECOND, 1000 * DAY,
+                         "never, or a whole time from 1s to 1000d, such as 12h, 30d or 2w",
+                         (uint64_t *)result);
+}
+
 /* Until its section ends, the parity paths are kept from MAX_DATA on. */
 static int read_inplace_setting(struct reader *reader, struct array_config *array)
 {
@@ -79,10 +92,11 @@ static int read_inplace_setting(struct reader *reader, struct array_config *arra
         return read_count(reader, QUANTITY_PERCENT, 0, 100, "from 0% to 100%", &spec->max_change);
     if (key_is(reader, "export"))
         return read_export(reader, spec);
-    return refuse(reader,
-                  "unknown key %s in [array %s]; an inplace array takes layout, dataN, parityN, "
-                  "metaN, block_size, export, max_change and rate_limit",
-                  reader->entry->name, spec->name);
+    if (key_is(reader, "sync_every"))
+        return read_interval(reader, &spec->sync_every);
+    return unknown_key(reader, "an inplace array",
+                       "layout, dataN, parityN, metaN, block_size, export, max_change, "
+                       "sync_every, scrub_every, rate_limit");
 }
 
 /* Until its section ends, the spares' paths are kept from MAX_COLUMNS on. */
@@ -103,12 +117,14 @@ static int read_striped_setting(struct reader *reader, struct array_config *arra
         return read_power_of_two(reader, MAX_CHUNK_SIZE, "a power of two from 4K to 16M",
                                  &spec->chunk_size, &array->chunk_size_line);
     if (key_is(reader, "spare_delay"))
-        return read_quantity(reader, QUANTITY_TIME, 0, SECOND * 3600 * 24,
-                             "a whole time up to 24h, such as 30s", (uint64_t *)&spec->spare_delay);
-    return refuse(reader,
-                  "unknown key %s in [array %s]; a striped array takes layout, parity, diskN, "
-                  "spareN, spare_delay, block_size, chunk_size and rate_limit",
-                  reader->entry->name, spec->name);
+        return read_quantity(reader, QUANTITY_TIME, 0, DAY, "a whole time up to 24h, such as 30s",
+                             (uint64_t *)&spec->spare_delay);
+    if (key_is(reader, "sync_every"))
+        return refuse(reader, "sync_every: a striped array needs no sync, since every write "
+                              "updates its parity");
+    return unknown_key(reader, "a striped array",
+                       "layout, parity, diskN, spareN, spare_delay, block_size, chunk_size, "
+                       "scrub_every, rate_limit");
 }
 
 static int read_array_setting(struct reader *reader, struct array_config *array)
@@ -124,10 +140,24 @@ static int read_array_setting(struct reader *reader, struct array_config *array)
         return read_quantity(reader, QUANTITY_RATE, 0, 1024 * GIB,
                              "a whole size a second up to 1T, such as 500M, or 0 for no limit",
                              &spec->rate_limit);
-    if (key_is(reader, "sync_every") || key_is(reader, "scrub_every"))
-        return unsupported(reader, "schedules; run the command from a timer or from cron");
+    if (key_is(reader, "scrub_every"))
+        return read_interval(reader, &spec->scrub_every);
     return spec->layout == LAYOUT_STRIPED ? read_striped_setting(reader, array)
                                           : read_inplace_setting(reader, array);
+}
+
+static int refuse_no_layout(struct reader reader, const struct ini_entry *end,
+                            const struct array_config *array)
+{
+    while (++reader.entry < end) {
+        struct suggestion suggestion = {.word = reader.entry->name};
+
+        suggest(&suggestion, "layout");
+        if (suggestion.text[0])
+            return refuse(&reader, "unknown key %s%s", reader.entry->name, suggestion.text);
+    }
+    return refuse_at(&reader, array->line, "[array %s] needs layout = inplace or striped",
+                     array->spec.name);
 }
 
 /* It decides the keys and the defaults, so it is read first, wherever in the section it stands. */
@@ -135,12 +165,12 @@ static int read_layout(struct reader reader, const struct ini_entry *end,
                        struct array_config *array)
 {
     struct array_spec *spec = &array->spec;
+    const struct reader at_heading = reader;
 
     while (++reader.entry < end && !key_is(&reader, "layout"))
         ;
     if (reader.entry == end)
-        return refuse_at(&reader, array->line, "[array %s] needs layout = inplace or striped",
-                         spec->name);
+        return refuse_no_layout(at_heading, end, array);
     array->layout_line = reader.entry->line;
     if (value_is(&reader, "striped")) {
         spec->layout = LAYOUT_STRIPED;

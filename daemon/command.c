@@ -1,67 +1,11 @@
 #include "daemon/command.h"
 
 #include "daemon/quantity.h"
+#include "daemon/suggest.h"
+#include "daemon/syntax.h"
 
 #include <strings.h>
 #include <uuid/uuid.h>
-
-enum option {
-    OPTION_JSON = 1 << 0,
-    OPTION_BACKGROUND = 1 << 1,
-    OPTION_DRY_RUN = 1 << 2,
-    OPTION_REPAIR = 1 << 3,
-    OPTION_ACCEPT_LOST = 1 << 4,
-    OPTION_WIPE = 1 << 5, /* from here on they take a value */
-    OPTION_CHANGED = 1 << 6,
-    OPTION_UUID = 1 << 7,
-    OPTION_DATA = 1 << 8,
-    OPTION_PARITY = 1 << 9,
-    OPTION_BLOCK_SIZE = 1 << 10,
-    OPTION_DURATION = 1 << 11,
-};
-
-/* In the order of the bits. */
-static const char *const option_names[] = {
-    "--json",    "--background", "--dry-run", "--repair", "--accept-lost", "--wipe",
-    "--changed", "--uuid",       "--data",    "--parity", "--block-size",  "--duration",
-};
-
-static const struct syntax {
-    const char *name, *arguments, *purpose;
-    enum verb verb;
-    unsigned least, most; /* operands */
-    unsigned options;
-    enum job_kind job;
-    enum job_control control;
-} syntaxes[] = {
-    {"check-config", "", "Validate the configuration file.", .verb = VERB_CHECK_CONFIG},
-    {"devices", "", "List the engines, and which would be used.", .verb = VERB_DEVICES},
-    {"create", " ARRAY [--dry-run] [--wipe MEMBER]...", "Label the members of a new array.",
-     VERB_JOB, 1, 1, OPTION_DRY_RUN | OPTION_WIPE, .job = JOB_CREATE},
-    {"sync", " ARRAY [--changed MEMBER]... [--accept-lost]", "Bring parity up to date.", VERB_JOB,
-     1, 1, OPTION_CHANGED | OPTION_ACCEPT_LOST, .job = JOB_SYNC},
-    {"diff", " ARRAY", "Say what differs from the last sync.", VERB_JOB, 1, 1, .job = JOB_DIFF},
-    {"scrub", " ARRAY [--repair [MEMBER]...]", "Check data, parity and records; mend damage.",
-     VERB_JOB, 1, MAX_WORDS, OPTION_REPAIR, .job = JOB_SCRUB},
-    {"rebuild", " ARRAY [MEMBER]... [--wipe MEMBER]...", "Restore members at their paths.",
-     VERB_JOB, 1, MAX_WORDS, OPTION_WIPE, .job = JOB_REBUILD},
-    {"fail", " ARRAY MEMBER", "Take a member out.", VERB_JOB, 2, 2, .job = JOB_FAIL},
-    {"add-spare", " ARRAY MEMBER [--wipe MEMBER]", "Label a listed path as a spare.", VERB_JOB, 2,
-     2, OPTION_WIPE, .job = JOB_ADD_SPARE},
-    {"destroy", " ARRAY --uuid UUID", "Erase labels and meta files. A striped volume is gone.",
-     VERB_JOB, 1, 1, OPTION_UUID, .job = JOB_DESTROY},
-    {"pause", " ARRAY", "Pause the running job.", VERB_CONTROL, 1, 1, .control = JOB_PAUSE},
-    {"resume", " ARRAY", "Let a paused job go on.", VERB_CONTROL, 1, 1, .control = JOB_RESUME},
-    {"cancel", " ARRAY", "End the running job.", VERB_CONTROL, 1, 1, .control = JOB_CANCEL},
-    {"status", " [ARRAY]", "Show the state, and what to do next.", VERB_STATUS, .most = 1},
-    {"stats", "", "Show the daemon's counters.", .verb = VERB_STATS},
-    {"examine", " PATH...", "Print labels, and the configuration that they imply.", VERB_EXAMINE, 1,
-     .most = MAX_WORDS},
-    {"reload", "", "Make the daemon read its file again.", .verb = VERB_RELOAD},
-    {"bench", " [--data K --parity M] [--block-size SIZE] [--duration TIME]",
-     "Measure link, kernels and pipeline.", VERB_BENCH,
-     .options = OPTION_DATA | OPTION_PARITY | OPTION_BLOCK_SIZE | OPTION_DURATION},
-};
 
 struct parser {
     struct command *command;
@@ -93,15 +37,8 @@ static int take_verb(struct parser *parser)
     while (name && !strcmp(name, "--json"));
     if (!name)
         return refuse(parser->error, "no command; `gpuraid --help` lists them");
-    for (size_t i = 0; i < COUNT_OF(syntaxes); i++) {
-        if (!strcmp(name, syntaxes[i].name)) {
-            parser->syntax = &syntaxes[i];
-            return 0;
-        }
-    }
-    if (!strcmp(name, "metrics"))
-        return refuse(parser->error, "this version does not support %s", name);
-    return refuse(parser->error, "unknown command \"%.200s\"; `gpuraid --help` lists them", name);
+    parser->syntax = syntax_find(name, parser->error);
+    return parser->syntax ? 0 : -1;
 }
 
 static void add_member(struct command *command, const char *name, bool wipe)
@@ -152,26 +89,24 @@ static int take_value(struct parser *parser, enum option option, const char *val
     return 0;
 }
 
-/* The option that `word` names before any '=', or 0. */
-static unsigned find_option(const char *word)
+static int unknown_option(const struct parser *parser, const char *word)
 {
-    size_t length = strcspn(word, "=");
+    char name[200], problem[sizeof name + sizeof((struct suggestion *)0)->text];
+    struct suggestion suggestion = {.word = name};
 
-    for (unsigned bit = 0; bit < COUNT_OF(option_names); bit++)
-        if (strlen(option_names[bit]) == length && !strncmp(word, option_names[bit], length))
-            return 1U << bit;
-    return 0;
+    snprintf(name, sizeof name, "%.*s", (int)strcspn(word, "="), word);
+    syntax_suggest_option(parser->syntax, &suggestion);
+    snprintf(problem, sizeof problem, "%s%s", name, suggestion.text);
+    return misused(parser, "unknown option ", problem);
 }
 
 static int take_option(struct parser *parser, const char *word)
 {
-    const struct syntax *syntax = parser->syntax;
-    unsigned allowed = syntax->options | OPTION_JSON | (syntax->job ? OPTION_BACKGROUND : 0);
-    unsigned option = find_option(word) & allowed;
+    unsigned option = syntax_option(parser->syntax, word);
     const char *value = strchr(word, '=');
 
     if (!option)
-        return misused(parser, "unknown option ", word);
+        return unknown_option(parser, word);
     if (option >= OPTION_UUID && parser->options & option)
         return misused(parser, "repeated option ", word);
     parser->options |= option;
@@ -205,6 +140,8 @@ static int finish(struct parser *parser)
     command->verb = syntax->verb;
     command->control = syntax->control;
     command->background = parser->options & OPTION_BACKGROUND;
+    command->watch = parser->options & OPTION_WATCH;
+    command->as_metrics = syntax->as_metrics;
     command->job.kind = syntax->job;
     command->job.dry_run = parser->options & OPTION_DRY_RUN;
     command->job.repair = parser->options & OPTION_REPAIR;
@@ -345,11 +282,4 @@ int command_bind(struct command *command, const struct array *array, struct erro
         (member->wipe ? command->job.wipe : command->job.named)[column] = true;
     }
     return 0;
-}
-
-void command_print_help(FILE *stream)
-{
-    for (size_t i = 0; i < COUNT_OF(syntaxes); i++)
-        fprintf(stream, "  %s%s\n      %s\n", syntaxes[i].name, syntaxes[i].arguments,
-                syntaxes[i].purpose);
 }

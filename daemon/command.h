@@ -16,6 +16,7 @@ enum verb {
     VERB_STATUS,
     VERB_STATS,
     VERB_RELOAD,
+    VERB_TEST_EVENT,
     VERB_JOB,
     VERB_CONTROL,
 };
@@ -30,6 +31,8 @@ struct command {
     unsigned path_count;      /* VERB_EXAMINE */
     enum job_control control; /* VERB_CONTROL */
     struct bench_options bench;
+    bool watch;      /* VERB_STATUS: the command repeats it; the daemon answers once */
+    bool as_metrics; /* VERB_STATS: with the status, as Prometheus text */
 
     /* VERB_JOB. Members are named here, and become columns in command_bind(). */
     struct job_request job;
@@ -49,6 +52,3 @@ void command_free(struct command *command);
 
 /* Finds the named members' columns in `array`, and so completes `job`. Loop thread only. */
 int command_bind(struct command *command, const struct array *array, struct error *error);
-
-/* Writes each command's synopsis and purpose. */
-void command_print_help(FILE *stream);

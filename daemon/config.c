@@ -1,6 +1,7 @@
 #include "daemon/config.h"
 
 #include "daemon/array_section.h"
+#include "daemon/suggest.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -98,21 +99,29 @@ static int read_daemon_setting(struct reader *reader)
         return read_quantity(reader, QUANTITY_TIME, 100 * MILLISECOND, 3600 * SECOND,
                              "a whole time from 100ms to 1h, such as 30s",
                              (uint64_t *)&config->compute.timeout);
-    return refuse(reader,
-                  "unknown key %s in [daemon], which takes socket, nbd, engine, verify, memory, "
-                  "io_timeout and on_event",
-                  reader->entry->name);
+    return unknown_key(reader, "it", "socket, nbd, engine, verify, memory, io_timeout, on_event");
+}
+
+static int unknown_section(struct reader *reader)
+{
+    char *first = must(strndup(reader->heading, strcspn(reader->heading, " \t")));
+    struct suggestion suggestion = {.word = first};
+
+    suggest_from(&suggestion, "daemon, array");
+    free(first);
+    return refuse(reader, "unknown section [%.80s]%s; expected [daemon] or [array NAME]",
+                  reader->heading, suggestion.text);
 }
 
 static int read_section(struct reader *reader, const struct ini_entry *end)
 {
     const char *heading = reader->entry->name;
 
+    reader->heading = heading;
     if (!strncasecmp(heading, "array", 5) && strchr(" \t", heading[5]))
         return read_array(reader, heading + 5 + strspn(heading + 5, " \t"), end);
     if (strcasecmp(heading, "daemon") != 0)
-        return refuse(reader, "unknown section [%.80s]; expected [daemon] or [array NAME]",
-                      heading);
+        return unknown_section(reader);
     if (reader->daemon_line)
         return refuse(reader, "[daemon] is repeated; it began on line %u", reader->daemon_line);
     reader->daemon_line = reader->entry->line;

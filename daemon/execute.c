@@ -3,7 +3,9 @@
 #include "base/parallel.h"
 #include "base/text.h"
 #include "daemon/check.h"
+#include "daemon/hook.h"
 #include "daemon/lifecycle.h"
+#include "daemon/metrics.h"
 #include "engine/aside.h"
 
 #include <inttypes.h>
@@ -35,6 +37,9 @@ static json_t *describe_array(const struct array_config *array)
 
     for (unsigned i = 0, count = config_paths(array, listed); i < count; i++)
         json_object_set_new(paths, listed[i].key, text_json(listed[i].path));
+    json_object_update_new(description,
+                           json_pack("{sf sf}", "sync_every", (double)spec->sync_every / SECOND,
+                                     "scrub_every", (double)spec->scrub_every / SECOND));
     json_object_update_new(
         description,
         striped ? json_pack("{si sf}", "chunk_size", spec->chunk_size, "spare_delay",
@@ -122,6 +127,7 @@ static json_t *examine(struct service *service, const struct command *command, s
         }
         json_array_append_new(members, labels);
     }
+    json_object_set_new(result, "sections", array_sections(members));
     return reply(result, outcome);
 }
 
@@ -162,7 +168,8 @@ static json_t *status(struct service *service, const char *name, struct error *e
     for (unsigned i = 0; i < count; i++)
         if (call.answers[i])
             json_array_append_new(arrays, call.answers[i]);
-    return reply(json_pack("{so}", "arrays", arrays), call.outcome);
+    return reply(json_pack("{sb so}", "daemon", service->is_daemon, "arrays", arrays),
+                 call.outcome);
 }
 
 static json_t *stats(const struct service *service)
@@ -178,6 +185,40 @@ static json_t *stats(const struct service *service)
                            json_sprintf("%016" PRIx64, service->config.checksum), "engines",
                            engines, "arrays", arrays),
                  OUTCOME_OK);
+}
+
+/* It succeeds whatever the arrays' state, which is in the text. */
+static json_t *metrics(struct service *service, struct error *error)
+{
+    json_t *states = status(service, NULL, error);
+    json_t *counters = stats(service);
+    json_t *result = json_pack("{so}", "metrics", metrics_text(states, counters));
+
+    json_decref(states);
+    json_decref(counters);
+    return reply(result, OUTCOME_OK);
+}
+
+static json_t *test_event(struct service *service, struct error *error)
+{
+    if (!service->config.on_event) {
+        error_set(error, OUTCOME_USAGE, "%s has no on_event in [daemon]%s", service->config.file,
+                  service->is_daemon ? " as the daemon read it; after an edit, run `reload`" : "");
+        return NULL;
+    }
+
+    /* Made first, since a reload may free the name while the hook runs. */
+    json_t *result = json_pack("{so sb}", "on_event", text_json(service->config.on_event), "daemon",
+                               service->is_daemon);
+    struct hook_call call = {.program = service->config.on_event,
+                             .event = "test",
+                             .text = "this is a test, sent by gpuraid test-event; nothing is wrong",
+                             .time_limit = HOOK_TIME_LIMIT};
+
+    if (!hook_try(service->loop, &call, error))
+        return reply(result, OUTCOME_OK);
+    json_decref(result);
+    return NULL;
 }
 
 static struct job *start_job(struct service *service, struct command *command, struct error *error)
@@ -243,7 +284,9 @@ static json_t *dispatch(struct service *service, struct command *command, struct
     case VERB_STATUS:
         return status(service, command->array, error);
     case VERB_STATS:
-        return stats(service);
+        return command->as_metrics ? metrics(service, error) : stats(service);
+    case VERB_TEST_EVENT:
+        return test_event(service, error);
     case VERB_RELOAD:
         return service_reload(service, error)
                    ? NULL

@@ -2,7 +2,9 @@
 
 #include "base/log.h"
 #include "base/util.h"
+#include "engine/aside.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>
@@ -12,16 +14,30 @@
 #include <unistd.h>
 
 #define MAX_RUNNING 64
-#define TIME_LIMIT_SECONDS 60
-#define POLLS_A_SECOND 50
+#define POLL (20 * MILLISECOND)
 #define LINGER (2 * SECOND)
 
-/* The program and its four arguments. Owned by its thread. */
+/* Owned by its thread. */
 struct hook {
     char *argv[6];
+    int64_t time_limit;
+    int result;
+    struct error error;
 };
 
 static atomic_uint running;
+
+static struct hook *hook_new(const struct hook_call *call)
+{
+    const char *words[] = {call->program, call->event, call->array, call->member, call->text};
+    struct hook *hook = NEW(struct hook, 1);
+
+    for (size_t i = 0; i < COUNT_OF(words); i++)
+        hook->argv[i] = must(strdup(words[i] ?: ""));
+    hook->time_limit = call->time_limit;
+    running++;
+    return hook;
+}
 
 static void hook_free(struct hook *hook)
 {
@@ -58,53 +74,76 @@ static int spawn(struct hook *hook, pid_t *pid)
     return result;
 }
 
-static void supervise(const struct hook *hook, pid_t pid)
+static int supervise(struct hook *hook, pid_t pid)
 {
+    bool killed = false;
     int status = 0;
 
-    for (unsigned polls = 0; !waitpid(pid, &status, WNOHANG); polls++) {
-        if (polls == TIME_LIMIT_SECONDS * POLLS_A_SECOND) {
-            log_line(LOG_WARNING, "on_event: killing %s, which has run for %d seconds",
-                     hook->argv[0], TIME_LIMIT_SECONDS);
-            kill(-pid, SIGKILL);
-        }
-        usleep(1000000 / POLLS_A_SECOND);
+    for (int64_t waited = 0; !waitpid(pid, &status, WNOHANG); waited += POLL) {
+        if (waited >= hook->time_limit && !killed)
+            killed = !kill(-pid, SIGKILL);
+        usleep(POLL / 1000);
     }
-    if (status)
-        log_line(LOG_WARNING, "on_event: %s ended with %s %d on %s", hook->argv[0],
-                 WIFEXITED(status) ? "status" : "signal",
-                 WIFEXITED(status) ? WEXITSTATUS(status) : WTERMSIG(status), hook->argv[1]);
+    if (!status)
+        return 0;
+    if (killed)
+        return error_fail(&hook->error, "on_event: %s was killed after %g seconds on %s",
+                          hook->argv[0], (double)hook->time_limit / SECOND, hook->argv[1]);
+    return error_fail(&hook->error, "on_event: %s ended with %s %d on %s", hook->argv[0],
+                      WIFEXITED(status) ? "status" : "signal",
+                      WIFEXITED(status) ? WEXITSTATUS(status) : WTERMSIG(status), hook->argv[1]);
 }
 
-static void *hook_thread(void *arg)
+static void run_to_end(void *arg)
 {
     struct hook *hook = arg;
     pid_t pid;
     int failure = spawn(hook, &pid);
 
-    if (failure)
-        log_line(LOG_ERR, "on_event: cannot run %s: %s", hook->argv[0], strerror(failure));
-    else
-        supervise(hook, pid);
+    hook->result = failure ? error_fail(&hook->error, "on_event: cannot run %s: %s%s",
+                                        hook->argv[0], strerror(failure),
+                                        failure == ENOEXEC ? "; a script needs a #! line" : "")
+                           : supervise(hook, pid);
+}
+
+static void *hook_thread(void *arg)
+{
+    struct hook *hook = arg;
+
+    run_to_end(hook);
+    if (hook->result)
+        log_line(LOG_ERR, "%s", hook->error.text);
     hook_free(hook);
     return NULL;
 }
 
-void hook_run(const char *program, const char *event, const char *array, const char *member,
-              const char *text)
+void hook_run(const struct hook_call *call)
 {
-    const char *words[] = {program, event, array, member, text};
-    struct hook *hook = NEW(struct hook, 1);
+    struct hook *hook = hook_new(call);
     pthread_t thread;
 
-    for (size_t i = 0; i < COUNT_OF(words); i++)
-        hook->argv[i] = must(strdup(words[i] ?: ""));
-    if (++running > MAX_RUNNING || pthread_create(&thread, NULL, hook_thread, hook)) {
-        log_line(LOG_ERR, "on_event: not run for %s, since too many are still running", event);
+    if (running > MAX_RUNNING || pthread_create(&thread, NULL, hook_thread, hook)) {
+        log_line(LOG_ERR, "on_event: not run for %s, since too many are still running",
+                 call->event);
         hook_free(hook);
         return;
     }
     pthread_detach(thread);
+}
+
+int hook_try(struct loop *loop, const struct hook_call *call, struct error *error)
+{
+    struct hook *hook = hook_new(call);
+
+    if (run_aside(loop, run_to_end, hook, NEVER / 2))
+        hook->result = error_fail(&hook->error, "on_event: no thread can be made to run it");
+
+    int result = hook->result;
+
+    if (result)
+        *error = hook->error;
+    hook_free(hook);
+    return result;
 }
 
 void hook_linger(struct loop *loop)

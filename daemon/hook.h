@@ -1,11 +1,21 @@
 /* Runs the on_event program, on threads of its own, so that it can delay nothing. */
 #pragma once
 
+#include "base/error.h"
 #include "base/loop.h"
 
-/* Starts `program EVENT ARRAY MEMBER TEXT`, and returns at once. NULL stands for "". */
-void hook_run(const char *program, const char *event, const char *array, const char *member,
-              const char *text);
+#define HOOK_TIME_LIMIT (60 * SECOND)
+
+/* The words of `PROGRAM EVENT ARRAY MEMBER TEXT`, where NULL stands for "". */
+struct hook_call {
+    const char *program, *event, *array, *member, *text;
+    int64_t time_limit; /* then it is killed, with its process group */
+};
+
+/* Starts it, and returns at once. What goes wrong is logged. Any thread. */
+void hook_run(const struct hook_call *call);
+/* Runs it to its end, and fails unless it exits with 0. Waits. */
+int hook_try(struct loop *loop, const struct hook_call *call, struct error *error);
 
 /* Before the process ends: waits briefly for the hooks that still run, and then leaves them. */
 void hook_linger(struct loop *loop);

@@ -132,7 +132,7 @@ static int take_setting(struct pass *pass, char *text, struct error *error)
     if (!value || !*key)
         return refuse(pass, error, "expected KEY = VALUE, a [heading] or a comment");
     for (char *c = key; *c; c++) {
-        if (!isalnum((unsigned char)*c) && *c != '_')
+        if (!isalnum((unsigned char)*c) && *c != '_' && *c != '-')
             return refuse(pass, error, "\"%.80s\" is not a key: those have only a-z, 0-9 and _",
                           key);
         *c = (char)tolower((unsigned char)*c);

@@ -1,6 +1,5 @@
 #include "daemon/quantity.h"
 
-#include "base/loop.h"
 #include "base/util.h"
 
 #include <ctype.h>
@@ -23,6 +22,8 @@ static const struct unit {
     {QUANTITY_TIME, SECOND, {"", "s", "sec", "second", "seconds"}},
     {QUANTITY_TIME, 60 * SECOND, {"m", "min", "minute", "minutes"}},
     {QUANTITY_TIME, 3600 * SECOND, {"h", "hour", "hours"}},
+    {QUANTITY_TIME, DAY, {"d", "day", "days"}},
+    {QUANTITY_TIME, 7 * DAY, {"w", "week", "weeks"}},
 };
 
 /* What the unit multiplies by, or 0 if there is no such unit. */

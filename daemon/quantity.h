@@ -1,8 +1,9 @@
 /* Whole decimal numbers with units, as people write them. Pure functions; any thread. */
 #pragma once
 
-#include <stdbool.h>
-#include <stdint.h>
+#include "base/loop.h"
+
+#define DAY (SECOND * 3600 * 24)
 
 enum quantity {
     QUANTITY_COUNT,

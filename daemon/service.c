@@ -3,6 +3,8 @@
 #include "base/log.h"
 #include "base/parallel.h"
 #include "daemon/hook.h"
+#include "daemon/scheduler.h"
+#include "daemon/suggest.h"
 
 #include <errno.h>
 #include <strings.h>
@@ -22,11 +24,13 @@ static void on_array_event(void *arg, enum event event, const char *array, const
         [EVENT_DATA_LOST] = "data-lost",
         [EVENT_SYNC_REFUSED] = "sync-refused",
         [EVENT_JOB_FINISHED] = "job-finished",
+        [EVENT_JOB_FAILED] = "job-failed",
     };
     const struct service *service = arg;
 
     if (service->config.on_event)
-        hook_run(service->config.on_event, names[event], array, member, text);
+        hook_run(&(struct hook_call){service->config.on_event, names[event], array, member, text,
+                                     HOOK_TIME_LIMIT});
 }
 
 static void on_device_dropped(void *arg, const char *engine, const char *cause)
@@ -34,7 +38,8 @@ static void on_device_dropped(void *arg, const char *engine, const char *cause)
     const struct service *service = arg;
 
     if (service->config.on_event)
-        hook_run(service->config.on_event, "device-dropped", NULL, engine, cause);
+        hook_run(&(struct hook_call){service->config.on_event, "device-dropped", NULL, engine,
+                                     cause, HOOK_TIME_LIMIT});
 }
 
 static struct arena *add_arena(struct service *service, uint8_t *memory, size_t bytes)
@@ -92,6 +97,8 @@ struct service *service_new(struct config *config, bool is_daemon, struct error 
     service->hasty_env.io.timeout = MIN(config->compute.timeout, HASTY_TIMEOUT);
     for (unsigned i = 0; i < config->array_count; i++)
         service_add_array(service, &config->arrays[i].spec);
+    if (is_daemon)
+        scheduler_start(service);
     return service;
 }
 
@@ -147,14 +154,18 @@ void service_free_array(struct service *service, struct array *array)
 
 struct array *service_array(const struct service *service, const char *name, struct error *error)
 {
+    struct suggestion suggestion = {.word = name};
+
     for (unsigned i = 0; i < service->array_count; i++)
         if (!strcasecmp(service->arrays[i].name, name))
             return service->arrays[i].array;
+    for (unsigned i = 0; i < service->array_count; i++)
+        suggest(&suggestion, service->arrays[i].name);
     if (error && service->stopping)
         error_fail(error, "array %.200s: gpuraid is stopping", name);
     else if (error)
-        error_set(error, OUTCOME_USAGE, "there is no [array %.200s] in %s%s", name,
-                  service->config.file,
+        error_set(error, OUTCOME_USAGE, "there is no [array %.200s]%s in %s%s", name,
+                  suggestion.text, service->config.file,
                   service->is_daemon ? " as the daemon read it; after an edit, run `reload`" : "");
     return NULL;
 }
@@ -194,6 +205,7 @@ static void free_array(void *arg, unsigned index)
 void service_stop(struct service *service)
 {
     service->stopping = true;
+    loop_wake(&service->task_ended);
     lock_take(service->loop, &service->changing);
 
     unsigned count = service->array_count;

@@ -33,7 +33,7 @@ struct service {
 
     bool stopping;
     unsigned tasks;
-    struct waiters task_ended;
+    struct waiters task_ended; /* also woken when a stop begins */
 };
 
 /* Takes over `config`, and touches no member yet. NULL if the kernel gives no AIO context. */

@@ -1,5 +1,7 @@
 #include "daemon/setting.h"
 
+#include "daemon/suggest.h"
+
 #include <stdio.h>
 #include <strings.h>
 
@@ -17,6 +19,15 @@ int expected(struct reader *reader, const char *what)
 {
     return refuse(reader, "%s is \"%s\", but must be %s", reader->entry->name, reader->entry->value,
                   what);
+}
+
+int unknown_key(struct reader *reader, const char *whose, const char *keys)
+{
+    struct suggestion suggestion = {.word = reader->entry->name};
+
+    suggest_from(&suggestion, keys);
+    return refuse(reader, "unknown key %s in [%s]%s; %s takes %s", reader->entry->name,
+                  reader->heading, suggestion.text, whose, keys);
 }
 
 int read_quantity(struct reader *reader, enum quantity kind, uint64_t least, uint64_t most,

@@ -8,6 +8,7 @@
 struct reader {
     struct config *config;
     const struct ini_entry *entry; /* the one being read */
+    const char *heading;           /* of its section */
     struct error *error;
     unsigned daemon_line, memory_line, nbd_line;
 };
@@ -21,6 +22,8 @@ bool value_is(const struct reader *reader, const char *word);
 
 /* These return 0, or -1 with the error set. `what` ends the sentence "... but must be". */
 int expected(struct reader *reader, const char *what);
+/* `keys` lists, between commas, those that `whose` section takes. */
+int unknown_key(struct reader *reader, const char *whose, const char *keys);
 int read_quantity(struct reader *reader, enum quantity kind, uint64_t least, uint64_t most,
                   const char *what, uint64_t *value);
 /* Makes it absolute, and frees what `result` held. */

@@ -3,9 +3,9 @@
 #include "array/assemble.h"
 #include "array/find.h"
 #include "array/member.h"
+#include "array/schedule.h"
 #include "array/status.h"
 #include "array/tally.h"
-#include "base/text.h"
 #include "volume/upkeep.h"
 
 #include <strings.h>
@@ -41,7 +41,8 @@ static void take_spec(struct array *array, const struct array_spec *spec)
     assemble_reset(array);
     json_decref(array->snapshot);
     array->snapshot = status_unknown(array);
-    array->outcome = OUTCOME_FAILED;
+    array->outcome = array->status_outcome = OUTCOME_FAILED;
+    array->refusal.text[0] = '\0';
 }
 
 /* Frees what take_spec() made. Waits. */
@@ -135,6 +136,8 @@ int array_respecify(struct array *array, const struct array_spec *spec, bool dry
     array->spec.max_change = spec->max_change;
     array->spec.rate_limit = spec->rate_limit;
     array->spec.spare_delay = spec->spare_delay;
+    array->spec.sync_every = spec->sync_every;
+    array->spec.scrub_every = spec->scrub_every;
     loop_wake(&array->changed);
     return 0;
 }
@@ -191,30 +194,10 @@ json_t *array_status(struct array *array, int64_t patience, enum outcome *outcom
 
     json_object_set_new(status, "job", array_progress(array));
     json_object_set_new(status, "exports", exports_json(array));
-    *outcome = array->outcome;
+    json_object_update_new(status, schedule_json(array));
+    *outcome = array->status_outcome;
     array_leave(array);
     return status;
-}
-
-json_t *array_stats(const struct array *array)
-{
-    json_t *members = json_array();
-    uint64_t read = 0;
-    uint64_t written = 0;
-
-    FOR_EACH_PATH (array, member) {
-        const struct disk_counters *counters = &array->counters[member->path];
-
-        read += counters->read_bytes;
-        written += counters->written_bytes;
-        json_array_append_new(members,
-                              json_pack("{ss sI sI sI}", "name", member->name, "read_bytes",
-                                        (json_int_t)counters->read_bytes, "written_bytes",
-                                        (json_int_t)counters->written_bytes, "errors",
-                                        (json_int_t)counters->errors));
-    }
-    return json_pack("{so sI sI so}", "name", text_json(array->spec.name), "read_bytes",
-                     (json_int_t)read, "written_bytes", (json_int_t)written, "members", members);
 }
 
 int array_column(const struct array *array, const char *member)

@@ -18,6 +18,7 @@ enum event {
     EVENT_DATA_LOST,
     EVENT_SYNC_REFUSED,
     EVENT_JOB_FINISHED,
+    EVENT_JOB_FAILED, /* with no operator there to see it */
 };
 
 /* What arrays need from the process. Owned by the caller, and outlives them. */
@@ -49,6 +50,8 @@ struct array_spec {
     uint32_t block_size;    /* a power of two */
     unsigned max_change;    /* per cent */
     uint64_t rate_limit;    /* bytes a second, or 0 */
+    /* 0: never. */
+    int64_t sync_every, scrub_every;
 };
 
 struct array;
@@ -81,6 +84,9 @@ json_t *array_stats(const struct array *array);
 
 /* The labels on one path, and the configuration section that they imply. Waits. NULL on error. */
 json_t *array_examine(struct array_env *env, const char *path, struct error *error);
+/* From a list of those, one section for each array: by its newest label, with the spares among
+ * them. Does not wait. */
+json_t *array_sections(const json_t *examined);
 
 /* Everything that needs the members to itself is a job. An array runs one at a time. */
 enum job_kind {
@@ -94,6 +100,8 @@ enum job_kind {
     JOB_DESTROY,
     JOB_ADD_SPARE,
 };
+
+#define JOB_KINDS (JOB_ADD_SPARE + 1)
 
 struct job_request {
     enum job_kind kind;
@@ -114,6 +122,20 @@ struct job;
 struct job *job_start(struct array *array, const struct job_request *request, struct error *error);
 /* Starts, in the background, the job that a stop or a crash interrupted, if there is one. */
 void job_resume_interrupted(struct array *array);
+
+enum activity {
+    ACTIVITY_NONE,
+    ACTIVITY_ROUTINE, /* a sync or a scrub that was scheduled or resumed, or may be about to be */
+    ACTIVITY_OTHER,
+};
+
+/* None of these three waits. */
+enum activity array_activity(const struct array *array);
+/* When a JOB_SYNC or a JOB_SCRUB is next due, by loop_now(); or NEVER. */
+int64_t array_due(struct array *array, enum job_kind kind);
+/* Starts one of those in the background. Only with ACTIVITY_NONE. */
+void job_start_scheduled(struct array *array, enum job_kind kind);
+
 /* Waits until the job has passed its first checks or has ended (true), or until `deadline`. */
 bool job_wait_accepted(struct job *job, int64_t deadline);
 /* Waits until the job has ended (true), or until `deadline`. */
@@ -130,6 +152,6 @@ enum job_control {
 };
 
 int array_control(struct array *array, enum job_control control, struct error *error);
-/* {"kind", "state", "done_bytes", "total_bytes"} of the running job, or JSON null. Does not wait.
- */
+/* The running job as {"kind", "state", "done_bytes", "total_bytes", "scheduled", "rate",
+ * "seconds_left"}, or JSON null. Does not wait. */
 json_t *array_progress(const struct array *array);

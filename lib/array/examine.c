@@ -2,17 +2,29 @@
 #include "array/labels.h"
 #include "array/member.h"
 #include "array/status.h"
+#include "base/fields.h"
 #include "base/text.h"
 
 #include <stdio.h>
+#include <unistd.h>
 
 /* Quotes keep the characters that would start a comment. */
 static void print_path(FILE *out, const char *key, unsigned number, const char *path)
 {
-    const char *quote =
-        strpbrk(path, ";#") || path[0] == '\0' || strchr(" \t", path[strlen(path) - 1]) ? "\"" : "";
+    bool quoted = strpbrk(path, ";#") || path[0] == '\0' || strchr(" \t", path[strlen(path) - 1]);
+    const char *quote = !quoted ? "" : strchr(path, '"') ? "'" : "\"";
 
     fprintf(out, "%s%u = %s%s%s\n", key, number, quote, path, quote);
+}
+
+/* No field says so. An array that was stopped cleanly, and is whole, shows no trace of it. */
+static bool was_exported(const struct label *label)
+{
+    bool traces = label->live || label->map_bytes;
+
+    for (unsigned c = 0; c < label->k; c++)
+        traces |= label->entries[c].flags & ENTRY_MISSED_WRITES;
+    return traces;
 }
 
 static json_t *config_json(const struct label *label)
@@ -37,12 +49,11 @@ static json_t *config_json(const struct label *label)
             print_path(out, "meta", r + 1, entry->meta);
     }
     fprintf(out, "block_size = %uK\n", label->block_size / 1024);
-    fclose(out);
-
-    json_t *json = text_json(text);
-
-    free(text);
-    return json;
+    if (!striped)
+        fputs(was_exported(label) ? "export = yes\n"
+                                  : "; If its members were served over NBD, add: export = yes\n",
+              out);
+    return stream_json(out, &text);
 }
 
 static json_t *entries_json(const struct label *label)
@@ -122,4 +133,65 @@ json_t *array_examine(struct array_env *env, const char *path, struct error *err
     free(labels.newest);
     disk_free(disk);
     return report;
+}
+
+/* Links stay unresolved: a name under /dev/disk is the one that lasts. */
+static char *full_path(const char *path)
+{
+    char *folder = *path == '/' ? NULL : get_current_dir_name();
+    char *full;
+
+    if (asprintf(&full, "%s%s%s", folder ?: "", folder ? "/" : "", path) < 0)
+        abort();
+    free(folder);
+    return full;
+}
+
+/* The labels of members do not name the spares, so those are known only by their own. */
+static json_t *section_json(const json_t *newest, const json_t *examined)
+{
+    json_t *listed = json_object();
+    const json_t *each;
+    unsigned spares = 0;
+    size_t i, length;
+    char *text;
+    FILE *out = must(open_memstream(&text, &length));
+
+    fputs(text_at(newest, "config"), out);
+    json_array_foreach (json_object_get(newest, "members"), i, each)
+        json_object_set_new(listed, text_at(each, "path"), json_true());
+    json_array_foreach (examined, i, each) {
+        char *path = full_path(text_at(each, "path"));
+
+        if (text_is(each, "member", "spare") && text_is(each, "uuid", text_at(newest, "uuid")) &&
+            !json_object_get(listed, path)) {
+            json_object_set_new(listed, path, json_true());
+            print_path(out, "spare", ++spares, path);
+        }
+        free(path);
+    }
+    if (!spares && text_is(newest, "layout", "striped"))
+        fputs("; Spares are listed only if their paths are examined too.\n", out);
+    json_decref(listed);
+    return stream_json(out, &text);
+}
+
+json_t *array_sections(const json_t *examined)
+{
+    json_t *newest = json_object(), *sections = json_array();
+    const char *uuid;
+    json_t *each;
+    size_t i;
+
+    json_array_foreach (examined, i, each) {
+        const json_t *rival = json_object_get(newest, text_at(each, "uuid"));
+
+        if (*text_at(each, "uuid") &&
+            (!rival || integer_at(each, "generation") > integer_at(rival, "generation")))
+            json_object_set(newest, text_at(each, "uuid"), each);
+    }
+    json_object_foreach (newest, uuid, each)
+        json_array_append_new(sections, section_json(each, examined));
+    json_decref(newest);
+    return sections;
 }

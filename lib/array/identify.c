@@ -220,6 +220,9 @@ static bool recognise(struct sample *sample)
 
     take_sample(sample, array->label->recorded_rows);
     member->holds = rival(sample);
+    member->samples = sample->telling;
+    member->samples_differing =
+        sample->telling - MIN(sample->telling, sample->matches[member->column]);
     /* Where parity equals a data member, a copy of that member would match too. */
     if (sample->unique && !is_data(array, member))
         return sample->unique_matches > 0 || sample->outdated;

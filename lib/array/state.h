@@ -6,6 +6,7 @@
 
 #include "array/array.h"
 #include "array/ranges.h"
+#include "array/timetable.h"
 #include "format/geometry.h"
 #include "format/log_entry.h"
 #include "format/record.h"
@@ -55,6 +56,7 @@ struct member {
     uint64_t extent;    /* of data: the bytes that are read; the rest counts as zeros */
     struct stamp stamp; /* of data, before anything was read */
     enum trust trust;
+    unsigned samples, samples_differing; /* of data: blocks that held something, if any were read */
 };
 
 /* What the records say is wrong. */
@@ -69,8 +71,31 @@ struct tally {
 
 /* What events have been raised for. */
 struct reported {
-    bool out[MAX_COLUMNS], degraded;
+    bool out[MAX_COLUMNS], degraded, unreachable;
     uint64_t lost_bytes;
+};
+
+/* Of one member, in this process. */
+struct block_counters {
+    uint64_t damaged, repaired, rebuilt;
+};
+
+enum client_kind {
+    CLIENT_READ,
+    CLIENT_WRITE,
+    CLIENT_ZERO, /* or trim */
+    CLIENT_KINDS,
+};
+
+struct client_counters {
+    uint64_t bytes, errors;
+    struct histogram latency;
+};
+
+/* Of one kind of job, in this process. */
+struct history {
+    uint64_t results[RESULT_COUNT];
+    struct timetable timetable;
 };
 
 struct array {
@@ -83,6 +108,8 @@ struct array {
     struct disk *disks[MAX_PATHS]; /* by configured path */
     struct disk *metas[MAX_PATHS]; /* the same, from `first_home` on */
     struct disk_counters counters[MAX_PATHS];
+    struct block_counters blocks[MAX_PATHS];
+    struct client_counters clients[CLIENT_KINDS];
     int open_error[MAX_PATHS]; /* of `disks` */
     uint8_t *zeros;            /* one block */
     uint64_t zero_sum;
@@ -122,12 +149,17 @@ struct array {
     struct lock lock;
     struct job *job;
     bool job_assembling; /* so a fresh snapshot is on its way */
+    bool resuming;       /* it is being found out whether one was interrupted */
+    struct history history[JOB_KINDS];
+    struct error
+        refusal; /* why the last sync was refused, if no member's state shows it; or empty */
     bool closing;
     unsigned callers;
     uint64_t refreshes_wanted, refreshes_done;
     struct waiters changed; /* any of these, or the job's controls */
     json_t *snapshot;
-    enum outcome outcome;
+    enum outcome outcome;        /* from what is known; a job ends with it */
+    enum outcome status_outcome; /* also from what is only suspected */
     struct reported reported;
 };
 

@@ -55,6 +55,26 @@ static bool is_shrunk(const struct array *array, const struct member *member)
            member->stamp.size < entry_of(array, member)->size;
 }
 
+/* chmod and mv move ctime alone, but so does an edit whose mtime is put back. */
+static bool is_touched(const struct array *array, const struct member *member)
+{
+    return is_data(array, member) && member->state == MEMBER_OK && member->disk->info.is_file &&
+           member->trust == TRUST_UNKNOWN && !array->label->live && array->label->recorded_rows &&
+           !is_changed(array, member);
+}
+
+static bool is_touched_since_scrub(const struct array *array, const struct member *member)
+{
+    return is_touched(array, member) && member->stamp.ctime / SECOND > array->label->last_scrub;
+}
+
+/* Samples are few, so they speak only of a change to most of a member. */
+static bool seems_overwritten(const struct array *array, const struct member *member)
+{
+    return is_data(array, member) && member->state == MEMBER_OK && !array->label->live &&
+           member->samples_differing * 100 > member->samples * MAX(array->spec.max_change, 50U);
+}
+
 static bool is_never_synced(const struct array *array)
 {
     return !array->label->last_sync && !is_striped(array);
@@ -204,6 +224,28 @@ static void judge_labelled(const struct array *array, struct verdict *verdict)
         verdict->outcome = OUTCOME_LOST;
 }
 
+/* What no job has confirmed, and so only `status` ends with. A sync that a guard stops, or will
+ * stop, does not come right by itself as an ordinary edit does. */
+static void add_suspicions(const struct array *array, struct verdict *verdict)
+{
+    const char *name = array->spec.name;
+    const struct member *member;
+
+    if (verdict->outcome != OUTCOME_OK && verdict->outcome != OUTCOME_UNSYNCED)
+        return;
+    if (first(array, is_shrunk) || (first(array, is_rewritten) && array->spec.max_change < 100))
+        verdict->outcome = OUTCOME_DEGRADED;
+    else if (array->refusal.text[0])
+        CONCLUDE(verdict, "unsynced", OUTCOME_DEGRADED, "the last sync was refused: %.4000s",
+                 array->refusal.text);
+    else if ((member = first(array, seems_overwritten)) &&
+             !(entry_of(array, member)->flags & ENTRY_ACCEPTED))
+        CONCLUDE(verdict, "unsynced", OUTCOME_DEGRADED,
+                 KEEP_OR_UNDO(name, member->name, "changed in most of its samples"));
+    else if (verdict->outcome == OUTCOME_OK && first(array, is_touched_since_scrub))
+        CONCLUDE(verdict, "unsynced", OUTCOME_UNSYNCED, "run gpuraid sync %s", name);
+}
+
 /* Which rows an edit touched is not known before a sync, so each edited member counts as one. */
 static unsigned tolerates(const struct array *array)
 {
@@ -216,6 +258,12 @@ static unsigned tolerates(const struct array *array)
     return array->m - MIN(lacking, array->m);
 }
 
+/* A key for a disk, whose place a spare has taken: the array does not lack it. */
+static bool is_replaced(const struct array *array, const struct member *member)
+{
+    return member->column >= array->columns && member->path < array->columns && !member->readable;
+}
+
 static const char *state_word(const struct array *array, const struct member *member)
 {
     static const char *const words[] = {
@@ -224,6 +272,10 @@ static const char *state_word(const struct array *array, const struct member *me
         [MEMBER_SPARE] = "spare",
     };
 
+    if (member->state == MEMBER_MISSING && member->blank)
+        return "blank";
+    if (is_replaced(array, member))
+        return "replaced";
     if (member->state != MEMBER_OK || !array->label || member->column >= array->columns)
         return words[member->state];
     if (is_damaged(array, member) || has_lost(array, member))
@@ -233,6 +285,12 @@ static const char *state_word(const struct array *array, const struct member *me
 
 static json_t *detail_json(const struct array *array, const struct member *member)
 {
+    if (is_replaced(array, member))
+        return json_sprintf(
+            "a spare has taken its place; put a new disk here, and run gpuraid add-spare %s %s",
+            array->spec.name, member->name);
+    if (member->state == MEMBER_MISSING && member->blank && member->home == member->disk)
+        return json_null();
     if (member->state != MEMBER_OK && member->state != MEMBER_SPARE)
         return text_json(member->detail);
     if (!array->label || member->column >= array->columns)
@@ -250,6 +308,12 @@ static json_t *detail_json(const struct array *array, const struct member *membe
     if (is_partly_covered(array, member))
         return json_sprintf("only its first %" PRIu64 " bytes are protected",
                             entry_of(array, member)->size);
+    if (seems_overwritten(array, member))
+        return json_sprintf("%u of %u sampled blocks differ", member->samples_differing,
+                            member->samples);
+    if (is_touched(array, member))
+        return json_string("its ctime or inode has moved, but not its mtime; a sync finds out "
+                           "whether its bytes have");
     if (member->bad_labels)
         return json_string("one of its labels is damaged; the next sync or scrub rewrites it");
     return json_null();
@@ -341,6 +405,16 @@ static void raise_events(struct array *array)
     *before = now;
 }
 
+/* With no label there is no member to call out, but after a restart this is the worst news. */
+static void tell_unreachable(struct array *array, const struct verdict *verdict)
+{
+    bool unreachable = !array->locked_out && !strcmp(verdict->state, "failed");
+
+    if (unreachable && !array->reported.unreachable && !array->job)
+        array_event(array, EVENT_DEGRADED, NULL, "it cannot be used: %s", verdict->advice);
+    array->reported.unreachable = unreachable;
+}
+
 void status_publish(struct array *array)
 {
     struct verdict verdict;
@@ -352,8 +426,15 @@ void status_publish(struct array *array)
     if (array->halted)
         CONCLUDE(&verdict, array->label && array->locked_out ? verdict.state : "failed",
                  array->fault.outcome, "%s", array->fault.text);
+    array->outcome = verdict.outcome;
+    if (array->label)
+        add_suspicions(array, &verdict);
+    array->status_outcome = verdict.outcome;
     json_decref(array->snapshot);
     array->snapshot = array_json(array, &verdict);
+    json_object_set_new(
+        array->snapshot, "sync_blocked",
+        json_boolean(verdict.outcome == OUTCOME_DEGRADED && array->outcome != OUTCOME_DEGRADED));
     if (is_striped(array))
         json_object_update_new(
             array->snapshot,
@@ -361,9 +442,10 @@ void status_publish(struct array *array)
                       (json_int_t)(array->label ? geometry_export_offset(
                                                       array->label, geometry_rows(array->label), 0)
                                                 : 0)));
-    array->outcome = verdict.outcome;
     if (array->halted)
         json_object_set_new(array->snapshot, "error", text_json(array->fault.text));
     if (array->label || array->known)
         raise_events(array);
+    else
+        tell_unreachable(array, &verdict);
 }

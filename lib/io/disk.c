@@ -18,6 +18,7 @@ struct pending {
     struct request request;
     struct disk_state *state;
     bool started;
+    int64_t start_time;
     TAILQ_ENTRY(pending) in_disk;
 
     /* The caller's, so not to be touched once `group` is NULL, after a timeout. */
@@ -105,6 +106,7 @@ static void start_requests(struct disk_state *state)
             break;
         state->unstarted = TAILQ_NEXT(pending, in_disk);
         pending->started = true;
+        pending->start_time = loop_now(state->io->loop);
         state->disk.in_flight++;
         state->io->storage->submit(state->io->storage, state->handle, &pending->request);
     }
@@ -133,16 +135,22 @@ static void answer(struct pending *pending, int result)
         loop_wake(&group->waiters);
 }
 
-static void count(struct disk_counters *counters, const struct request *request)
+static void count(struct disk_counters *counters, const struct request *request, int64_t took)
 {
-    bool is_read = request->kind == REQUEST_READ, is_write = request->kind == REQUEST_WRITE;
+    uint64_t bytes = request->result ? 0 : request->length;
 
-    if (request->result)
-        counters->errors += is_read || is_write || request->kind == REQUEST_FLUSH;
-    else if (is_read)
-        counters->read_bytes += request->length;
-    else if (is_write)
-        counters->written_bytes += request->length;
+    if (request->kind == REQUEST_READ) {
+        counters->read_bytes += bytes;
+        histogram_add(&counters->reads, took);
+    } else if (request->kind == REQUEST_WRITE) {
+        counters->written_bytes += bytes;
+        histogram_add(&counters->writes, took);
+    } else if (request->kind == REQUEST_FLUSH) {
+        histogram_add(&counters->flushes, took);
+    } else {
+        return;
+    }
+    counters->errors += request->result != 0;
 }
 
 /* Even a late open counts, so that disk_free() knows to give up the lock. */
@@ -169,7 +177,7 @@ static void completed(struct completion *completion)
     track_openness(&state->disk, request);
     if (pending->group) {
         if (state->counters)
-            count(state->counters, request);
+            count(state->counters, request, loop_now(state->io->loop) - pending->start_time);
         answer(pending, request->result);
     } else if (request->buffer) {
         pool_release(state->io->pool, request->buffer, request->length);
@@ -184,8 +192,10 @@ static void give_up_on(struct disk_state *state)
 {
     state->disk.dead = true;
     state->unstarted = NULL;
-    if (state->counters)
+    if (state->counters) {
         state->counters->errors++;
+        state->counters->timeouts++;
+    }
     for (struct pending *pending = TAILQ_FIRST(&state->requests), *next; pending; pending = next) {
         next = TAILQ_NEXT(pending, in_disk);
         pending->group->timed_out |= pending->started;

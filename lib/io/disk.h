@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "base/histogram.h"
 #include "base/pool.h"
 #include "io/storage.h"
 
@@ -17,7 +18,9 @@ struct io {
 };
 
 struct disk_counters {
-    uint64_t read_bytes, written_bytes, errors;
+    uint64_t read_bytes, written_bytes;
+    uint64_t errors, timeouts;               /* a timeout is also an error */
+    struct histogram reads, writes, flushes; /* from submission to the answer, good or bad */
 };
 
 /* Owned by whoever made it. Others only read these fields. */

@@ -48,6 +48,17 @@ bool job_must_stop(const struct job *job)
     return job->cancelled || job->array->closing;
 }
 
+void job_set_paused(struct job *job, bool paused)
+{
+    int64_t now = loop_now(job->loop);
+
+    if (job->paused)
+        job->paused_for += now - job->paused_at;
+    job->paused = paused;
+    job->paused_at = now;
+    loop_wake(&job->array->changed);
+}
+
 /* Past the boundary, only a volume keeps records: to a direct job those rows are unprotected. */
 static void leave_live_state(struct array *array, enum label_job kind)
 {

@@ -15,12 +15,14 @@ struct job {
     struct job_request request;
     char name[MAX_NAME_BYTES + 1];
     unsigned references;
-    bool unattended; /* resumed by the daemon, with no operator watching */
+    bool unattended; /* started by the daemon, with no operator watching */
+    bool scheduled;
     bool accepted, paused, cancelled;
     bool in_label; /* the label names it as unfinished */
     struct waiters waiters;
 
     int64_t started, next_read;
+    int64_t paused_at, paused_for; /* the pause that it is in, and those before */
     uint64_t read_bytes, written_bytes, done_bytes, total_bytes, resumed_bytes;
     struct counts counts;
     struct ranges lost[MAX_DATA]; /* besides those that the records hold */
@@ -41,6 +43,7 @@ void job_warn(struct job *job, const char *format, ...) __attribute__((format(pr
 /* It has passed its first checks. */
 void job_accept(struct job *job);
 bool job_must_stop(const struct job *job);
+void job_set_paused(struct job *job, bool paused);
 /* Makes ready to write, and names the job in the label in memory. Waits. */
 int job_begin_writes(struct job *job, enum label_job kind);
 /* Refuses if more members are absent than parity covers. */

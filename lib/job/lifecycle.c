@@ -2,6 +2,7 @@
 #include "array/assemble.h"
 #include "array/identify.h"
 #include "array/labels.h"
+#include "array/member.h"
 #include "array/status.h"
 #include "base/log.h"
 #include "job/job.h"
@@ -65,6 +66,21 @@ static int check_array(struct job *job)
                     job->name, found, job->name);
 }
 
+/* A scrub would make an absent member stale, and keep a rebuild waiting. It repairs only a volume:
+ * in a direct member, an edit through mmap can pass for damage, and nobody is here to say so. */
+static int fit_schedule(struct job *job)
+{
+    const struct array *array = job->array;
+
+    if (!job->scheduled || job->request.kind != JOB_SCRUB)
+        return 0;
+    if (members_out(array))
+        return job_fail(job, "a member of %s is out, and comes first: %s", job->name,
+                        json_string_value(json_object_get(array->snapshot, "advice")));
+    job->request.repair = array->volume;
+    return 0;
+}
+
 /* A job that was stopped or has failed stays in the label, to be resumed. */
 static void end_writes(struct job *job)
 {
@@ -100,7 +116,7 @@ static void work(struct job *job)
     look_again(array, unmakes(job) ? LOOK_ONLY : kind == JOB_DIFF ? LOOK_TO_SERVE : LOOK_TO_WORK);
     array->disowned = NULL;
     array->dropped = false;
-    if (!check_array(job) &&
+    if (!check_array(job) && !fit_schedule(job) &&
         runners[kind][array->volume || (kind == JOB_FAIL && array->awaits_fail)](job))
         job_fail_with(job, &array->fault);
     end_writes(job);
@@ -119,6 +135,7 @@ static void job_main(void *arg)
 
     if (job->request.kind == JOB_REBUILD && !array->closing)
         array->rebuild_declined = job->cancelled && job->failed;
+    report_refusal(job);
     if (!array->closing && (job->accepted || array->writing || array->served))
         look_again(array, array->served ? LOOK_TO_SERVE : LOOK_ONLY);
     report_ending(job, &ending);
@@ -150,10 +167,11 @@ static struct job *job_new(struct array *array, const struct job_request *reques
     return job;
 }
 
-/* Whether the resumed job does all that the request asks. */
+/* Whether the resumed job does all that the request asks. A scheduled sync may have passed over an
+ * edit that was made since it began. */
 static bool covers(const struct job *job, const struct job_request *request)
 {
-    bool covered = job->unattended && job->request.kind == request->kind &&
+    bool covered = job->unattended && !job->scheduled && job->request.kind == request->kind &&
                    job->request.repair == request->repair && !request->accept_lost;
 
     for (unsigned c = 0; c < MAX_PATHS; c++)
@@ -166,8 +184,9 @@ struct job *job_start(struct array *array, const struct job_request *request, st
     struct job *job = array->job;
 
     if (job && !covers(job, request)) {
-        error_fail(error, "array %s is busy with a %s; wait for it, or run gpuraid cancel %s",
-                   job->name, job_word(job->request.kind), job->name);
+        error_fail(error, "array %s is busy with a %s%s; wait for it, or run gpuraid cancel %s",
+                   job->name, job->scheduled ? "scheduled " : "", job_word(job->request.kind),
+                   job->name);
         return NULL;
     }
     if (!job)
@@ -179,6 +198,22 @@ struct job *job_start(struct array *array, const struct job_request *request, st
 void job_start_unattended(struct array *array, const struct job_request *request)
 {
     job_new(array, request)->unattended = true;
+}
+
+void job_start_scheduled(struct array *array, enum job_kind kind)
+{
+    log_line(LOG_INFO, "%s: starting the scheduled %s", array->spec.name, job_word(kind));
+    job_start_unattended(array, &(struct job_request){.kind = kind});
+    array->job->scheduled = true;
+}
+
+enum activity array_activity(const struct array *array)
+{
+    const struct job *job = array->job;
+
+    if (array->resuming || (job && job->unattended && job->request.kind != JOB_REBUILD))
+        return ACTIVITY_ROUTINE;
+    return job ? ACTIVITY_OTHER : ACTIVITY_NONE;
 }
 
 static void resume(void *arg)
@@ -210,12 +245,14 @@ static void resume(void *arg)
         log_line(LOG_NOTICE, "%s: resuming the %s", array->spec.name, job_word(request.kind));
         job_start_unattended(array, &request);
     }
+    array->resuming = false;
     lock_give(&array->lock);
     array_leave(array);
 }
 
 void job_resume_interrupted(struct array *array)
 {
+    array->resuming = true;
     array_enter(array);
     loop_spawn(array->loop, resume, array);
 }
@@ -253,9 +290,8 @@ int array_control(struct array *array, enum job_control control, struct error *e
     if (!job)
         return error_fail(error, "array %s is running no job; gpuraid status shows what it needs",
                           array->spec.name);
-    job->paused = control == JOB_PAUSE;
     job->cancelled |= control == JOB_CANCEL;
-    loop_wake(&array->changed);
+    job_set_paused(job, control == JOB_PAUSE);
     if (control == JOB_CANCEL) {
         job->references++;
         job_wait(job, NEVER);

@@ -1,5 +1,6 @@
 #include "job/report.h"
 
+#include "array/member.h"
 #include "array/status.h"
 #include "array/tally.h"
 #include "base/text.h"
@@ -97,6 +98,65 @@ static json_t *advice_json(const struct job *job)
     return json_deep_copy(json_object_get(array->snapshot, "advice"));
 }
 
+static bool is_refused_sync(const struct job *job)
+{
+    return job->request.kind == JOB_SYNC && job->failed && !job->in_label && !job_must_stop(job);
+}
+
+/* A refusal changes no byte, so only this process can remember it. */
+void report_refusal(const struct job *job)
+{
+    struct array *array = job->array;
+    enum job_kind kind = job->request.kind;
+    bool settled = kind == JOB_SYNC ? job->in_label
+                                    : !job->failed && !job->request.dry_run &&
+                                          (kind == JOB_REBUILD || kind == JOB_CREATE);
+
+    if (is_refused_sync(job) && job->error.outcome == OUTCOME_FAILED && array->label &&
+        !array->label->live && !array->halted && !members_out(array))
+        array->refusal = job->error;
+    else if (settled)
+        array->refusal.text[0] = '\0';
+}
+
+static void note_history(const struct job *job)
+{
+    struct array *array = job->array;
+    enum job_kind kind = job->request.kind;
+    enum job_result result = !job->failed         ? RESULT_FINISHED
+                             : job_must_stop(job) ? RESULT_CANCELLED
+                                                  : RESULT_FAILED;
+
+    if (job->request.dry_run)
+        return;
+    if (kind == JOB_CREATE && !job->failed)
+        array->history[JOB_SYNC].timetable = array->history[JOB_SCRUB].timetable =
+            (struct timetable){0};
+    array->history[kind].results[result]++;
+    timetable_note_end(&array->history[kind].timetable, result, loop_now(job->loop));
+}
+
+static void count_blocks(const struct job *job)
+{
+    enum job_kind kind = job->request.kind;
+
+    FOR_EACH_MEMBER (job->array, member) {
+        struct block_counters *blocks = &job->array->blocks[member->path];
+        uint64_t repaired = job->counts.repaired[member->column];
+
+        blocks->damaged += job->counts.damaged[member->column];
+        *(kind == JOB_REBUILD ? &blocks->rebuilt : &blocks->repaired) += repaired;
+    }
+}
+
+/* A volume tries a rebuild again every few seconds, and one notice of that is enough. */
+static bool has_failed_unseen(const struct job *job)
+{
+    unsigned failures = job->array->history[job->request.kind].timetable.failures;
+
+    return job->unattended && !is_refused_sync(job) && (job->scheduled ? failures : failures == 1);
+}
+
 static void raise_events(const struct job *job, const struct ending *ending)
 {
     struct array *array = job->array;
@@ -109,7 +169,18 @@ static void raise_events(const struct job *job, const struct ending *ending)
                         "%s has %" PRIu64 " damaged blocks, of which %" PRIu64 " are repaired",
                         member->name, job->counts.damaged[member->column],
                         job->counts.repaired[member->column]);
-    if (kind == JOB_SYNC && job->failed && !job->in_label && !job_must_stop(job))
+    /* On a block device, all rot is of this kind. */
+    FOR_EACH_DATA (array, member)
+        if (job->in_label && job->counts.unknown[member->column] &&
+            array->tally.unknown[member->column])
+            array_event(array, EVENT_DAMAGE, member,
+                        "%s has %" PRIu64 " blocks that differ, by an edit or by damage; gpuraid "
+                        "status says what to do",
+                        member->name, array->tally.unknown[member->column]);
+    if (has_failed_unseen(job))
+        array_event(array, EVENT_JOB_FAILED, NULL, "the %s %s has failed: %s",
+                    job->scheduled ? "scheduled" : "unattended", job_word(kind), job->error.text);
+    if (is_refused_sync(job))
         array_event(array, EVENT_SYNC_REFUSED, culprit < 0 ? NULL : &array->members[culprit],
                     "sync refused: %s", job->error.text);
     else if (job->failed && (ending->wrote || job->unattended))
@@ -128,6 +199,8 @@ void report_ending(struct job *job, const struct ending *ending)
     job->outcome = judge(job, ending, gather_lost(job));
     if (job->outcome == OUTCOME_FAILED)
         job_fail(job, "%s", json_string_value(json_object_get(array->snapshot, "advice")));
+    note_history(job);
+    count_blocks(job);
     job->report = json_pack(
         "{so ss so sf sI sI sI sI sI sI so so sO so}", "array", text_json(job->name), "job",
         job_word(job->request.kind), "uuid", uuid_json(array->label), "seconds",
@@ -144,11 +217,19 @@ void report_ending(struct job *job, const struct ending *ending)
     raise_events(job, ending);
 }
 
+/* The rate is the mean over this run, less its pauses. */
 static json_t *progress_json(const struct job *job, const char *kind_key)
 {
-    return json_pack("{ss ss sI sI}", kind_key, job_word(job->request.kind), "state",
+    int64_t until = job->paused ? job->paused_at : loop_now(job->loop);
+    double seconds = (double)(until - job->started - job->paused_for) / SECOND;
+    double rate = seconds > 0 ? (double)(job->done_bytes - job->resumed_bytes) / seconds : 0;
+    uint64_t left = job->total_bytes - MIN(job->done_bytes, job->total_bytes);
+
+    return json_pack("{ss ss sI sI sb sI so}", kind_key, job_word(job->request.kind), "state",
                      job->paused ? "paused" : "running", "done_bytes", (json_int_t)job->done_bytes,
-                     "total_bytes", (json_int_t)job->total_bytes);
+                     "total_bytes", (json_int_t)job->total_bytes, "scheduled", job->scheduled,
+                     "rate", (json_int_t)rate, "seconds_left",
+                     rate >= 1 ? json_integer((json_int_t)((double)left / rate)) : json_null());
 }
 
 json_t *job_report(const struct job *job, enum outcome *outcome)

@@ -80,10 +80,8 @@ static void watch_beside_job(struct array *array)
 {
     upkeep_check_paths(array);
     if (array->job && array->job->paused && array->dropped &&
-        array->job->request.kind != JOB_REBUILD) {
-        array->job->paused = false;
-        loop_wake(&array->changed);
-    }
+        array->job->request.kind != JOB_REBUILD)
+        job_set_paused(array->job, false);
 }
 
 static void tick(struct watch *watch)

@@ -130,6 +130,25 @@ static bool widen_rows(const struct volume *volume, const struct piece *piece, u
     return any;
 }
 
+static void count_repairs(const struct span *span)
+{
+    for (unsigned i = 0; i < span->count; i++)
+        for (unsigned c = 0; c < span->array->columns; c++) {
+            const struct cell *cell = span_cell(span, i, c);
+
+            if (!cell->faulty)
+                continue;
+
+            const struct member *member = member_at(span->array, span->first + i, c);
+            struct block_counters *blocks = &span->array->blocks[member->path];
+
+            if (member->state != MEMBER_OK)
+                continue;
+            blocks->damaged++;
+            blocks->repaired += cell->healed;
+        }
+}
+
 static int read_span(struct span *span, const struct piece *piece)
 {
     const struct label *label = span->array->label;
@@ -172,8 +191,10 @@ static int read_group(struct request_state *state, uint64_t group)
 
     int result = span_begin(&span, state->volume, first, (unsigned)(end - first), NULL);
 
-    if (!result)
+    if (!result) {
         result = read_span(&span, &state->piece);
+        count_repairs(&span);
+    }
     span_end(&span);
     group_unlock(lock);
     return result;
@@ -213,8 +234,10 @@ static void write_pieces(struct volume *volume, struct group_lock *lock)
         struct span span;
 
         result = span_begin(&span, volume, first, (unsigned)(end - first), NULL);
-        if (!result)
+        if (!result) {
             result = span_update(&span, pieces, count, NULL);
+            count_repairs(&span);
+        }
         span_end(&span);
     }
     for (unsigned p = 0; p < count; p++) {
@@ -322,8 +345,21 @@ static int run_request(struct export *export, uint64_t offset, uint64_t length, 
     return state.result;
 }
 
+/* Returns `result`. */
+static int count_request(const struct export *export, enum client_kind kind, uint64_t length,
+                         int64_t began, int result)
+{
+    struct client_counters *counters = &export->array->clients[kind];
+
+    counters->bytes += result ? 0 : length;
+    counters->errors += result != 0;
+    histogram_add(&counters->latency, loop_now(export->array->loop) - began);
+    return result;
+}
+
 int export_read(struct export *export, uint64_t offset, uint32_t length, struct payload *payload)
 {
+    int64_t began = loop_now(export->array->loop);
     int result = -EAGAIN;
 
     while (result == -EAGAIN) {
@@ -332,17 +368,23 @@ int export_read(struct export *export, uint64_t offset, uint32_t length, struct 
         if (result)
             payload_give(export, payload);
     }
-    return result;
+    return count_request(export, CLIENT_READ, length, began, result);
 }
 
 int export_write(struct export *export, const struct payload *payload)
 {
-    return run_request(export, payload->offset, payload->length, payload->data, write_group);
+    int64_t began = loop_now(export->array->loop);
+    int result = run_request(export, payload->offset, payload->length, payload->data, write_group);
+
+    return count_request(export, CLIENT_WRITE, payload->length, began, result);
 }
 
 int export_zero(struct export *export, uint64_t offset, uint64_t length)
 {
-    return run_request(export, offset, length, NULL, write_group);
+    int64_t began = loop_now(export->array->loop);
+    int result = run_request(export, offset, length, NULL, write_group);
+
+    return count_request(export, CLIENT_ZERO, length, began, result);
 }
 
 int export_trim(struct export *export, uint64_t offset, uint64_t length)

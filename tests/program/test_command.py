@@ -13,7 +13,7 @@ UUID = "0b0f3c1e-8a54-4c0e-9d3b-6f1e2a7c5d90"
 BAD_REQUESTS = {
     "": "no command",
     "frobnicate a": "unknown command",
-    "metrics": "does not support",
+    "metrics a": "too many",
     "add-spare a": "usage: add-spare ARRAY MEMBER",
     "sync": "usage: sync ARRAY",
     "sync b": "no [array b]",

@@ -42,6 +42,7 @@ def test_values_are_read_and_paths_are_relative_to_the_file(site):
         "arrays": [{
             "name": "Tank", "layout": "inplace", "data": 2, "parity": 1, "block_size": 128 * KIB,
             "max_change": 10, "export": False, "rate_limit": 5 * MIB,
+            "sync_every": 0, "scrub_every": 0,
             "paths": {key: str(site.folder / name) for key, name in names.items()},
         }],
     }
@@ -147,8 +148,16 @@ MISTAKES = [
     ("rate_limit = 5M", "spare1 = x", 14, "an inplace array takes"),
     ("rate_limit = 5M", "export = maybe", 14, "yes or no"),
     ("memory = 64M", "nbd = control.sock", 3, "its own path"),
-    ("rate_limit = 5M", "sync_every = 1d", 14, "does not support schedules"),
-    ("rate_limit = 5M", "scrub_every = 30d", 14, "does not support schedules"),
+    ("rate_limit = 5M", "scrub_every = 30", 14, "s, min, h, d or w"),
+    ("rate_limit = 5M", "scrub_every = 1M", 14, "s, min, h, d or w"),
+    ("rate_limit = 5M", "sync_every = daily", 14, "such as 12h"),
+    ("rate_limit = 5M", "sync_every = 1001d", 14, "1000d"),
+    ("rate_limit = 5M", "scrub_evry = 1d", 14, "did you mean scrub_every?"),
+    ("block_size", "block-size", 12, "did you mean block_size?"),
+    ("parity1", "partiy1", 10, "did you mean parity1?"),
+    ("layout", "layuot", 7, "did you mean layout?"),
+    ("memory", "memroy", 3, "did you mean memory?"),
+    ("[array Tank]", "[arary Tank]", 6, "did you mean array?"),
 ]
 
 

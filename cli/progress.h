@@ -1,0 +1,25 @@
+/* A running job's progress on standard error: a bar on a terminal, and otherwise plain lines. */
+#pragma once
+
+#include "base/loop.h"
+#include "daemon/command.h"
+#include "daemon/config.h"
+
+#define PROGRESS_PERIOD (250 * MILLISECOND)
+
+/* All zeros is one that has shown nothing. */
+struct progress {
+    int64_t next_line;
+};
+
+/* Before anything is written to standard error. */
+void progress_prepare(void);
+/* Whether to show it, this long after the job began. Lines come ever more rarely. */
+bool progress_is_due(struct progress *progress, int64_t elapsed);
+/* `job` is as array_progress() gives it. */
+void progress_show(const char *array, const json_t *job);
+/* Takes the bar away. */
+void progress_end(void);
+
+/* As run_remotely(), for a job, and shows its progress meanwhile. */
+json_t *progress_run_remotely(const struct config *config, const struct command *command);

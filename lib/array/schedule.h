@@ -1,0 +1,9 @@
+/* An array's own schedule. The daemon chooses among arrays, by array_due(). Nothing here waits. */
+#pragma once
+
+#include "array/state.h"
+
+/* When the last JOB_SYNC or JOB_SCRUB ended, in seconds since 1970; or 0. */
+int64_t last_success(const struct array *array, enum job_kind kind);
+/* {"sync_every", "scrub_every", "next_sync", "next_scrub"}, each in seconds or null. */
+json_t *schedule_json(struct array *array);
