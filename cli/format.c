@@ -52,17 +52,20 @@ struct phrase format_date(const json_t *unix_seconds)
 struct phrase format_duration(double seconds)
 {
     long long whole = (long long)MIN(MAX(seconds, 0), 1e15);
-    long long minutes = whole / 60, hours = minutes / 60;
+    bool in_hours = whole >= 3600;
+    long long small = in_hours ? (whole + 30) / 60 : whole; /* minutes, or seconds */
+    const char *large_unit = in_hours ? "h" : "min", *small_unit = in_hours ? "min" : "s";
     struct phrase phrase;
 
-    if (hours >= 48)
-        return format_count(hours / 24, "day");
-    if (hours)
-        snprintf(phrase.text, sizeof phrase.text, "%lld h %lld min", hours, minutes % 60);
-    else if (minutes)
-        snprintf(phrase.text, sizeof phrase.text, "%lld min %lld s", minutes, whole % 60);
+    if (in_hours && small / 60 >= 48)
+        return format_count((small / 60 + 12) / 24, "day");
+    if (small < 60)
+        snprintf(phrase.text, sizeof phrase.text, "%lld s", small);
+    else if (small % 60)
+        snprintf(phrase.text, sizeof phrase.text, "%lld %s %lld %s", small / 60, large_unit,
+                 small % 60, small_unit);
     else
-        snprintf(phrase.text, sizeof phrase.text, "%lld s", whole);
+        snprintf(phrase.text, sizeof phrase.text, "%lld %s", small / 60, large_unit);
     return phrase;
 }
 

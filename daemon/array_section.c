@@ -54,10 +54,14 @@ static int read_count(struct reader *reader, enum quantity kind, unsigned least,
 
 static int read_export(struct reader *reader, struct array_spec *spec)
 {
-    spec->export = value_is(reader, "yes") || value_is(reader, "true") || value_is(reader, "on");
-    if (spec->export || value_is(reader, "no") || value_is(reader, "false") ||
-        value_is(reader, "off"))
-        return 0;
+    static const char *const words[][2] = {
+        {"no", "yes"}, {"false", "true"}, {"off", "on"}, {"0", "1"}};
+
+    for (size_t i = 0; i < COUNT_OF(words); i++) {
+        spec->export = value_is(reader, words[i][1]);
+        if (spec->export || value_is(reader, words[i][0]))
+            return 0;
+    }
     return expected(reader, "yes or no");
 }
 

@@ -240,6 +240,8 @@ static const char *read_file(const char *file, char *text, size_t *length)
         problem = "larger than the limit of 256 KiB";
     else if (ferror(stream))
         problem = strerror(errno);
+    else if (!*length)
+        problem = "it is empty, as after a failed save; for no arrays, write [daemon] in it";
     fclose(stream);
     return problem;
 }

@@ -19,6 +19,8 @@ static void check_array(const struct config *config, const struct array_config *
     assert(spec->block_size >= MIN_BLOCK_SIZE && spec->block_size <= MAX_BLOCK_SIZE);
     assert(powerof2(spec->block_size) && spec->max_change <= 100);
     assert(spec->layout == LAYOUT_INPLACE || spec->chunk_size >= spec->block_size);
+    assert(!spec->sync_every || (spec->sync_every >= SECOND && spec->layout == LAYOUT_INPLACE));
+    assert(!spec->scrub_every || spec->scrub_every >= SECOND);
     for (unsigned i = 0; i < count; i++)
         assert(paths[i].path[0] == '/' && strlen(paths[i].path) <= MAX_PATH_BYTES &&
                paths[i].line > array->line);

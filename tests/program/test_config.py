@@ -70,6 +70,8 @@ SPELLINGS = {
     "quotes": edited("one.img\ndata2 = two.img", "\"one.img\" #1\ndata2 = 'two.img'"),
     "order": edited("data1 = one.img\ndata2 = two.img", "data2 = two.img\ndata1 = .//one.img"),
     "accepted keys": edited("[array Tank]", "[array Tank]\nexport = no"),
+    "zero for no": edited("[array Tank]", "[array Tank]\nexport = 0\nsync_every = 0"),
+    "never": edited("[array Tank]", "[array Tank]\nscrub_every = Never"),
     "time": edited("60s", "1 min"),
     "rate": edited("5M", "5 MiB/s"),
     **{size: edited("128K", size) for size in ("128k", "128KiB", "128 KB", "131072", "0128K")},
@@ -165,6 +167,23 @@ MISTAKES = [
 def test_a_mistake_is_refused_with_its_line_and_cause(site, old, new, line, cause):
     error = check(site, edited(old, new), USAGE)["error"]
     assert error.startswith(f"{site.config}:{line}: ") and cause in error
+
+
+def test_an_empty_file_takes_no_array_away(site):
+    site.add_array()
+    site.start_daemon()
+    assert "is empty" in check(site, "", USAGE)["error"]
+    assert "is empty" in site.ask("reload")["error"]
+    assert len(site.ask("status")["arrays"]) == 1
+
+
+@pytest.mark.parametrize("value, seconds, shown", [
+    ("90s", 90, "1 min 30 s"), ("30 min", 1800, "30 min"), ("36H", 129600, "36 h"),
+    ("1 week", 604800, "7 days"),
+])
+def test_a_schedule_is_read_and_shown(site, value, seconds, shown):
+    assert check(site, f"{CLEAN}sync_every = {value}\n")["arrays"][0]["sync_every"] == seconds
+    assert f"sync every {shown}\n" in site.text("check-config").stdout
 
 
 STRIPED = "[array v]\ndisk1 = a\ndisk2 = b\ndisk3 = c\nparity = 1\nLayout = Striped\n"

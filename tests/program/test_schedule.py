@@ -37,7 +37,7 @@ def test_jobs_run_in_turn_over_all_arrays_and_a_restart_remembers_them(site, new
         assert abs(status["next_sync"] - status["last_sync"] - DAY) <= 1
         assert abs(status["next_scrub"] - status["last_scrub"] - 14 * DAY) <= 1
     assert story(daemon) == []
-    assert "; due in 13 days" in site.text("status").stdout
+    assert "; due in 14 days" in site.text("status").stdout
 
     arrays[1].edit("data2", 3)
     arrays[1].configure(sync_every="1s")
