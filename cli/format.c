@@ -1,6 +1,7 @@
 #include "cli/format.h"
 
-#include <ctype.h>
+#include "base/quote.h"
+
 #include <time.h>
 
 struct phrase format_bytes(double bytes)
@@ -112,15 +113,9 @@ struct phrase format_bar(const json_t *job, int room)
     return phrase;
 }
 
-/* Terminals also obey U+0080 to U+009F. */
 void print_text(const char *text, int width)
 {
-    for (const unsigned char *c = (const unsigned char *)text; *c; c++) {
-        if (c[0] == 0xc2 && c[1] >= 0x80 && c[1] <= 0x9f)
-            width -= printf("\\xc2\\x%02x", *++c);
-        else
-            width -= printf(iscntrl(*c) ? "\\x%02x" : "%c", *c);
-    }
+    width -= quote_for_terminal(stdout, text);
     printf("%*s", MAX(width, 0), "");
 }
 

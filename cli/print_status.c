@@ -1,5 +1,6 @@
 #include "cli/print_status.h"
 
+#include "base/quote.h"
 #include "cli/format.h"
 #include "cli/terminal.h"
 
@@ -115,6 +116,15 @@ static void print_member(const json_t *member)
     print_line("            ", text_at(member, "detail"));
 }
 
+static void print_resume(const char *name)
+{
+    char *word = NEW(char, SHELL_WORD_BYTES(strlen(name)));
+
+    quote_for_shell(word, name);
+    print_line("  next: run gpuraid resume ", word);
+    free(word);
+}
+
 /* The array's own advice takes no account of a job, and is often to run the one that is running. */
 static void print_advice(const json_t *array)
 {
@@ -122,7 +132,7 @@ static void print_advice(const json_t *array)
     const char *advice = text_at(array, "advice");
 
     if (text_is(job, "state", "paused"))
-        print_line("  next: run gpuraid resume ", text_at(array, "name"));
+        print_resume(text_at(array, "name"));
     else if (json_is_object(job) && *advice)
         printf("  next: wait for the %s\n", text_at(job, "kind"));
     else if (!text_is(array, "error", advice))

@@ -1,5 +1,6 @@
 #include "cli/progress.h"
 
+#include "base/quote.h"
 #include "cli/format.h"
 #include "cli/remote.h"
 #include "cli/terminal.h"
@@ -32,12 +33,16 @@ bool progress_is_due(struct progress *progress, int64_t elapsed)
 void progress_show(const char *array, const json_t *job)
 {
     bool draws = terminal_draws(STDERR_FILENO);
-    char line[MAX_NAME_BYTES + 2 * sizeof(struct phrase)];
+    char line[4 * MAX_NAME_BYTES + 2 * sizeof(struct phrase)];
 
     if (!json_is_object(job))
         return;
-    snprintf(line, sizeof line, "%.*s: %s %s", MAX_NAME_BYTES, array, text_at(job, "kind"),
-             format_progress(job).text);
+
+    FILE *out = must(fmemopen(line, sizeof line, "w"));
+
+    quote_for_terminal(out, array);
+    fprintf(out, ": %s %s", text_at(job, "kind"), format_progress(job).text);
+    fclose(out);
     if (!draws) {
         fprintf(stderr, "%s\n", line);
         return;

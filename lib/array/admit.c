@@ -62,7 +62,7 @@ static void halt_split(struct array *array, const struct member *member, const s
         "sync. Choose the side to give up, and run gpuraid rebuild %s with --wipe for each of "
         "its labelled members",
         array->spec.name, leader->name, member->name,
-        own->last_sync == array->label->last_sync ? "Neither" : later->name, array->spec.name);
+        own->last_sync == array->label->last_sync ? "Neither" : later->name, array->word);
 }
 
 /* A file that has lost no more than the end of its second table is extended before any write. */

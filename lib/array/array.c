@@ -6,6 +6,7 @@
 #include "array/schedule.h"
 #include "array/status.h"
 #include "array/tally.h"
+#include "base/fields.h"
 #include "volume/upkeep.h"
 
 #include <strings.h>
@@ -19,6 +20,7 @@ static char *copy_path(const char *path)
 static void take_spec(struct array *array, const struct array_spec *spec)
 {
     array->spec = *spec;
+    quote_for_shell(array->word, spec->name);
     array->k = spec->k;
     array->m = spec->m;
     array->columns = spec->k + spec->m;
@@ -128,7 +130,7 @@ int array_respecify(struct array *array, const struct array_spec *spec, bool dry
         return error_fail(error,
                           "array %s is running a job, so its members cannot change; wait for the "
                           "job, or run gpuraid cancel %s",
-                          spec->name, spec->name);
+                          spec->name, array->word);
     if (dry_run)
         return 0;
     if (!same)
@@ -191,11 +193,17 @@ json_t *array_status(struct array *array, int64_t patience, enum outcome *outcom
         continue;
 
     json_t *status = json_deep_copy(array->snapshot);
+    json_t *job = array_progress(array);
+    /* An operator's sync is the decision that the snapshot, which is older, asks for. */
+    bool decided = text_is(job, "kind", "sync") && json_is_false(json_object_get(job, "scheduled"));
 
-    json_object_set_new(status, "job", array_progress(array));
+    if (decided)
+        json_object_set_new(status, "sync_blocked", json_false());
+    json_object_set_new(status, "job", job);
     json_object_set_new(status, "exports", exports_json(array));
     json_object_update_new(status, schedule_json(array));
-    *outcome = array->status_outcome;
+    *outcome = decided && array->status_outcome != array->outcome ? OUTCOME_UNSYNCED
+                                                                  : array->status_outcome;
     array_leave(array);
     return status;
 }

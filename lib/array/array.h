@@ -103,6 +103,9 @@ enum job_kind {
 
 #define JOB_KINDS (JOB_ADD_SPARE + 1)
 
+/* Its command. */
+const char *job_word(enum job_kind kind);
+
 struct job_request {
     enum job_kind kind;
     bool

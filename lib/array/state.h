@@ -7,6 +7,7 @@
 #include "array/array.h"
 #include "array/ranges.h"
 #include "array/timetable.h"
+#include "base/quote.h"
 #include "format/geometry.h"
 #include "format/log_entry.h"
 #include "format/record.h"
@@ -102,6 +103,7 @@ struct array {
     struct array_env *env;
     struct loop *loop;
     struct array_spec spec;
+    char word[SHELL_WORD_BYTES(MAX_NAME_BYTES)]; /* its name, in a command that is advised */
     unsigned k, m, columns;
     unsigned first_home;           /* the members before it are inplace data */
     unsigned paths;                /* the columns, and the spares */

@@ -1,7 +1,6 @@
 /* What an array has done since this process took it on. It touches no member, and never waits. */
 #include "array/schedule.h"
 #include "base/text.h"
-#include "job/report.h"
 
 static json_t *member_json(const struct array *array, const struct member *member)
 {

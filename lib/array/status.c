@@ -127,15 +127,15 @@ static void judge_unlabelled(const struct array *array, struct verdict *verdict)
         CONCLUDE(verdict, "failed", OUTCOME_FAILED,
                  "no label of %s is within reach; reconnect its members, or if all its parity is "
                  "gone for good, run gpuraid create %s",
-                 array->spec.name, array->spec.name);
+                 array->spec.name, array->word);
     else
-        CONCLUDE(verdict, "new", OUTCOME_UNSYNCED, "run gpuraid create %s", array->spec.name);
+        CONCLUDE(verdict, "new", OUTCOME_UNSYNCED, "run gpuraid create %s", array->word);
 }
 
 static void judge_out(const struct array *array, struct verdict *verdict)
 {
     const struct member *member = first(array, is_out);
-    const char *name = array->spec.name;
+    const char *name = array->word;
     struct error swap;
 
     if (members_out(array) > array->m)
@@ -160,7 +160,7 @@ static void judge_out(const struct array *array, struct verdict *verdict)
 static void advise_repair(const struct array *array, const struct member *member,
                           struct verdict *verdict)
 {
-    const char *name = array->spec.name;
+    const char *name = array->word;
 
     if (is_data(array, member) && member->trust != TRUST_CLEAN &&
         array->tally.unreadable[member->column])
@@ -185,7 +185,7 @@ static bool is_partly_covered(const struct array *array, const struct member *me
 
 static void judge_labelled(const struct array *array, struct verdict *verdict)
 {
-    const char *name = array->spec.name;
+    const char *name = array->word;
     const struct member *member;
 
     if (members_out(array)) {
@@ -228,7 +228,7 @@ static void judge_labelled(const struct array *array, struct verdict *verdict)
  * stop, does not come right by itself as an ordinary edit does. */
 static void add_suspicions(const struct array *array, struct verdict *verdict)
 {
-    const char *name = array->spec.name;
+    const char *name = array->word;
     const struct member *member;
 
     if (verdict->outcome != OUTCOME_OK && verdict->outcome != OUTCOME_UNSYNCED)
@@ -288,7 +288,7 @@ static json_t *detail_json(const struct array *array, const struct member *membe
     if (is_replaced(array, member))
         return json_sprintf(
             "a spare has taken its place; put a new disk here, and run gpuraid add-spare %s %s",
-            array->spec.name, member->name);
+            array->word, member->name);
     if (member->state == MEMBER_MISSING && member->blank && member->home == member->disk)
         return json_null();
     if (member->state != MEMBER_OK && member->state != MEMBER_SPARE)

@@ -13,7 +13,8 @@ struct job {
     struct array *array; /* NULL once it has ended */
     struct loop *loop;
     struct job_request request;
-    char name[MAX_NAME_BYTES + 1];
+    char array_name[MAX_NAME_BYTES + 1];
+    char name[SHELL_WORD_BYTES(MAX_NAME_BYTES)]; /* the same for messages, which advise commands */
     unsigned references;
     bool unattended; /* started by the daemon, with no operator watching */
     bool scheduled;

@@ -159,7 +159,8 @@ static struct job *job_new(struct array *array, const struct job_request *reques
     job->started = loop_now(array->loop);
     job->warnings = json_array();
     job->actions = json_array();
-    memcpy(job->name, array->spec.name, sizeof job->name);
+    memcpy(job->array_name, array->spec.name, sizeof job->array_name);
+    memcpy(job->name, array->word, sizeof job->name);
     array->job = job;
     array->job_assembling = true;
     array_enter(array);

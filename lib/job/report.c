@@ -202,7 +202,7 @@ void report_ending(struct job *job, const struct ending *ending)
     note_history(job);
     count_blocks(job);
     job->report = json_pack(
-        "{so ss so sf sI sI sI sI sI sI so so sO so}", "array", text_json(job->name), "job",
+        "{so ss so sf sI sI sI sI sI sI so so sO so}", "array", text_json(job->array_name), "job",
         job_word(job->request.kind), "uuid", uuid_json(array->label), "seconds",
         (double)(loop_now(job->loop) - job->started) / SECOND, "read_bytes",
         (json_int_t)job->read_bytes, "written_bytes", (json_int_t)job->written_bytes,
@@ -240,7 +240,7 @@ json_t *job_report(const struct job *job, enum outcome *outcome)
 
     json_t *report = progress_json(job, "job");
 
-    json_object_set_new(report, "array", text_json(job->name));
+    json_object_set_new(report, "array", text_json(job->array_name));
     return report;
 }
 

@@ -8,7 +8,6 @@ struct ending {
     bool wrote, dropped;
 };
 
-const char *job_word(enum job_kind kind);
 /* Before the array is looked at again: keeps or drops what `status` says of a refused sync. */
 void report_refusal(const struct job *job);
 /* Sets the job's outcome and report from the array as it now is, and raises its events. */

@@ -80,7 +80,13 @@ def test_a_refused_sync_is_an_event_and_shows_until_it_is_settled(site, new_arra
         status = array.status(expect=DEGRADED)
     assert status["sync_blocked"] and "--changed data2" in status["advice"]
     assert "needs your decision" in site.text("status").stdout.splitlines()[0]
-    array.run("sync", "--changed", "data2")
+    array.configure(rate_limit="1K")
+    site.ok("reload")
+    array.run("sync", "--changed", "data2", "--background")
+    assert not array.status(expect=UNSYNCED)["sync_blocked"]
+    array.configure(rate_limit=None)
+    site.ok("reload")
+    array.wait_for_job()
     assert not array.status(expect=OK)["sync_blocked"]
 
 

@@ -15,7 +15,8 @@ import termios
 import pytest
 
 from arrays import record_events
-from harness import OK, USAGE, wait_until
+from harness import FAILED, OK, USAGE, wait_until
+from volumes import tool
 
 PROGRESS = r"a: scrub running, \d+% of 5 MiB, [\d.]+ [kMG]B/s, [\d a-z]+ left"
 
@@ -123,7 +124,8 @@ def test_every_command_has_help_with_an_example_that_parses(site):
 
 
 @pytest.mark.parametrize("words, meant", [
-    ("stauts", "status"), ("scurb tank", "scrub"), ("Sync tank", "sync"), ("help rebiuld", "rebuild"),
+    ("stauts", "status"), ("scurb tank", "scrub"), ("Sync tank", "sync"),
+    ("help rebiuld", "rebuild"),
     ("check", "check-config"), ("scrub tank --repiar", "--repair"), ("status -watch", "--watch"),
     ("status tnak", "tank"), ("frobnicate", None), ("sync tank --force", None), ("x" * 300, None),
 ])
@@ -156,3 +158,17 @@ def test_examine_gives_one_section_for_each_array_with_its_spares_and_export(
     site.write_config()
     site.config.write_text(site.config.read_text() + printed)
     assert site.ok("check-config")["arrays"] == expected
+
+
+def test_an_advised_command_can_be_pasted_into_a_shell_whatever_the_name(site, new_array):
+    array = new_array("a'b&$HOME*")
+
+    def advised(text):
+        words = re.search(r"run gpuraid (\w+ [^\s,]+)", text)[1]
+        return tool("sh", "-c", f"printf '%s\\n' {words}").decode().split()
+
+    assert advised(array.status()["advice"]) == ["create", array.name]
+    array.protect().lose("data1")
+    refusal = array.run("sync", expect=FAILED)
+    assert refusal["array"] == array.name
+    assert advised(refusal["error"]) == ["rebuild", array.name]
