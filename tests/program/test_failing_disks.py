@@ -113,6 +113,8 @@ def test_a_hung_member_is_dropped_and_its_late_answer_harms_nothing(site, new_ar
             assert site.ask("status a")["arrays"][0]["name"] == "a"
         assert rebuild.wait().status == DEGRADED
         assert array.unwell() == {member: "failed"}
+        counters = {each["name"]: each for each in site.ask("stats")["arrays"][0]["members"]}
+        assert counters[member]["errors"] >= counters[member]["timeouts"] > 0
         other.protect()
     wait_until(lambda: "member-failed" in events(), "the event")
     other.assert_healthy()

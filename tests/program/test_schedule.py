@@ -53,13 +53,14 @@ def test_a_resumed_job_holds_the_others_back_and_a_cancelled_one_stays_so(site, 
     slow.configure(scrub_every="30d", rate_limit="1K")
     other.configure(scrub_every="30d")
     daemon = site.start_daemon()
+    assert wait_until(slow.job, "the scrub")["scheduled"]
     slow.wait_for_progress(0.01)
-    assert slow.job()["scheduled"]
     assert "busy with a scheduled scrub" in slow.run("scrub", expect=FAILED)["error"]
     daemon.stop()
     daemon = site.start_daemon()
+    assert not wait_until(slow.job, "the resumed scrub")["scheduled"]
     slow.wait_for_progress(0.01)
-    assert story(daemon) == []
+    assert story(daemon) == [] and other.status()["last_scrub"] is None
     slow.run("cancel")
     wait_until(lambda: jobs(site, "scrub", 1)["finished"], "the other scrub")
     status = slow.status()
