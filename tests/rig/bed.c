@@ -1,6 +1,7 @@
 #include "tests/rig/bed.h"
 
 #include "base/util.h"
+#include "tests/rig/region.h"
 
 #include <stdio.h>
 
@@ -34,7 +35,7 @@ void bed_run(uint64_t seed, bool real_time, void (*main)(struct bed *bed, void *
 
     bed->sim = sim_new(seed, real_time);
     bed->disks = disks_new(bed->sim);
-    bed->metadata = must(aligned_alloc(PAGE_BYTES, METADATA_BYTES));
+    bed->metadata = region_take(METADATA_BYTES);
     bed->options = (struct compute_options){
         .timeout = real_time ? 300 * SECOND : BED_TIMEOUT, .dropped = count_dropped, .arg = bed};
     bed->slot_rows = 4;
@@ -44,7 +45,7 @@ void bed_run(uint64_t seed, bool real_time, void (*main)(struct bed *bed, void *
         free(bed->spec.path[c]);
     for (unsigned r = 0; r < MAX_PARITY; r++)
         free(bed->spec.meta[r]);
-    free(bed->metadata);
+    region_give(bed->metadata, METADATA_BYTES);
     disks_free(bed->disks);
     sim_free(bed->sim);
     free(bed);

@@ -1,6 +1,7 @@
 #include "tests/rig/engines.h"
 
 #include "base/util.h"
+#include "tests/rig/region.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -101,7 +102,7 @@ void sim_engine_wake(struct sim_engine *engine)
 
 static void release(struct engine *engine)
 {
-    free(engine->memory);
+    region_give(engine->memory, engine->memory_bytes);
 }
 
 void sim_engine_init(struct sim_engine *engine, struct sim *sim, enum engine_kind kind,
@@ -112,7 +113,7 @@ void sim_engine_init(struct sim_engine *engine, struct sim *sim, enum engine_kin
 
     *engine = (struct sim_engine){
         .engine = {.kind = kind,
-                   .memory = must(aligned_alloc(PAGE_BYTES, memory_bytes)),
+                   .memory = region_take(memory_bytes),
                    .memory_bytes = memory_bytes,
                    .slot_bytes = slot_bytes,
                    .slots = slots,

@@ -32,7 +32,8 @@ static uint8_t *make_page(struct image *image, uint64_t offset)
     return image->pages[index];
 }
 
-static uint64_t within_page(uint64_t offset, uint64_t length)
+/* Not inlined: told that a copy is at most a page, GCC makes it slowly by itself. */
+__attribute__((noinline)) static uint64_t within_page(uint64_t offset, uint64_t length)
 {
     return MIN(length, PAGE_BYTES - offset % PAGE_BYTES);
 }
@@ -65,13 +66,27 @@ static void image_resize(struct image *image, uint64_t size)
     }
 }
 
+static void copy_pages(struct image *image, const struct image *from, uint64_t start, uint64_t end)
+{
+    for (uint64_t at = round_down(start, PAGE_BYTES); at < end; at += PAGE_BYTES) {
+        if (page_at(from, at)) {
+            memcpy(make_page(image, at), page_at(from, at), PAGE_BYTES);
+        } else if (page_at(image, at)) {
+            free(page_at(image, at));
+            image->pages[at / PAGE_BYTES] = NULL;
+        }
+    }
+}
+
+static uint64_t pages_end(const struct image *one, const struct image *other)
+{
+    return (uint64_t)MAX(one->page_count, other->page_count) * PAGE_BYTES;
+}
+
 static void image_copy(struct image *image, const struct image *from)
 {
-    image_resize(image, 0);
     image->size = from->size;
-    for (size_t i = from->page_count; i--;)
-        if (from->pages[i])
-            memcpy(make_page(image, i * PAGE_BYTES), from->pages[i], PAGE_BYTES);
+    copy_pages(image, from, 0, pages_end(image, from));
 }
 
 static void image_apply(struct image *image, const struct change *change)
@@ -229,9 +244,13 @@ unsigned medium_cut(struct medium *medium)
         /* A file's times reach the disk apart from its bytes. */
         if (sim_one_in(medium->sim, 2))
             set_times(medium, &medium->durable_stamp, change->time);
+        /* The two images differ only where something was unflushed. */
+        copy_pages(&medium->current, &medium->durable, change->offset,
+                   change->length ? change->offset + change->length
+                                  : pages_end(&medium->current, &medium->durable));
         free(change);
     }
-    image_copy(&medium->current, &medium->durable);
+    medium->current.size = medium->durable.size;
     medium->info.stamp = medium->durable_stamp;
     medium->info.stamp.size = medium->current.size;
     return count;
