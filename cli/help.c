@@ -8,6 +8,7 @@ static const char after_commands[] =
     "  -c FILE        the configuration (default " DEFAULT_CONFIG ")\n"
     "  --json         print the reply as one line of JSON\n"
     "  --background   leave a job to the daemon once it has passed its checks\n"
+    "  --trace FILE   write a timeline of a job or of bench, which Perfetto opens\n"
     "  --help         this text; after a command, its options and an example\n"
     "  --version      the version\n"
     "\nExamples:\n"

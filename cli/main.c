@@ -7,6 +7,7 @@
 #include "cli/progress.h"
 #include "cli/remote.h"
 #include "cli/terminal.h"
+#include "cli/trace_file.h"
 #include "daemon/execute.h"
 #include "daemon/process.h"
 #include "daemon/socket.h"
@@ -42,12 +43,26 @@ static void begin_round(const struct invocation *invocation)
     json_decref(now);
 }
 
+/* Moves it from the reply to its file. */
+static enum outcome save_trace(json_t *reply, const struct command *command)
+{
+    const json_t *trace = json_object_get(reply, "trace");
+    struct error error = {OUTCOME_OK};
+
+    if (trace && command && command->trace_file &&
+        trace_file_write(command->trace_file, trace, &error))
+        log_line(LOG_ERR, "%s", error.text);
+    json_object_del(reply, "trace");
+    return error.outcome;
+}
+
 /* Prints and frees the reply, and returns the exit status. */
 static int finish(json_t *reply, void *arg)
 {
     const struct invocation *invocation = arg;
     const char *problem = json_string_value(json_object_get(reply, "error"));
     json_int_t status = json_integer_value(json_object_get(reply, "exit"));
+    enum outcome traced = save_trace(reply, invocation->command);
 
     if (invocation->arguments.json) {
         char *line = socket_line(reply);
@@ -63,7 +78,7 @@ static int finish(json_t *reply, void *arg)
     if (problem && !invocation->arguments.json)
         log_line(LOG_ERR, "%s", problem);
     json_decref(reply);
-    return (int)status;
+    return outcome_gravest((int)status, traced);
 }
 
 static int load_config(const struct invocation *invocation, struct config *config,
@@ -143,6 +158,10 @@ static int carry_out(struct invocation *invocation)
     struct command *command = invocation->command;
     struct config config;
     struct error error;
+
+    if (command->trace_file && trace_file_write(command->trace_file, NULL, &error))
+        return finish(error_reply(&error), invocation);
+
     json_t *reply = load_config(invocation, &config, &error)
                         ? ask_despite(invocation, &config, &error)
                         : ask_daemon(invocation, &config);

@@ -2,6 +2,11 @@
 
 #include "cli/format.h"
 
+static void print_word(const json_t *word)
+{
+    printf(" %s", json_string_value(word));
+}
+
 static void print_device(const json_t *device)
 {
     printf("%-11s %-7s %-7s %s\n", text_at(device, "id"), text_at(device, "kind"),
@@ -14,8 +19,13 @@ static void print_device(const json_t *device)
            text_at(device, "version"));
     printf("%28s%lld compute units, %s of %s memory, %s\n", "", integer_at(device, "compute_units"),
            bytes_at(device, "memory_bytes"),
-           json_is_true(json_object_get(device, "unified_memory")) ? "shared" : "its own",
+           json_is_true(json_object_get(device, "unified_memory")) ? "unified" : "its own",
            json_is_true(json_object_get(device, "ecc")) ? "ECC" : "no ECC");
+    printf("%28sSVM: %s; peer-to-peer:", "", text_at(device, "svm"));
+    if (!json_array_size(json_object_get(device, "peer_to_peer")))
+        fputs(" none", stdout);
+    print_each(device, "peer_to_peer", print_word);
+    putchar('\n');
 }
 
 void print_devices(const json_t *reply)
@@ -26,14 +36,26 @@ void print_devices(const json_t *reply)
 
 static void print_measurement(const json_t *result)
 {
-    printf("%lld+%lld: pipeline %s on %.2f host cores; with one slot %s\n",
+    const json_t *kernel = json_object_get(result, "parity_kernel");
+    const json_t *together = json_object_get(result, "together");
+
+    printf("%lld+%lld: pipeline %s on %.2f host cores; decoding %s; with one slot %s\n",
            integer_at(result, "data"), integer_at(result, "parity"), rate_at(result, "rate"),
-           number_at(result, "host_cores"), rate_at(result, "one_slot_rate"));
-    if (json_is_number(json_object_get(result, "link_rate")))
+           number_at(result, "host_cores"), rate_at(result, "decode_rate"),
+           rate_at(result, "one_slot_rate"));
+    if (json_is_object(kernel)) {
         printf("  %.0f%% of the link's %s; kernels alone %s; %lld of %zu ran during an upload\n",
                100 * number_at(result, "link_ratio"), rate_at(result, "link_rate"),
                rate_at(result, "kernel_rate"), integer_at(result, "overlapped"),
                json_array_size(json_object_get(result, "timeline")));
+        printf("  bytes read and written: general kernel %s, special %s, a copy %s\n",
+               rate_at(kernel, "general_rate"), rate_at(kernel, "special_rate"),
+               rate_at(kernel, "copy_rate"));
+    }
+    if (json_is_object(together))
+        printf("  all engines: %s on %.2f host cores, %.0f%% of it by the CPU; decoding %s\n",
+               rate_at(together, "rate"), number_at(together, "host_cores"),
+               100 * number_at(together, "cpu_share"), rate_at(together, "decode_rate"));
 }
 
 void print_bench(const json_t *report)

@@ -75,6 +75,9 @@ static int take_value(struct parser *parser, enum option option, const char *val
 
     if (option == OPTION_WIPE || option == OPTION_CHANGED) {
         add_member(command, value, option == OPTION_WIPE);
+    } else if (option == OPTION_TRACE) {
+        command->trace_file = value;
+        command->job.traced = command->bench.traced = true;
     } else if (option == OPTION_UUID) {
         if (uuid_parse(value, uuid))
             return refuse(parser->error, "\"%.200s\" is not a UUID; `status` shows the array's",
@@ -154,6 +157,8 @@ static int finish(struct parser *parser)
         return misused(parser, "members are named only with ", "--repair");
     if (command->job.accept_lost && !command->member_count)
         return misused(parser, "--accept-lost applies to the members named with ", "--changed");
+    if (command->background && command->trace_file)
+        return misused(parser, "--trace needs the job's result, so it excludes ", "--background");
     if (!command->bench.k != !command->bench.m)
         return misused(parser, "--data and --parity go together", "");
     return 0;

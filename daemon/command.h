@@ -3,7 +3,7 @@
 
 #include "array/array.h"
 #include "base/util.h"
-#include "engine/report.h"
+#include "bench/bench.h"
 
 #define MAX_REQUEST_BYTES (16 * KIB)
 #define MAX_WORDS 1024
@@ -31,8 +31,9 @@ struct command {
     unsigned path_count;      /* VERB_EXAMINE */
     enum job_control control; /* VERB_CONTROL */
     struct bench_options bench;
-    bool watch;      /* VERB_STATUS: the command repeats it; the daemon answers once */
-    bool as_metrics; /* VERB_STATS: with the status, as Prometheus text */
+    bool watch;             /* VERB_STATUS: the command repeats it; the daemon answers once */
+    bool as_metrics;        /* VERB_STATS: with the status, as Prometheus text */
+    const char *trace_file; /* or NULL; the reply holds the trace, for the command to write there */
 
     /* VERB_JOB. Members are named here, and become columns in command_bind(). */
     struct job_request job;

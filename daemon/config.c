@@ -30,7 +30,7 @@ static bool parse_device(char *text, unsigned *platform, unsigned *device)
     return true;
 }
 
-/* Parses "0.0, 1.0". */
+/* Parses "0.0, 1.0", which may end in ", cpu". */
 static bool parse_devices(const char *text, struct compute_options *options)
 {
     char list[MAX_LINE_BYTES + 1];
@@ -39,6 +39,10 @@ static bool parse_devices(const char *text, struct compute_options *options)
     for (char *rest = list; rest; options->device_count++) {
         unsigned n = options->device_count;
 
+        if (n && !strcasecmp(rest + strspn(rest, " \t"), "cpu")) {
+            options->cpu_helps = true;
+            break;
+        }
         if (n == MAX_DEVICES || !parse_device(strsep(&rest, ","), &options->devices[n].platform,
                                               &options->devices[n].device))
             return false;
@@ -54,6 +58,7 @@ static int read_engine(struct reader *reader)
     struct compute_options *options = &reader->config->compute;
     const char *value = reader->entry->value;
 
+    options->cpu_helps = value_is(reader, "auto");
     if (value_is(reader, "auto"))
         options->choice = CHOOSE_AUTO;
     else if (value_is(reader, "cpu"))
@@ -64,8 +69,20 @@ static int read_engine(struct reader *reader)
         options->choice = CHOOSE_LISTED;
     else
         return expected(reader, "auto, cpu, gpu, or up to 16 different devices as in "
-                                "opencl:0.0,1.0 (`gpuraid devices` lists them)");
+                                "opencl:0.0,1.0 or opencl:0.0,cpu (`gpuraid devices` lists them)");
     return 0;
+}
+
+static int read_cpu_threads(struct reader *reader)
+{
+    uint64_t threads = 0;
+    int result = read_quantity(reader, QUANTITY_COUNT, 0, MAX_CPU_THREADS, "a number from 0 to 256",
+                               &threads);
+
+    /* One is needed to check the devices, and to go on if they are dropped. */
+    reader->config->compute.cpu_threads = MAX(threads, 1);
+    reader->cpu_stays_out = !threads;
+    return result;
 }
 
 static int read_daemon_setting(struct reader *reader)
@@ -84,6 +101,8 @@ static int read_daemon_setting(struct reader *reader)
     }
     if (key_is(reader, "engine"))
         return read_engine(reader);
+    if (key_is(reader, "cpu_threads"))
+        return read_cpu_threads(reader);
     if (key_is(reader, "verify")) {
         config->compute.verify_all = value_is(reader, "all");
         return value_is(reader, "all") || value_is(reader, "sample")
@@ -99,7 +118,8 @@ static int read_daemon_setting(struct reader *reader)
         return read_quantity(reader, QUANTITY_TIME, 100 * MILLISECOND, 3600 * SECOND,
                              "a whole time from 100ms to 1h, such as 30s",
                              (uint64_t *)&config->compute.timeout);
-    return unknown_key(reader, "it", "socket, nbd, engine, verify, memory, io_timeout, on_event");
+    return unknown_key(reader, "it",
+                       "socket, nbd, engine, cpu_threads, verify, memory, io_timeout, on_event");
 }
 
 static int unknown_section(struct reader *reader)
@@ -168,6 +188,7 @@ static int share_memory(struct reader *reader)
 
     config->budget = budget_of(config->memory, config->served_count);
     config->compute.memory = config->budget.compute;
+    config->compute.cpu_helps &= !reader->cpu_stays_out;
     for (unsigned i = 0; i < config->array_count; i++) {
         const struct array_spec *spec = &config->arrays[i].spec;
         uint64_t need = budget_needed(spec, config->memory, config->served_count);
@@ -200,7 +221,7 @@ static void set_defaults(struct config *config, const char *file)
     *config = (struct config){
         .file = must(strdup(file)),
         .memory = 512 * MIB,
-        .compute = {.choice = CHOOSE_AUTO, .timeout = 30 * SECOND},
+        .compute = {.choice = CHOOSE_AUTO, .cpu_helps = true, .timeout = 30 * SECOND},
         .arrays = NEW(struct array_config, MAX_ARRAYS),
     };
 }

@@ -7,6 +7,7 @@
 #include "daemon/lifecycle.h"
 #include "daemon/metrics.h"
 #include "engine/aside.h"
+#include "engine/devices.h"
 
 #include <inttypes.h>
 

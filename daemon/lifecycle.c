@@ -121,7 +121,10 @@ static const char *needs_restart(const struct config *old, const struct config *
         return "socket";
     if (strcmp(old->nbd, new->nbd) != 0)
         return "nbd";
-    if (old->compute.choice != new->compute.choice ||
+    if (old->compute.cpu_threads != new->compute.cpu_threads)
+        return "cpu_threads";
+    if (old->compute.cpu_helps != new->compute.cpu_helps ||
+        old->compute.choice != new->compute.choice ||
         old->compute.device_count != new->compute.device_count ||
         memcmp(old->compute.devices, new->compute.devices, sizeof old->compute.devices) != 0)
         return "engine";

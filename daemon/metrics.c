@@ -143,15 +143,13 @@ static void add_state(struct exposition *out, const struct metric *metric,
 }
 
 /* Two cards of one make have one name. */
-static void add_engine(struct exposition *out, size_t index, const json_t *engine)
+static void add_engine(struct exposition *out, const json_t *engine)
 {
     static const struct metric up = GAUGE("engine_up", "0 once it has been dropped.");
-    char number[24];
-    struct metric_label id = {"engine", number, NULL};
+    struct metric_label id = {"engine", text_at(engine, "id"), NULL};
     struct metric_label kind = {"kind", text_at(engine, "kind"), &id};
     struct metric_label name = {"name", text_at(engine, "name"), &kind};
 
-    snprintf(number, sizeof number, "%zu", index);
     add_integer(out, &up, &name, text_is(engine, "state", "ok"));
     add_figures(out, engine_figures, &name, engine);
 }
@@ -266,6 +264,6 @@ json_t *metrics_text(const json_t *status, const json_t *stats)
             add_counters(out, &name, each);
     }
     json_array_foreach (json_object_get(stats, "engines"), i, each)
-        add_engine(out, i, each);
+        add_engine(out, each);
     return exposition_finish(out);
 }

@@ -104,6 +104,11 @@ struct service *service_new(struct config *config, bool is_daemon, struct error 
 
 void service_free(struct service *service, int status)
 {
+    /* A compiler cannot be stopped, and its kernel is no longer wanted. */
+    if (service->env.compute && compute_is_compiling(service->env.compute)) {
+        fflush(stdout);
+        _exit(status);
+    }
     /* Members first: a hung read still owns part of an engine's memory. */
     if (service->tasks || !aio_storage_free(service->env.io.storage) ||
         (service->env.compute && !compute_free(service->env.compute))) {
@@ -129,6 +134,7 @@ int service_open_engines(struct service *service, struct error *error)
     options.dropped = on_device_dropped;
     options.arg = service;
     options.large_bytes = LARGE_WORK_BYTES;
+    options.special_bytes = SPECIAL_BYTES;
     if (service->is_daemon)
         options.live_bytes = service->config.budget.payloads + service->config.budget.scratch;
     service->env.compute = compute_open(service->loop, service->env.io.pool, &options, error);

@@ -11,6 +11,7 @@ struct reader {
     const char *heading;           /* of its section */
     struct error *error;
     unsigned daemon_line, memory_line, nbd_line;
+    bool cpu_stays_out; /* cpu_threads = 0 */
 };
 
 #define refuse_at(reader, line, ...)                                                               \

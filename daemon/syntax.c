@@ -17,6 +17,7 @@ static const struct {
     {"--parity", "M", "parity members, 1 to 16"},
     {"--block-size", "SIZE", "a power of two from 4K to 1M (default 64K)"},
     {"--duration", "TIME", "for each figure, 1ms to 60s (default 1s)"},
+    {"--trace", "FILE", "write a timeline of the batches, which Perfetto opens"},
 };
 
 static const struct syntax syntaxes[] = {
@@ -57,7 +58,7 @@ static const struct syntax syntaxes[] = {
     {"reload", "", "Make the daemon read its file again.", "", .verb = VERB_RELOAD},
     {"bench", " [--data K --parity M] [--block-size SIZE] [--duration TIME]",
      "Measure link, kernels and pipeline.", " --data 8 --parity 2", VERB_BENCH,
-     .options = OPTION_DATA | OPTION_PARITY | OPTION_BLOCK_SIZE | OPTION_DURATION},
+     .options = OPTION_DATA | OPTION_PARITY | OPTION_BLOCK_SIZE | OPTION_DURATION | OPTION_TRACE},
 };
 
 const struct syntax *syntax_find(const char *name, struct error *error)
@@ -76,7 +77,8 @@ const struct syntax *syntax_find(const char *name, struct error *error)
 
 static bool takes(const struct syntax *syntax, unsigned bit)
 {
-    return (syntax->options | OPTION_JSON | (syntax->job ? OPTION_BACKGROUND : 0)) & 1U << bit;
+    return (syntax->options | OPTION_JSON | (syntax->job ? OPTION_BACKGROUND | OPTION_TRACE : 0)) &
+           1U << bit;
 }
 
 unsigned syntax_option(const struct syntax *syntax, const char *word)

@@ -18,6 +18,7 @@ enum option {
     OPTION_PARITY = 1 << 10,
     OPTION_BLOCK_SIZE = 1 << 11,
     OPTION_DURATION = 1 << 12,
+    OPTION_TRACE = 1 << 13,
 };
 
 struct syntax {

@@ -71,12 +71,15 @@ static ulong merge(__local const ulong2 *accumulators, ulong bytes)
     return hash ^ (hash >> 32);
 }
 
-/* One work-group hashes one block of `chunks` KiB. The range is (64, rows, columns). */
-__kernel __attribute__((reqd_work_group_size(64, 1, 1))) void
-checksum(__global const ulong2 *columns, __global ulong *sums, uint chunks)
+/* One work-group hashes one block of a column. The range is (64, rows, columns). */
+__kernel __attribute__((reqd_work_group_size(64, 1, 1))) void checksum(PARAMETERS)
 {
     __local ulong2 terms[GROUP_CHUNKS * 4], accumulators[4];
-    size_t block = get_group_id(2) * get_num_groups(1) + get_group_id(1);
+    uint column = get_group_id(2), chunks = block_kib;
+    __global const ulong2 *block =
+        (__global const ulong2 *)((column < input_count ? inputs : outputs) +
+                                  place(brief, column)) +
+        get_group_id(1) * chunks * 64;
     uint item = get_local_id(0);
 
     if (item < 4)
@@ -85,8 +88,7 @@ checksum(__global const ulong2 *columns, __global ulong *sums, uint chunks)
         uint chunk = first + item / 4;
 
         if (chunk < chunks)
-            terms[item] =
-                chunk_terms(columns + (block * chunks + chunk) * 64, item % 4, chunk == chunks - 1);
+            terms[item] = chunk_terms(block + chunk * 64, item % 4, chunk == chunks - 1);
         barrier(CLK_LOCAL_MEM_FENCE);
         if (item < 4) {
             ulong2 pair = accumulators[item];
@@ -101,5 +103,6 @@ checksum(__global const ulong2 *columns, __global ulong *sums, uint chunks)
         barrier(CLK_LOCAL_MEM_FENCE);
     }
     if (item == 0)
-        sums[block] = merge(accumulators, (ulong)chunks * 1024);
+        sums[column * get_num_groups(1) + get_group_id(1)] =
+            merge(accumulators, (ulong)chunks * 1024);
 }

@@ -77,7 +77,8 @@ static void answer_bell(struct completion *bell)
     loop_wake(channel->news);
 }
 
-static void hand_to_loop(struct channel *channel, struct transfer *transfer, enum stage stage)
+static void hand_to_loop(struct channel *channel, struct transfer *transfer,
+                         enum transfer_stage stage)
 {
     transfer->stage = stage;
     pthread_mutex_lock(&channel->mutex);
@@ -166,7 +167,7 @@ static struct transfer *admit(struct channel *channel, const struct nbd_request 
 
 static bool receive_large_write(struct channel *channel, struct transfer *transfer)
 {
-    hand_to_loop(channel, transfer, STAGE_UNREAD);
+    hand_to_loop(channel, transfer, TRANSFER_UNREAD);
     pthread_mutex_lock(&channel->mutex);
     while (!channel->fillable)
         pthread_cond_wait(&channel->receiver_news, &channel->mutex);
@@ -175,7 +176,7 @@ static bool receive_large_write(struct channel *channel, struct transfer *transf
 
     bool whole = receive_large(channel, transfer->payload.data, transfer->request.length);
 
-    hand_to_loop(channel, transfer, whole ? STAGE_FILLED : STAGE_SETTLED);
+    hand_to_loop(channel, transfer, whole ? TRANSFER_FILLED : TRANSFER_SETTLED);
     return whole;
 }
 
@@ -199,7 +200,7 @@ static bool receive_request(struct channel *channel)
 
     bool whole = receive_small(channel, request.error ? NULL : transfer->small, following);
 
-    hand_to_loop(channel, transfer, whole ? STAGE_ASKED : STAGE_SETTLED);
+    hand_to_loop(channel, transfer, whole ? TRANSFER_ASKED : TRANSFER_SETTLED);
     return whole;
 }
 
@@ -248,7 +249,7 @@ static void send_replies(struct channel *channel)
         if (transfer->body_bytes)
             parts[count++] = (struct iovec){transfer->body, transfer->body_bytes};
         bytes += transfer->body_bytes;
-        transfer->stage = STAGE_SETTLED;
+        transfer->stage = TRANSFER_SETTLED;
         STAILQ_INSERT_TAIL(&batch, transfer, link);
     }
     pthread_mutex_unlock(&channel->mutex);

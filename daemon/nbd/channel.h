@@ -15,15 +15,15 @@
 /* A write up to this size comes with its request. Copying it costs less than asking for room. */
 #define SMALL_BYTES (16 * KIB)
 
-enum stage {
-    STAGE_ASKED,   /* answer it, with channel_reply(); a write's bytes are in `small` */
-    STAGE_UNREAD,  /* a large write: take a payload, and call channel_fill() */
-    STAGE_FILLED,  /* write the payload, and call channel_reply() */
-    STAGE_SETTLED, /* answered, or the connection broke: give its payload back, and release it */
+enum transfer_stage {
+    TRANSFER_ASKED,   /* answer it, with channel_reply(); a write's bytes are in `small` */
+    TRANSFER_UNREAD,  /* a large write: take a payload, and call channel_fill() */
+    TRANSFER_FILLED,  /* write the payload, and call channel_reply() */
+    TRANSFER_SETTLED, /* answered, or the connection broke: give its payload back, and release it */
 };
 
 struct transfer {
-    enum stage stage;
+    enum transfer_stage stage;
     struct nbd_request request;
     struct payload payload; /* `data` is NULL while it has none */
     uint8_t head[MAX_REPLY_HEAD_BYTES];

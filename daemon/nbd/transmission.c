@@ -178,11 +178,11 @@ static void find_room(void *arg)
 static void dispatch(struct transmission *transmission, struct transfer *transfer)
 {
     transfer->owner = transmission;
-    if (transfer->stage == STAGE_SETTLED) {
+    if (transfer->stage == TRANSFER_SETTLED) {
         give_payload(transmission, transfer);
         channel_release(transmission->channel, transfer);
     } else {
-        loop_spawn(transmission->loop, transfer->stage == STAGE_UNREAD ? find_room : answer,
+        loop_spawn(transmission->loop, transfer->stage == TRANSFER_UNREAD ? find_room : answer,
                    transfer);
     }
 }

@@ -112,6 +112,7 @@ struct job_request {
         named[MAX_PATHS]; /* by path: --changed, --repair, or the members to rebuild, fail or add */
     bool wipe[MAX_PATHS];
     bool repair, dry_run;
+    bool traced;      /* its report is to hold a "trace" */
     bool accept_lost; /* the named members' lost ranges are to stay as they are now */
     char uuid[37];
 };

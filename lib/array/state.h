@@ -112,6 +112,7 @@ struct array {
     struct disk_counters counters[MAX_PATHS];
     struct block_counters blocks[MAX_PATHS];
     struct client_counters clients[CLIENT_KINDS];
+    int64_t stage_time[TRACKS];
     int open_error[MAX_PATHS]; /* of `disks` */
     uint8_t *zeros;            /* one block */
     uint64_t zero_sum;

@@ -1,5 +1,6 @@
 /* What an array has done since this process took it on. It touches no member, and never waits. */
 #include "array/schedule.h"
+#include "array/timing.h"
 #include "base/text.h"
 
 static json_t *member_json(const struct array *array, const struct member *member)
@@ -88,6 +89,7 @@ json_t *array_stats(const struct array *array)
                   age_json(array, JOB_SYNC), "scrub_age_seconds", age_json(array, JOB_SCRUB), "job",
                   array_progress(array), "jobs", jobs_json(array), "clients", clients_json(array));
 
+    json_object_set_new(stats, "stage_seconds", array_stage_seconds(array));
     add_members(array, stats);
     return stats;
 }

@@ -55,9 +55,14 @@ static int64_t read_clock(clockid_t clock)
     return time.tv_sec * SECOND + time.tv_nsec;
 }
 
+int64_t monotonic_now(void)
+{
+    return read_clock(CLOCK_MONOTONIC);
+}
+
 int64_t loop_now(struct loop *loop)
 {
-    return loop->host ? loop->host->now(loop->host) : read_clock(CLOCK_MONOTONIC);
+    return loop->host ? loop->host->now(loop->host) : monotonic_now();
 }
 
 int64_t loop_wall(struct loop *loop)

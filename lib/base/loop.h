@@ -38,6 +38,8 @@ void loop_run(struct loop *loop, void (*main)(void *arg), void *arg);
 /* The new fiber starts once the caller waits. Its stack is 256 KiB. */
 void loop_spawn(struct loop *loop, void (*run)(void *arg), void *arg);
 
+/* The real clock, which is a loop's unless it was given another. Any thread. */
+int64_t monotonic_now(void);
 int64_t loop_now(struct loop *loop);
 int64_t loop_wall(struct loop *loop);
 uint64_t loop_random(struct loop *loop);

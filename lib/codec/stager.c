@@ -22,7 +22,7 @@ struct stager {
 static struct stager *stager_new(const struct device_info *info)
 {
     struct error error;
-    struct device *device = device_open_tested(info, false, &error);
+    struct device *device = device_open_tested(info, &error);
 
     if (!device)
         return NULL;
@@ -92,8 +92,11 @@ static bool run_checked(struct stager *stager, struct work *work)
     if (getrandom(&random, sizeof random, 0) != sizeof random)
         abort();
     work->sums = stager->sums;
-    stager->dropped = lane_run(&stager->lane, stager->device, work) != CL_SUCCESS ||
-                      !check_here(work, !stager->proven, random);
+    work->room = stager->pinned.memory;
+    work->room_bytes = stager->pinned.bytes;
+    stager->dropped =
+        lane_run(&stager->lane, stager->device, &stager->device->general, work) != CL_SUCCESS ||
+        !check_here(work, !stager->proven, random);
     stager->proven = true;
     return !stager->dropped;
 }

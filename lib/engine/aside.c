@@ -16,15 +16,21 @@ struct aside {
     struct waiters waiters;
 };
 
+/* A driver's compiler may replace the thread's signal stack, which sanitizers free at exit. */
+void call_into_driver(void (*call)(void *arg), void *arg)
+{
+    stack_t signal_stack;
+
+    sigaltstack(NULL, &signal_stack);
+    call(arg);
+    sigaltstack(&signal_stack, NULL);
+}
+
 static void *aside_main(void *arg)
 {
     struct aside *aside = arg;
-    stack_t signal_stack;
 
-    /* A driver's compiler may replace the thread's signal stack, which sanitizers free at exit. */
-    sigaltstack(NULL, &signal_stack);
-    aside->call(aside->arg);
-    sigaltstack(&signal_stack, NULL);
+    call_into_driver(aside->call, aside->arg);
     if (atomic_exchange(&aside->settled, true))
         free(aside);
     else

@@ -1,5 +1,5 @@
 /* Uses no threads, clock or randomness but the loop's and the engines', so a seed replays it. */
-#include "engine/compute.h"
+#include "engine/seat.h"
 
 #include "base/log.h"
 #include "base/text.h"
@@ -10,31 +10,9 @@
 #include <errno.h>
 #include <stdio.h>
 
-#define CPU 0                   /* its place among the engines */
+#define MAX_OFFERS 5            /* more would queue behind a device's lanes */
 #define BRIEF_BYTES (256 * KIB) /* a check this small costs less than waking a worker for it */
 #define INLINE_BYTES (64 * KIB) /* likewise a work, of which there can be many more */
-#define COLUMN_BYTES (8 * MIB)  /* a long batch costs the host less a byte, but starts later */
-
-/* An engine, and what is known about it. */
-struct seat {
-    struct engine *engine;
-    struct arena *arena;
-    unsigned slots_out; /* lent or waited for */
-    unsigned offers;    /* in flight */
-    unsigned hung;      /* works given up on that it still holds */
-    bool proven;        /* one whole work has been checked */
-    bool dropped, caught;
-    char cause[160];
-    uint64_t bytes, checked_bytes;
-};
-
-struct compute {
-    struct loop *loop;
-    struct pool *pool;
-    struct compute_options options;
-    unsigned count;
-    struct seat seats[1 + MAX_DEVICES];
-};
 
 /* A device gets a copy of the caller's work, with sums of its own, which can outlive the call. */
 struct attempt {
@@ -64,6 +42,8 @@ struct compute *compute_new(struct loop *loop, struct pool *pool,
         compute->seats[i].engine = engines[i];
         compute->seats[i].arena =
             pool_add_arena(pool, engines[i]->memory, engines[i]->memory_bytes);
+        if (options->spreads)
+            arena_spread(compute->seats[i].arena);
     }
     return compute;
 }
@@ -85,8 +65,17 @@ bool compute_free(struct compute *compute)
     return quiet;
 }
 
+bool compute_is_compiling(const struct compute *compute)
+{
+    for (const struct seat *seat = compute->seats; seat < compute->seats + compute->count; seat++)
+        if (seat->engine->is_compiling && seat->engine->is_compiling(seat->engine))
+            return true;
+    return false;
+}
+
 static void drop(struct compute *compute, struct seat *seat, const char *cause)
 {
+    seat->errors++;
     if (seat->dropped)
         return;
     seat->dropped = true;
@@ -105,14 +94,13 @@ static void accuse(struct compute *compute, struct seat *seat, const char *cause
 
 void compute_accuse(struct compute *compute, const struct slot *slot, const char *cause)
 {
-    if (slot->engine != CPU)
+    if (!slot_on_cpu(slot))
         accuse(compute, &compute->seats[slot->engine], cause);
 }
 
-bool slot_on_cpu(const struct compute *compute, const struct slot *slot)
+bool slot_on_cpu(const struct slot *slot)
 {
-    (void)compute;
-    return slot->engine == CPU;
+    return slot->engine == CPU || slot->taken_over;
 }
 
 unsigned compute_caught(const struct compute *compute)
@@ -122,88 +110,6 @@ unsigned compute_caught(const struct compute *compute)
     for (unsigned i = 0; i < compute->count; i++)
         caught += compute->seats[i].caught;
     return caught;
-}
-
-unsigned compute_depth(const struct compute *compute)
-{
-    unsigned depth = 0;
-
-    for (unsigned i = CPU + 1; i < compute->count; i++)
-        if (!compute->seats[i].dropped)
-            depth += compute->seats[i].engine->slots;
-    return depth ? depth : compute->seats[CPU].engine->slots;
-}
-
-static unsigned rows_that_suit(const struct engine *engine, unsigned columns, size_t block_size)
-{
-    return MAX(MIN(engine->slot_bytes / columns, COLUMN_BYTES) / block_size, 1);
-}
-
-unsigned compute_max_rows(const struct compute *compute, unsigned columns, size_t block_size)
-{
-    unsigned rows = 1;
-
-    for (unsigned i = 0; i < compute->count; i++)
-        rows = MAX(rows, rows_that_suit(compute->seats[i].engine, columns, block_size));
-    return rows;
-}
-
-/* The least busy device that has room for a row, or else the CPU. */
-static unsigned choose(const struct compute *compute, size_t row_bytes)
-{
-    unsigned best = CPU;
-
-    for (unsigned i = CPU + 1; i < compute->count; i++) {
-        const struct seat *seat = &compute->seats[i];
-
-        if (!seat->dropped && row_bytes <= seat->engine->memory_bytes &&
-            (best == CPU || seat->slots_out < compute->seats[best].slots_out))
-            best = i;
-    }
-    return best;
-}
-
-/* Pages held by hung operations can leave room for only a smaller slot, or for none. */
-static bool take_from(struct compute *compute, unsigned engine, unsigned columns, size_t block_size,
-                      unsigned rows, struct slot *slot)
-{
-    struct seat *seat = &compute->seats[engine];
-
-    seat->slots_out++;
-    for (rows = MIN(rows, rows_that_suit(seat->engine, columns, block_size)); rows; rows /= 2) {
-        *slot = (struct slot){.bytes = block_size * columns * rows, .rows = rows, .engine = engine};
-        slot->memory = arena_take(seat->arena, slot->bytes);
-        if (slot->memory)
-            return true;
-    }
-    seat->slots_out--;
-    return false;
-}
-
-int slot_take(struct compute *compute, unsigned columns, size_t block_size, unsigned rows,
-              struct slot *slot)
-{
-    for (unsigned engine; (engine = choose(compute, columns * block_size)) != CPU;) {
-        bool taken = take_from(compute, engine, columns, block_size, rows, slot);
-
-        if (!compute->seats[engine].dropped) {
-            if (taken)
-                return 0;
-            break;
-        }
-        if (taken)
-            slot_give(compute, slot);
-    }
-    return take_from(compute, CPU, columns, block_size, rows, slot) ? 0 : -ENOMEM;
-}
-
-void slot_give(struct compute *compute, struct slot *slot)
-{
-    struct seat *seat = &compute->seats[slot->engine];
-
-    arena_give(seat->arena, slot->memory, slot->bytes);
-    seat->slots_out--;
-    slot->memory = NULL;
 }
 
 static void errand_done(struct completion *completion)
@@ -231,16 +137,25 @@ static void errand_wait(struct compute *compute, struct errand *errand)
         loop_wait(compute->loop, &errand->waiters, NEVER);
 }
 
+static void count_work(struct compute *compute, struct seat *seat, const struct work *work,
+                       int64_t began)
+{
+    seat->bytes += work_input_bytes(work);
+    histogram_add(&seat->latency, loop_now(compute->loop) - began);
+}
+
 static void run_on_workers(struct compute *compute, struct work *work)
 {
+    int64_t began = loop_now(compute->loop);
     struct errand errand;
 
     errand_start(compute, &errand, work);
     errand_wait(compute, &errand);
-    compute->seats[CPU].bytes += work_input_bytes(work);
+    count_work(compute, &compute->seats[CPU], work, began);
     work->result = 0;
 }
 
+/* What is done on the spot takes little longer than reading the clock, so it is not timed. */
 void compute_run_on_cpu(struct compute *compute, struct work *work)
 {
     if (work_input_bytes(work) > INLINE_BYTES) {
@@ -288,6 +203,8 @@ static void for_each_column(const struct attempt *attempt,
 {
     const struct work *work = &attempt->work;
 
+    if (work->room)
+        call(attempt->compute->pool, work->room, work->room_bytes);
     for (unsigned i = 0; i < work->inputs; i++)
         call(attempt->compute->pool, work->input[i], work_column_bytes(work));
     for (unsigned o = 0; o < work->outputs && !work->sums_only; o++)
@@ -308,9 +225,21 @@ static void attempt_done(struct completion *completion)
     loop_wake(&attempt->waiters);
 }
 
-/* NULL if the device hung, in which case the attempt frees itself if it ever completes. */
+static bool lies_in(const struct work *work, const uint8_t *memory, size_t bytes)
+{
+    for (size_t c = 0; c < (work->sums_only ? work->inputs : work_columns(work)); c++) {
+        const uint8_t *column = c < work->inputs ? work->input[c] : work->output[c - work->inputs];
+
+        if ((uintptr_t)column - (uintptr_t)memory >= bytes)
+            return false;
+    }
+    return true;
+}
+
+/* `slot` may be NULL. Returns NULL if the device hung, in which case the attempt frees itself if it
+ * ever completes. */
 static struct attempt *attempt_run(struct compute *compute, struct seat *seat,
-                                   const struct work *work)
+                                   const struct slot *slot, const struct work *work)
 {
     struct attempt *attempt = NEW(struct attempt, 1);
     int64_t now = loop_now(compute->loop);
@@ -321,6 +250,11 @@ static struct attempt *attempt_run(struct compute *compute, struct seat *seat,
     work_copy(&attempt->work, work);
     attempt->work.sums = NEW(uint64_t, work_columns(work) * work->rows);
     attempt->work.done.run = attempt_done;
+    attempt->work.timed = slot && slot->trace;
+    if (slot && seat->engine->shares_memory && lies_in(work, slot->memory, slot->bytes)) {
+        attempt->work.room = slot->memory;
+        attempt->work.room_bytes = slot->bytes;
+    }
     seat->engine->submit(seat->engine, &attempt->work);
     loop_wait(compute->loop, &attempt->waiters, deadline);
     if (attempt->finished)
@@ -332,48 +266,72 @@ static struct attempt *attempt_run(struct compute *compute, struct seat *seat,
     return NULL;
 }
 
+static void record(const struct slot *slot, const struct seat *seat, enum track track,
+                   struct interval time)
+{
+    if (slot && time.end)
+        trace_add(slot->trace, (struct trace_span){seat->engine, track, slot->batch, time});
+}
+
 /* Nothing more is taken from a device once it is dropped, whichever work that was for. */
-static bool believe(struct compute *compute, const struct attempt *attempt, enum scrutiny scrutiny)
+static bool believe(struct compute *compute, const struct attempt *attempt, const struct slot *slot)
 {
     struct seat *seat = attempt->seat;
+    int64_t began = loop_now(compute->loop);
     char cause[sizeof seat->cause];
 
-    if (attempt->work.result < 0) {
+    if (attempt->work.result < 0 && attempt->work.result != -EILSEQ) {
         snprintf(cause, sizeof cause, "it failed a batch (%s)", strerror(-attempt->work.result));
         drop(compute, seat, cause);
-    } else if (!passes_check(compute, seat, &attempt->work, scrutiny)) {
+    } else if (attempt->work.result ||
+               !passes_check(compute, seat, &attempt->work, slot ? CHECK_SAMPLE : CHECK_MIX)) {
         accuse(compute, seat, "it miscalculated: the CPU gets another result");
     }
+    seat->check_time += loop_now(compute->loop) - began;
+    for (int stage = 0; stage < STAGES; stage++)
+        record(slot, seat, (enum track)stage, attempt->work.times[stage]);
+    record(slot, seat, TRACK_CHECK, (struct interval){began, loop_now(compute->loop)});
     return !seat->dropped;
 }
 
-static int run_on(struct compute *compute, struct seat *seat, struct work *work,
-                  enum scrutiny scrutiny)
+/* Takes the results of an attempt that began at `began`, or else has the CPU do the work. */
+static int settle(struct compute *compute, struct attempt *attempt, const struct slot *slot,
+                  struct work *work, int64_t began)
 {
-    bool believed = false;
+    int result = 0;
 
-    if (seat != &compute->seats[CPU] && !seat->dropped) {
-        struct attempt *attempt = attempt_run(compute, seat, work);
-
-        if (!attempt)
-            return -EAGAIN;
-        believed = believe(compute, attempt, scrutiny);
-        if (believed)
-            memcpy(work->sums, attempt->work.sums,
-                   work_columns(work) * work->rows * sizeof *work->sums);
-        attempt_free(attempt);
-    }
-    if (believed)
-        seat->bytes += work_input_bytes(work);
-    else
+    if (!attempt)
+        return -EAGAIN;
+    if (believe(compute, attempt, slot)) {
+        memcpy(work->sums, attempt->work.sums,
+               work_columns(work) * work->rows * sizeof *work->sums);
+        count_work(compute, attempt->seat, work, began);
+        work->result = 0;
+    } else if (attempt->work.room) {
+        result = -EAGAIN;
+    } else {
         run_on_workers(compute, work);
-    work->result = 0;
-    return 0;
+    }
+    attempt_free(attempt);
+    return result;
 }
 
-int compute_run(struct compute *compute, const struct slot *slot, struct work *work)
+int compute_run(struct compute *compute, struct slot *slot, struct work *work)
 {
-    return run_on(compute, &compute->seats[slot->engine], work, CHECK_SAMPLE);
+    size_t bytes = work_input_bytes(work);
+    int64_t began = loop_now(compute->loop);
+    struct attempt *attempt = NULL;
+    struct seat *seat = schedule_begin(compute, slot, bytes);
+
+    if (slot->taken_over)
+        run_on_workers(compute, work);
+    else
+        attempt = attempt_run(compute, seat, slot, work);
+    schedule_end(compute, slot, seat, bytes);
+    if (!slot->taken_over)
+        return settle(compute, attempt, slot, work, began);
+    record(slot, seat, TRACK_COMPUTE, (struct interval){began, loop_now(compute->loop)});
+    return 0;
 }
 
 uint8_t *compute_live_memory(const struct compute *compute)
@@ -381,25 +339,14 @@ uint8_t *compute_live_memory(const struct compute *compute)
     return compute->count > 1 ? compute->seats[CPU + 1].engine->live_memory : NULL;
 }
 
-static bool lies_in(const struct work *work, const uint8_t *memory, size_t bytes)
-{
-    for (size_t c = 0; c < work_columns(work); c++) {
-        const uint8_t *column = c < work->inputs ? work->input[c] : work->output[c - work->inputs];
-
-        if ((uintptr_t)column - (uintptr_t)memory >= bytes)
-            return false;
-    }
-    return true;
-}
-
 /* A client must not wait behind a job's batches, which are far longer. */
 static bool takes_offer(const struct seat *seat, const struct work *work)
 {
     const struct engine *engine = seat->engine;
 
-    return seat->offers < engine->slots &&
+    return !seat->dropped && seat->offers < MAX_OFFERS &&
            (lies_in(work, engine->memory, engine->memory_bytes) ||
-            (!seat->slots_out && lies_in(work, engine->live_memory, engine->live_bytes)));
+            (!seat->lent && lies_in(work, engine->live_memory, engine->live_bytes)));
 }
 
 int compute_offer(struct compute *compute, struct work *work)
@@ -417,7 +364,8 @@ int compute_offer(struct compute *compute, struct work *work)
     }
     seat->offers++;
 
-    int result = run_on(compute, seat, work, CHECK_MIX);
+    int64_t began = loop_now(compute->loop);
+    int result = settle(compute, attempt_run(compute, seat, NULL, work), NULL, work, began);
 
     seat->offers--;
     return result;
@@ -432,12 +380,15 @@ json_t *compute_stats(const struct compute *compute)
 
         json_array_append_new(
             engines,
-            json_pack("{so ss sI ss so sI sI si}", "name", text_json(seat->engine->name), "kind",
-                      engine_kind_name(seat->engine->kind), "bytes", (json_int_t)seat->bytes,
-                      "state", seat->dropped ? "dropped" : "ok", "cause",
-                      seat->dropped ? text_json(seat->cause) : json_null(), "checked_bytes",
-                      (json_int_t)seat->checked_bytes, "memory_bytes",
-                      (json_int_t)seat->engine->memory_bytes, "hung_batches", (int)seat->hung));
+            json_pack("{ss so ss sI ss so sI sI sI si so s{sf sf}}", "id", seat->engine->id, "name",
+                      text_json(seat->engine->name), "kind", engine_kind_name(seat->engine->kind),
+                      "bytes", (json_int_t)seat->bytes, "state", seat->dropped ? "dropped" : "ok",
+                      "cause", seat->dropped ? text_json(seat->cause) : json_null(), "errors",
+                      (json_int_t)seat->errors, "checked_bytes", (json_int_t)seat->checked_bytes,
+                      "memory_bytes", (json_int_t)seat->engine->memory_bytes, "hung_batches",
+                      (int)seat->hung, "latency", histogram_json(&seat->latency), "stage_seconds",
+                      "compute", (double)seat->pace.busy / SECOND, "check",
+                      (double)seat->check_time / SECOND));
     }
     return engines;
 }

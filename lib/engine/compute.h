@@ -6,12 +6,11 @@
 
 #include "base/error.h"
 #include "base/pool.h"
-#include "engine/engine.h"
-
-#include <jansson.h>
+#include "engine/trace.h"
 
 #define MAX_DEVICES 16
 #define LARGE_WORK_BYTES ((size_t)256 * 1024)
+#define SPECIAL_BYTES (256 * MIB) /* less is not worth a compiler's time */
 
 enum engine_choice {
     CHOOSE_AUTO, /* every GPU, and the CPU */
@@ -26,11 +25,15 @@ struct compute_options {
     struct {
         unsigned platform, device;
     } devices[MAX_DEVICES];
+    bool cpu_helps;       /* it takes the batches that the devices cannot keep up with */
+    unsigned cpu_threads; /* at most; 0: one for each core */
     bool verify_all;
-    size_t memory;      /* for slots, over all engines */
-    size_t live_bytes;  /* for compute_live_memory() */
-    size_t large_bytes; /* the least input for which compute_offer() uses a device */
-    int64_t timeout;    /* for one work on a device */
+    bool spreads; /* slots move through all of `memory`, so that a benchmark outruns the caches */
+    uint64_t special_bytes; /* of input, after which a matrix gets a kernel of its own; 0: never */
+    size_t memory;          /* for slots, over all engines */
+    size_t live_bytes;      /* for compute_live_memory() */
+    size_t large_bytes;     /* the least input for which compute_offer() uses a device */
+    int64_t timeout;        /* for one work on a device */
     /* Told once of each device that is dropped, besides the log. May be NULL. Must not wait. */
     void (*dropped)(void *arg, const char *engine, const char *cause);
     void *arg;
@@ -49,13 +52,22 @@ struct compute *compute_new(struct loop *loop, struct pool *pool,
 /* Every slot must be back. Returns false if a hung device could still post to the loop, in which
  * case the caller must free neither the loop nor the pool. */
 bool compute_free(struct compute *compute);
+/* Is a kernel being built? Then compute_free() would wait for the compiler. */
+bool compute_is_compiling(const struct compute *compute);
 
 /* Memory in which one batch is read, computed and written. It belongs to one engine. */
 struct slot {
     uint8_t *memory;
     size_t bytes;
     unsigned rows;
-    unsigned engine; /* private */
+    struct trace *trace; /* or NULL */
+    unsigned batch;      /* its number there */
+
+    /* Private. */
+    unsigned engine;
+    int64_t taken_at;
+    struct seat *trial; /* the engine that it is to measure, or NULL */
+    bool taken_over;
 };
 
 /* How many slots a job should keep in flight, and the most rows that one of them will hold. */
@@ -68,14 +80,22 @@ int slot_take(struct compute *compute, unsigned columns, size_t block_size, unsi
               struct slot *slot);
 void slot_give(struct compute *compute, struct slot *slot);
 
+/* Has what is done in the slot recorded as the next batch of `trace`, unless that is NULL. */
+static inline void slot_trace(struct slot *slot, struct trace *trace)
+{
+    slot->trace = trace;
+    slot->batch = trace ? trace->batches++ : 0;
+}
+
 /*
- * Does `work`, whose columns lie in `slot`, on the slot's engine, and waits. A device's results are
- * checked before this returns: its first work in full, then a 512th of each (or all). If the device
- * fails or is caught, the CPU does the work again. -EAGAIN means that the device hung and may yet
- * write to the slot: give the slot back and start the batch again. `work` and its sums are never
- * kept.
+ * Does `work`, whose columns lie in `slot`, on the slot's engine or on the CPU, and waits. Nothing
+ * else may touch the slot meanwhile. A device's results are checked before this returns: its first
+ * work in full, then a 512th of each (or all). If the device fails or is caught, the CPU does the
+ * work again. -EAGAIN means that the device hung and may yet write to the slot, or went wrong while
+ * it could reach the inputs: give the slot back and start the batch again. `work` and its sums are
+ * never kept.
  */
-int compute_run(struct compute *compute, const struct slot *slot, struct work *work);
+int compute_run(struct compute *compute, struct slot *slot, struct work *work);
 /* `live_bytes` that a device has pinned, for clients' bytes; or NULL. */
 uint8_t *compute_live_memory(const struct compute *compute);
 /*
@@ -87,13 +107,16 @@ int compute_offer(struct compute *compute, struct work *work);
 /* Does `work`, in any memory, on the CPU. Waits, unless it is small. It cannot fail. */
 void compute_run_on_cpu(struct compute *compute, struct work *work);
 
-/* The caller has caught the slot's engine in a wrong result. Drops it, unless it is the CPU. */
+/* The caller has caught the slot's latest work in a wrong result. Drops its engine, unless it is
+ * the CPU. */
 void compute_accuse(struct compute *compute, const struct slot *slot, const char *cause);
-bool slot_on_cpu(const struct compute *compute, const struct slot *slot);
+/* Did the CPU do that work? */
+bool slot_on_cpu(const struct slot *slot);
 /* How many devices have been caught miscalculating. When it rises, their earlier work is suspect.
  */
 unsigned compute_caught(const struct compute *compute);
 
-/* [{"name", "kind", "bytes", "state": "ok" | "dropped", "cause", "checked_bytes", "memory_bytes",
- * "hung_batches"}], the CPU first. "bytes" leaves out checks, and work that was not believed. */
+/* [{"id", "name", "kind", "bytes", "state": "ok" | "dropped", "cause", "errors", "checked_bytes",
+ * "memory_bytes", "hung_batches", "latency", "stage_seconds": {"compute", "check"}}], the CPU
+ * first. "bytes" leaves out checks, and work that was not believed. */
 json_t *compute_stats(const struct compute *compute);

@@ -5,7 +5,9 @@
 #include "engine/engine.h"
 
 /* Its arena is `memory` bytes, which cost nothing until they are touched. NULL on error. */
-struct engine *cpu_engine_new(struct loop *loop, size_t memory, struct error *error);
+struct engine *cpu_engine_new(struct loop *loop, size_t memory, unsigned most_threads,
+                              struct error *error);
 
-/* How many workers it has: one for each core that this process may use, up to a limit. */
-unsigned cpu_threads(void);
+/* How many workers it has: one for each core that this process may use, but no more than `most`
+ * unless that is 0. */
+unsigned cpu_threads(unsigned most);

@@ -74,28 +74,34 @@ static size_t piece_bytes(const struct work *work)
     return piece;
 }
 
-void cpu_work(struct work *work)
+void cpu_work_rows(const struct work *work, unsigned first, unsigned count)
 {
     struct pass pass = {.work = work, .piece = piece_bytes(work)};
     size_t states = pass.piece < work->block_size ? work_columns(work) : 0;
 
-    if (work_input_bytes(work) <= CACHE_BYTES / 2) {
-        prefetch(work, PAGE_BYTES);
-        prefetch(work, LINE_BYTES);
-    }
     if (work->outputs) {
         pass.tables = NEW(uint8_t, (size_t)TABLE_BYTES * work->sources * work->outputs);
-        ec_init_tables((int)work->sources, (int)work->outputs, work->matrix, pass.tables);
+        ec_init_tables((int)work->sources, (int)work->outputs, (uint8_t *)work->matrix,
+                       pass.tables);
         if (work->sums_only)
             pass.scratch = must(aligned_alloc(LINE_BYTES, pass.piece * work->outputs));
     }
     for (size_t c = 0; c < states; c++)
         pass.states[c] = must(XXH3_createState());
-    for (size_t offset = 0; offset < work_column_bytes(work); offset += pass.piece)
-        do_piece(&pass, offset);
+    for (size_t done = 0; done < count * work->block_size; done += pass.piece)
+        do_piece(&pass, first * work->block_size + done);
     for (size_t c = 0; c < states; c++)
         XXH3_freeState(pass.states[c]);
     free(pass.scratch);
     free(pass.tables);
+}
+
+void cpu_work(struct work *work)
+{
+    if (work_input_bytes(work) <= CACHE_BYTES / 2) {
+        prefetch(work, PAGE_BYTES);
+        prefetch(work, LINE_BYTES);
+    }
+    cpu_work_rows(work, 0, work->rows);
     work->result = 0;
 }

@@ -8,88 +8,133 @@ int device_fail(struct error *error, const char *action, cl_int status)
     return error_fail(error, "cannot %s (OpenCL error %d)", action, status);
 }
 
-static int make_queues(struct device *device, struct error *error)
+static cl_int make_queues(const struct device *device, cl_command_queue *queues,
+                          cl_command_queue_properties properties)
 {
-    cl_context_properties properties[] = {CL_CONTEXT_PLATFORM,
-                                          (cl_context_properties)device->info.platform, 0};
-    cl_int status;
+    cl_int status = CL_SUCCESS;
 
-    device->context = clCreateContext(properties, 1, &device->info.id, NULL, NULL, &status);
     for (int stage = 0; stage < STAGES && !status; stage++)
-        device->queues[stage] =
-            clCreateCommandQueue(device->context, device->info.id,
-                                 device->timed ? CL_QUEUE_PROFILING_ENABLE : 0, &status);
-    return status ? device_fail(error, "make a context and its queues", status) : 0;
+        if (!queues[stage])
+            queues[stage] =
+                clCreateCommandQueue(device->context, device->info.id, properties, &status);
+    return status;
 }
 
-static int fail_build(const struct device *device, cl_int status, struct error *error)
+cl_int device_make_timed_queues(struct device *device)
+{
+    return make_queues(device, device->timed_queues, CL_QUEUE_PROFILING_ENABLE);
+}
+
+static void fail_build(const struct device *device, cl_program program, cl_int status,
+                       struct error *error)
 {
     size_t size = 0;
 
-    clGetProgramBuildInfo(device->program, device->info.id, CL_PROGRAM_BUILD_LOG, 0, NULL, &size);
+    clGetProgramBuildInfo(program, device->info.id, CL_PROGRAM_BUILD_LOG, 0, NULL, &size);
 
     char *text = NEW(char, size + 1);
 
-    clGetProgramBuildInfo(device->program, device->info.id, CL_PROGRAM_BUILD_LOG, size, text, NULL);
+    clGetProgramBuildInfo(program, device->info.id, CL_PROGRAM_BUILD_LOG, size, text, NULL);
     error_fail(error, "cannot build the kernels (OpenCL error %d): %.1000s", status, text);
     free(text);
-    return -1;
 }
 
-static int build_kernels(struct device *device, struct error *error)
+cl_program device_build(const struct device *device, const char **texts, cl_uint count,
+                        struct error *error)
 {
-    const char *source = kernel_source;
     cl_int status;
+    cl_program program = clCreateProgramWithSource(device->context, count, texts, NULL, &status);
 
-    device->program = clCreateProgramWithSource(device->context, 1, &source, NULL, &status);
-    if (status)
-        return device_fail(error, "load the kernels", status);
-    status = clBuildProgram(device->program, 1, &device->info.id, "-cl-std=CL1.2 -w", NULL, NULL);
-    if (status)
-        return fail_build(device, status, error);
-    device->multiply = clCreateKernel(device->program, "multiply", &status);
-    if (!status)
-        device->checksum = clCreateKernel(device->program, "checksum", &status);
-    return status ? device_fail(error, "load the kernels", status) : 0;
-}
-
-struct device *device_open(const struct device_info *info, bool timed, struct error *error)
-{
-    struct device *device = NEW(struct device, 1);
-
-    device->info = *info;
-    device->timed = timed;
-    if (make_queues(device, error) < 0 || build_kernels(device, error) < 0) {
-        device_close(device);
+    if (status) {
+        device_fail(error, "load the kernels", status);
         return NULL;
     }
-    return device;
+    status = clBuildProgram(program, 1, &device->info.id, "-cl-std=CL1.2 -w", NULL, NULL);
+    if (!status)
+        return program;
+    fail_build(device, program, status, error);
+    clReleaseProgram(program);
+    return NULL;
+}
+
+/* Gives it queues and kernels, or else closes it. */
+static struct device *equip(struct device *device, struct error *error)
+{
+    cl_int status = make_queues(device, device->queues, 0);
+
+    device->general.word_bytes = GENERAL_WORD_BYTES;
+    if (!status)
+        device->general.kernel = clCreateKernel(device->program, "multiply", &status);
+    if (!status)
+        device->checksum = clCreateKernel(device->program, "checksum", &status);
+    if (!status)
+        return device;
+    device_fail(error, "make queues and kernels", status);
+    device_close(device);
+    return NULL;
+}
+
+struct device *device_open(const struct device_info *info, struct error *error)
+{
+    cl_context_properties properties[] = {CL_CONTEXT_PLATFORM,
+                                          (cl_context_properties)info->platform, 0};
+    struct device *device = NEW(struct device, 1);
+    cl_int status;
+
+    device->info = *info;
+    device->context = clCreateContext(properties, 1, &info->id, NULL, NULL, &status);
+    if (status)
+        device_fail(error, "make a context", status);
+    else
+        device->program = device_build(device, (const char *[]){general_source}, 1, error);
+    if (device->program)
+        return equip(device, error);
+    device_close(device);
+    return NULL;
+}
+
+struct device *device_twin(const struct device *device, struct error *error)
+{
+    struct device *twin = NEW(struct device, 1);
+
+    twin->info = device->info;
+    twin->context = device->context;
+    twin->program = device->program;
+    clRetainContext(twin->context);
+    clRetainProgram(twin->program);
+    return equip(twin, error);
+}
+
+static void for_each_queue(struct device *device, cl_int (*call)(cl_command_queue queue))
+{
+    for (int stage = 0; stage < STAGES; stage++) {
+        if (device->queues[stage])
+            call(device->queues[stage]);
+        if (device->timed_queues[stage])
+            call(device->timed_queues[stage]);
+    }
 }
 
 void device_flush(struct device *device)
 {
-    for (int stage = 0; stage < STAGES; stage++)
-        clFlush(device->queues[stage]);
+    for_each_queue(device, clFlush);
 }
 
 void device_drain(struct device *device)
 {
     device_flush(device);
-    for (int stage = 0; stage < STAGES; stage++)
-        clFinish(device->queues[stage]);
+    for_each_queue(device, clFinish);
 }
 
 void device_close(struct device *device)
 {
     if (device->checksum)
         clReleaseKernel(device->checksum);
-    if (device->multiply)
-        clReleaseKernel(device->multiply);
+    if (device->general.kernel)
+        clReleaseKernel(device->general.kernel);
     if (device->program)
         clReleaseProgram(device->program);
-    for (int stage = 0; stage < STAGES; stage++)
-        if (device->queues[stage])
-            clReleaseCommandQueue(device->queues[stage]);
+    for_each_queue(device, clReleaseCommandQueue);
     if (device->context)
         clReleaseContext(device->context);
     free(device);
@@ -102,6 +147,11 @@ cl_int device_pin(struct device *device, struct pinned *pinned, size_t bytes)
     cl_int status;
 
     *pinned = (struct pinned){0};
+    if (device->info.unified) {
+        pinned->memory = aligned_alloc(PAGE_BYTES, round_up(bytes, PAGE_BYTES));
+        pinned->bytes = pinned->memory ? bytes : 0;
+        return pinned->memory ? CL_SUCCESS : CL_OUT_OF_HOST_MEMORY;
+    }
     pinned->buffer = clCreateBuffer(device->context, CL_MEM_READ_WRITE | CL_MEM_ALLOC_HOST_PTR,
                                     padded, NULL, &status);
     if (!status)
@@ -127,5 +177,7 @@ void device_unpin(struct device *device, struct pinned *pinned)
     }
     if (pinned->buffer)
         clReleaseMemObject(pinned->buffer);
+    else
+        free(pinned->memory);
     *pinned = (struct pinned){0};
 }

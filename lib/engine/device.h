@@ -4,26 +4,35 @@
 #include "base/error.h"
 #include "engine/platform.h"
 
-enum stage {
-    STAGE_UPLOAD,
-    STAGE_KERNEL,
-    STAGE_DOWNLOAD,
-    STAGES,
+/* A kernel that multiplies a matrix by columns. */
+struct multiplier {
+    cl_kernel kernel;
+    size_t word_bytes;
+    bool special; /* made for one matrix */
 };
 
 struct device {
     struct device_info info;
     cl_context context;
-    cl_command_queue queues[STAGES]; /* one each, so that the stages of different works overlap */
-    bool timed;
+    /* One for each stage, so that the stages of different works overlap. Timestamps cost some
+     * drivers that overlap, so they have queues of their own, made on demand. */
+    cl_command_queue queues[STAGES], timed_queues[STAGES];
     cl_program program;
-    cl_kernel multiply, checksum;
+    struct multiplier general;
+    cl_kernel checksum;
 };
 
-/* Builds the kernels. With `timed`, events carry timestamps, which costs some drivers their
- * overlap. NULL on error. */
-struct device *device_open(const struct device_info *info, bool timed, struct error *error);
+/* Builds the general kernels. NULL on error. */
+struct device *device_open(const struct device_info *info, struct error *error);
+/* The same context and program, with queues and kernels for another thread. That thread may call
+ * this while the first uses `device`. NULL on error. */
+struct device *device_twin(const struct device *device, struct error *error);
 void device_close(struct device *device);
+
+/* `texts` are joined. NULL on error. */
+cl_program device_build(const struct device *device, const char **texts, cl_uint count,
+                        struct error *error);
+cl_int device_make_timed_queues(struct device *device);
 /* Sends what has been enqueued to the device. If that fails, the commands fail or hang. */
 void device_flush(struct device *device);
 /* Returns once the device has left all host memory alone. */
@@ -31,7 +40,7 @@ void device_drain(struct device *device);
 
 /* Host memory that the device can reach without a copy. All zeros is none. */
 struct pinned {
-    cl_mem buffer;
+    cl_mem buffer; /* NULL if the device shares the host's memory */
     void *mapped;
     uint8_t *memory; /* page-aligned */
     size_t bytes;

@@ -1,8 +1,14 @@
+#include "engine/devices.h"
+
 #include "base/text.h"
-#include "base/util.h"
 #include "engine/cpu.h"
 #include "engine/platform.h"
-#include "engine/report.h"
+
+/* From OpenCL 2.0, whose headers are not in use. An older driver refuses the question. */
+#define DEVICE_SVM_CAPABILITIES 0x1053
+#define SVM_COARSE_GRAIN_BUFFER 1
+#define SVM_FINE_GRAIN_BUFFER 2
+#define SVM_FINE_GRAIN_SYSTEM 4
 
 static json_t *text_property(cl_device_id id, cl_device_info property)
 {
@@ -18,6 +24,42 @@ static cl_uint number_property(cl_device_id id, cl_device_info property)
 
     clGetDeviceInfo(id, property, sizeof number, &number, NULL);
     return number;
+}
+
+static const char *svm_level(cl_device_id id)
+{
+    cl_bitfield bits = 0;
+
+    clGetDeviceInfo(id, DEVICE_SVM_CAPABILITIES, sizeof bits, &bits, NULL);
+    if (bits & SVM_FINE_GRAIN_SYSTEM)
+        return "fine-grained system";
+    if (bits & SVM_FINE_GRAIN_BUFFER)
+        return "fine-grained buffer";
+    return bits & SVM_COARSE_GRAIN_BUFFER ? "coarse-grained buffer" : "none";
+}
+
+/* The extensions by which a device can reach another's memory, or be reached. */
+static json_t *peer_extensions(cl_device_id id)
+{
+    static const char *const known[] = {
+        "cl_amd_copy_buffer_p2p",         "cl_amd_bus_addressable_memory",
+        "cl_intel_unified_shared_memory", "cl_khr_external_memory_dma_buf",
+        "cl_arm_import_memory_dma_buf",
+    };
+    json_t *names = json_array();
+    size_t size = 0;
+
+    clGetDeviceInfo(id, CL_DEVICE_EXTENSIONS, 0, NULL, &size);
+
+    char *all = NEW(char, size + 1), *rest = all;
+
+    clGetDeviceInfo(id, CL_DEVICE_EXTENSIONS, size, all, NULL);
+    for (const char *name; (name = strsep(&rest, " "));)
+        for (size_t i = 0; i < COUNT_OF(known); i++)
+            if (!strcmp(name, known[i]))
+                json_array_append_new(names, json_string(name));
+    free(all);
+    return names;
 }
 
 static json_t *describe(const struct device_info *info, bool used)
@@ -36,8 +78,9 @@ static json_t *describe(const struct device_info *info, bool used)
     json_object_set_new(device, "compute_units",
                         json_integer(number_property(info->id, CL_DEVICE_MAX_COMPUTE_UNITS)));
     json_object_set_new(device, "memory_bytes", json_integer((json_int_t)memory));
-    json_object_set_new(device, "unified_memory",
-                        json_boolean(number_property(info->id, CL_DEVICE_HOST_UNIFIED_MEMORY)));
+    json_object_set_new(device, "unified_memory", json_boolean(info->unified));
+    json_object_set_new(device, "svm", json_string(svm_level(info->id)));
+    json_object_set_new(device, "peer_to_peer", peer_extensions(info->id));
     json_object_set_new(
         device, "ecc", json_boolean(number_property(info->id, CL_DEVICE_ERROR_CORRECTION_SUPPORT)));
     return device;
@@ -78,7 +121,8 @@ json_t *devices_report(const struct compute_options *options)
     }
     json_array_insert_new(devices, 0,
                           json_pack("{ss ss ss sb si}", "id", "cpu", "name", "cpu", "kind", "cpu",
-                                    "used", !any_used && options->choice != CHOOSE_GPU, "threads",
-                                    (int)cpu_threads()));
+                                    "used",
+                                    any_used ? options->cpu_helps : options->choice != CHOOSE_GPU,
+                                    "threads", (int)cpu_threads(options->cpu_threads)));
     return json_pack("{so so}", "devices", devices, "notes", notes(options, &list, any_used));
 }

@@ -2,10 +2,21 @@
 #pragma once
 
 #include "base/loop.h"
+#include "base/util.h"
 #include "code/matrix.h"
 
-#include <stddef.h>
-#include <string.h>
+/* What a device does with a work, in order. */
+enum stage {
+    STAGE_UPLOAD,
+    STAGE_KERNEL,
+    STAGE_DOWNLOAD,
+    STAGES,
+};
+
+/* On the loop's clock. */
+struct interval {
+    int64_t start, end;
+};
 
 /*
  * outputs = matrix x the first `sources` inputs, and the XXH3-64 of each block of every input and
@@ -22,9 +33,15 @@ struct work {
     uint8_t *output[MAX_PARITY];
     uint8_t matrix[MAX_PARITY * MAX_DATA]; /* `outputs` by `sources` */
     uint64_t *sums; /* [column * rows + row], with the inputs' columns before the outputs' */
+    /* Whole pages that hold every column and that nothing else touches meanwhile, or NULL. A device
+     * that shares the host's memory then works in place. */
+    uint8_t *room;
+    size_t room_bytes;
+    bool timed; /* a device is to fill in `times` */
+    struct interval times[STAGES];
 
     /* From submit() until `done` runs, the engine owns the work and all that it points to. */
-    int result; /* 0 or -errno */
+    int result; /* 0 or -errno; -EILSEQ if the engine has caught its own device miscalculating */
     struct completion done;
 };
 
@@ -55,6 +72,8 @@ static inline void work_begin(struct work *work, size_t block_size, unsigned row
     work->block_size = block_size;
     work->rows = rows;
     work->sums_only = sums_only;
+    work->room = NULL;
+    work->timed = false;
     work->result = 0;
 }
 
@@ -92,23 +111,41 @@ static inline const char *engine_kind_name(enum engine_kind kind)
 
 /* Owned by the `compute` that it is given to. Loop thread only; its workers are its own affair. */
 struct engine {
+    char id[32]; /* "cpu" or "opencl:P.D" */
     char name[128];
     enum engine_kind kind;
-    uint8_t *memory; /* page-aligned, and pinned for a device; slots are cut from it */
+    bool shares_memory; /* a device that works in place, given `room` */
+    uint8_t *memory;    /* page-aligned, and pinned for a device; slots are cut from it */
     size_t memory_bytes;
     uint8_t *live_memory; /* more of the same, or NULL; it is for clients' bytes, not for slots */
     size_t live_bytes;
     size_t slot_bytes; /* the most that one work's inputs and outputs should span */
     unsigned slots;    /* how many works keep it busy */
+    unsigned threads;  /* the CPU's; 0 for a device */
 
     /* Never blocks. Posts `work->done` to the loop when it has finished or failed. */
     void (*submit)(struct engine *engine, struct work *work);
+    /* Is a kernel being built in the background? May be NULL. */
+    bool (*is_compiling)(struct engine *engine);
     /* Called only when no work is in flight. */
     void (*free)(struct engine *engine);
 };
+
+#define MAX_CPU_THREADS 256
+#define MIN_SLOTS 3 /* one to read into, one to compute and one to write */
+
+/* Up to `most` slots, but not so many that they hold less than `least_bytes` each. */
+static inline void engine_cut_slots(struct engine *engine, unsigned most, size_t least_bytes,
+                                    size_t most_bytes)
+{
+    engine->slots = MAX(MIN(engine->memory_bytes / least_bytes, most), MIN_SLOTS);
+    engine->slot_bytes = MIN(engine->memory_bytes / engine->slots, most_bytes);
+}
 
 #define LINE_BYTES 64  /* of a cache */
 #define TABLE_BYTES 32 /* of ISA-L's tables, for each element of a matrix */
 
 /* Does the work on the calling thread, with ISA-L and libxxhash. Any thread. */
 void cpu_work(struct work *work);
+/* Only `count` of its rows. Threads may do different rows at once. */
+void cpu_work_rows(const struct work *work, unsigned first, unsigned count);

@@ -1,10 +1,8 @@
 #include "engine/kernels.h"
 
-__asm__(".pushsection .rodata\n"
-        ".global kernel_source\n"
-        ".hidden kernel_source\n"
-        "kernel_source:\n"
-        ".incbin \"kernels/multiply.cl\"\n"
-        ".incbin \"kernels/checksum.cl\"\n"
-        ".byte 0\n"
-        ".popsection\n");
+#define EMBED(name, files)                                                                         \
+    __asm__(".pushsection .rodata\n.global " #name "\n.hidden " #name "\n" #name ":\n"             \
+            ".incbin \"kernels/common.cl\"\n" files ".byte 0\n.popsection\n")
+
+EMBED(general_source, ".incbin \"kernels/multiply.cl\"\n.incbin \"kernels/checksum.cl\"\n");
+EMBED(special_source, ".incbin \"kernels/special.cl\"\n");

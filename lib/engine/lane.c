@@ -1,12 +1,8 @@
 #include "engine/lane.h"
 
-#include "base/util.h"
+#include "engine/kernels.h"
 
 #include <errno.h>
-
-#define MATRIX_BYTES ((size_t)MAX_PARITY * MAX_DATA)
-#define GROUP_ITEMS 64               /* as the kernels require */
-#define PAGE_ITEMS (PAGE_BYTES / 16) /* a work-item multiplies 16 bytes */
 
 /* Allocation stalls a device, so sizes are rounded up, and similar works share one. */
 #define COLUMNS_STEP (4 * MIB)
@@ -36,22 +32,102 @@ static cl_int grow(struct device *device, struct device_buffer *buffer, size_t b
     return status;
 }
 
-static cl_int make_room(struct lane *lane, struct device *device)
+static uint8_t *host_sums(const struct lane *lane)
+{
+    return lane->host.memory + PAGE_BYTES;
+}
+
+static uint32_t page_of(const struct lane *lane, size_t column)
 {
     const struct work *work = lane->work;
-    size_t columns = round_up(work_columns(work) * work_column_bytes(work), COLUMNS_STEP);
-    size_t sums = round_up(sums_bytes(work), SUMS_STEP);
-    cl_int status = grow(device, &lane->columns, columns);
+    size_t pages = work_column_bytes(work) / PAGE_BYTES;
+
+    if (!lane->in_place)
+        return column * pages;
+    if (column < work->inputs)
+        return (work->input[column] - work->room) / PAGE_BYTES;
+    column -= work->inputs;
+    return work->sums_only ? column * pages : (work->output[column] - work->room) / PAGE_BYTES;
+}
+
+static cl_int write_brief(struct lane *lane, struct device *device)
+{
+    const struct work *work = lane->work;
+    size_t bytes = PAGE_BYTES + round_up(sums_bytes(work), SUMS_STEP);
+    struct brief brief = {0};
+
+    if (lane->host.bytes < bytes) {
+        device_unpin(device, &lane->host);
+        lane->briefed = false;
+
+        cl_int status = device_pin(device, &lane->host, bytes);
+
+        if (status)
+            return status;
+    }
+    for (size_t c = 0; c < work_columns(work); c++)
+        brief.places[c] = page_of(lane, c);
+    memcpy(brief.matrix, work->matrix, (size_t)work->outputs * work->sources);
+    lane->briefed = lane->briefed && memcmp(lane->host.memory, &brief, sizeof brief) == 0;
+    memcpy(lane->host.memory, &brief, sizeof brief);
+    return CL_SUCCESS;
+}
+
+/* Gives the kernels one of the lane's own buffers, of at least `bytes`. */
+static cl_int give_own(struct lane *lane, struct device *device, enum argument argument,
+                       struct device_buffer *buffer, size_t bytes)
+{
+    cl_int status = grow(device, buffer, bytes);
 
     if (!status)
-        status = grow(device, &lane->sums, sums);
+        status = clRetainMemObject(buffer->buffer);
+    lane->arguments[argument] = status ? NULL : buffer->buffer;
+    return status;
+}
+
+/* Gives them host memory. The host leaves it alone until the buffer has been mapped. */
+static cl_int give_host(struct lane *lane, struct device *device, enum argument argument,
+                        void *memory, size_t bytes)
+{
+    cl_int status;
+
+    lane->arguments[argument] =
+        clCreateBuffer(device->context, CL_MEM_READ_WRITE | CL_MEM_USE_HOST_PTR,
+                       round_up(bytes, PAGE_BYTES), memory, &status);
+    return status;
+}
+
+static cl_int arrange_transfers(struct lane *lane, struct device *device)
+{
+    const struct work *work = lane->work;
+    size_t bytes = round_up(work_columns(work) * work_column_bytes(work), COLUMNS_STEP);
+    cl_int status = give_own(lane, device, ARGUMENT_INPUTS, &lane->columns, bytes);
+
     if (!status)
-        status = grow(device, &lane->matrix, MATRIX_BYTES);
-    if (!status && lane->host.bytes < MATRIX_BYTES + sums) {
-        device_unpin(device, &lane->host);
-        lane->matrix_bytes = 0;
-        status = device_pin(device, &lane->host, MATRIX_BYTES + sums);
-    }
+        status = give_own(lane, device, ARGUMENT_OUTPUTS, &lane->columns, bytes);
+    if (!status)
+        status = give_own(lane, device, ARGUMENT_BRIEF, &lane->brief, sizeof(struct brief));
+    if (!status)
+        status = give_own(lane, device, ARGUMENT_SUMS, &lane->sums,
+                          round_up(sums_bytes(work), SUMS_STEP));
+    return status;
+}
+
+static cl_int arrange_in_place(struct lane *lane, struct device *device)
+{
+    const struct work *work = lane->work;
+    cl_int status = give_host(lane, device, ARGUMENT_INPUTS, work->room, work->room_bytes);
+
+    if (!status && work->outputs && work->sums_only)
+        status = give_own(lane, device, ARGUMENT_OUTPUTS, &lane->columns,
+                          round_up(work->outputs * work_column_bytes(work), COLUMNS_STEP));
+    else if (!status)
+        status = give_own(lane, device, ARGUMENT_OUTPUTS,
+                          &(struct device_buffer){lane->arguments[ARGUMENT_INPUTS], SIZE_MAX}, 0);
+    if (!status)
+        status = give_host(lane, device, ARGUMENT_BRIEF, lane->host.memory, sizeof(struct brief));
+    if (!status)
+        status = give_host(lane, device, ARGUMENT_SUMS, host_sums(lane), sums_bytes(work));
     return status;
 }
 
@@ -69,9 +145,9 @@ static struct order place(struct lane *lane, enum stage stage, bool last)
     bool first = !lane->begun[stage];
 
     lane->begun[stage] = true;
-    if (first && stage != STAGE_UPLOAD)
+    if (first && stage != STAGE_UPLOAD && lane->last[stage - 1])
         order = (struct order){.count = 1, .after = &lane->last[stage - 1]};
-    if (last || (first && lane->timed))
+    if (last || (first && lane->work->timed))
         order.event = last ? &lane->last[stage] : &lane->first[stage];
     return order;
 }
@@ -86,25 +162,16 @@ static unsigned adjacent(const uint8_t *const *columns, unsigned count, size_t b
     return run;
 }
 
-static cl_int upload_matrix(struct lane *lane, cl_command_queue queue)
-{
-    const struct work *work = lane->work;
-    size_t bytes = (size_t)work->outputs * work->sources;
-
-    if (bytes <= lane->matrix_bytes && memcmp(lane->host.memory, work->matrix, bytes) == 0)
-        return CL_SUCCESS;
-    memcpy(lane->host.memory, work->matrix, bytes);
-    lane->matrix_bytes = bytes;
-    return clEnqueueWriteBuffer(queue, lane->matrix.buffer, CL_FALSE, 0, bytes, lane->host.memory,
-                                0, NULL, NULL);
-}
-
 static cl_int upload(struct lane *lane, cl_command_queue queue)
 {
     const struct work *work = lane->work;
     size_t bytes = work_column_bytes(work);
-    cl_int status = upload_matrix(lane, queue);
+    cl_int status = CL_SUCCESS;
 
+    if (!lane->briefed)
+        status = clEnqueueWriteBuffer(queue, lane->brief.buffer, CL_FALSE, 0, sizeof(struct brief),
+                                      lane->host.memory, 0, NULL, NULL);
+    lane->briefed = true;
     for (unsigned i = 0, run; i < work->inputs && !status; i += run) {
         run = adjacent(work->input + i, work->inputs - i, bytes);
 
@@ -116,39 +183,50 @@ static cl_int upload(struct lane *lane, cl_command_queue queue)
     return status;
 }
 
-/* Both kernels take the columns, one more buffer, and then numbers. */
-static cl_int launch(struct lane *lane, struct device *device, cl_kernel kernel, cl_mem buffer,
-                     const cl_uint *numbers, cl_uint count, const size_t *range)
+static cl_int launch(struct lane *lane, cl_kernel kernel, const size_t *range, struct order order)
 {
     static const size_t group[] = {GROUP_ITEMS, 1, 1};
-    struct order order = place(lane, STAGE_KERNEL, kernel == device->checksum);
-    cl_int status = clSetKernelArg(kernel, 0, sizeof(cl_mem), &lane->columns.buffer);
+    const struct work *work = lane->work;
+    const cl_uint numbers[] = {work->inputs, work->sources, work->block_size / KIB};
+    cl_int status = CL_SUCCESS;
 
-    if (!status)
-        status = clSetKernelArg(kernel, 1, sizeof(cl_mem), &buffer);
-    for (cl_uint i = 0; i < count && !status; i++)
-        status = clSetKernelArg(kernel, 2 + i, sizeof *numbers, &numbers[i]);
+    for (cl_uint i = 0; i < ARGUMENTS && !status; i++)
+        status = clSetKernelArg(kernel, i, sizeof(cl_mem), &lane->arguments[i]);
+    for (cl_uint i = 0; i < COUNT_OF(numbers) && !status; i++)
+        status = clSetKernelArg(kernel, ARGUMENTS + i, sizeof *numbers, &numbers[i]);
     if (status)
         return status;
-    return clEnqueueNDRangeKernel(device->queues[STAGE_KERNEL], kernel, 3, NULL, range, group,
+    return clEnqueueNDRangeKernel(lane->queues[STAGE_KERNEL], kernel, 3, NULL, range, group,
                                   order.count, order.after, order.event);
 }
 
-static cl_int run_kernels(struct lane *lane, struct device *device)
+static cl_int multiply(struct lane *lane, const struct multiplier *multiplier, struct order order)
+{
+    const struct work *work = lane->work;
+    const size_t range[] = {PAGE_BYTES / multiplier->word_bytes,
+                            multiplier->special ? 1 : work->outputs,
+                            work_column_bytes(work) / PAGE_BYTES};
+
+    return launch(lane, multiplier->kernel, range, order);
+}
+
+cl_int lane_repeat(struct lane *lane, const struct multiplier *multiplier)
+{
+    return multiply(lane, multiplier, (struct order){0});
+}
+
+static cl_int run_kernels(struct lane *lane, struct device *device,
+                          const struct multiplier *multiplier)
 {
     const struct work *work = lane->work;
     cl_int status = CL_SUCCESS;
 
     if (work->outputs)
-        status =
-            launch(lane, device, device->multiply, lane->matrix.buffer,
-                   (cl_uint[]){work->sources, work->inputs}, 2,
-                   (size_t[]){PAGE_ITEMS, work->outputs, work_column_bytes(work) / PAGE_BYTES});
-    if (!status)
-        status = launch(lane, device, device->checksum, lane->sums.buffer,
-                        (cl_uint[]){work->block_size / KIB}, 1,
-                        (size_t[]){GROUP_ITEMS, work->rows, work_columns(work)});
-    return status;
+        status = multiply(lane, multiplier, place(lane, STAGE_KERNEL, false));
+    if (status)
+        return status;
+    return launch(lane, device->checksum, (size_t[]){GROUP_ITEMS, work->rows, work_columns(work)},
+                  place(lane, STAGE_KERNEL, true));
 }
 
 static cl_int download(struct lane *lane, cl_command_queue queue)
@@ -170,22 +248,55 @@ static cl_int download(struct lane *lane, cl_command_queue queue)
     }
     order = place(lane, STAGE_DOWNLOAD, true);
     return clEnqueueReadBuffer(queue, lane->sums.buffer, CL_FALSE, 0, sums_bytes(work),
-                               lane->host.memory + MATRIX_BYTES, order.count, order.after,
-                               order.event);
+                               host_sums(lane), order.count, order.after, order.event);
 }
 
-cl_int lane_start(struct lane *lane, struct device *device, struct work *work)
+/* Only a map promises that host memory holds what the kernels wrote. */
+static cl_int map_once(struct lane *lane, enum argument argument, size_t bytes, bool last)
+{
+    cl_command_queue queue = lane->queues[STAGE_DOWNLOAD];
+    struct order order = place(lane, STAGE_DOWNLOAD, false);
+    cl_int status;
+    void *mapped = clEnqueueMapBuffer(queue, lane->arguments[argument], CL_FALSE, CL_MAP_READ, 0,
+                                      bytes, order.count, order.after, order.event, &status);
+
+    if (status)
+        return status;
+    order = place(lane, STAGE_DOWNLOAD, last);
+    return clEnqueueUnmapMemObject(queue, lane->arguments[argument], mapped, 0, NULL, order.event);
+}
+
+static cl_int map_results(struct lane *lane)
+{
+    const struct work *work = lane->work;
+    cl_int status = CL_SUCCESS;
+
+    if (work->outputs && !work->sums_only)
+        status = map_once(lane, ARGUMENT_OUTPUTS, work->room_bytes, false);
+    return status ? status : map_once(lane, ARGUMENT_SUMS, sums_bytes(work), true);
+}
+
+cl_int lane_start(struct lane *lane, struct device *device, const struct multiplier *multiplier,
+                  struct work *work)
 {
     lane->work = work;
-    lane->timed = device->timed;
+    lane->queues = work->timed ? device->timed_queues : device->queues;
+    lane->in_place = device->info.unified && work->room;
 
-    cl_int status = make_room(lane, device);
+    cl_int status = work->timed ? device_make_timed_queues(device) : CL_SUCCESS;
 
     if (!status)
-        status = upload(lane, device->queues[STAGE_UPLOAD]);
+        status = write_brief(lane, device);
     if (!status)
-        status = run_kernels(lane, device);
-    return status ? status : download(lane, device->queues[STAGE_DOWNLOAD]);
+        status = lane->in_place ? arrange_in_place(lane, device) : arrange_transfers(lane, device);
+    lane->enqueued_at = monotonic_now();
+    if (!status && !lane->in_place)
+        status = upload(lane, lane->queues[STAGE_UPLOAD]);
+    if (!status)
+        status = run_kernels(lane, device, multiplier);
+    if (status)
+        return status;
+    return lane->in_place ? map_results(lane) : download(lane, lane->queues[STAGE_DOWNLOAD]);
 }
 
 cl_int lane_poll(const struct lane *lane)
@@ -197,14 +308,30 @@ cl_int lane_poll(const struct lane *lane)
     return status ? status : MIN(state, LANE_BUSY);
 }
 
-void lane_timing(const struct lane *lane, struct timing *timing)
+static int64_t device_time(cl_event event, cl_profiling_info moment)
 {
-    for (int stage = 0; stage < STAGES; stage++) {
-        clGetEventProfilingInfo(lane->first[stage] ? lane->first[stage] : lane->last[stage],
-                                CL_PROFILING_COMMAND_START, sizeof(cl_ulong), &timing->start[stage],
-                                NULL);
-        clGetEventProfilingInfo(lane->last[stage], CL_PROFILING_COMMAND_END, sizeof(cl_ulong),
-                                &timing->end[stage], NULL);
+    cl_ulong time = 0;
+
+    clGetEventProfilingInfo(event, moment, sizeof time, &time, NULL);
+    return (int64_t)time;
+}
+
+/* The two clocks are matched at the moment that the first command was enqueued. A stage that did
+ * not run keeps an empty interval. */
+static void note_times(const struct lane *lane)
+{
+    int first_stage = lane->in_place ? STAGE_KERNEL : STAGE_UPLOAD;
+    int64_t shift = 0;
+
+    memset(lane->work->times, 0, sizeof lane->work->times);
+    for (int stage = first_stage; stage < STAGES; stage++) {
+        cl_event first = lane->first[stage] ?: lane->last[stage];
+
+        if (stage == first_stage)
+            shift = lane->enqueued_at - device_time(first, CL_PROFILING_COMMAND_QUEUED);
+        lane->work->times[stage] =
+            (struct interval){shift + device_time(first, CL_PROFILING_COMMAND_START),
+                              shift + device_time(lane->last[stage], CL_PROFILING_COMMAND_END)};
     }
 }
 
@@ -212,9 +339,16 @@ void lane_end(struct lane *lane, struct device *device, cl_int status)
 {
     if (status) {
         device_drain(device);
-        lane->matrix_bytes = 0;
+        lane->briefed = false;
     } else {
-        memcpy(lane->work->sums, lane->host.memory + MATRIX_BYTES, sums_bytes(lane->work));
+        memcpy(lane->work->sums, host_sums(lane), sums_bytes(lane->work));
+        if (lane->work->timed)
+            note_times(lane);
+    }
+    for (int argument = 0; argument < ARGUMENTS; argument++) {
+        if (lane->arguments[argument])
+            clReleaseMemObject(lane->arguments[argument]);
+        lane->arguments[argument] = NULL;
     }
     for (int stage = 0; stage < STAGES; stage++) {
         if (lane->first[stage])
@@ -228,9 +362,10 @@ void lane_end(struct lane *lane, struct device *device, cl_int status)
     lane->work = NULL;
 }
 
-cl_int lane_run(struct lane *lane, struct device *device, struct work *work)
+cl_int lane_run(struct lane *lane, struct device *device, const struct multiplier *multiplier,
+                struct work *work)
 {
-    cl_int status = lane_start(lane, device, work);
+    cl_int status = lane_start(lane, device, multiplier, work);
 
     device_flush(device);
     if (!status)
@@ -243,6 +378,6 @@ void lane_free(struct lane *lane, struct device *device)
 {
     release(&lane->columns);
     release(&lane->sums);
-    release(&lane->matrix);
+    release(&lane->brief);
     device_unpin(device, &lane->host);
 }

@@ -1,6 +1,7 @@
 /*
  * A lane carries one work at a time through a device: upload, kernels, download. It owns the device
- * memory for that, which grows to fit. Used by the thread that has the device. All zeros is idle.
+ * memory for that, which grows to fit. Where the device shares the host's memory, the kernels work
+ * in place instead. Used by the thread that has the device. All zeros is idle.
  */
 #pragma once
 
@@ -8,35 +9,47 @@
 
 #define LANE_BUSY 1
 
+/* What the kernels are given, in the order of their parameters. */
+enum argument {
+    ARGUMENT_INPUTS,
+    ARGUMENT_OUTPUTS,
+    ARGUMENT_BRIEF,
+    ARGUMENT_SUMS,
+    ARGUMENTS,
+};
+
 struct device_buffer {
     cl_mem buffer;
     size_t bytes;
 };
 
-/* When each stage of a work ran, in nanoseconds on the device's clock. */
-struct timing {
-    cl_ulong start[STAGES], end[STAGES];
-};
-
 struct lane {
+    struct device_buffer columns, sums, brief;
+    struct pinned host; /* a page for the brief on its way up, then the sums on their way down */
+    bool briefed;       /* `brief` equals that page */
+
+    /* Of the work in hand. */
     struct work *work;
-    struct device_buffer columns, sums, matrix;
-    struct pinned host;  /* the matrix on its way up, then the sums on their way down */
-    size_t matrix_bytes; /* how much of that matrix the device has already */
-    bool timed, begun[STAGES];
+    const cl_command_queue *queues;
+    bool in_place;
+    cl_mem arguments[ARGUMENTS]; /* each is retained */
+    int64_t enqueued_at;
+    bool begun[STAGES];
     cl_event first[STAGES], last[STAGES]; /* events cost CPU time: `first` is only for timing */
 };
 
 /* Enqueues all of `work`, for device_flush() to send. Whatever it returns, lane_end() must follow.
  */
-cl_int lane_start(struct lane *lane, struct device *device, struct work *work);
+cl_int lane_start(struct lane *lane, struct device *device, const struct multiplier *multiplier,
+                  struct work *work);
 /* LANE_BUSY, CL_SUCCESS or an error. */
 cl_int lane_poll(const struct lane *lane);
-/* Of a work that has succeeded, on a timed device. */
-void lane_timing(const struct lane *lane, struct timing *timing);
-/* Hands over the sums and the result. After an error it blocks until the device is still. */
+/* Hands over the sums, times and result. After an error it blocks until the device is still. */
 void lane_end(struct lane *lane, struct device *device, cl_int status);
 
 /* All of the above, and blocks. */
-cl_int lane_run(struct lane *lane, struct device *device, struct work *work);
+cl_int lane_run(struct lane *lane, struct device *device, const struct multiplier *multiplier,
+                struct work *work);
+/* Before lane_end(), and with the work complete: enqueues its multiplication once more. */
+cl_int lane_repeat(struct lane *lane, const struct multiplier *multiplier);
 void lane_free(struct lane *lane, struct device *device);

@@ -11,6 +11,7 @@
 /* Starting a driver and compiling kernels can take far longer than any one work. */
 #define MIN_OPEN_TIME (30 * SECOND)
 #define MAX_OPEN_TIME (600 * SECOND)
+#define USEFUL_BYTES (512 * MIB) /* pinning takes time, and larger batches save little more */
 
 struct opening {
     struct loop *loop;
@@ -23,7 +24,8 @@ struct opening {
 struct request {
     struct loop *loop;
     struct device_info info;
-    size_t memory, live_bytes;
+    size_t memory;
+    struct compute_options options;
     struct engine *engine;
     struct error error;
 };
@@ -38,7 +40,7 @@ static void open_aside(void *arg)
     struct request *request = arg;
 
     request->engine = opencl_engine_new(request->loop, &request->info, request->memory,
-                                        request->live_bytes, NULL, &request->error);
+                                        &request->options, &request->error);
 }
 
 static int call_driver(const struct opening *opening, void (*call)(void *arg), void *arg)
@@ -58,11 +60,10 @@ static void open_device(struct opening *opening, const struct device_info *info,
 {
     struct request *request = NEW(struct request, 1);
 
-    *request =
-        (struct request){.loop = opening->loop,
-                         .info = *info,
-                         .memory = memory,
-                         .live_bytes = opening->count == 1 ? opening->options->live_bytes : 0};
+    *request = (struct request){
+        .loop = opening->loop, .info = *info, .memory = memory, .options = *opening->options};
+    if (opening->count > 1)
+        request->options.live_bytes = 0;
 
     int result = call_driver(opening, open_aside, request);
 
@@ -92,6 +93,15 @@ static void drop_absent(const struct opening *opening, const struct device_list 
         if (!platform_find(list, platform, device))
             drop(opening, name, "there is no such device; `gpuraid devices` lists them");
     }
+}
+
+/* The CPU may have to take over, so it keeps half, or room for the widest row if that is less. */
+static size_t device_share(const struct compute_options *options, unsigned count)
+{
+    size_t kept = MIN(options->memory / 2, (MAX_COLUMNS + MAX_PARITY) * MIB);
+    size_t share = (options->memory - kept) / count;
+
+    return options->spreads ? share : MIN(share, USEFUL_BYTES);
 }
 
 static void open_devices(struct opening *opening)
@@ -131,7 +141,7 @@ struct compute *compute_open(struct loop *loop, struct pool *pool,
     }
     for (unsigned i = 1; i < opening.count; i++)
         memory -= opening.engines[i]->memory_bytes;
-    opening.engines[0] = cpu_engine_new(loop, memory, error);
+    opening.engines[0] = cpu_engine_new(loop, memory, options->cpu_threads, error);
     if (!opening.engines[0]) {
         for (unsigned i = 1; i < opening.count; i++)
             opening.engines[i]->free(opening.engines[i]);

@@ -1,18 +1,21 @@
 #include "engine/opencl.h"
 
 #include "base/log.h"
-#include "base/util.h"
+#include "engine/lane.h"
 #include "engine/selftest.h"
+#include "engine/special.h"
 #include "engine/works.h"
 
+#include <errno.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <time.h>
 
-/* One for each stage, from reading to writing; more would only make them smaller. */
-#define SLOTS 5
-#define USEFUL_BYTES (512 * MIB) /* pinning takes time, and larger batches save little more */
-#define HOST_LANES 2             /* a device that is not a GPU takes its memory from the host */
+#define LANES 5      /* one for each stage, from reading to writing */
+#define HOST_LANES 2 /* a device that is not a GPU takes its memory from the host */
+/* As many slots, and as many again if the CPU is to take some over. More would only be smaller. */
+#define LEAST_SLOT_BYTES (4 * MIB)
+#define MOST_SLOT_BYTES (96 * MIB)
 #define CLOSE_SECONDS 5
 
 /*
@@ -32,8 +35,8 @@ struct opencl {
     /* The thread's own. Works finish in order, so the busy lanes are a ring. */
     struct device *device;
     struct pinned arena, live;
-    struct trace *trace;
-    struct lane lanes[SLOTS];
+    struct specials *specials;
+    struct lane lanes[LANES];
     unsigned lane_count, oldest, busy;
     size_t busy_bytes;
     int64_t waited; /* since a work last finished */
@@ -66,16 +69,16 @@ static void finish(struct opencl *opencl, struct lane *lane, cl_int status)
     if (status && !opencl->failed)
         log_line(LOG_ERR, "engine %s: OpenCL error %d", opencl->engine.name, status);
     opencl->failed |= status != CL_SUCCESS;
-    if (opencl->trace && !status)
-        lane_timing(lane, &opencl->trace->works[opencl->trace->count++ % TRACE_WORKS]);
     lane_end(lane, opencl->device, status);
+    if (specials_caught(opencl->specials))
+        work->result = -EILSEQ;
     STAILQ_INSERT_TAIL(&opencl->finished, &work->done, link);
 }
 
 static void start(struct opencl *opencl, struct work *work)
 {
     struct lane *lane = &opencl->lanes[(opencl->oldest + opencl->busy) % opencl->lane_count];
-    cl_int status = lane_start(lane, opencl->device, work);
+    cl_int status = lane_start(lane, opencl->device, specials_choose(opencl->specials, work), work);
 
     if (status) {
         finish(opencl, lane, status);
@@ -113,6 +116,7 @@ static void nap(struct opencl *opencl)
 
 static void close_device(struct opencl *opencl)
 {
+    specials_free(opencl->specials);
     for (unsigned i = 0; i < opencl->lane_count; i++)
         lane_free(&opencl->lanes[i], opencl->device);
     device_unpin(opencl->device, &opencl->arena);
@@ -153,6 +157,11 @@ static void opencl_submit(struct engine *engine, struct work *work)
     pthread_cond_signal(&opencl->wanted);
 }
 
+static bool is_compiling(struct engine *engine)
+{
+    return specials_building(CONTAINER_OF(engine, struct opencl, engine)->specials);
+}
+
 static void destroy(struct opencl *opencl)
 {
     pthread_cond_destroy(&opencl->wanted);
@@ -178,31 +187,35 @@ static void opencl_free(struct engine *engine)
     pthread_detach(opencl->thread);
 }
 
-static int set_up(struct opencl *opencl, size_t memory, size_t live_bytes, struct error *error)
+static int set_up(struct opencl *opencl, size_t memory, const struct compute_options *options,
+                  struct error *error)
 {
     const struct device_info *info = &opencl->device->info;
-    size_t bytes = round_down(MIN(memory, USEFUL_BYTES), PAGE_BYTES);
+    size_t bytes = round_down(memory, PAGE_BYTES);
     cl_int status = device_pin(opencl->device, &opencl->arena, bytes);
 
     if (status)
         return device_fail(error, "pin memory", status);
-    if (live_bytes && device_pin(opencl->device, &opencl->live, live_bytes))
+    if (options->live_bytes && device_pin(opencl->device, &opencl->live, options->live_bytes))
         log_line(LOG_WARNING,
                  "engine %s cannot pin the volumes' buffers, so the CPU computes for their clients",
                  info->name);
     opencl->engine = (struct engine){
         .kind = info->kind,
+        .shares_memory = info->unified,
         .memory = opencl->arena.memory,
         .memory_bytes = bytes,
         .live_memory = opencl->live.memory,
         .live_bytes = opencl->live.bytes,
-        .slot_bytes = bytes / SLOTS,
-        .slots = SLOTS,
         .submit = opencl_submit,
+        .is_compiling = is_compiling,
         .free = opencl_free,
     };
+    engine_cut_slots(&opencl->engine, options->cpu_helps ? 2 * LANES : LANES, LEAST_SLOT_BYTES,
+                     MOST_SLOT_BYTES);
+    snprintf(opencl->engine.id, sizeof opencl->engine.id, "%s", info->address);
     snprintf(opencl->engine.name, sizeof opencl->engine.name, "%s", info->name);
-    opencl->lane_count = info->kind == ENGINE_GPU ? SLOTS : HOST_LANES;
+    opencl->lane_count = info->kind == ENGINE_GPU ? LANES : HOST_LANES;
 
     int failure = pthread_create(&opencl->thread, NULL, drive, opencl);
 
@@ -210,9 +223,9 @@ static int set_up(struct opencl *opencl, size_t memory, size_t live_bytes, struc
 }
 
 struct engine *opencl_engine_new(struct loop *loop, const struct device_info *info, size_t memory,
-                                 size_t live_bytes, struct trace *trace, struct error *error)
+                                 const struct compute_options *options, struct error *error)
 {
-    struct device *device = device_open_tested(info, trace != NULL, error);
+    struct device *device = device_open_tested(info, error);
 
     if (!device)
         return NULL;
@@ -221,12 +234,12 @@ struct engine *opencl_engine_new(struct loop *loop, const struct device_info *in
 
     opencl->loop = loop;
     opencl->device = device;
-    opencl->trace = trace;
+    opencl->specials = specials_new(device, options->special_bytes);
     pthread_mutex_init(&opencl->mutex, NULL);
     pthread_cond_init(&opencl->wanted, NULL);
     STAILQ_INIT(&opencl->queue);
     STAILQ_INIT(&opencl->finished);
-    if (set_up(opencl, memory, live_bytes, error) < 0) {
+    if (set_up(opencl, memory, options, error) < 0) {
         close_device(opencl);
         destroy(opencl);
         return NULL;

@@ -25,14 +25,17 @@ static void add_devices(struct device_list *list, cl_platform_id platform, unsig
     for (unsigned d = 0; d < count && list->count < MAX_FOUND; d++) {
         struct device_info *info = &list->devices[list->count++];
         cl_device_type type = 0;
+        cl_bool unified = CL_FALSE;
 
         clGetDeviceInfo(ids[d], CL_DEVICE_TYPE, sizeof type, &type, NULL);
+        clGetDeviceInfo(ids[d], CL_DEVICE_HOST_UNIFIED_MEMORY, sizeof unified, &unified, NULL);
         *info = (struct device_info){
             .platform = platform,
             .id = ids[d],
             .platform_index = index,
             .device_index = d,
             .kind = type & CL_DEVICE_TYPE_GPU ? ENGINE_GPU : ENGINE_OPENCL,
+            .unified = unified,
         };
         snprintf(info->address, sizeof info->address, "opencl:%u.%u", index, d);
         platform_text(ids[d], CL_DEVICE_NAME, info->name, sizeof info->name);

@@ -12,6 +12,7 @@ struct device_info {
     cl_device_id id;
     unsigned platform_index, device_index;
     enum engine_kind kind;
+    bool unified;     /* it shares the host's memory */
     char address[32]; /* "opencl:P.D" */
     char name[96];
 };

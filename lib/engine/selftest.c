@@ -4,11 +4,11 @@
 #include "engine/check.h"
 #include "engine/lane.h"
 
+#include <errno.h>
+
 #define SOURCES 5
-#define INPUTS 6
 #define OUTPUTS 3
 #define COLUMN_BYTES (64 * KIB)
-#define TEST_BYTES ((INPUTS + OUTPUTS) * COLUMN_BYTES)
 
 /* SplitMix64. */
 void fill_with_noise(uint8_t *memory, size_t bytes, uint64_t seed)
@@ -23,57 +23,65 @@ void fill_with_noise(uint8_t *memory, size_t bytes, uint64_t seed)
     }
 }
 
-static int try_block_size(struct device *device, struct lane *lane, uint8_t *memory,
-                          size_t block_size, struct error *error)
-{
-    uint64_t sums[TEST_BYTES / PAGE_BYTES] = {0};
-    struct work work = {
-        .inputs = INPUTS,
-        .sources = SOURCES,
-        .outputs = OUTPUTS,
-        .rows = COLUMN_BYTES / block_size,
-        .block_size = block_size,
-        .sums = sums,
-    };
-
-    fill_with_noise(memory, TEST_BYTES, block_size);
-    fill_with_noise(work.matrix, sizeof work.matrix, ~block_size);
-    work_lay_out(&work, memory);
-
-    cl_int status = lane_run(lane, device, &work);
-
-    if (status)
-        return device_fail(error, "run the known-answer test", status);
-    if (!check_here(&work, true, 0))
-        return error_fail(error, "it miscalculated in the known-answer test");
-    return 0;
-}
-
-static int test(struct device *device, struct error *error)
+/* With one input more than it has sources. Its shape, but for its matrix, is filled in here. */
+static int try_work(struct device *device, const struct multiplier *multiplier, struct work *work,
+                    size_t column_bytes, bool in_place, struct error *error)
 {
     struct lane lane = {0};
     struct pinned pinned;
-    cl_int status = device_pin(device, &pinned, TEST_BYTES);
+
+    work->inputs = work->sources + 1;
+    work->rows = column_bytes / work->block_size;
+
+    cl_int status = device_pin(device, &pinned, work_columns(work) * column_bytes);
+
+    if (status) {
+        device_fail(error, "pin memory", status);
+        return -EIO;
+    }
+    fill_with_noise(pinned.memory, pinned.bytes, work->block_size);
+    work_lay_out(work, pinned.memory);
+    work->room = in_place ? pinned.memory : NULL;
+    work->room_bytes = pinned.bytes;
+    work->sums = NEW(uint64_t, work_columns(work) * work->rows);
+    status = lane_run(&lane, device, multiplier, work);
+
+    int result = status ? -EIO : check_here(work, true, 0) ? 0 : -EILSEQ;
 
     if (status)
-        return device_fail(error, "pin memory", status);
-
-    int result = try_block_size(device, &lane, pinned.memory, PAGE_BYTES, error);
-
-    if (result == 0)
-        result = try_block_size(device, &lane, pinned.memory, COLUMN_BYTES, error);
+        device_fail(error, "run the known-answer test", status);
+    else if (result)
+        error_fail(error, "it miscalculated in the known-answer test");
+    free(work->sums);
     lane_free(&lane, device);
     device_unpin(device, &pinned);
     return result;
 }
 
-struct device *device_open_tested(const struct device_info *info, bool timed, struct error *error)
+int selftest_multiplier(struct device *device, const struct multiplier *multiplier,
+                        const struct work *model, struct error *error)
 {
-    struct device *device = device_open(info, timed, error);
+    struct work work = {
+        .sources = model->sources, .outputs = model->outputs, .block_size = PAGE_BYTES};
 
-    if (device && test(device, error) < 0) {
-        device_close(device);
-        return NULL;
+    memcpy(work.matrix, model->matrix, (size_t)model->sources * model->outputs);
+    return try_work(device, multiplier, &work, 2 * PAGE_BYTES, true, error);
+}
+
+struct device *device_open_tested(const struct device_info *info, struct error *error)
+{
+    struct device *device = device_open(info, error);
+
+    for (int large = 0; device && large < 2; large++) {
+        struct work work = {.sources = SOURCES,
+                            .outputs = OUTPUTS,
+                            .block_size = large ? COLUMN_BYTES : PAGE_BYTES};
+
+        fill_with_noise(work.matrix, sizeof work.matrix, ~work.block_size);
+        if (try_work(device, &device->general, &work, COLUMN_BYTES, large, error)) {
+            device_close(device);
+            return NULL;
+        }
     }
     return device;
 }

@@ -26,9 +26,10 @@ struct pending {
     LIST_ENTRY(pending) in_group;
     int *result;
     struct disk_info *info_out;
-    struct disk_probe *probe_out;
+    void *findings_out;
 
-    struct disk_probe probe[]; /* only for that request */
+    size_t findings_bytes;
+    uint64_t findings[]; /* a copy of the caller's, for a probe or for holes */
 };
 
 struct disk_state {
@@ -127,8 +128,8 @@ static void answer(struct pending *pending, int result)
         *pending->result = result;
     if (!result && pending->info_out)
         *pending->info_out = pending->request.info;
-    if (!result && pending->probe_out)
-        *pending->probe_out = *pending->probe;
+    if (!result && pending->findings_out)
+        memcpy(pending->findings_out, pending->findings, pending->findings_bytes);
     pending->group = NULL;
     LIST_REMOVE(pending, in_group);
     if (LIST_EMPTY(&group->pending))
@@ -247,12 +248,12 @@ static void add(struct group *group, struct disk *disk, const struct pending *mo
         return;
     }
 
-    struct pending *pending =
-        must(malloc(sizeof *pending + (model->probe_out ? sizeof *pending->probe : 0)));
+    struct pending *pending = must(malloc(sizeof *pending + model->findings_bytes));
 
     *pending = *model;
-    if (model->probe_out)
-        pending->request.probe = memset(pending->probe, 0, sizeof *pending->probe);
+    if (model->findings_out)
+        pending->request.findings =
+            memcpy(pending->findings, model->findings_out, model->findings_bytes);
     pending->request.done.run = completed;
     pending->state = state;
     pending->group = group;
@@ -353,7 +354,24 @@ int disk_stat(struct disk *disk)
 
 int disk_probe(struct disk *disk, struct disk_probe *probe)
 {
-    return perform(disk, &(struct pending){.request.kind = REQUEST_PROBE, .probe_out = probe});
+    *probe = (struct disk_probe){0};
+    return perform(disk, &(struct pending){.request.kind = REQUEST_PROBE,
+                                           .findings_out = probe,
+                                           .findings_bytes = sizeof *probe});
+}
+
+int disk_find_holes(struct disk *disk, uint64_t offset, unsigned blocks, struct disk_holes *holes)
+{
+    struct pending model = {
+        .request = {.kind = REQUEST_HOLES,
+                    .offset = offset,
+                    .length = (uint64_t)blocks * holes->block_size},
+        .findings_out = holes,
+        .findings_bytes = sizeof *holes,
+    };
+
+    assert(blocks <= MAX_HOLE_BLOCKS);
+    return perform(disk, &model);
 }
 
 int disk_reserve(struct disk *disk, uint64_t offset, uint64_t length)

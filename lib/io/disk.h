@@ -48,6 +48,8 @@ int disk_open(struct disk *disk, enum open_mode mode);
 int disk_close(struct disk *disk);
 int disk_stat(struct disk *disk);
 int disk_probe(struct disk *disk, struct disk_probe *probe);
+/* After an error no bit has been set. */
+int disk_find_holes(struct disk *disk, uint64_t offset, unsigned blocks, struct disk_holes *holes);
 int disk_read(struct disk *disk, void *buffer, uint64_t offset, uint64_t length);
 int disk_write(struct disk *disk, const void *buffer, uint64_t offset, uint64_t length);
 int disk_flush(struct disk *disk);

@@ -72,6 +72,7 @@ static int describe(int fd, const struct statx *status, struct disk_info *info)
         info->stamp.birth = topology_serial(node.inode);
         return checked(ioctl(fd, BLKGETSIZE64, &info->stamp.size));
     }
+    info->sparse = status->stx_blocks * 512 < status->stx_size;
     info->stamp.size = status->stx_size;
     info->stamp.mtime = (int64_t)nanoseconds(status->stx_mtime);
     info->stamp.ctime = (int64_t)nanoseconds(status->stx_ctime);
@@ -266,6 +267,24 @@ static int reserve(const struct file *file, uint64_t offset, uint64_t length)
     return checked(ftruncate(file->fd, (off_t)(offset + length)));
 }
 
+/* Not SEEK_HOLE, which would walk the whole rest of a file that has none. */
+static int find_holes(const struct file *file, const struct request *request)
+{
+    uint64_t size = request->holes->block_size, count = request->length / size;
+
+    for (uint64_t block = 0; block < count; block++) {
+        off_t data = lseek(file->fd, (off_t)(request->offset + block * size), SEEK_DATA);
+
+        if (data < 0 && errno != ENXIO)
+            return -errno;
+        for (;
+             block < count && (data < 0 || request->offset + (block + 1) * size <= (uint64_t)data);
+             block++)
+            setbit(request->holes->bits, block);
+    }
+    return 0;
+}
+
 static int remove_file(const struct file *file)
 {
     char target[PATH_MAX];
@@ -313,6 +332,8 @@ int file_perform(struct file *file, struct request *request)
         return describe_open(file->fd, &request->info);
     case REQUEST_PROBE:
         return probe_file(file, request->probe);
+    case REQUEST_HOLES:
+        return find_holes(file, request);
     case REQUEST_FLUSH:
         /* Not fdatasync(): the times in a stamp must be durable too. */
         return checked(fsync(file->fd));

@@ -19,6 +19,7 @@ struct stamp {
 struct disk_info {
     struct stamp stamp;
     bool is_file;
+    bool sparse;         /* a file with less allocated than its size */
     uint64_t filesystem; /* with stamp.inode, names it during this boot; 0 for a block device */
     uint64_t drive;      /* equal for members on the same physical device, as far as is known */
 };
@@ -26,6 +27,13 @@ struct disk_info {
 struct disk_probe {
     char signature[64];   /* what libblkid sees, such as "ext4"; or empty */
     char mounted_at[256]; /* a read-write mount of it, or of anything stacked on it; or empty */
+};
+
+#define MAX_HOLE_BLOCKS 32768
+
+struct disk_holes {
+    uint32_t block_size;
+    uint8_t bits[MAX_HOLE_BLOCKS / 8]; /* set for a block that is all hole, or past the end */
 };
 
 enum open_mode {
@@ -46,6 +54,7 @@ enum request_kind {
     REQUEST_TRUNCATE, /* sets a file's size to `offset` */
     REQUEST_REMOVE,   /* unlinks the open file, if it is still the one at the path */
     REQUEST_CLOSE,    /* gives up the lock; the handle may be opened again */
+    REQUEST_HOLES, /* sets the bits of `holes`, for the blocks in `offset` and `length` of a file */
 };
 
 /* The back end owns it, and its buffer, from submit() until `done` runs. */
@@ -56,7 +65,11 @@ struct request {
     uint64_t offset; /* page-aligned for reads and writes */
     uint64_t length;
     struct disk_info info;
-    struct disk_probe *probe;
+    union {
+        void *findings;
+        struct disk_probe *probe;
+        struct disk_holes *holes;
+    };
     int result; /* 0 or -errno */
     struct completion done;
     TAILQ_ENTRY(request) link; /* for the back end */

@@ -1,5 +1,6 @@
 /* A batch's parity and checksums. */
 #include "array/member.h"
+#include "array/timing.h"
 #include "job/batch.h"
 
 #include <errno.h>
@@ -49,7 +50,7 @@ static int confirm(struct batch *batch, const struct plan *plan, bool made)
     struct work work;
     bool agreed = true;
 
-    if (!plan->inputs || slot_on_cpu(compute, &batch->slot))
+    if (!plan->inputs || slot_on_cpu(&batch->slot))
         return 0;
     make_work(batch, plan, 0, batch->count, &work);
     compute_run_on_cpu(compute, &work);
@@ -107,9 +108,11 @@ int batch_compute(struct batch *batch, const struct plan *plan)
         return 0;
     make_work(batch, plan, 0, batch->count, &work);
 
+    int64_t began = loop_now(batch->array->loop);
     int result = compute_run(batch->array->env->compute, &batch->slot, &work);
     const uint64_t *sum = work.sums;
 
+    array_spent(batch->array, NULL, TRACK_COMPUTE, began);
     for (unsigned n = 0; !result && n < plan->inputs; n++)
         for (unsigned i = 0; i < batch->count; i++)
             batch_block(batch, plan->input[n], i)->sum = *sum++;

@@ -1,6 +1,7 @@
 /* A batch's reads and writes. */
 #include "array/member.h"
 #include "array/run.h"
+#include "array/timing.h"
 #include "job/batch.h"
 
 #include <errno.h>
@@ -71,6 +72,7 @@ int batch_read(struct batch *batch, const bool *columns, const bool *only)
     struct group group = {.io = &array->env->io};
     int errors[MAX_COLUMNS] = {0};
     bool asked[MAX_COLUMNS] = {0};
+    int64_t began = loop_now(array->loop);
     int result = 0;
 
     FOR_EACH_MEMBER (array, member) {
@@ -81,6 +83,7 @@ int batch_read(struct batch *batch, const bool *columns, const bool *only)
             start_reads(batch, member, only, &run);
     }
     group_wait(&group);
+    array_spent(array, &batch->slot, TRACK_READ, began);
     FOR_EACH_MEMBER (array, member) {
         if (!asked[member->column] || finish_reads(batch, member, only, errors[member->column]))
             continue;
@@ -110,6 +113,7 @@ int batch_write(struct batch *batch)
     struct group group = {.io = &array->env->io};
     int errors[MAX_COLUMNS] = {0};
     struct faults faults = {0};
+    int64_t began = loop_now(array->loop);
 
     if (array->halted)
         return -1;
@@ -119,7 +123,10 @@ int batch_write(struct batch *batch)
         run.result = &errors[member->column];
         start_writes(batch, member, &run);
     }
-    group_wait(&group);
+    if (!LIST_EMPTY(&group.pending)) {
+        group_wait(&group);
+        array_spent(array, &batch->slot, TRACK_WRITE, began);
+    }
     memcpy(faults.blocks + array->k, errors + array->k, array->m * sizeof *errors);
     if (faults_settle(array, &faults))
         return -1;

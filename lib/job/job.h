@@ -28,6 +28,7 @@ struct job {
     struct counts counts;
     struct ranges lost[MAX_DATA]; /* besides those that the records hold */
     json_t *warnings, *actions;
+    struct trace *trace; /* or NULL */
 
     bool failed;
     struct error error;

@@ -161,6 +161,7 @@ static struct job *job_new(struct array *array, const struct job_request *reques
     job->actions = json_array();
     memcpy(job->array_name, array->spec.name, sizeof job->array_name);
     memcpy(job->name, array->word, sizeof job->name);
+    job->trace = request->traced ? NEW(struct trace, 1) : NULL;
     array->job = job;
     array->job_assembling = true;
     array_enter(array);
@@ -192,6 +193,8 @@ struct job *job_start(struct array *array, const struct job_request *request, st
     }
     if (!job)
         job = job_new(array, request);
+    else if (request->traced && !job->trace)
+        job->trace = NEW(struct trace, 1);
     job->references++;
     return job;
 }
@@ -281,6 +284,7 @@ void job_release(struct job *job)
     json_decref(job->warnings);
     json_decref(job->actions);
     json_decref(job->report);
+    free(job->trace);
     free(job);
 }
 

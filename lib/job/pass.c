@@ -2,6 +2,7 @@
 
 #include "array/member.h"
 #include "base/parallel.h"
+#include "job/holes.h"
 #include "job/report.h"
 #include "volume/journal.h"
 
@@ -38,6 +39,7 @@ static int run_batch(struct pass *pass, const uint64_t *rows, unsigned count)
                   &batch.slot))
         return job_fail(pass->job, "one row of %s does not fit in the buffers; raise memory",
                         pass->job->name);
+    slot_trace(&batch.slot, pass->job->trace);
     batch.count = batch.slot.rows;
     batch.blocks = NEW(struct batch_block, (size_t)batch.count * array->columns);
 
@@ -67,6 +69,26 @@ static bool must_drain(const struct pass *pass)
     return pass->failed || job_must_stop(pass->job) || pass->job->paused || checkpoint_due(pass);
 }
 
+bool pass_expects_zeros(struct pass *pass, uint64_t row)
+{
+    const struct array *array = pass->job->array;
+    const struct block_record *blocks = window_row(&pass->window, row);
+
+    for (unsigned c = 0; c < array->columns; c++)
+        if (pass->reads[c] && blocks[c].sum != array->zero_sum)
+            return false;
+    return !row_is_marked(array, blocks);
+}
+
+static bool is_wanted(struct pass *pass, uint64_t row)
+{
+    uint64_t bit = row - pass->holes_first;
+
+    if (pass->wants && !pass->wants(pass, row))
+        return false;
+    return bit >= MAX_HOLE_BLOCKS || !isset(pass->holes.bits, bit) || !pass->passes_hole(pass, row);
+}
+
 /* Takes the next rows that are wanted, and books their reads against the rate limit. */
 static unsigned claim(struct pass *pass, uint64_t *rows, unsigned most)
 {
@@ -79,7 +101,7 @@ static unsigned claim(struct pass *pass, uint64_t *rows, unsigned most)
     for (; pass->next < pass->window_end && count < most; pass->next++) {
         if (rate && bytes > rate / THROTTLED_BATCHES_A_SECOND)
             break;
-        if (pass->wants && !pass->wants(pass, pass->next))
+        if (!is_wanted(pass, pass->next))
             continue;
         rows[count++] = pass->next;
         for (unsigned c = 0; rate && c < array->columns; c++)
@@ -154,6 +176,16 @@ static int checkpoint(struct pass *pass)
     return 0;
 }
 
+static void find_holes(struct pass *pass)
+{
+    bool columns[MAX_COLUMNS];
+
+    for (unsigned c = 0; c < MAX_COLUMNS; c++)
+        columns[c] = pass->reads[c] || pass->writes[c];
+    pass->holes_first = pass->next;
+    holes_find(pass->job->array, columns, pass->next, pass->window_end, &pass->holes);
+}
+
 static int next_window(struct pass *pass)
 {
     struct array *array = pass->job->array;
@@ -173,6 +205,8 @@ static int next_window(struct pass *pass)
         return -1;
     if (pass->loaded)
         pass->loaded(pass);
+    if (pass->passes_hole)
+        find_holes(pass);
     return 0;
 }
 

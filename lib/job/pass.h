@@ -11,20 +11,25 @@
 struct pass {
     struct job *job;
     uint64_t first, end;
-    bool reads[MAX_COLUMNS]; /* what a batch reads as a rule */
-    bool narrow;             /* and it needs room for nothing else */
-    bool checkpoint_at_once; /* after the first batch */
+    bool reads[MAX_COLUMNS];  /* what a batch reads as a rule */
+    bool narrow;              /* and it needs room for nothing else */
+    bool writes[MAX_COLUMNS]; /* where zeros must be written, unless there is a hole */
+    bool checkpoint_at_once;  /* after the first batch */
 
     int (*run)(struct pass *pass, struct batch *batch);
     /* The rest may be NULL. */
     bool (*skips)(struct pass *pass, uint64_t first, uint64_t end); /* without loading records */
     void (*loaded)(struct pass *pass);
     bool (*wants)(struct pass *pass, uint64_t row);
+    /* The row is a hole in all of `reads` and `writes`. Is that the end of it? Must not wait. */
+    bool (*passes_hole)(struct pass *pass, uint64_t row);
     /* All below `row` is durable: say so in the label in memory. NULL if the pass writes nothing.
      */
     void (*checkpoint)(struct pass *pass, uint64_t row);
 
     struct window window;
+    struct disk_holes holes; /* by row, from `holes_first` */
+    uint64_t holes_first;
     uint8_t place[MAX_COLUMNS];
     unsigned slot_columns;
     uint64_t row_bytes;
@@ -33,6 +38,9 @@ struct pass {
     int64_t checkpoint_time;
     bool failed;
 };
+
+/* Does the row's record say that all is well, and that `reads` hold zeros there? */
+bool pass_expects_zeros(struct pass *pass, uint64_t row);
 
 /* Waits. -1 if the job has failed or must stop. */
 int pass_run(struct pass *pass);

@@ -180,6 +180,24 @@ static int refill_batch(struct pass *pass, struct batch *batch)
     return result ? result : batch_write(batch);
 }
 
+static bool passes_hole(struct pass *pass, uint64_t row)
+{
+    const struct refill *refill = refill_of(pass);
+    const struct array *array = pass->job->array;
+    const struct block_record *blocks = window_row(&pass->window, row);
+
+    if (!pass_expects_zeros(pass, row))
+        return false;
+    for (unsigned c = 0; c < array->columns; c++)
+        if (refill->target[c] && (!refill->empty[c] || blocks[c].sum != array->zero_sum ||
+                                  was_never_synced(array, c, row, &blocks[c])))
+            return false;
+    for (unsigned c = 0; c < array->columns; c++)
+        pass->job->counts.repaired[c] +=
+            refill->target[c] && member_bytes(array, &array->members[c], row);
+    return true;
+}
+
 static void loaded(struct pass *pass)
 {
     if (refill_of(pass)->new_home)
@@ -211,6 +229,7 @@ int refill_run(struct refill *refill, struct job *job)
                           .checkpoint_at_once = true,
                           .run = refill_batch,
                           .loaded = loaded,
+                          .passes_hole = passes_hole,
                           .checkpoint = checkpoint};
     choose_sources(array, pass->reads);
     FOR_EACH_MEMBER (array, member) {

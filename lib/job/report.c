@@ -212,6 +212,8 @@ void report_ending(struct job *job, const struct ending *ending)
         lost_json(array, job->lost), "warnings", job->warnings, "advice", advice_json(job));
     if (json_array_size(job->actions))
         json_object_set(job->report, "actions", job->actions);
+    if (job->trace)
+        json_object_set_new(job->report, "trace", trace_json(job->trace));
     if (job->failed)
         json_object_set_new(job->report, "error", text_json(job->error.text));
     raise_events(job, ending);

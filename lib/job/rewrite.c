@@ -2,6 +2,7 @@
 
 #include "array/member.h"
 #include "array/redo.h"
+#include "array/timing.h"
 #include "job/row.h"
 
 #include <errno.h>
@@ -278,8 +279,12 @@ static int rewrite_batch(struct pass *pass, struct batch *batch)
             row_update(batch, i, next + (size_t)i * columns);
     if (!result)
         result = batch_write(batch);
-    if (!result)
+    if (!result && queued) {
+        int64_t began = loop_now(batch->array->loop);
+
         result = redo_commit(batch->window, updates, queued);
+        array_spent(batch->array, &batch->slot, TRACK_WRITE, began);
+    }
     free(renewed);
     free(updates);
     free(next);
@@ -304,6 +309,23 @@ static bool wants(struct pass *pass, uint64_t row)
                pass->job->array->label->suspect_after;
     return survey_differs(rewrite->survey, row, row + 1) ||
            row_is_marked(pass->job->array, window_row(&pass->window, row));
+}
+
+/* The parity of zeros is zeros, which is what the parity members' holes hold already. */
+static bool passes_hole(struct pass *pass, uint64_t row)
+{
+    const struct array *array = pass->job->array;
+    struct block_record *blocks = window_row(&pass->window, row);
+
+    if (row < array->label->recorded_rows || array->dropped)
+        return false;
+    for (unsigned c = 0; c < array->columns; c++)
+        if (blocks[c].state != BLOCK_UNPROTECTED)
+            return false;
+    for (unsigned c = 0; c < array->columns; c++)
+        blocks[c] = (struct block_record){array->zero_sum, PRINT_NONE, BLOCK_GOOD};
+    window_touch(&pass->window, row);
+    return true;
 }
 
 /* Samples vouch only for themselves, so nothing that a lying device computed is kept. */
@@ -331,8 +353,10 @@ static int run_pass(struct rewrite *rewrite, struct job *job)
                                   .run = rewrite_batch,
                                   .skips = skips,
                                   .wants = wants,
+                                  .passes_hole = passes_hole,
                                   .checkpoint = checkpoint};
     memset(rewrite->pass.reads, true, job->array->k);
+    memset(rewrite->pass.writes + job->array->k, true, job->array->m);
 
     int result = pass_run(&rewrite->pass);
 

@@ -114,6 +114,7 @@ int scrub_check(struct job *job, uint64_t first)
                                    .first = first,
                                    .end = job->array->label->recorded_rows,
                                    .run = check_batch,
+                                   .passes_hole = pass_expects_zeros,
                                    .loaded = check_records,
                                    .checkpoint = checkpoint}};
 

@@ -81,6 +81,7 @@ int survey_run(struct survey *survey, struct job *job)
     pass->job = job;
     pass->narrow = true;
     pass->run = survey_batch;
+    pass->passes_hole = pass_expects_zeros;
     while (pass->end >> survey->shift >= MAX_BITS)
         survey->shift++;
     survey->differing = NEW(uint8_t, (pass->end >> survey->shift) / 8 + 1);

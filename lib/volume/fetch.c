@@ -1,6 +1,7 @@
 /* Reading blocks: each is checked, and what is wrong or absent is restored and written back. */
 #include "array/member.h"
 #include "array/run.h"
+#include "array/timing.h"
 #include "array/window.h"
 #include "volume/span.h"
 
@@ -109,7 +110,13 @@ static void transfer(struct span *span, bool writing, int *errors)
         }
         run_end(&run);
     }
+    if (LIST_EMPTY(&group.pending))
+        return;
+
+    int64_t began = loop_now(array->loop);
+
     group_wait(&group);
+    array_spent(span->array, span->slot, writing ? TRACK_WRITE : TRACK_READ, began);
 }
 
 static void finish_read(struct span *span, unsigned i, unsigned column, bool again)

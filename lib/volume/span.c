@@ -1,5 +1,6 @@
 /* A span's records, room and computing. */
 #include "volume/span.h"
+#include "array/timing.h"
 
 #include "array/member.h"
 #include "array/window.h"
@@ -17,7 +18,7 @@ static void get_page(void *arg, unsigned index)
 }
 
 int span_begin(struct span *span, struct volume *volume, uint64_t first, unsigned count,
-               const struct slot *slot)
+               struct slot *slot)
 {
     struct array *array = volume->array;
     unsigned per_page = records_per_page(array->label);
@@ -154,8 +155,10 @@ static int cook_rows(struct span *span, struct cook *cook, unsigned first, unsig
     else if (recipe->outputs)
         matrix_decode(recipe->inputs, recipe->from, recipe->to, recipe->outputs, work.matrix);
 
+    int64_t began = loop_now(span->array->loop);
     int result = compute(span, cook, &work);
 
+    array_spent(span->array, NULL, TRACK_COMPUTE, began);
     for (unsigned i = 0; !result && i < rows; i++) {
         for (size_t c = 0; rows > 1 && c < work_columns(&work); c++)
             sums[c] = work.sums[c * rows + i];

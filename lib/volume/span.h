@@ -34,8 +34,8 @@ struct span {
     struct block_record **records;
     struct cell *cells;
     unsigned page_count;
-    bool heals;              /* true unless the caller says otherwise */
-    const struct slot *slot; /* a job's; without one, room comes from the scratch arena */
+    bool heals;        /* true unless the caller says otherwise */
+    struct slot *slot; /* a job's; without one, room comes from the scratch arena */
     uint8_t *scratch;
 
     uint64_t read_bytes, written_bytes;
@@ -49,7 +49,7 @@ static inline size_t span_places(const struct array *array)
 
 /* Call span_end() whatever it returns. With a slot, every cell has its `bytes` there. */
 int span_begin(struct span *span, struct volume *volume, uint64_t first, unsigned count,
-               const struct slot *slot);
+               struct slot *slot);
 void span_end(struct span *span);
 
 static inline struct cell *span_cell(const struct span *span, unsigned i, unsigned column)

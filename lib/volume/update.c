@@ -1,6 +1,7 @@
 #include "volume/update.h"
 
 #include "array/member.h"
+#include "array/timing.h"
 #include "array/window.h"
 #include "volume/journal.h"
 
@@ -329,8 +330,10 @@ static int commit(struct update *update, bool clients)
         span->written_bytes += (uint64_t)array->m * array->label->block_size;
     }
 
+    int64_t began = loop_now(array->loop);
     int result = journal_commit(span->volume, rows, count);
 
+    array_spent(span->array, span->slot, TRACK_WRITE, began);
     free(rows);
     return result;
 }

@@ -129,6 +129,24 @@ static int read_medium(const struct medium *medium, const struct request *reques
     return 0;
 }
 
+/* A sector that cannot be read is one that is allocated. */
+static int find_holes(const struct medium *medium, const struct request *request)
+{
+    uint64_t size = request->holes->block_size;
+
+    require(medium->info.is_file, "a block device was asked for its holes");
+    for (uint64_t block = 0; block < request->length / size; block++) {
+        uint64_t offset = request->offset + block * size;
+        bool hole = medium_readable(medium, offset, size);
+
+        for (uint64_t page = offset; page < offset + size; page += PAGE_BYTES)
+            hole &= !medium_written(medium, page);
+        if (hole)
+            setbit(request->holes->bits, block);
+    }
+    return medium->broken ? -EIO : 0;
+}
+
 static int write_medium(struct medium *medium, const struct request *request)
 {
     uint64_t end = request->offset + request->length;
@@ -195,6 +213,8 @@ static int use_open_medium(const struct operation *operation)
         return 0;
     case REQUEST_READ:
         return read_medium(medium, request);
+    case REQUEST_HOLES:
+        return find_holes(medium, request);
     case REQUEST_FLUSH:
         if (medium->broken)
             return -EIO;
@@ -246,8 +266,8 @@ static uint64_t checksum_of(const struct request *request)
 
 static void trace_request(const struct operation *operation, const char *remark)
 {
-    static const char *const names[] = {"look",  "open",    "stat",     "probe",  "read", "write",
-                                        "flush", "reserve", "truncate", "remove", "close"};
+    static const char *const names[] = {"look",  "open",    "stat",     "probe",  "read",  "write",
+                                        "flush", "reserve", "truncate", "remove", "close", "holes"};
     const struct request *request = operation->request;
 
     if (!operation->disks->stopped)

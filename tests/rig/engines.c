@@ -67,6 +67,8 @@ static void finish(struct completion *completion)
         get_all_wrong(work);
     if (item->fault == FAULT_ONE_BIT)
         get_one_bit_wrong(item->engine->sim, work);
+    if (work->room && (item->fault == FAULT_ERROR || item->fault == FAULT_HANG))
+        memset(work->room, 0xdb, work->room_bytes);
     work->result = item->fault == FAULT_ERROR ? -EIO : 0;
     free(item);
     work->done.run(&work->done);

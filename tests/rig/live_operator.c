@@ -27,9 +27,11 @@ static void choose_engines(struct live_model *model)
     bed->slot_rows = 1 + sim_below(model->sim, 12);
     bed->slots = 1 + sim_below(model->sim, 4);
     bed->with_device = sim_one_in(model->sim, 3);
+    bed->options.cpu_helps = sim_one_in(model->sim, 3);
     bed->options.verify_all = fault == FAULT_ONE_BIT;
     live_boot(bed, sim_one_in(model->sim, 2) ? MIB : 4 * PAGE_BYTES);
     if (bed->with_device) {
+        bed->device.engine.shares_memory = sim_one_in(model->sim, 2);
         trace(TRACE_STEPS, "a device, with the fault: %s", fault_name(fault));
         bed->device.fault = fault;
         bed->device.sound_works = sim_below(model->sim, 10);

@@ -110,6 +110,7 @@ struct medium *medium_new(struct sim *sim, bool is_file, uint64_t size, uint64_t
 
     medium->sim = sim;
     medium->info = (struct disk_info){
+        .sparse = is_file,
         .stamp = {.size = size, .inode = inode, .birth = (uint64_t)now + inode},
         .is_file = is_file,
         .filesystem = is_file,

@@ -99,11 +99,13 @@ void process_start(struct model *model)
 
     enum engine_fault fault = sim_below(model->sim, FAULT_COUNT);
 
+    bed->options.cpu_helps = sim_one_in(model->sim, 3);
     bed->options.verify_all = fault == FAULT_ONE_BIT;
     bed->disks->observe = observe;
     bed->disks->arg = model;
     bed_boot(bed);
     if (bed->with_device) {
+        bed->device.engine.shares_memory = sim_one_in(model->sim, 2);
         trace(TRACE_STEPS, "a device, with the fault: %s", fault_name(fault));
         bed->device.fault = fault;
         bed->device.sound_works = sim_below(model->sim, 30);

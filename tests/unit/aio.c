@@ -214,6 +214,25 @@ FIBER_TEST(space_is_really_reserved)
     disk_free(disk);
 }
 
+FIBER_TEST(a_block_is_a_hole_only_if_all_of_it_is)
+{
+    struct disk *disk = open_disk("a", OPEN_CREATE);
+    struct disk_holes holes = {.block_size = MIB};
+
+    /* Blocks 0 and 1 have a page at one end; 3 has a byte that is not yet on the disk. */
+    assert_int_equal(disk_write(disk, pattern, 9 * MIB - PAGE_BYTES, 2 * PAGE_BYTES), 0);
+    assert_int_equal(disk_write(disk, pattern, 11 * MIB + PAGE_BYTES, 1), 0);
+    assert_int_equal(disk_find_holes(disk, 8 * MIB, 6, &holes), 0);
+    assert_int_equal(holes.bits[0], 1 << 2 | 1 << 4 | 1 << 5);
+    assert_int_equal(disk_stat(disk), 0);
+    assert_true(disk->info.sparse);
+    disk_free(disk);
+    make_file("b", MIB);
+    disk = open_disk("b", OPEN_READ);
+    assert_false(disk->info.sparse);
+    disk_free(disk);
+}
+
 FIBER_TEST(a_write_that_falls_short_is_an_error)
 {
     struct disk *disk = open_disk("a", OPEN_CREATE);
@@ -372,6 +391,7 @@ int main(void)
         FIXTURE_TEST(what_is_not_a_member_is_refused),
         FIXTURE_TEST(a_file_that_took_our_place_is_not_removed),
         FIXTURE_TEST(space_is_really_reserved),
+        FIXTURE_TEST(a_block_is_a_hole_only_if_all_of_it_is),
         FIXTURE_TEST(a_write_that_falls_short_is_an_error),
     };
     const struct CMUnitTest tmpfs[] = {

@@ -330,7 +330,7 @@ FIBER_TEST(a_row_goes_where_it_fits)
     begin(1, false);
     assert_int_equal(slot_take(bed.compute, 9, MIB, 1, &slot), -ENOMEM);
     assert_int_equal(slot_take(bed.compute, 5, MIB, 9, &slot), 0);
-    assert_true(slot_on_cpu(bed.compute, &slot));
+    assert_true(slot_on_cpu(&slot));
     assert_int_equal(slot.rows, 1);
     compute_accuse(bed.compute, &slot, "the CPU is never dropped");
     assert_int_equal(bed.drops, 0);
@@ -339,7 +339,7 @@ FIBER_TEST(a_row_goes_where_it_fits)
     /* A member's hung read leaves room for only a smaller slot. */
     pool_hold(bed.pool, bed.fakes[1].engine.memory + MIB, PAGE_BYTES);
     assert_int_equal(slot_take(bed.compute, 4, 64 * KIB, 99, &slot), 0);
-    assert_false(slot_on_cpu(bed.compute, &slot));
+    assert_false(slot_on_cpu(&slot));
     assert_int_equal(slot.rows, compute_max_rows(bed.compute, 4, 64 * KIB) / 2);
     slot_give(bed.compute, &slot);
     end();

@@ -1,20 +1,22 @@
-/* The OpenCL engine over a driver that goes wrong: this program stands in front of two calls. */
+/* The OpenCL engine over a driver that goes wrong: this program stands in front of its calls. */
 #include "tests/unit/computing.h"
 
 #include "gpuraid.h"
+#include "tests/unit/unified.h"
 
-#include <CL/cl.h>
-#include <dlfcn.h>
 #include <errno.h>
 #include <semaphore.h>
-#include <stdatomic.h>
+#include <unistd.h>
 
 enum fault {
     NO_FAULT,
     NO_PLATFORM,
     BLOCKS,
     FAILS,
-    RUNS_NOTHING
+    RUNS_NOTHING,
+    COMPILES_SLOWLY,
+    COMPILES_NOTHING,
+    MISCOMPILES,
 };
 
 static struct {
@@ -28,6 +30,8 @@ static struct {
     struct pool *pool;
     struct compute *compute;
     unsigned drops;
+    uint64_t special_bytes;
+    atomic_uint builds, special_launches;
 } bed;
 
 static void nothing(struct completion *completion)
@@ -52,6 +56,25 @@ cl_int clGetPlatformIDs(cl_uint num_entries, cl_platform_id *platforms, cl_uint 
                                     : real(num_entries, platforms, num_platforms);
 }
 
+cl_program clCreateProgramWithSource(cl_context context, cl_uint count, const char **strings,
+                                     const size_t *lengths, cl_int *errcode_ret)
+{
+    __typeof__(clCreateProgramWithSource) *real = dlsym(RTLD_NEXT, __func__);
+
+    bool slowly = bed.fault == COMPILES_SLOWLY;
+
+    bed.builds++;
+    if (slowly)
+        sem_wait(&bed.unblock);
+    if (bed.fault == COMPILES_NOTHING) {
+        *errcode_ret = CL_OUT_OF_HOST_MEMORY;
+        return NULL;
+    }
+    if (bed.fault == MISCOMPILES)
+        strings[0] = "#define STEPS STORE(0) STORE(1)\n";
+    return real(context, count, strings, lengths, errcode_ret);
+}
+
 cl_int clEnqueueNDRangeKernel(cl_command_queue command_queue, cl_kernel kernel, cl_uint work_dim,
                               const size_t *global_work_offset, const size_t *global_work_size,
                               const size_t *local_work_size, cl_uint num_events_in_wait_list,
@@ -59,6 +82,8 @@ cl_int clEnqueueNDRangeKernel(cl_command_queue command_queue, cl_kernel kernel, 
 {
     __typeof__(clEnqueueNDRangeKernel) *real = dlsym(RTLD_NEXT, __func__);
 
+    /* No work here has one output or one row. */
+    bed.special_launches += global_work_size[0] >= 256 && global_work_size[1] == 1;
     if (bed.fault == FAILS)
         return CL_OUT_OF_RESOURCES;
     if (bed.fault == RUNS_NOTHING)
@@ -82,19 +107,23 @@ static bool begin(const char *engine, enum fault fault, struct error *error)
     struct compute_options options = test_options(engine, 8 * MIB);
 
     options.dropped = count_drop;
+    options.special_bytes = bed.special_bytes;
     bed.drops = 0;
     bed.fault = fault;
     bed.compute = compute_open(bed.loop, bed.pool, &options, error);
     return bed.compute != NULL;
 }
 
-static int batch(void)
+/* Works with the same sources and `kind` have the same matrix. */
+static int batch_of(unsigned sources, uint64_t kind)
 {
-    struct work work = {.inputs = 3, .sources = 3, .outputs = 2, .rows = 2, .block_size = 8 * KIB};
+    struct work work = {
+        .inputs = sources, .sources = sources, .outputs = 2, .rows = 2, .block_size = 8 * KIB};
     struct slot slot;
 
-    assert_int_equal(slot_take(bed.compute, 5, work.block_size, work.rows, &slot), 0);
+    assert_int_equal(slot_take(bed.compute, sources + 2, work.block_size, work.rows, &slot), 0);
     fill_work(&work, slot.memory, &bed.seed);
+    fill_with_noise(work.matrix, sizeof work.matrix, kind);
 
     int result = compute_run(bed.compute, &slot, &work);
 
@@ -103,6 +132,11 @@ static int batch(void)
     free(work.sums);
     slot_give(bed.compute, &slot);
     return result;
+}
+
+static int batch(void)
+{
+    return batch_of(3, 0);
 }
 
 static void end_on_the_cpu(void)
@@ -124,15 +158,97 @@ static void go_wrong_later(enum fault fault, int result)
     assert_int_equal(batch(), result);
 }
 
+/* A device that works in place may have spoilt the inputs, so they must be read again. */
 FIBER_TEST(an_error_drops_the_device)
 {
-    go_wrong_later(FAILS, 0);
+    go_wrong_later(FAILS, claims_unified ? -EAGAIN : 0);
     end_on_the_cpu();
 }
 
 FIBER_TEST(stale_results_drop_the_device)
 {
-    go_wrong_later(RUNS_NOTHING, 0);
+    go_wrong_later(RUNS_NOTHING, claims_unified ? -EAGAIN : 0);
+    assert_int_equal(compute_caught(bed.compute), 1);
+    end_on_the_cpu();
+}
+
+/* The second batch of a matrix of 3 sources earns it a kernel. */
+static void begin_to_specialise(enum fault fault)
+{
+    struct error error;
+
+    bed.special_bytes = 64 * KIB;
+    assert_true(begin(test_engine(), NO_FAULT, &error));
+    bed.special_bytes = 0;
+    bed.builds = 0;
+    bed.fault = fault;
+    assert_int_equal(batch(), 0);
+    assert_false(compute_is_compiling(bed.compute));
+    assert_int_equal(batch(), 0);
+}
+
+static void await_compiler(void)
+{
+    while (compute_is_compiling(bed.compute))
+        usleep(1000);
+    bed.special_launches = 0;
+}
+
+static void end_on_the_device(void)
+{
+    assert_int_equal(bed.drops, 0);
+    assert_int_equal(engine_stat(bed.compute, 0, "bytes"), 0);
+    assert_true(compute_free(bed.compute));
+}
+
+FIBER_TEST(no_work_waits_for_the_compiler_and_its_kernel_is_kept)
+{
+    begin_to_specialise(COMPILES_SLOWLY);
+    for (unsigned kind = 0; kind < 40; kind++)
+        assert_int_equal(batch_of(3, kind % 2 ? kind : 0), 0);
+    assert_true(compute_is_compiling(bed.compute));
+    sem_post(&bed.unblock);
+    await_compiler();
+    for (unsigned kind = 100; kind < 200; kind++)
+        assert_int_equal(batch_of(3, kind % 2 ? kind : 0), 0);
+    assert_int_equal(bed.special_launches, 50);
+    assert_int_equal(bed.builds, 1);
+    end_on_the_device();
+}
+
+FIBER_TEST(special_kernels_of_each_word_size_are_right)
+{
+    begin_to_specialise(NO_FAULT);
+    for (unsigned sources = 25; sources <= 50; sources += 25) {
+        await_compiler();
+        assert_int_equal(batch_of(sources, 0), 0);
+        await_compiler();
+        assert_int_equal(batch_of(sources, 0), 0);
+        assert_int_equal(bed.special_launches, 1);
+    }
+    end_on_the_device();
+}
+
+FIBER_TEST(a_failed_build_leaves_the_general_kernel_and_is_not_repeated)
+{
+    begin_to_specialise(COMPILES_NOTHING);
+    await_compiler();
+    assert_int_equal(batch(), 0);
+    await_compiler();
+    assert_int_equal(bed.builds, 1);
+    end_on_the_device();
+}
+
+FIBER_TEST(a_wrong_special_kernel_is_never_used_and_drops_the_device)
+{
+    begin_to_specialise(COMPILES_SLOWLY);
+    while (!bed.builds)
+        usleep(1000);
+    bed.fault = MISCOMPILES;
+    sem_post(&bed.unblock);
+    await_compiler();
+    assert_int_equal(batch(), 0);
+    assert_int_equal(bed.special_launches, 0);
     assert_int_equal(compute_caught(bed.compute), 1);
     end_on_the_cpu();
 }
@@ -241,9 +357,23 @@ int main(void)
         FIXTURE_TEST(the_known_answer_test_rejects_a_device),
         FIXTURE_TEST(with_no_platform_only_gpu_is_an_error),
         cmocka_unit_test(the_codec_finishes_on_the_cpu),
+        FIXTURE_TEST(no_work_waits_for_the_compiler_and_its_kernel_is_kept),
+        FIXTURE_TEST(special_kernels_of_each_word_size_are_right),
+        FIXTURE_TEST(a_failed_build_leaves_the_general_kernel_and_is_not_repeated),
+        FIXTURE_TEST(a_wrong_special_kernel_is_never_used_and_drops_the_device),
+    };
+    const struct CMUnitTest in_place[] = {
+        FIXTURE_TEST(an_error_drops_the_device),
+        FIXTURE_TEST(stale_results_drop_the_device),
+        FIXTURE_TEST(a_blocked_call_does_not_block_the_loop),
+        cmocka_unit_test(the_codec_finishes_on_the_cpu),
         FIXTURE_TEST(a_hang_at_open_does_not_block_the_loop),
     };
 
     sem_init(&bed.unblock, 0, 0);
-    return cmocka_run_group_tests(tests, NULL, NULL);
+
+    int failed = cmocka_run_group_tests(tests, NULL, NULL);
+
+    claims_unified = true;
+    return failed + cmocka_run_group_tests(in_place, NULL, NULL);
 }

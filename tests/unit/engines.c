@@ -1,7 +1,9 @@
 /* The real engines, through compute, against the reference. */
 #include "tests/unit/computing.h"
 
-#include "engine/report.h"
+#include "bench/bench.h"
+#include "engine/devices.h"
+#include "tests/unit/unified.h"
 
 #define MEMORY (64 * MIB)
 
@@ -201,6 +203,17 @@ FIBER_TEST(erasures_are_restored)
     restore_random_patterns(64, 16);
 }
 
+FIBER_TEST(only_a_device_with_memory_of_its_own_gets_transfers)
+{
+    struct work scrub = shape(5, 3, 2, 3, 8 * KIB);
+
+    scrub.sums_only = true;
+    transfers = 0;
+    try_work(scrub, false);
+    try_work(shape(3, 3, 2, 3, 8 * KIB), true);
+    assert_int_equal(transfers > 0, strcmp(bed.engine, "cpu") != 0 && !claims_unified);
+}
+
 static void arenas_stay_within_memory(void **state)
 {
     json_int_t total = engine_stat(bed.compute, 0, "memory_bytes");
@@ -263,6 +276,7 @@ int main(void)
         FIXTURE_TEST(the_widest_works),
         FIXTURE_TEST(more_works_at_once_than_slots),
         FIXTURE_TEST(erasures_are_restored),
+        FIXTURE_TEST(only_a_device_with_memory_of_its_own_gets_transfers),
         cmocka_unit_test(arenas_stay_within_memory),
         cmocka_unit_test(devices_shows_which_is_used),
         cmocka_unit_test(bench_measures_and_checks),
@@ -272,5 +286,7 @@ int main(void)
     bed.engine = "cpu";
     failed = cmocka_run_group_tests_name(bed.engine, tests, open_engine, close_engine);
     bed.engine = test_engine();
-    return failed + cmocka_run_group_tests_name(bed.engine, tests, open_engine, close_engine);
+    failed += cmocka_run_group_tests_name("transfers", tests, open_engine, close_engine);
+    claims_unified = true;
+    return failed + cmocka_run_group_tests_name("in place", tests, open_engine, close_engine);
 }

@@ -1,9 +1,7 @@
-#include "engine/link.h"
+#include "bench/link.h"
 
 #include "base/util.h"
 #include "engine/selftest.h"
-
-#include <time.h>
 
 #define ROUND_PASSES 16 /* over the host memory between waits, which makes their cost vanish */
 #define MAX_MERGED 4
@@ -20,14 +18,6 @@ struct way {
     unsigned merged; /* batches in one transfer */
     bool paced;      /* a download waits for its upload, rather than run ahead */
 };
-
-static double seconds_now(void)
-{
-    struct timespec time;
-
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (double)time.tv_sec + (double)time.tv_nsec / SECOND;
-}
 
 static cl_int transfer(const struct link *link, struct way way, size_t batch)
 {
@@ -51,7 +41,8 @@ static cl_int transfer(const struct link *link, struct way way, size_t batch)
 static cl_int measure(const struct link *link, struct way way, double seconds, double *best)
 {
     unsigned transfers = link->load->batches / way.merged;
-    double start = seconds_now(), elapsed, bytes = 0;
+    int64_t start = monotonic_now();
+    double elapsed, bytes = 0;
     cl_int status = CL_SUCCESS;
 
     do {
@@ -60,7 +51,7 @@ static cl_int measure(const struct link *link, struct way way, double seconds, d
             bytes += (double)(way.merged * link->load->up_bytes);
         }
         device_drain(link->device);
-        elapsed = seconds_now() - start;
+        elapsed = (double)(monotonic_now() - start) / SECOND;
     } while (!status && elapsed < seconds);
     *best = MAX(*best, bytes / elapsed);
     return status;
@@ -93,7 +84,7 @@ static cl_int measure_all(struct link *link, double *best)
 
 double link_rate(const struct device_info *info, const struct link_load *load, struct error *error)
 {
-    struct link link = {.device = device_open(info, false, error), .load = load};
+    struct link link = {.device = device_open(info, error), .load = load};
     double best = 0;
 
     if (!link.device)

@@ -1,0 +1,194 @@
+/*
+ * Who does what, by measured rates. A slot comes from the device that would be done with it first.
+ * Once it is full, the CPU takes it over if that device is not keeping up. Either way an engine
+ * gets a batch only if that does not delay the job, so a slow one gets few or none.
+ */
+#include "base/util.h"
+#include "engine/seat.h"
+
+#include <errno.h>
+
+#define COLUMN_BYTES (8 * MIB) /* a long batch costs the host less a byte, but starts later */
+/* A device is keeping up while it needs less than this part of the time that the reads took. */
+#define KEEPING_UP 0.25
+
+unsigned compute_depth(const struct compute *compute)
+{
+    unsigned depth = 0;
+
+    for (unsigned i = CPU + 1; i < compute->count; i++)
+        if (!compute->seats[i].dropped)
+            depth += compute->seats[i].engine->slots;
+    return depth ? depth : compute->seats[CPU].engine->slots;
+}
+
+static unsigned rows_that_suit(const struct engine *engine, unsigned columns, size_t block_size)
+{
+    return MAX(MIN(engine->slot_bytes / columns, COLUMN_BYTES) / block_size, 1);
+}
+
+unsigned compute_max_rows(const struct compute *compute, unsigned columns, size_t block_size)
+{
+    unsigned rows = 1;
+
+    for (unsigned i = 0; i < compute->count; i++)
+        rows = MAX(rows, rows_that_suit(compute->seats[i].engine, columns, block_size));
+    return rows;
+}
+
+struct ask {
+    unsigned columns, rows;
+    size_t block_size, row_bytes;
+};
+
+static bool can_take(const struct seat *seat, const struct ask *ask)
+{
+    return !seat->dropped && ask->row_bytes <= seat->engine->memory_bytes;
+}
+
+/* An engine shows its rate only if all its threads have something to do. */
+static unsigned trial_rows(const struct seat *seat, const struct ask *ask)
+{
+    size_t threads = MAX(seat->engine->threads, 1);
+
+    return MAX(pace_trial_bytes(&seat->pace, threads) / ask->row_bytes, threads);
+}
+
+static bool wants_trial(const struct compute *compute, const struct seat *seat,
+                        const struct ask *ask)
+{
+    size_t bytes = MIN(trial_rows(seat, ask), ask->rows) * ask->row_bytes;
+
+    return !seat->on_trial && pace_wants_trial(&seat->pace, loop_now(compute->loop), bytes);
+}
+
+static bool is_sooner(const struct seat *seat, const struct seat *other, const struct ask *ask)
+{
+    size_t bytes = ask->row_bytes *
+                   MIN(ask->rows, rows_that_suit(seat->engine, ask->columns, ask->block_size));
+    double ours = pace_time(&seat->pace, seat->lent + bytes);
+    double theirs = pace_time(&other->pace, other->lent + bytes);
+
+    return ours == theirs ? seat->lent < other->lent : ours < theirs;
+}
+
+/* Sets the slot's engine, and whose trial it is, if anyone's. False if the engines are all still on
+ * their first trials, so that there is nothing to go by. */
+static bool choose(struct compute *compute, const struct ask *ask, struct slot *slot)
+{
+    unsigned rivals = compute->options.cpu_helps;
+    struct seat *cpu = &compute->seats[CPU];
+
+    *slot = (struct slot){.engine = CPU};
+    for (unsigned i = CPU + 1; i < compute->count; i++)
+        rivals += can_take(&compute->seats[i], ask);
+    for (unsigned i = CPU + 1; i < compute->count && !slot->trial; i++) {
+        struct seat *seat = &compute->seats[i];
+
+        if (!can_take(seat, ask))
+            continue;
+        if (rivals > 1 && wants_trial(compute, seat, ask))
+            slot->trial = seat;
+        if (slot->trial || slot->engine == CPU ||
+            is_sooner(seat, &compute->seats[slot->engine], ask))
+            slot->engine = i;
+    }
+    if (slot->trial || slot->engine == CPU || rivals == 1)
+        return true;
+    if (compute->options.cpu_helps && (compute->cpu_is_missed || !pace_is_known(&cpu->pace)) &&
+        wants_trial(compute, cpu, ask))
+        slot->trial = cpu;
+    return slot->trial || !compute->seats[slot->engine].on_trial ||
+           pace_is_known(&compute->seats[slot->engine].pace) ||
+           (compute->options.cpu_helps && pace_is_known(&cpu->pace));
+}
+
+static void end_trial(struct compute *compute, struct slot *slot)
+{
+    if (!slot->trial)
+        return;
+    slot->trial->on_trial = false;
+    slot->trial = NULL;
+    loop_wake(&compute->trial_ended);
+}
+
+/* Pages held by hung operations can leave room for only a smaller slot, or for none. */
+static bool lend(struct compute *compute, const struct ask *ask, struct slot *slot)
+{
+    struct seat *seat = &compute->seats[slot->engine];
+
+    slot->rows = MIN(ask->rows, rows_that_suit(seat->engine, ask->columns, ask->block_size));
+    if (slot->trial) {
+        slot->trial->on_trial = true;
+        slot->rows = MIN(slot->rows, trial_rows(slot->trial, ask));
+    }
+    for (; slot->rows; slot->rows /= 2) {
+        slot->bytes = ask->row_bytes * slot->rows;
+        seat->lent += slot->bytes;
+        slot->memory = arena_take(seat->arena, slot->bytes);
+        slot->taken_at = loop_now(compute->loop);
+        if (slot->memory)
+            return true;
+        seat->lent -= slot->bytes;
+    }
+    end_trial(compute, slot);
+    return false;
+}
+
+int slot_take(struct compute *compute, unsigned columns, size_t block_size, unsigned rows,
+              struct slot *slot)
+{
+    const struct ask ask = {columns, rows, block_size, columns * block_size};
+
+    for (;;) {
+        while (!choose(compute, &ask, slot))
+            loop_wait(compute->loop, &compute->trial_ended, NEVER);
+        if (slot->engine == CPU)
+            break;
+
+        bool taken = lend(compute, &ask, slot);
+
+        if (!compute->seats[slot->engine].dropped) {
+            if (taken)
+                return 0;
+            break;
+        }
+        if (taken)
+            slot_give(compute, slot);
+    }
+    *slot = (struct slot){.engine = CPU};
+    return lend(compute, &ask, slot) ? 0 : -ENOMEM;
+}
+
+void slot_give(struct compute *compute, struct slot *slot)
+{
+    struct seat *seat = &compute->seats[slot->engine];
+
+    arena_give(seat->arena, slot->memory, slot->bytes);
+    seat->lent -= slot->bytes;
+    end_trial(compute, slot);
+    slot->memory = NULL;
+}
+
+struct seat *schedule_begin(struct compute *compute, struct slot *slot, size_t bytes)
+{
+    struct seat *device = &compute->seats[slot->engine], *cpu = &compute->seats[CPU];
+    struct seat *seat = device->dropped ? cpu : slot->trial ?: device;
+    int64_t now = loop_now(compute->loop);
+    double time = pace_time(&device->pace, device->pace.queued + bytes);
+
+    if (seat != cpu && !slot->trial && compute->options.cpu_helps) {
+        compute->cpu_is_missed = time > KEEPING_UP * (double)(now - slot->taken_at);
+        if (compute->cpu_is_missed && pace_time(&cpu->pace, cpu->pace.queued + bytes) < time)
+            seat = cpu;
+    }
+    slot->taken_over = seat == cpu;
+    pace_begin(&seat->pace, now, bytes);
+    return seat;
+}
+
+void schedule_end(struct compute *compute, struct slot *slot, struct seat *seat, size_t bytes)
+{
+    pace_end(&seat->pace, loop_now(compute->loop), bytes, slot->trial == seat);
+    end_trial(compute, slot);
+}

@@ -1,0 +1,40 @@
+/* What compute.c and schedule.c share. */
+#pragma once
+
+#include "base/histogram.h"
+#include "engine/compute.h"
+#include "engine/pace.h"
+
+#define CPU 0 /* its place among the engines */
+
+/* An engine, and what is known about it. */
+struct seat {
+    struct engine *engine;
+    struct arena *arena;
+    size_t lent;      /* the bytes of the slots that are out or waited for */
+    bool on_trial;    /* a slot is out for its trial */
+    unsigned offers;  /* in flight */
+    unsigned hung;    /* works given up on that it still holds */
+    struct pace pace; /* of the works in slots */
+    bool proven;      /* one whole work has been checked */
+    bool dropped, caught;
+    char cause[160];
+    uint64_t bytes, checked_bytes, errors;
+    int64_t check_time;
+    struct histogram latency;
+};
+
+struct compute {
+    struct loop *loop;
+    struct pool *pool;
+    struct compute_options options;
+    unsigned count;
+    struct seat seats[1 + MAX_DEVICES];
+    bool cpu_is_missed; /* the latest work found its device behind */
+    struct waiters trial_ended;
+};
+
+/* Who is to do a work of `bytes` in `slot`: its device, or the CPU. */
+struct seat *schedule_begin(struct compute *compute, struct slot *slot, size_t bytes);
+/* That work has ended, well or not. */
+void schedule_end(struct compute *compute, struct slot *slot, struct seat *seat, size_t bytes);
