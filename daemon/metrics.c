@@ -142,7 +142,6 @@ static void add_state(struct exposition *out, const struct metric *metric,
                     text_is(object, "state", *states));
 }
 
-/* Two cards of one make have one name. */
 static void add_engine(struct exposition *out, const json_t *engine)
 {
     static const struct metric up = GAUGE("engine_up", "0 once it has been dropped.");

@@ -50,7 +50,7 @@ def test_members_bytes_latency_repairs_and_ages_are_counted(site, array):
     assert (data2["written_bytes"], after["repaired_blocks"]) == (2 * BLOCK, 2)
     assert (data3["rebuilt_blocks"], data3["repaired_blocks"]) == (16, 0)
     assert data1["latency"]["read"]["count"] > 0 == data1["latency"]["write"]["count"]
-    assert "2 blocks repaired" in site.text("stats").stdout
+    assert re.search(r"2 blocks repaired(.|\n)*stages: read \d", site.text("stats").stdout)
 
     metrics = Metrics(site)
     mended = {"array": "a", "member": "data2"}
@@ -60,6 +60,8 @@ def test_members_bytes_latency_repairs_and_ages_are_counted(site, array):
         == data2["latency"]["write"]["count"] > 0
     assert metrics("array_last_scrub_timestamp_seconds") == array.status()["last_scrub"]
     assert 0 <= metrics("array_scrub_age_seconds") <= metrics("array_sync_age_seconds")
+    assert metrics("array_stage_seconds_total", stage="read") > 0
+    assert metrics("engine_errors_total", engine="cpu") == 0
     assert metrics("jobs_total", kind="rebuild", result="finished") == 1
     assert [metrics("array_state", state=state) for state in ("healthy", "degraded")] == [1, 0]
 
@@ -113,7 +115,7 @@ def test_the_text_and_the_rules_pass_promtool_and_agree_with_each_other_and_the_
     metrics = Metrics(site)
     assert set(NAME.findall(ALERTS.read_text())) <= metrics.names
     manual = (ROOT / "docs/monitoring.md").read_text()
-    assert set(NAME.findall(manual)) >= metrics.names
+    assert set(NAME.findall(manual)) == metrics.names
     assert all(alert in manual for alert in re.findall(r"alert: (\w+)", ALERTS.read_text()))
     metrics.check()
     tool("promtool", "check", "rules", ALERTS)

@@ -26,7 +26,7 @@ def on_terminal(site, *words, columns=100, **env):
     """Gives the process, and a function that returns all that it has written."""
     ours, theirs = pty.openpty()
     fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", 24, columns, 0, 0))
-    wrapper = ["env", "--default-signal=INT", "sh", "-c", 'exec "$@" >"$0" 2>&1', os.ttyname(theirs)]
+    wrapper = ["sh", "-c", 'exec env --default-signal=INT "$@" >"$0" 2>&1', os.ttyname(theirs)]
     seen = bytearray()
 
     def screen():
