@@ -4,7 +4,7 @@
 # make test      unit and program tests; PROGRAM_TESTS and PYTEST_FLAGS select among the latter
 # make lint      every linter, on FILES or on everything
 # make fuzz      every fuzzer, for FUZZ_RUNS inputs
-# make bench     this machine's figures, beside SnapRAID's and nbdkit's
+# make bench     this machine's figures, beside its peers', with charts; takes BENCH_FLAGS
 # The last five first install the Debian packages that they lack, and say so.
 
 VERSION := 0.1.0
@@ -41,7 +41,7 @@ TEST_LIBRARIES := $(BUILD)/rig.a $(BUILD)/daemon.a $(BUILD)/lib.a
 .SECONDARY:
 .DELETE_ON_ERROR:
 all: $(BUILD)/gpuraidd $(BUILD)/gpuraid $(BUILD)/libgpuraid.a
-unit-tests: $(UNIT_TESTS)
+unit-tests: $(UNIT_TESTS) $(BUILD)/bench/peer
 fuzzers: $(FUZZERS)
 
 $(BUILD)/%.o: %.c
@@ -123,7 +123,7 @@ fuzz:
 bench:
 	@scripts/install-packages build bench
 	@$(MAKE) $(SUBMAKE_FLAGS) --silent all $(BUILD)/bench/peer
-	bench/run.py $(BUILD)
+	/usr/bin/python3 bench/run.py $(BUILD) $(BENCH_FLAGS)
 
 clean:
 	rm -rf $(BUILD)

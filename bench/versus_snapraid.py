@@ -6,88 +6,21 @@ error and the same figures, as JSON, to standard output. docs/performance.md giv
 """
 
 import argparse
-import contextlib
-import hashlib
 import itertools
 import os
-import random
 import shutil
 import sys
-from collections.abc import Iterator
 from concurrent.futures import Executor, ProcessPoolExecutor
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from common import (MIB, Daemon, Failure, Json, describe_machine, new_parser, parse_program,
-                    parse_size, print_heading, publish, require_room, run, say)
+from common import (MIB, Json, describe_machine, new_parser, parse_program, parse_size,
+                    print_heading, publish, require_room, run, say)
+from images import Gpuraid, Images, Times
 
-PIECE = 16 * MIB
 JOBS = ("sync", "scrub", "rebuild")
 LABELS = {"sync": "create + sync", "scrub": "scrub", "rebuild": "rebuild / fix"}
 PARITY_KEYS = ("parity", "2-parity", "3-parity", "4-parity", "5-parity", "6-parity")
-
-Times = dict[str, float]
-
-
-def fill_piece(path: Path, offset: int, length: int) -> None:
-    with open(path, "r+b") as file:
-        file.seek(offset)
-        file.write(random.Random(f"{path.parent.name} {offset}").randbytes(length))
-
-
-def read_piece(path: Path, offset: int, length: int) -> bytes:
-    with open(path, "rb") as file:
-        file.seek(offset)
-        return file.read(length)
-
-
-def hash_piece(path: Path, offset: int, length: int) -> bytes:
-    return hashlib.sha256(read_piece(path, offset, length)).digest()
-
-
-def same_piece(ours: Path, start: int, theirs: Path, offset: int, length: int) -> bool:
-    piece = read_piece(ours, start + offset, length)
-    return len(piece) == length and piece == read_piece(theirs, offset, length)
-
-
-class Images:
-    """The data members, each alone in a folder, since a folder is SnapRAID's disk."""
-
-    def __init__(self, workers: Executor, folder: Path, data: int, parity: int, size: int):
-        self.workers, self.folder, self.parity, self.size = workers, folder, parity, size
-        self.paths = [folder / f"d{number}" / "image" for number in range(1, data + 1)]
-        self.victims = self.paths[: min(2, parity)]
-        self.pieces = [(offset, min(PIECE, size - offset)) for offset in range(0, size, PIECE)]
-        for path in self.paths:
-            path.parent.mkdir(parents=True)
-            path.touch()
-            os.truncate(path, size)
-        fills = [workers.submit(fill_piece, path, *piece)
-                 for piece in self.pieces for path in self.paths]
-        for fill in fills:
-            fill.result()
-        self.original = self.hash_victims()
-
-    def hash_victims(self) -> list[bytes]:
-        hashes = [self.workers.submit(hash_piece, path, *piece)
-                  for path in self.victims for piece in self.pieces]
-        return [each.result() for each in hashes]
-
-    @contextlib.contextmanager
-    def losing_members(self, rescuer: str) -> Iterator[None]:
-        """Deletes the victims, and checks afterwards that they are back."""
-        for path in self.victims:
-            path.unlink()
-        yield
-        whole = all(path.exists() and path.stat().st_size == self.size for path in self.victims)
-        if not whole or self.hash_victims() != self.original:
-            raise Failure(f"the members that {rescuer} rebuilt differ from the originals")
-
-    def compare_parity(self, ours: Path, start: int, theirs: Path) -> None:
-        checks = [self.workers.submit(same_piece, ours, start, theirs, *piece)
-                  for piece in self.pieces]
-        if not all(check.result() for check in checks):
-            raise Failure(f"the parity in {ours} differs from that in {theirs}")
 
 
 @dataclass(frozen=True)
@@ -125,42 +58,6 @@ class Snapraid:
 
     def forget(self) -> None:
         shutil.rmtree(self.folder)
-
-
-class Gpuraid(Daemon):
-    def __init__(self, program: str, images: Images, engine: str | None):
-        self.images = images
-        self.parity = [images.folder / f"parity{n}" for n in range(1, images.parity + 1)]
-        super().__init__(program, images.folder, {"engine": engine}, {
-            "layout": "inplace",
-            **{f"data{number}": path for number, path in enumerate(images.paths, 1)},
-            **{path.name: path for path in self.parity}})
-
-    def time(self, job: str, least_read: int = 0) -> float:
-        seconds, reply = self.command(job, "bench")
-        if reply["read_bytes"] < least_read:
-            raise Failure(f"{job} read less than the {least_read} bytes that it must: {reply}")
-        return seconds
-
-    def measure(self) -> Times:
-        data = self.images.size * len(self.images.paths)
-        times = {"create": self.time("create")}
-        times["sync"] = times["create"] + self.time("sync", data)
-        times["scrub"] = self.time("scrub", data + self.images.size * self.images.parity)
-        with self.images.losing_members("gpuraid"):
-            times["rebuild"] = self.time("rebuild", data)
-        return times
-
-    def compare_parity(self, snapraid: Snapraid) -> None:
-        members = self.ask("status", "bench")["arrays"][0]["members"]
-        starts = {member["name"]: member["data_offset"] for member in members}
-        for ours, theirs in zip(self.parity, snapraid.parity, strict=True):
-            self.images.compare_parity(ours, starts[ours.name], theirs)
-
-    def forget(self) -> None:
-        self.ask("destroy", "bench", "--uuid", self.ask("status", "bench")["arrays"][0]["uuid"])
-        for path in self.parity:
-            path.unlink(missing_ok=True)
 
 
 def tune_snapraid(program: str, images: Images) -> list[tuple[Tuning, Times]]:
@@ -209,10 +106,13 @@ def benchmark(options: argparse.Namespace, workers: Executor, folder: Path) -> J
             say(f"Run {repeat + 1} of {options.repeats}")
             theirs.append(snapraid.measure())
             ours.append(gpuraid.measure())
-            gpuraid.compare_parity(snapraid)
+            gpuraid.compare_parity(snapraid.parity)
             snapraid.forget()
             gpuraid.forget()
         engines = gpuraid.engines()
+        if options.trace:
+            gpuraid.ask("create", "bench")
+            gpuraid.ask("sync", "bench", "--trace", options.trace)
     memory.append({"member_bytes": size, "peak_bytes": gpuraid.peak_memory})
 
     return {
@@ -245,6 +145,7 @@ def parse_options() -> argparse.Namespace:
     add("--snapraid", type=parse_program, default="snapraid", help="the peer")
     add("--size", type=parse_size, default="16G", help="of all data members together")
     add("--repeats", type=int, default=2, help="the fastest run of each program counts")
+    add("--trace", help="a file for the trace of one more sync, which is not timed")
     options = parser.parse_args()
     data, parity = options.geometry
     if options.repeats < 1 or options.size < data * MIB:

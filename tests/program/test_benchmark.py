@@ -74,3 +74,19 @@ def test_a_large_volume_is_timed(site):
     result = run(site, "large_volume.py", "--size=64M", needs=["fio"])
     assert result.returncode == 0, result.stderr
     assert {"create_seconds", "start_seconds", "peak_bytes"} <= set(json.loads(result.stdout))
+
+
+def test_the_comparison_with_isal_names_its_peer(site):
+    result = run(site, "versus_isal.py", "--size=32M", "--seconds=0.01", needs=[])
+    assert result.returncode == 0, result.stderr
+    report = json.loads(result.stdout)
+    assert report["all_cores"]["library"].startswith("libisal.so.2.")
+    ours = report["gpuraid"]["together"] or report["gpuraid"]
+    assert report["ratios"]["together"] == ours["rate"] / report["all_cores"]["rate"] > 0
+
+
+def test_the_comparison_with_fio_takes_the_best_of_each(site):
+    result = run(site, "versus_fio.py", "--size=3M", needs=["fio"])
+    assert result.returncode == 0, result.stderr
+    report = json.loads(result.stdout)
+    assert report["ratio"] == min(report["fio_seconds"]) / min(report["gpuraid_seconds"]) > 0
