@@ -17,7 +17,10 @@ OBJCOPY ?= objcopy
 
 PACKAGES := OpenCL libisal libxxhash jansson blkid uuid libsystemd
 WARNINGS := -Wall -Wextra -Wshadow -Wformat=2 -Wstrict-prototypes -Wmissing-prototypes -Wvla
-SANITIZE := -O1 -g -fno-omit-frame-pointer -fsanitize=address,undefined -fno-sanitize-recover=all
+SANITIZE_LEVEL ?= -O1
+FUZZ_LEVEL ?= -O1
+# Line numbers are all that a sanitizer's report needs.
+SANITIZE := -g1 -fno-omit-frame-pointer -fsanitize=address,undefined -fno-sanitize-recover=all
 # Expanded only in recipes, so that nothing asks pkg-config before the packages are there.
 PROJECT_FLAGS = -std=gnu11 -pthread -I. -Ilib -I$(BUILD) -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 \
 	-DCL_TARGET_OPENCL_VERSION=120 -DGPURAID_VERSION='"$(VERSION)"' $(WARNINGS) \
@@ -76,7 +79,7 @@ $(BUILD)/bench/peer: $(BUILD)/bench/peer.o $(BUILD)/lib.a
 $(UNIT_TESTS): %: %.o $(TEST_LIBRARIES)
 	$(LINK) -lcmocka
 
-$(FUZZERS): %: %.o $(TEST_LIBRARIES)
+$(FUZZERS): %: %.o $(BUILD)/tests/rig/specimen.o $(BUILD)/daemon.a $(BUILD)/lib.a
 	$(LINK) -fsanitize=fuzzer
 
 install: all
@@ -100,11 +103,12 @@ test:
 	scripts/test $(BUILD) $(PROGRAM_TESTS) $(PYTEST_FLAGS)
 
 test-sanitized:
-	@$(MAKE) --no-print-directory test BUILD=$(BUILD)/sanitized CFLAGS='$(SANITIZE)'
+	@$(MAKE) --no-print-directory test BUILD=$(BUILD)/sanitized CFLAGS='$(SANITIZE_LEVEL) $(SANITIZE)'
 
 test-threads:
 	@scripts/install-packages build test
-	@$(MAKE) $(SUBMAKE_FLAGS) all BUILD=$(BUILD)/threads CFLAGS='-O1 -g -fsanitize=thread'
+	@$(MAKE) $(SUBMAKE_FLAGS) all BUILD=$(BUILD)/threads \
+		CFLAGS='$(SANITIZE_LEVEL) -g1 -fsanitize=thread'
 	scripts/test-programs $(BUILD)/threads $(PROGRAM_TESTS) $(PYTEST_FLAGS)
 
 lint:
@@ -117,7 +121,7 @@ run-linters:
 fuzz:
 	@scripts/install-packages build fuzz
 	@$(MAKE) $(SUBMAKE_FLAGS) fuzzers BUILD=$(BUILD)/fuzz CC=clang \
-		CFLAGS='$(SANITIZE) -fsanitize=fuzzer-no-link'
+		CFLAGS='$(FUZZ_LEVEL) $(SANITIZE) -fsanitize=fuzzer-no-link'
 	scripts/fuzz $(BUILD)/fuzz $(FUZZ_RUNS)
 
 bench:

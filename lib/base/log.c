@@ -1,5 +1,8 @@
 #include "base/log.h"
 
+#include "base/quote.h"
+#include "base/util.h"
+
 #include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -16,8 +19,7 @@ void log_setup(int priority, bool journal)
 void log_line(int priority, const char *format, ...)
 {
     char text[4096];
-    char line[4 * sizeof text];
-    size_t length = 0;
+    char line[4 * sizeof text] = "";
     va_list args;
 
     if (priority > least_urgent)
@@ -25,9 +27,11 @@ void log_line(int priority, const char *format, ...)
     va_start(args, format);
     vsnprintf(text, sizeof text, format, args);
     va_end(args);
-    for (const unsigned char *c = (unsigned char *)text; *c; c++)
-        length += (size_t)snprintf(line + length, 5, *c < ' ' || *c == 0x7f ? "\\x%02x" : "%c", *c);
-    line[length] = '\0';
+
+    FILE *stream = must(fmemopen(line, sizeof line, "w"));
+
+    quote_for_terminal(stream, text);
+    fclose(stream);
     if (to_journal)
         fprintf(stderr, "<%d>%s\n", priority, line);
     else

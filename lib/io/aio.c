@@ -246,10 +246,12 @@ static int prepare_transfer(struct file *file, struct task *task)
 
     int result = task->fell_short ? recover_short(file, task) : 0;
     uint64_t left = request->length - task->done, offset = request->offset + task->done;
-    char *buffer = (char *)request->buffer + task->done;
 
     if (result || !left)
         return result;
+
+    char *buffer = (char *)request->buffer + task->done;
+
     if (request->kind == REQUEST_READ)
         io_prep_pread(&task->iocb, file->fd, buffer, left, (long long)offset);
     else if (left >= file->alignment)

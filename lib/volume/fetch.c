@@ -316,7 +316,7 @@ static void tell_of_damage(const struct span *span)
             array_event(
                 array, EVENT_DAMAGE, member,
                 "a block of %s was wrong, and has been rewritten; run gpuraid scrub %s --repair",
-                member->name, array->spec.name);
+                member->name, array->word);
         }
 }
 

@@ -234,7 +234,7 @@ static void check_quorum(struct array *array)
     array_halt(array, OUTCOME_FAILED,
                "only %u of the %u labelled members of %s are here, and they may be out of date. "
                "Reconnect %s, or if it is gone, run gpuraid fail %s %s",
-               present, expected, array->spec.name, absent->name, array->spec.name, absent->name);
+               present, expected, array->spec.name, absent->name, array->word, absent->name);
 }
 
 /* Serving it would take an edit for damage, and undo it. */

@@ -20,8 +20,8 @@ FAULT = """
         exit 1
     fi
 """
-READ = "dd if={image} bs=1M skip=$4 count=$3 iflag=skip_bytes,count_bytes status=none"
-WRITE = "dd of={image} bs=1M seek=$4 oflag=seek_bytes conv=notrunc status=none"
+READ = "exec dd if={image} bs=1M skip=$4 count=$3 iflag=skip_bytes,count_bytes status=none"
+WRITE = "exec dd of={image} bs=1M seek=$4 oflag=seek_bytes conv=notrunc status=none"
 
 
 def command(*argv):

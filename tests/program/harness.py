@@ -4,7 +4,8 @@ GPURAID_BUILD names the build folder (default: build), and GPURAID_TEST_ENGINE
 the `engine` setting (default: cpu).
 """
 
-import hashlib
+import ctypes
+import functools
 import json
 import os
 import random
@@ -31,8 +32,20 @@ PATIENCE = 60
 SANITIZER_REPORT = re.compile(r"(ERROR|WARNING): \w+Sanitizer|runtime error: ")
 
 
+# Tests hash every member around most commands, and SHA-256 would be a quarter of their time.
+XXH3 = ctypes.CFUNCTYPE(ctypes.c_uint64, ctypes.c_char_p, ctypes.c_size_t)(
+    ("XXH3_64bits", ctypes.CDLL("libxxhash.so.0")))
+
+
 def digest(path):
-    return hashlib.sha256(Path(path).read_bytes()).hexdigest()
+    content = Path(path).read_bytes()
+    return len(content), XXH3(content, len(content))
+
+
+@functools.lru_cache(maxsize=16)
+def image_bytes(seed, size):
+    """Most tests make the same few images."""
+    return random.Random(seed).randbytes(size)
 
 
 def digests(paths):
@@ -142,7 +155,7 @@ class Site:
     def image(self, name, size, seed=None):
         """Makes a file of random bytes, which depend on `seed` (default: the name)."""
         path = self.folder / name
-        path.write_bytes(random.Random(name if seed is None else seed).randbytes(size))
+        path.write_bytes(image_bytes(name if seed is None else seed, size))
         return path
 
     def add_array(self, name="a", sizes=(MIB, MIB, MIB), parity=2, **keys):

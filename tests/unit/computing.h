@@ -31,17 +31,6 @@ static inline uint8_t reference_element(unsigned r, unsigned c)
     return element;
 }
 
-/* sum += factor x column */
-static inline void add_multiple(uint8_t *sum, uint8_t factor, const uint8_t *column, size_t bytes)
-{
-    uint8_t times[256];
-
-    for (unsigned value = 0; value < 256; value++)
-        times[value] = reference_times(factor, value);
-    for (size_t i = 0; i < bytes; i++)
-        sum[i] ^= times[column[i]];
-}
-
 /* k columns of noise and then their m parities, end to end. The caller frees them. */
 static inline uint8_t *reference_columns(unsigned k, unsigned m, size_t bytes)
 {
@@ -72,7 +61,8 @@ static inline void assert_work_is_right(const struct work *work)
         uint8_t *output = NEW(uint8_t, bytes);
 
         for (size_t s = 0; s < work->sources; s++)
-            add_multiple(output, work->matrix[o * work->sources + s], work->input[s], bytes);
+            reference_add_multiple(output, work->matrix[o * work->sources + s], work->input[s],
+                                   bytes);
         assert_sums(work->sums + (work->inputs + o) * rows, output, work->block_size, rows);
         if (!work->sums_only)
             assert_true(memcmp(work->output[o], output, bytes) == 0);
