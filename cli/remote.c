@@ -12,12 +12,25 @@
 /* For the commands that a daemon which is not stopped or stuck answers within seconds. */
 #define QUICK_REPLY_SECONDS 30
 
+/* Whoever may not use the control socket may still be allowed the read-only one. */
+static int connect_as_allowed(const char *path)
+{
+    char read_only[MAX_SOCKET_BYTES + sizeof READ_ONLY_SUFFIX];
+    int fd = socket_connect(path);
+
+    if (fd != -EACCES)
+        return fd;
+    snprintf(read_only, sizeof read_only, "%s" READ_ONLY_SUFFIX, path);
+    fd = socket_connect(read_only);
+    return fd < 0 ? -EACCES : fd;
+}
+
 /* Takes over `words`. */
 static json_t *ask(const char *path, json_t *words, bool quick)
 {
     char *line = socket_line(words);
     struct timeval patience = {.tv_sec = quick ? QUICK_REPLY_SECONDS : 0};
-    int fd = socket_connect(path);
+    int fd = connect_as_allowed(path);
     json_t *reply = NULL;
     struct error error;
 
@@ -38,7 +51,8 @@ static json_t *ask(const char *path, json_t *words, bool quick)
     if (fd == -ENOENT || fd == -ENOTDIR || fd == -ECONNREFUSED)
         return NULL;
     if (fd < 0)
-        error_fail(&error, "cannot reach the daemon at %s: %s", path, strerror(-fd));
+        error_fail(&error, "cannot reach the daemon at %s: %s%s", path, strerror(-fd),
+                   fd == -EACCES ? "; be root, or for status join the group gpuraid-monitor" : "");
     else
         error_fail(&error, "the daemon at %s did not answer; see its log, and then `status`", path);
     return error_reply(&error);

@@ -112,6 +112,16 @@ static void discard_rest(struct client *client)
         ;
 }
 
+/* By name, so that a new command is refused until it is listed here. */
+static int check_permission(const struct control *control, const char *name, struct error *error)
+{
+    if (!control->read_only || !strcmp(name, "status") || !strcmp(name, "stats") ||
+        !strcmp(name, "metrics"))
+        return 0;
+    return error_fail(error, "%s needs root; the read-only socket takes status, stats and metrics",
+                      name);
+}
+
 static json_t *answer(struct client *client, ssize_t length)
 {
     struct error error;
@@ -127,7 +137,9 @@ static json_t *answer(struct client *client, ssize_t length)
     if (!command)
         return error_reply(&error);
 
-    json_t *reply = execute(client->control->service, command);
+    json_t *reply = check_permission(client->control, command->name, &error)
+                        ? error_reply(&error)
+                        : execute(client->control->service, command);
 
     command_free(command);
     return reply;
@@ -196,9 +208,9 @@ static void accept_clients(void *arg)
     }
 }
 
-void control_start(struct control *control, struct service *service, int listener)
+void control_start(struct control *control, struct service *service, int listener, bool read_only)
 {
-    *control = (struct control){.service = service, .listener = listener};
+    *control = (struct control){.service = service, .listener = listener, .read_only = read_only};
     TAILQ_INIT(&control->clients);
     service_spawn(service, accept_clients, control);
 }

@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "base/parallel.h"
 #include "daemon/check.h"
+#include "daemon/socket.h"
 
 /* How long a start or a reload waits for arrays whose members are slow to answer. */
 #define ADOPTION_PATIENCE (10 * SECOND)
@@ -101,7 +102,7 @@ int service_start(struct service *service, struct error *error)
         return error_set(error, OUTCOME_USAGE, "%s: no array in it can be served", config->file);
     if (check_hook(config, &warning))
         log_line(LOG_ERR, "%s", warning.text);
-    if (config->served_count) {
+    if (config->served_count || socket_passed(config->nbd) >= 0) {
         service->nbd = nbd_server_new(service->loop, config->nbd, config->compute.timeout, error);
         if (!service->nbd)
             return -1;
@@ -111,6 +112,8 @@ int service_start(struct service *service, struct error *error)
     for (unsigned i = 0; i < service->array_count; i++)
         start_adoption(service, service->arrays[i].name, true);
     await_adoptions(service);
+    if (service->nbd)
+        nbd_server_start(service->nbd);
     return 0;
 }
 
@@ -153,7 +156,7 @@ static int check_change(struct service *service, const struct config *config, st
     if (fixed)
         return error_fail(error, "%s: a change of %s needs a restart of the daemon", config->file,
                           fixed);
-    if (config->served_count && !service->nbd)
+    if (config->served_count && !service->env.payloads)
         return error_fail(error,
                           "%s: the first striped or exported array needs a restart of the daemon, "
                           "which then sets memory aside for it",

@@ -9,6 +9,7 @@
 #include <inttypes.h>
 #include <poll.h>
 #include <signal.h>
+#include <sys/prctl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -26,7 +27,9 @@ static const char help[] =
 struct daemon {
     struct service *service;
     struct listener listener;
-    struct control control;
+    int read_only_fd; /* or -1: only systemd makes that socket */
+    /* Each has its own limit of clients, so readers cannot crowd out the operator. */
+    struct control control, read_only;
     int signals;
     enum outcome outcome;
 };
@@ -70,14 +73,18 @@ static void run(void *arg)
         service_drain(daemon->service);
         return;
     }
-    control_start(&daemon->control, daemon->service, daemon->listener.fd);
+    control_start(&daemon->control, daemon->service, daemon->listener.fd, false);
+    if (daemon->read_only_fd >= 0)
+        control_start(&daemon->read_only, daemon->service, daemon->read_only_fd, true);
     log_line(LOG_NOTICE, "ready on %s", daemon->listener.path);
-    notify_ready(&notifier, daemon->service);
+    notify_start(&notifier, daemon->service);
     await_stop_signal(daemon);
     log_line(LOG_NOTICE, "stopping");
     notify_stopping();
     service_stop(daemon->service);
     control_close(&daemon->control);
+    if (daemon->read_only_fd >= 0)
+        control_close(&daemon->read_only);
     service_drain(daemon->service);
     notify_end(&notifier);
 }
@@ -95,6 +102,16 @@ static bool logs_to_journal(void)
     return !strcmp(stream, ours);
 }
 
+static void sort_passed_sockets(struct daemon *daemon, const struct config *config)
+{
+    char read_only[MAX_SOCKET_BYTES + sizeof READ_ONLY_SUFFIX];
+    const char *paths[] = {config->socket, config->nbd, read_only};
+
+    snprintf(read_only, sizeof read_only, "%s" READ_ONLY_SUFFIX, config->socket);
+    daemon->read_only_fd = socket_passed(read_only);
+    socket_refuse_others(paths, COUNT_OF(paths));
+}
+
 static enum outcome serve(const char *file)
 {
     struct daemon daemon = {.signals = signals_capture(true)};
@@ -106,6 +123,10 @@ static enum outcome serve(const char *file)
         config_free(&config);
         return report(&error);
     }
+    sort_passed_sockets(&daemon, &config);
+    /* Memory must not be found for us by writing to a volume, which would wait for us. Threads
+     * inherit this. It takes CAP_SYS_RESOURCE. */
+    prctl(PR_SET_IO_FLUSHER, 1, 0, 0, 0);
     daemon.service = service_new(&config, true, &error);
     if (daemon.service)
         loop_run(daemon.service->loop, run, &daemon);

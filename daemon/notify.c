@@ -3,6 +3,8 @@
 #include <systemd/sd-daemon.h>
 
 #define STATUS_BYTES 512
+/* Units that wait for the daemon must not wait for ever because one array's members hang. */
+#define READY_PATIENCE (60 * SECOND)
 
 static void describe_jobs(const struct service *service, char *text)
 {
@@ -23,9 +25,8 @@ static void describe_jobs(const struct service *service, char *text)
     }
 }
 
-static void keep_notifying(void *arg)
+static void keep_notifying(struct notifier *notifier)
 {
-    struct notifier *notifier = arg;
     struct loop *loop = notifier->service->loop;
     uint64_t microseconds = 0;
     bool watched = sd_watchdog_enabled(0, &microseconds) > 0;
@@ -43,15 +44,28 @@ static void keep_notifying(void *arg)
             sd_notify(0, "WATCHDOG=1");
         loop_wait(loop, &notifier->waiters, loop_now(loop) + period);
     }
+}
+
+static void notify(void *arg)
+{
+    struct notifier *notifier = arg;
+    struct service *service = notifier->service;
+    int64_t deadline = loop_now(service->loop) + READY_PATIENCE;
+
+    if (service->adopting)
+        sd_notify(0, "STATUS=Waiting for slow members");
+    while (service->adopting && loop_wait(service->loop, &service->task_ended, deadline))
+        ;
+    if (!service->stopping && sd_notify(0, "READY=1") > 0)
+        keep_notifying(notifier);
     notifier->running = false;
     loop_wake(&notifier->waiters);
 }
 
-void notify_ready(struct notifier *notifier, struct service *service)
+void notify_start(struct notifier *notifier, struct service *service)
 {
-    *notifier = (struct notifier){.service = service, .running = sd_notify(0, "READY=1") > 0};
-    if (notifier->running)
-        loop_spawn(service->loop, keep_notifying, notifier);
+    *notifier = (struct notifier){.service = service, .running = true};
+    loop_spawn(service->loop, notify, notifier);
 }
 
 void notify_stopping(void)

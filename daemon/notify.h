@@ -10,9 +10,9 @@ struct notifier {
     struct waiters waiters;
 };
 
-/* Says READY, and from then on STATUS and WATCHDOG. Those come from a fiber, so a loop that is
- * stuck misses the watchdog. */
-void notify_ready(struct notifier *notifier, struct service *service);
+/* Says READY once the arrays have started, and from then on STATUS and WATCHDOG. Those come from a
+ * fiber, so a loop that is stuck misses the watchdog. */
+void notify_start(struct notifier *notifier, struct service *service);
 void notify_stopping(void);
 /* Waits for the fiber to end. */
 void notify_end(struct notifier *notifier);

@@ -11,6 +11,7 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/un.h>
+#include <systemd/sd-daemon.h>
 #include <unistd.h>
 
 static struct sockaddr_un address_of(const char *path)
@@ -37,6 +38,45 @@ int socket_connect(const char *path)
 
     close(fd);
     return result;
+}
+
+/* Compares files, since /var/run/x is /run/x. */
+static bool listens_at(int fd, const char *path)
+{
+    union {
+        struct sockaddr_un address;
+        char terminated[sizeof(struct sockaddr_un) + 1];
+    } bound = {.terminated = ""};
+    socklen_t length = sizeof bound.address;
+    struct stat ours, wanted;
+
+    return sd_is_socket_unix(fd, SOCK_STREAM, true, NULL, 0) > 0 &&
+           !getsockname(fd, (struct sockaddr *)&bound.address, &length) &&
+           !stat(bound.address.sun_path, &ours) && !stat(path, &wanted) &&
+           ours.st_dev == wanted.st_dev && ours.st_ino == wanted.st_ino;
+}
+
+int socket_passed(const char *path)
+{
+    for (int fd = SD_LISTEN_FDS_START, end = fd + sd_listen_fds(false); fd < end; fd++)
+        if (listens_at(fd, path) && !fcntl(fd, F_SETFL, O_NONBLOCK))
+            return fd;
+    return -1;
+}
+
+void socket_refuse_others(const char *const *paths, unsigned count)
+{
+    for (int fd = SD_LISTEN_FDS_START, end = fd + sd_listen_fds(false); fd < end; fd++) {
+        bool wanted = false;
+
+        for (unsigned i = 0; i < count; i++)
+            wanted |= listens_at(fd, paths[i]);
+        if (wanted)
+            continue;
+        log_line(LOG_WARNING, "a socket from systemd is at none of the configured paths, and is "
+                              "not served; make ListenStream= agree with `socket` and `nbd`");
+        shutdown(fd, SHUT_RDWR);
+    }
 }
 
 static int take_lock(struct listener *listener, struct error *error)
@@ -100,9 +140,11 @@ static void release(struct listener *listener)
 
 int listener_open(struct listener *listener, const char *key, const char *path, struct error *error)
 {
-    *listener = (struct listener){.key = key, .path = must(strdup(path)), .fd = -1, .lock = -1};
-    if (take_lock(listener, error) || remove_stale(key, path, error) ||
-        bind_and_listen(listener, error)) {
+    *listener = (struct listener){.key = key, .path = must(strdup(path)), .lock = -1};
+    listener->fd = socket_passed(path);
+    listener->passed = listener->fd >= 0;
+    if (take_lock(listener, error) || (!listener->passed && (remove_stale(key, path, error) ||
+                                                             bind_and_listen(listener, error)))) {
         release(listener);
         return -1;
     }
@@ -111,7 +153,8 @@ int listener_open(struct listener *listener, const char *key, const char *path, 
 
 void listener_close(struct listener *listener)
 {
-    unlink(listener->path);
+    if (!listener->passed)
+        unlink(listener->path);
     release(listener);
 }
 

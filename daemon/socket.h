@@ -6,16 +6,25 @@
 
 #include <jansson.h>
 
+/* After the control socket's path, it names the one that only answers questions. */
+#define READ_ONLY_SUFFIX ".ro"
+
 /* Owned by the daemon's main thread. */
 struct listener {
     const char *key; /* of its setting */
     char *path;
-    int fd;   /* non-blocking */
-    int lock; /* on PATH.lock, which stays, so that two daemons cannot both replace a stale socket
-               */
+    int fd;      /* non-blocking */
+    int lock;    /* on PATH.lock, so that two daemons cannot both replace a stale socket */
+    bool passed; /* systemd made it, and will remove it */
 };
 
-/* Listens at `path`, with mode 0660. Replaces a socket that nobody listens on, and nothing else. */
+/* The non-blocking socket that systemd listens on at `path` and has passed to us, or -1. */
+int socket_passed(const char *path);
+/* Makes those that it passed at none of `paths` refuse their clients, who would wait for ever. */
+void socket_refuse_others(const char *const *paths, unsigned count);
+
+/* Takes the passed socket at `path`, or else listens there, with mode 0660. Replaces a socket that
+ * nobody listens on, and nothing else. */
 int listener_open(struct listener *listener, const char *key, const char *path,
                   struct error *error);
 void listener_close(struct listener *listener);

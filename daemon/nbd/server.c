@@ -241,9 +241,13 @@ struct nbd_server *nbd_server_new(struct loop *loop, const char *path, int64_t t
     server->patience = MAX(timeout, MIN_PATIENCE);
     TAILQ_INIT(&server->arrays);
     TAILQ_INIT(&server->connections);
-    server->accepting = true;
-    loop_spawn(loop, accept_connections, server);
     return server;
+}
+
+void nbd_server_start(struct nbd_server *server)
+{
+    server->accepting = true;
+    loop_spawn(server->loop, accept_connections, server);
 }
 
 void nbd_server_free(struct nbd_server *server)

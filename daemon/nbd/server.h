@@ -9,7 +9,10 @@ struct nbd_server;
  * that is more, is cut off. */
 struct nbd_server *nbd_server_new(struct loop *loop, const char *path, int64_t timeout,
                                   struct error *error);
-/* Closes every connection, and removes the socket. Waits for the requests in flight. */
+/* Clients wait in the socket until this, so that an early one is not told that there is no export.
+ */
+void nbd_server_start(struct nbd_server *server);
+/* Closes every connection, and the socket. Waits for the requests in flight. */
 void nbd_server_free(struct nbd_server *server);
 
 /* Offers the array's exports whenever it has any. It may be on offer already. */

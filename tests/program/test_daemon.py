@@ -3,12 +3,12 @@
 import json
 import os
 import signal
-import socket
 import sys
 
 import pytest
 
-from harness import FAILED, KIB, MIB, OK, PATIENCE, USAGE, wait_until
+from harness import FAILED, KIB, MIB, OK, USAGE, wait_until
+from manager import notifications
 
 
 def names(site):
@@ -41,16 +41,9 @@ def test_broken_arrays_do_not_keep_a_good_one_down(site):
 
 
 def test_systemd_hears_of_readiness_progress_and_the_stop(site):
-    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
-        systemd.bind(str(site.folder / "notify"))
-        systemd.settimeout(PATIENCE)
-        site.env.update(NOTIFY_SOCKET=systemd.getsockname(), WATCHDOG_USEC="300000")
-
-        def hear(text):
-            wait_until(lambda: text in systemd.recv(KIB).decode(), text)
-
+    with notifications(site) as hear:
         daemon, _ = start_slow_sync(site)
-        assert systemd.recv(KIB) == b"READY=1"
+        assert hear("READY=1") == ["READY=1"]
         hear("STATUS=Serving 1 array; a: sync running")
         hear("WATCHDOG=1")
         hear("WATCHDOG=1")
