@@ -1,16 +1,18 @@
-# make           the programs and libgpuraid.a, in $(BUILD); installs nothing
-# make install   into $(DESTDIR)$(PREFIX)
+# make           the programs and libgpuraid, in $(BUILD); installs nothing
+# make install   into $(DESTDIR)$(PREFIX); see install.mk
+# make deb       Debian packages, in $(BUILD)/deb
 # make demo      a whole life of an array, on sample images
 # make test      unit and program tests; PROGRAM_TESTS and PYTEST_FLAGS select among the latter
 # make lint      every linter, on FILES or on everything
 # make fuzz      every fuzzer, for FUZZ_RUNS inputs
 # make bench     this machine's figures, beside its peers', with charts; takes BENCH_FLAGS
-# The last five first install the Debian packages that they lack, and say so.
+# make test-system   those packages under a real systemd, in a container and in QEMU; needs root
+# All but the first two first install the Debian packages that they lack, and say so.
 
 VERSION := 0.1.0
+SONAME := libgpuraid.so.0
 BUILD ?= build
 CFLAGS ?= -O2 -g
-PREFIX ?= /usr/local
 FUZZ_RUNS ?= 20000
 PROGRAM_TESTS ?= tests/program
 OBJCOPY ?= objcopy
@@ -24,7 +26,7 @@ SANITIZE := -g1 -fno-omit-frame-pointer -fsanitize=address,undefined -fno-saniti
 # Expanded only in recipes, so that nothing asks pkg-config before the packages are there.
 PROJECT_FLAGS = -std=gnu11 -pthread -I. -Ilib -I$(BUILD) -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 \
 	-DCL_TARGET_OPENCL_VERSION=120 -DGPURAID_VERSION='"$(VERSION)"' $(WARNINGS) \
-	$(shell pkg-config --cflags $(PACKAGES))
+	-fPIC -fno-semantic-interposition $(shell pkg-config --cflags $(PACKAGES))
 LIBS = -pthread -Wl,--as-needed $(shell pkg-config --libs $(PACKAGES)) -laio -liniparser -lm
 LINK = $(CC) $(CFLAGS) $(LDFLAGS) $^ $(LIBS) -o $@
 SUBMAKE_FLAGS = --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
@@ -36,18 +38,20 @@ CODEC_OBJECTS := $(call objects,$(wildcard lib/codec/*.c))
 DAEMON_OBJECTS := $(call objects,$(filter-out daemon/main.c,$(wildcard daemon/*.c daemon/*/*.c)))
 CLI_OBJECTS := $(call objects,$(wildcard cli/*.c))
 RIG_OBJECTS := $(call objects,$(wildcard tests/rig/*.c))
+HELPERS := $(call programs,systemd/*.c udev/*.c)
 UNIT_TESTS := $(call programs,tests/unit/*.c)
 FUZZERS := $(call programs,tests/fuzz/*.c)
 TEST_LIBRARIES := $(BUILD)/rig.a $(BUILD)/daemon.a $(BUILD)/lib.a
 
-.PHONY: all unit-tests fuzzers install demo test test-sanitized test-threads lint run-linters fuzz bench clean
+.PHONY: all unit-tests fuzzers deb demo test test-sanitized test-threads test-system
+.PHONY: lint run-linters fuzz bench clean
 .SECONDARY:
 .DELETE_ON_ERROR:
-all: $(BUILD)/gpuraidd $(BUILD)/gpuraid $(BUILD)/libgpuraid.a
+all: $(BUILD)/gpuraidd $(BUILD)/gpuraid $(HELPERS) $(BUILD)/libgpuraid.a $(BUILD)/libgpuraid.so
 unit-tests: $(UNIT_TESTS) $(BUILD)/bench/peer
 fuzzers: $(FUZZERS)
 
-$(BUILD)/%.o: %.c
+$(BUILD)/%.o: %.c Makefile
 	@mkdir -p $(@D)
 	$(CC) $(PROJECT_FLAGS) $(CPPFLAGS) $(CFLAGS) -MMD -MP -c $< -o $@
 
@@ -58,6 +62,9 @@ $(BUILD)/lib/engine/kernels.o: $(wildcard kernels/*.cl)
 $(BUILD)/libgpuraid.o: $(CODEC_OBJECTS) $(BUILD)/lib.a
 	$(LD) -r $^ -o $@
 	$(OBJCOPY) --wildcard --keep-global-symbol='gpuraid_*' $@
+
+$(BUILD)/libgpuraid.so: $(BUILD)/libgpuraid.o
+	$(LINK) -shared -Wl,-soname,$(SONAME)
 
 $(BUILD)/libgpuraid.a: $(BUILD)/libgpuraid.o
 $(BUILD)/lib.a: $(LIB_OBJECTS)
@@ -73,6 +80,9 @@ $(BUILD)/gpuraidd: $(BUILD)/daemon/main.o $(BUILD)/daemon.a $(BUILD)/lib.a
 $(BUILD)/gpuraid: $(CLI_OBJECTS) $(BUILD)/daemon.a $(BUILD)/lib.a
 	$(LINK)
 
+$(HELPERS): %: %.o $(BUILD)/daemon.a $(BUILD)/lib.a
+	$(LINK)
+
 $(BUILD)/bench/peer: $(BUILD)/bench/peer.o $(BUILD)/lib.a
 	$(LINK)
 
@@ -83,14 +93,17 @@ $(FUZZERS): %: %.o $(BUILD)/tests/rig/specimen.o $(BUILD)/daemon.a $(BUILD)/lib.
 	$(LINK) -fsanitize=fuzzer
 
 install: all
-	install -D $(BUILD)/gpuraid "$(DESTDIR)$(PREFIX)/bin/gpuraid"
-	install -D $(BUILD)/gpuraidd "$(DESTDIR)$(PREFIX)/sbin/gpuraidd"
-	install -Dm644 $(BUILD)/libgpuraid.a "$(DESTDIR)$(PREFIX)/lib/libgpuraid.a"
-	install -Dm644 lib/gpuraid.h "$(DESTDIR)$(PREFIX)/include/gpuraid.h"
-	install -Dm644 -t "$(DESTDIR)$(PREFIX)/share/doc/gpuraid" README.md LICENSE conf/gpuraid.conf
-	install -Dm644 -t "$(DESTDIR)$(PREFIX)/share/doc/gpuraid/docs" docs/*.md
-	sed 's|/usr/local/|$(PREFIX)/|' systemd/gpuraid.service | \
-		install -Dm644 /dev/stdin "$(DESTDIR)$(PREFIX)/lib/systemd/system/gpuraid.service"
+include install.mk
+
+# On a copy, because dpkg-buildpackage writes in the tree and beside it.
+deb:
+	@scripts/install-packages build deb
+	rm -rf $(BUILD)/deb
+	mkdir -p $(BUILD)/deb/source
+	cp -R Makefile install.mk README.md LICENSE cli completion conf daemon debian docs examples \
+		kernels lib systemd udev $(BUILD)/deb/source
+	cd $(BUILD)/deb/source && env -u MAKEFLAGS -u BUILD dpkg-buildpackage --build=binary --no-sign
+	@ls $(BUILD)/deb/*.deb
 
 demo:
 	@scripts/install-packages build opencl
@@ -110,6 +123,12 @@ test-threads:
 	@$(MAKE) $(SUBMAKE_FLAGS) all BUILD=$(BUILD)/threads \
 		CFLAGS='$(SANITIZE_LEVEL) -g1 -fsanitize=thread'
 	scripts/test-programs $(BUILD)/threads $(PROGRAM_TESTS) $(PYTEST_FLAGS)
+
+test-system: deb
+	@scripts/install-packages system test
+	@$(MAKE) $(SUBMAKE_FLAGS) --silent all
+	scripts/test-programs $(BUILD) tests/program/slow_start.py
+	tests/system/run $(BUILD)
 
 lint:
 	@scripts/install-packages build lint
@@ -132,4 +151,4 @@ bench:
 clean:
 	rm -rf $(BUILD)
 
--include $(wildcard $(addprefix $(BUILD)/,bench/*.d cli/*.d daemon/*.d daemon/*/*.d lib/*/*.d tests/*/*.d))
+-include $(wildcard $(BUILD)/*/*.d $(addprefix $(BUILD)/,daemon/*/*.d lib/*/*.d tests/*/*.d))
