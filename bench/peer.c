@@ -24,11 +24,13 @@
 #include <xxh_x86dispatch.h>
 #endif
 
-#define TRIAL_PART 10 /* of SECONDS, for each way */
+#define TRIAL_PART 16 /* of SECONDS, for each way */
 #define CHECKED_ROWS 4
+#define MOST_GAP (PAGE_BYTES + LINE_BYTES)
 
 struct way {
     size_t piece;
+    size_t gap;        /* after each block, so that the columns fall in different cache sets */
     bool hashes_first; /* the inputs, before it encodes them */
     bool raid6;        /* pq_gen() in place of ec_encode_data() */
 };
@@ -47,7 +49,7 @@ struct peer {
 
 static uint8_t *block_at(const struct peer *peer, size_t row, size_t column)
 {
-    return peer->memory + (row * (peer->k + peer->m) + column) * peer->block_size;
+    return peer->memory + (row * (peer->k + peer->m) + column) * (peer->block_size + peer->way.gap);
 }
 
 static void hash(const struct peer *peer, XXH3_state_t **states, size_t row, size_t offset,
@@ -125,13 +127,14 @@ static void run(struct peer *peer, struct way way, int64_t duration)
 
 static struct way find_best(struct peer *peer, int64_t duration)
 {
-    unsigned kinds = peer->m == 2 && peer->k > 1 ? 4 : 2;
+    unsigned kinds = peer->m == 2 && peer->k > 1 ? 8 : 4;
     struct way best = {0};
     double best_rate = 0;
 
     for (size_t piece = peer->block_size; piece >= PAGE_BYTES; piece /= 2) {
         for (unsigned kind = 0; kind < kinds; kind++) {
-            run(peer, (struct way){piece, kind & 1, kind & 2}, duration);
+            run(peer, (struct way){piece, kind & 1 ? MOST_GAP : PAGE_BYTES, kind & 2, kind & 4},
+                duration);
             if (peer->rate > best_rate)
                 best = peer->way;
             best_rate = MAX(best_rate, peer->rate);
@@ -145,7 +148,7 @@ static void spoil(struct peer *peer)
 {
     for (size_t i = 0; i < CHECKED_ROWS; i++)
         fill_with_noise(block_at(peer, (peer->taken + i) % peer->rows, 0),
-                        (peer->k + peer->m) * peer->block_size, ~i);
+                        (peer->k + peer->m) * (peer->block_size + peer->way.gap), ~i);
 }
 
 /* By one multiplication at a time. */
@@ -206,7 +209,7 @@ int main(int argc, char **argv)
     }
 
     size_t blocks = peer.rows * (peer.k + peer.m),
-           bytes = round_up(blocks * peer.block_size, 2 * MIB);
+           bytes = round_up(blocks * (peer.block_size + MOST_GAP), 2 * MIB);
 
     peer.memory = must(aligned_alloc(2 * MIB, bytes));
     peer.sums = NEW(uint64_t, blocks);
@@ -218,6 +221,7 @@ int main(int argc, char **argv)
     struct way best = find_best(&peer, duration / TRIAL_PART);
     size_t first = peer.taken;
 
+    peer.way = best;
     spoil(&peer);
     run(&peer, best, duration);
     for (size_t row = first; row < MIN(first + CHECKED_ROWS, (size_t)peer.taken); row++) {

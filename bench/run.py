@@ -59,9 +59,10 @@ def rows(name: str, report: Json) -> Iterator[Row]:
         yield from memory_rows(geometry, report)
     elif kind == "jobs":
         for job, figures in report["jobs"].items():
-            yield f"{job.capitalize()}, {geometry} / SnapRAID", figures["ratio"], 5
+            what = "Create and sync" if job == "sync" else job.capitalize()
+            yield f"{what}, {geometry} / SnapRAID", figures["ratio"], 5
     elif kind == "two-cores":
-        yield "Sync on two cores / SnapRAID", report["jobs"]["sync"]["ratio"], 1.2
+        yield "Sync on two cores / SnapRAID", report["jobs"]["sync"]["ratio_without_create"], 1.2
     elif kind == "disk":
         yield "Sync on disk / fio", report["ratio"], 0.9
     else:

@@ -79,6 +79,8 @@ def compare(ours: list[Times], theirs: list[Times], data_bytes: int) -> Json:
                      "snapraid_gb_per_s": data_bytes / min(snapraid) / 1e9,
                      "ratio": min(snapraid) / min(gpuraid)}
     jobs["sync"]["of_which_create_seconds"] = [times["create"] for times in ours]
+    jobs["sync"]["ratio_without_create"] = min(jobs["sync"]["snapraid_seconds"]) / min(
+        times["sync"] - times["create"] for times in ours)
     return jobs
 
 

@@ -3,6 +3,7 @@
 #include "engine/engine.h"
 
 #include <isa-l/erasure_code.h>
+#include <isa-l/raid.h>
 #include <xxhash.h>
 #if defined(__x86_64__) && __has_include(<xxh_x86dispatch.h>)
 #include <xxh_x86dispatch.h> /* renames the XXH3 calls to ones that use the widest vectors */
@@ -13,7 +14,7 @@
 struct pass {
     const struct work *work;
     size_t piece;
-    uint8_t *tables;
+    uint8_t *tables;  /* NULL if pq_gen() does the work */
     uint8_t *scratch; /* one piece of each output, if they are not kept */
     XXH3_state_t *states[MAX_COLUMNS + MAX_PARITY]; /* only if a block takes several pieces */
 };
@@ -39,20 +40,39 @@ static void hash(const struct pass *pass, size_t column, size_t offset, const ui
 static void do_piece(const struct pass *pass, size_t offset)
 {
     const struct work *work = pass->work;
-    uint8_t *input[MAX_COLUMNS], *output[MAX_PARITY];
+    uint8_t *pieces[MAX_COLUMNS + MAX_PARITY], **output = pieces + work->inputs;
 
     for (unsigned i = 0; i < work->inputs; i++) {
-        input[i] = (uint8_t *)work->input[i] + offset;
-        hash(pass, i, offset, input[i]);
+        pieces[i] = (uint8_t *)work->input[i] + offset;
+        hash(pass, i, offset, pieces[i]);
     }
-    if (!work->outputs)
-        return;
     for (unsigned o = 0; o < work->outputs; o++)
         output[o] = work->sums_only ? pass->scratch + o * pass->piece : work->output[o] + offset;
-    ec_encode_data((int)pass->piece, (int)work->sources, (int)work->outputs, pass->tables, input,
-                   output);
+    if (pass->tables)
+        ec_encode_data((int)pass->piece, (int)work->sources, (int)work->outputs, pass->tables,
+                       pieces, output);
+    else if (work->outputs)
+        pq_gen((int)work_columns(work), (int)pass->piece, (void **)pieces);
     for (unsigned o = 0; o < work->outputs; o++)
         hash(pass, work->inputs + o, offset, output[o]);
+}
+
+/* pq_gen() is faster, but wants aligned columns, and writes past the cache, which suits only long
+ * outputs that are kept. */
+static bool suits_pq_gen(const struct work *work)
+{
+    uint8_t p_and_q[2 * MAX_DATA];
+
+    if (work->outputs != 2 || work->sums_only || work->sources < 2 ||
+        work->sources != work->inputs || work_input_bytes(work) < CACHE_BYTES)
+        return false;
+
+    uintptr_t addresses = (uintptr_t)work->output[0] | (uintptr_t)work->output[1];
+
+    for (unsigned i = 0; i < work->inputs; i++)
+        addresses |= (uintptr_t)work->input[i];
+    matrix_encode(work->sources, 2, p_and_q);
+    return addresses % LINE_BYTES == 0 && !memcmp(work->matrix, p_and_q, (size_t)2 * work->sources);
 }
 
 /* A sample of a device's work is scattered over pages that no cache or TLB holds. Asking for them
@@ -79,7 +99,7 @@ void cpu_work_rows(const struct work *work, unsigned first, unsigned count)
     struct pass pass = {.work = work, .piece = piece_bytes(work)};
     size_t states = pass.piece < work->block_size ? work_columns(work) : 0;
 
-    if (work->outputs) {
+    if (work->outputs && !suits_pq_gen(work)) {
         pass.tables = NEW(uint8_t, (size_t)TABLE_BYTES * work->sources * work->outputs);
         ec_init_tables((int)work->sources, (int)work->outputs, (uint8_t *)work->matrix,
                        pass.tables);

@@ -214,6 +214,23 @@ FIBER_TEST(only_a_device_with_memory_of_its_own_gets_transfers)
     assert_int_equal(transfers > 0, strcmp(bed.engine, "cpu") != 0 && !claims_unified);
 }
 
+/* The CPU has a call for just this matrix, which takes only some works. */
+static void p_and_q_are_right_at_any_size_and_alignment(void **state)
+{
+    (void)state;
+    for (unsigned round = 0; round < 12; round++) {
+        struct work work = shape(1 + round % 3, 1 + round % 3, 2, round % 2 ? 1 : 9, 64 * KIB);
+        uint8_t *memory = must(aligned_alloc(PAGE_BYTES, 3 * MIB));
+
+        fill_work(&work, memory + (round < 6 ? 0 : 8), &bed.seed);
+        matrix_encode(work.sources, 2, work.matrix);
+        cpu_work(&work);
+        assert_work_is_right(&work);
+        free(work.sums);
+        free(memory);
+    }
+}
+
 static void arenas_stay_within_memory(void **state)
 {
     json_int_t total = engine_stat(bed.compute, 0, "memory_bytes");
@@ -281,10 +298,12 @@ int main(void)
         cmocka_unit_test(devices_shows_which_is_used),
         cmocka_unit_test(bench_measures_and_checks),
     };
-    int failed;
+    const struct CMUnitTest once[] = {
+        cmocka_unit_test(p_and_q_are_right_at_any_size_and_alignment)};
+    int failed = cmocka_run_group_tests(once, NULL, NULL);
 
     bed.engine = "cpu";
-    failed = cmocka_run_group_tests_name(bed.engine, tests, open_engine, close_engine);
+    failed += cmocka_run_group_tests_name(bed.engine, tests, open_engine, close_engine);
     bed.engine = test_engine();
     failed += cmocka_run_group_tests_name("transfers", tests, open_engine, close_engine);
     claims_unified = true;
