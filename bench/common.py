@@ -106,6 +106,9 @@ class Daemon(Server):
     def engines(self) -> list[Json]:
         """Each with its share of the work so far."""
         engines = self.ask("stats")["engines"]
+        for engine in engines:
+            if engine["state"] != "ok":
+                raise Failure(f"engine {engine['name']} was dropped: {engine['cause']}")
         work = max(sum(engine["bytes"] for engine in engines), 1)
         return [{**engine, "share": engine["bytes"] / work} for engine in engines]
 

@@ -131,7 +131,7 @@ static struct way find_best(struct peer *peer, int64_t duration)
     struct way best = {0};
     double best_rate = 0;
 
-    for (size_t piece = peer->block_size; piece >= PAGE_BYTES; piece /= 2) {
+    for (size_t piece = peer->block_size; piece >= KIB; piece /= piece > 16 * KIB ? 4 : 2) {
         for (unsigned kind = 0; kind < kinds; kind++) {
             run(peer, (struct way){piece, kind & 1 ? MOST_GAP : PAGE_BYTES, kind & 2, kind & 4},
                 duration);

@@ -39,12 +39,13 @@ def commands(output: Path) -> dict[str, list[str]]:
 def memory_rows(geometry: str, report: Json) -> Iterator[Row]:
     """The goals are for a GPU."""
     ratios = report["ratios"]
+    isal = report["all_cores"]["library"].replace("libisal.so.2.0.", "ISA-L 2.")
     if report["kind"] != "gpu":
         return
     if geometry in TOGETHER_GOALS:
-        yield f"GPU and CPU, {geometry} / ISA-L", ratios["together"], TOGETHER_GOALS[geometry]
+        yield f"GPU and CPU, {geometry} / {isal}", ratios["together"], TOGETHER_GOALS[geometry]
     if geometry == "8+2":
-        yield "Bytes a CPU-second, 8+2 / ISA-L", ratios["per_cpu_second"], 20
+        yield f"Bytes a CPU-second, 8+2 / {isal}", ratios["per_cpu_second"], 20
     yield f"GPU alone, {geometry} / link", ratios["link"], 0.9
     yield f"Decode, {geometry} / encode", ratios["decode"], 0.9
     if report["gpuraid"]["data"] <= 16:
@@ -95,9 +96,9 @@ def main() -> int:
             results["ratios"] += rows(name, results["reports"][name])
         (output / "results.json").write_text(json.dumps(results, indent=1))
 
-    say(f"\n{'':36}{'ratio':>8}{'goal':>8}")
+    say(f"\n{'':40}{'ratio':>8}{'goal':>8}")
     for what, ratio, goal in results["ratios"]:
-        say(f"{what:36}{ratio:8.2f}{goal:8g}{'' if ratio >= goal else '  not met'}")
+        say(f"{what:40}{ratio:8.2f}{goal:8g}{'' if ratio >= goal else '  not met'}")
     failed = [name for name in chosen if name not in results["reports"]]
     if failed:
         say(f"\nThese gave no figures: {', '.join(failed)}")

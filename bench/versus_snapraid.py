@@ -71,7 +71,7 @@ def tune_snapraid(program: str, images: Images) -> list[tuple[Tuning, Times]]:
 
 
 def compare(ours: list[Times], theirs: list[Times], data_bytes: int) -> Json:
-    jobs = {}
+    jobs: Json = {}
     for job in JOBS:
         gpuraid, snapraid = [times[job] for times in ours], [times[job] for times in theirs]
         jobs[job] = {"gpuraid_seconds": gpuraid, "snapraid_seconds": snapraid,

@@ -52,6 +52,8 @@ static enum outcome save_trace(json_t *reply, const struct command *command)
     if (trace && command && command->trace_file &&
         trace_file_write(command->trace_file, trace, &error))
         log_line(LOG_ERR, "%s", error.text);
+    if (json_is_true(json_object_get(json_object_get(trace, "otherData"), "cut_short")))
+        log_line(LOG_NOTICE, "the trace holds only the first %d spans", TRACE_SPANS);
     json_object_del(reply, "trace");
     return error.outcome;
 }

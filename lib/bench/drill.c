@@ -8,6 +8,7 @@
 #include <time.h>
 
 #define COMPILER_POLL (10 * MILLISECOND)
+#define COMPILER_PATIENCE (300 * SECOND)
 
 static void fail(struct stand *stand, const struct drill *drill, const char *cause)
 {
@@ -147,8 +148,11 @@ static void run_for(struct run *run, int64_t duration)
     parallel(stand->loop, run->drill->depth, run_batches, run);
     for (unsigned i = 0; i < stand->compute->count; i++)
         stand->compute->seats[i].pace = (struct pace){0};
-    while (compute_is_compiling(stand->compute))
-        loop_wait(stand->loop, NULL, loop_now(stand->loop) + COMPILER_POLL);
+    while (compute_is_compiling(stand->compute) && !stand->failed)
+        if (loop_now(stand->loop) > run->deadline + COMPILER_PATIENCE)
+            fail(stand, run->drill, "the driver's compiler has hung");
+        else
+            loop_wait(stand->loop, NULL, loop_now(stand->loop) + COMPILER_POLL);
 }
 
 static void drill_main(void *arg)

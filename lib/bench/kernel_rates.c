@@ -38,7 +38,7 @@ static cl_int repeat(struct bed *bed, const struct multiplier *multiplier, doubl
 
         for (int64_t i = 0; i < count && !status; i++)
             status = enqueue(bed, multiplier, bytes);
-        device_drain(bed->device);
+        status = device_drain(bed->device) ?: status;
         elapsed = monotonic_now() - start;
         *rate = (double)count * (double)bytes * SECOND / (double)elapsed;
     }
@@ -86,21 +86,20 @@ static int measure_all(struct bed *bed, struct kernel_rates *rates)
 int kernel_rates_measure(const struct device_info *info, struct kernel_rates *rates,
                          struct error *error)
 {
+    struct device *device = device_open(info, error);
+
+    if (!device)
+        return -1;
+
     struct bed bed = {
-        .device = device_open(info, error),
+        .device = device,
         .work = {.inputs = rates->k, .sources = rates->k, .outputs = rates->m},
         .duration = rates->duration / 3,
         .error = error,
     };
     struct work *work = &bed.work;
     struct pinned host;
-    cl_ulong largest = 0;
-
-    if (!bed.device)
-        return -1;
-    clGetDeviceInfo(info->id, CL_DEVICE_MAX_MEM_ALLOC_SIZE, sizeof largest, &largest, NULL);
-
-    size_t bytes = MIN(MIN(rates->bytes, MOST_BYTES), largest / 2);
+    size_t bytes = MIN(MIN(rates->bytes, MOST_BYTES), info->largest_buffer / 2);
 
     work->block_size = PAGE_BYTES;
     work->rows = MAX(MIN(bytes / work_columns(work), MOST_COLUMN_BYTES) / PAGE_BYTES, 1);

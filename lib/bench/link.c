@@ -50,7 +50,7 @@ static cl_int measure(const struct link *link, struct way way, double seconds, d
             status = transfer(link, way, i % transfers * way.merged);
             bytes += (double)(way.merged * link->load->up_bytes);
         }
-        device_drain(link->device);
+        status = device_drain(link->device) ?: status;
         elapsed = (double)(monotonic_now() - start) / SECOND;
     } while (!status && elapsed < seconds);
     *best = MAX(*best, bytes / elapsed);

@@ -19,6 +19,7 @@ struct attempt {
     struct work work;
     struct compute *compute;
     struct seat *seat;
+    enum scrutiny scrutiny;
     struct waiters waiters;
     bool finished, abandoned;
 };
@@ -172,8 +173,7 @@ static bool passes_check(struct compute *compute, struct seat *seat, const struc
     struct errand errands[CHECK_PARTS];
     struct check check;
 
-    check_plan(&check, done, compute->options.verify_all || !seat->proven ? CHECK_ALL : scrutiny,
-               loop_random(compute->loop));
+    check_plan(&check, done, seat->proven ? scrutiny : CHECK_ALL, loop_random(compute->loop));
     for (unsigned p = 0; p < check.count; p++) {
         struct work *part = &check.parts[p].work;
 
@@ -239,7 +239,8 @@ static bool lies_in(const struct work *work, const uint8_t *memory, size_t bytes
 /* `slot` may be NULL. Returns NULL if the device hung, in which case the attempt frees itself if it
  * ever completes. */
 static struct attempt *attempt_run(struct compute *compute, struct seat *seat,
-                                   const struct slot *slot, const struct work *work)
+                                   const struct slot *slot, const struct work *work,
+                                   enum scrutiny scrutiny)
 {
     struct attempt *attempt = NEW(struct attempt, 1);
     int64_t now = loop_now(compute->loop);
@@ -247,11 +248,14 @@ static struct attempt *attempt_run(struct compute *compute, struct seat *seat,
 
     attempt->compute = compute;
     attempt->seat = seat;
+    attempt->scrutiny = compute->options.verify_all ? CHECK_ALL : scrutiny;
     work_copy(&attempt->work, work);
     attempt->work.sums = NEW(uint64_t, work_columns(work) * work->rows);
     attempt->work.done.run = attempt_done;
     attempt->work.timed = slot && slot->trace;
-    if (slot && seat->engine->shares_memory && lies_in(work, slot->memory, slot->bytes)) {
+    /* In place, a device could spoil the very inputs that it is checked against. */
+    if (slot && attempt->scrutiny == CHECK_SAMPLE && seat->engine->shares_memory &&
+        lies_in(work, slot->memory, slot->bytes)) {
         attempt->work.room = slot->memory;
         attempt->work.room_bytes = slot->bytes;
     }
@@ -284,7 +288,7 @@ static bool believe(struct compute *compute, const struct attempt *attempt, cons
         snprintf(cause, sizeof cause, "it failed a batch (%s)", strerror(-attempt->work.result));
         drop(compute, seat, cause);
     } else if (attempt->work.result ||
-               !passes_check(compute, seat, &attempt->work, slot ? CHECK_SAMPLE : CHECK_MIX)) {
+               !passes_check(compute, seat, &attempt->work, attempt->scrutiny)) {
         accuse(compute, seat, "it miscalculated: the CPU gets another result");
     }
     seat->check_time += loop_now(compute->loop) - began;
@@ -316,7 +320,8 @@ static int settle(struct compute *compute, struct attempt *attempt, const struct
     return result;
 }
 
-int compute_run(struct compute *compute, struct slot *slot, struct work *work)
+static int run_in_slot(struct compute *compute, struct slot *slot, struct work *work,
+                       enum scrutiny scrutiny)
 {
     size_t bytes = work_input_bytes(work);
     int64_t began = loop_now(compute->loop);
@@ -326,7 +331,7 @@ int compute_run(struct compute *compute, struct slot *slot, struct work *work)
     if (slot->taken_over)
         run_on_workers(compute, work);
     else
-        attempt = attempt_run(compute, seat, slot, work);
+        attempt = attempt_run(compute, seat, slot, work, scrutiny);
     schedule_end(compute, slot, seat, bytes);
     if (!slot->taken_over)
         return settle(compute, attempt, slot, work, began);
@@ -334,38 +339,44 @@ int compute_run(struct compute *compute, struct slot *slot, struct work *work)
     return 0;
 }
 
+int compute_run(struct compute *compute, struct slot *slot, struct work *work)
+{
+    return run_in_slot(compute, slot, work, CHECK_SAMPLE);
+}
+
 uint8_t *compute_live_memory(const struct compute *compute)
 {
     return compute->count > 1 ? compute->seats[CPU + 1].engine->live_memory : NULL;
 }
 
-/* A client must not wait behind a job's batches, which are far longer. */
-static bool takes_offer(const struct seat *seat, const struct work *work)
+/* Only the first device has live memory. A client must not wait behind a job's batches there. */
+static bool takes_clients_work(const struct compute *compute, const struct work *work)
 {
-    const struct engine *engine = seat->engine;
+    const struct seat *seat = &compute->seats[CPU + 1];
 
-    return !seat->dropped && seat->offers < MAX_OFFERS &&
-           (lies_in(work, engine->memory, engine->memory_bytes) ||
-            (!seat->lent && lies_in(work, engine->live_memory, engine->live_bytes)));
+    return compute->count > 1 && !seat->dropped && seat->offers < MAX_OFFERS && !seat->lent &&
+           lies_in(work, seat->engine->live_memory, seat->engine->live_bytes);
 }
 
-int compute_offer(struct compute *compute, struct work *work)
+int compute_offer(struct compute *compute, struct slot *slot, struct work *work)
 {
-    struct seat *seat = NULL;
-
     /* The check costs the CPU as much as one output. */
-    if (work->outputs > 1 && work_input_bytes(work) >= compute->options.large_bytes)
-        for (unsigned i = CPU + 1; i < compute->count; i++)
-            if (takes_offer(&compute->seats[i], work))
-                seat = &compute->seats[i];
-    if (!seat) {
+    bool pays = work->outputs > 1 && work_input_bytes(work) >= compute->options.large_bytes;
+    int64_t began = loop_now(compute->loop);
+    struct seat *seat = &compute->seats[CPU + 1];
+
+    if (pays && slot && lies_in(work, slot->memory, slot->bytes))
+        return run_in_slot(compute, slot, work, CHECK_MIX);
+    if (!pays || !takes_clients_work(compute, work)) {
         compute_run_on_cpu(compute, work);
+        record(slot, &compute->seats[CPU], TRACK_COMPUTE,
+               (struct interval){began, loop_now(compute->loop)});
         return 0;
     }
     seat->offers++;
 
-    int64_t began = loop_now(compute->loop);
-    int result = settle(compute, attempt_run(compute, seat, NULL, work), NULL, work, began);
+    int result =
+        settle(compute, attempt_run(compute, seat, NULL, work, CHECK_MIX), NULL, work, began);
 
     seat->offers--;
     return result;

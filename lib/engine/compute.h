@@ -99,11 +99,12 @@ int compute_run(struct compute *compute, struct slot *slot, struct work *work);
 /* `live_bytes` that a device has pinned, for clients' bytes; or NULL. */
 uint8_t *compute_live_memory(const struct compute *compute);
 /*
- * Does `work`, whose outputs are kept, and waits. A device gets it if it is large, lies in that
- * device's memory, and need not queue there. Nothing is then taken on trust: the CPU checks every
- * checksum, and a random mix of all outputs. Otherwise the CPU does it. -EAGAIN as above.
+ * Does `work`, whose outputs are kept, and waits. A large one in `slot` is scheduled as above.
+ * A large one in live memory goes to a device if it need not queue there. Nothing
+ * is then taken on trust: the CPU checks every checksum, and a random mix of all outputs. The CPU
+ * does the rest. -EAGAIN as above.
  */
-int compute_offer(struct compute *compute, struct work *work);
+int compute_offer(struct compute *compute, struct slot *slot, struct work *work);
 /* Does `work`, in any memory, on the CPU. Waits, unless it is small. It cannot fail. */
 void compute_run_on_cpu(struct compute *compute, struct work *work);
 

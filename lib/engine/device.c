@@ -105,14 +105,18 @@ struct device *device_twin(const struct device *device, struct error *error)
     return equip(twin, error);
 }
 
-static void for_each_queue(struct device *device, cl_int (*call)(cl_command_queue queue))
+/* Returns the last error. */
+static cl_int for_each_queue(struct device *device, cl_int (*call)(cl_command_queue queue))
 {
+    cl_int status = CL_SUCCESS;
+
     for (int stage = 0; stage < STAGES; stage++) {
         if (device->queues[stage])
-            call(device->queues[stage]);
+            status = call(device->queues[stage]) ?: status;
         if (device->timed_queues[stage])
-            call(device->timed_queues[stage]);
+            status = call(device->timed_queues[stage]) ?: status;
     }
+    return status;
 }
 
 void device_flush(struct device *device)
@@ -120,10 +124,10 @@ void device_flush(struct device *device)
     for_each_queue(device, clFlush);
 }
 
-void device_drain(struct device *device)
+cl_int device_drain(struct device *device)
 {
     device_flush(device);
-    for_each_queue(device, clFinish);
+    return for_each_queue(device, clFinish);
 }
 
 void device_close(struct device *device)

@@ -36,7 +36,7 @@ cl_int device_make_timed_queues(struct device *device);
 /* Sends what has been enqueued to the device. If that fails, the commands fail or hang. */
 void device_flush(struct device *device);
 /* Returns once the device has left all host memory alone. */
-void device_drain(struct device *device);
+cl_int device_drain(struct device *device);
 
 /* Host memory that the device can reach without a copy. All zeros is none. */
 struct pinned {

@@ -50,21 +50,50 @@ static uint32_t page_of(const struct lane *lane, size_t column)
     return work->sums_only ? column * pages : (work->output[column] - work->room) / PAGE_BYTES;
 }
 
+static cl_int grow_host(struct lane *lane, struct device *device, size_t sums)
+{
+    size_t bytes = PAGE_BYTES + round_up(sums, SUMS_STEP);
+
+    if (lane->host.bytes >= bytes)
+        return CL_SUCCESS;
+    device_unpin(device, &lane->host);
+    lane->briefed = false;
+    return device_pin(device, &lane->host, bytes);
+}
+
+/* Drivers allocate only at first use. */
+static cl_int claim(struct device *device, struct device_buffer *buffer, size_t bytes)
+{
+    const cl_uint zero = 0;
+    cl_int status = grow(device, buffer, bytes);
+
+    return status
+               ?: clEnqueueFillBuffer(device->queues[STAGE_KERNEL], buffer->buffer, &zero,
+                                      sizeof zero, 0, bytes, 0, NULL, NULL);
+}
+
+cl_int lane_reserve(struct lane *lane, struct device *device, size_t bytes)
+{
+    size_t sums = round_up(bytes / PAGE_BYTES * sizeof(uint64_t), SUMS_STEP);
+    cl_int status = claim(device, &lane->columns, round_up(bytes, COLUMNS_STEP));
+
+    if (!status)
+        status = claim(device, &lane->sums, sums);
+    if (!status)
+        status = claim(device, &lane->brief, sizeof(struct brief));
+    if (!status)
+        status = grow_host(lane, device, sums);
+    return status ?: device_drain(device);
+}
+
 static cl_int write_brief(struct lane *lane, struct device *device)
 {
     const struct work *work = lane->work;
-    size_t bytes = PAGE_BYTES + round_up(sums_bytes(work), SUMS_STEP);
     struct brief brief = {0};
+    cl_int status = grow_host(lane, device, sums_bytes(work));
 
-    if (lane->host.bytes < bytes) {
-        device_unpin(device, &lane->host);
-        lane->briefed = false;
-
-        cl_int status = device_pin(device, &lane->host, bytes);
-
-        if (status)
-            return status;
-    }
+    if (status)
+        return status;
     for (size_t c = 0; c < work_columns(work); c++)
         brief.places[c] = page_of(lane, c);
     memcpy(brief.matrix, work->matrix, (size_t)work->outputs * work->sources);

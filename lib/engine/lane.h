@@ -38,6 +38,8 @@ struct lane {
     cl_event first[STAGES], last[STAGES]; /* events cost CPU time: `first` is only for timing */
 };
 
+/* Allocates now for transferred works of up to `bytes`, which would else seem slow at first. */
+cl_int lane_reserve(struct lane *lane, struct device *device, size_t bytes);
 /* Enqueues all of `work`, for device_flush() to send. Whatever it returns, lane_end() must follow.
  */
 cl_int lane_start(struct lane *lane, struct device *device, const struct multiplier *multiplier,

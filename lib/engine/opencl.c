@@ -191,7 +191,7 @@ static int set_up(struct opencl *opencl, size_t memory, const struct compute_opt
                   struct error *error)
 {
     const struct device_info *info = &opencl->device->info;
-    size_t bytes = round_down(memory, PAGE_BYTES);
+    size_t bytes = round_down(MIN(memory, info->largest_buffer - 2 * PAGE_BYTES), PAGE_BYTES);
     cl_int status = device_pin(opencl->device, &opencl->arena, bytes);
 
     if (status)
@@ -216,6 +216,10 @@ static int set_up(struct opencl *opencl, size_t memory, const struct compute_opt
     snprintf(opencl->engine.id, sizeof opencl->engine.id, "%s", info->address);
     snprintf(opencl->engine.name, sizeof opencl->engine.name, "%s", info->name);
     opencl->lane_count = info->kind == ENGINE_GPU ? LANES : HOST_LANES;
+    for (unsigned i = 0; i < opencl->lane_count && !info->unified && !status; i++)
+        status = lane_reserve(&opencl->lanes[i], opencl->device, opencl->engine.slot_bytes);
+    if (status)
+        return device_fail(error, "allocate its memory", status);
 
     int failure = pthread_create(&opencl->thread, NULL, drive, opencl);
 
@@ -234,7 +238,8 @@ struct engine *opencl_engine_new(struct loop *loop, const struct device_info *in
 
     opencl->loop = loop;
     opencl->device = device;
-    opencl->specials = specials_new(device, options->special_bytes);
+    /* PoCL, for one, stops all its queues while it compiles. */
+    opencl->specials = specials_new(device, info->kind == ENGINE_GPU ? options->special_bytes : 0);
     pthread_mutex_init(&opencl->mutex, NULL);
     pthread_cond_init(&opencl->wanted, NULL);
     STAILQ_INIT(&opencl->queue);

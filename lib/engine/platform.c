@@ -37,6 +37,8 @@ static void add_devices(struct device_list *list, cl_platform_id platform, unsig
             .kind = type & CL_DEVICE_TYPE_GPU ? ENGINE_GPU : ENGINE_OPENCL,
             .unified = unified,
         };
+        clGetDeviceInfo(ids[d], CL_DEVICE_MAX_MEM_ALLOC_SIZE, sizeof info->largest_buffer,
+                        &info->largest_buffer, NULL);
         snprintf(info->address, sizeof info->address, "opencl:%u.%u", index, d);
         platform_text(ids[d], CL_DEVICE_NAME, info->name, sizeof info->name);
     }

@@ -12,7 +12,8 @@ struct device_info {
     cl_device_id id;
     unsigned platform_index, device_index;
     enum engine_kind kind;
-    bool unified;     /* it shares the host's memory */
+    bool unified; /* it shares the host's memory */
+    cl_ulong largest_buffer;
     char address[32]; /* "opencl:P.D" */
     char name[96];
 };

@@ -11,6 +11,8 @@
 #define COLUMN_BYTES (8 * MIB) /* a long batch costs the host less a byte, but starts later */
 /* A device is keeping up while it needs less than this part of the time that the reads took. */
 #define KEEPING_UP 0.25
+/* Some jobs have only small works, which measure nothing. Their slots must not all be trials. */
+#define UNUSED_TRIAL_PAUSE SECOND
 
 unsigned compute_depth(const struct compute *compute)
 {
@@ -59,7 +61,8 @@ static bool wants_trial(const struct compute *compute, const struct seat *seat,
 {
     size_t bytes = MIN(trial_rows(seat, ask), ask->rows) * ask->row_bytes;
 
-    return !seat->on_trial && pace_wants_trial(&seat->pace, loop_now(compute->loop), bytes);
+    return !seat->on_trial && loop_now(compute->loop) >= seat->next_trial &&
+           pace_wants_trial(&seat->pace, loop_now(compute->loop), bytes);
 }
 
 static bool is_sooner(const struct seat *seat, const struct seat *other, const struct ask *ask)
@@ -98,8 +101,10 @@ static bool choose(struct compute *compute, const struct ask *ask, struct slot *
     if (compute->options.cpu_helps && (compute->cpu_is_missed || !pace_is_known(&cpu->pace)) &&
         wants_trial(compute, cpu, ask))
         slot->trial = cpu;
-    return slot->trial || !compute->seats[slot->engine].on_trial ||
-           pace_is_known(&compute->seats[slot->engine].pace) ||
+
+    const struct seat *seat = &compute->seats[slot->engine];
+
+    return slot->trial || !seat->on_trial || seat->next_trial || pace_is_known(&seat->pace) ||
            (compute->options.cpu_helps && pace_is_known(&cpu->pace));
 }
 
@@ -166,6 +171,8 @@ void slot_give(struct compute *compute, struct slot *slot)
 
     arena_give(seat->arena, slot->memory, slot->bytes);
     seat->lent -= slot->bytes;
+    if (slot->trial)
+        slot->trial->next_trial = loop_now(compute->loop) + UNUSED_TRIAL_PAUSE;
     end_trial(compute, slot);
     slot->memory = NULL;
 }

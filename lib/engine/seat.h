@@ -11,12 +11,13 @@
 struct seat {
     struct engine *engine;
     struct arena *arena;
-    size_t lent;      /* the bytes of the slots that are out or waited for */
-    bool on_trial;    /* a slot is out for its trial */
-    unsigned offers;  /* in flight */
-    unsigned hung;    /* works given up on that it still holds */
-    struct pace pace; /* of the works in slots */
-    bool proven;      /* one whole work has been checked */
+    size_t lent;        /* the bytes of the slots that are out or waited for */
+    bool on_trial;      /* a slot is out for its trial */
+    int64_t next_trial; /* at the soonest */
+    unsigned offers;    /* in flight */
+    unsigned hung;      /* works given up on that it still holds */
+    struct pace pace;   /* of the works in slots */
+    bool proven;        /* one whole work has been checked */
     bool dropped, caught;
     char cause[160];
     uint64_t bytes, checked_bytes, errors;

@@ -5,6 +5,7 @@
 #include "engine/lane.h"
 
 #include <errno.h>
+#include <xxhash.h>
 
 #define SOURCES 5
 #define OUTPUTS 3
@@ -44,9 +45,14 @@ static int try_work(struct device *device, const struct multiplier *multiplier, 
     work->room = in_place ? pinned.memory : NULL;
     work->room_bytes = pinned.bytes;
     work->sums = NEW(uint64_t, work_columns(work) * work->rows);
+
+    uint64_t inputs = XXH3_64bits(pinned.memory, work_input_bytes(work));
+
     status = lane_run(&lane, device, multiplier, work);
 
-    int result = status ? -EIO : check_here(work, true, 0) ? 0 : -EILSEQ;
+    bool right = !status && inputs == XXH3_64bits(pinned.memory, work_input_bytes(work)) &&
+                 check_here(work, true, 0);
+    int result = status ? -EIO : right ? 0 : -EILSEQ;
 
     if (status)
         device_fail(error, "run the known-answer test", status);

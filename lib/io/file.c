@@ -8,10 +8,12 @@
 #include <fcntl.h>
 #include <libgen.h>
 #include <limits.h>
+#include <linux/magic.h>
 #include <stdio.h>
 #include <sys/file.h>
 #include <sys/ioctl.h>
 #include <sys/mount.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 /* Without O_NONBLOCK, a FIFO that took the member's place would never open. */
@@ -267,11 +269,28 @@ static int reserve(const struct file *file, uint64_t offset, uint64_t length)
     return checked(ftruncate(file->fd, (off_t)(offset + length)));
 }
 
+/* Data that was taken for a hole would later pass for damage, and be mended to zeros. Some
+ * filesystems, such as OpenZFS, have reported holes in data that was newly written. */
+static bool reports_holes_truly(const struct file *file)
+{
+    struct statfs status;
+
+    if (fstatfs(file->fd, &status) < 0)
+        return false;
+
+    uint32_t type = (uint32_t)status.f_type;
+
+    return type == EXT4_SUPER_MAGIC || type == XFS_SUPER_MAGIC || type == BTRFS_SUPER_MAGIC ||
+           type == TMPFS_MAGIC;
+}
+
 /* Not SEEK_HOLE, which would walk the whole rest of a file that has none. */
 static int find_holes(const struct file *file, const struct request *request)
 {
     uint64_t size = request->holes->block_size, count = request->length / size;
 
+    if (!reports_holes_truly(file))
+        return -EOPNOTSUPP;
     for (uint64_t block = 0; block < count; block++) {
         off_t data = lseek(file->fd, (off_t)(request->offset + block * size), SEEK_DATA);
 

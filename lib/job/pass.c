@@ -180,6 +180,8 @@ static void find_holes(struct pass *pass)
 {
     bool columns[MAX_COLUMNS];
 
+    if (!pass->passes_hole || pass->job->array->volume)
+        return;
     for (unsigned c = 0; c < MAX_COLUMNS; c++)
         columns[c] = pass->reads[c] || pass->writes[c];
     pass->holes_first = pass->next;
@@ -205,8 +207,7 @@ static int next_window(struct pass *pass)
         return -1;
     if (pass->loaded)
         pass->loaded(pass);
-    if (pass->passes_hole)
-        find_holes(pass);
+    find_holes(pass);
     return 0;
 }
 
@@ -218,12 +219,17 @@ static int walk(struct pass *pass)
     while (pass->next < pass->end) {
         if (pass->checkpoint && must_drain(pass) && checkpoint(pass))
             return -1;
+
+        bool paused = job->paused;
+
         while (job->paused && !job_must_stop(job))
             loop_wait(job->loop, &array->changed, NEVER);
         if (job_must_stop(job))
             return job_fail(job, "the %s of %s was %s; run it again to finish it",
                             job_word(job->request.kind), job->name,
                             job->cancelled ? "cancelled" : "stopped");
+        if (paused && pass->next < pass->window_end)
+            find_holes(pass);
         if (pass->next >= pass->window_end && next_window(pass))
             return -1;
         if (pass->next < pass->window_end)

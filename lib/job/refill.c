@@ -189,8 +189,9 @@ static bool passes_hole(struct pass *pass, uint64_t row)
     if (!pass_expects_zeros(pass, row))
         return false;
     for (unsigned c = 0; c < array->columns; c++)
-        if (refill->target[c] && (!refill->empty[c] || blocks[c].sum != array->zero_sum ||
-                                  was_never_synced(array, c, row, &blocks[c])))
+        if (refill->target[c] &&
+            ((!refill->empty[c] && !pass->writes[c]) || blocks[c].sum != array->zero_sum ||
+             was_never_synced(array, c, row, &blocks[c])))
             return false;
     for (unsigned c = 0; c < array->columns; c++)
         pass->job->counts.repaired[c] +=
@@ -235,6 +236,7 @@ int refill_run(struct refill *refill, struct job *job)
     FOR_EACH_MEMBER (array, member) {
         if (!refill->target[member->column])
             continue;
+        pass->writes[member->column] = !is_data(array, member);
         pass->first = MIN(pass->first, entry_of(array, member)->rebuilt_rows);
         pass->end = MAX(pass->end, is_data(array, member)
                                        ? divide_up(member->extent, array->label->block_size)

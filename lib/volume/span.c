@@ -132,7 +132,7 @@ static int compute(struct span *span, const struct cook *cook, struct work *work
     if (cook->device == DEVICE_SAMPLED && span->slot && work->rows == span->count)
         return compute_run(engines, span->slot, work);
     if (cook->device == DEVICE_CHECKED)
-        return compute_offer(engines, work);
+        return compute_offer(engines, span->slot, work);
     compute_run_on_cpu(engines, work);
     return 0;
 }

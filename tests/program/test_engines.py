@@ -99,6 +99,16 @@ def test_a_traced_batch_is_read_computed_and_written_in_turn(site, new_array, pa
     assert ("members", "write") not in tracks(path)
 
 
+def test_an_exported_sync_is_scheduled_and_traced_too(site, new_array, pair):
+    site.write_config(engine=f"opencl:{pair[0]},cpu", memory="48M", cpu_threads=1)
+    array, path = new_array(sizes=[4 * MIB] * 3, export="yes"), site.folder / "trace.json"
+    site.start_daemon()
+    array.run("create")
+    array.run("sync", "--trace", path)
+    assert {("cpu", "compute"), (f"opencl:{pair[0]}", "upload")} <= set(tracks(path))
+    array.assert_healthy()
+
+
 def test_bench_writes_a_trace(site):
     path = site.folder / "trace.json"
     site.write_config(engine="cpu", memory="16M")

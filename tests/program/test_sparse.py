@@ -41,6 +41,15 @@ def test_no_job_reads_the_holes(sparse):
     sparse.assert_healthy()
 
 
+def test_parity_is_rebuilt_without_reading_the_holes(sparse):
+    sparse.run("sync")
+    parity = sparse.parity_bytes()
+    sparse.lose("parity1")
+    assert sparse.run("rebuild")["written_bytes"] == ROWS * BLOCK
+    assert sparse.parity_bytes() == parity
+    sparse.assert_healthy()
+
+
 def test_a_hole_that_is_filled_or_punched_is_a_change(sparse):
     sparse.run("sync")
     sparse.edit("data2", 7)

@@ -375,6 +375,20 @@ FIBER_TEST(a_full_filesystem_is_reported)
     assert_int_equal(umount("a"), 0);
 }
 
+FIBER_TEST(an_unknown_filesystem_is_not_asked_for_holes)
+{
+    struct disk_holes holes = {.block_size = PAGE_BYTES};
+
+    assert_int_equal(mkdir("a", 0700) || mount("none", "a", "ramfs", 0, NULL), 0);
+
+    struct disk *disk = open_disk("a/file", OPEN_CREATE);
+
+    assert_int_equal(disk_find_holes(disk, 0, 8, &holes), -EOPNOTSUPP);
+    assert_int_equal(holes.bits[0], 0);
+    disk_free(disk);
+    assert_int_equal(umount("a"), 0);
+}
+
 static bool have_devices_and_private_mounts(void)
 {
     return access("/dev/loop-control", W_OK) == 0 && unshare(CLONE_NEWNS) == 0 &&
@@ -391,18 +405,20 @@ int main(void)
         FIXTURE_TEST(what_is_not_a_member_is_refused),
         FIXTURE_TEST(a_file_that_took_our_place_is_not_removed),
         FIXTURE_TEST(space_is_really_reserved),
-        FIXTURE_TEST(a_block_is_a_hole_only_if_all_of_it_is),
         FIXTURE_TEST(a_write_that_falls_short_is_an_error),
     };
     const struct CMUnitTest tmpfs[] = {
         cmocka_unit_test_setup_teardown(any_size_is_written_exactly_and_read_with_zeros_after,
                                         set_up_tmpfs, tear_down),
+        cmocka_unit_test_setup_teardown(a_block_is_a_hole_only_if_all_of_it_is, set_up_tmpfs,
+                                        tear_down),
     };
     const struct CMUnitTest devices[] = {
         FIXTURE_TEST(devices_of_both_sector_sizes_work_to_their_last_byte),
         FIXTURE_TEST(a_mount_is_found_through_a_loop_device),
         FIXTURE_TEST(no_file_is_made_among_the_devices),
         FIXTURE_TEST(a_full_filesystem_is_reported),
+        FIXTURE_TEST(an_unknown_filesystem_is_not_asked_for_holes),
     };
     int failed = cmocka_run_group_tests(files, NULL, NULL);
 

@@ -209,10 +209,10 @@ FIBER_TEST(one_bit_of_an_offered_work_is_always_caught)
         begin(1, false);
         batch(SYNC);
         prepare(SYNC, &slot, &work);
-        assert_int_equal(compute_offer(bed.compute, &work), 0);
+        assert_int_equal(compute_offer(bed.compute, &slot, &work), 0);
         assert_int_equal(engine_stat(bed.compute, 1, "bytes"), 2 * work_input_bytes(&work));
         bed.fakes[1].fault = FLIPS_OUTPUT + round % 3;
-        assert_int_equal(compute_offer(bed.compute, &work), 0);
+        assert_int_equal(compute_offer(bed.compute, &slot, &work), 0);
         assert_int_equal(compute_caught(bed.compute), 1);
         assert_work_is_right(&work);
         finish(&slot, &work);

@@ -1,6 +1,7 @@
 /* The OpenCL engine over a driver that goes wrong: this program stands in front of its calls. */
 #include "tests/unit/computing.h"
 
+#include "bench/kernel_rates.h"
 #include "gpuraid.h"
 #include "tests/unit/unified.h"
 
@@ -17,6 +18,7 @@ enum fault {
     COMPILES_SLOWLY,
     COMPILES_NOTHING,
     MISCOMPILES,
+    MULTIPLIES_NOTHING, /* in the general kernel */
 };
 
 static struct {
@@ -31,6 +33,7 @@ static struct {
     struct compute *compute;
     unsigned drops;
     uint64_t special_bytes;
+    bool verify_all;
     atomic_uint builds, special_launches;
 } bed;
 
@@ -86,7 +89,8 @@ cl_int clEnqueueNDRangeKernel(cl_command_queue command_queue, cl_kernel kernel, 
     bed.special_launches += global_work_size[0] >= 256 && global_work_size[1] == 1;
     if (bed.fault == FAILS)
         return CL_OUT_OF_RESOURCES;
-    if (bed.fault == RUNS_NOTHING)
+    if (bed.fault == RUNS_NOTHING ||
+        (bed.fault == MULTIPLIES_NOTHING && global_work_size[0] == 256 && global_work_size[1] > 1))
         return clEnqueueMarkerWithWaitList(command_queue, num_events_in_wait_list, event_wait_list,
                                            event);
     if (bed.fault == BLOCKS)
@@ -107,6 +111,7 @@ static bool begin(const char *engine, enum fault fault, struct error *error)
     struct compute_options options = test_options(engine, 8 * MIB);
 
     options.dropped = count_drop;
+    options.verify_all = bed.verify_all;
     options.special_bytes = bed.special_bytes;
     bed.drops = 0;
     bed.fault = fault;
@@ -178,7 +183,9 @@ static void begin_to_specialise(enum fault fault)
     struct error error;
 
     bed.special_bytes = 64 * KIB;
+    claims_gpu = true;
     assert_true(begin(test_engine(), NO_FAULT, &error));
+    claims_gpu = false;
     bed.special_bytes = 0;
     bed.builds = 0;
     bed.fault = fault;
@@ -261,6 +268,43 @@ FIBER_TEST(a_blocked_call_does_not_block_the_loop)
     while (engine_stat(bed.compute, 1, "hung_batches"))
         loop_wait(bed.loop, NULL, bed.now);
     end_on_the_cpu();
+}
+
+FIBER_TEST(no_work_pays_for_an_allocation)
+{
+    struct error error;
+
+    assert_true(begin(test_engine(), NO_FAULT, &error));
+    allocations = 0;
+    for (unsigned sources = 2; sources < 50; sources += 7)
+        assert_int_equal(batch_of(sources, 0), 0);
+    assert_int_equal(allocations, 0);
+    end_on_the_device();
+}
+
+FIBER_TEST(verify_all_keeps_a_device_away_from_the_inputs)
+{
+    bed.verify_all = true;
+    go_wrong_later(RUNS_NOTHING, 0);
+    bed.verify_all = false;
+    end_on_the_cpu();
+}
+
+static void a_wrong_kernel_gets_no_rate(void **state)
+{
+    struct compute_options options = test_options(test_engine(), MIB);
+    struct kernel_rates rates = {3, 2, MIB, .duration = MILLISECOND};
+    struct device_list list;
+    struct error error;
+    unsigned i = 0;
+
+    (void)state;
+    bed.fault = MULTIPLIES_NOTHING;
+    platform_list(&list);
+    while (i + 1 < list.count && !platform_chosen(&options, &list.devices[i]))
+        i++;
+    assert_int_equal(kernel_rates_measure(&list.devices[i], &rates, &error), -1);
+    assert_non_null(strstr(error.text, "outputs are wrong"));
 }
 
 static void go_wrong_at_open(enum fault fault)
@@ -361,8 +405,11 @@ int main(void)
         FIXTURE_TEST(special_kernels_of_each_word_size_are_right),
         FIXTURE_TEST(a_failed_build_leaves_the_general_kernel_and_is_not_repeated),
         FIXTURE_TEST(a_wrong_special_kernel_is_never_used_and_drops_the_device),
+        FIXTURE_TEST(no_work_pays_for_an_allocation),
+        cmocka_unit_test(a_wrong_kernel_gets_no_rate),
     };
     const struct CMUnitTest in_place[] = {
+        FIXTURE_TEST(verify_all_keeps_a_device_away_from_the_inputs),
         FIXTURE_TEST(an_error_drops_the_device),
         FIXTURE_TEST(stale_results_drop_the_device),
         FIXTURE_TEST(a_blocked_call_does_not_block_the_loop),

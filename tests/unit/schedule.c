@@ -205,6 +205,25 @@ FIBER_TEST(a_slow_start_is_forgiven)
     assert_at_least(run(rig).share[1], 0.85);
 }
 
+FIBER_TEST(slots_that_measure_nothing_do_not_stay_small)
+{
+    struct compute_options options = {.timeout = SECOND, .cpu_helps = true};
+    struct engine *engines[] = {make_engine(0, MS, 0), make_engine(1, MS, 0)};
+    struct pool *pool = pool_new(bed.sim->loop);
+    struct compute *compute = compute_new(bed.sim->loop, pool, &options, engines, 2);
+    unsigned small = 0;
+    struct slot slot;
+
+    for (unsigned i = 0; i < 100; i++) {
+        assert_int_equal(slot_take(compute, COLUMNS, PAGE_BYTES, ROWS, &slot), 0);
+        small += slot.rows < ROWS;
+        slot_give(compute, &slot);
+    }
+    assert_int_equal(small, 2);
+    assert_true(compute_free(compute));
+    pool_free(pool);
+}
+
 static int set_up(void **state)
 {
     bed.sim = sim_new(1, false);
@@ -227,6 +246,7 @@ int main(void)
         FIXTURE_TEST(a_faster_cpu_stays_free_while_the_device_keeps_up),
         FIXTURE_TEST(the_cpu_takes_nothing_unless_it_is_to_help),
         FIXTURE_TEST(a_slow_start_is_forgiven),
+        FIXTURE_TEST(slots_that_measure_nothing_do_not_stay_small),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

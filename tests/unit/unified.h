@@ -6,8 +6,8 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 
-static bool claims_unified;
-static atomic_uint transfers;
+static bool claims_unified, claims_gpu;
+static atomic_uint transfers, allocations;
 
 /* NOLINTBEGIN(misc-definitions-in-headers): a test program includes this once. */
 cl_int clGetDeviceInfo(cl_device_id device, cl_device_info param_name, size_t param_value_size,
@@ -18,7 +18,18 @@ cl_int clGetDeviceInfo(cl_device_id device, cl_device_info param_name, size_t pa
 
     if (param_name == CL_DEVICE_HOST_UNIFIED_MEMORY)
         *(cl_bool *)param_value = claims_unified;
+    if (param_name == CL_DEVICE_TYPE && claims_gpu)
+        *(cl_device_type *)param_value = CL_DEVICE_TYPE_GPU;
     return status;
+}
+
+cl_mem clCreateBuffer(cl_context context, cl_mem_flags flags, size_t size, void *host_ptr,
+                      cl_int *errcode_ret)
+{
+    __typeof__(clCreateBuffer) *real = dlsym(RTLD_NEXT, __func__);
+
+    allocations++;
+    return real(context, flags, size, host_ptr, errcode_ret);
 }
 
 cl_int clEnqueueWriteBuffer(cl_command_queue command_queue, cl_mem buffer, cl_bool blocking_write,
