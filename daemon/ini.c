@@ -65,6 +65,18 @@ static bool is_comment_or_empty(const char *text)
     return strchr("#;", text[strspn(text, BLANKS)]);
 }
 
+/* Zero-width spaces and marks of direction come along when a path is copied from a page. */
+static bool ends_invisibly(const char *value)
+{
+    static const char *const marks[] = {"\u200b", "\u200e", "\u200f", "\u2060", BYTE_ORDER_MARK};
+    const char *last = value + strlen(value) - MIN(strlen(value), strlen(BYTE_ORDER_MARK));
+
+    for (size_t i = 0; i < COUNT_OF(marks); i++)
+        if (!strcmp(last, marks[i]))
+            return true;
+    return false;
+}
+
 /* Cuts the comment off a value. Returns what is ambiguous about it, or NULL. */
 static const char *cut_comment(char *value)
 {
@@ -93,7 +105,8 @@ static const char *cut_comment(char *value)
     trim(value);
     if (*value && value[strlen(value) - 1] == '\\')
         return "a value cannot end in a backslash or go on in the next line";
-    return NULL;
+    return ends_invisibly(value) ? "the value ends with an invisible character; type it again"
+                                 : NULL;
 }
 
 static int add_entry(struct pass *pass, const char *name, bool setting, struct error *error)
@@ -161,6 +174,10 @@ static int take_line(struct pass *pass, char *text, size_t length, struct error 
 {
     if (strlen(text) != length)
         return refuse(pass, error, "a NUL byte; if this is UTF-16, save the file as UTF-8");
+
+    /* Files that are joined bring one each. */
+    if (!strncmp(text, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)))
+        text += strlen(BYTE_ORDER_MARK);
     text = trim(text);
     if (is_comment_or_empty(text))
         return 0;
@@ -220,15 +237,12 @@ int ini_parse(struct ini *ini, const char *file, const char *text, size_t length
               struct error *error)
 {
     struct pass pass = {.ini = ini, .clean = fdopen(memfd_create("ini", MFD_CLOEXEC), "w")};
-    size_t mark = strlen(BYTE_ORDER_MARK);
 
     *ini = (struct ini){.file = file, .entries = NEW(struct ini_entry, MAX_INI_ENTRIES)};
     if (!pass.clean)
         return error_fail(error, "%s: no scratch file to parse it in: %s", file, strerror(errno));
-    if (length < mark || memcmp(text, BYTE_ORDER_MARK, mark) != 0)
-        mark = 0;
 
-    int result = take_lines(&pass, text + mark, text + length, error);
+    int result = take_lines(&pass, text, text + length, error);
 
     if (read_values(ini, pass.clean))
         result = error_fail(error, "%s: iniparser cannot load it; is /proc mounted?", file);

@@ -58,6 +58,7 @@ def test_defaults(site):
 
 SPELLINGS = {
     "byte order mark": "\ufeff" + CLEAN,
+    "joined files": edited("[array Tank]", "\ufeff[array Tank]"),
     "CRLF": CLEAN.replace("\n", "\r\n"),
     "CR": CLEAN.replace("\n", "\r"),
     "no last newline": CLEAN.rstrip(),
@@ -119,6 +120,7 @@ MISTAKES = [
     ("meta1", "meta2", 11, "parity2 is not"),
     ("p.meta", "p.img", 11, "same file or device as parity1"),
     ("layout = inplace", "", 6, "layout"),
+    ("p.meta", "p.meta\u200b", 11, "invisible character"),
     ("inplace", "raid5", 7, "raid5"),
     ("128K", "96K", 12, "power of two"),
     ("128K", "2M", 12, "power of two"),
