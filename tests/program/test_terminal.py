@@ -120,7 +120,8 @@ def test_every_command_has_help_with_an_example_that_parses(site):
         assert text.startswith(f"Usage: gpuraid {name}")
         assert max(map(len, (text + overview).splitlines())) <= 80
         example = re.search(r"Example:\n  gpuraid (.*?)( \| .*| -c .*)?\n", text)[1]
-        assert "usage:" not in site.ask(shlex.split(example)).get("error", "")
+        words = shlex.split(example.replace("/dev/", f"{site.folder}/"))
+        assert "usage:" not in site.ask(words).get("error", "")
 
 
 @pytest.mark.parametrize("words, meant", [
