@@ -135,6 +135,9 @@ void print_stats(const json_t *stats)
         return;
     }
     printf("up %s\n", format_duration(number_at(stats, "uptime_seconds")).text);
+    if (integer_at(stats, "hook_failures"))
+        printf("on_event has failed %s; the log has the cause\n",
+               format_count(integer_at(stats, "hook_failures"), "time").text);
     print_each(stats, "engines", print_engine);
     print_each(stats, "arrays", print_array);
 }

@@ -57,13 +57,20 @@ static void print_state(const json_t *object, int width)
     terminal_colour(COLOUR_NONE);
 }
 
+/* What its state alone does not say. */
+static const char *alarm_of(const json_t *array)
+{
+    if (json_array_size(json_object_get(array, "lost")))
+        return "data is lost";
+    if (json_is_true(json_object_get(array, "sync_blocked")))
+        return "a sync needs your decision";
+    return json_is_true(json_object_get(array, "exports_off")) ? "its exports are off" : NULL;
+}
+
 static void print_headline(const json_t *array)
 {
     long long tolerates = integer_at(array, "tolerates");
-    const char *alarm = json_array_size(json_object_get(array, "lost")) ? "data is lost"
-                        : json_is_true(json_object_get(array, "sync_blocked"))
-                            ? "a sync needs your decision"
-                            : NULL;
+    const char *alarm = alarm_of(array);
 
     print_name(array, "name");
     print_state(array, 0);
@@ -126,6 +133,16 @@ static void print_resume(const char *name)
 }
 
 /* The array's own advice takes no account of a job, and is often to run the one that is running. */
+static void print_wait(const char *kind, const char *advice)
+{
+    char command[32];
+    int length = snprintf(command, sizeof command, "run gpuraid %s ", kind);
+
+    printf("  next: wait for the %s\n", kind);
+    if (strncmp(advice, command, (size_t)length) != 0 || strstr(advice, " --"))
+        print_line("  then, if it is still needed: ", advice);
+}
+
 static void print_advice(const json_t *array)
 {
     const json_t *job = json_object_get(array, "job");
@@ -134,7 +151,7 @@ static void print_advice(const json_t *array)
     if (text_is(job, "state", "paused"))
         print_resume(text_at(array, "name"));
     else if (json_is_object(job) && *advice)
-        printf("  next: wait for the %s\n", text_at(job, "kind"));
+        print_wait(text_at(job, "kind"), advice);
     else if (!text_is(array, "error", advice))
         print_line("  next: ", advice);
 }

@@ -18,6 +18,16 @@ groups:
           summary: "{{ $labels.array }} cannot be used"
           description: "gpuraid status says which members to reconnect."
 
+      - alert: GpuraidExportsOff
+        expr: >-
+          gpuraid_array_exports_off == 1
+          unless ignoring (state) gpuraid_array_state{state="failed"} == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.array }} is not being served"
+          description: "gpuraid status says what it waits for."
+
       - alert: GpuraidNoRedundancy
         expr: gpuraid_array_tolerated_losses == 0 and ignoring (state) gpuraid_array_state{state="degraded"} == 1
         for: 5m
@@ -33,6 +43,24 @@ groups:
         annotations:
           summary: "{{ $labels.array }} has lost redundancy"
           description: "gpuraid status says what to rebuild or repair."
+
+      - alert: GpuraidNoLabel
+        expr: gpuraid_array_state{state="new"} == 1
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.array }} has no label, so nothing is protected"
+          description: "Either it has yet to be created, or all its parity is out of reach."
+
+      - alert: GpuraidNeverSynced
+        expr: >-
+          gpuraid_array_last_sync_timestamp_seconds == 0
+          unless ignoring (kind) gpuraid_job_paused{kind="sync"} == 0
+        for: 1d
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.array }} has never been synced"
+          description: "Nothing is protected, or scrubbed, until gpuraid sync has run."
 
       - alert: GpuraidMemberOut
         expr: >-
@@ -103,6 +131,13 @@ groups:
           summary: "{{ $labels.name }} has been dropped"
           description: "The work goes on without it. gpuraid stats gives the cause."
 
+      - alert: GpuraidHookFailing
+        expr: increase(gpuraid_hook_failures_total[1d]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "gpuraid's on_event program has failed"
+          description: "The daemon's log has the event. Try the program with gpuraid test-event."
+
       - alert: GpuraidDaemonDown
         expr: gpuraid_daemon_up == 0
         for: 10m
@@ -112,9 +147,17 @@ groups:
           description: "No volume is served, and no schedule runs."
 
       - alert: GpuraidMetricsMissing
-        expr: gpuraid_daemon_up offset 1h unless gpuraid_daemon_up
+        expr: max_over_time(gpuraid_daemon_up[7d]) unless gpuraid_daemon_up
         for: 15m
         labels: {severity: warning}
         annotations:
           summary: "gpuraid's metrics have stopped coming"
           description: "Run gpuraid metrics on that host, as the user that collects them."
+
+      - alert: GpuraidMetricsStale
+        expr: changes(gpuraid_uptime_seconds[20m]) == 0
+        for: 20m
+        labels: {severity: warning}
+        annotations:
+          summary: "gpuraid's metrics are not being renewed"
+          description: "Every other alert goes by old figures. Check the job that collects them."

@@ -181,10 +181,10 @@ static json_t *stats(const struct service *service)
 
     for (unsigned i = 0; i < service->array_count; i++)
         json_array_append_new(arrays, array_stats(service->arrays[i].array));
-    return reply(json_pack("{sb sf so so so}", "daemon", service->is_daemon, "uptime_seconds",
-                           (double)uptime / 1000, "config_checksum",
-                           json_sprintf("%016" PRIx64, service->config.checksum), "engines",
-                           engines, "arrays", arrays),
+    return reply(json_pack("{sb sf sI so so so}", "daemon", service->is_daemon, "uptime_seconds",
+                           (double)uptime / 1000, "hook_failures", (json_int_t)hook_failures(),
+                           "config_checksum", json_sprintf("%016" PRIx64, service->config.checksum),
+                           "engines", engines, "arrays", arrays),
                  OUTCOME_OK);
 }
 

@@ -10,22 +10,31 @@
 #include <signal.h>
 #include <spawn.h>
 #include <stdatomic.h>
+#include <sys/queue.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#define MAX_RUNNING 64
+#define MAX_WAITING 1024
 #define POLL (20 * MILLISECOND)
 #define LINGER (2 * SECOND)
 
-/* Owned by its thread. */
+/* Owned by the queue, and then by its thread. */
 struct hook {
     char *argv[6];
     int64_t time_limit;
     int result;
     struct error error;
+    STAILQ_ENTRY(hook) link;
 };
 
-static atomic_uint running;
+static atomic_uint unfinished, failures;
+
+/* When an enclosure goes, the gravest news comes last, after an event for each of its members. */
+static struct {
+    pthread_mutex_t lock;
+    STAILQ_HEAD(, hook) hooks;
+    unsigned waiting, threads;
+} queue = {.lock = PTHREAD_MUTEX_INITIALIZER, .hooks = STAILQ_HEAD_INITIALIZER(queue.hooks)};
 
 static struct hook *hook_new(const struct hook_call *call)
 {
@@ -35,7 +44,7 @@ static struct hook *hook_new(const struct hook_call *call)
     for (size_t i = 0; i < COUNT_OF(words); i++)
         hook->argv[i] = must(strdup(words[i] ?: ""));
     hook->time_limit = call->time_limit;
-    running++;
+    unfinished++;
     return hook;
 }
 
@@ -44,7 +53,7 @@ static void hook_free(struct hook *hook)
     for (char **word = hook->argv; *word; word++)
         free(*word);
     free(hook);
-    running--;
+    unfinished--;
 }
 
 /* The hook gets its own process group, our standard error, and none of our other files or signal
@@ -106,29 +115,69 @@ static void run_to_end(void *arg)
                            : supervise(hook, pid);
 }
 
+/* NULL ends the calling thread. */
+static struct hook *take_next(void)
+{
+    pthread_mutex_lock(&queue.lock);
+
+    struct hook *hook = STAILQ_FIRST(&queue.hooks);
+
+    if (hook) {
+        STAILQ_REMOVE_HEAD(&queue.hooks, link);
+        queue.waiting--;
+    } else {
+        queue.threads--;
+    }
+    pthread_mutex_unlock(&queue.lock);
+    return hook;
+}
+
 static void *hook_thread(void *arg)
 {
-    struct hook *hook = arg;
-
-    run_to_end(hook);
-    if (hook->result)
-        log_line(LOG_ERR, "%s", hook->error.text);
-    hook_free(hook);
+    for (struct hook *hook = arg; hook; hook = take_next()) {
+        run_to_end(hook);
+        if (hook->result) {
+            failures++;
+            log_line(LOG_ERR, "%s", hook->error.text);
+        }
+        hook_free(hook);
+    }
     return NULL;
+}
+
+static bool start_or_queue(struct hook *hook)
+{
+    pthread_t thread;
+    bool taken = true;
+
+    pthread_mutex_lock(&queue.lock);
+    if (queue.threads < MAX_RUNNING_HOOKS && !pthread_create(&thread, NULL, hook_thread, hook)) {
+        pthread_detach(thread);
+        queue.threads++;
+    } else if (queue.threads && queue.waiting < MAX_WAITING) {
+        STAILQ_INSERT_TAIL(&queue.hooks, hook, link);
+        queue.waiting++;
+    } else {
+        taken = false;
+    }
+    pthread_mutex_unlock(&queue.lock);
+    return taken;
 }
 
 void hook_run(const struct hook_call *call)
 {
     struct hook *hook = hook_new(call);
-    pthread_t thread;
 
-    if (running > MAX_RUNNING || pthread_create(&thread, NULL, hook_thread, hook)) {
-        log_line(LOG_ERR, "on_event: not run for %s, since too many are still running",
-                 call->event);
-        hook_free(hook);
+    if (start_or_queue(hook))
         return;
-    }
-    pthread_detach(thread);
+    failures++;
+    log_line(LOG_ERR, "on_event: not run for %s, since too many are still running", call->event);
+    hook_free(hook);
+}
+
+unsigned hook_failures(void)
+{
+    return failures;
 }
 
 int hook_try(struct loop *loop, const struct hook_call *call, struct error *error)
@@ -148,6 +197,6 @@ int hook_try(struct loop *loop, const struct hook_call *call, struct error *erro
 
 void hook_linger(struct loop *loop)
 {
-    for (int64_t deadline = loop_now(loop) + LINGER; running && loop_now(loop) < deadline;)
+    for (int64_t deadline = loop_now(loop) + LINGER; unfinished && loop_now(loop) < deadline;)
         loop_wait(loop, NULL, loop_now(loop) + 5 * MILLISECOND);
 }

@@ -28,6 +28,8 @@ struct figure {
 
 static const struct figure daemon_figures[] = {
     {"uptime_seconds", .metric = GAUGE("uptime_seconds", "Time since the daemon started.")},
+    {"hook_failures",
+     .metric = COUNTER("hook_failures_total", "Events that on_event failed on, or never got.")},
     {0},
 };
 
@@ -45,6 +47,7 @@ static const struct figure status_figures[] = {
     {"tolerates", .metric = GAUGE("array_tolerated_losses", "Further losses that it survives.")},
     {"parity", .metric = GAUGE("array_parity_members", "The losses that it survives when whole.")},
     {"sync_blocked", .metric = GAUGE("array_sync_blocked", "1 if a sync waits for a decision.")},
+    {"exports_off", .metric = GAUGE("array_exports_off", "1 if it should be served, and is not.")},
     {"sync_every", .metric = GAUGE("array_sync_interval_seconds", "Its sync_every.")},
     {"scrub_every", .metric = GAUGE("array_scrub_interval_seconds", "Its scrub_every.")},
     {0},

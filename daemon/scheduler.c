@@ -4,11 +4,16 @@
 /* The time of day may be set at any moment, so nothing is gained by working out a longer sleep. */
 #define TICK SECOND
 
+static const enum job_kind kinds[] = {JOB_SYNC, JOB_SCRUB};
+
 /* An array's first look tells when its jobs last ran, and resumes the one that was interrupted. */
+static bool is_settled(const struct service *service)
+{
+    return service->env.compute && !service->adopting && !service->changing.held;
+}
+
 static bool may_start(const struct service *service)
 {
-    if (!service->env.compute || service->adopting || service->changing.held)
-        return false;
     for (unsigned i = 0; i < service->array_count; i++)
         if (array_activity(service->arrays[i].array) == ACTIVITY_ROUTINE)
             return false;
@@ -18,7 +23,6 @@ static bool may_start(const struct service *service)
 /* The one that has waited longest, so that a short interval starves no other. */
 static void start_most_overdue(struct service *service)
 {
-    static const enum job_kind kinds[] = {JOB_SYNC, JOB_SCRUB};
     int64_t earliest = loop_now(service->loop);
     struct array *chosen = NULL;
     enum job_kind kind = JOB_NONE;
@@ -40,13 +44,34 @@ static void start_most_overdue(struct service *service)
         job_start_scheduled(chosen, kind);
 }
 
+static void tell_of_pauses(const struct service *service, struct array *array)
+{
+    for (unsigned i = 0; i < service->array_count; i++) {
+        const struct array *holder = service->arrays[i].array;
+
+        if (holder == array || array_activity(holder) == ACTIVITY_ROUTINE)
+            for (size_t k = 0; k < COUNT_OF(kinds); k++)
+                array_tell_if_held(array, kinds[k], holder);
+    }
+}
+
+static void tick(struct service *service)
+{
+    for (unsigned i = 0; i < service->array_count; i++) {
+        array_watch(service->arrays[i].array);
+        tell_of_pauses(service, service->arrays[i].array);
+    }
+    if (may_start(service))
+        start_most_overdue(service);
+}
+
 static void run(void *arg)
 {
     struct service *service = arg;
 
     while (!service->stopping) {
-        if (may_start(service))
-            start_most_overdue(service);
+        if (is_settled(service))
+            tick(service);
         loop_wait(service->loop, &service->task_ended, loop_now(service->loop) + TICK);
     }
 }

@@ -201,6 +201,7 @@ json_t *array_status(struct array *array, int64_t patience, enum outcome *outcom
         json_object_set_new(status, "sync_blocked", json_false());
     json_object_set_new(status, "job", job);
     json_object_set_new(status, "exports", exports_json(array));
+    json_object_set_new(status, "exports_off", json_boolean(exports_are_off(array)));
     json_object_update_new(status, schedule_json(array));
     *outcome = decided && array->status_outcome != array->outcome ? OUTCOME_UNSYNCED
                                                                   : array->status_outcome;

@@ -18,7 +18,7 @@ enum event {
     EVENT_DATA_LOST,
     EVENT_SYNC_REFUSED,
     EVENT_JOB_FINISHED,
-    EVENT_JOB_FAILED, /* with no operator there to see it */
+    EVENT_JOB_FAILED, /* perhaps with no operator there to see it */
 };
 
 /* What arrays need from the process. Owned by the caller, and outlives them. */
@@ -80,6 +80,9 @@ json_t *array_status(struct array *array, int64_t patience, enum outcome *outcom
  * spares take over. Does nothing for a direct array. Does not wait: the next array_status() starts
  * it. */
 void array_serve(struct array *array);
+/* From now on it notices members that go or return, and tells if it stays out of use. A served
+ * array does so already. Does not wait. */
+void array_watch(struct array *array);
 json_t *array_stats(const struct array *array);
 
 /* The labels on one path, and the configuration section that they imply. Waits. NULL on error. */
@@ -133,12 +136,14 @@ enum activity {
     ACTIVITY_OTHER,
 };
 
-/* None of these three waits. */
+/* None of these four waits. */
 enum activity array_activity(const struct array *array);
 /* When a JOB_SYNC or a JOB_SCRUB is next due, by loop_now(); or NEVER. */
 int64_t array_due(struct array *array, enum job_kind kind);
 /* Starts one of those in the background. Only with ACTIVITY_NONE. */
 void job_start_scheduled(struct array *array, enum job_kind kind);
+/* Raises an event, once, if a paused job of `holder` has long kept one of those from starting. */
+void array_tell_if_held(struct array *array, enum job_kind kind, const struct array *holder);
 
 /* Waits until the job has passed its first checks or has ended (true), or until `deadline`. */
 bool job_wait_accepted(struct job *job, int64_t deadline);

@@ -2,7 +2,7 @@
 
 #include "base/fields.h"
 
-static int64_t interval_of(const struct array *array, enum job_kind kind)
+int64_t interval_of(const struct array *array, enum job_kind kind)
 {
     return kind == JOB_SYNC ? array->spec.sync_every : array->spec.scrub_every;
 }

@@ -70,9 +70,18 @@ struct tally {
     struct ranges lost[MAX_DATA]; /* by export */
 };
 
+enum standing {
+    STANDING_FINE,
+    STANDING_SPARE,
+    STANDING_JOINING, /* being rebuilt, or about to be */
+    STANDING_OUT,
+};
+
 /* What events have been raised for. */
 struct reported {
-    bool out[MAX_COLUMNS], degraded, unreachable;
+    enum standing standing[MAX_PATHS]; /* by path */
+    unsigned members_out;
+    bool unreachable;
     uint64_t lost_bytes;
 };
 
@@ -97,6 +106,8 @@ struct client_counters {
 struct history {
     uint64_t results[RESULT_COUNT];
     struct timetable timetable;
+    bool failure_told;  /* of one that the daemon tries again and again */
+    int64_t pause_told; /* when the pause began that is known to hold it back */
 };
 
 struct array {

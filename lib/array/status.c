@@ -1,8 +1,10 @@
 #include "array/status.h"
 
+#include "array/events.h"
 #include "array/identify.h"
 #include "array/member.h"
 #include "array/tally.h"
+#include "base/fields.h"
 #include "base/text.h"
 
 #include <inttypes.h>
@@ -115,26 +117,50 @@ static const struct member *first(const struct array *array,
     "gpuraid rebuild %s --wipe %s",                                                                \
         member, what, array, member, array, member
 
+static bool is_gone(const struct array *array, const struct member *member)
+{
+    return is_out(array, member) && !member->readable;
+}
+
+static bool lacks_home(const struct array *array, const struct member *member)
+{
+    return !is_data(array, member) && member->state == MEMBER_MISSING && !member->blank;
+}
+
+static bool is_device_path(const char *path)
+{
+    return !strncmp(path, "/dev/", strlen("/dev/")) &&
+           strncmp(path, "/dev/shm/", strlen("/dev/shm/")) != 0;
+}
+
+/* `create` makes an absent file, so only an absent device shows that the array is not just new. */
 static void judge_unlabelled(const struct array *array, struct verdict *verdict)
 {
+    const struct member *absent = first(array, lacks_home);
     bool vanished = array->known;
 
     FOR_EACH_MEMBER (array, member)
-        vanished |= member->state == MEMBER_FAILED ||
-                    (is_data(array, member) && member->state != MEMBER_OK) ||
-                    (is_striped(array) && !member->readable);
+        vanished |=
+            member->state == MEMBER_FAILED ||
+            (is_data(array, member) && member->state != MEMBER_OK) ||
+            (!member->readable && (is_striped(array) || is_device_path(member->disk->path)));
     if (vanished)
         CONCLUDE(verdict, "failed", OUTCOME_FAILED,
                  "no label of %s is within reach; reconnect its members, or if all its parity is "
                  "gone for good, run gpuraid create %s",
                  array->spec.name, array->word);
+    else if (absent)
+        CONCLUDE(verdict, "new", OUTCOME_UNSYNCED,
+                 "run gpuraid create %s, unless it has been created before: then mount or "
+                 "reconnect what holds %s",
+                 array->word, absent->name);
     else
         CONCLUDE(verdict, "new", OUTCOME_UNSYNCED, "run gpuraid create %s", array->word);
 }
 
-static void judge_out(const struct array *array, struct verdict *verdict)
+static void judge_out(const struct array *array, const struct member *member,
+                      struct verdict *verdict)
 {
-    const struct member *member = first(array, is_out);
     const char *name = array->word;
     struct error swap;
 
@@ -188,8 +214,8 @@ static void judge_labelled(const struct array *array, struct verdict *verdict)
     const char *name = array->word;
     const struct member *member;
 
-    if (members_out(array)) {
-        judge_out(array, verdict);
+    if ((member = first(array, is_gone) ?: first(array, is_out))) {
+        judge_out(array, member, verdict);
     } else if (tally_lost_bytes(array, &array->tally) && (is_striped(array) || array->volume)) {
         CONCLUDE(verdict, "degraded", OUTCOME_LOST,
                  "write the lost ranges anew, through the export");
@@ -264,7 +290,7 @@ static bool is_replaced(const struct array *array, const struct member *member)
     return member->column >= array->columns && member->path < array->columns && !member->readable;
 }
 
-static const char *state_word(const struct array *array, const struct member *member)
+const char *member_state_word(const struct array *array, const struct member *member)
 {
     static const char *const words[] = {
         [MEMBER_OK] = "ok",       [MEMBER_MISSING] = "missing", [MEMBER_FOREIGN] = "foreign",
@@ -339,7 +365,7 @@ static json_t *member_json(const struct array *array, const struct member *membe
     return json_pack("{ss so ss sI ss sI so so sI}", "name", member->name, "path",
                      text_json(member->disk->path), "role", role_word(array, member), "data_offset",
                      (json_int_t)(label ? geometry_data_offset(label, column) : 0), "state",
-                     state_word(array, member), "size", (json_int_t)size, "meta",
+                     member_state_word(array, member), "size", (json_int_t)size, "meta",
                      data || member->home == member->disk ? json_null()
                                                           : text_json(member->home->path),
                      "detail", detail_json(array, member), "damaged_blocks",
@@ -383,36 +409,11 @@ json_t *status_unknown(const struct array *array)
     return status;
 }
 
-static void raise_events(struct array *array)
+/* From the snapshot, since the label is gone while the members are looked at. */
+bool exports_are_off(const struct array *array)
 {
-    struct reported *before = &array->reported;
-    struct reported now = {.lost_bytes = tally_lost_bytes(array, &array->tally)};
-
-    FOR_EACH_MEMBER (array, member) {
-        now.out[member->column] = member_is_out(member);
-        now.degraded |= now.out[member->column];
-        if (now.out[member->column] && !before->out[member->column])
-            array_event(array, EVENT_MEMBER_FAILED, member, "%s (%s) is out (%s): %s", member->name,
-                        member->disk->path, state_word(array, member), member->detail);
-    }
-    if (now.degraded && !before->degraded)
-        array_event(array, EVENT_DEGRADED, NULL, "members out: %u, of the %u that parity covers",
-                    members_out(array), array->m);
-    if (now.lost_bytes > before->lost_bytes)
-        array_event(array, EVENT_DATA_LOST, NULL,
-                    "%" PRIu64 " bytes cannot be restored; gpuraid status lists them",
-                    now.lost_bytes);
-    *before = now;
-}
-
-/* With no label there is no member to call out, but after a restart this is the worst news. */
-static void tell_unreachable(struct array *array, const struct verdict *verdict)
-{
-    bool unreachable = !array->locked_out && !strcmp(verdict->state, "failed");
-
-    if (unreachable && !array->reported.unreachable && !array->job)
-        array_event(array, EVENT_DEGRADED, NULL, "it cannot be used: %s", verdict->advice);
-    array->reported.unreachable = unreachable;
+    return array->served && (!array->volume || array->halted) &&
+           !text_is(array->snapshot, "state", "new");
 }
 
 void status_publish(struct array *array)
@@ -444,8 +445,5 @@ void status_publish(struct array *array)
                                                 : 0)));
     if (array->halted)
         json_object_set_new(array->snapshot, "error", text_json(array->fault.text));
-    if (array->label || array->known)
-        raise_events(array);
-    else
-        tell_unreachable(array, &verdict);
+    events_raise(array);
 }

@@ -20,6 +20,9 @@
 void status_publish(struct array *array);
 /* The snapshot before the first assembly has ended. */
 json_t *status_unknown(const struct array *array);
+/* Whether it has been created and is to be served, but is not. */
+bool exports_are_off(const struct array *array);
+const char *member_state_word(const struct array *array, const struct member *member);
 const char *layout_word(enum layout layout);
 /* JSON null without a label. */
 json_t *uuid_json(const struct label *label);

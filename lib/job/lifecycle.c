@@ -3,6 +3,7 @@
 #include "array/identify.h"
 #include "array/labels.h"
 #include "array/member.h"
+#include "array/schedule.h"
 #include "array/status.h"
 #include "base/log.h"
 #include "job/job.h"
@@ -11,6 +12,9 @@
 #include "volume/upkeep.h"
 
 #include <stdio.h>
+
+/* A schedule may be held back for this long, or for its interval, before that is news. */
+#define LONG_PAUSE (86400 * SECOND)
 
 static int run_live_diff(struct job *job)
 {
@@ -68,16 +72,17 @@ static int check_array(struct job *job)
 
 /* A scrub would make an absent member stale, and keep a rebuild waiting. It repairs only a volume:
  * in a direct member, an edit through mmap can pass for damage, and nobody is here to say so. */
-static int fit_schedule(struct job *job)
+static int fit_unattended_scrub(struct job *job)
 {
     const struct array *array = job->array;
 
-    if (!job->scheduled || job->request.kind != JOB_SCRUB)
+    if (!job->unattended || job->request.kind != JOB_SCRUB)
         return 0;
     if (members_out(array))
         return job_fail(job, "a member of %s is out, and comes first: %s", job->name,
                         json_string_value(json_object_get(array->snapshot, "advice")));
-    job->request.repair = array->volume;
+    if (job->scheduled)
+        job->request.repair = array->volume;
     return 0;
 }
 
@@ -116,7 +121,7 @@ static void work(struct job *job)
     look_again(array, unmakes(job) ? LOOK_ONLY : kind == JOB_DIFF ? LOOK_TO_SERVE : LOOK_TO_WORK);
     array->disowned = NULL;
     array->dropped = false;
-    if (!check_array(job) && !fit_schedule(job) &&
+    if (!check_array(job) && !fit_unattended_scrub(job) &&
         runners[kind][array->volume || (kind == JOB_FAIL && array->awaits_fail)](job))
         job_fail_with(job, &array->fault);
     end_writes(job);
@@ -209,6 +214,21 @@ void job_start_scheduled(struct array *array, enum job_kind kind)
     log_line(LOG_INFO, "%s: starting the scheduled %s", array->spec.name, job_word(kind));
     job_start_unattended(array, &(struct job_request){.kind = kind});
     array->job->scheduled = true;
+}
+
+void array_tell_if_held(struct array *array, enum job_kind kind, const struct array *holder)
+{
+    const struct job *job = holder->job;
+    int64_t *told = &array->history[kind].pause_told;
+
+    if (!job || !job->paused || *told == job->paused_at ||
+        MAX(array_due(array, kind), job->paused_at) >
+            loop_now(array->loop) - MIN(interval_of(array, kind), LONG_PAUSE))
+        return;
+    *told = job->paused_at;
+    array_event(array, EVENT_JOB_FAILED, NULL,
+                "the scheduled %s is overdue, since a %s of %s is paused; run gpuraid resume %s",
+                job_word(kind), job_word(job->request.kind), job->name, job->name);
 }
 
 enum activity array_activity(const struct array *array)

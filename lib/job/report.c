@@ -3,6 +3,7 @@
 #include "array/member.h"
 #include "array/status.h"
 #include "array/tally.h"
+#include "base/log.h"
 #include "base/text.h"
 
 #include <inttypes.h>
@@ -134,6 +135,11 @@ static void note_history(const struct job *job)
             (struct timetable){0};
     array->history[kind].results[result]++;
     timetable_note_end(&array->history[kind].timetable, result, loop_now(job->loop));
+    array->history[kind].failure_told &= result == RESULT_FAILED;
+
+    /* Nothing calls for another rebuild, so no success would ever end the count. */
+    if (kind == JOB_REBUILD && !members_out(array))
+        array->history[kind].timetable.failures = 0;
 }
 
 static void count_blocks(const struct job *job)
@@ -149,12 +155,44 @@ static void count_blocks(const struct job *job)
     }
 }
 
-/* A volume tries a rebuild again every few seconds, and one notice of that is enough. */
-static bool has_failed_unseen(const struct job *job)
+/* Whoever started a job may be long gone once it has passed its checks. A volume tries a rebuild
+ * again every few seconds, and one notice of that is enough. */
+static void tell_of_failure(const struct job *job, const struct ending *ending)
 {
-    unsigned failures = job->array->history[job->request.kind].timetable.failures;
+    struct array *array = job->array;
+    enum job_kind kind = job->request.kind;
+    bool *told = &array->history[kind].failure_told;
+    bool may_repeat = job->unattended && kind == JOB_REBUILD && !job_must_stop(job);
 
-    return job->unattended && !is_refused_sync(job) && (job->scheduled ? failures : failures == 1);
+    if (may_repeat && *told) {
+        log_line(LOG_INFO, "%s: rebuild did not finish: %s", array->spec.name, job->error.text);
+        return;
+    }
+    *told |= may_repeat;
+    if (!job_must_stop(job) && (job->unattended || job->accepted))
+        array_event(array, EVENT_JOB_FAILED, NULL, "the %s%s has failed: %s",
+                    job->scheduled    ? "scheduled "
+                    : job->unattended ? "unattended "
+                                      : "",
+                    job_word(kind), job->error.text);
+    if (ending->wrote || job->unattended)
+        array_event(array, EVENT_JOB_FINISHED, NULL, "%s did not finish: %s", job_word(kind),
+                    job->error.text);
+}
+
+/* The records do not hold what is lost only for as long as a member stays away. */
+static void tell_of_unrecorded_loss(const struct job *job)
+{
+    struct array *array = job->array;
+    uint64_t bytes = 0;
+
+    for (unsigned c = 0; c < array->k; c++)
+        bytes += ranges_bytes(&job->lost[c]);
+    if (job->in_label && bytes > tally_lost_bytes(array, &array->tally))
+        array_event(array, EVENT_DATA_LOST, NULL,
+                    "%" PRIu64 " bytes cannot be restored unless a member returns; gpuraid scrub "
+                    "%s lists them",
+                    bytes, job->name);
 }
 
 static void raise_events(const struct job *job, const struct ending *ending)
@@ -177,15 +215,12 @@ static void raise_events(const struct job *job, const struct ending *ending)
                         "%s has %" PRIu64 " blocks that differ, by an edit or by damage; gpuraid "
                         "status says what to do",
                         member->name, array->tally.unknown[member->column]);
-    if (has_failed_unseen(job))
-        array_event(array, EVENT_JOB_FAILED, NULL, "the %s %s has failed: %s",
-                    job->scheduled ? "scheduled" : "unattended", job_word(kind), job->error.text);
+    tell_of_unrecorded_loss(job);
     if (is_refused_sync(job))
         array_event(array, EVENT_SYNC_REFUSED, culprit < 0 ? NULL : &array->members[culprit],
                     "sync refused: %s", job->error.text);
-    else if (job->failed && (ending->wrote || job->unattended))
-        array_event(array, EVENT_JOB_FINISHED, NULL, "%s did not finish: %s", job_word(kind),
-                    job->error.text);
+    else if (job->failed)
+        tell_of_failure(job, ending);
     else if (job->in_label)
         array_event(array, EVENT_JOB_FINISHED, NULL, "%s finished with exit status %d",
                     job_word(kind), job->outcome);

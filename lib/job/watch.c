@@ -1,7 +1,12 @@
-/* A served array looks after itself: it starts when it can, and fills the places of absent members.
+/*
+ * In a daemon, an array looks after itself. A served one starts when it can, and fills the places
+ * of absent members. A direct one only notices members that go or return.
  */
 #include "array/assemble.h"
 #include "array/member.h"
+#include "array/schedule.h"
+#include "array/status.h"
+#include "base/fields.h"
 #include "job/job.h"
 #include "volume/journal.h"
 #include "volume/upkeep.h"
@@ -10,6 +15,10 @@
 /* A member that keeps dropping out is not taken back more often than this. */
 #define MAX_RETURNS 3
 #define RETURNS_FORGOTTEN (3600 * SECOND)
+/* Roll calls of direct members are frequent at first, for disks that are late after a boot. */
+#define LONGEST_ROLL_GAP (60 * SECOND)
+/* The time that an operator has between listing an array and creating it. */
+#define TIME_TO_CREATE (600 * SECOND)
 
 struct watch {
     struct array *array;
@@ -17,6 +26,11 @@ struct watch {
     unsigned returns[MAX_COLUMNS];
     int64_t last_return[MAX_COLUMNS];
     int64_t not_before;
+
+    int64_t started, next_roll;
+    unsigned unexplained; /* surprises that a look did not clear up */
+    int64_t not_new_at;
+    bool idleness_told;
 };
 
 static bool may_return(struct watch *watch, const struct member *member)
@@ -84,6 +98,73 @@ static void watch_beside_job(struct array *array)
         job_set_paused(array->job, false);
 }
 
+static bool is_there(struct disk *disk)
+{
+    struct disk_info unused;
+
+    return !disk_look(disk, &unused);
+}
+
+/* The paths that are there though they were not, or the reverse. It reads nothing, so that disks
+ * may sleep. */
+static unsigned count_surprises(const struct array *array)
+{
+    unsigned count = 0;
+
+    FOR_EACH_MEMBER (array, member) {
+        count += !array->closing && is_there(member->disk) != member->readable;
+        if (member->home && member->home != member->disk)
+            count += !array->closing && is_there(member->home) != member->labelled;
+    }
+    return count;
+}
+
+static void call_roll(struct watch *watch)
+{
+    struct array *array = watch->array;
+    int64_t now = loop_now(array->loop);
+
+    if (now < watch->next_roll)
+        return;
+    watch->next_roll = now + MIN((now - watch->started) / 2, LONGEST_ROLL_GAP);
+
+    unsigned surprises = count_surprises(array);
+
+    if (surprises && surprises != watch->unexplained && !array->closing) {
+        upkeep_look(array, LOOK_TO_SERVE);
+        assemble_release(array);
+        surprises = count_surprises(array);
+    }
+    watch->unexplained = surprises;
+}
+
+/* An array whose parity files are out of reach at the start cannot be told from a new one. */
+static bool stays_new(struct watch *watch)
+{
+    const struct array *array = watch->array;
+    int64_t now = loop_now(array->loop), patience = TIME_TO_CREATE;
+
+    for (enum job_kind kind = JOB_SYNC; kind <= JOB_SCRUB; kind++)
+        patience = MIN(patience, interval_of(array, kind) ?: patience);
+    if (!text_is(array->snapshot, "state", "new"))
+        watch->not_new_at = now;
+    return now - watch->not_new_at >= patience;
+}
+
+/* No member need have failed for an array to be of no use. */
+static void tell_if_idle(struct watch *watch)
+{
+    struct array *array = watch->array;
+    const char *trouble = stays_new(watch)         ? "it has no label, so nothing is protected"
+                          : exports_are_off(array) ? "its exports are off"
+                                                   : NULL;
+
+    if (trouble && !watch->idleness_told)
+        array_event(array, EVENT_DEGRADED, NULL, "%s: %s", trouble,
+                    text_at(array->snapshot, "advice"));
+    watch->idleness_told = trouble;
+}
+
 static void tick(struct watch *watch)
 {
     struct array *array = watch->array;
@@ -105,14 +186,19 @@ static void tick(struct watch *watch)
         assemble_release(array);
         if (array->volume && !array->halted && !array->closing && !array->job)
             fill_places(watch);
+    } else if (!array->closing && !array->job) {
+        call_roll(watch);
     }
+    if (!array->closing && !array->job)
+        tell_if_idle(watch);
     lock_give(&array->lock);
 }
 
 static void watch_main(void *arg)
 {
-    struct watch watch = {.array = arg};
-    struct array *array = watch.array;
+    struct array *array = arg;
+    int64_t now = loop_now(array->loop);
+    struct watch watch = {.array = array, .started = now, .not_new_at = now};
 
     while (!array->closing) {
         int64_t next = loop_now(array->loop) + TICK;
@@ -125,12 +211,18 @@ static void watch_main(void *arg)
     array_leave(array);
 }
 
-void array_serve(struct array *array)
+void array_watch(struct array *array)
 {
-    array->served = is_striped(array) || array->spec.export;
-    if (!array->served || array->watched)
+    if (array->watched)
         return;
     array->watched = true;
     array_enter(array);
     loop_spawn(array->loop, watch_main, array);
+}
+
+void array_serve(struct array *array)
+{
+    array->served = is_striped(array) || array->spec.export;
+    if (array->served)
+        array_watch(array);
 }

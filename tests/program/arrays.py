@@ -66,10 +66,10 @@ def counted(report, kind):
     return {member["name"]: member[key] for member in report["members"] if member[key]}
 
 
-def record_events(site):
-    """Sets a hook, and returns a function that lists the events so far."""
+def record_events(site, word="$1"):
+    """Sets a hook, and returns a function that lists the events so far, each as `word`."""
     hook, events = site.folder / "hook", site.folder / "events"
-    hook.write_text(f'#!/bin/sh\necho "$1" >>{events}\n')
+    hook.write_text(f'#!/bin/sh\necho "{word}" >>{events}\n')
     events.touch()
     hook.chmod(0o755)
     site.write_config(on_event=hook)

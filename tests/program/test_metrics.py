@@ -113,27 +113,46 @@ def test_the_text_and_the_rules_pass_promtool_and_agree_with_each_other_and_the_
     array.run("scrub", "--background")
     array.wait_for_progress(0.01)
     metrics = Metrics(site)
-    assert set(NAME.findall(ALERTS.read_text())) <= metrics.names
+    watched = set(NAME.findall(ALERTS.read_text()))
+    assert watched <= metrics.names
     manual = (ROOT / "docs/monitoring.md").read_text()
     assert set(NAME.findall(manual)) == metrics.names
     assert all(alert in manual for alert in re.findall(r"alert: (\w+)", ALERTS.read_text()))
     metrics.check()
     tool("promtool", "check", "rules", ALERTS)
 
-    # Real series, held for an hour: nothing fires while all is well, and then the right things do.
+    # Real series, held: nothing fires while all is well, and then the right things do.
     array.run("cancel")
     array.lose("data1", "parity1")
-    cases = [(metrics, []), (Metrics(site), ["ArrayDegraded", "MemberOut", "NoRedundancy"])]
-    tests = [{
-        "interval": "5m",
-        "input_series": [{"series": name + labels, "values": f"{value}+0x12"}
-                         for name, labels, value in sample.series if "latency" not in name],
-        "promql_expr_test": [{
-            "expr": 'group by (alertname) (ALERTS{alertstate="firing"})',
-            "eval_time": "1h",
-            "exp_samples": [{"labels": f'{{alertname="Gpuraid{each}"}}', "value": 1}
-                            for each in firing],
-        }],
-    } for sample, firing in cases]
-    (tmp_path / "rules").write_text(json.dumps({"rule_files": [str(ALERTS)], "tests": tests}))
+    new_array("new", sizes=[KIB])
+    site.ok("reload")
+    troubled = ["ArrayDegraded", "MemberOut", "NoRedundancy", "NoLabel"]
+
+    def case(sample, firing, time="1h", uptime="0+300x12", **others):
+        values = {"uptime_seconds": uptime, **others}
+        return {
+            "interval": "5m",
+            "input_series": [
+                {"series": name + labels,
+                 "values": values.get(name.removeprefix("gpuraid_"), f"{value}+0x12")}
+                for name, labels, value in sample.series if name in watched],
+            "promql_expr_test": [{
+                "expr": 'group by (alertname) (ALERTS{alertstate="firing"})',
+                "eval_time": time,
+                "exp_samples": [{"labels": f'{{alertname="Gpuraid{each}"}}', "value": 1}
+                                for each in firing],
+            }],
+        }
+
+    tests = [
+        case(metrics, []),
+        case(Metrics(site), troubled),
+        case(metrics, ["MetricsStale"], uptime="7+0x12"),
+        case(metrics, ["ExportsOff", "HookFailing"], array_exports_off="1+0x12",
+             hook_failures_total="0+1x12"),
+        case(metrics, ["MetricsMissing", "NeverSynced"], time="25h",
+             array_last_sync_timestamp_seconds="0+0x300"),
+    ]
+    (tmp_path / "rules").write_text(
+        json.dumps({"rule_files": [str(ALERTS)], "evaluation_interval": "15m", "tests": tests}))
     tool("promtool", "test", "rules", tmp_path / "rules")

@@ -101,6 +101,7 @@ def test_a_scrub_gives_way_to_a_member_that_is_out_and_waits_an_hour(site, array
     assert HOUR - 1 <= status["next_scrub"] - status["last_sync"] < 2 * HOUR
     assert jobs(site, "scrub")["failed"] == 1 and "a member of a is out" in daemon.log
     array.status(expect=OK)
+    assert jobs(site, "scrub")["failures_in_a_row"] == 0
 
 
 def test_a_scheduled_scrub_mends_a_volume_but_only_reports_on_direct_members(site, array, volume):

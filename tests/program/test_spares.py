@@ -142,7 +142,8 @@ def test_an_old_copy_of_a_member_is_never_read_as_current(volume):
 
 
 @pytest.mark.parametrize("paused", [False, True], ids=["running", "paused"])
-def test_a_scrub_makes_way_for_a_spare(new_volume, paused):
+def test_a_scrub_makes_way_for_a_spare(site, new_volume, paused):
+    events = record_events(site, "$1:$3")
     volume = new_volume(spares=1, spare_delay="1s").serve()
     volume.export.fill()
     volume.reload(rate_limit="100K")
@@ -154,3 +155,5 @@ def test_a_scrub_makes_way_for_a_spare(new_volume, paused):
     volume.reload(rate_limit=None)
     volume.wait_until_healthy()
     volume.assert_healthy()
+    wait_until(lambda: {"job-failed:", "member-failed:disk2"} <= set(events()), "the events")
+    assert "member-failed:spare1" not in events()
