@@ -1,8 +1,10 @@
 """Stands in for systemd: passes sockets to the daemon, and hears what it notifies."""
 
 import contextlib
+import queue
 import socket
 import sys
+import threading
 from pathlib import Path
 
 from harness import KIB, PATIENCE, wait_until
@@ -37,15 +39,28 @@ def listen(site, *paths):
 
 @contextlib.contextmanager
 def notifications(site):
-    """Gives hear(text), which returns the messages up to the first that has `text` in it."""
+    """Gives hear(text), which returns the messages up to the first that has `text` in it.
+
+    A thread takes them at once, as systemd does, since a full socket would hold the daemon up.
+    """
+    messages = queue.Queue()
+
+    def take():
+        while message := manager.recv(KIB):
+            messages.put(message.decode())
+
+    def hear(text):
+        heard = []
+        wait_until(lambda: heard.append(messages.get(timeout=PATIENCE)) or text in heard[-1], text)
+        return heard
+
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
         manager.bind(str(site.folder / "notify"))
-        manager.settimeout(PATIENCE)
         site.env.update(NOTIFY_SOCKET=manager.getsockname(), WATCHDOG_USEC="300000")
-
-        def hear(text):
-            heard = []
-            wait_until(lambda: heard.append(manager.recv(KIB).decode()) or text in heard[-1], text)
-            return heard
-
-        yield hear
+        taker = threading.Thread(target=take)
+        taker.start()
+        try:
+            yield hear
+        finally:
+            manager.shutdown(socket.SHUT_RD)
+            taker.join()
