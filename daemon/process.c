@@ -63,6 +63,7 @@ void process_prepare(void)
     }
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
+    signal(SIGCHLD, SIG_DFL); /* if it were inherited as ignored, no hook's status could be had */
 }
 
 int signals_capture(bool hangup)

@@ -23,6 +23,7 @@ struct sample {
     unsigned not_zeros;              /* rows that should be zeros, and are not */
     unsigned errors;
     bool outdated; /* it still has the parity that the last sync replaced */
+    bool owed;     /* some block is marked as differing, and should not be zeros */
 };
 
 static bool is_logged(const struct array *array, uint64_t row)
@@ -90,9 +91,14 @@ static void sample_stratum(struct sample *sample, uint64_t first, uint64_t end)
     if ((first < sample->window.first || end > sample->window.end) &&
         window_load(&sample->window, array, first, end))
         return;
-    for (uint64_t row = first; row < MIN(end, sample->window.end); row++)
+    for (uint64_t row = first; row < MIN(end, sample->window.end); row++) {
+        const struct block_record *own = &window_row(&sample->window, row)[sample->member->column];
+
+        sample->owed |= (own->state == BLOCK_DAMAGED || own->state == BLOCK_UNKNOWN) &&
+                        own->sum != array->zero_sum;
         if (row_worth(sample, row) > row_worth(sample, best))
             best = row;
+    }
     if (!row_worth(sample, best))
         return;
 
@@ -229,7 +235,8 @@ static bool recognise(struct sample *sample)
     if (sample->telling)
         return sample->matches[member->column] > 0 || sample->outdated;
     if (is_data(array, member))
-        return passes_unsampled(array, member);
+        return !(sample->owed && disk_is_blank(array->env, member->disk) == 1) &&
+               passes_unsampled(array, member);
 
     /* Parity is written to, so with nothing to go by it must be blank, or the very same disk. */
     return (entry_of(array, member)->flags & ENTRY_WRITTEN && !sample->not_zeros &&

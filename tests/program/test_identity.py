@@ -9,6 +9,17 @@ from arrays import lost_blocks, make_ext4, noise, swap
 from harness import DEGRADED, FAILED, LOST, MIB, OK, USAGE
 
 
+def test_a_blank_does_not_pass_for_a_member_that_has_no_good_block_to_sample(new_array):
+    array = new_array(sizes=[MIB, 1000]).protect()
+    array.rot("data2", 0)
+    array.run("scrub", expect=DEGRADED)
+    array.lose("data2")
+    array["data2"].write_bytes(bytes(1000))
+    assert array.unwell() == {"data2": "foreign"}
+    array.run("rebuild")
+    array.assert_healthy()
+
+
 def test_swapped_parity_members_are_found_by_their_labels(array):
     swap(array["parity1"], array["parity2"])
     paths = {member["name"]: member["path"] for member in array.status(expect=OK)["members"]}

@@ -378,6 +378,10 @@ static void see_member(struct model *model, struct reply status, unsigned column
         accept_rebuilt(model, column);
         member->barely_rebuilt = true;
     }
+    /* It cannot say whether it holds an entry that is to be replayed, so it is dropped. */
+    if (column >= model->k && member->presence == PRESENT && state_is(status, column, "failed"))
+        member->stale |= !medium_readable(disks_find(model->bed->disks, home_path(model, column)),
+                                          LABEL_AREA_BYTES, PAGE_BYTES);
     if (column < model->k && member->presence == PRESENT)
         member->stale = (member->stale && state_is(status, column, "failed")) ||
                         (member->barely_rebuilt && state_is(status, column, "rebuilding"));
