@@ -53,11 +53,11 @@ class Reader:
                 assert re.search(rf"^{target}:", (ROOT / "Makefile").read_text(), re.MULTILINE)
             case ["systemctl", "enable", "--now", "gpuraid"] | ["systemctl", "restart", "gpuraid"]:
                 self.restart_daemon()
-            case ["modprobe", "nbd"]:
-                pass
-            case ["nbd-client", "-unix", "/run/gpuraid/nbd.sock", "-name", name,
-                  "-block-size", block_size, "-timeout", _, "/dev/nbd0"]:
-                self.attach(name, int(block_size))
+            case ["sudo", "apt", "install", "./build/deb/gpuraid_*.deb"]:
+                # `make test-system` installs it.
+                assert "\nPackage: gpuraid\n" in (ROOT / "debian/control").read_text()
+            case ["systemctl", "start", unit] if unit.startswith("gpuraid-volume@"):
+                self.attach(unit.partition("@")[2])
             case _:
                 raise LookupError(f"nothing stands in for: {line}")
 
@@ -67,11 +67,12 @@ class Reader:
         assert not self.daemon or self.daemon.stop().status == OK
         self.daemon = self.site.start_daemon()
 
-    def attach(self, name, block_size):
-        """For the kernel's client, which tests/guest/run tries."""
-        status = self.site.status(name)
-        assert status["size"] % block_size == 0
-        export = Export(self.site, name, bytes(status["size"]))
+    def attach(self, name):
+        """For the unit and the kernel's client, which `make test-system` tries."""
+        assert (ROOT / "systemd/gpuraid-volume@.service").exists()
+        size = self.site.status(name)["size"]
+        assert size % 4096 == 0
+        export = Export(self.site, name, bytes(size))
         export.scribble(5)
         export.assert_intact()
         self.attached.append(name)
