@@ -47,7 +47,7 @@ static void begin_round(const struct invocation *invocation)
 static enum outcome save_trace(json_t *reply, const struct command *command)
 {
     const json_t *trace = json_object_get(reply, "trace");
-    struct error error = {OUTCOME_OK};
+    struct error error = {.outcome = OUTCOME_OK};
 
     if (trace && command && command->trace_file &&
         trace_file_write(command->trace_file, trace, &error))

@@ -4,7 +4,8 @@
 #include <jansson.h>
 #include <stdint.h>
 
-#define HISTOGRAM_BOUNDS 11 /* 16 microseconds, and each four times the last, up to 16.8 seconds */
+/* 16 microseconds, and each four times the last, up to 16.8 seconds. */
+#define HISTOGRAM_BOUNDS 11
 
 struct histogram {
     uint64_t counts[HISTOGRAM_BOUNDS + 1]; /* the last is for what took longer */

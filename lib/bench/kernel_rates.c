@@ -23,7 +23,7 @@ static cl_int enqueue(struct bed *bed, const struct multiplier *multiplier, size
 
     if (multiplier)
         return lane_repeat(&bed->lane, multiplier);
-    return clEnqueueCopyBuffer(bed->device->queues[STAGE_KERNEL], buffer, buffer, 0, bytes / 2,
+    return clEnqueueCopyBuffer(bed->lane.queues[STAGE_KERNEL], buffer, buffer, 0, bytes / 2,
                                bytes / 2, 0, NULL, NULL);
 }
 
