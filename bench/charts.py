@@ -41,7 +41,7 @@ def draw_ratios(results: Json, path: Path) -> None:
              ylim=(-0.7, len(names) - 0.3), xlabel="ratio to the peer, in one run",
              title=engine_names(next(iter(results["reports"].values()))))
     axes.xaxis.set_major_formatter("{x:g}")
-    axes.legend()
+    axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
     save(figure, path)
 
 
