@@ -10,6 +10,7 @@ import argparse
 import json
 import os
 import sys
+import time
 from concurrent.futures import Executor, ProcessPoolExecutor
 from pathlib import Path
 
@@ -48,10 +49,12 @@ def benchmark(options: argparse.Namespace, workers: Executor, folder: Path) -> J
     with gpuraid:
         for repeat, (request, depth) in enumerate(WAYS):
             say(f"Run {repeat + 1} of {len(WAYS)}")
+            time.sleep(options.rest)
             theirs.append(time_fio(options.fio, images, request, depth))
             if repeat:
                 gpuraid.forget()
             gpuraid.time("create")
+            time.sleep(options.rest)
             ours.append(gpuraid.time("sync", size * data))
         engines = gpuraid.engines()
         with images.losing_members("gpuraid"):
@@ -73,6 +76,8 @@ def main() -> int:
     parser.set_defaults(folder="/var/tmp")
     parser.add_argument("--fio", type=parse_program, default="fio", help="the peer")
     parser.add_argument("--size", type=parse_size, default="8G", help="of all the data members")
+    parser.add_argument("--rest", type=float, default=8,
+                        help="seconds before each run, for the disk to get over the last")
     options = parser.parse_args()
     data, parity = options.geometry
     if options.size < data * MIB:

@@ -9,10 +9,12 @@
 #include <errno.h>
 
 /* A checkpoint drains the pipeline, so it waits for a twentieth of the rows and the shorter time,
- * or else for the longer time. */
+ * or else for the longer time. Where flushes are slow, the shorter time grows to keep their share
+ * small; but under a rate limit they cost nothing. */
 #define CHECKPOINT_PARTS 20
 #define CHECKPOINT_SOONEST (250 * MILLISECOND)
 #define CHECKPOINT_LATEST (30 * SECOND)
+#define CHECKPOINT_ONE_IN 32
 #define THROTTLED_BATCHES_A_SECOND 10
 
 static void add_counts(struct counts *sum, const struct counts *part, unsigned columns)
@@ -57,11 +59,13 @@ static bool checkpoint_due(const struct pass *pass)
 {
     int64_t age = loop_now(pass->job->loop) - pass->checkpoint_time;
     uint64_t rows = pass->next - pass->checkpoint_row;
+    int64_t cost = pass->job->array->spec.rate_limit ? 0 : pass->checkpoint_cost;
 
     if (!pass->checkpoint || !rows)
         return false;
     return pass->checkpoint_at_once || age >= CHECKPOINT_LATEST ||
-           (age >= CHECKPOINT_SOONEST && rows >= pass->end / CHECKPOINT_PARTS);
+           (age >= MAX(CHECKPOINT_SOONEST, CHECKPOINT_ONE_IN * cost) &&
+            rows >= pass->end / CHECKPOINT_PARTS);
 }
 
 static bool must_drain(const struct pass *pass)
@@ -165,6 +169,8 @@ static int make_durable(struct pass *pass)
 
 static int checkpoint(struct pass *pass)
 {
+    int64_t began = loop_now(pass->job->loop);
+
     if (make_durable(pass))
         return -1;
     pass->checkpoint(pass, pass->next);
@@ -173,6 +179,7 @@ static int checkpoint(struct pass *pass)
     pass->checkpoint_at_once = false;
     pass->checkpoint_row = pass->next;
     pass->checkpoint_time = loop_now(pass->job->loop);
+    pass->checkpoint_cost = pass->checkpoint_time - began;
     return 0;
 }
 

@@ -35,7 +35,7 @@ struct pass {
     uint64_t row_bytes;
     uint64_t next, window_end;
     uint64_t checkpoint_row;
-    int64_t checkpoint_time;
+    int64_t checkpoint_time, checkpoint_cost;
     bool failed;
 };
 

@@ -86,7 +86,7 @@ def test_the_comparison_with_isal_names_its_peer(site):
 
 
 def test_the_comparison_with_fio_takes_the_best_of_each(site):
-    result = run(site, "versus_fio.py", "--size=3M", needs=["fio"])
+    result = run(site, "versus_fio.py", "--size=3M", "--rest=0", needs=["fio"])
     assert result.returncode == 0, result.stderr
     report = json.loads(result.stdout)
     assert report["ratio"] == min(report["fio_seconds"]) / min(report["gpuraid_seconds"]) > 0
