@@ -18,8 +18,6 @@
 
 /* Without O_NONBLOCK, a FIFO that took the member's place would never open. */
 #define OPEN_FLAGS (O_CLOEXEC | O_NOCTTY | O_NONBLOCK)
-#define LOCK_TRIES 25
-#define LOCK_PAUSE_MICROSECONDS 20000
 
 static int checked(int returned)
 {
@@ -167,17 +165,12 @@ static int open_existing(struct file *file, bool writable)
     return checked(file->fd);
 }
 
-/* udev locks a device for a moment whenever a writer has closed it. */
+/* O_EXCL has claimed a device. udev would put off all of its events while it was locked too. */
 static int take_lock(const struct file *file)
 {
-    for (int tries = 1; flock(file->fd, LOCK_EX | LOCK_NB) < 0; tries++) {
-        if (errno != EWOULDBLOCK)
-            return -errno;
-        if (!file->is_device || tries == LOCK_TRIES)
-            return -EBUSY;
-        usleep(LOCK_PAUSE_MICROSECONDS);
-    }
-    return 0;
+    if (file->is_device || flock(file->fd, LOCK_EX | LOCK_NB) == 0)
+        return 0;
+    return errno == EWOULDBLOCK ? -EBUSY : -errno;
 }
 
 static int prepare(struct file *file, enum open_mode mode, struct disk_info *info)

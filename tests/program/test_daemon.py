@@ -1,5 +1,6 @@
 """gpuraidd: several arrays, systemd's protocol, reloading, and the event hook."""
 
+import fcntl
 import json
 import os
 import signal
@@ -80,6 +81,19 @@ def test_locks_follow_an_array_that_is_moved_and_then_removed(site, new_site):
     site.ok("reload")
     assert names(site) == []
     rival.ok("sync", "a")
+
+
+def test_a_device_is_kept_from_a_rival_but_not_from_udev(site, new_site, disks):
+    section = site.add_array(sizes=[KIB], parity=1, parity1=disks.blank(24 * MIB))
+    site.start_daemon()
+    site.ok("create", "a")
+    with open(section["parity1"], "rb") as device:
+        fcntl.flock(device, fcntl.LOCK_SH | fcntl.LOCK_NB)  # as udev does, for each event
+    rival = new_site()
+    rival.arrays["a"] = section
+    rival.write_config()
+    assert "in use" in rival.run("sync", "a", expect=FAILED)["error"]
+    site.ok("sync", "a")
 
 
 def test_a_bad_file_leaves_the_daemon_as_it_was_and_in_reach(site):
