@@ -91,8 +91,7 @@ static const char *cut_comment(char *value)
         return strchr(value, '\\') ? "a backslash cannot stand inside quotes" : NULL;
     }
 
-    /* U+2000 to U+203F: invisible marks, and the curly quotes that editors put for straight ones.
-     */
+    /* U+2000 to U+203F: invisible marks, and the curly quotes that editors put in. */
     if (!strncmp(value, "\xe2\x80", 2))
         return "the value starts with a curly quote or an invisible character; type it again";
 

@@ -47,8 +47,7 @@ static struct arena *add_arena(struct service *service, uint8_t *memory, size_t 
     return pool_add_arena(service->env.io.pool, memory, bytes);
 }
 
-/* Clients' bytes go straight to pinned memory, if a device has it, and so reach that with no copy.
- */
+/* Clients' bytes go straight to pinned memory, if a device has it, which saves a copy. */
 static void add_live_arenas(struct service *service, size_t bytes)
 {
     const struct budget *budget = &service->config.budget;

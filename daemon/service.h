@@ -56,8 +56,7 @@ struct array *service_array(const struct service *service, const char *name, str
 /* Runs `run(arg)` in a fiber that service_drain() waits for. */
 void service_spawn(struct service *service, void (*run)(void *arg), void *arg);
 
-/* Stops the jobs at a checkpoint, and lets the arrays go. Requests are refused from then on. Waits.
- */
+/* Stops the jobs at a checkpoint, and lets the arrays go. Later requests are refused. Waits. */
 void service_stop(struct service *service);
 /* After service_stop(): waits, but not for long, for the service's fibers and hooks. */
 void service_drain(struct service *service);

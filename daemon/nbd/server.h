@@ -9,8 +9,7 @@ struct nbd_server;
  * that is more, is cut off. */
 struct nbd_server *nbd_server_new(struct loop *loop, const char *path, int64_t timeout,
                                   struct error *error);
-/* Clients wait in the socket until this, so that an early one is not told that there is no export.
- */
+/* Clients wait in the socket until this, or an early one would be told of no export. */
 void nbd_server_start(struct nbd_server *server);
 /* Closes every connection, and the socket. Waits for the requests in flight. */
 void nbd_server_free(struct nbd_server *server);

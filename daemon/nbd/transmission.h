@@ -3,8 +3,7 @@
 
 #include "daemon/nbd/handshake.h"
 
-/* While an array is being restarted on purpose, a request that it fails waits, and is tried again.
- */
+/* While an array is being restarted on purpose, a request that fails waits, and is retried. */
 struct hold {
     unsigned count;
     struct waiters lifted;

@@ -111,9 +111,8 @@ const char *job_word(enum job_kind kind);
 
 struct job_request {
     enum job_kind kind;
-    bool
-        named[MAX_PATHS]; /* by path: --changed, --repair, or the members to rebuild, fail or add */
-    bool wipe[MAX_PATHS];
+    /* By path. Named are those of --changed or --repair, or the ones to rebuild, fail or add. */
+    bool named[MAX_PATHS], wipe[MAX_PATHS];
     bool repair, dry_run;
     bool traced;      /* its report is to hold a "trace" */
     bool accept_lost; /* the named members' lost ranges are to stay as they are now */

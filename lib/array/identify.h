@@ -1,5 +1,4 @@
-/* Tells what the members without labels are, by sampling their blocks against the records. Waits.
- */
+/* Identifies the members without labels, by sampling their blocks against the records. Waits. */
 #pragma once
 
 #include "array/state.h"

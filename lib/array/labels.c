@@ -94,8 +94,7 @@ static int fault_of(const struct array *array, const struct member *member,
     return (array->volume ? member->serving : member->active) ? faults->blocks[member->column] : 0;
 }
 
-/* A volume that went on with under half of its homes would leave the rest free to start without it.
- */
+/* If a volume went on with under half of its homes, the rest would be free to start alone. */
 static bool can_go_on(const struct array *array, const struct faults *faults)
 {
     unsigned homes = 0, out = 0;

@@ -6,13 +6,15 @@
 
 #define MAX_RANGES 1024
 
+struct range {
+    uint64_t start, end;
+};
+
 /* All zeros is the empty set. The ranges are in order, and do not touch. */
 struct ranges {
     unsigned count;
     bool widened; /* past MAX_RANGES, gaps were closed: the set is larger than what was added */
-    struct range {
-        uint64_t start, end;
-    } * items;
+    struct range *items;
 };
 
 void ranges_add(struct ranges *ranges, uint64_t start, uint64_t end);

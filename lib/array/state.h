@@ -165,8 +165,7 @@ struct array {
     bool job_assembling; /* so a fresh snapshot is on its way */
     bool resuming;       /* it is being found out whether one was interrupted */
     struct history history[JOB_KINDS];
-    struct error
-        refusal; /* why the last sync was refused, if no member's state shows it; or empty */
+    struct error refusal; /* of the last sync, if no member's state shows why; or empty */
     bool closing;
     unsigned callers;
     uint64_t refreshes_wanted, refreshes_done;

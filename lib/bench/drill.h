@@ -13,8 +13,7 @@ struct stand {
     bool failed;
 };
 
-/* It is an error if a device is dropped, then or later. After an error there is nothing to close.
- */
+/* It is an error if a device is dropped, then or later. If this fails, do not close it. */
 int stand_open(struct stand *stand, const struct compute_options *options, struct error *error);
 void stand_close(struct stand *stand);
 

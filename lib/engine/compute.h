@@ -113,8 +113,7 @@ void compute_run_on_cpu(struct compute *compute, struct work *work);
 void compute_accuse(struct compute *compute, const struct slot *slot, const char *cause);
 /* Did the CPU do that work? */
 bool slot_on_cpu(const struct slot *slot);
-/* How many devices have been caught miscalculating. When it rises, their earlier work is suspect.
- */
+/* How many devices have been caught miscalculating. A rise makes earlier work suspect. */
 unsigned compute_caught(const struct compute *compute);
 
 /* [{"id", "name", "kind", "bytes", "state": "ok" | "dropped", "cause", "errors", "checked_bytes",

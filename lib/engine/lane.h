@@ -40,8 +40,7 @@ struct lane {
 
 /* Allocates now for transferred works of up to `bytes`, which would else seem slow at first. */
 cl_int lane_reserve(struct lane *lane, struct device *device, size_t bytes);
-/* Enqueues all of `work`, for device_flush() to send. Whatever it returns, lane_end() must follow.
- */
+/* Enqueues all of `work`, for device_flush() to send. lane_end() must follow, come what may. */
 cl_int lane_start(struct lane *lane, struct device *device, const struct multiplier *multiplier,
                   struct work *work);
 /* LANE_BUSY, CL_SUCCESS or an error. */

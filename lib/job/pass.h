@@ -23,8 +23,7 @@ struct pass {
     bool (*wants)(struct pass *pass, uint64_t row);
     /* The row is a hole in all of `reads` and `writes`. Is that the end of it? Must not wait. */
     bool (*passes_hole)(struct pass *pass, uint64_t row);
-    /* All below `row` is durable: say so in the label in memory. NULL if the pass writes nothing.
-     */
+    /* All below `row` is durable: say so in the label in memory. NULL if it writes nothing. */
     void (*checkpoint)(struct pass *pass, uint64_t row);
 
     struct window window;

@@ -174,8 +174,7 @@ static int finish_member(struct rebuild *rebuild, struct member *member)
                      "blocks and new; check it before use",
                      member->name);
 
-        /* Our writes would hide another's, so a file is unedited only once it has been read again.
-         */
+        /* Our writes would hide another's, so a file is unedited only once it is read again. */
         entry->flags = member->disk->info.is_file ? ENTRY_MENDING : 0;
         entry->stamp.mtime = 0;
         member->trust = member_trust(array, member);

@@ -10,8 +10,7 @@ static struct refill *refill_of(struct pass *pass)
     return CONTAINER_OF(pass, struct refill, pass);
 }
 
-/* The first k members in service, which means as much data as there is. False if there are fewer.
- */
+/* The first k members in service, so as much data as there is. False if there are fewer. */
 static bool choose_sources(const struct array *array, bool *columns)
 {
     unsigned count = 0;

@@ -48,8 +48,7 @@ enum verdict block_verdict(const struct batch *batch, unsigned column, unsigned 
     if (presence == PRESENCE_UNREADABLE || !data)
         return VERDICT_DAMAGE;
 
-    /* Past the end of a member that has shrunk, zeros are padding and not the damage that was seen.
-     */
+    /* Past the end of a member that has shrunk, zeros are padding, not the known damage. */
     bool has_bytes = member_bytes(batch->array, &batch->array->members[column], batch->rows[i]);
     bool known = has_bytes && record->print == block_print(batch, column, i);
 

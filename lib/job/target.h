@@ -29,8 +29,7 @@ struct target *targets_add(struct targets *targets, struct member *member, struc
 /* Locks them, and refuses any that is too small, in use, or neither blank, own nor named with
  * --wipe. Writes nothing. */
 int targets_check(struct targets *targets);
-/* Makes the absent files, and reserves the space of all but data members. Undoes that on failure.
- */
+/* Makes the absent files, and reserves the space of all but data members. Undone on failure. */
 int targets_make(struct targets *targets);
 void targets_undo(struct targets *targets);
 /* Makes blank those that were there and are not own, apart from data members. */

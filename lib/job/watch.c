@@ -88,8 +88,7 @@ static void fill_places(struct watch *watch)
     }
 }
 
-/* A scrub or a sync ends when a member goes, which makes way for its rebuild; but only if it runs.
- */
+/* A scrub or a sync ends when a member goes, and so makes way for its rebuild; unless paused. */
 static void watch_beside_job(struct array *array)
 {
     upkeep_check_paths(array);

@@ -118,8 +118,7 @@ static void tell_of_fullness(struct volume *volume, const struct member *member,
              volume->array->spec.name, member->name, member->disk->path, strerror(-error));
 }
 
-/* A member that joined after the batch was formed is not in its items: a rebuild reaches it later.
- */
+/* A member that joined after the batch was formed is not in its items: its rebuild catches up. */
 static int write_in_place(struct commit *commit, bool fresh)
 {
     struct array *array = commit->array;

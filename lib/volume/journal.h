@@ -21,8 +21,7 @@ struct row_update {
     STAILQ_ENTRY(row_update) link;
 };
 
-/* Returns once the rows are durable, and in place; or -EIO, or -ENOSPC with some of them unchanged.
- */
+/* Returns once the rows are durable and in place; or -EIO, or -ENOSPC with some unchanged. */
 int journal_commit(struct volume *volume, struct row_update *updates, unsigned count);
 /* Flushes and retires every batch so far. */
 int journal_checkpoint(struct volume *volume);

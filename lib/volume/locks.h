@@ -1,5 +1,4 @@
-/* Row locks, by group of rows, first come first served. Whoever takes several takes them in order.
- */
+/* Row locks, by group of rows, first come first served. Several are taken in ascending order. */
 #pragma once
 
 #include "volume/volume.h"

@@ -166,8 +166,7 @@ static void read_copies(struct array *array, uint64_t number, struct copies *cop
     group_wait(&group);
 }
 
-/* With no intact copy, a striped row is lost: a damaged record must not pass for an unwritten one.
- */
+/* With no intact copy, a striped row is lost: a damaged record must not pass for unwritten. */
 static void merge_row(struct volume *volume, struct page *page, uint64_t row, struct copies *copies)
 {
     struct array *array = volume->array;
@@ -306,8 +305,7 @@ static void write_copies(struct array *array, const uint64_t *numbers, unsigned 
             const struct member *member = &array->members[column];
             bool leads = holds_records(array, member) && homes++ == 0;
 
-            /* A home that failed meanwhile changes which copy leads, so all but the first go again.
-             */
+            /* A home that fails meanwhile changes the leader, so all but the first go again. */
             if (member->active && (first ? leads : i > 0 || !leads))
                 group_write(&group, member->home, bytes + n * PAGE_BYTES, offset, PAGE_BYTES,
                             &faults->home[column]);

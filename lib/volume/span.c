@@ -1,8 +1,7 @@
 /* A span's records, room and computing. */
 #include "volume/span.h"
-#include "array/timing.h"
-
 #include "array/member.h"
+#include "array/timing.h"
 #include "array/window.h"
 #include "base/parallel.h"
 #include "volume/journal.h"

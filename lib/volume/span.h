@@ -74,8 +74,7 @@ int span_fetch(struct span *span);
 /* Notes in the records what is lost or still damaged, and what no longer is. */
 int span_mark(struct span *span);
 
-/* One row's part in a computation. Rows that are alike, and adjacent in memory, are done together.
- */
+/* One row's part in a computation. Rows that are alike and adjacent in memory go together. */
 struct recipe {
     unsigned inputs, outputs, kind;
     uint8_t from[MAX_COLUMNS], to[MAX_PARITY]; /* columns */

@@ -7,8 +7,7 @@
 struct piece {
     unsigned first_column, end_column; /* of its export */
     uint64_t offset, length;
-    const uint8_t
-        *data; /* in the pool, and so placed that blocks are page-aligned; NULL for zeros */
+    const uint8_t *data; /* in the pool, with its blocks page-aligned; NULL for zeros */
     bool done;
     int result; /* -EIO if it covers only part of a block that is lost, or its row has to wait */
     STAILQ_ENTRY(piece) link;

@@ -54,9 +54,9 @@ static int check_path(struct disk *disk)
     struct disk_info now;
     int result = disk_look(disk, &now);
 
-    return result                                                                    ? result
-           : same_disk(&now, &disk->info) && now.stamp.size >= disk->info.stamp.size ? 0
-                                                                                     : -ESTALE;
+    if (result)
+        return result;
+    return same_disk(&now, &disk->info) && now.stamp.size >= disk->info.stamp.size ? 0 : -ESTALE;
 }
 
 /* The lock keeps a label that is being written from looking damaged. */
