@@ -8,11 +8,6 @@ struct budget {
     uint64_t payloads, scratch, caches; /* none unless some array is served */
 };
 
-static inline bool is_served(const struct array_spec *spec)
-{
-    return spec->layout == LAYOUT_STRIPED || spec->export;
-}
-
 /* The parts add up to `memory`, which is 16 MiB or more. */
 struct budget budget_of(uint64_t memory, bool serving);
 /* `memory` if the array's rows fit in its budget; else the next whole MiB at which they do. */

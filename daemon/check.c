@@ -1,8 +1,8 @@
 #include "daemon/check.h"
 
+#include "base/aside.h"
 #include "base/parallel.h"
 #include "daemon/ini.h"
-#include "engine/aside.h"
 
 #include <errno.h>
 #include <sys/stat.h>

@@ -3,9 +3,6 @@
 
 #include "daemon/config.h"
 
-/* A timeout that never comes, and that can still be added to the time. */
-#define UNTIMED (NEVER / 2)
-
 /* Refuses one file or device under two names. A path that does not answer passes. */
 int check_paths(const struct config *config, struct io *io, struct error *error);
 

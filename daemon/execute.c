@@ -1,13 +1,13 @@
 #include "daemon/execute.h"
 
+#include "base/aside.h"
 #include "base/parallel.h"
 #include "base/text.h"
 #include "daemon/check.h"
 #include "daemon/hook.h"
 #include "daemon/lifecycle.h"
 #include "daemon/metrics.h"
-#include "engine/aside.h"
-#include "engine/devices.h"
+#include "engine/report.h"
 
 #include <inttypes.h>
 

@@ -1,6 +1,6 @@
 #include "daemon/exposition.h"
 
-#include "base/fields.h"
+#include "base/text.h"
 #include "base/util.h"
 
 #include <stdbool.h>

@@ -1,8 +1,8 @@
 #include "daemon/hook.h"
 
+#include "base/aside.h"
 #include "base/log.h"
 #include "base/util.h"
-#include "engine/aside.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -184,7 +184,7 @@ int hook_try(struct loop *loop, const struct hook_call *call, struct error *erro
 {
     struct hook *hook = hook_new(call);
 
-    if (run_aside(loop, run_to_end, hook, NEVER / 2))
+    if (run_aside(loop, run_to_end, hook, UNTIMED))
         hook->result = error_fail(&hook->error, "on_event: no thread can be made to run it");
 
     int result = hook->result;

@@ -7,6 +7,7 @@
 #include "array/status.h"
 #include "array/tally.h"
 #include "base/fields.h"
+#include "volume/export.h"
 #include "volume/upkeep.h"
 
 #include <strings.h>
@@ -114,7 +115,7 @@ static void replace_spec(struct array *array, const struct array_spec *spec)
     *old = *array;
     take_spec(array, spec);
     array->known = false;
-    array->served &= is_striped(array) || spec->export;
+    array->served &= is_served(spec);
     drop_spec(old);
     free(old);
     lock_give(&array->lock);

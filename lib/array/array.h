@@ -54,6 +54,11 @@ struct array_spec {
     int64_t sync_every, scrub_every;
 };
 
+static inline bool is_served(const struct array_spec *spec)
+{
+    return spec->layout == LAYOUT_STRIPED || spec->export;
+}
+
 struct array;
 
 /* Copies `spec`, and touches no member yet. */

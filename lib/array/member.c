@@ -31,6 +31,17 @@ void member_attach(const struct array *array, struct member *member, unsigned pa
     member->home = path < array->first_home ? NULL : meta ? meta : member->disk;
 }
 
+void members_swap(struct member *a, struct member *b)
+{
+    struct member held = *a;
+    unsigned column = b->column;
+
+    *a = *b;
+    *b = held;
+    a->column = held.column;
+    b->column = column;
+}
+
 void member_leave_behind(struct array *array, const struct member *member, enum entry_state state)
 {
     struct entry *entry = entry_of(array, member);

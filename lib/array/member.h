@@ -8,6 +8,8 @@ void member_name(enum layout layout, unsigned k, unsigned columns, unsigned path
                  size_t size);
 /* Gives it a configured path, with its name and disks. */
 void member_attach(const struct array *array, struct member *member, unsigned path);
+/* Lets the two members trade their paths, and all that is known of the disks there. */
+void members_swap(struct member *a, struct member *b);
 /* Notes in the label in memory that it takes no more writes. */
 void member_leave_behind(struct array *array, const struct member *member, enum entry_state state);
 void member_set(struct member *member, enum member_state state, const char *format, ...)

@@ -1,7 +1,7 @@
 #include "array/redo.h"
 
 #include "array/member.h"
-#include "array/run.h"
+#include "io/run.h"
 
 #include <assert.h>
 #include <errno.h>

@@ -5,9 +5,9 @@
 #pragma once
 
 #include "array/array.h"
-#include "array/ranges.h"
 #include "array/timetable.h"
 #include "base/quote.h"
+#include "base/ranges.h"
 #include "format/geometry.h"
 #include "format/log_entry.h"
 #include "format/record.h"

@@ -1,7 +1,7 @@
 #include "array/window.h"
 
 #include "array/member.h"
-#include "array/run.h"
+#include "io/run.h"
 
 #include <errno.h>
 

@@ -1,8 +1,5 @@
 #include "base/fields.h"
 
-#include "base/text.h"
-
-#include <stdlib.h>
 #include <string.h>
 
 const char *text_at(const json_t *object, const char *key)
@@ -23,14 +20,4 @@ double number_at(const json_t *object, const char *key)
 bool text_is(const json_t *object, const char *key, const char *text)
 {
     return !strcmp(text_at(object, key), text);
-}
-
-json_t *stream_json(FILE *stream, char *const *text)
-{
-    fclose(stream);
-
-    json_t *string = text_json(*text);
-
-    free(*text);
-    return string;
 }

@@ -15,6 +15,8 @@
 #define MILLISECOND ((int64_t)1000000)
 #define SECOND (1000 * MILLISECOND)
 #define NEVER INT64_MAX
+/* A timeout that never comes, and that can still be added to the time. */
+#define UNTIMED (NEVER / 2)
 
 struct loop;
 struct fiber;

@@ -20,3 +20,13 @@ json_t *text_json(const char *text)
     free(escaped);
     return string;
 }
+
+json_t *stream_json(FILE *stream, char *const *text)
+{
+    fclose(stream);
+
+    json_t *string = text_json(*text);
+
+    free(*text);
+    return string;
+}

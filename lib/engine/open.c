@@ -1,7 +1,7 @@
 /* Finds and opens the real engines. */
+#include "base/aside.h"
 #include "base/log.h"
 #include "base/util.h"
-#include "engine/aside.h"
 #include "engine/cpu.h"
 #include "engine/opencl.h"
 

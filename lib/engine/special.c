@@ -1,7 +1,7 @@
 #include "engine/special.h"
 
+#include "base/aside.h"
 #include "base/log.h"
-#include "engine/aside.h"
 #include "engine/kernels.h"
 #include "engine/selftest.h"
 

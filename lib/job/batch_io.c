@@ -1,7 +1,7 @@
 /* A batch's reads and writes. */
 #include "array/member.h"
-#include "array/run.h"
 #include "array/timing.h"
+#include "io/run.h"
 #include "job/batch.h"
 
 #include <errno.h>

@@ -221,7 +221,7 @@ void array_watch(struct array *array)
 
 void array_serve(struct array *array)
 {
-    array->served = is_striped(array) || array->spec.export;
+    array->served = is_served(&array->spec);
     if (array->served)
         array_watch(array);
 }

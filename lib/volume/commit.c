@@ -1,7 +1,7 @@
 /* A batch's way through the journal and into place. */
 #include "array/member.h"
-#include "array/run.h"
 #include "base/log.h"
+#include "io/run.h"
 #include "volume/journal.h"
 
 #include <errno.h>

@@ -3,6 +3,7 @@
 
 #include "array/window.h"
 #include "base/parallel.h"
+#include "base/text.h"
 #include "volume/journal.h"
 #include "volume/locks.h"
 #include "volume/update.h"
@@ -39,6 +40,16 @@ bool export_name(const struct array *array, unsigned index, char *name, size_t s
     else
         snprintf(name, size, "%s/%s", array->spec.name, array->members[index].name);
     return true;
+}
+
+json_t *exports_json(const struct array *array)
+{
+    json_t *names = json_array();
+    char name[MAX_EXPORT_NAME_BYTES];
+
+    for (unsigned i = 0; export_name(array, i, name, sizeof name); i++)
+        json_array_append_new(names, text_json(name));
+    return names;
 }
 
 struct export *export_open(struct array *array, unsigned index)

@@ -18,6 +18,8 @@ struct export;
 /* The name of the array's `index`-th export, such as "fast" or "archive/data1". False past the
  * last, and for all while the array is stopped. Does not wait. */
 bool export_name(const struct array *array, unsigned index, char *name, size_t size);
+/* All those names, in a list. */
+json_t *exports_json(const struct array *array);
 /* NULL if export_name() is false. Neither waits, but array_free() does, for every close. */
 struct export *export_open(struct array *array, unsigned index);
 void export_close(struct export *export);

@@ -1,8 +1,8 @@
 /* Reading blocks: each is checked, and what is wrong or absent is restored and written back. */
 #include "array/member.h"
-#include "array/run.h"
 #include "array/timing.h"
 #include "array/window.h"
+#include "io/run.h"
 #include "volume/span.h"
 
 #include <errno.h>

@@ -1,7 +1,7 @@
 /* Recovery of the journal, after a crash. */
 #include "array/member.h"
-#include "array/run.h"
 #include "base/parallel.h"
+#include "io/run.h"
 #include "volume/journal.h"
 
 #include <errno.h>

@@ -7,37 +7,14 @@
 #include "array/status.h"
 #include "array/tally.h"
 #include "base/parallel.h"
-#include "base/text.h"
-#include "volume/export.h"
 #include "volume/volume.h"
 
 #include <errno.h>
-
-json_t *exports_json(const struct array *array)
-{
-    json_t *names = json_array();
-    char name[MAX_EXPORT_NAME_BYTES];
-
-    for (unsigned i = 0; export_name(array, i, name, sizeof name); i++)
-        json_array_append_new(names, text_json(name));
-    return names;
-}
 
 void upkeep_stop(struct array *array)
 {
     if (array->volume)
         volume_stop(array);
-}
-
-void members_swap(struct member *a, struct member *b)
-{
-    struct member held = *a;
-    unsigned column = b->column;
-
-    *a = *b;
-    *b = held;
-    a->column = held.column;
-    b->column = column;
 }
 
 struct inspection {

@@ -13,9 +13,5 @@ enum look {
 /* Brings what is known of any array up to date, and publishes its status. Waits. */
 void upkeep_look(struct array *array, enum look look);
 void upkeep_stop(struct array *array);
-/* The names of its exports. Does not wait. */
-json_t *exports_json(const struct array *array);
-/* Lets the two members trade their paths, and all that is known of the disks there. */
-void members_swap(struct member *a, struct member *b);
 /* Fails the members whose paths no longer lead to them. Unlike a look, it may run beside a job. */
 void upkeep_check_paths(struct array *array);

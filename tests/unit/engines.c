@@ -2,7 +2,7 @@
 #include "tests/unit/computing.h"
 
 #include "bench/bench.h"
-#include "engine/devices.h"
+#include "engine/report.h"
 #include "tests/unit/unified.h"
 
 #define MEMORY (64 * MIB)

@@ -1,5 +1,5 @@
 /* Lost ranges are exact up to their limit, and past it they still cover all that was added. */
-#include "array/ranges.h"
+#include "base/ranges.h"
 #include "base/util.h"
 #include "tests/rig/unit.h"
 

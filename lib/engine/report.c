@@ -1,4 +1,4 @@
-#include "engine/devices.h"
+#include "engine/report.h"
 
 #include "base/text.h"
 #include "engine/cpu.h"

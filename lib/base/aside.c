@@ -1,4 +1,4 @@
-#include "engine/aside.h"
+#include "base/aside.h"
 
 #include "base/util.h"
 

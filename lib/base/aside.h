@@ -1,4 +1,4 @@
-/* A driver call that may never return, made on a thread of its own. */
+/* A call that blocks, or may never return, made on a thread of its own. */
 #pragma once
 
 #include "base/loop.h"

@@ -1,4 +1,4 @@
-#include "array/run.h"
+#include "io/run.h"
 
 void run_end(struct run *run)
 {

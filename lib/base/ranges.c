@@ -1,4 +1,4 @@
-#include "array/ranges.h"
+#include "base/ranges.h"
 
 #include "base/util.h"
 
