@@ -43,6 +43,16 @@ void job_accept(struct job *job)
     loop_wake(&job->waiters);
 }
 
+struct member *job_named_member(const struct job *job)
+{
+    struct member *member = job->array->members;
+
+    while (member < job->array->members + job->array->paths - 1 &&
+           !job->request.named[member->path])
+        member++;
+    return member;
+}
+
 bool job_must_stop(const struct job *job)
 {
     return job->cancelled || job->array->closing;

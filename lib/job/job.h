@@ -44,6 +44,8 @@ int job_fail_write(struct job *job, const struct member *member, int error);
 void job_warn(struct job *job, const char *format, ...) __attribute__((format(printf, 2, 3)));
 /* It has passed its first checks. */
 void job_accept(struct job *job);
+/* Of a job that takes exactly one. */
+struct member *job_named_member(const struct job *job);
 bool job_must_stop(const struct job *job);
 void job_set_paused(struct job *job, bool paused);
 /* Makes ready to write, and names the job in the label in memory. Waits. */
@@ -63,6 +65,11 @@ int run_rebuild(struct job *job);
 int run_fail(struct job *job);
 int run_destroy(struct job *job);
 int run_add_spare(struct job *job);
+/* In their place while a volume runs. */
+int run_live_sync(struct job *job);
+int run_live_scrub(struct job *job);
+int run_live_rebuild(struct job *job);
+int run_live_fail(struct job *job);
 
 /* With nobody waiting for it. No job may be running. */
 void job_start_unattended(struct array *array, const struct job_request *request);

@@ -1,9 +1,9 @@
-/* scrub --repair: restores marked blocks, and keeps those writes from looking like edits. */
+#include "job/mend.h"
+
 #include "array/find.h"
 #include "array/member.h"
 #include "array/tally.h"
 #include "job/row.h"
-#include "job/scrub.h"
 #include "job/survey.h"
 
 struct mend {
@@ -175,7 +175,7 @@ int renew_mended_stamps(struct job *job)
     return result;
 }
 
-int scrub_mend(struct job *job)
+int mend_run(struct job *job)
 {
     struct mend mend = {.pass = {.job = job,
                                  .end = job->array->label->recorded_rows,

@@ -4,6 +4,7 @@
 #include "array/member.h"
 #include "array/redo.h"
 #include "array/status.h"
+#include "job/mend.h"
 #include "job/refill.h"
 #include "job/scrub.h"
 #include "job/target.h"
@@ -231,7 +232,7 @@ static int readmit(struct rebuild *rebuild)
     FOR_EACH_DATA (rebuild->array, member)
         if (rebuild->readmits[member->column] && member->readable)
             entry_of(rebuild->array, member)->state = ENTRY_OK;
-    return scrub_mend(job);
+    return mend_run(job);
 }
 
 int run_rebuild(struct job *job)

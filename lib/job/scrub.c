@@ -1,6 +1,8 @@
 #include "job/scrub.h"
 
 #include "array/identify.h"
+#include "job/mend.h"
+#include "job/pass.h"
 #include "job/row.h"
 
 #include <inttypes.h>
@@ -159,7 +161,7 @@ int run_scrub(struct job *job)
 
     if (first)
         job_warn(job, "this scrub went on from where an earlier one was interrupted");
-    if (scrub_check(job, first) || (job->request.repair && scrub_mend(job)))
+    if (scrub_check(job, first) || (job->request.repair && mend_run(job)))
         return -1;
     array->label->last_scrub = loop_wall(array->loop) / SECOND;
     return 0;

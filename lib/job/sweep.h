@@ -16,9 +16,3 @@ struct sweep {
 int sweep_run(struct sweep *sweep);
 /* Adds what the span found wrong, and put right, to the counts. */
 void sweep_count(const struct span *span, struct counts *counts);
-
-/* The jobs of an array whose volume is running. */
-int run_live_sync(struct job *job);
-int run_live_scrub(struct job *job);
-int run_live_rebuild(struct job *job);
-int run_live_fail(struct job *job);

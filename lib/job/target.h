@@ -1,4 +1,4 @@
-/* A disk that `create` or `rebuild` is about to overwrite. Calls wait, and fail the job. */
+/* A disk that a job is about to overwrite. Calls wait, and fail the job. Loop thread only. */
 #pragma once
 
 #include "job/job.h"

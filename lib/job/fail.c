@@ -1,13 +1,9 @@
-/* fail takes one member out of service, and destroy takes them all. */
+/* fail: takes a member of a direct array out of service, unless that would lose data. */
 #include "array/assemble.h"
-#include "array/blank.h"
 #include "array/labels.h"
 #include "array/member.h"
-#include "array/status.h"
 #include "array/tally.h"
 #include "job/survey.h"
-
-#include <strings.h>
 
 /* Why the array cannot do without it, or NULL. */
 static const char *why_needed(struct array *array, struct member *member)
@@ -79,11 +75,7 @@ static int find_edits(struct job *job, const struct member *leaving)
 int run_fail(struct job *job)
 {
     struct array *array = job->array;
-    struct member *member = array->members;
-
-    while (member < array->members + array->columns - 1 && !job->request.named[member->column])
-        member++;
-
+    struct member *member = job_named_member(job);
     const char *cause = why_needed(array, member);
 
     if (!cause) {
@@ -110,43 +102,5 @@ int run_fail(struct job *job)
         return -1;
     entry->flags &= ~ENTRY_HOLDS_RECORDS;
     member->active = false;
-    return 0;
-}
-
-static int erase(struct job *job, const struct member *member, struct disk *disk)
-{
-    int result = disk_make_blank(job->array->env, disk);
-
-    if (!result && disk != member->disk && disk->info.is_file)
-        result = disk_remove(disk);
-    if (!result)
-        return 0;
-    return job_fail(job, "cannot erase %s (%s): %s; run the command again once that is put right",
-                    member->name, disk->path, strerror(-result));
-}
-
-int run_destroy(struct job *job)
-{
-    struct array *array = job->array;
-    json_t *uuid = uuid_json(array->label);
-    bool confirmed = strcasecmp(json_string_value(uuid), job->request.uuid) == 0;
-
-    json_decref(uuid);
-    if (!confirmed)
-        return job_fail(job, "%s is not the UUID of array %s; gpuraid status shows it",
-                        job->request.uuid, job->name);
-    job_accept(job);
-    FOR_COLUMNS (array, member, array->first_home, array->paths) {
-        if (member->disk != member->home && member->identified && member->disk->writable &&
-            erase(job, member, member->disk))
-            return -1;
-        if (!member->labelled && !member->spare && !(member->identified && is_striped(array)))
-            job_warn(job, "%s (%s) was left as it is: %s", member->name, member->home->path,
-                     member->detail);
-        else if (erase(job, member, member->home))
-            return -1;
-    }
-    array->known = false;
-    array->reported = (struct reported){0};
     return 0;
 }

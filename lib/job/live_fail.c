@@ -1,21 +1,11 @@
-/* fail and add-spare, for striped and exported arrays. */
+/* fail of a volume: takes a member out, or confirms that an absent one is gone. */
 #include "array/assemble.h"
+#include "array/labels.h"
 #include "array/member.h"
 #include "array/tally.h"
-#include "job/sweep.h"
-#include "job/target.h"
+#include "job/job.h"
 
 #include <errno.h>
-
-static struct member *named_member(const struct job *job)
-{
-    struct member *member = job->array->members;
-
-    while (member < job->array->members + job->array->paths - 1 &&
-           !job->request.named[member->path])
-        member++;
-    return member;
-}
 
 /* Each marked row's own count is known, but not whose blocks it lacks, so this errs on refusing. */
 static bool is_needed(const struct array *array, const struct member *member)
@@ -50,7 +40,7 @@ static int confirm_absent(struct job *job, struct member *member)
 int run_live_fail(struct job *job)
 {
     struct array *array = job->array;
-    struct member *member = named_member(job);
+    struct member *member = job_named_member(job);
     struct faults faults = {0};
 
     if (member->column >= array->columns)
@@ -67,33 +57,4 @@ int run_live_fail(struct job *job)
 
     faults.blocks[member->column] = -ECANCELED;
     return faults_settle(array, &faults);
-}
-
-int run_add_spare(struct job *job)
-{
-    struct array *array = job->array;
-    struct member *member = named_member(job);
-    struct targets *targets = NEW(struct targets, 1);
-    int result = -1;
-
-    targets->job = job;
-    if (!is_striped(array))
-        job_fail(job, "only a striped array has spares; to replace %s, run gpuraid rebuild %s",
-                 member->name, job->name);
-    else if (member->state == MEMBER_OK || member->state == MEMBER_REBUILDING || member->labelled)
-        job_fail(job, "%s (%s) is a member of %s; gpuraid rebuild brings a member back",
-                 member->name, member->disk->path, job->name);
-    else
-        targets_add(targets, member, member->disk,
-                    geometry_home_bytes(array->label, array->label->entries))
-            ->own = member->spare || member->identified;
-    if (targets->count && !targets_check(targets) && !targets_make(targets) &&
-        !targets_clear(targets)) {
-        job_accept(job);
-        result = labels_write_first(array, member->disk, SELF_SPARE);
-        if (result)
-            result = job_fail_write(job, member, result);
-    }
-    free(targets);
-    return result;
 }

@@ -1,4 +1,4 @@
-/* rebuild, while the volume runs: a member takes all new writes at once, and is then filled in. */
+/* rebuild of a volume: a member takes all new writes at once, and is then filled in. */
 #include "array/member.h"
 #include "array/status.h"
 #include "array/window.h"

@@ -1,0 +1,44 @@
+/* destroy: erases the labels, and removes the meta files. */
+#include "array/blank.h"
+#include "array/status.h"
+#include "job/job.h"
+
+#include <strings.h>
+
+static int erase(struct job *job, const struct member *member, struct disk *disk)
+{
+    int result = disk_make_blank(job->array->env, disk);
+
+    if (!result && disk != member->disk && disk->info.is_file)
+        result = disk_remove(disk);
+    if (!result)
+        return 0;
+    return job_fail(job, "cannot erase %s (%s): %s; run the command again once that is put right",
+                    member->name, disk->path, strerror(-result));
+}
+
+int run_destroy(struct job *job)
+{
+    struct array *array = job->array;
+    json_t *uuid = uuid_json(array->label);
+    bool confirmed = strcasecmp(json_string_value(uuid), job->request.uuid) == 0;
+
+    json_decref(uuid);
+    if (!confirmed)
+        return job_fail(job, "%s is not the UUID of array %s; gpuraid status shows it",
+                        job->request.uuid, job->name);
+    job_accept(job);
+    FOR_COLUMNS (array, member, array->first_home, array->paths) {
+        if (member->disk != member->home && member->identified && member->disk->writable &&
+            erase(job, member, member->disk))
+            return -1;
+        if (!member->labelled && !member->spare && !(member->identified && is_striped(array)))
+            job_warn(job, "%s (%s) was left as it is: %s", member->name, member->home->path,
+                     member->detail);
+        else if (erase(job, member, member->home))
+            return -1;
+    }
+    array->known = false;
+    array->reported = (struct reported){0};
+    return 0;
+}

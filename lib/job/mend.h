@@ -1,0 +1,10 @@
+/* The repairing half of a scrub. Keeps its own writes from looking like edits. Calls wait. */
+#pragma once
+
+#include "job/job.h"
+
+/* Restores the marked blocks that cannot be anyone's edit. */
+int mend_run(struct job *job);
+/* Someone may have edited a file while we wrote to it, so its new stamp counts only once all of it
+ * has been read again and found unchanged. Does that for each member that is marked as mending. */
+int renew_mended_stamps(struct job *job);
