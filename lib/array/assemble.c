@@ -5,6 +5,7 @@
 #include "array/identify.h"
 #include "array/member.h"
 #include "array/redo.h"
+#include "array/spec.h"
 #include "array/tally.h"
 
 #include <errno.h>

@@ -1,6 +1,7 @@
 #include "array/find.h"
 
 #include "array/member.h"
+#include "array/spec.h"
 #include "base/parallel.h"
 
 #include <errno.h>
@@ -38,39 +39,6 @@ int path_lock(struct disk *disk)
 bool same_array(const struct label *a, const struct label *b)
 {
     return a && b && memcmp(a->uuid, b->uuid, UUID_BYTES) == 0;
-}
-
-const char *spec_contradiction(const struct array_spec *spec, const struct label *label,
-                               struct error *error)
-{
-    const char *next = "put the file back as it was (gpuraid examine prints the section), or "
-                       "destroy the array and create it anew";
-
-    if (spec->layout != label->layout ||
-        (spec->layout == LAYOUT_STRIPED && spec->chunk_size != label->chunk_size)) {
-        error_set(error, OUTCOME_USAGE,
-                  "array %s was created with another layout or chunk_size; %s", spec->name, next);
-        return spec->layout != label->layout ? "layout" : "chunk_size";
-    }
-    if (spec->k != label->k || spec->m != label->m) {
-        error_set(error, OUTCOME_USAGE,
-                  "array %s lists %u data and %u parity members, but its labels say %u and %u; %s",
-                  spec->name, spec->k, spec->m, label->k, label->m, next);
-        return spec->k != label->k ? "data" : "parity";
-    }
-    if (spec->block_size != label->block_size) {
-        error_set(error, OUTCOME_USAGE, "array %s has block_size %u, but its labels say %u; %s",
-                  spec->name, spec->block_size, label->block_size, next);
-        return "block_size";
-    }
-    for (unsigned r = 0; r < spec->m; r++) {
-        if (!spec->meta[r] == !(label->entries[spec->k + r].flags & ENTRY_HAS_META))
-            continue;
-        error_set(error, OUTCOME_USAGE, "array %s was created %s meta%u; %s", spec->name,
-                  spec->meta[r] ? "without" : "with", r + 1, next);
-        return "meta";
-    }
-    return NULL;
 }
 
 struct search {

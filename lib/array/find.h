@@ -32,6 +32,3 @@ bool may_speak(const struct array *array, const struct site *site);
 /* Opens a home and reads its labels, which the caller frees. Waits. */
 void site_read(struct array *array, struct site *site, unsigned path);
 bool same_array(const struct label *a, const struct label *b);
-/* If the label contradicts the spec, fills in `error` and returns the key to blame. */
-const char *spec_contradiction(const struct array_spec *spec, const struct label *label,
-                               struct error *error);

@@ -47,3 +47,9 @@ void array_leave(struct array *array)
     array->callers--;
     loop_wake(&array->changed);
 }
+
+uint64_t next_batch(struct array *array)
+{
+    array->batch = MAX(array->batch, array->label->generation << 32) + 1;
+    return array->batch;
+}

@@ -223,3 +223,6 @@ int array_halt(struct array *array, enum outcome outcome, const char *format, ..
 /* Logs it, and tells the process. `member` may be NULL. */
 void array_event(struct array *array, enum event event, const struct member *member,
                  const char *format, ...) __attribute__((format(printf, 4, 5)));
+
+/* Higher than that of any batch before, also across a crash, since generations advance first. */
+uint64_t next_batch(struct array *array);

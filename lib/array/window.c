@@ -5,41 +5,6 @@
 
 #include <errno.h>
 
-bool row_is_protected(const struct array *array, const struct block_record *blocks)
-{
-    return blocks[array->k].state != BLOCK_UNPROTECTED;
-}
-
-bool row_is_marked(const struct array *array, const struct block_record *blocks)
-{
-    for (unsigned c = 0; c < array->columns; c++)
-        if (blocks[c].state != BLOCK_GOOD && blocks[c].state != BLOCK_UNWRITTEN)
-            return true;
-    return false;
-}
-
-unsigned zone_bit(const struct array *array, uint64_t row)
-{
-    return (unsigned)(row / geometry_zone_rows(array->label) % ZONE_BITS);
-}
-
-bool zone_is_marked(const struct array *array, uint64_t row)
-{
-    return isset(array->label->zones, zone_bit(array, row));
-}
-
-void zone_mark(struct array *array, uint64_t row)
-{
-    array->zones_dirty |= !zone_is_marked(array, row);
-    setbit(array->label->zones, zone_bit(array, row));
-}
-
-uint64_t next_batch(struct array *array)
-{
-    array->batch = MAX(array->batch, array->label->generation << 32) + 1;
-    return array->batch;
-}
-
 struct block_record *window_row(const struct window *window, uint64_t row)
 {
     return &window->blocks[(row - window->first) * window->array->columns];

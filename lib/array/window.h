@@ -2,6 +2,7 @@
 #pragma once
 
 #include "array/labels.h"
+#include "array/marks.h"
 
 /* Start from zeros. */
 struct window {
@@ -30,13 +31,3 @@ void window_encode_page(const struct window *window, uint64_t page, uint8_t *byt
 /* Writes the dirty pages to every active home, durably. Waits. No row may change meanwhile. */
 int window_store(struct window *window);
 bool window_is_dirty(const struct window *window);
-
-bool row_is_protected(const struct array *array, const struct block_record *blocks);
-/* Whether any block of the row is not good. */
-bool row_is_marked(const struct array *array, const struct block_record *blocks);
-bool zone_is_marked(const struct array *array, uint64_t row);
-/* Takes effect on disk before any record that is stored later. */
-void zone_mark(struct array *array, uint64_t row);
-unsigned zone_bit(const struct array *array, uint64_t row);
-/* Higher than that of any batch before, also across a crash, since generations advance first. */
-uint64_t next_batch(struct array *array);

@@ -1,7 +1,7 @@
 /* rebuild of a volume: a member takes all new writes at once, and is then filled in. */
+#include "array/marks.h"
 #include "array/member.h"
 #include "array/status.h"
-#include "array/window.h"
 #include "job/sweep.h"
 #include "job/target.h"
 #include "volume/journal.h"

@@ -1,7 +1,8 @@
 /* scrub of a volume: checks each block against its record, and then parity against data. */
+#include "array/marks.h"
 #include "array/member.h"
-#include "array/window.h"
 #include "job/sweep.h"
+#include "volume/cook.h"
 #include "volume/journal.h"
 #include "volume/update.h"
 

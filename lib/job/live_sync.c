@@ -1,6 +1,6 @@
 /* sync of a volume: gives the unprotected rows of an exported array their parity. */
+#include "array/marks.h"
 #include "array/member.h"
-#include "array/window.h"
 #include "job/sweep.h"
 #include "volume/update.h"
 

@@ -8,6 +8,7 @@
 #include "array/status.h"
 #include "base/fields.h"
 #include "job/job.h"
+#include "volume/inspect.h"
 #include "volume/journal.h"
 #include "volume/upkeep.h"
 
@@ -91,7 +92,7 @@ static void fill_places(struct watch *watch)
 /* A scrub or a sync ends when a member goes, and so makes way for its rebuild; unless paused. */
 static void watch_beside_job(struct array *array)
 {
-    upkeep_check_paths(array);
+    inspect_paths(array);
     if (array->job && array->job->paused && array->dropped &&
         array->job->request.kind != JOB_REBUILD)
         job_set_paused(array->job, false);

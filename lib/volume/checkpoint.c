@@ -1,5 +1,4 @@
 /* Room in the journal, and retiring batches to make more. */
-#include "array/window.h"
 #include "volume/journal.h"
 
 /* Even, so that record pages that are made without a batch can have a number of their own. */

@@ -1,7 +1,6 @@
 /* Clients' requests, cut into groups of rows. */
 #include "volume/export.h"
 
-#include "array/window.h"
 #include "base/parallel.h"
 #include "base/text.h"
 #include "volume/journal.h"

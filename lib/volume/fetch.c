@@ -1,8 +1,9 @@
 /* Reading blocks: each is checked, and what is wrong or absent is restored and written back. */
+#include "array/marks.h"
 #include "array/member.h"
 #include "array/timing.h"
-#include "array/window.h"
 #include "io/run.h"
+#include "volume/cook.h"
 #include "volume/span.h"
 
 #include <errno.h>

@@ -1,7 +1,7 @@
 #include "volume/pages.h"
 
+#include "array/marks.h"
 #include "array/member.h"
-#include "array/window.h"
 
 #define BUCKETS 16384
 #define MIN_PAGES 128

@@ -1,8 +1,9 @@
 #include "volume/update.h"
 
+#include "array/marks.h"
 #include "array/member.h"
 #include "array/timing.h"
-#include "array/window.h"
+#include "volume/cook.h"
 #include "volume/journal.h"
 
 #include <errno.h>

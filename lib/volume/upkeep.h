@@ -13,5 +13,3 @@ enum look {
 /* Brings what is known of any array up to date, and publishes its status. Waits. */
 void upkeep_look(struct array *array, enum look look);
 void upkeep_stop(struct array *array);
-/* Fails the members whose paths no longer lead to them. Unlike a look, it may run beside a job. */
-void upkeep_check_paths(struct array *array);

@@ -3,9 +3,9 @@
 #include "array/assemble.h"
 #include "array/find.h"
 #include "array/identify.h"
+#include "array/marks.h"
 #include "array/member.h"
 #include "array/tally.h"
-#include "array/window.h"
 #include "volume/journal.h"
 #include "volume/span.h"
 

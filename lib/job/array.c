@@ -1,67 +1,12 @@
-#include "array/array.h"
-
+/* An array from array_new() to array_free(). These calls reach its volume and its job too. */
 #include "array/assemble.h"
 #include "array/find.h"
-#include "array/member.h"
 #include "array/schedule.h"
+#include "array/spec.h"
 #include "array/status.h"
-#include "array/tally.h"
 #include "base/fields.h"
 #include "volume/export.h"
 #include "volume/upkeep.h"
-
-#include <strings.h>
-#include <xxhash.h>
-
-static char *copy_path(const char *path)
-{
-    return path ? must(strdup(path)) : NULL;
-}
-
-static void take_spec(struct array *array, const struct array_spec *spec)
-{
-    array->spec = *spec;
-    quote_for_shell(array->word, spec->name);
-    array->k = spec->k;
-    array->m = spec->m;
-    array->columns = spec->k + spec->m;
-    array->first_home = spec->layout == LAYOUT_STRIPED ? 0 : spec->k;
-    array->paths = array->columns + spec->spares;
-    memset(array->metas, 0, sizeof array->metas);
-    for (unsigned c = 0; c < array->paths; c++) {
-        array->spec.path[c] = copy_path(spec->path[c]);
-        array->disks[c] = disk_new(&array->env->io, spec->path[c], &array->counters[c]);
-    }
-    for (unsigned r = 0; r < array->m; r++) {
-        array->spec.meta[r] = copy_path(spec->meta[r]);
-        array->metas[r] =
-            spec->meta[r] ? disk_new(&array->env->io, spec->meta[r], &array->counters[spec->k + r])
-                          : NULL;
-    }
-    array->members = NEW(struct member, array->paths);
-    array->zeros = NEW(uint8_t, spec->block_size);
-    array->zero_sum = XXH3_64bits(array->zeros, spec->block_size);
-    assemble_reset(array);
-    json_decref(array->snapshot);
-    array->snapshot = status_unknown(array);
-    array->outcome = array->status_outcome = OUTCOME_FAILED;
-    array->refusal.text[0] = '\0';
-}
-
-/* Frees what take_spec() made. Waits. */
-static void drop_spec(struct array *array)
-{
-    for (unsigned c = 0; c < array->paths; c++) {
-        disk_free(array->disks[c]);
-        free(array->spec.path[c]);
-    }
-    for (unsigned r = 0; r < array->m; r++) {
-        disk_free(array->metas[r]);
-        free(array->spec.meta[r]);
-    }
-    free(array->members);
-    free(array->zeros);
-}
 
 struct array *array_new(struct array_env *env, const struct array_spec *spec)
 {
@@ -70,7 +15,7 @@ struct array *array_new(struct array_env *env, const struct array_spec *spec)
     array->env = env;
     array->loop = env->io.loop;
     STAILQ_INIT(&array->updates);
-    take_spec(array, spec);
+    spec_take(array, spec);
     return array;
 }
 
@@ -82,26 +27,9 @@ void array_free(struct array *array)
         loop_wait(array->loop, &array->changed, NEVER);
     upkeep_stop(array);
     assemble_reset(array);
-    drop_spec(array);
+    spec_drop(array);
     json_decref(array->snapshot);
     free(array);
-}
-
-static bool same_path(const char *a, const char *b)
-{
-    return a && b ? strcmp(a, b) == 0 : a == b;
-}
-
-static bool same_members(const struct array_spec *a, const struct array_spec *b)
-{
-    bool same = a->k == b->k && a->m == b->m && a->block_size == b->block_size &&
-                a->layout == b->layout && a->spares == b->spares &&
-                a->chunk_size == b->chunk_size && a->export == b->export;
-
-    for (unsigned c = 0; same && c < a->k + a->m + a->spares; c++)
-        same =
-            same_path(a->path[c], b->path[c]) && (c >= a->m || same_path(a->meta[c], b->meta[c]));
-    return same;
 }
 
 /* A disk that has hung keeps its lock until it answers, so it cannot be readmitted early. */
@@ -113,10 +41,10 @@ static void replace_spec(struct array *array, const struct array_spec *spec)
     lock_take(array->loop, &array->lock);
     upkeep_stop(array);
     *old = *array;
-    take_spec(array, spec);
+    spec_take(array, spec);
     array->known = false;
     array->served &= is_served(spec);
-    drop_spec(old);
+    spec_drop(old);
     free(old);
     lock_give(&array->lock);
     array_leave(array);
@@ -125,7 +53,7 @@ static void replace_spec(struct array *array, const struct array_spec *spec)
 int array_respecify(struct array *array, const struct array_spec *spec, bool dry_run,
                     struct error *error)
 {
-    bool same = same_members(&array->spec, spec);
+    bool same = spec_same_members(&array->spec, spec);
 
     if (!same && array->job)
         return error_fail(error,
@@ -208,12 +136,4 @@ json_t *array_status(struct array *array, int64_t patience, enum outcome *outcom
                                                                   : array->status_outcome;
     array_leave(array);
     return status;
-}
-
-int array_column(const struct array *array, const char *member)
-{
-    FOR_EACH_PATH (array, each)
-        if (strcasecmp(each->name, member) == 0)
-            return (int)each->path;
-    return -1;
 }

@@ -1,0 +1,183 @@
+#include "volume/inspect.h"
+
+#include "array/admit.h"
+#include "array/identify.h"
+#include "array/member.h"
+#include "base/parallel.h"
+
+#include <errno.h>
+
+struct inspection {
+    struct array *array;
+    bool thorough;
+    struct faults faults;
+    struct site sites[MAX_PATHS];
+    bool revisited[MAX_PATHS];
+};
+
+/* An open file goes on working after it has been deleted or replaced. */
+static int check_path(struct disk *disk)
+{
+    struct disk_info now;
+    int result = disk_look(disk, &now);
+
+    if (result)
+        return result;
+    return same_disk(&now, &disk->info) && now.stamp.size >= disk->info.stamp.size ? 0 : -ESTALE;
+}
+
+/* The lock keeps a label that is being written from looking damaged. */
+static int check_label(struct array *array, struct member *member)
+{
+    struct labels labels = {0};
+
+    lock_take(array->loop, &array->label_lock);
+
+    int result = labels_read(array->env, member->home, &labels);
+
+    if (!result &&
+        !(same_array(labels.newest, array->label) && labels.newest->self == member->column &&
+          labels.newest->token == array->label->token))
+        result = -ESTALE;
+    lock_give(&array->label_lock);
+    free(labels.newest);
+    return result;
+}
+
+static bool looks_different(const struct member *member)
+{
+    struct disk_info now;
+    const struct disk_info *then = &member->disk->info;
+
+    return !member->readable || disk_look(member->disk, &now) || !same_disk(&now, then) ||
+           now.stamp.size != then->stamp.size || now.stamp.mtime != then->stamp.mtime;
+}
+
+static void inspect_member(void *arg, unsigned index)
+{
+    struct inspection *inspection = arg;
+    struct array *array = inspection->array;
+    struct member *member = &array->members[index];
+
+    if (member->serving && member->disk != member->home)
+        inspection->faults.blocks[index] =
+            inspection->thorough && !disk_answers(array, member->disk) ? -EIO
+                                                                       : check_path(member->disk);
+    if (member->active)
+        inspection->faults.home[index] = check_path(member->home);
+    if (member->active && inspection->thorough && !inspection->faults.home[index])
+        inspection->faults.home[index] = check_label(array, member);
+}
+
+static unsigned path_of(const struct array *array, const struct disk *home)
+{
+    unsigned path = array->first_home;
+
+    while (array->disks[path] != home && array->metas[path - array->first_home] != home)
+        path++;
+    return path;
+}
+
+static void read_absent(void *arg, unsigned index)
+{
+    struct inspection *inspection = arg;
+    struct array *array = inspection->array;
+    struct member *member = &array->members[index];
+
+    if (member->serving || !(inspection->thorough || looks_different(member)))
+        return;
+    inspection->revisited[index] = true;
+    if (member->disk != member->home)
+        array->open_error[index] = path_open(array, member->disk);
+    if (member->home && !member->active)
+        site_read(array, &inspection->sites[index], path_of(array, member->home));
+}
+
+/* Members that come back may not come back to the same paths. */
+static void sort_returned(struct inspection *inspection)
+{
+    struct array *array = inspection->array;
+
+    for (unsigned index = 0; is_striped(array) && index < array->paths; index++)
+        for (unsigned turn = 0; turn < array->paths; turn++) {
+            struct site held = inspection->sites[index];
+            const struct label *label = held.labels.newest;
+
+            if (!same_array(label, array->label) || label->self == index ||
+                label->self == SELF_SPARE)
+                break;
+
+            const struct label *there = inspection->sites[label->self].labels.newest;
+            struct member *owner = &array->members[label->self];
+
+            if (!inspection->revisited[label->self] ||
+                (same_array(there, label) && there->self == label->self))
+                break;
+            members_swap(&array->members[index], owner);
+            inspection->sites[index] = inspection->sites[owner->column];
+            inspection->sites[owner->column] = held;
+        }
+}
+
+/* It is described aside, since a volume's fibers must never see it as in service. */
+static void describe_absent(struct inspection *inspection, struct member *member)
+{
+    struct array *array = inspection->array;
+    struct member seen = {.column = member->column,
+                          .path = member->path,
+                          .disk = member->disk,
+                          .home = member->home,
+                          .holds = -1};
+
+    /* Its home has failed since it was passed over for reading. */
+    if (member->home && !member->active && !inspection->sites[member->column].disk)
+        return;
+    memcpy(seen.name, member->name, sizeof seen.name);
+    if (member->active) {
+        seen.labelled = true;
+        seen.older_label = member->older_label;
+    } else if (member->home) {
+        admit_site(array, &seen, &inspection->sites[member->column]);
+    }
+    if (member->disk != member->home) {
+        admit_unlabelled(array, &seen, array->open_error[member->column]);
+        identify_member(array, &seen);
+        seen.identified &= !seen.rewritten && seen.holds < 0;
+        seen.rewritten = false;
+    }
+    if (seen.state == MEMBER_OK || seen.state == MEMBER_REBUILDING)
+        member_set(&seen,
+                   entry_of(array, member)->state == ENTRY_FAILED ? MEMBER_FAILED : MEMBER_STALE,
+                   "has missed writes to the array");
+    seen.active = member->active;
+    *member = seen;
+}
+
+void inspect_members(struct array *array, bool thorough)
+{
+    struct inspection *inspection = NEW(struct inspection, 1);
+
+    inspection->array = array;
+    inspection->thorough = thorough;
+    parallel(array->loop, array->columns, inspect_member, inspection);
+    if (!faults_settle(array, &inspection->faults)) {
+        parallel(array->loop, array->paths, read_absent, inspection);
+        sort_returned(inspection);
+        FOR_EACH_PATH (array, member)
+            if (inspection->revisited[member->column])
+                describe_absent(inspection, member);
+    }
+    for (unsigned i = 0; i < array->paths; i++)
+        free(inspection->sites[i].labels.newest);
+    free(inspection);
+}
+
+void inspect_paths(struct array *array)
+{
+    struct inspection *inspection = NEW(struct inspection, 1);
+
+    inspection->array = array;
+    parallel(array->loop, array->columns, inspect_member, inspection);
+    faults_settle(array, &inspection->faults);
+    free(inspection);
+}
