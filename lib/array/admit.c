@@ -23,7 +23,7 @@ static void describe_stranger(struct array *array, struct member *member, const 
     bool standby = member->column >= array->columns;
 
     member->spare = same_array(label, array->label) && label->self == SELF_SPARE;
-    if (site->labels.verdict[0] == LABEL_TOO_NEW || site->labels.verdict[1] == LABEL_TOO_NEW) {
+    if (labels_too_new(&site->labels)) {
         member_set(member, MEMBER_FOREIGN, "%swas labelled by a newer gpuraid", what);
         if (!array->volume)
             array_halt(array, OUTCOME_FAILED,
@@ -74,8 +74,7 @@ static bool is_usable(struct array *array, struct member *member, const struct s
                         : geometry_home_bytes(array->label, entry);
 
     if (site->unwritable && !array->locked_out)
-        member_set(member, MEMBER_FAILED, "cannot be opened for writing: %s",
-                   strerror(-site->unwritable));
+        member_set_unwritable(member, site->unwritable);
     else if (site->disk->info.stamp.size < need)
         member_set(member, MEMBER_FAILED, "has been cut short: it needs %" PRIu64 " bytes",
                    geometry_home_bytes(array->label, entry));
@@ -112,11 +111,11 @@ static void admit_home(struct array *array, struct member *member, const struct 
     member->active = member->current && entry->flags & ENTRY_HOLDS_RECORDS;
     array->labels_agree &= !member->current || own->token == array->label->token;
     if (entry->state == ENTRY_REBUILDING)
-        member_set(member, MEMBER_REBUILDING, "its rebuild has not finished");
+        member_set_rebuilding(member);
     else if (entry->state == ENTRY_FAILED)
         member_set(member, MEMBER_FAILED, "was taken out");
     else if (entry->state == ENTRY_STALE || !member->active)
-        member_set(member, MEMBER_STALE, "has missed writes to the array");
+        member_set_stale(member);
 }
 
 void admit_site(struct array *array, struct member *member, const struct site *site)

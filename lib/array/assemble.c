@@ -152,8 +152,7 @@ static void lock_bare_parity(struct array *array)
         if (result == -EBUSY)
             halt_locked_out(array, member->disk);
         else if (result)
-            member_set(member, MEMBER_FAILED, "cannot be opened for writing: %s",
-                       strerror(-result));
+            member_set_unwritable(member, result);
         if (result)
             member->readable = disk_open(member->disk, OPEN_READ) == 0;
     }

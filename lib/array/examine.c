@@ -121,7 +121,7 @@ json_t *array_examine(struct array_env *env, const char *path, struct error *err
         error_fail(error, "cannot read %s: %s", path, strerror(-result));
     else if (labels.newest)
         report = labels_json(disk, &labels);
-    else if (labels.verdict[0] == LABEL_TOO_NEW || labels.verdict[1] == LABEL_TOO_NEW)
+    else if (labels_too_new(&labels))
         error_fail(error, "%s was labelled by a newer version of gpuraid; use that version", path);
     else
         error_fail(error,

@@ -286,9 +286,9 @@ static void describe_known(struct member *member, const struct sample *sample, b
     const struct array *array = sample->array;
 
     if (is_data(array, member) && half_built)
-        member_set(member, MEMBER_REBUILDING, "its rebuild has not finished");
+        member_set_rebuilding(member);
     else if (is_data(array, member) && entry_of(array, member)->state == ENTRY_STALE)
-        member_set(member, MEMBER_STALE, "has missed writes to the array");
+        member_set_stale(member);
     else if (is_data(array, member) && entry_of(array, member)->state != ENTRY_OK)
         member_set(member, MEMBER_FAILED, "was taken out");
     else if (is_data(array, member) || member->state != MEMBER_OK)

@@ -40,7 +40,7 @@ int labels_read(struct array_env *env, struct disk *disk, struct labels *labels)
     }
     labels->newest = copy[!labels->older];
     free(copy[labels->older]);
-    if (disk->dead || labels->verdict[0] == LABEL_TOO_NEW || labels->verdict[1] == LABEL_TOO_NEW) {
+    if (disk->dead || labels_too_new(labels)) {
         free(labels->newest);
         labels->newest = NULL;
     }

@@ -10,6 +10,11 @@ struct labels {
     unsigned older; /* the copy to overwrite first */
 };
 
+static inline bool labels_too_new(const struct labels *labels)
+{
+    return labels->verdict[0] == LABEL_TOO_NEW || labels->verdict[1] == LABEL_TOO_NEW;
+}
+
 /* -errno only if neither copy can be read. */
 int labels_read(struct array_env *env, struct disk *disk, struct labels *labels);
 

@@ -62,6 +62,21 @@ void member_set(struct member *member, enum member_state state, const char *form
     member->state = state;
 }
 
+void member_set_stale(struct member *member)
+{
+    member_set(member, MEMBER_STALE, "has missed writes to the array");
+}
+
+void member_set_rebuilding(struct member *member)
+{
+    member_set(member, MEMBER_REBUILDING, "its rebuild has not finished");
+}
+
+void member_set_unwritable(struct member *member, int error)
+{
+    member_set(member, MEMBER_FAILED, "cannot be opened for writing: %s", strerror(-error));
+}
+
 bool member_is_out(const struct member *member)
 {
     return member->state != MEMBER_OK && !(member->state == MEMBER_FOREIGN && member->rewritten);

@@ -14,6 +14,10 @@ void members_swap(struct member *a, struct member *b);
 void member_leave_behind(struct array *array, const struct member *member, enum entry_state state);
 void member_set(struct member *member, enum member_state state, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
+/* The same, with the usual words. `error` is -errno. */
+void member_set_stale(struct member *member);
+void member_set_rebuilding(struct member *member);
+void member_set_unwritable(struct member *member, int error);
 /* Its blocks have to come from the others. */
 bool member_is_out(const struct member *member);
 unsigned members_out(const struct array *array);

@@ -65,6 +65,13 @@ int64_t loop_now(struct loop *loop)
     return loop->host ? loop->host->now(loop->host) : monotonic_now();
 }
 
+int64_t loop_deadline(struct loop *loop, int64_t timeout)
+{
+    int64_t now = loop_now(loop);
+
+    return now + MIN(timeout, NEVER - now);
+}
+
 int64_t loop_wall(struct loop *loop)
 {
     return loop->host ? loop->host->wall(loop->host) : read_clock(CLOCK_REALTIME);

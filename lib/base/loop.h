@@ -45,6 +45,8 @@ int64_t monotonic_now(void);
 int64_t loop_now(struct loop *loop);
 int64_t loop_wall(struct loop *loop);
 uint64_t loop_random(struct loop *loop);
+/* That long from now, or NEVER if the sum would overflow. */
+int64_t loop_deadline(struct loop *loop, int64_t timeout);
 
 /* A worker's finished operation. `run` is called on the loop's thread, and must not wait. */
 struct completion {

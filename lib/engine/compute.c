@@ -243,8 +243,7 @@ static struct attempt *attempt_run(struct compute *compute, struct seat *seat,
                                    enum scrutiny scrutiny)
 {
     struct attempt *attempt = NEW(struct attempt, 1);
-    int64_t now = loop_now(compute->loop);
-    int64_t deadline = now + MIN(compute->options.timeout, NEVER - now);
+    int64_t deadline = loop_deadline(compute->loop, compute->options.timeout);
 
     attempt->compute = compute;
     attempt->seat = seat;

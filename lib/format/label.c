@@ -173,7 +173,7 @@ static bool body_in_range(const struct label *label)
 {
     uint32_t block = label->block_size;
 
-    return label->k >= 1 && label->k <= MAX_DATA && label->m >= 1 && label->m <= MAX_PARITY &&
+    return matrix_size_valid(label->k, label->m) &&
            (label->self == SELF_SPARE ||
             (label->self >= label_first_home(label) && label->self < label->k + label->m)) &&
            label->map_bytes <= MAX_MAP_BYTES &&

@@ -115,9 +115,7 @@ static void start_requests(struct disk_state *state)
 
 static void restart_clock(struct disk_state *state)
 {
-    int64_t now = loop_now(state->io->loop);
-
-    state->deadline = now + MIN(state->io->timeout, NEVER - now);
+    state->deadline = loop_deadline(state->io->loop, state->io->timeout);
 }
 
 static void answer(struct pending *pending, int result)

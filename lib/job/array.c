@@ -108,8 +108,7 @@ static void refresh(void *arg)
 
 json_t *array_status(struct array *array, int64_t patience, enum outcome *outcome)
 {
-    int64_t now = loop_now(array->loop);
-    int64_t deadline = now + MIN(patience, NEVER - now);
+    int64_t deadline = loop_deadline(array->loop, patience);
     uint64_t ticket = array->refreshes_wanted + 1;
 
     array_enter(array);

@@ -135,3 +135,9 @@ int job_fail_write(struct job *job, const struct member *member, int error)
                     "command again",
                     member->name, member->disk->path, strerror(-error));
 }
+
+int job_fail_rebuild(struct job *job, const struct member *member)
+{
+    return job_fail(job, "%s (%s) failed during its rebuild: %s; replace it and start again",
+                    member->name, member->disk->path, member->detail);
+}

@@ -41,6 +41,7 @@ struct job {
 int job_fail(struct job *job, const char *format, ...) __attribute__((format(printf, 2, 3)));
 int job_fail_with(struct job *job, const struct error *error);
 int job_fail_write(struct job *job, const struct member *member, int error);
+int job_fail_rebuild(struct job *job, const struct member *member);
 void job_warn(struct job *job, const char *format, ...) __attribute__((format(printf, 2, 3)));
 /* It has passed its first checks. */
 void job_accept(struct job *job);

@@ -138,7 +138,7 @@ static int join(struct rejoin *rejoin)
         member->active = member->labelled = member->home != NULL;
         member->serving = member->readable = member->identified = true;
         member->spare = member->blank = false;
-        member_set(member, MEMBER_REBUILDING, "its rebuild has not finished");
+        member_set_rebuilding(member);
     }
     status_publish(array);
     return labels_advance(array);
@@ -148,9 +148,7 @@ static int check_targets(struct rejoin *rejoin)
 {
     FOR_EACH_MEMBER (rejoin->array, member)
         if (rejoin->target[member->column] && !member->serving)
-            return job_fail(rejoin->job,
-                            "%s (%s) failed during its rebuild: %s; replace it and start again",
-                            member->name, member->disk->path, member->detail);
+            return job_fail_rebuild(rejoin->job, member);
     return 0;
 }
 

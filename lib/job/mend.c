@@ -52,14 +52,10 @@ static void mend_row(struct mend *mend, struct batch *batch, unsigned i)
 static int mend_batch(struct pass *pass, struct batch *batch)
 {
     struct plan plan = {0};
-    int result = job_refuse_absences(pass->job);
+    int result = job_refuse_absences(pass->job) ?: pass_read(pass, batch, &plan);
 
     if (!result)
-        result = batch_read(batch, pass->reads, NULL);
-    if (result)
-        return result;
-    plan_add_read(&plan, batch);
-    result = batch_compute(batch, &plan);
+        result = batch_compute(batch, &plan);
     if (result)
         return result;
     for (unsigned i = 0; i < batch->count; i++)

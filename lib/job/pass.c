@@ -73,6 +73,15 @@ static bool must_drain(const struct pass *pass)
     return pass->failed || job_must_stop(pass->job) || pass->job->paused || checkpoint_due(pass);
 }
 
+int pass_read(const struct pass *pass, struct batch *batch, struct plan *plan)
+{
+    int result = batch_read(batch, pass->reads, NULL);
+
+    if (!result)
+        plan_add_read(plan, batch);
+    return result;
+}
+
 bool pass_expects_zeros(struct pass *pass, uint64_t row)
 {
     const struct array *array = pass->job->array;
@@ -122,7 +131,7 @@ static void work(void *arg, unsigned worker)
     struct job *job = pass->job;
     struct array *array = job->array;
     unsigned most =
-        MAX(compute_max_rows(array->env->compute, pass->slot_columns, array->label->block_size), 1);
+        compute_max_rows(array->env->compute, pass->slot_columns, array->label->block_size);
     uint64_t *rows = NEW(uint64_t, most);
 
     (void)worker;

@@ -38,6 +38,8 @@ struct pass {
     bool failed;
 };
 
+/* Reads the batch's `reads`, and makes what was read the plan's inputs. As batch_read(). */
+int pass_read(const struct pass *pass, struct batch *batch, struct plan *plan);
 /* Does the row's record say that all is well, and that `reads` hold zeros there? */
 bool pass_expects_zeros(struct pass *pass, uint64_t row);
 

@@ -127,7 +127,7 @@ static int start(struct rebuild *rebuild)
         entry->rebuilt_rows = resumes ? member->rebuilt_rows : 0;
         member->readable = member->identified = true;
         member->rewritten = false;
-        member_set(member, MEMBER_REBUILDING, "its rebuild has not finished");
+        member_set_rebuilding(member);
         member_note_paths(array, member);
         member_note_target(array, member);
     }

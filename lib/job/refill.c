@@ -145,9 +145,7 @@ static int check_members(struct refill *refill)
 
     FOR_EACH_MEMBER (array, member)
         if (refill->target[member->column] && member->state != MEMBER_REBUILDING)
-            return job_fail(job,
-                            "%s (%s) failed during its rebuild: %s; replace it and start again",
-                            member->name, member->disk->path, member->detail);
+            return job_fail_rebuild(job, member);
 
     /* The rows would be listed as lost, though the members that have gone may return. */
     return array->dropped ? job_refuse_absences(job) : 0;

@@ -215,14 +215,11 @@ static void note_moved(struct rewrite *rewrite, const struct batch *batch)
 static int read_and_encode(struct pass *pass, struct batch *batch)
 {
     struct plan plan = {0};
-    int result = check_members(batch);
+    int result = check_members(batch) ?: pass_read(pass, batch, &plan);
 
-    if (!result)
-        result = batch_read(batch, pass->reads, NULL);
     if (result)
         return result;
     note_moved(rewrite_of(pass), batch);
-    plan_add_read(&plan, batch);
     FOR_EACH_PARITY (batch->array, member)
         plan_add_output(&plan, batch->array, member->column);
     return batch_compute(batch, &plan);

@@ -50,13 +50,10 @@ static int check_batch(struct pass *pass, struct batch *batch)
 {
     const struct array *array = batch->array;
     struct plan plan = {.sums_only = true};
-    int result = job_refuse_absences(pass->job);
+    int result = job_refuse_absences(pass->job) ?: pass_read(pass, batch, &plan);
 
-    if (!result)
-        result = batch_read(batch, pass->reads, NULL);
     if (result)
         return result;
-    plan_add_read(&plan, batch);
     if (plan.inputs >= array->k && plan.input[array->k - 1] == array->k - 1)
         FOR_EACH_PARITY (array, member)
             plan_add_output(&plan, array, member->column);

@@ -54,12 +54,8 @@ static void survey_row(struct survey *survey, struct batch *batch, unsigned i)
 static int survey_batch(struct pass *pass, struct batch *batch)
 {
     struct plan plan = {0};
-    int result = batch_read(batch, pass->reads, NULL);
+    int result = pass_read(pass, batch, &plan) ?: batch_compute(batch, &plan);
 
-    if (result)
-        return result;
-    plan_add_read(&plan, batch);
-    result = batch_compute(batch, &plan);
     for (unsigned i = 0; !result && i < batch->count; i++)
         survey_row(CONTAINER_OF(pass, struct survey, pass), batch, i);
     return result;

@@ -65,7 +65,7 @@ static void lock_data(struct array *array, struct member *member)
                    "%s (%s) is mounted or in use; let it go, and use its export instead",
                    member->name, member->disk->path);
     else if (result)
-        member_set(member, MEMBER_FAILED, "cannot be opened for writing: %s", strerror(-result));
+        member_set_unwritable(member, result);
 }
 
 /* A half-built member goes on taking writes if it has missed none. */
@@ -84,7 +84,7 @@ static void enlist(struct array *array, struct member *member)
     member->serving = can_serve(array, member);
     if (!member->serving) {
         if (entry->state == ENTRY_REBUILDING && member->state == MEMBER_REBUILDING)
-            member_set(member, MEMBER_STALE, "has missed writes to the array");
+            member_set_stale(member);
 
         if (entry->state == ENTRY_OK && is_data(array, member) && !array->label->live)
             entry->left_mtime = entry->stamp.mtime;
