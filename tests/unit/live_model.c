@@ -1,9 +1,5 @@
 #include "tests/rig/live_model.h"
-#include "tests/rig/unit.h"
-
-#include <inttypes.h>
-
-#define QUICK_SCHEDULES 100
+#include "tests/unit/modelling.h"
 
 static const char *const tally_names[LIVE_TALLIES] = {
     [LIVE_STRIPED] = "striped arrays",
@@ -48,34 +44,24 @@ static const char *const tally_names[LIVE_TALLIES] = {
     [LIVE_CLEAN_SCRUBS] = "scrubs that had to find nothing",
 };
 
+static const struct model_test test = {
+    .run = live_model_run,
+    .tally_names = tally_names,
+    .tally_count = LIVE_TALLIES,
+    .quick_schedules = 100,
+    .replayed_schedules = 3,
+};
+
 static void the_promises_hold_while_clients_write(void **state)
 {
-    uint64_t first = setting("GPURAID_TEST_SEED", 1);
-    uint64_t count = setting("GPURAID_TEST_SCHEDULES", QUICK_SCHEDULES);
-    uint64_t tallies[LIVE_TALLIES] = {0};
-
     (void)state;
-    for (uint64_t seed = first; seed < first + count; seed++)
-        live_model_run(seed, tallies);
-    print_message("%9" PRIu64 " schedules, from seed %" PRIu64 "\n", count, first);
-    for (int i = 0; i < LIVE_TALLIES; i++) {
-        print_message("%9" PRIu64 " %s\n", tallies[i], tally_names[i]);
-        if (count >= QUICK_SCHEDULES)
-            assert_true(tallies[i] >= count / 50);
-    }
+    run_schedules(&test);
 }
 
 static void a_seed_replays_exactly(void **state)
 {
-    uint64_t seed = setting("GPURAID_TEST_SEED", 1);
-    uint64_t first[LIVE_TALLIES] = {0}, second[LIVE_TALLIES] = {0};
-
     (void)state;
-    for (uint64_t i = 0; i < 3; i++) {
-        live_model_run(seed + i, first);
-        live_model_run(seed + i, second);
-    }
-    assert_memory_equal(first, second, sizeof first);
+    replay_schedules(&test);
 }
 
 int main(void)

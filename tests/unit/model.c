@@ -1,9 +1,5 @@
 #include "tests/rig/model.h"
-#include "tests/rig/unit.h"
-
-#include <inttypes.h>
-
-#define QUICK_SCHEDULES 300
+#include "tests/unit/modelling.h"
 
 static const char *const tally_names[TALLY_COUNT] = {
     [TALLY_EDITS] = "edits",
@@ -36,34 +32,24 @@ static const char *const tally_names[TALLY_COUNT] = {
     [TALLY_ENGINES_DROPPED] = "dropped devices",
 };
 
+static const struct model_test test = {
+    .run = model_run,
+    .tally_names = tally_names,
+    .tally_count = TALLY_COUNT,
+    .quick_schedules = 300,
+    .replayed_schedules = 5,
+};
+
 static void the_promises_hold_through_random_faults(void **state)
 {
-    uint64_t first = setting("GPURAID_TEST_SEED", 1);
-    uint64_t count = setting("GPURAID_TEST_SCHEDULES", QUICK_SCHEDULES);
-    uint64_t tallies[TALLY_COUNT] = {0};
-
     (void)state;
-    for (uint64_t seed = first; seed < first + count; seed++)
-        model_run(seed, tallies);
-    print_message("%9" PRIu64 " schedules, from seed %" PRIu64 "\n", count, first);
-    for (int i = 0; i < TALLY_COUNT; i++) {
-        print_message("%9" PRIu64 " %s\n", tallies[i], tally_names[i]);
-        if (count >= QUICK_SCHEDULES)
-            assert_true(tallies[i] >= count / 50);
-    }
+    run_schedules(&test);
 }
 
 static void a_seed_replays_exactly(void **state)
 {
-    uint64_t seed = setting("GPURAID_TEST_SEED", 1);
-    uint64_t first[TALLY_COUNT] = {0}, second[TALLY_COUNT] = {0};
-
     (void)state;
-    for (uint64_t i = 0; i < 5; i++) {
-        model_run(seed + i, first);
-        model_run(seed + i, second);
-    }
-    assert_memory_equal(first, second, sizeof first);
+    replay_schedules(&test);
 }
 
 int main(void)
