@@ -1,9 +1,10 @@
-/* Values as people read them. Each returns its text by value, for use inside one printf(). */
+/* Values as people read them, and printing the fields of replies. Main thread only. */
 #pragma once
 
 #include "base/fields.h"
 #include "base/util.h"
 
+/* Returned by value, for use inside one printf(). */
 struct phrase {
     char text[128];
 };

@@ -7,7 +7,7 @@
 
 #define PROGRESS_PERIOD (250 * MILLISECOND)
 
-/* All zeros is one that has shown nothing. */
+/* All zeros is one that has shown nothing. Main thread only. */
 struct progress {
     int64_t next_line;
 };

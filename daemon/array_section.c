@@ -175,7 +175,6 @@ static int read_layout(struct reader reader, const struct ini_entry *end,
         ;
     if (reader.entry == end)
         return refuse_no_layout(at_heading, end, array);
-    array->layout_line = reader.entry->line;
     if (value_is(&reader, "striped")) {
         spec->layout = LAYOUT_STRIPED;
         spec->block_size = 4 * KIB;

@@ -277,14 +277,14 @@ int command_bind(struct command *command, const struct array *array, struct erro
 {
     for (unsigned i = 0; i < command->member_count; i++) {
         const struct named_member *member = &command->members[i];
-        int column = array_column(array, member->name);
+        int path = array_path_of(array, member->name);
 
-        if (column < 0)
+        if (path < 0)
             return refuse(error,
                           "array %s has no member \"%.200s\"; a member's name is its key, such as "
                           "data1, parity1 or disk1",
                           command->array, member->name);
-        (member->wipe ? command->job.wipe : command->job.named)[column] = true;
+        (member->wipe ? command->job.wipe : command->job.named)[path] = true;
     }
     return 0;
 }

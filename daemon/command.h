@@ -35,7 +35,7 @@ struct command {
     bool as_metrics;        /* VERB_STATS: with the status, as Prometheus text */
     const char *trace_file; /* or NULL; the reply holds the trace, for the command to write there */
 
-    /* VERB_JOB. Members are named here, and become columns in command_bind(). */
+    /* VERB_JOB. Members are named here, and become paths in command_bind(). */
     struct job_request job;
     bool background;
     struct named_member {
@@ -51,5 +51,5 @@ struct command *command_from_words(char *const *words, unsigned count, struct er
 struct command *command_from_line(const char *line, size_t length, struct error *error);
 void command_free(struct command *command);
 
-/* Finds the named members' columns in `array`, and so completes `job`. Loop thread only. */
+/* Finds the named members' paths in `array`, and so completes `job`. Loop thread only. */
 int command_bind(struct command *command, const struct array *array, struct error *error);

@@ -14,7 +14,7 @@
 /* An [array] section, and the lines to blame for what is wrong with it. 0: not set. */
 struct array_config {
     struct array_spec spec;
-    unsigned line, layout_line, block_size_line, chunk_size_line, parity_line;
+    unsigned line, block_size_line, chunk_size_line, parity_line;
     unsigned path_line[MAX_PATHS], meta_line[MAX_PARITY];
 };
 

@@ -125,7 +125,7 @@ struct job_request {
 };
 
 /* The place in `path` of a name such as "data3", "Parity1", "disk2" or "spare1"; or -1. */
-int array_column(const struct array *array, const char *member);
+int array_path_of(const struct array *array, const char *member);
 
 struct job;
 

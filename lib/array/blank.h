@@ -1,4 +1,4 @@
-/* Blank means zeros wherever sampled: a MiB at each end, and places between. Both calls wait. */
+/* Blank means zeros wherever sampled: a MiB at each end, and places between. Calls wait. */
 #pragma once
 
 #include "array/array.h"

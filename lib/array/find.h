@@ -1,4 +1,4 @@
-/* Opens the configured paths, and decides which of the labels found there are this array's. */
+/* Opens the configured paths, and decides which labels there are this array's. Loop thread only. */
 #pragma once
 
 #include "array/labels.h"

@@ -1,5 +1,7 @@
-/* Reading labels, writing them to every home, and failing the members that cannot be written to.
- * Everything here waits. Those that write return -1 once the array is halted. */
+/*
+ * Reading labels, writing them to every home, and failing the members that cannot be written to.
+ * Everything here waits. Those that write return -1 once the array is halted. Loop thread only.
+ */
 #pragma once
 
 #include "array/state.h"

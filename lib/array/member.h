@@ -1,4 +1,4 @@
-/* One member: its name, its stamp, and taking it out of service. */
+/* One member: its name, its state, its stamp, and what the label notes of it. */
 #pragma once
 
 #include "array/state.h"

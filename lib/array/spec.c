@@ -105,7 +105,7 @@ const char *spec_contradiction(const struct array_spec *spec, const struct label
     return NULL;
 }
 
-int array_column(const struct array *array, const char *member)
+int array_path_of(const struct array *array, const char *member)
 {
     FOR_EACH_PATH (array, each)
         if (strcasecmp(each->name, member) == 0)

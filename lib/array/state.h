@@ -1,6 +1,6 @@
 /*
- * An array's state, shared by lib/array and lib/job. Loop thread only. Whoever holds the array's
- * `lock`, a job or a refresh, may change it; everyone else reads the snapshot.
+ * An array's state, shared by lib/array, lib/volume and lib/job. Loop thread only. Whoever holds
+ * the array's `lock`, a job or a refresh, may change it; everyone else reads the snapshot.
  */
 #pragma once
 

@@ -4,7 +4,7 @@
 #include "array/labels.h"
 #include "array/marks.h"
 
-/* Start from zeros. */
+/* Start from zeros. Loop thread only. */
 struct window {
     struct array *array;
     uint64_t first_page, first, end; /* whole pages of rows */

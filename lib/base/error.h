@@ -1,4 +1,4 @@
-/* Outcomes, which are also the exit statuses, and errors worded for the operator. */
+/* Outcomes, which are also the exit statuses, and errors worded for the operator. Any thread. */
 #pragma once
 
 enum outcome {

@@ -1,4 +1,4 @@
-/* A set of byte ranges, in bounded memory. */
+/* A set of byte ranges, in bounded memory. Its owner's thread only. */
 #pragma once
 
 #include <stdbool.h>

@@ -1,4 +1,7 @@
-/* A timed run of batches through compute, from host memory to host memory. */
+/*
+ * Timed runs of batches through compute, from host memory to host memory, and the engines for them.
+ * The caller's thread only.
+ */
 #pragma once
 
 #include "engine/compute.h"

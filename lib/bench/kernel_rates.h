@@ -1,4 +1,7 @@
-/* How fast the parity kernels are with nothing to transfer, beside a copy on the device. */
+/*
+ * How fast the parity kernels are with nothing to transfer, beside a copy on the device. The
+ * caller's thread only.
+ */
 #pragma once
 
 #include "engine/device.h"

@@ -1,4 +1,4 @@
-/* What a device's link can carry: the yardstick for the pipeline. */
+/* What a device's link can carry: the yardstick for the pipeline. The caller's thread only. */
 #pragma once
 
 #include "engine/device.h"

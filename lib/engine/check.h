@@ -1,4 +1,6 @@
-/* What the CPU recomputes of a work that a device has done, and whether the two agree. */
+/*
+ * What the CPU recomputes of a work that a device has done, and whether the two agree. Any thread.
+ */
 #pragma once
 
 #include "engine/engine.h"

@@ -1,4 +1,7 @@
-/* How fast an engine has been, and how much is waiting for it. All zeros is unmeasured. */
+/*
+ * How fast an engine has been, and how much is waiting for it. All zeros is unmeasured. Its owner's
+ * thread only.
+ */
 #pragma once
 
 #include <stdbool.h>

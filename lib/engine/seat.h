@@ -1,4 +1,4 @@
-/* What compute.c and schedule.c share. */
+/* The inside of `compute`, for its scheduler and the benchmark. Loop thread only. */
 #pragma once
 
 #include "base/histogram.h"

@@ -1,4 +1,7 @@
-/* Moves little-endian fields to or from bytes, so that one list of fields serves both ways. */
+/*
+ * Moves little-endian fields to or from bytes, so that one list of fields serves both ways. Any
+ * thread.
+ */
 #pragma once
 
 #include "base/util.h"

@@ -1,5 +1,5 @@
 /*
- * Where things lie. A parity member's home is the member itself, or its meta file:
+ * Where things lie. Any thread. A parity member's home is the member itself, or its meta file:
  *
  *     label | log | parity (not in a meta file) | records | records again | slack | label
  */

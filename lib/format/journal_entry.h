@@ -1,6 +1,7 @@
 /*
  * An entry of a live volume's journal: a head, the same on every home, and then the blocks that
  * this home carries, by column and then in the order of the items. docs/format.md gives the bytes.
+ * Any thread.
  */
 #pragma once
 

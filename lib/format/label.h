@@ -1,4 +1,7 @@
-/* The label: what an array is, and the state of each member. docs/format.md gives the bytes. */
+/*
+ * The label: what an array is, and the state of each member. docs/format.md gives the bytes. Any
+ * thread.
+ */
 #pragma once
 
 #include "code/matrix.h"

@@ -1,6 +1,6 @@
 /*
  * An entry of the log: a header page, the record pages of its rows, then one parity block for each
- * row. The blocks are checked against those records. docs/format.md gives the bytes.
+ * row. The blocks are checked against those records. docs/format.md gives the bytes. Any thread.
  */
 #pragma once
 

@@ -1,4 +1,7 @@
-/* A row's record: the checksum and state of each of its blocks. docs/format.md gives the bytes. */
+/*
+ * A row's record: the checksum and state of each of its blocks. docs/format.md gives the bytes. Any
+ * thread.
+ */
 #pragma once
 
 #include "format/label.h"

@@ -1,4 +1,4 @@
-/* Joins reads or writes that are adjacent both in memory and on a disk into single requests. */
+/* Joins reads or writes that are adjacent both in memory and on a disk. Loop thread only. */
 #pragma once
 
 #include "io/disk.h"

@@ -1,7 +1,7 @@
 /*
  * Some rows of a window, in one slot: read, computed, and written. Owned by one fiber. Calls here
  * wait. They return 0, -1 if the job has failed, or -EAGAIN if the batch must start again in a new
- * slot, because a member or a device has been dropped.
+ * slot, because a member or a device has been dropped. Loop thread only.
  */
 #pragma once
 

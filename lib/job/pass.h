@@ -1,7 +1,7 @@
 /*
  * The pipeline. A pass walks rows a zone at a time. Several fibers each take a slot and carry one
  * batch through it, so that reading, uploading, computing and writing overlap. Between batches the
- * job can be throttled, paused, stopped and checkpointed.
+ * job can be throttled, paused, stopped and checkpointed. Loop thread only.
  */
 #pragma once
 

@@ -1,4 +1,4 @@
-/* The writing half of a rebuild: restores every block of the targets. */
+/* The writing half of a rebuild: restores every block of the targets. Loop thread only. */
 #pragma once
 
 #include "job/pass.h"

@@ -199,7 +199,7 @@ static void raise_events(const struct job *job, const struct ending *ending)
 {
     struct array *array = job->array;
     enum job_kind kind = job->request.kind;
-    int culprit = array_column(array, job->culprit);
+    int culprit = array_path_of(array, job->culprit);
 
     FOR_EACH_MEMBER (array, member)
         if (job->counts.damaged[member->column])

@@ -1,4 +1,4 @@
-/* A job's progress and result, in JSON. */
+/* A job's progress and result, in JSON. Loop thread only. */
 #pragma once
 
 #include "job/job.h"

@@ -1,4 +1,6 @@
-/* The writing half of a sync: new parity and records for the rows that need them. */
+/*
+ * The writing half of a sync: new parity and records for the rows that need them. Loop thread only.
+ */
 #pragma once
 
 #include "job/survey.h"

@@ -1,4 +1,7 @@
-/* Compares data members with their checksums. It reads no parity, and writes nothing. */
+/*
+ * Compares data members with their checksums. It reads no parity, and writes nothing. Loop thread
+ * only.
+ */
 #pragma once
 
 #include "job/pass.h"

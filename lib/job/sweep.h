@@ -1,4 +1,4 @@
-/* A pass over a running volume: it locks each batch's rows, and gives way to the clients. */
+/* A pass over a running volume: it locks rows, and gives way to clients. Loop thread only. */
 #pragma once
 
 #include "job/pass.h"

@@ -1,4 +1,4 @@
-/* Computes over a span's rows, each by its own recipe. Owned by the span's fiber. */
+/* Computes over a span's rows, each by its own recipe. Loop thread only. */
 #pragma once
 
 #include "volume/span.h"

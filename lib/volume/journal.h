@@ -1,7 +1,7 @@
 /*
  * The write path. Rows that are waiting together form a batch, which is written to the journal on
  * every home and flushed, and only then written in place. Everything here waits, and returns -1 if
- * the array is halted.
+ * the array is halted. Loop thread only.
  */
 #pragma once
 

@@ -1,4 +1,7 @@
-/* Row locks, by group of rows, first come first served. Several are taken in ascending order. */
+/*
+ * Row locks, by group of rows, first come first served. Several are taken in ascending order. Loop
+ * thread only.
+ */
 #pragma once
 
 #include "volume/volume.h"

@@ -1,4 +1,6 @@
-/* Pages of records, cached. A page changes only after the journal has the change. */
+/*
+ * Pages of records, cached. A page changes only after the journal has the change. Loop thread only.
+ */
 #pragma once
 
 #include "volume/volume.h"

@@ -1,7 +1,8 @@
 /*
  * Consecutive rows in memory, which the caller has locked. Owned by one fiber. Calls wait, and
  * return 0, -EIO if the array is halted, -ENOSPC, or -EAGAIN if a member or a device hung on one of
- * the buffers: then end the span, give those buffers back unread, and start again.
+ * the buffers: then end the span, give those buffers back unread, and start again. Loop thread
+ * only.
  */
 #pragma once
 

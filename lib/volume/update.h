@@ -1,4 +1,7 @@
-/* Changing rows: from clients' bytes to new blocks, parity and records. Returns as span.h does. */
+/*
+ * Changing rows: from clients' bytes to new blocks, parity and records. Returns as span.h does.
+ * Loop thread only.
+ */
 #pragma once
 
 #include "volume/span.h"
