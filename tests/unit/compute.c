@@ -81,11 +81,6 @@ static void fake_submit(struct engine *engine, struct work *work)
     loop_post(bed.loop, &work->done);
 }
 
-static void fake_free(struct engine *engine)
-{
-    free(engine->memory);
-}
-
 static void count_drop(void *arg, const char *engine, const char *cause)
 {
     (void)arg;
@@ -104,16 +99,8 @@ static void begin(unsigned devices, bool verify_all)
         size_t bytes = i ? ARENA_BYTES : 2 * ARENA_BYTES;
 
         engines[i] = &bed.fakes[i].engine;
-        bed.fakes[i] = (struct fake){.engine = {
-                                         .name = "fake",
-                                         .kind = i ? ENGINE_GPU : ENGINE_CPU,
-                                         .memory = must(aligned_alloc(PAGE_BYTES, bytes)),
-                                         .memory_bytes = bytes,
-                                         .slot_bytes = ARENA_BYTES,
-                                         .slots = i ? 3 : 2,
-                                         .submit = fake_submit,
-                                         .free = fake_free,
-                                     }};
+        bed.fakes[i] =
+            (struct fake){.engine = fake_engine(i, bytes, ARENA_BYTES, i ? 3 : 2, fake_submit)};
     }
     bed.drops = 0;
     bed.pool = pool_new(bed.loop);

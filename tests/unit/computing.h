@@ -99,6 +99,26 @@ static inline void fill_work(struct work *work, uint8_t *memory, uint64_t *seed)
     work->sums = NEW(uint64_t, work_columns(work) * work->rows);
 }
 
+static inline void fake_engine_free(struct engine *engine)
+{
+    free(engine->memory);
+}
+
+/* The `index`-th engine for compute_new(), with zeros in its memory. The first is the CPU. */
+static inline struct engine fake_engine(unsigned index, size_t bytes, size_t slot_bytes,
+                                        unsigned slots,
+                                        void (*submit)(struct engine *, struct work *))
+{
+    return (struct engine){.name = "fake",
+                           .kind = index ? ENGINE_GPU : ENGINE_CPU,
+                           .memory = memset(must(aligned_alloc(PAGE_BYTES, bytes)), 0, bytes),
+                           .memory_bytes = bytes,
+                           .slot_bytes = slot_bytes,
+                           .slots = slots,
+                           .submit = submit,
+                           .free = fake_engine_free};
+}
+
 /* The device under test: GPURAID_TEST_ENGINE is "gpu" or "opencl:P.D". */
 static inline const char *test_engine(void)
 {

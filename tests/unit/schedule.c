@@ -68,11 +68,6 @@ static void submit(struct engine *base, struct work *work)
     loop_spawn(bed.sim->loop, finish_when_due, item);
 }
 
-static void release(struct engine *engine)
-{
-    free(engine->memory);
-}
-
 /* As a pass does: claims rows, and carries them in as many slots as that takes. */
 static void carry_batches(void *arg, unsigned index)
 {
@@ -101,13 +96,7 @@ static struct engine *make_engine(unsigned i, int64_t batch_time, int64_t first_
     size_t bytes = (size_t)2 * SLOTS * BATCH_BYTES;
 
     bed.engines[i] = (struct timed_engine){
-        .engine = {.kind = i ? ENGINE_GPU : ENGINE_CPU,
-                   .memory = memset(must(aligned_alloc(PAGE_BYTES, bytes)), 0, bytes),
-                   .memory_bytes = bytes,
-                   .slot_bytes = BATCH_BYTES,
-                   .slots = 2 * SLOTS,
-                   .submit = submit,
-                   .free = release},
+        .engine = fake_engine(i, bytes, BATCH_BYTES, 2 * SLOTS, submit),
         .batch_time = batch_time,
         .first_delay = first_delay,
     };
