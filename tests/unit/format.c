@@ -28,6 +28,72 @@ static void label_round_trips_at_the_documented_offsets(void **state)
     free(label);
 }
 
+struct place {
+    size_t at, in_struct, size;
+};
+
+#define PLACE(type, at, field)                                                                     \
+    {                                                                                              \
+        at, offsetof(type, field), sizeof((type *)NULL)->field                                     \
+    }
+#define BODY(at, field) PLACE(struct label, at, field)
+#define ENTRY(at, field) PLACE(struct entry, 4352 + (at), field)
+
+/* Gives each field in turn a value that no other has, and looks for it. */
+static void assert_places(struct label *label, void *fields, const struct place *places,
+                          size_t count)
+{
+    uint8_t bytes[2 * PAGE_BYTES];
+
+    for (size_t i = 0; i < count; i++) {
+        uint8_t *field = (uint8_t *)fields + places[i].in_struct;
+
+        memset(field, (int)(0x80 + i), places[i].size);
+        label_encode(label, bytes);
+        assert_memory_equal(bytes + places[i].at, field, places[i].size);
+        memset(field, 0, places[i].size);
+    }
+}
+
+static void no_field_of_a_label_moves(void **state)
+{
+    static const struct place body[] = {BODY(32, uuid),
+                                        BODY(48, name),
+                                        BODY(124, block_size),
+                                        BODY(128, self),
+                                        BODY(132, job),
+                                        BODY(136, job_row),
+                                        BODY(144, log_bytes),
+                                        BODY(152, generation),
+                                        BODY(160, sequence),
+                                        BODY(168, token),
+                                        BODY(176, previous_token),
+                                        BODY(184, retired),
+                                        BODY(192, recorded_rows),
+                                        BODY(200, witness_row),
+                                        BODY(208, last_sync),
+                                        BODY(216, last_scrub),
+                                        BODY(224, suspect_after),
+                                        BODY(232, edition),
+                                        BODY(240, chunk_size),
+                                        BODY(244, live),
+                                        BODY(252, granule_pages),
+                                        BODY(256, zones)};
+    static const struct place entry[] = {
+        ENTRY(0, state),          ENTRY(4, flags),         ENTRY(8, size),
+        ENTRY(16, generation),    ENTRY(24, rebuilt_rows), ENTRY(32, records_offset),
+        ENTRY(40, capacity),      ENTRY(48, stamp.size),   ENTRY(56, stamp.mtime),
+        ENTRY(64, stamp.ctime),   ENTRY(72, stamp.inode),  ENTRY(80, stamp.birth),
+        ENTRY(88, inode),         ENTRY(96, birth),        ENTRY(104, synced_size),
+        ENTRY(112, missed_after), ENTRY(120, left_mtime)};
+    struct label *label = specimen_label();
+
+    (void)state;
+    assert_places(label, label, body, COUNT_OF(body));
+    assert_places(label, label->entries, entry, COUNT_OF(entry));
+    free(label);
+}
+
 static void label_notices_damage_to_any_byte(void **state)
 {
     struct label *label = specimen_label(), *decoded;
@@ -132,6 +198,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(label_round_trips_at_the_documented_offsets),
+        cmocka_unit_test(no_field_of_a_label_moves),
         cmocka_unit_test(label_notices_damage_to_any_byte),
         cmocka_unit_test(only_incompatible_features_are_refused),
         cmocka_unit_test(record_belongs_to_one_row_of_one_array),
