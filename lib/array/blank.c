@@ -28,6 +28,11 @@ static void zero_overlap(uint8_t *chunk, uint64_t offset, uint64_t start, uint64
         memset(chunk + (start - offset), 0, end - start);
 }
 
+static bool is_zeros(const uint8_t *chunk)
+{
+    return !chunk[0] && memcmp(chunk, chunk + 1, CHUNK_BYTES - 1) == 0;
+}
+
 int disk_is_blank_but_for_labels(struct array_env *env, struct disk *disk, size_t label_bytes)
 {
     uint64_t size = disk->info.stamp.size;
@@ -40,7 +45,7 @@ int disk_is_blank_but_for_labels(struct array_env *env, struct disk *disk, size_
         for (unsigned copy = 0; !result && copy < 2; copy++)
             zero_overlap(chunk, sample_offset(size, i), geometry_label_offset(copy, size),
                          geometry_label_offset(copy, size) + label_bytes);
-        blank = result ? result : !chunk[0] && memcmp(chunk, chunk + 1, CHUNK_BYTES - 1) == 0;
+        blank = result ? result : is_zeros(chunk);
     }
     arena_give(env->metadata, chunk, CHUNK_BYTES);
     return blank;
@@ -49,6 +54,22 @@ int disk_is_blank_but_for_labels(struct array_env *env, struct disk *disk, size_
 int disk_is_blank(struct array_env *env, struct disk *disk)
 {
     return disk_is_blank_but_for_labels(env, disk, 0);
+}
+
+int disk_is_zeros(struct array_env *env, struct disk *disk, uint64_t offset)
+{
+    unsigned count = divide_up(MIN(disk->info.stamp.size - offset, ZEROS_STEP_BYTES), CHUNK_BYTES);
+    struct disk_holes holes = {.block_size = CHUNK_BYTES};
+    uint8_t *chunk = arena_take_surely(env->metadata, CHUNK_BYTES);
+    int zeros = 1;
+
+    disk_find_holes(disk, offset, count, &holes);
+    for (unsigned i = 0; zeros == 1 && i < count; i++)
+        if (!isset(holes.bits, i))
+            zeros =
+                disk_read(disk, chunk, offset + i * CHUNK_BYTES, CHUNK_BYTES) ?: is_zeros(chunk);
+    arena_give(env->metadata, chunk, CHUNK_BYTES);
+    return zeros;
 }
 
 int disk_make_blank(struct array_env *env, struct disk *disk)

@@ -24,6 +24,7 @@ struct sample {
     unsigned errors;
     bool outdated; /* it still has the parity that the last sync replaced */
     bool owed;     /* some block is marked as differing, and should not be zeros */
+    uint64_t owed_row;
 };
 
 static bool is_logged(const struct array *array, uint64_t row)
@@ -60,12 +61,11 @@ static unsigned row_worth(const struct sample *sample, uint64_t row)
     return 3;
 }
 
-static void compare_row(struct sample *sample, uint64_t row, const uint8_t *bytes)
+static void compare_row(struct sample *sample, uint64_t row, uint64_t sum)
 {
     const struct array *array = sample->array;
     const struct block_record *blocks = window_row(&sample->window, row);
     const struct block_record *own = &blocks[sample->member->column];
-    uint64_t sum = XXH3_64bits(bytes, array->label->block_size);
 
     if (own->sum == array->zero_sum)
         sample->not_zeros += sum != own->sum;
@@ -79,11 +79,28 @@ static void compare_row(struct sample *sample, uint64_t row, const uint8_t *byte
                         !is_data(array, sample->member);
 }
 
-static void sample_stratum(struct sample *sample, uint64_t first, uint64_t end)
+/* Gives the checksum of the member's block. Returns 0 or -errno. */
+static int read_row(struct sample *sample, uint64_t row, uint64_t *sum)
 {
     struct array *array = sample->array;
     size_t size = array->label->block_size;
-    uint64_t best = first;
+    uint8_t *bytes = arena_take_surely(array->env->metadata, size);
+    uint64_t used = member_bytes(array, sample->member, row);
+    int result = disk_read(sample->member->disk, bytes, row * size, size);
+
+    if (!result) {
+        memset(bytes + used, 0, size - used);
+        *sum = XXH3_64bits(bytes, size);
+        sample->member->has_content |= *sum != array->zero_sum;
+    }
+    arena_give(array->env->metadata, bytes, size);
+    return result;
+}
+
+static void sample_stratum(struct sample *sample, uint64_t first, uint64_t end)
+{
+    struct array *array = sample->array;
+    uint64_t best = first, sum;
 
     end = MIN(end, first + (uint64_t)STRATUM_PAGES * records_per_page(array->label));
     if (first >= end || sample->member->disk->dead)
@@ -94,24 +111,20 @@ static void sample_stratum(struct sample *sample, uint64_t first, uint64_t end)
     for (uint64_t row = first; row < MIN(end, sample->window.end); row++) {
         const struct block_record *own = &window_row(&sample->window, row)[sample->member->column];
 
-        sample->owed |= (own->state == BLOCK_DAMAGED || own->state == BLOCK_UNKNOWN) &&
-                        own->sum != array->zero_sum;
+        if ((own->state == BLOCK_DAMAGED || own->state == BLOCK_UNKNOWN) &&
+            own->sum != array->zero_sum) {
+            sample->owed = true;
+            sample->owed_row = row;
+        }
         if (row_worth(sample, row) > row_worth(sample, best))
             best = row;
     }
     if (!row_worth(sample, best))
         return;
-
-    uint8_t *bytes = arena_take_surely(array->env->metadata, size);
-    uint64_t used = member_bytes(array, sample->member, best);
-
-    if (disk_read(sample->member->disk, bytes, best * size, size)) {
+    if (read_row(sample, best, &sum))
         sample->errors++;
-    } else {
-        memset(bytes + used, 0, size - used);
-        compare_row(sample, best, bytes);
-    }
-    arena_give(array->env->metadata, bytes, size);
+    else
+        compare_row(sample, best, sum);
 }
 
 static void take_sample(struct sample *sample, uint64_t rows)
@@ -160,12 +173,26 @@ static int former_column(const struct array *array, const struct member *member)
     return -1;
 }
 
+static bool is_blank(const struct array *array, const struct member *member)
+{
+    return !member->has_content && disk_is_blank(array->env, member->disk) == 1;
+}
+
+/* A marked block says nothing of whose disk this is, but it does say where a blank would differ. */
+static bool lacks_what_is_owed(struct sample *sample)
+{
+    uint64_t sum;
+
+    return sample->owed && !read_row(sample, sample->owed_row, &sum) &&
+           is_blank(sample->array, sample->member);
+}
+
 static void describe_stranger(struct array *array, struct member *member, bool half_built)
 {
     const struct entry *entry = entry_of(array, member);
     struct labels labels = {0};
 
-    member->blank = disk_is_blank(array->env, member->disk) == 1;
+    member->blank = is_blank(array, member);
     if (!member->blank && !labels_read(array->env, member->disk, &labels) &&
         same_array(labels.newest, array->label) && labels.newest->self < array->columns &&
         !array->members[labels.newest->self].labelled)
@@ -235,13 +262,12 @@ static bool recognise(struct sample *sample)
     if (sample->telling)
         return sample->matches[member->column] > 0 || sample->outdated;
     if (is_data(array, member))
-        return !(sample->owed && disk_is_blank(array->env, member->disk) == 1) &&
-               passes_unsampled(array, member);
+        return !lacks_what_is_owed(sample) && passes_unsampled(array, member);
 
     /* Parity is written to, so with nothing to go by it must be blank, or the very same disk. */
     return (entry_of(array, member)->flags & ENTRY_WRITTEN && !sample->not_zeros &&
             member_is_noted_target(array, member)) ||
-           disk_is_blank(array->env, member->disk) == 1;
+           is_blank(array, member);
 }
 
 /* A disk at a parity path that has no label may be a data member that has strayed there. */
@@ -303,6 +329,7 @@ void identify_member(struct array *array, struct member *member)
 {
     struct sample sample = {.array = array, .member = member};
 
+    member->has_content = false;
     if (!member->readable)
         return;
     if (member->home == member->disk) {

@@ -39,11 +39,12 @@ struct member {
     enum member_state state;
     char detail[320];
 
-    bool readable;   /* its blocks may be tried: checksums decide whether they are used */
-    bool identified; /* `disk` is this member, or our own half-built copy of it */
-    bool blank;      /* known only if it is not identified */
-    bool rewritten;  /* no sample matches, but it is the same file or device */
-    int holds;       /* the other column whose disk is at this path, or -1 */
+    bool readable;    /* its blocks may be tried: checksums decide whether they are used */
+    bool identified;  /* `disk` is this member, or our own half-built copy of it */
+    bool blank;       /* known only if it is not identified */
+    bool has_content; /* a block that was read to identify it is not zeros */
+    bool rewritten;   /* no sample matches, but it is the same file or device */
+    int holds;        /* the other column whose disk is at this path, or -1 */
     uint64_t rebuilt_rows;
 
     bool labelled; /* `home` carries this member's label */

@@ -100,6 +100,21 @@ static int refuse_size(struct job *job, const struct target *target, bool may_gr
                     target->name, target->disk->path, info->stamp.size, target->need, other_way);
 }
 
+/* 1 if so, 0 if not, or -errno. An image may keep all that it has between the samples. */
+static int holds_nothing(struct job *job, const struct target *target)
+{
+    struct disk *disk = target->disk;
+    bool is_image = disk->info.is_file && is_data(job->array, target->member);
+    int result = disk_is_blank(job->array->env, disk);
+
+    if (result == 1 && is_data(job->array, target->member) && target->member->has_content)
+        return 0;
+    for (uint64_t at = 0; is_image && result == 1 && at < disk->info.stamp.size;
+         at += ZEROS_STEP_BYTES)
+        result = job_must_stop(job) ? -ECANCELED : disk_is_zeros(job->array->env, disk, at);
+    return result;
+}
+
 static int check_target(struct job *job, struct target *target)
 {
     struct disk *disk = target->disk;
@@ -121,7 +136,10 @@ static int check_target(struct job *job, struct target *target)
         return job_fail(job, "%s (%s) is in use by another process or array; check the path",
                         target->name, disk->path);
     if (!result && !vouched)
-        result = disk_is_blank(job->array->env, disk);
+        result = holds_nothing(job, target);
+    if (result == -ECANCELED)
+        return job_fail(job, "stopped while checking that %s is blank; nothing was written to it",
+                        target->name);
     if (result < 0)
         return job_fail(job, "cannot use %s (%s): %s; check the disk", target->name, disk->path,
                         strerror(-result));

@@ -5,8 +5,8 @@ import shutil
 
 import pytest
 
-from arrays import lost_blocks, make_ext4, noise, swap
-from harness import DEGRADED, FAILED, LOST, MIB, OK, USAGE
+from arrays import BLOCK, lost_blocks, make_ext4, noise, swap
+from harness import DEGRADED, FAILED, LOST, MIB, OK, USAGE, patch
 
 
 def test_a_blank_does_not_pass_for_a_member_that_has_no_good_block_to_sample(new_array):
@@ -18,6 +18,55 @@ def test_a_blank_does_not_pass_for_a_member_that_has_no_good_block_to_sample(new
     assert array.unwell() == {"data2": "foreign"}
     array.run("rebuild")
     array.assert_healthy()
+
+
+ISLAND = 995  # a block of a 200 MiB image that no sample for blankness falls on
+
+
+def with_island(new_array):
+    array = new_array(sizes=[MIB, 0], parity=2)
+    os.truncate(array["data2"], 200 * MIB)
+    patch(array["data2"], ISLAND * BLOCK, noise(1000))
+    return array.protect()
+
+
+def holds_edit(array, block):
+    with open(array["data2"], "rb") as image:
+        return os.pread(image.fileno(), 4, block * BLOCK) == b"edit"
+
+
+def test_an_edit_to_a_nearly_empty_image_outlives_rebuilds(new_array):
+    array = with_island(new_array)
+    patch(array["data2"], ISLAND * BLOCK, b"edit")
+    array.run("rebuild", expect=FAILED)
+    assert holds_edit(array, ISLAND)
+    with array.preserving("data1"):
+        array.lose("data1")
+        array.run("rebuild")
+    assert holds_edit(array, ISLAND)
+
+
+def test_a_nearly_empty_image_with_only_a_rotten_block_to_sample_is_not_blank(new_array):
+    array = with_island(new_array)
+    array.rot("data2", ISLAND)
+    array.run("scrub", expect=DEGRADED)
+    patch(array["data2"], (ISLAND + 1) * BLOCK, b"edit")
+    assert array.unwell() == {"data2": "damaged"}
+    array.run("rebuild", expect=DEGRADED)
+    assert holds_edit(array, ISLAND + 1)
+
+
+@pytest.mark.parametrize("block", [ISLAND + 1, 4200], ids=["early", "past-the-first-step"])
+def test_an_image_is_overwritten_unasked_only_if_every_byte_is_zero(new_array, block):
+    array = with_island(new_array)
+    os.truncate(array["data2"], 0)
+    os.truncate(array["data2"], 300 * MIB)
+    patch(array["data2"], block * BLOCK, b"edit")
+    assert "--wipe data2" in array.run("rebuild", expect=FAILED).json["error"]
+    assert holds_edit(array, block)
+    patch(array["data2"], block * BLOCK, bytes(4))
+    array.run("rebuild")
+    array.run("scrub")
 
 
 def test_swapped_parity_members_are_found_by_their_labels(array):
