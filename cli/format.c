@@ -1,7 +1,6 @@
 #include "cli/format.h"
 
-#include "base/quote.h"
-
+#include <stdio.h>
 #include <time.h>
 
 struct phrase format_bytes(double bytes)
@@ -111,38 +110,4 @@ struct phrase format_bar(const json_t *job, int room)
         snprintf(phrase.text, sizeof phrase.text, " [%.*s%.*s]", filled, full, cells - filled,
                  empty);
     return phrase;
-}
-
-void print_text(const char *text, int width)
-{
-    width -= quote_for_terminal(stdout, text);
-    printf("%*s", MAX(width, 0), "");
-}
-
-void print_name(const json_t *object, const char *key)
-{
-    print_text(text_at(object, key), 0);
-    fputs(": ", stdout);
-}
-
-void print_line(const char *prefix, const char *text)
-{
-    if (!*text)
-        return;
-    fputs(prefix, stdout);
-    print_text(text, 0);
-    putchar('\n');
-}
-
-void print_each(const json_t *object, const char *key, void (*print)(const json_t *item))
-{
-    const json_t *items = json_object_get(object, key);
-
-    for (size_t i = 0; i < json_array_size(items); i++)
-        print(json_array_get(items, i));
-}
-
-void print_note(const json_t *text)
-{
-    print_line("  ", json_string_value(text) ?: "");
 }

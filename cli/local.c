@@ -1,8 +1,8 @@
 #include "cli/local.h"
 
+#include "base/fields.h"
 #include "base/log.h"
 #include "base/text.h"
-#include "cli/format.h"
 #include "cli/progress.h"
 #include "daemon/check.h"
 #include "daemon/execute.h"

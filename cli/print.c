@@ -4,6 +4,7 @@
 #include "cli/print_engines.h"
 #include "cli/print_stats.h"
 #include "cli/print_status.h"
+#include "cli/print_text.h"
 
 static void print_warning(const json_t *text)
 {

@@ -1,6 +1,7 @@
 #include "cli/print_engines.h"
 
 #include "cli/format.h"
+#include "cli/print_text.h"
 
 static void print_word(const json_t *word)
 {

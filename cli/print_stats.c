@@ -1,6 +1,7 @@
 #include "cli/print_stats.h"
 
 #include "cli/format.h"
+#include "cli/print_text.h"
 
 static struct phrase format_latency(double seconds)
 {

@@ -2,6 +2,7 @@
 
 #include "base/quote.h"
 #include "cli/format.h"
+#include "cli/print_text.h"
 #include "cli/terminal.h"
 
 #include <time.h>
