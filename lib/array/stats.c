@@ -1,5 +1,6 @@
 /* What an array has done since this process took it on. It touches no member, and never waits. */
 #include "array/schedule.h"
+#include "array/status.h"
 #include "array/timing.h"
 #include "base/text.h"
 
@@ -21,12 +22,8 @@ static void add_members(const struct array *array, json_t *stats)
 {
     static const char *const summed[] = {"read_bytes",     "written_bytes",   "errors",
                                          "damaged_blocks", "repaired_blocks", "rebuilt_blocks"};
-    json_t *members = json_array();
+    json_t *members = paths_json(array, member_json);
 
-    for (unsigned path = 0; path < array->paths; path++)
-        FOR_EACH_PATH (array, member)
-            if (member->path == path)
-                json_array_append_new(members, member_json(array, member));
     for (size_t key = 0; key < COUNT_OF(summed); key++) {
         json_int_t sum = 0;
 

@@ -377,15 +377,23 @@ static json_t *time_json(int64_t seconds)
     return seconds ? json_integer(seconds) : json_null();
 }
 
-static json_t *array_json(const struct array *array, const struct verdict *verdict)
+json_t *paths_json(const struct array *array,
+                   json_t *(*describe)(const struct array *array, const struct member *member))
 {
-    const struct label *label = array->label;
     json_t *members = json_array();
 
     for (unsigned path = 0; path < array->paths; path++)
         FOR_EACH_PATH (array, member)
             if (member->path == path)
-                json_array_append_new(members, member_json(array, member));
+                json_array_append_new(members, describe(array, member));
+    return members;
+}
+
+static json_t *array_json(const struct array *array, const struct verdict *verdict)
+{
+    const struct label *label = array->label;
+    json_t *members = paths_json(array, member_json);
+
     return json_pack(
         "{so so ss si si si so so ss si so so so}", "name", text_json(array->spec.name), "uuid",
         uuid_json(label), "layout", layout_word(array->spec.layout), "data", (int)array->k,

@@ -26,3 +26,6 @@ const char *member_state_word(const struct array *array, const struct member *me
 const char *layout_word(enum layout layout);
 /* JSON null without a label. */
 json_t *uuid_json(const struct label *label);
+/* In the order of the configuration. */
+json_t *paths_json(const struct array *array,
+                   json_t *(*describe)(const struct array *array, const struct member *member));

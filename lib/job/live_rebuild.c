@@ -7,7 +7,7 @@
 #include "volume/journal.h"
 #include "volume/upkeep.h"
 
-struct rejoin {
+struct rebuild {
     struct sweep sweep;
     struct job *job;
     struct array *array;
@@ -23,63 +23,63 @@ static bool is_named(const struct job *job, const struct member *member)
 }
 
 /* With names, a standby path that is named. Without, a spare, if its own path will not do. */
-static void find_stand_in(struct rejoin *rejoin, struct member *member, bool any_named)
+static void find_stand_in(struct rebuild *rebuild, struct member *member, bool any_named)
 {
     bool will_do = member->labelled || member->blank || member->spare;
 
-    if (member->serving || is_named(rejoin->job, member) || (!any_named && will_do))
+    if (member->serving || is_named(rebuild->job, member) || (!any_named && will_do))
         return;
-    FOR_EACH_STANDBY (rejoin->array, standby)
-        if (any_named ? is_named(rejoin->job, standby) : standby->spare) {
+    FOR_EACH_STANDBY (rebuild->array, standby)
+        if (any_named ? is_named(rebuild->job, standby) : standby->spare) {
             members_swap(member, standby);
-            rejoin->stood_down[member->column] = standby;
+            rebuild->stood_down[member->column] = standby;
             return;
         }
 }
 
-static void add_disks(struct rejoin *rejoin, struct member *member)
+static void add_disks(struct rebuild *rebuild, struct member *member)
 {
-    const struct array *array = rejoin->array;
+    const struct array *array = rebuild->array;
     const struct label *label = array->label;
     const struct entry *entry = entry_of(array, member);
     uint64_t rows = geometry_rows(label);
 
     if (member->home && !member->active)
-        targets_add(&rejoin->targets, member, member->home,
+        targets_add(&rebuild->targets, member, member->home,
                     is_striped(array) ? geometry_home_bytes(label, entry)
                                       : home_need(label, entry, rows))
             ->own = member->labelled || member->spare ||
-                    (rejoin->stood_down[member->column] && member->identified) ||
+                    (rebuild->stood_down[member->column] && member->identified) ||
                     has_torn_first_label(array, member);
     if (member->disk != member->home)
-        targets_add(&rejoin->targets, member, member->disk,
+        targets_add(&rebuild->targets, member, member->disk,
                     is_data(array, member) ? entry->size : rows * label->block_size)
             ->own = member->identified;
 }
 
-static bool choose(struct rejoin *rejoin)
+static bool choose(struct rebuild *rebuild)
 {
-    bool any_named = rejoin->job->unattended;
+    bool any_named = rebuild->job->unattended;
     bool any = false;
 
-    FOR_EACH_PATH (rejoin->array, member)
-        any_named |= is_named(rejoin->job, member);
-    FOR_EACH_MEMBER (rejoin->array, member) {
+    FOR_EACH_PATH (rebuild->array, member)
+        any_named |= is_named(rebuild->job, member);
+    FOR_EACH_MEMBER (rebuild->array, member) {
         if (member->state == MEMBER_OK)
             continue;
-        find_stand_in(rejoin, member, any_named);
-        if (any_named && !is_named(rejoin->job, member))
+        find_stand_in(rebuild, member, any_named);
+        if (any_named && !is_named(rebuild->job, member))
             continue;
-        any = rejoin->target[member->column] = true;
+        any = rebuild->target[member->column] = true;
         if (!member->serving)
-            add_disks(rejoin, member);
+            add_disks(rebuild, member);
     }
     return any;
 }
 
-static void note_joining(struct rejoin *rejoin, struct member *member)
+static void note_joining(struct rebuild *rebuild, struct member *member)
 {
-    struct array *array = rejoin->array;
+    struct array *array = rebuild->array;
     struct entry *entry = entry_of(array, member);
     bool same_home = member->home == member->disk && member->labelled &&
                      member->disk->info.stamp.size >= geometry_home_bytes(array->label, entry);
@@ -97,9 +97,9 @@ static void note_joining(struct rejoin *rejoin, struct member *member)
 }
 
 /* The homes that are there hear of a member before it is written to. */
-static int join(struct rejoin *rejoin)
+static int join(struct rebuild *rebuild)
 {
-    struct array *array = rejoin->array;
+    struct array *array = rebuild->array;
     bool joins[MAX_COLUMNS] = {0};
 
     /* A batch is replayed only if its participants have it, and those that join have none. */
@@ -107,8 +107,8 @@ static int join(struct rejoin *rejoin)
         return -1;
 
     FOR_EACH_MEMBER (array, member)
-        if ((joins[member->column] = rejoin->target[member->column] && !member->serving))
-            note_joining(rejoin, member);
+        if ((joins[member->column] = rebuild->target[member->column] && !member->serving))
+            note_joining(rebuild, member);
     if (labels_commit(array))
         return -1;
     FOR_EACH_DATA (array, member) {
@@ -116,12 +116,12 @@ static int join(struct rejoin *rejoin)
         int result = 0;
 
         member->extent = entry_of(array, member)->size;
-        if (rejoin->target[member->column] && info->is_file && info->stamp.size != member->extent)
+        if (rebuild->target[member->column] && info->is_file && info->stamp.size != member->extent)
             result = disk_truncate(member->disk, member->extent);
-        if (rejoin->target[member->column] && !result)
+        if (rebuild->target[member->column] && !result)
             result = disk_stat(member->disk);
         if (result)
-            return job_fail_write(rejoin->job, member, result);
+            return job_fail_write(rebuild->job, member, result);
     }
     /* So that a power cut cannot leave blocks on a disk that nothing shows to be ours. */
     FOR_EACH_HOME (array, member) {
@@ -130,7 +130,7 @@ static int join(struct rejoin *rejoin)
                          : 0;
 
         if (result)
-            return job_fail_write(rejoin->job, member, result);
+            return job_fail_write(rebuild->job, member, result);
     }
     FOR_EACH_MEMBER (array, member) {
         if (!joins[member->column])
@@ -144,17 +144,17 @@ static int join(struct rejoin *rejoin)
     return labels_advance(array);
 }
 
-static int check_targets(struct rejoin *rejoin)
+static int check_targets(struct rebuild *rebuild)
 {
-    FOR_EACH_MEMBER (rejoin->array, member)
-        if (rejoin->target[member->column] && !member->serving)
-            return job_fail_rebuild(rejoin->job, member);
+    FOR_EACH_MEMBER (rebuild->array, member)
+        if (rebuild->target[member->column] && !member->serving)
+            return job_fail_rebuild(rebuild->job, member);
     return 0;
 }
 
-static void want_row(struct rejoin *rejoin, struct span *span, unsigned i)
+static void want_row(struct rebuild *rebuild, struct span *span, unsigned i)
 {
-    const struct array *array = rejoin->array;
+    const struct array *array = rebuild->array;
     uint64_t row = span->first + i;
     uint64_t batch = page_batch(span->volume, span_page(span, i), row);
 
@@ -163,7 +163,7 @@ static void want_row(struct rejoin *rejoin, struct span *span, unsigned i)
         const struct entry *entry = entry_of(array, member);
         struct cell *cell = span_cell(span, i, c);
 
-        if (!rejoin->target[member->column] ||
+        if (!rebuild->target[member->column] ||
             (entry->missed_after && batch <= entry->missed_after))
             continue;
         if (member->home)
@@ -171,7 +171,7 @@ static void want_row(struct rejoin *rejoin, struct span *span, unsigned i)
         if (span_is_hollow(span, i, c))
             continue;
         cell->wanted = row_is_protected(array, span_record(span, i));
-        cell->overdue = !rejoin->checks[member->column];
+        cell->overdue = !rebuild->checks[member->column];
     }
 }
 
@@ -190,12 +190,12 @@ static bool has_only_bad_parity(const struct span *span, unsigned i)
 
 static int refill(struct sweep *sweep, struct span *span, struct counts *counts)
 {
-    struct rejoin *rejoin = CONTAINER_OF(sweep, struct rejoin, sweep);
+    struct rebuild *rebuild = CONTAINER_OF(sweep, struct rebuild, sweep);
     bool *renew = NEW(bool, span->count);
-    int result = check_targets(rejoin);
+    int result = check_targets(rebuild);
 
     for (unsigned i = 0; i < span->count; i++)
-        want_row(rejoin, span, i);
+        want_row(rebuild, span, i);
     if (!result)
         result = span_fetch(span);
     if (!result)
@@ -211,37 +211,37 @@ static int refill(struct sweep *sweep, struct span *span, struct counts *counts)
 
 static void checkpoint(struct pass *pass, uint64_t row)
 {
-    struct rejoin *rejoin = CONTAINER_OF(pass, struct rejoin, sweep.pass);
+    struct rebuild *rebuild = CONTAINER_OF(pass, struct rebuild, sweep.pass);
 
-    pass->failed |= check_targets(rejoin) != 0;
-    FOR_EACH_MEMBER (rejoin->array, member)
-        if (!pass->failed && rejoin->target[member->column])
-            entry_of(rejoin->array, member)->rebuilt_rows = row;
+    pass->failed |= check_targets(rebuild) != 0;
+    FOR_EACH_MEMBER (rebuild->array, member)
+        if (!pass->failed && rebuild->target[member->column])
+            entry_of(rebuild->array, member)->rebuilt_rows = row;
 }
 
-static int fill(struct rejoin *rejoin)
+static int fill(struct rebuild *rebuild)
 {
-    struct array *array = rejoin->array;
+    struct array *array = rebuild->array;
 
-    rejoin->sweep =
-        (struct sweep){.pass = {.job = rejoin->job, .first = UINT64_MAX, .checkpoint = checkpoint},
+    rebuild->sweep =
+        (struct sweep){.pass = {.job = rebuild->job, .first = UINT64_MAX, .checkpoint = checkpoint},
                        .visit = refill};
     FOR_EACH_MEMBER (array, member) {
         const struct entry *entry = entry_of(array, member);
 
-        if (!rejoin->target[member->column])
+        if (!rebuild->target[member->column])
             continue;
-        rejoin->checks[member->column] =
+        rebuild->checks[member->column] =
             member->disk != member->home && !(entry->flags & ENTRY_REPLACED);
-        rejoin->sweep.pass.first = MIN(rejoin->sweep.pass.first, entry->rebuilt_rows);
-        rejoin->sweep.unrecorded_too |= (entry->flags & ENTRY_REPLACED) != 0;
+        rebuild->sweep.pass.first = MIN(rebuild->sweep.pass.first, entry->rebuilt_rows);
+        rebuild->sweep.unrecorded_too |= (entry->flags & ENTRY_REPLACED) != 0;
     }
-    if (sweep_run(&rejoin->sweep) || check_targets(rejoin))
+    if (sweep_run(&rebuild->sweep) || check_targets(rebuild))
         return -1;
     FOR_EACH_MEMBER (array, member) {
         struct entry *entry = entry_of(array, member);
 
-        if (!rejoin->target[member->column])
+        if (!rebuild->target[member->column])
             continue;
         entry->state = ENTRY_OK;
         entry->rebuilt_rows = entry->missed_after = 0;
@@ -255,26 +255,26 @@ static int fill(struct rejoin *rejoin)
 
 int run_live_rebuild(struct job *job)
 {
-    struct rejoin *rejoin = NEW(struct rejoin, 1);
+    struct rebuild *rebuild = NEW(struct rebuild, 1);
     int result = 0;
 
-    rejoin->job = rejoin->targets.job = job;
-    rejoin->array = job->array;
-    if (!choose(rejoin)) {
+    rebuild->job = rebuild->targets.job = job;
+    rebuild->array = job->array;
+    if (!choose(rebuild)) {
         job_warn(job, "no member %sneeds rebuilding",
                  members_out(job->array) ? "that was named " : "");
         result = job->unattended ? job_begin_writes(job, LABEL_JOB_REBUILD) : 0;
-    } else if (targets_check(&rejoin->targets) || targets_make(&rejoin->targets)) {
+    } else if (targets_check(&rebuild->targets) || targets_make(&rebuild->targets)) {
         FOR_EACH_MEMBER (job->array, member)
-            if (rejoin->stood_down[member->column])
-                members_swap(member, rejoin->stood_down[member->column]);
+            if (rebuild->stood_down[member->column])
+                members_swap(member, rebuild->stood_down[member->column]);
         result = -1;
     } else {
         job_accept(job);
-        if (job_begin_writes(job, LABEL_JOB_REBUILD) || targets_clear(&rejoin->targets) ||
-            join(rejoin) || fill(rejoin))
+        if (job_begin_writes(job, LABEL_JOB_REBUILD) || targets_clear(&rebuild->targets) ||
+            join(rebuild) || fill(rebuild))
             result = -1;
     }
-    free(rejoin);
+    free(rebuild);
     return result;
 }
