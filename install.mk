@@ -13,13 +13,16 @@ install_filled = for file in $(2); do \
 	install -Dm644 /dev/stdin "$(DESTDIR)$(1)/$${file\#\#*/}" || exit; done
 
 # $(call install_pages,SECTION) makes man pages. Each loses its title, and its headings move up.
-# Hyphenation is switched off, since it would break paths.
+# Hyphenation would break paths, so it is off. The end of each example sets it again, to HY.
+# A table's second column takes the width that is left.
 install_pages = install -d "$(ROOT)/share/man/man$(1)" && for file in docs/*.$(1).md; do \
 	name=$$(basename $$file .$(1).md); page="$(ROOT)/share/man/man$(1)/$$name.$(1)"; \
 	sed '1d; s/^\#\#/\#/' $$file | lowdown -s -Tman --nroff-nolinks --out-no-smarty \
 		--parse-no-super -M title=$$name -M section=$(1) -M source='gpuraid $(VERSION)' \
 		-M date=$$(date -ur debian/changelog +%F) -o "$$page" && \
-	sed -i 's/^\.TH .*/&\n.nh\n.ad l/' "$$page" && chmod 644 "$$page" || exit; done
+	sed -i -e 's/^\.TH .*/&\n.nr HY 0\n.nh\n.ad l/' \
+		-e 's/ expand allbox;$$/ allbox;/; s/^l l\.$$/l lx./; s/^\.TE$$/&\n.sp/' "$$page" && \
+	chmod 644 "$$page" || exit; done
 
 .PHONY: install
 install:
