@@ -255,6 +255,21 @@ static int finish_inplace(struct reader *reader, struct array_config *array)
     return 0;
 }
 
+/* Such a link would be lost once gpuraid writes the member, or move to the member's own export. */
+static int refuse_passing_links(struct reader *reader, const struct array_config *array)
+{
+    const struct array_spec *spec = &array->spec;
+    unsigned first = is_served(spec) ? 0 : spec->k;
+
+    for (unsigned i = first; i < spec->k + spec->m + spec->spares; i++)
+        if (link_comes_from_contents(spec->path[i]))
+            return refuse_at(reader, array->path_line[i],
+                             "%s names a filesystem, and will not stay with this device; use its "
+                             "link in /dev/disk/by-id or by-partuuid",
+                             spec->path[i]);
+    return 0;
+}
+
 /* A name must survive as a word of a request, as JSON, and as the first part of an export's. */
 static bool is_array_name(const char *name)
 {
@@ -291,6 +306,8 @@ int read_array(struct reader *reader, const char *name, const struct ini_entry *
         if (read_array_setting(reader, array))
             return -1;
     config->served_count += is_served(&array->spec);
-    return array->spec.layout == LAYOUT_STRIPED ? finish_striped(reader, array)
-                                                : finish_inplace(reader, array);
+    if (array->spec.layout == LAYOUT_STRIPED ? finish_striped(reader, array)
+                                             : finish_inplace(reader, array))
+        return -1;
+    return refuse_passing_links(reader, array);
 }

@@ -140,7 +140,7 @@ static unsigned line_to_blame(const struct array_config *array, const char *key)
     if (array->spec.layout == LAYOUT_STRIPED && !strcmp(key, "data"))
         key = "disk";
     for (unsigned i = 0, count = config_paths(array, paths); i < count; i++)
-        if (!strncmp(paths[i].key, key, strlen(key)))
+        if (starts_with(paths[i].key, key))
             line = paths[i].line;
     return line ?: array->line;
 }

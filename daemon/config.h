@@ -39,6 +39,12 @@ int config_parse(struct config *config, const char *file, const char *text, size
 int config_load(struct config *config, const char *file, struct error *error);
 void config_free(struct config *config);
 
+/* Whether udev gives this link to whichever device seems to hold a certain filesystem. */
+static inline bool link_comes_from_contents(const char *path)
+{
+    return starts_with(path, "/dev/disk/by-uuid/") || starts_with(path, "/dev/disk/by-label/");
+}
+
 /* Names are compared without regard to letter case. NULL if there is none. */
 const struct array_config *config_array(const struct config *config, const char *name);
 

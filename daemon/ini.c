@@ -175,7 +175,7 @@ static int take_line(struct pass *pass, char *text, size_t length, struct error 
         return refuse(pass, error, "a NUL byte; if this is UTF-16, save the file as UTF-8");
 
     /* Files that are joined bring one each. */
-    if (!strncmp(text, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)))
+    if (starts_with(text, BYTE_ORDER_MARK))
         text += strlen(BYTE_ORDER_MARK);
     text = trim(text);
     if (is_comment_or_empty(text))

@@ -7,16 +7,6 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-static bool starts_with(const char *text, const char *start)
-{
-    return !strncmp(text, start, strlen(start));
-}
-
-static bool comes_from_contents(const char *link)
-{
-    return starts_with(link, "/dev/disk/by-uuid/") || starts_with(link, "/dev/disk/by-label/");
-}
-
 /* The second copy does not count: a disk that is formatted anew may well keep that. */
 static bool has_label(const char *device)
 {
@@ -69,7 +59,7 @@ int main(int argc, char **argv)
     /* Only links are compared. After a reboot, a name such as /dev/sdb may be the system's disk. */
     fputs("GPURAID_LINKS=", stdout);
     for (const char *link; (link = strsep(&rest, " "));) {
-        if (!starts_with(link, "/dev/") || comes_from_contents(link))
+        if (!starts_with(link, "/dev/") || link_comes_from_contents(link))
             continue;
         printf("%s ", link + strlen("/dev/"));
         ours |= readable && is_listed(&config, link);

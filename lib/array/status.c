@@ -129,8 +129,7 @@ static bool lacks_home(const struct array *array, const struct member *member)
 
 static bool is_device_path(const char *path)
 {
-    return !strncmp(path, "/dev/", strlen("/dev/")) &&
-           strncmp(path, "/dev/shm/", strlen("/dev/shm/")) != 0;
+    return starts_with(path, "/dev/") && !starts_with(path, "/dev/shm/");
 }
 
 /* `create` makes an absent file, so only an absent device shows that the array is not just new. */

@@ -1,6 +1,7 @@
 /* Arithmetic, and heap memory for small objects. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <stdlib.h>
@@ -42,6 +43,11 @@ static inline uint64_t round_up(uint64_t value, uint64_t unit)
 static inline uint64_t round_down(uint64_t value, uint64_t unit)
 {
     return value - value % unit;
+}
+
+static inline bool starts_with(const char *text, const char *start)
+{
+    return !strncmp(text, start, strlen(start));
 }
 
 /* Running out of heap ends the process: the arrays survive that as they do a power cut. */

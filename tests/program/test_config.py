@@ -108,6 +108,8 @@ MISTAKES = [
     ("two.img", "two\x1b.img", 9, "control character"),
     ("two.img", "x" * 1001, 9, "1000 bytes"),
     ("two.img", "./one.img", 9, "same file or device as data1"),
+    ("two.img", "/dev/disk/by-uuid/1\nexport = yes", 9, "by-id"),
+    ("p.img", "/dev/disk//by-label/parity", 10, "by-id"),
     ("data2", "DATA1", 9, "repeated; it was set on line 8"),
     ("data2", "data3", 9, "data2 is not"),
     ("data2", "data02", 9, "leading zero"),
@@ -169,6 +171,14 @@ MISTAKES = [
 def test_a_mistake_is_refused_with_its_line_and_cause(site, old, new, line, cause):
     error = check(site, edited(old, new), USAGE)["error"]
     assert error.startswith(f"{site.config}:{line}: ") and cause in error
+
+
+def test_only_a_member_that_is_used_directly_may_go_by_its_filesystem(site):
+    link = "/dev/disk/by-label/gpuraid-test"
+    assert check(site, edited("two.img", link))["arrays"][0]["paths"]["data2"] == link
+    for keys in (f"disk2 = {link}", f"spare1 = {link}\ndisk2 = b"):
+        text = f"[array v]\nlayout = striped\nparity = 1\ndisk1 = a\n{keys}"
+        assert f":5: {link} names a filesystem" in check(site, text, USAGE)["error"]
 
 
 def test_an_empty_file_takes_no_array_away(site):

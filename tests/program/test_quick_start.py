@@ -51,7 +51,7 @@ class Reader:
             case ["make", target] | ["sudo", "make", target]:
                 # They install packages, or run these tests. test_install.py runs what it can.
                 assert re.search(rf"^{target}:", (ROOT / "Makefile").read_text(), re.MULTILINE)
-            case ["systemctl", "enable", "--now", "gpuraid"] | ["systemctl", "restart", "gpuraid"]:
+            case ["systemctl", "restart", "gpuraid"]:
                 self.restart_daemon()
             case ["sudo", "apt", "install", "./build/deb/gpuraid_*.deb"]:
                 # `make test-system` installs it.
