@@ -48,6 +48,8 @@ install:
 # Only an install that this system will find by itself changes anything outside its prefix.
 ifeq ($(DESTDIR)$(filter-out /usr /usr/local,$(PREFIX)),)
 	test -e /etc/gpuraid/gpuraid.conf || install -Dm644 -t /etc/gpuraid debian/gpuraid.conf
+	test -e /etc/needrestart/conf.d/gpuraid.conf || \
+		install -Dm644 debian/needrestart.conf /etc/needrestart/conf.d/gpuraid.conf
 	ldconfig
 	-systemd-sysusers gpuraid.conf
 	-systemctl daemon-reload
