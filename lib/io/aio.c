@@ -6,6 +6,7 @@
  * Waking a thread costs more than a small request. So the loop hands over a whole turn's requests
  * and wakes one worker, each worker wakes the next, and small transfers share a system call.
  */
+#include "base/cores.h"
 #include "base/util.h"
 #include "io/file.h"
 
@@ -17,6 +18,7 @@
 #include <unistd.h>
 
 #define WORKERS_PER_HANDLE 2
+#define READERS_PER_HANDLE 8
 #define THREAD_STACK_BYTES (512 * KIB)
 #define CONTEXT_EVENTS 2048
 #define REAP_EVENTS 256
@@ -31,6 +33,7 @@ struct aio {
     struct loop *loop;
     io_context_t context;
     pthread_t reaper;
+    unsigned cores;
     sem_t summons; /* idle workers wait here */
 
     /* The loop's. */
@@ -44,7 +47,7 @@ struct aio {
     unsigned tasks;             /* handed over, and not finished */
     unsigned closing;           /* of those, the ones that free a handle */
     unsigned in_kernel;         /* the reaper sleeps on `changed` while there are none */
-    unsigned workers, idle;
+    unsigned workers, idle, busy;
     bool summoned; /* a worker is on its way to `ready` */
     bool stopping;
 };
@@ -119,9 +122,22 @@ static void summon_and_unlock(struct aio *aio)
         sem_post(&aio->summons);
 }
 
+/* Where the submit does the copying, a file's large reads gain from every idle core. Its writes do
+ * not, since each holds the file's lock. */
+static bool wants_worker(const struct aio *aio, const struct handle *handle)
+{
+    const struct task *next = STAILQ_FIRST(&handle->queue);
+    const struct request *request = next ? next->request : NULL;
+
+    if (request && request->kind == REQUEST_READ && request->length >= BUNCH_BYTES &&
+        aio->busy < aio->cores)
+        return handle->workers < READERS_PER_HANDLE;
+    return next && handle->workers < WORKERS_PER_HANDLE;
+}
+
 static void update_readiness(struct aio *aio, struct handle *handle)
 {
-    bool is_ready = !STAILQ_EMPTY(&handle->queue) && handle->workers < WORKERS_PER_HANDLE;
+    bool is_ready = wants_worker(aio, handle);
 
     if (is_ready && !handle->is_ready)
         TAILQ_INSERT_TAIL(&aio->ready, handle, link);
@@ -294,6 +310,7 @@ static void serve_handle(struct aio *aio, struct handle *handle)
     struct task *bunch[BUNCH_TASKS];
     unsigned count = take_bunch(handle, bunch);
 
+    aio->busy++;
     handle->workers++;
     TAILQ_REMOVE(&aio->ready, handle, link);
     handle->is_ready = false;
@@ -303,6 +320,7 @@ static void serve_handle(struct aio *aio, struct handle *handle)
     pthread_mutex_lock(&aio->mutex);
     for (unsigned i = 0; i < count; i++)
         finish(aio, bunch[i], bunch[i]->result);
+    aio->busy--;
     handle->workers--;
     update_readiness(aio, handle);
     if (handle->closed && !handle->workers)
@@ -454,6 +472,7 @@ struct storage *aio_storage_new(struct loop *loop)
 
     aio->storage = (struct storage){handle_new, submit, cancel, handle_free};
     aio->loop = loop;
+    aio->cores = usable_cores();
     aio->hand_over.run = end_of_turn;
     STAILQ_INIT(&aio->staged);
     TAILQ_INIT(&aio->ready);
