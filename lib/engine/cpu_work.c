@@ -9,7 +9,8 @@
 #include <xxh_x86dispatch.h> /* renames the XXH3 calls to ones that use the widest vectors */
 #endif
 
-#define CACHE_BYTES (512 * KIB) /* one piece of every column should fit in a core's own cache */
+#define CACHE_BYTES (512 * KIB) /* what a core's own cache holds with ease */
+#define STREAMS 32              /* that a core's prefetcher follows at once */
 
 struct pass {
     const struct work *work;
@@ -37,24 +38,27 @@ static void hash(const struct pass *pass, size_t column, size_t offset, const ui
         *sum = XXH3_64bits_digest(state);
 }
 
+/* Reading all columns side by side keeps more of memory's answers on their way than hashing one
+ * after another does, so the multiplication goes first, unless there are too many to follow. */
 static void do_piece(const struct pass *pass, size_t offset)
 {
     const struct work *work = pass->work;
     uint8_t *pieces[MAX_COLUMNS + MAX_PARITY], **output = pieces + work->inputs;
+    size_t early = work->sources > STREAMS ? work->inputs : 0;
 
-    for (unsigned i = 0; i < work->inputs; i++) {
+    for (unsigned i = 0; i < work->inputs; i++)
         pieces[i] = (uint8_t *)work->input[i] + offset;
-        hash(pass, i, offset, pieces[i]);
-    }
     for (unsigned o = 0; o < work->outputs; o++)
         output[o] = work->sums_only ? pass->scratch + o * pass->piece : work->output[o] + offset;
+    for (size_t c = 0; c < early; c++)
+        hash(pass, c, offset, pieces[c]);
     if (pass->tables)
         ec_encode_data((int)pass->piece, (int)work->sources, (int)work->outputs, pass->tables,
                        pieces, output);
     else if (work->outputs)
         pq_gen((int)work_columns(work), (int)pass->piece, (void **)pieces);
-    for (unsigned o = 0; o < work->outputs; o++)
-        hash(pass, work->inputs + o, offset, output[o]);
+    for (size_t c = early; c < work_columns(work); c++)
+        hash(pass, c, offset, pieces[c]);
 }
 
 /* pq_gen() is faster, but wants aligned columns, and writes past the cache, which suits only long
@@ -84,14 +88,13 @@ static void prefetch(const struct work *work, size_t step)
             __builtin_prefetch(work->input[i] + at, 0, 2);
 }
 
+/* Hashing in pieces has its price, which only what does not fit in the cache repays. */
 static size_t piece_bytes(const struct work *work)
 {
-    size_t piece = work->block_size;
+    bool in_pages =
+        work->outputs && work->block_size % PAGE_BYTES == 0 && work_input_bytes(work) > CACHE_BYTES;
 
-    while (work->outputs && piece % (2 * PAGE_BYTES) == 0 &&
-           piece * work_columns(work) > CACHE_BYTES)
-        piece /= 2;
-    return piece;
+    return in_pages ? PAGE_BYTES : work->block_size;
 }
 
 void cpu_work_rows(const struct work *work, unsigned first, unsigned count)

@@ -231,6 +231,25 @@ static void p_and_q_are_right_at_any_size_and_alignment(void **state)
     }
 }
 
+/* Past the cache it goes a page at a time, in an order that depends on the width. */
+static void the_cpu_is_right_in_pieces(void **state)
+{
+    uint8_t *memory = must(aligned_alloc(PAGE_BYTES, 2 * MIB));
+
+    (void)state;
+    for (unsigned round = 0; round < 4; round++) {
+        unsigned k = round % 2 ? 32 : 33;
+        struct work work = shape(round < 2 ? k : k + 3, k, 3, 2, 16 * KIB);
+
+        work.sums_only = work.inputs > k;
+        fill_work(&work, memory, &bed.seed);
+        cpu_work(&work);
+        assert_work_is_right(&work);
+        free(work.sums);
+    }
+    free(memory);
+}
+
 static void arenas_stay_within_memory(void **state)
 {
     json_int_t total = engine_stat(bed.compute, 0, "memory_bytes");
@@ -299,7 +318,9 @@ int main(void)
         cmocka_unit_test(bench_measures_and_checks),
     };
     const struct CMUnitTest once[] = {
-        cmocka_unit_test(p_and_q_are_right_at_any_size_and_alignment)};
+        cmocka_unit_test(p_and_q_are_right_at_any_size_and_alignment),
+        cmocka_unit_test(the_cpu_is_right_in_pieces),
+    };
     int failed = cmocka_run_group_tests(once, NULL, NULL);
 
     bed.engine = "cpu";
