@@ -183,7 +183,7 @@ static void begin_to_specialise(enum fault fault)
     struct error error;
 
     bed.special_bytes = 64 * KIB;
-    claims_gpu = true;
+    claims_gpu = strcmp(test_engine(), "gpu") != 0; /* which would then choose every device */
     assert_true(begin(test_engine(), NO_FAULT, &error));
     claims_gpu = false;
     bed.special_bytes = 0;
