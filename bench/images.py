@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import os
 import random
+import time
 from collections.abc import Iterator
 from concurrent.futures import Executor
 from pathlib import Path
@@ -19,6 +20,15 @@ def fill_piece(path: Path, offset: int, length: int) -> None:
     with open(path, "r+b") as file:
         file.seek(offset)
         file.write(random.Random(f"{path.parent.name} {offset}").randbytes(length))
+
+
+def write_new_file(path: Path, size: int, reserve: bool) -> None:
+    piece = memoryview(random.randbytes(MIB))
+    with open(path, "xb") as file:
+        if reserve:
+            os.posix_fallocate(file.fileno(), 0, size)
+        for offset in range(0, size, MIB):
+            file.write(piece[: size - offset])
 
 
 def read_piece(path: Path, offset: int, length: int) -> bytes:
@@ -68,6 +78,18 @@ class Images:
         whole = all(path.exists() and path.stat().st_size == self.size for path in self.victims)
         if not whole or self.hash_victims() != self.original:
             raise Failure(f"the members that {rescuer} rebuilt differ from the originals")
+
+    def time_bare_parity(self, reserve: bool) -> float:
+        """A process for each parity file fills it from its cache, and does nothing else."""
+        paths = [self.folder / f"bare{number}" for number in range(self.parity)]
+        start = time.perf_counter()
+        for write in [self.workers.submit(write_new_file, path, self.size, reserve)
+                      for path in paths]:
+            write.result()
+        seconds = time.perf_counter() - start
+        for path in paths:
+            path.unlink()
+        return seconds
 
     def compare_parity(self, ours: Path, start: int, theirs: Path) -> None:
         checks = [self.workers.submit(same_piece, ours, start, theirs, *piece)

@@ -40,6 +40,7 @@ def compare(ours: Json, all_cores: Json, one_core: Json) -> Json:
     if kernel:
         data_part = ours["data"] / (ours["data"] + ours["parity"])
         ratios |= {"per_cpu_second": ours["rate"] / ours["host_cores"] / thrift,
+                   "link_plus_peer": ours["link_rate"] / all_cores["rate"] + 1,
                    "link": ours["link_ratio"],
                    "kernel_to_copy": kernel["special_rate"] / kernel["copy_rate"],
                    "kernel_to_link": kernel["special_rate"] * data_part / ours["link_rate"]}

@@ -70,7 +70,7 @@ def tune_snapraid(program: str, images: Images) -> list[tuple[Tuning, Times]]:
     return sorted(trials, key=lambda trial: sum(trial[1].values()))
 
 
-def compare(ours: list[Times], theirs: list[Times], data_bytes: int) -> Json:
+def compare(ours: list[Times], theirs: list[Times], bare: list[float], data_bytes: int) -> Json:
     jobs: Json = {}
     for job in JOBS:
         gpuraid, snapraid = [times[job] for times in ours], [times[job] for times in theirs]
@@ -81,6 +81,8 @@ def compare(ours: list[Times], theirs: list[Times], data_bytes: int) -> Json:
     jobs["sync"]["of_which_create_seconds"] = [times["create"] for times in ours]
     jobs["sync"]["ratio_without_create"] = min(jobs["sync"]["snapraid_seconds"]) / min(
         times["sync"] - times["create"] for times in ours)
+    jobs["sync"]["bare_parity_seconds"] = bare
+    jobs["sync"]["bare_parity_ratio"] = min(jobs["sync"]["snapraid_seconds"]) / min(bare)
     return jobs
 
 
@@ -101,7 +103,7 @@ def benchmark(options: argparse.Namespace, workers: Executor, folder: Path) -> J
     say("Making the images")
     images = Images(workers, folder / "full", data, parity, size)
     snapraid = Snapraid(options.snapraid, images, trials[0][0])
-    ours, theirs = [], []
+    ours, theirs, bare = [], [], []
     gpuraid = Gpuraid(options.gpuraid, images, options.engine)
     with gpuraid:
         for repeat in range(options.repeats):
@@ -111,6 +113,7 @@ def benchmark(options: argparse.Namespace, workers: Executor, folder: Path) -> J
             gpuraid.compare_parity(snapraid.parity)
             snapraid.forget()
             gpuraid.forget()
+            bare += [images.time_bare_parity(reserve) for reserve in (True, False)]
         engines = gpuraid.engines()
         if options.trace:
             gpuraid.ask("create", "bench")
@@ -121,7 +124,7 @@ def benchmark(options: argparse.Namespace, workers: Executor, folder: Path) -> J
         "data": data, "parity": parity, "data_bytes": size * data,
         "rebuilt_members": len(images.victims), **describe_machine(folder), "engines": engines,
         "snapraid_trials": [{**asdict(tuning), "seconds": times} for tuning, times in trials],
-        "jobs": compare(ours, theirs, size * data), "memory": memory,
+        "jobs": compare(ours, theirs, bare, size * data), "memory": memory,
     }
 
 
@@ -134,7 +137,8 @@ def print_table(report: Json) -> None:
     for job, row in report["jobs"].items():
         say(f"{LABELS[job]:16}{row['gpuraid_gb_per_s']:10.2f}{row['snapraid_gb_per_s']:10.2f}"
             f"{row['ratio']:8.2f}")
-    say("")
+    say(f"\nOnly writing the parity files is {report['jobs']['sync']['bare_parity_ratio']:.2f} "
+        "times as fast as snapraid's sync.")
     for row in report["memory"]:
         say(f"gpuraidd's peak memory with members of {row['member_bytes'] // MIB} MiB: "
             f"{row['peak_bytes'] / MIB:.1f} MiB")

@@ -36,6 +36,9 @@ def test_reports_every_job_the_engine_and_memory(site):
     assert list(report["jobs"]) == ["sync", "scrub", "rebuild"]
     for job in report["jobs"].values():
         assert len(job["gpuraid_seconds"]) == len(job["snapraid_seconds"]) == 2
+    sync = report["jobs"]["sync"]
+    assert sync["bare_parity_ratio"] == min(sync["snapraid_seconds"]) / min(
+        sync["bare_parity_seconds"])
     assert [row["member_bytes"] for row in report["memory"]] == [MIB, 10 * MIB]
     assert all(engine["name"] in result.stderr for engine in report["engines"])
 
