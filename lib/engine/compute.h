@@ -26,7 +26,7 @@ struct compute_options {
         unsigned platform, device;
     } devices[MAX_DEVICES];
     bool cpu_helps;       /* it takes the batches that the devices cannot keep up with */
-    unsigned cpu_threads; /* at most; 0: one for each core */
+    unsigned cpu_threads; /* at most; 0: as the cores allow */
     bool verify_all;
     bool spreads; /* slots move through all of `memory`, so that a benchmark outruns the caches */
     uint64_t special_bytes; /* of input, after which a matrix gets a kernel of its own; 0: never */

@@ -7,6 +7,7 @@
 #include <pthread.h>
 #include <sys/mman.h>
 
+#define MANY_CORES 8
 #define FEW_SLOTS 8 /* enough to keep the members busy; many cores need up to twice that */
 #define LEAST_SLOT_BYTES MIB
 #define MOST_SLOT_BYTES (16 * MIB)
@@ -37,15 +38,11 @@ struct cpu {
     bool stopping;
 };
 
-unsigned cpu_threads(unsigned most)
+unsigned cpu_threads(unsigned cores, unsigned most, bool beside_device)
 {
-    unsigned threads = MIN(most ?: MAX_CPU_THREADS, MAX_CPU_THREADS);
-    cpu_set_t cores;
+    unsigned spared = beside_device && cores >= MANY_CORES;
 
-    /* It fails only if there are more cores than the set can hold. */
-    if (sched_getaffinity(0, sizeof cores, &cores) < 0)
-        return threads;
-    return MIN((unsigned)CPU_COUNT(&cores), threads);
+    return MIN(MIN(cores - spared, most ?: cores), MAX_CPU_THREADS);
 }
 
 static bool has_work(const struct cpu *cpu)
@@ -174,11 +171,10 @@ static int start_workers(struct cpu *cpu, unsigned count, struct error *error)
     return 0;
 }
 
-struct engine *cpu_engine_new(struct loop *loop, size_t memory, unsigned most_threads,
+struct engine *cpu_engine_new(struct loop *loop, size_t memory, unsigned threads,
                               struct error *error)
 {
     size_t bytes = round_down(memory, PAGE_BYTES);
-    unsigned threads = cpu_threads(most_threads);
     void *arena = mmap(NULL, bytes, PROT_READ | PROT_WRITE,
                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
 
@@ -187,6 +183,9 @@ struct engine *cpu_engine_new(struct loop *loop, size_t memory, unsigned most_th
                    strerror(errno));
         return NULL;
     }
+
+    /* Columns lie whole blocks apart. In huge pages they would all want the same few cache sets. */
+    madvise(arena, bytes, MADV_NOHUGEPAGE);
 
     struct cpu *cpu = NEW(struct cpu, 1);
 

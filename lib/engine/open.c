@@ -1,5 +1,6 @@
 /* Finds and opens the real engines. */
 #include "base/aside.h"
+#include "base/cores.h"
 #include "base/log.h"
 #include "base/util.h"
 #include "engine/cpu.h"
@@ -141,7 +142,10 @@ struct compute *compute_open(struct loop *loop, struct pool *pool,
     }
     for (unsigned i = 1; i < opening.count; i++)
         memory -= opening.engines[i]->memory_bytes;
-    opening.engines[0] = cpu_engine_new(loop, memory, options->cpu_threads, error);
+
+    unsigned threads = cpu_threads(usable_cores(), options->cpu_threads, opening.count > 1);
+
+    opening.engines[0] = cpu_engine_new(loop, memory, threads, error);
     if (!opening.engines[0]) {
         for (unsigned i = 1; i < opening.count; i++)
             opening.engines[i]->free(opening.engines[i]);

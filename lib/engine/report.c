@@ -1,5 +1,6 @@
 #include "engine/report.h"
 
+#include "base/cores.h"
 #include "base/text.h"
 #include "engine/cpu.h"
 #include "engine/platform.h"
@@ -119,10 +120,10 @@ json_t *devices_report(const struct compute_options *options)
         json_array_append_new(devices, describe(&list.devices[i], used));
         any_used |= used;
     }
-    json_array_insert_new(devices, 0,
-                          json_pack("{ss ss ss sb si}", "id", "cpu", "name", "cpu", "kind", "cpu",
-                                    "used",
-                                    any_used ? options->cpu_helps : options->choice != CHOOSE_GPU,
-                                    "threads", (int)cpu_threads(options->cpu_threads)));
+    json_array_insert_new(
+        devices, 0,
+        json_pack("{ss ss ss sb si}", "id", "cpu", "name", "cpu", "kind", "cpu", "used",
+                  any_used ? options->cpu_helps : options->choice != CHOOSE_GPU, "threads",
+                  (int)cpu_threads(usable_cores(), options->cpu_threads, any_used)));
     return json_pack("{so so}", "devices", devices, "notes", notes(options, &list, any_used));
 }

@@ -9,8 +9,9 @@
 #include <errno.h>
 
 #define COLUMN_BYTES (8 * MIB) /* a long batch costs the host less a byte, but starts later */
-/* A device is keeping up while it needs less than this part of the time that the reads took. */
-#define KEEPING_UP 0.25
+/* A device is keeping up while it needs less than this part of a slot's round, from the start of
+ * its reads to the end of its writes. */
+#define KEEPING_UP 0.5
 /* Some jobs have only small works, which measure nothing. Their slots must not all be trials. */
 #define UNUSED_TRIAL_PAUSE SECOND
 
@@ -171,6 +172,7 @@ void slot_give(struct compute *compute, struct slot *slot)
 
     arena_give(seat->arena, slot->memory, slot->bytes);
     seat->lent -= slot->bytes;
+    compute->slot_time = loop_now(compute->loop) - slot->taken_at;
     if (slot->trial)
         slot->trial->next_trial = loop_now(compute->loop) + UNUSED_TRIAL_PAUSE;
     end_trial(compute, slot);
@@ -185,7 +187,9 @@ struct seat *schedule_begin(struct compute *compute, struct slot *slot, size_t b
     double time = pace_time(&device->pace, device->pace.queued + bytes);
 
     if (seat != cpu && !slot->trial && compute->options.cpu_helps) {
-        compute->cpu_is_missed = time > KEEPING_UP * (double)(now - slot->taken_at);
+        int64_t round = MAX(now - slot->taken_at, compute->slot_time);
+
+        compute->cpu_is_missed = time > KEEPING_UP * (double)round;
         if (compute->cpu_is_missed && pace_time(&cpu->pace, cpu->pace.queued + bytes) < time)
             seat = cpu;
     }

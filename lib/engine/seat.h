@@ -32,6 +32,7 @@ struct compute {
     unsigned count;
     struct seat seats[1 + MAX_DEVICES];
     bool cpu_is_missed; /* the latest work found its device behind */
+    int64_t slot_time;  /* for how long the latest slot to come back was out */
     struct waiters trial_ended;
 };
 

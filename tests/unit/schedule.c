@@ -2,6 +2,7 @@
 #include "tests/unit/computing.h"
 
 #include "base/parallel.h"
+#include "engine/cpu.h"
 #include "tests/rig/sim.h"
 
 #define ENGINES 3
@@ -21,6 +22,7 @@ struct timed_engine {
 struct rig {
     int64_t cpu, devices[ENGINES - 1], reading; /* for a batch; a device with 0 is absent */
     int64_t first_delay;                        /* of the devices' first works */
+    int64_t writing;                            /* a batch */
     bool cpu_stays_out;
 };
 
@@ -33,7 +35,7 @@ static struct {
     struct sim *sim;
     struct compute *compute;
     struct timed_engine engines[ENGINES];
-    int64_t reading, read_until;
+    int64_t reading, read_until, writing, written_until;
     unsigned rows_left;
 } bed;
 
@@ -86,6 +88,9 @@ static void carry_batches(void *arg, unsigned index)
             bed.read_until = MAX(bed.read_until, bed.sim->now) + bed.reading * slot.rows / ROWS;
             loop_wait(bed.sim->loop, NULL, bed.read_until);
             assert_int_equal(compute_run(bed.compute, &slot, &work), 0);
+            bed.written_until =
+                MAX(bed.written_until, bed.sim->now) + bed.writing * slot.rows / ROWS;
+            loop_wait(bed.sim->loop, NULL, bed.written_until);
             slot_give(bed.compute, &slot);
         }
     }
@@ -117,7 +122,8 @@ static struct figures run(struct rig rig)
         engines[count] = make_engine(count, rig.devices[count - 1], rig.first_delay);
     bed.compute = compute_new(bed.sim->loop, pool, &options, engines, count);
     bed.reading = rig.reading;
-    bed.read_until = 0;
+    bed.writing = rig.writing;
+    bed.read_until = bed.written_until = 0;
     for (unsigned round = 0; round < ROUNDS; round++) {
         bed.rows_left = ROUND_ROWS;
         parallel(bed.sim->loop, compute_depth(bed.compute), carry_batches, NULL);
@@ -181,6 +187,33 @@ FIBER_TEST(a_faster_cpu_stays_free_while_the_device_keeps_up)
     assert_at_least(run((struct rig){MS / 2, {MS}, .reading = 2 * MS}).share[1], 0.97);
 }
 
+/* Only as the pipeline fills again is the device behind. */
+FIBER_TEST(so_it_does_while_the_writes_are_the_limit)
+{
+    assert_at_least(run((struct rig){MS / 2, {MS}, .writing = 2 * MS}).share[1], 0.9);
+}
+
+/* With the device alone, it would be 1000. */
+FIBER_TEST(the_cpu_helps_a_device_that_is_a_little_slower_than_the_members)
+{
+    const int64_t members = MS * 4 / 5;
+
+    assert_at_least(run((struct rig){MS, {MS}, .reading = members}).batches_a_second, 0.95 * 1250);
+    assert_at_least(run((struct rig){MS, {MS}, .writing = members}).batches_a_second, 0.95 * 1250);
+}
+
+static void one_of_many_cores_is_spared_for_the_devices(void **state)
+{
+    (void)state;
+    assert_int_equal(cpu_threads(16, 0, false), 16);
+    assert_int_equal(cpu_threads(16, 0, true), 15);
+    assert_int_equal(cpu_threads(16, 4, true), 4);
+    assert_int_equal(cpu_threads(8, 256, true), 7);
+    assert_int_equal(cpu_threads(7, 0, true), 7);
+    assert_int_equal(cpu_threads(1, 0, true), 1);
+    assert_int_equal(cpu_threads(1024, 0, true), MAX_CPU_THREADS);
+}
+
 FIBER_TEST(the_cpu_takes_nothing_unless_it_is_to_help)
 {
     assert_at_least(
@@ -233,6 +266,9 @@ int main(void)
         FIXTURE_TEST(the_rates_of_engines_add_up),
         FIXTURE_TEST(a_slow_engine_does_not_slow_the_job),
         FIXTURE_TEST(a_faster_cpu_stays_free_while_the_device_keeps_up),
+        FIXTURE_TEST(so_it_does_while_the_writes_are_the_limit),
+        FIXTURE_TEST(the_cpu_helps_a_device_that_is_a_little_slower_than_the_members),
+        cmocka_unit_test(one_of_many_cores_is_spared_for_the_devices),
         FIXTURE_TEST(the_cpu_takes_nothing_unless_it_is_to_help),
         FIXTURE_TEST(a_slow_start_is_forgiven),
         FIXTURE_TEST(slots_that_measure_nothing_do_not_stay_small),
