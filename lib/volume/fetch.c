@@ -79,6 +79,26 @@ static unsigned choose_reads(struct fetch *fetch)
     return reads;
 }
 
+/* Marks the rows that lack a wanted block. Returns whether any of them is new. */
+static bool find_trouble(struct fetch *fetch)
+{
+    const struct span *span = fetch->span;
+    bool found = false;
+
+    for (unsigned i = 0; i < span->count; i++)
+        for (unsigned c = 0; c < fetch->array->columns; c++) {
+            const struct cell *cell = span_cell(span, i, c);
+
+            if (!cell->wanted || cell->state != CELL_LACKING || !is_protected(span, i))
+                continue;
+            if (!fetch->troubled)
+                fetch->troubled = NEW(bool, span->count);
+            found |= !fetch->troubled[i];
+            fetch->troubled[i] = true;
+        }
+    return found;
+}
+
 /* Reads the cells that are marked as read, or writes those that can be healed. */
 static void transfer(struct span *span, bool writing, int *errors)
 {
@@ -208,8 +228,12 @@ static void checked(struct cook *cook, unsigned i, const struct recipe *recipe,
 static int gather(struct fetch *fetch)
 {
     struct span *span = fetch->span;
+    unsigned reads = choose_reads(fetch);
 
-    if (!choose_reads(fetch))
+    /* Where a block is known to be absent, the rest of its row is read in the same go. */
+    if (find_trouble(fetch))
+        reads += choose_reads(fetch);
+    if (!reads)
         return 0;
 
     int result = read_cells(span);
@@ -342,16 +366,9 @@ int span_fetch(struct span *span)
     struct fetch fetch = {.span = span, .array = span->array};
     int result = gather(&fetch);
 
-    for (unsigned i = 0; !result && i < span->count; i++)
-        for (unsigned c = 0; c < span->array->columns; c++) {
-            if (!span_cell(span, i, c)->wanted || span_cell(span, i, c)->state == CELL_GOOD ||
-                !is_protected(span, i))
-                continue;
-            if (!fetch.troubled)
-                fetch.troubled = NEW(bool, span->count);
-            fetch.troubled[i] = true;
-        }
-    if (fetch.troubled) {
+    if (!result)
+        find_trouble(&fetch);
+    if (!result && fetch.troubled) {
         do {
             result = gather(&fetch);
             if (!result)
@@ -359,7 +376,7 @@ int span_fetch(struct span *span)
         } while (!result && recall_overdue(&fetch));
         if (!result && span->heals)
             result = heal(span);
-        free(fetch.troubled);
     }
+    free(fetch.troubled);
     return result ? result : span->array->halted ? -EIO : 0;
 }
