@@ -160,14 +160,14 @@ static int carry_out(struct invocation *invocation)
     struct command *command = invocation->command;
     struct config config;
     struct error error;
+    json_t *reply = NULL;
 
-    if (command->trace_file && trace_file_write(command->trace_file, NULL, &error))
-        return finish(error_reply(&error), invocation);
-
-    json_t *reply = load_config(invocation, &config, &error)
-                        ? ask_despite(invocation, &config, &error)
-                        : ask_daemon(invocation, &config);
-
+    if (load_config(invocation, &config, &error))
+        reply = ask_despite(invocation, &config, &error);
+    else if (command->trace_file && trace_file_check(command->trace_file, &config, &error))
+        reply = error_reply(&error);
+    else
+        reply = ask_daemon(invocation, &config);
     if (!reply && (command->watch || command->as_metrics))
         silence_events(&config);
     if (!reply)

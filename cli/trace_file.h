@@ -2,9 +2,11 @@
 #pragma once
 
 #include "base/error.h"
+#include "daemon/config.h"
 
 #include <jansson.h>
 
-/* Writes `trace` to `path`; with NULL, only makes sure that it could. Overwrites nothing but an
- * earlier trace. */
+/* Makes sure that `path` can be written and is no array's, even if absent. Leaves no new file. */
+int trace_file_check(const char *path, const struct config *config, struct error *error);
+/* Overwrites nothing but an earlier trace. With no `trace`, it only opens the file. */
 int trace_file_write(const char *path, const json_t *trace, struct error *error);

@@ -117,10 +117,28 @@ def test_bench_writes_a_trace(site):
 
 
 def test_a_trace_overwrites_nothing_else(site, array):
-    array.refuses("scrub", "--trace", array["data1"], saying=["not a trace"])
+    array.refuses("scrub", "--trace", array["data1"], saying=["belongs to an array"])
+    (site.folder / "notes").write_text("mine")
+    array.refuses("scrub", "--trace", site.folder / "notes", saying=["not a trace"])
+    assert (site.folder / "notes").read_text() == "mine"
     array.refuses("scrub", "--trace", site.folder, saying=["not a trace"])
     array.refuses("scrub", "--trace", site.folder / "absent/trace", saying=["cannot write"])
     array.refuses("scrub", "--trace=x", "--background", saying=["excludes"], expect=USAGE)
+
+
+@pytest.mark.parametrize("job", ["scrub", "rebuild"])
+def test_a_trace_does_not_take_an_absent_members_place(site, array, job):
+    (site.folder / "alias").symlink_to(array["data1"].parent)
+    (site.folder / "link").symlink_to(array["data1"])
     with array.preserving("data1"):
         array.lose("data1")
-        array.run("rebuild", "--trace", array["data1"], expect=FAILED)
+        for path in (array["data1"], site.folder / "alias" / array["data1"].name,
+                     site.folder / "link"):
+            assert "--trace" in array.run(job, "--trace", path, expect=FAILED)["error"]
+            assert not array["data1"].exists()
+        array.run("rebuild")
+
+
+def test_a_refused_job_leaves_no_trace(site, array):
+    site.run("sync", "absent", "--trace", site.folder / "trace.json", expect=USAGE)
+    assert not (site.folder / "trace.json").exists()
