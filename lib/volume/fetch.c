@@ -230,7 +230,8 @@ static int gather(struct fetch *fetch)
     struct span *span = fetch->span;
     unsigned reads = choose_reads(fetch);
 
-    /* Where a block is known to be absent, the rest of its row is read in the same go. */
+    /* Where a block is known to be absent, the rest of its row is read in the same go. A member
+     * that fails while this waits for room is still read, and its blocks are checked as ever. */
     if (find_trouble(fetch))
         reads += choose_reads(fetch);
     if (!reads)

@@ -20,14 +20,20 @@ struct story {
     uint8_t truth[FILLED_ROWS * ROW_BYTES];
     /* By row: the disks whose blocks were read and written. */
     uint8_t read[FILLED_ROWS], written[FILLED_ROWS];
+    unsigned most_in_flight;
 };
 
 static void observe(void *arg, struct medium *medium, const struct request *request)
 {
     struct story *story = arg;
+    const struct occurrence *other;
+    unsigned in_flight = 1;
 
     if (request->kind != REQUEST_READ && request->kind != REQUEST_WRITE)
         return;
+    TAILQ_FOREACH (other, &story->bed->sim->future, link)
+        in_flight++;
+    story->most_in_flight = MAX(story->most_in_flight, in_flight);
     for (unsigned disk = 0; disk < DISKS; disk++) {
         for (uint64_t at = 0; medium == story->media[disk] && at < request->length; at += BLOCK) {
             uint64_t row = (request->offset + at - story->data_offset) / BLOCK;
@@ -155,6 +161,15 @@ static void a_catch_up_touches_only_missed_rows(struct story *story)
     }
     require(state_is(story, "healthy"), "not healthy");
     check_with_only(story, 0x3);
+}
+
+static void a_degraded_row_is_read_in_one_go(struct story *story)
+{
+    check_with_only(story, 0xe);
+    let_time_pass(story);
+    story->most_in_flight = 0;
+    check_all(story);
+    require(story->most_in_flight == DISKS - 1, "%u reads at once", story->most_in_flight);
 }
 
 static void a_member_returns_across_a_cut(struct story *story)
@@ -320,6 +335,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         STORY(a_catch_up_touches_only_missed_rows),
+        STORY(a_degraded_row_is_read_in_one_go),
         STORY(a_member_returns_across_a_cut),
         STORY(a_member_taken_out_waits_for_a_rebuild),
         STORY(an_export_outlives_its_enclosure),
