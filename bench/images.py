@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from concurrent.futures import Executor
 from pathlib import Path
 
-from common import MIB, Daemon, Failure
+from common import MIB, Daemon, Failure, Json
 
 PIECE = 16 * MIB
 
@@ -103,6 +103,7 @@ class Gpuraid(Daemon):
 
     def __init__(self, program: str, images: Images, engine: str | None):
         self.images = images
+        self.status: Json = {}  # as the last sync left the array
         self.parity = [images.folder / f"parity{n}" for n in range(1, images.parity + 1)]
         super().__init__(program, images.folder, {"engine": engine}, {
             "layout": "inplace",
@@ -113,6 +114,8 @@ class Gpuraid(Daemon):
         seconds, reply = self.command(job, "bench")
         if reply["read_bytes"] < least_read:
             raise Failure(f"{job} read less than the {least_read} bytes that it must: {reply}")
+        if job == "sync":
+            self.status = self.ask("status", "bench")["arrays"][0]
         return seconds
 
     def measure(self) -> Times:
@@ -125,12 +128,11 @@ class Gpuraid(Daemon):
         return times
 
     def compare_parity(self, others: list[Path]) -> None:
-        members = self.ask("status", "bench")["arrays"][0]["members"]
-        starts = {member["name"]: member["data_offset"] for member in members}
+        starts = {member["name"]: member["data_offset"] for member in self.status["members"]}
         for ours, theirs in zip(self.parity, others, strict=True):
             self.images.compare_parity(ours, starts[ours.name], theirs)
 
     def forget(self) -> None:
-        self.ask("destroy", "bench", "--uuid", self.ask("status", "bench")["arrays"][0]["uuid"])
+        self.ask("destroy", "bench", "--uuid", self.status["uuid"])
         for path in self.parity:
             path.unlink(missing_ok=True)

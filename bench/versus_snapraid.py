@@ -61,13 +61,25 @@ class Snapraid:
 
 
 def tune_snapraid(program: str, images: Images) -> list[tuple[Tuning, Times]]:
-    """Every candidate with its times, the fastest over all three jobs first."""
+    """Every candidate with its times."""
     trials = []
     for tuning in itertools.starmap(Tuning, itertools.product((64, 256, 1024), (True, False))):
         snapraid = Snapraid(program, images, tuning)
         trials.append((tuning, snapraid.measure()))
         snapraid.forget()
-    return sorted(trials, key=lambda trial: sum(trial[1].values()))
+    return trials
+
+
+def measure_snapraid(program: str, images: Images, best: dict[str, Tuning],
+                     gpuraid: Gpuraid) -> Times:
+    """Runs every job with each tuning that won one, and keeps each job's least time."""
+    runs = []
+    for tuning in dict.fromkeys(best.values()):
+        snapraid = Snapraid(program, images, tuning)
+        runs.append(snapraid.measure())
+        gpuraid.compare_parity(snapraid.parity)
+        snapraid.forget()
+    return {job: min(times[job] for times in runs) for job in JOBS}
 
 
 def compare(ours: list[Times], theirs: list[Times], bare: list[float], data_bytes: int) -> Json:
@@ -94,6 +106,7 @@ def benchmark(options: argparse.Namespace, workers: Executor, folder: Path) -> J
     say("Tuning snapraid, and measuring memory, on members a tenth of the size")
     small = Images(workers, folder / "small", data, parity, small_size)
     trials = tune_snapraid(options.snapraid, small)
+    best = {job: min(trials, key=lambda trial: trial[1][job])[0] for job in JOBS}
     gpuraid = Gpuraid(options.gpuraid, small, options.engine)
     with gpuraid:
         gpuraid.measure()
@@ -102,16 +115,13 @@ def benchmark(options: argparse.Namespace, workers: Executor, folder: Path) -> J
 
     say("Making the images")
     images = Images(workers, folder / "full", data, parity, size)
-    snapraid = Snapraid(options.snapraid, images, trials[0][0])
     ours, theirs, bare = [], [], []
     gpuraid = Gpuraid(options.gpuraid, images, options.engine)
     with gpuraid:
         for repeat in range(options.repeats):
             say(f"Run {repeat + 1} of {options.repeats}")
-            theirs.append(snapraid.measure())
             ours.append(gpuraid.measure())
-            gpuraid.compare_parity(snapraid.parity)
-            snapraid.forget()
+            theirs.append(measure_snapraid(options.snapraid, images, best, gpuraid))
             gpuraid.forget()
             bare += [images.time_bare_parity(reserve) for reserve in (True, False)]
         engines = gpuraid.engines()
@@ -124,15 +134,16 @@ def benchmark(options: argparse.Namespace, workers: Executor, folder: Path) -> J
         "data": data, "parity": parity, "data_bytes": size * data,
         "rebuilt_members": len(images.victims), **describe_machine(folder), "engines": engines,
         "snapraid_trials": [{**asdict(tuning), "seconds": times} for tuning, times in trials],
+        "snapraid_best": {job: asdict(tuning) for job, tuning in best.items()},
         "jobs": compare(ours, theirs, bare, size * data), "memory": memory,
     }
 
 
 def print_table(report: Json) -> None:
     print_heading(report)
-    best = report["snapraid_trials"][0]
-    say(f"snapraid: {best['block_kib']} KiB blocks, {'with' if best['fallocate'] else 'no'} "
-        "fallocate")
+    for job, best in report["snapraid_best"].items():
+        say(f"snapraid's {job}: {best['block_kib']} KiB blocks, "
+            f"{'with' if best['fallocate'] else 'no'} fallocate")
     say(f"\n{'GB/s of data':16}{'gpuraid':>10}{'snapraid':>10}{'ratio':>8}")
     for job, row in report["jobs"].items():
         say(f"{LABELS[job]:16}{row['gpuraid_gb_per_s']:10.2f}{row['snapraid_gb_per_s']:10.2f}"

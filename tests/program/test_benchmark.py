@@ -36,6 +36,9 @@ def test_reports_every_job_the_engine_and_memory(site):
     assert list(report["jobs"]) == ["sync", "scrub", "rebuild"]
     for job in report["jobs"].values():
         assert len(job["gpuraid_seconds"]) == len(job["snapraid_seconds"]) == 2
+    for job, tuning in report["snapraid_best"].items():
+        fastest = min(report["snapraid_trials"], key=lambda trial: trial["seconds"][job])
+        assert tuning.items() <= fastest.items()
     sync = report["jobs"]["sync"]
     assert sync["bare_parity_ratio"] == min(sync["snapraid_seconds"]) / min(
         sync["bare_parity_seconds"])
@@ -93,3 +96,18 @@ def test_the_comparison_with_fio_takes_the_best_of_each(site):
     assert result.returncode == 0, result.stderr
     report = json.loads(result.stdout)
     assert report["ratio"] == min(report["fio_seconds"]) / min(report["gpuraid_seconds"]) > 0
+
+
+def test_the_charts_are_drawn(site):
+    """A failure of the drawing would come only at the end of a long run."""
+    pytest.importorskip("matplotlib")
+    spans = [{"name": name, "ts": at, "dur": 1, "args": {"batch": 0}}
+             for at, name in enumerate(["read", "kernel", "write"])]
+    (site.folder / "sync-trace.json").write_text(json.dumps({"traceEvents": spans}))
+    (site.folder / "results.json").write_text(json.dumps({
+        "ratios": [["Scrub / peer", 6.25, 5]],
+        "reports": {"jobs 8+2": {"engines": [{"name": "A card"}], "cores": 4}}}))
+    subprocess.run([sys.executable, ROOT / "bench/charts.py", site.folder], check=True,
+                   timeout=PATIENCE, env=site.env)
+    assert ">6.25<" in (site.folder / "ratios.svg").read_text()
+    assert ">kernel<" in (site.folder / "overlap.svg").read_text()
