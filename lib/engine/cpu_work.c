@@ -61,8 +61,8 @@ static void do_piece(const struct pass *pass, size_t offset)
         hash(pass, c, offset, pieces[c]);
 }
 
-/* pq_gen() is faster, but wants aligned columns, and writes past the cache, which suits only long
- * outputs that are kept. */
+/* pq_gen() takes fewer operations, but wants aligned columns, and writes past the cache, which
+ * suits only long outputs that are kept. */
 static bool suits_pq_gen(const struct work *work)
 {
     uint8_t p_and_q[2 * MAX_DATA];
