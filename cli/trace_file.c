@@ -1,5 +1,7 @@
 #include "cli/trace_file.h"
 
+#include "daemon/identity.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <stdbool.h>
@@ -40,28 +42,28 @@ int trace_file_write(const char *path, const json_t *trace, struct error *error)
 static bool is_listed(const char *path, const struct config *config)
 {
     struct listed_path paths[MAX_LISTED_PATHS];
-    struct stat ours, theirs;
+    struct identity ours = identity_of(path);
 
-    if (stat(path, &ours))
-        return false;
     for (unsigned a = 0; a < config->array_count; a++)
-        for (unsigned n = config_paths(&config->arrays[a], paths); n--;)
-            if (!stat(paths[n].path, &theirs) && theirs.st_dev == ours.st_dev &&
-                theirs.st_ino == ours.st_ino)
+        for (unsigned n = config_paths(&config->arrays[a], paths); n--;) {
+            struct identity theirs = identity_of(paths[n].path);
+
+            if (identity_same(&ours, &theirs))
                 return true;
+        }
     return false;
 }
 
-/* Only once the file exists can it be told whether an absent member's path leads to it. */
 int trace_file_check(const char *path, const struct config *config, struct error *error)
 {
+    if (is_listed(path, config))
+        return error_fail(error, "--trace: %s belongs to an array; name another file", path);
+
     int made = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     int result = 0;
 
     if (made < 0 && (errno != EEXIST || access(path, F_OK)))
         result = error_fail(error, "--trace: cannot write %s: %s", path, strerror(errno));
-    else if (is_listed(path, config))
-        result = error_fail(error, "--trace: %s belongs to an array; name another file", path);
     else
         result = trace_file_write(path, NULL, error);
     if (made >= 0) {

@@ -2,6 +2,7 @@
 
 #include "base/aside.h"
 #include "base/parallel.h"
+#include "daemon/identity.h"
 #include "daemon/ini.h"
 
 #include <errno.h>
@@ -10,14 +11,6 @@
 
 /* Enough that a few hung members cost one timeout, and few enough to spare the threads. */
 #define LOOKERS 16
-#define MAX_LINKS 40
-
-/* What a path leads to: a file, a device, or else a name that is free in a folder. */
-struct identity {
-    bool known;
-    uint64_t filesystem, inode; /* of a device: 0, and its number */
-    char free_name[NAME_MAX + 1];
-};
 
 struct target {
     const struct array_config *array;
@@ -37,38 +30,11 @@ struct lookup {
     struct identity identity;
 };
 
-/* A link to an absent file names that file, which `create` or `rebuild` would make. */
-static void follow_dangling_links(char path[static PATH_MAX])
-{
-    char link[PATH_MAX];
-    ssize_t length;
-
-    for (int i = 0; i < MAX_LINKS && (length = readlink(path, link, sizeof link)) > 0; i++) {
-        char *start = *link == '/' ? path : strrchr(path, '/') + 1;
-
-        snprintf(start, (size_t)(path + PATH_MAX - start), "%.*s", (int)length, link);
-    }
-}
-
 static void look_up(void *arg)
 {
     struct lookup *lookup = arg;
-    struct identity *identity = &lookup->identity;
-    struct stat status;
 
-    if (stat(lookup->path, &status)) {
-        follow_dangling_links(lookup->path);
-
-        char *name = strrchr(lookup->path, '/') + 1;
-
-        snprintf(identity->free_name, sizeof identity->free_name, "%.*s", NAME_MAX, name);
-        *name = '\0';
-        if (stat(lookup->path, &status))
-            return;
-    }
-    identity->known = true;
-    identity->filesystem = S_ISBLK(status.st_mode) ? 0 : status.st_dev;
-    identity->inode = S_ISBLK(status.st_mode) ? status.st_rdev : status.st_ino;
+    lookup->identity = identity_of(lookup->path);
 }
 
 static void find_targets(void *arg, unsigned index)
@@ -94,8 +60,7 @@ static bool same_target(const struct target *first, const struct target *second)
 
     if (!a->known || !b->known)
         return !strcmp(first->listed.path, second->listed.path);
-    return a->filesystem == b->filesystem && a->inode == b->inode &&
-           !strcmp(a->free_name, b->free_name);
+    return identity_same(a, b);
 }
 
 static int refuse_twins(const char *file, const struct survey *survey, struct error *error)

@@ -134,7 +134,8 @@ def test_a_trace_does_not_take_an_absent_members_place(site, array, job):
         array.lose("data1")
         for path in (array["data1"], site.folder / "alias" / array["data1"].name,
                      site.folder / "link"):
-            assert "--trace" in array.run(job, "--trace", path, expect=FAILED)["error"]
+            error = array.run(job, "--trace", path, expect=FAILED)["error"]
+            assert "--trace" in error and "belongs to an array" in error
             assert not array["data1"].exists()
         array.run("rebuild")
 

@@ -1,0 +1,18 @@
+/* Tells whether two paths lead to one place, even if nothing is there yet. */
+#pragma once
+
+#include <limits.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+/* What a path leads to: a file, a device, or else a name that is free in a folder. */
+struct identity {
+    bool known;
+    uint64_t filesystem, inode; /* of a device: 0, and its number */
+    char free_name[NAME_MAX + 1];
+};
+
+/* Blocks. */
+struct identity identity_of(const char *given);
+/* False unless both are known. */
+bool identity_same(const struct identity *a, const struct identity *b);
