@@ -6,7 +6,6 @@
 #include "daemon/ini.h"
 
 #include <errno.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 /* Enough that a few hung members cost one timeout, and few enough to spare the threads. */
