@@ -10,13 +10,15 @@
 #endif
 
 #define CACHE_BYTES (512 * KIB) /* what a core's own cache holds with ease */
-#define STREAMS 32              /* that a core's prefetcher follows at once */
+#define CACHE_WAYS 16           /* how many lines it holds whose addresses end alike */
+#define COPY_PITCH (PAGE_BYTES + LINE_BYTES)
 
 struct pass {
     const struct work *work;
     size_t piece;
     uint8_t *tables;  /* NULL if pq_gen() does the work */
     uint8_t *scratch; /* one piece of each output, if they are not kept */
+    uint8_t *copies;  /* one piece of each source, if they are gathered; else NULL */
     XXH3_state_t *states[MAX_COLUMNS + MAX_PARITY]; /* only if a block takes several pieces */
 };
 
@@ -38,20 +40,34 @@ static void hash(const struct pass *pass, size_t column, size_t offset, const ui
         *sum = XXH3_64bits_digest(state);
 }
 
+/* Returns a copy of a source's page, and has the next source's on its way. */
+static uint8_t *gather(const struct pass *pass, size_t source, size_t offset)
+{
+    const struct work *work = pass->work;
+    uint8_t *copy = pass->copies + source * COPY_PITCH;
+
+    memcpy(copy, work->input[source] + offset, PAGE_BYTES);
+    for (size_t at = 0; source + 1 < work->sources && at < PAGE_BYTES; at += LINE_BYTES)
+        __builtin_prefetch(work->input[source + 1] + offset + at, 0, 2);
+    return copy;
+}
+
 /* Reading all columns side by side keeps more of memory's answers on their way than hashing one
- * after another does, so the multiplication goes first, unless there are too many to follow. */
+ * after another does, so the multiplication goes first, unless the sources are gathered. */
 static void do_piece(const struct pass *pass, size_t offset)
 {
     const struct work *work = pass->work;
     uint8_t *pieces[MAX_COLUMNS + MAX_PARITY], **output = pieces + work->inputs;
-    size_t early = work->sources > STREAMS ? work->inputs : 0;
+    size_t early = pass->copies ? work->sources : 0;
 
     for (unsigned i = 0; i < work->inputs; i++)
         pieces[i] = (uint8_t *)work->input[i] + offset;
     for (unsigned o = 0; o < work->outputs; o++)
         output[o] = work->sums_only ? pass->scratch + o * pass->piece : work->output[o] + offset;
-    for (size_t c = 0; c < early; c++)
+    for (size_t c = 0; c < early; c++) {
+        pieces[c] = gather(pass, c, offset);
         hash(pass, c, offset, pieces[c]);
+    }
     if (pass->tables)
         ec_encode_data((int)pass->piece, (int)work->sources, (int)work->outputs, pass->tables,
                        pieces, output);
@@ -89,17 +105,23 @@ static void prefetch(const struct work *work, size_t step)
 }
 
 /* Hashing in pieces has its price, which only what does not fit in the cache repays. */
-static size_t piece_bytes(const struct work *work)
+static bool goes_in_pages(const struct work *work)
 {
-    bool in_pages =
-        work->outputs && work->block_size % PAGE_BYTES == 0 && work_input_bytes(work) > CACHE_BYTES;
+    return work->outputs && work->block_size % PAGE_BYTES == 0 &&
+           work_input_bytes(work) > CACHE_BYTES;
+}
 
-    return in_pages ? PAGE_BYTES : work->block_size;
+/* Columns lie whole blocks apart, so in contiguous memory their pieces all want the same sets of
+ * the cache. Too many of them push each other out between passes, which copies side by side do not.
+ */
+static bool is_gathered(const struct work *work)
+{
+    return goes_in_pages(work) && work_columns(work) > CACHE_WAYS;
 }
 
 void cpu_work_rows(const struct work *work, unsigned first, unsigned count)
 {
-    struct pass pass = {.work = work, .piece = piece_bytes(work)};
+    struct pass pass = {.work = work, .piece = goes_in_pages(work) ? PAGE_BYTES : work->block_size};
     size_t states = pass.piece < work->block_size ? work_columns(work) : 0;
 
     if (work->outputs && !suits_pq_gen(work)) {
@@ -109,12 +131,15 @@ void cpu_work_rows(const struct work *work, unsigned first, unsigned count)
         if (work->sums_only)
             pass.scratch = must(aligned_alloc(LINE_BYTES, pass.piece * work->outputs));
     }
+    if (is_gathered(work))
+        pass.copies = must(aligned_alloc(LINE_BYTES, work->sources * COPY_PITCH));
     for (size_t c = 0; c < states; c++)
         pass.states[c] = must(XXH3_createState());
     for (size_t done = 0; done < count * work->block_size; done += pass.piece)
         do_piece(&pass, first * work->block_size + done);
     for (size_t c = 0; c < states; c++)
         XXH3_freeState(pass.states[c]);
+    free(pass.copies);
     free(pass.scratch);
     free(pass.tables);
 }

@@ -123,6 +123,20 @@ FIBER_TEST(the_widest_works)
     try_work(shape(MAX_COLUMNS, 0, 0, 1, 128 * KIB), false);
 }
 
+/* On either side of the width at which the CPU works from copies of its sources. */
+FIBER_TEST(wide_works_that_outgrow_a_cache)
+{
+    for (unsigned k = 14; k <= 15; k++) {
+        struct work scrub = shape(k - 1, k - 4, 3, 3, 16 * KIB);
+
+        scrub.sums_only = true;
+        try_work(scrub, false);
+        try_work(shape(k, k, 2, 3, 16 * KIB), false);
+        try_work(shape(k, k, 2, 11, 4 * KIB), true);
+    }
+    try_work(shape(40, 32, 8, 3, 16 * KIB), true);
+}
+
 static void random_works(void *arg)
 {
     (void)arg;
@@ -310,6 +324,7 @@ int main(void)
         FIXTURE_TEST(every_block_size),
         FIXTURE_TEST(every_count_of_outputs),
         FIXTURE_TEST(the_widest_works),
+        FIXTURE_TEST(wide_works_that_outgrow_a_cache),
         FIXTURE_TEST(more_works_at_once_than_slots),
         FIXTURE_TEST(erasures_are_restored),
         FIXTURE_TEST(only_a_device_with_memory_of_its_own_gets_transfers),
