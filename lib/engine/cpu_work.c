@@ -3,7 +3,6 @@
 #include "engine/engine.h"
 
 #include <isa-l/erasure_code.h>
-#include <isa-l/raid.h>
 #include <xxhash.h>
 #if defined(__x86_64__) && __has_include(<xxh_x86dispatch.h>)
 #include <xxh_x86dispatch.h> /* renames the XXH3 calls to ones that use the widest vectors */
@@ -16,7 +15,7 @@
 struct pass {
     const struct work *work;
     size_t piece;
-    uint8_t *tables;  /* NULL if pq_gen() does the work */
+    uint8_t *tables;  /* NULL if there are no outputs */
     uint8_t *scratch; /* one piece of each output, if they are not kept */
     uint8_t *copies;  /* one piece of each source, if they are gathered; else NULL */
     XXH3_state_t *states[MAX_COLUMNS + MAX_PARITY]; /* only if a block takes several pieces */
@@ -71,28 +70,8 @@ static void do_piece(const struct pass *pass, size_t offset)
     if (pass->tables)
         ec_encode_data((int)pass->piece, (int)work->sources, (int)work->outputs, pass->tables,
                        pieces, output);
-    else if (work->outputs)
-        pq_gen((int)work_columns(work), (int)pass->piece, (void **)pieces);
     for (size_t c = early; c < work_columns(work); c++)
         hash(pass, c, offset, pieces[c]);
-}
-
-/* pq_gen() takes fewer operations, but wants aligned columns, and writes past the cache, which
- * suits only long outputs that are kept. */
-static bool suits_pq_gen(const struct work *work)
-{
-    uint8_t p_and_q[2 * MAX_DATA];
-
-    if (work->outputs != 2 || work->sums_only || work->sources < 2 ||
-        work->sources != work->inputs || work_input_bytes(work) < CACHE_BYTES)
-        return false;
-
-    uintptr_t addresses = (uintptr_t)work->output[0] | (uintptr_t)work->output[1];
-
-    for (unsigned i = 0; i < work->inputs; i++)
-        addresses |= (uintptr_t)work->input[i];
-    matrix_encode(work->sources, 2, p_and_q);
-    return addresses % LINE_BYTES == 0 && !memcmp(work->matrix, p_and_q, (size_t)2 * work->sources);
 }
 
 /* A sample of a device's work is scattered over pages that no cache or TLB holds. Asking for them
@@ -112,8 +91,7 @@ static bool goes_in_pages(const struct work *work)
 }
 
 /* Columns lie whole blocks apart, so in contiguous memory their pieces all want the same sets of
- * the cache. Too many of them push each other out between passes, which copies side by side do not.
- */
+ * the cache, and too many push each other out before they are used. Copies side by side do not. */
 static bool is_gathered(const struct work *work)
 {
     return goes_in_pages(work) && work_columns(work) > CACHE_WAYS;
@@ -124,7 +102,7 @@ void cpu_work_rows(const struct work *work, unsigned first, unsigned count)
     struct pass pass = {.work = work, .piece = goes_in_pages(work) ? PAGE_BYTES : work->block_size};
     size_t states = pass.piece < work->block_size ? work_columns(work) : 0;
 
-    if (work->outputs && !suits_pq_gen(work)) {
+    if (work->outputs) {
         pass.tables = NEW(uint8_t, (size_t)TABLE_BYTES * work->sources * work->outputs);
         ec_init_tables((int)work->sources, (int)work->outputs, (uint8_t *)work->matrix,
                        pass.tables);

@@ -228,7 +228,6 @@ FIBER_TEST(only_a_device_with_memory_of_its_own_gets_transfers)
     assert_int_equal(transfers > 0, strcmp(bed.engine, "cpu") != 0 && !claims_unified);
 }
 
-/* The CPU has a call for just this matrix, which takes only some works. */
 static void p_and_q_are_right_at_any_size_and_alignment(void **state)
 {
     (void)state;
@@ -245,7 +244,7 @@ static void p_and_q_are_right_at_any_size_and_alignment(void **state)
     }
 }
 
-/* Past the cache it goes a page at a time, in an order that depends on the width. */
+/* Past the cache it goes a page at a time. */
 static void the_cpu_is_right_in_pieces(void **state)
 {
     uint8_t *memory = must(aligned_alloc(PAGE_BYTES, 2 * MIB));
