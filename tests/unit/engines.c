@@ -244,17 +244,17 @@ static void p_and_q_are_right_at_any_size_and_alignment(void **state)
     }
 }
 
-/* Past the cache it goes a page at a time. */
+/* Past the cache it goes a page at a time, if the blocks are whole pages. */
 static void the_cpu_is_right_in_pieces(void **state)
 {
     uint8_t *memory = must(aligned_alloc(PAGE_BYTES, 2 * MIB));
 
     (void)state;
     for (unsigned round = 0; round < 4; round++) {
-        unsigned k = round % 2 ? 32 : 33;
-        struct work work = shape(round < 2 ? k : k + 3, k, 3, 2, 16 * KIB);
+        size_t block_size = round % 2 ? 16 * KIB : 16 * KIB + LINE_BYTES;
+        struct work work = shape(round < 2 ? 33 : 36, 33, 3, 2, block_size);
 
-        work.sums_only = work.inputs > k;
+        work.sums_only = work.inputs > work.sources;
         fill_work(&work, memory, &bed.seed);
         cpu_work(&work);
         assert_work_is_right(&work);
