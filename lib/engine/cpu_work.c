@@ -1,4 +1,5 @@
 /* One work on the calling thread, a piece at a time, so that each byte leaves memory only once. */
+#include "base/stream.h"
 #include "base/util.h"
 #include "engine/engine.h"
 
@@ -10,13 +11,14 @@
 
 #define CACHE_BYTES (512 * KIB) /* what a core's own cache holds with ease */
 #define CACHE_WAYS 16           /* how many lines it holds whose addresses end alike */
+#define FLOOD_BYTES (16 * MIB)  /* of input: a larger work leaves the shared cache too */
 #define COPY_PITCH (PAGE_BYTES + LINE_BYTES)
 
 struct pass {
     const struct work *work;
     size_t piece;
     uint8_t *tables;  /* NULL if there are no outputs */
-    uint8_t *scratch; /* one piece of each output, if they are not kept */
+    uint8_t *scratch; /* one piece of each output, if they are streamed or not kept; else NULL */
     uint8_t *copies;  /* one piece of each source, if they are gathered; else NULL */
     XXH3_state_t *states[MAX_COLUMNS + MAX_PARITY]; /* only if a block takes several pieces */
 };
@@ -62,7 +64,8 @@ static void do_piece(const struct pass *pass, size_t offset)
     for (unsigned i = 0; i < work->inputs; i++)
         pieces[i] = (uint8_t *)work->input[i] + offset;
     for (unsigned o = 0; o < work->outputs; o++)
-        output[o] = work->sums_only ? pass->scratch + o * pass->piece : work->output[o] + offset;
+        output[o] = pass->scratch ? pass->scratch + o * (pass->piece + LINE_BYTES)
+                                  : work->output[o] + offset;
     for (size_t c = 0; c < early; c++) {
         pieces[c] = gather(pass, c, offset);
         hash(pass, c, offset, pieces[c]);
@@ -72,6 +75,8 @@ static void do_piece(const struct pass *pass, size_t offset)
                        pieces, output);
     for (size_t c = early; c < work_columns(work); c++)
         hash(pass, c, offset, pieces[c]);
+    for (unsigned o = 0; pass->scratch && !work->sums_only && o < work->outputs; o++)
+        stream_copy(work->output[o] + offset, output[o], pass->piece);
 }
 
 /* A sample of a device's work is scattered over pages that no cache or TLB holds. Asking for them
@@ -97,6 +102,16 @@ static bool is_gathered(const struct work *work)
     return goes_in_pages(work) && work_columns(work) > CACHE_WAYS;
 }
 
+/* Cores and devices share the way to memory, so outputs that no cache would keep go straight there.
+ */
+static bool is_streamed(const struct work *work)
+{
+    for (unsigned o = 0; o < work->outputs; o++)
+        if ((uintptr_t)work->output[o] % STREAM_UNIT)
+            return false;
+    return goes_in_pages(work) && work_input_bytes(work) > FLOOD_BYTES;
+}
+
 void cpu_work_rows(const struct work *work, unsigned first, unsigned count)
 {
     struct pass pass = {.work = work, .piece = goes_in_pages(work) ? PAGE_BYTES : work->block_size};
@@ -106,8 +121,9 @@ void cpu_work_rows(const struct work *work, unsigned first, unsigned count)
         pass.tables = NEW(uint8_t, (size_t)TABLE_BYTES * work->sources * work->outputs);
         ec_init_tables((int)work->sources, (int)work->outputs, (uint8_t *)work->matrix,
                        pass.tables);
-        if (work->sums_only)
-            pass.scratch = must(aligned_alloc(LINE_BYTES, pass.piece * work->outputs));
+        if (work->sums_only || is_streamed(work))
+            pass.scratch =
+                must(aligned_alloc(LINE_BYTES, (pass.piece + LINE_BYTES) * work->outputs));
     }
     if (is_gathered(work))
         pass.copies = must(aligned_alloc(LINE_BYTES, work->sources * COPY_PITCH));
@@ -115,6 +131,7 @@ void cpu_work_rows(const struct work *work, unsigned first, unsigned count)
         pass.states[c] = must(XXH3_createState());
     for (size_t done = 0; done < count * work->block_size; done += pass.piece)
         do_piece(&pass, first * work->block_size + done);
+    stream_finish();
     for (size_t c = 0; c < states; c++)
         XXH3_freeState(pass.states[c]);
     free(pass.copies);

@@ -263,6 +263,33 @@ static void the_cpu_is_right_in_pieces(void **state)
     free(memory);
 }
 
+/* Aligned outputs of such works bypass the caches. The line after the last must be left alone. */
+static void the_cpu_is_right_in_works_that_no_cache_holds(void **state)
+{
+    static const struct {
+        unsigned k, m, shift;
+        bool sums_only;
+    } cases[] = {{8, 2, 0, false}, {8, 2, 8, false}, {20, 3, 16, false}, {8, 2, 0, true}};
+    uint8_t *memory = must(aligned_alloc(PAGE_BYTES, 24 * MIB));
+
+    (void)state;
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        unsigned k = cases[i].k;
+        struct work work = shape(k, k, cases[i].m, 17 * MIB / k / (16 * KIB), 16 * KIB);
+        size_t columns = cases[i].sums_only ? k : work_columns(&work);
+        uint8_t *after = memory + cases[i].shift + columns * work_column_bytes(&work);
+
+        work.sums_only = cases[i].sums_only;
+        fill_work(&work, memory + cases[i].shift, &bed.seed);
+        memset(after, 0, LINE_BYTES);
+        cpu_work(&work);
+        assert_work_is_right(&work);
+        assert_memory_equal(after, (uint8_t[LINE_BYTES]){0}, LINE_BYTES);
+        free(work.sums);
+    }
+    free(memory);
+}
+
 static void arenas_stay_within_memory(void **state)
 {
     json_int_t total = engine_stat(bed.compute, 0, "memory_bytes");
@@ -334,6 +361,7 @@ int main(void)
     const struct CMUnitTest once[] = {
         cmocka_unit_test(p_and_q_are_right_at_any_size_and_alignment),
         cmocka_unit_test(the_cpu_is_right_in_pieces),
+        cmocka_unit_test(the_cpu_is_right_in_works_that_no_cache_holds),
     };
     int failed = cmocka_run_group_tests(once, NULL, NULL);
 
