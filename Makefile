@@ -48,7 +48,7 @@ TEST_LIBRARIES := $(BUILD)/rig.a $(BUILD)/daemon.a $(BUILD)/lib.a
 .SECONDARY:
 .DELETE_ON_ERROR:
 all: $(BUILD)/gpuraidd $(BUILD)/gpuraid $(HELPERS) $(BUILD)/libgpuraid.a $(BUILD)/libgpuraid.so
-unit-tests: $(UNIT_TESTS) $(BUILD)/bench/peer
+unit-tests: $(UNIT_TESTS) $(BUILD)/bench/turns
 fuzzers: $(FUZZERS)
 
 $(BUILD)/%.o: %.c Makefile
@@ -83,7 +83,7 @@ $(BUILD)/gpuraid: $(CLI_OBJECTS) $(BUILD)/daemon.a $(BUILD)/lib.a
 $(HELPERS): %: %.o $(BUILD)/daemon.a $(BUILD)/lib.a
 	$(LINK)
 
-$(BUILD)/bench/peer: $(BUILD)/bench/peer.o $(BUILD)/lib.a
+$(BUILD)/bench/turns: $(call objects,$(wildcard bench/*.c)) $(BUILD)/daemon.a $(BUILD)/lib.a
 	$(LINK)
 
 $(UNIT_TESTS): %: %.o $(TEST_LIBRARIES)
@@ -145,7 +145,7 @@ fuzz:
 
 bench:
 	@scripts/install-packages build bench
-	@$(MAKE) $(SUBMAKE_FLAGS) --silent all $(BUILD)/bench/peer
+	@$(MAKE) $(SUBMAKE_FLAGS) --silent all $(BUILD)/bench/turns
 	/usr/bin/python3 bench/run.py $(BUILD) $(BENCH_FLAGS)
 
 clean:

@@ -1,11 +1,7 @@
-/*
- * Usage: peer K M BLOCK_BYTES TOTAL_BYTES THREADS SECONDS
- *
- * What ISA-L and XXH3 do at their best: parity and checksums from memory to memory, each piece
- * hashed while it is in the cache. It tries every way that it knows, measures the fastest, checks
- * the outputs, and prints JSON.
- */
+#include "bench/peer.h"
+
 #include "base/loop.h"
+#include "base/stream.h"
 #include "base/text.h"
 #include "base/util.h"
 #include "code/matrix.h"
@@ -15,7 +11,6 @@
 #include <isa-l/erasure_code.h>
 #include <isa-l/raid.h>
 #include <pthread.h>
-#include <stdatomic.h>
 #include <stdio.h>
 #include <sys/mman.h>
 #include <time.h>
@@ -24,27 +19,52 @@
 #include <xxh_x86dispatch.h>
 #endif
 
-#define TRIAL_PART 16 /* of SECONDS, for each way */
-#define CHECKED_ROWS 4
 #define MOST_GAP (PAGE_BYTES + LINE_BYTES)
+#define MAX_WAYS 144
+#define FINALISTS 8
+#define FINALS 4 /* trials of each, in turn, since a machine's speed drifts */
+
+enum order {
+    ENCODE_FIRST,
+    HASH_FIRST,
+    HASH_AND_PREFETCH,
+    ORDERS
+};
+enum call {
+    ENCODE,
+    ENCODE_AND_STREAM,
+    PQ_GEN,
+    CALLS
+};
 
 struct way {
     size_t piece;
-    size_t gap;        /* after each block, so that the columns fall in different cache sets */
-    bool hashes_first; /* the inputs, before it encodes them */
-    bool raid6;        /* pq_gen() in place of ec_encode_data() */
+    size_t gap; /* after each block, so that the columns fall in different cache sets */
+    enum order order;
+    enum call call;
+    double score;
 };
 
 struct peer {
-    unsigned k, m, threads;
+    unsigned k, m;
     size_t block_size, rows;
     uint8_t *memory; /* row after row */
     uint64_t *sums;
     uint8_t matrix[MAX_PARITY * MAX_DATA], tables[TABLE_BYTES * MAX_PARITY * MAX_DATA];
     struct way way;
-    int64_t deadline;
-    atomic_size_t taken; /* rows */
-    double rate, cores;
+
+    pthread_t threads[MAX_CPU_THREADS];
+    unsigned thread_count;
+    size_t first_row;
+    int64_t start;
+    clock_t cpu_start;
+    atomic_bool stopping;
+    atomic_size_t *taken; /* rows; on a line of its own */
+};
+
+struct hand {
+    XXH3_state_t *states[MAX_COLUMNS];
+    uint8_t *scratch; /* the outputs' pieces, before they are streamed */
 };
 
 static uint8_t *block_at(const struct peer *peer, size_t row, size_t column)
@@ -52,103 +72,98 @@ static uint8_t *block_at(const struct peer *peer, size_t row, size_t column)
     return peer->memory + (row * (peer->k + peer->m) + column) * (peer->block_size + peer->way.gap);
 }
 
-static void hash(const struct peer *peer, XXH3_state_t **states, size_t row, size_t offset,
-                 unsigned first, unsigned end)
+static void hash(const struct peer *peer, XXH3_state_t *state, const uint8_t *piece, size_t offset,
+                 uint64_t *sum)
 {
-    for (unsigned c = first; c < end; c++) {
-        uint64_t *sum = &peer->sums[row * (peer->k + peer->m) + c];
-
-        if (peer->way.piece == peer->block_size) {
-            *sum = XXH3_64bits(block_at(peer, row, c), peer->block_size);
-            continue;
-        }
-        if (!offset)
-            XXH3_64bits_reset(states[c]);
-        XXH3_64bits_update(states[c], block_at(peer, row, c) + offset, peer->way.piece);
-        if (offset + peer->way.piece == peer->block_size)
-            *sum = XXH3_64bits_digest(states[c]);
+    if (peer->way.piece == peer->block_size) {
+        *sum = XXH3_64bits(piece, peer->block_size);
+        return;
     }
+    if (!offset)
+        XXH3_64bits_reset(state);
+    XXH3_64bits_update(state, piece, peer->way.piece);
+    if (offset + peer->way.piece == peer->block_size)
+        *sum = XXH3_64bits_digest(state);
 }
 
-static void do_row(struct peer *peer, XXH3_state_t **states, size_t row)
+static void do_piece(struct peer *peer, const struct hand *hand, size_t row, size_t offset)
 {
-    unsigned columns = peer->k + peer->m, early = peer->way.hashes_first ? peer->k : 0;
+    const struct way *way = &peer->way;
+    size_t k = peer->k, columns = k + peer->m, early = way->order == ENCODE_FIRST ? 0 : k;
+    uint64_t *sums = peer->sums + row * columns;
     uint8_t *pieces[MAX_COLUMNS];
 
-    for (size_t offset = 0; offset < peer->block_size; offset += peer->way.piece) {
-        for (unsigned c = 0; c < columns; c++)
-            pieces[c] = block_at(peer, row, c) + offset;
-        hash(peer, states, row, offset, 0, early);
-        if (peer->way.raid6)
-            pq_gen((int)columns, (int)peer->way.piece, (void **)pieces);
-        else
-            ec_encode_data((int)peer->way.piece, (int)peer->k, (int)peer->m, peer->tables, pieces,
-                           pieces + peer->k);
-        hash(peer, states, row, offset, early, columns);
+    for (size_t c = 0; c < columns; c++)
+        pieces[c] = c >= k && way->call == ENCODE_AND_STREAM
+                        ? hand->scratch + (c - k) * (way->piece + LINE_BYTES)
+                        : block_at(peer, row, c) + offset;
+    for (size_t c = 0; c < early; c++) {
+        const uint8_t *next = c + 1 < k ? block_at(peer, row, c + 1) + offset
+                                        : block_at(peer, row, 0) + offset + way->piece;
+
+        for (size_t at = 0; way->order == HASH_AND_PREFETCH && at < way->piece; at += LINE_BYTES)
+            __builtin_prefetch(next + at, 0, 2);
+        hash(peer, hand->states[c], block_at(peer, row, c) + offset, offset, &sums[c]);
+    }
+    if (way->call == PQ_GEN)
+        pq_gen((int)columns, (int)way->piece, (void **)pieces);
+    else
+        ec_encode_data((int)way->piece, (int)k, (int)peer->m, peer->tables, pieces, pieces + k);
+    for (size_t c = early; c < columns; c++) {
+        hash(peer, hand->states[c], pieces[c], offset, &sums[c]);
+        if (c >= k && way->call == ENCODE_AND_STREAM)
+            stream_copy(block_at(peer, row, c) + offset, pieces[c], way->piece);
     }
 }
 
 static void *work(void *arg)
 {
     struct peer *peer = arg;
-    XXH3_state_t *states[MAX_COLUMNS];
+    struct hand hand = {
+        .scratch = must(aligned_alloc(LINE_BYTES, peer->m * (peer->way.piece + LINE_BYTES)))};
 
-    for (unsigned c = 0; c < MAX_COLUMNS; c++)
-        states[c] = must(XXH3_createState());
-    do
-        do_row(peer, states, peer->taken++ % peer->rows);
-    while (monotonic_now() < peer->deadline);
-    for (unsigned c = 0; c < MAX_COLUMNS; c++)
-        XXH3_freeState(states[c]);
+    for (unsigned c = 0; c < peer->k + peer->m; c++)
+        hand.states[c] = must(XXH3_createState());
+    do {
+        size_t row = (*peer->taken)++ % peer->rows;
+
+        for (size_t offset = 0; offset < peer->block_size; offset += peer->way.piece)
+            do_piece(peer, &hand, row, offset);
+    } while (!peer->stopping);
+    stream_finish();
+    for (unsigned c = 0; c < peer->k + peer->m; c++)
+        XXH3_freeState(hand.states[c]);
+    free(hand.scratch);
     return NULL;
 }
 
-/* Each run goes on from the row at which the last stopped, so that none finds its data cached. */
-static void run(struct peer *peer, struct way way, int64_t duration)
+/* Each run goes on from the row at which the last stopped, so that none finds its data cached. That
+ * row is spoilt first, so that an earlier run's outputs cannot pass for this one's. */
+const atomic_size_t *peer_start(struct peer *peer, unsigned threads)
 {
-    pthread_t threads[MAX_CPU_THREADS];
-    int64_t start = monotonic_now();
-    clock_t cpu_start = clock();
-    size_t first = peer->taken;
-
-    peer->way = way;
-    peer->deadline = start + duration;
-    for (unsigned t = 0; t < peer->threads; t++)
-        if (pthread_create(&threads[t], NULL, work, peer))
+    peer->first_row = *peer->taken;
+    fill_with_noise(block_at(peer, peer->first_row % peer->rows, 0),
+                    (peer->k + peer->m) * (peer->block_size + peer->way.gap), ~peer->first_row);
+    peer->stopping = false;
+    peer->start = monotonic_now();
+    peer->cpu_start = clock();
+    for (peer->thread_count = 0; peer->thread_count < threads; peer->thread_count++)
+        if (pthread_create(&peer->threads[peer->thread_count], NULL, work, peer))
             abort();
-    for (unsigned t = 0; t < peer->threads; t++)
-        pthread_join(threads[t], NULL);
-
-    double seconds = (double)(monotonic_now() - start) / SECOND;
-
-    peer->rate = (double)((peer->taken - first) * peer->k * peer->block_size) / seconds;
-    peer->cores = (double)(clock() - cpu_start) / CLOCKS_PER_SEC / seconds;
+    return peer->taken;
 }
 
-static struct way find_best(struct peer *peer, int64_t duration)
+static struct peer_speed halt(struct peer *peer)
 {
-    unsigned kinds = peer->m == 2 && peer->k > 1 ? 8 : 4;
-    struct way best = {0};
-    double best_rate = 0;
+    peer->stopping = true;
+    for (unsigned t = 0; t < peer->thread_count; t++)
+        pthread_join(peer->threads[t], NULL);
 
-    for (size_t piece = peer->block_size; piece >= KIB; piece /= piece > 16 * KIB ? 4 : 2) {
-        for (unsigned kind = 0; kind < kinds; kind++) {
-            run(peer, (struct way){piece, kind & 1 ? MOST_GAP : PAGE_BYTES, kind & 2, kind & 4},
-                duration);
-            if (peer->rate > best_rate)
-                best = peer->way;
-            best_rate = MAX(best_rate, peer->rate);
-        }
-    }
-    return best;
-}
+    double seconds = (double)(monotonic_now() - peer->start) / SECOND;
 
-/* Spoils the rows that the next run begins with. */
-static void spoil(struct peer *peer)
-{
-    for (size_t i = 0; i < CHECKED_ROWS; i++)
-        fill_with_noise(block_at(peer, (peer->taken + i) % peer->rows, 0),
-                        (peer->k + peer->m) * (peer->block_size + peer->way.gap), ~i);
+    return (struct peer_speed){
+        (double)((*peer->taken - peer->first_row) * peer->k * peer->block_size) / seconds,
+        (double)(clock() - peer->cpu_start) / CLOCKS_PER_SEC / seconds};
 }
 
 /* By one multiplication at a time. */
@@ -171,17 +186,62 @@ static bool row_is_right(const struct peer *peer, size_t row)
     return right;
 }
 
-static bool parse(struct peer *peer, int64_t *duration, char **words)
+struct peer_speed peer_stop(struct peer *peer)
 {
-    peer->k = strtoul(words[0], NULL, 10);
-    peer->m = strtoul(words[1], NULL, 10);
-    peer->block_size = strtoul(words[2], NULL, 10);
-    peer->threads = strtoul(words[4], NULL, 10);
-    *duration = (int64_t)(strtod(words[5], NULL) * SECOND);
-    if (!matrix_size_valid(peer->k, peer->m) || !work_block_size_valid(peer->block_size))
-        return false;
-    peer->rows = strtoul(words[3], NULL, 10) / (peer->k + peer->m) / peer->block_size;
-    return peer->threads && peer->threads <= MIN(peer->rows, MAX_CPU_THREADS) && *duration > 0;
+    struct peer_speed speed = halt(peer);
+
+    if (!row_is_right(peer, peer->first_row % peer->rows)) {
+        fputs("the peer's outputs are wrong\n", stderr);
+        exit(1);
+    }
+    return speed;
+}
+
+static void work_for(struct peer *peer, unsigned threads, int64_t duration)
+{
+    peer_start(peer, threads);
+    nanosleep(&(struct timespec){duration / SECOND, duration % SECOND}, NULL);
+}
+
+struct peer_speed peer_run(struct peer *peer, unsigned threads, int64_t duration)
+{
+    work_for(peer, threads, duration);
+    return peer_stop(peer);
+}
+
+static size_t list_ways(const struct peer *peer, struct way *ways)
+{
+    enum call calls = peer->m == 2 && peer->k > 1 ? CALLS : PQ_GEN;
+    size_t count = 0;
+
+    for (size_t piece = peer->block_size; piece >= KIB; piece /= piece > 16 * KIB ? 4 : 2) {
+        for (enum order order = 0; order < ORDERS; order++) {
+            for (enum call call = 0; call < calls; call++) {
+                ways[count++] = (struct way){piece, PAGE_BYTES, order, call, 0};
+                ways[count++] = (struct way){piece, MOST_GAP, order, call, 0};
+            }
+        }
+    }
+    return count;
+}
+
+static int by_score(const void *one, const void *other)
+{
+    const struct way *a = one, *b = other;
+
+    return (a->score < b->score) - (a->score > b->score);
+}
+
+/* Adds a trial's rate to each way's score, and puts the best first. */
+static void try_ways(struct peer *peer, struct way *ways, size_t count, unsigned threads,
+                     int64_t duration)
+{
+    for (size_t i = 0; i < count; i++) {
+        peer->way = ways[i];
+        work_for(peer, threads, duration);
+        ways[i].score += halt(peer).rate;
+    }
+    qsort(ways, count, sizeof *ways, by_score);
 }
 
 /* The file's name has the version in it. */
@@ -198,45 +258,42 @@ static json_t *library_file(void)
     return name;
 }
 
-int main(int argc, char **argv)
+json_t *peer_tune(struct peer *peer, unsigned threads, int64_t duration)
 {
-    static struct peer peer;
-    int64_t duration;
+    struct way ways[MAX_WAYS];
 
-    if (argc != 7 || !parse(&peer, &duration, argv + 1)) {
-        fputs("usage: peer K M BLOCK_BYTES TOTAL_BYTES THREADS SECONDS\n", stderr);
-        return 2;
-    }
+    try_ways(peer, ways, list_ways(peer, ways), threads, duration);
+    for (unsigned final = 0; final < FINALS; final++)
+        try_ways(peer, ways, FINALISTS, threads, duration);
+    peer->way = ways[0];
+    return json_pack("{si sI sb sb sb ss so}", "threads", threads, "piece_bytes",
+                     (json_int_t)ways->piece, "hashes_first", ways->order != ENCODE_FIRST,
+                     "prefetches", ways->order == HASH_AND_PREFETCH, "streams",
+                     ways->call == ENCODE_AND_STREAM, "call",
+                     ways->call == PQ_GEN ? "pq_gen" : "ec_encode_data", "library", library_file());
+}
 
-    size_t blocks = peer.rows * (peer.k + peer.m),
-           bytes = round_up(blocks * (peer.block_size + MOST_GAP), 2 * MIB);
+struct peer *peer_new(unsigned k, unsigned m, size_t block_size, size_t rows)
+{
+    struct peer *peer = NEW(struct peer, 1);
+    size_t blocks = rows * (k + m), bytes = round_up(blocks * (block_size + MOST_GAP), 2 * MIB);
 
-    peer.memory = must(aligned_alloc(2 * MIB, bytes));
-    peer.sums = NEW(uint64_t, blocks);
-    madvise(peer.memory, bytes, MADV_HUGEPAGE);
-    fill_with_noise(peer.memory, bytes, 1);
-    matrix_encode(peer.k, peer.m, peer.matrix);
-    ec_init_tables((int)peer.k, (int)peer.m, peer.matrix, peer.tables);
+    *peer = (struct peer){.k = k, .m = m, .block_size = block_size, .rows = rows};
+    peer->memory = must(aligned_alloc(2 * MIB, bytes));
+    peer->sums = NEW(uint64_t, blocks);
+    peer->taken = must(aligned_alloc(LINE_BYTES, LINE_BYTES));
+    *peer->taken = 0;
+    madvise(peer->memory, bytes, MADV_HUGEPAGE);
+    fill_with_noise(peer->memory, bytes, 1);
+    matrix_encode(k, m, peer->matrix);
+    ec_init_tables((int)k, (int)m, peer->matrix, peer->tables);
+    return peer;
+}
 
-    struct way best = find_best(&peer, duration / TRIAL_PART);
-    size_t first = peer.taken;
-
-    peer.way = best;
-    spoil(&peer);
-    run(&peer, best, duration);
-    for (size_t row = first; row < MIN(first + CHECKED_ROWS, (size_t)peer.taken); row++) {
-        if (!row_is_right(&peer, row % peer.rows)) {
-            fputs("peer: the outputs are wrong\n", stderr);
-            return 1;
-        }
-    }
-
-    json_t *report = json_pack("{sf sf si sI sb ss so}", "rate", peer.rate, "cores", peer.cores,
-                               "threads", peer.threads, "piece_bytes", (json_int_t)best.piece,
-                               "hashes_first", best.hashes_first, "call",
-                               best.raid6 ? "pq_gen" : "ec_encode_data", "library", library_file());
-
-    json_dumpf(report, stdout, 0);
-    json_decref(report);
-    return 0;
+void peer_free(struct peer *peer)
+{
+    free(peer->taken);
+    free(peer->sums);
+    free(peer->memory);
+    free(peer);
 }

@@ -8,39 +8,49 @@ method.
 
 import argparse
 import json
-import os
 import sys
 from pathlib import Path
+from statistics import median
 
 from common import MIB, Json, new_parser, parse_size, publish, run, say
 
-BLOCK = 64 << 10
+TURN_PART = 0.3  # of --seconds
 
 
-def measure_peer(options: argparse.Namespace, threads: int) -> Json:
-    numbers = (*options.geometry, BLOCK, options.size, threads, options.seconds)
-    peer = Path(options.gpuraid).parent / "bench" / "peer"
-    return dict(json.loads(run(peer, *map(str, numbers))[1]))
+def take_turns(options: argparse.Namespace, config: Path) -> Json:
+    numbers = (*options.geometry, options.seconds * TURN_PART, options.rounds)
+    program = Path(options.gpuraid).parent / "bench" / "turns"
+    report: Json = json.loads(run(program, config, *map(str, numbers))[1])
+    report["all_cores"] |= medians([each["peer"] for each in report["rounds"]])
+    return report
 
 
-def measure_ours(options: argparse.Namespace, folder: Path) -> Json:
-    config = folder / "gpuraid.conf"
-    config.write_text(f"[daemon]\nengine = {options.engine or 'auto'}\nmemory = {options.size}\n")
+def measure_alone(options: argparse.Namespace, config: Path) -> Json:
     data, parity = options.geometry
     return dict(json.loads(run(
         options.gpuraid, "-c", config, "--json", "bench", f"--data={data}", f"--parity={parity}",
         f"--duration={max(round(options.seconds * 1000), 1)}ms")[1]))
 
 
-def compare(ours: Json, all_cores: Json, one_core: Json) -> Json:
+def medians(samples: list[Json]) -> Json:
+    return {key: median(sample[key] for sample in samples) for key in samples[0]}
+
+
+def compare_round(turns: Json) -> Json:
+    ratios = {"together": turns["gpuraid"]["rate"] / turns["peer"]["rate"]}
+    if turns["side_by_side"]:
+        ratios["side_by_side"] = sum(turns["side_by_side"].values()) / turns["peer"]["rate"]
+    return ratios
+
+
+def compare(ours: Json, turns: Json) -> Json:
     together, kernel = ours["together"] or ours, ours["parity_kernel"]
-    thrift = max(peer["rate"] / peer["cores"] for peer in (all_cores, one_core))
-    ratios = {"together": together["rate"] / all_cores["rate"],
+    thrift = max(peer["rate"] / peer["cores"] for peer in (turns["all_cores"], turns["one_core"]))
+    ratios = {**medians([compare_round(each) for each in turns["rounds"]]),
               "decode": min(each["decode_rate"] / each["rate"] for each in (ours, together))}
     if kernel:
         data_part = ours["data"] / (ours["data"] + ours["parity"])
         ratios |= {"per_cpu_second": ours["rate"] / ours["host_cores"] / thrift,
-                   "link_plus_peer": ours["link_rate"] / all_cores["rate"] + 1,
                    "link": ours["link_ratio"],
                    "kernel_to_copy": kernel["special_rate"] / kernel["copy_rate"],
                    "kernel_to_link": kernel["special_rate"] * data_part / ours["link_rate"]}
@@ -48,13 +58,12 @@ def compare(ours: Json, all_cores: Json, one_core: Json) -> Json:
 
 
 def benchmark(options: argparse.Namespace, folder: Path) -> Json:
-    cores = len(os.sched_getaffinity(0))
-    all_cores, one_core = measure_peer(options, cores), measure_peer(options, 1)
-    report = measure_ours(options, folder)
-    ours = report.pop("results")[0]
-    return {**report, "cores": cores, "bytes": options.size, "gpuraid": ours,
-            "all_cores": all_cores, "one_core": one_core,
-            "ratios": compare(ours, all_cores, one_core)}
+    config = folder / "gpuraid.conf"
+    config.write_text(f"[daemon]\nengine = {options.engine or 'auto'}\nmemory = {options.size}\n")
+    report = measure_alone(options, config)
+    ours, turns = report.pop("results")[0], take_turns(options, config)
+    return {**report, "cores": turns["all_cores"]["threads"], "bytes": options.size,
+            "gpuraid": ours, **turns, "ratios": compare(ours, turns)}
 
 
 def print_table(report: Json) -> None:
@@ -63,10 +72,10 @@ def print_table(report: Json) -> None:
         f"{report['device']} ({report['kind']}) and {report['cores']} cores")
     say(f"peer: {peer['call']} of {peer['library']}, in pieces of {peer['piece_bytes']} bytes")
     say(f"\n{'':24}{'GB/s':>8}{'cores':>8}")
-    for name, row in (("all engines", ours["together"]), ("first engine alone", ours),
+    for name, row in (("all engines", medians([each["gpuraid"] for each in report["rounds"]])),
+                      ("first engine alone", {**ours, "cores": ours["host_cores"]}),
                       ("peer on all cores", peer), ("peer on one core", report["one_core"])):
-        if row:
-            say(f"{name:24}{row['rate'] / 1e9:8.2f}{row.get('cores') or row['host_cores']:8.2f}")
+        say(f"{name:24}{row['rate'] / 1e9:8.2f}{row['cores']:8.2f}")
     say(", ".join(f"{name} {ratio:.2f}" for name, ratio in report["ratios"].items()))
 
 
@@ -74,7 +83,10 @@ def main() -> int:
     parser = new_parser(__doc__)
     parser.add_argument("--size", type=parse_size, default="4G", help="of each side's memory")
     parser.add_argument("--seconds", type=float, default=1, help="of each measurement")
+    parser.add_argument("--rounds", type=int, default=9, help="of turns, each of 0.3 of --seconds")
     options = parser.parse_args()
+    if options.rounds < 1:
+        parser.error("--rounds must be at least 1")
     return publish(lambda folder: benchmark(options, folder), print_table, options.folder)
 
 

@@ -67,7 +67,7 @@ void stand_close(struct stand *stand)
 
 struct reading {
     int64_t time, cpu_time;
-    uint64_t bytes, cpu_bytes;
+    uint64_t bytes, cpu_bytes, rival_bytes;
 };
 
 struct run {
@@ -81,8 +81,10 @@ struct run {
     struct reading end;
 };
 
-static struct reading take_reading(const struct stand *stand)
+static struct reading take_reading(const struct run *run)
 {
+    const struct stand *stand = run->stand;
+    const struct drill *drill = run->drill;
     const struct compute *compute = stand->compute;
     struct reading reading = {loop_now(stand->loop), .cpu_bytes = compute->seats[CPU].bytes};
     struct timespec time;
@@ -91,6 +93,8 @@ static struct reading take_reading(const struct stand *stand)
     reading.cpu_time = time.tv_sec * SECOND + time.tv_nsec;
     for (unsigned i = 0; i < compute->count; i++)
         reading.bytes += compute->seats[i].bytes;
+    if (drill->rival_rows)
+        reading.rival_bytes = *drill->rival_rows * drill->k * drill->block_size;
     return reading;
 }
 
@@ -113,7 +117,7 @@ static void run_batch(struct run *run, struct slot *slot)
         fail(stand, run->drill, "a device failed");
     if (!run->stopped && loop_now(stand->loop) >= run->deadline) {
         run->stopped = true;
-        run->end = take_reading(stand);
+        run->end = take_reading(run);
     }
     if (run->stopped && !stand->failed && !check_here(&work, true, 0))
         fail(stand, run->drill, "the outputs are wrong");
@@ -163,7 +167,7 @@ static void drill_main(void *arg)
     /* The first batches pay for allocations on the devices, and have their kernels built. */
     run_for(run, drill->duration / 8);
 
-    struct reading start = take_reading(run->stand);
+    struct reading start = take_reading(run);
 
     run->trace = drill->trace;
     run_for(run, drill->duration);
@@ -174,6 +178,7 @@ static void drill_main(void *arg)
     drill->rate = bytes * SECOND / elapsed;
     drill->cores = (double)(run->end.cpu_time - start.cpu_time) / elapsed;
     drill->cpu_share = (double)(run->end.cpu_bytes - start.cpu_bytes) / bytes;
+    drill->rival_rate = (double)(run->end.rival_bytes - start.rival_bytes) * SECOND / elapsed;
 }
 
 int drill_run(struct stand *stand, struct drill *drill)
@@ -202,6 +207,7 @@ int drill_run(struct stand *stand, struct drill *drill)
     else
         matrix_encode(drill->k, drill->m, run.model.matrix);
     drill->depth = drill->depth ?: compute_depth(stand->compute);
+    stand->compute->options.cpu_helps = stand->options.cpu_helps && !drill->rival_rows;
     loop_run(stand->loop, drill_main, &run);
     return stand->failed ? -1 : 0;
 }

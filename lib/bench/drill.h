@@ -6,6 +6,8 @@
 
 #include "engine/compute.h"
 
+#include <stdatomic.h>
+
 /* Engines that have nothing in common with any others, with noise in their memory. */
 struct stand {
     struct loop *loop;
@@ -27,12 +29,15 @@ struct drill {
     unsigned depth; /* slots in flight; 0, which is then replaced: as many as a job has */
     int64_t duration;
     struct trace *trace; /* or NULL */
+    /* NULL, or counts the rows of a rival that runs meanwhile. The CPU then takes no batches. */
+    const atomic_size_t *rival_rows;
 
     /* Results. */
-    unsigned rows;    /* in the largest batch */
-    double rate;      /* data bytes a second */
-    double cores;     /* the whole process's CPU time over the time that passed */
-    double cpu_share; /* of the bytes */
+    unsigned rows;     /* in the largest batch */
+    double rate;       /* data bytes a second */
+    double cores;      /* the whole process's CPU time over the time that passed */
+    double cpu_share;  /* of the bytes */
+    double rival_rate; /* over the same time */
 };
 
 /* Runs the loop. Once the clock has stopped, the batches that are still in flight are recomputed in

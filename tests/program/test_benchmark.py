@@ -83,12 +83,14 @@ def test_a_large_volume_is_timed(site):
 
 
 def test_the_comparison_with_isal_names_its_peer(site):
-    result = run(site, "versus_isal.py", "--size=32M", "--seconds=0.01", needs=[])
+    result = run(site, "versus_isal.py", "--size=32M", "--seconds=0.01", "--rounds=3", needs=[])
     assert result.returncode == 0, result.stderr
     report = json.loads(result.stdout)
     assert report["all_cores"]["library"].startswith("libisal.so.2.")
-    ours = report["gpuraid"]["together"] or report["gpuraid"]
-    assert report["ratios"]["together"] == ours["rate"] / report["all_cores"]["rate"] > 0
+    rounds = report["rounds"]
+    _, middle, _ = sorted(each["gpuraid"]["rate"] / each["peer"]["rate"] for each in rounds)
+    assert report["ratios"]["together"] == middle > 0
+    assert ("side_by_side" in report["ratios"]) == (report["kind"] != "cpu")
 
 
 def test_the_comparison_with_fio_takes_the_best_of_each(site):
