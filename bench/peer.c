@@ -55,6 +55,7 @@ struct peer {
 
     pthread_t threads[MAX_CPU_THREADS];
     unsigned thread_count;
+    bool bare;
     size_t first_row;
     int64_t start;
     clock_t cpu_start;
@@ -70,6 +71,14 @@ struct hand {
 static uint8_t *block_at(const struct peer *peer, size_t row, size_t column)
 {
     return peer->memory + (row * (peer->k + peer->m) + column) * (peer->block_size + peer->way.gap);
+}
+
+/* The input that is read after that of `column` at `offset`. */
+static const uint8_t *next_piece(const struct peer *peer, size_t row, size_t column, size_t offset,
+                                 size_t piece)
+{
+    return column + 1 < peer->k ? block_at(peer, row, column + 1) + offset
+                                : block_at(peer, row, 0) + offset + piece;
 }
 
 static void hash(const struct peer *peer, XXH3_state_t *state, const uint8_t *piece, size_t offset,
@@ -98,8 +107,7 @@ static void do_piece(struct peer *peer, const struct hand *hand, size_t row, siz
                         ? hand->scratch + (c - k) * (way->piece + LINE_BYTES)
                         : block_at(peer, row, c) + offset;
     for (size_t c = 0; c < early; c++) {
-        const uint8_t *next = c + 1 < k ? block_at(peer, row, c + 1) + offset
-                                        : block_at(peer, row, 0) + offset + way->piece;
+        const uint8_t *next = next_piece(peer, row, c, offset, way->piece);
 
         for (size_t at = 0; way->order == HASH_AND_PREFETCH && at < way->piece; at += LINE_BYTES)
             __builtin_prefetch(next + at, 0, 2);
@@ -116,6 +124,25 @@ static void do_piece(struct peer *peer, const struct hand *hand, size_t row, siz
     }
 }
 
+/* Has every line of the inputs fetched, a page ahead, and streams some of them over the outputs. */
+static void move_row(const struct peer *peer, size_t row)
+{
+    for (size_t offset = 0; offset < peer->block_size; offset += PAGE_BYTES) {
+        for (size_t c = 0; c < peer->k; c++) {
+            const volatile uint8_t *page = block_at(peer, row, c) + offset;
+            const uint8_t *next = next_piece(peer, row, c, offset, PAGE_BYTES);
+
+            for (size_t at = 0; at < PAGE_BYTES; at += LINE_BYTES) {
+                __builtin_prefetch(next + at, 0, 2);
+                (void)page[at];
+            }
+        }
+        for (size_t o = 0; o < peer->m; o++)
+            stream_copy(block_at(peer, row, peer->k + o) + offset,
+                        block_at(peer, row, peer->k - 1) + offset, PAGE_BYTES);
+    }
+}
+
 static void *work(void *arg)
 {
     struct peer *peer = arg;
@@ -127,8 +154,11 @@ static void *work(void *arg)
     do {
         size_t row = (*peer->taken)++ % peer->rows;
 
-        for (size_t offset = 0; offset < peer->block_size; offset += peer->way.piece)
-            do_piece(peer, &hand, row, offset);
+        if (peer->bare)
+            move_row(peer, row);
+        else
+            for (size_t offset = 0; offset < peer->block_size; offset += peer->way.piece)
+                do_piece(peer, &hand, row, offset);
     } while (!peer->stopping);
     stream_finish();
     for (unsigned c = 0; c < peer->k + peer->m; c++)
@@ -139,8 +169,9 @@ static void *work(void *arg)
 
 /* Each run goes on from the row at which the last stopped, so that none finds its data cached. That
  * row is spoilt first, so that an earlier run's outputs cannot pass for this one's. */
-const atomic_size_t *peer_start(struct peer *peer, unsigned threads)
+const atomic_size_t *peer_start(struct peer *peer, unsigned threads, bool bare)
 {
+    peer->bare = bare;
     peer->first_row = *peer->taken;
     fill_with_noise(block_at(peer, peer->first_row % peer->rows, 0),
                     (peer->k + peer->m) * (peer->block_size + peer->way.gap), ~peer->first_row);
@@ -190,7 +221,7 @@ struct peer_speed peer_stop(struct peer *peer)
 {
     struct peer_speed speed = halt(peer);
 
-    if (!row_is_right(peer, peer->first_row % peer->rows)) {
+    if (!peer->bare && !row_is_right(peer, peer->first_row % peer->rows)) {
         fputs("the peer's outputs are wrong\n", stderr);
         exit(1);
     }
@@ -199,7 +230,7 @@ struct peer_speed peer_stop(struct peer *peer)
 
 static void work_for(struct peer *peer, unsigned threads, int64_t duration)
 {
-    peer_start(peer, threads);
+    peer_start(peer, threads, false);
     nanosleep(&(struct timespec){duration / SECOND, duration % SECOND}, NULL);
 }
 
@@ -266,10 +297,10 @@ json_t *peer_tune(struct peer *peer, unsigned threads, int64_t duration)
     for (unsigned final = 0; final < FINALS; final++)
         try_ways(peer, ways, FINALISTS, threads, duration);
     peer->way = ways[0];
-    return json_pack("{si sI sb sb sb ss so}", "threads", threads, "piece_bytes",
-                     (json_int_t)ways->piece, "hashes_first", ways->order != ENCODE_FIRST,
-                     "prefetches", ways->order == HASH_AND_PREFETCH, "streams",
-                     ways->call == ENCODE_AND_STREAM, "call",
+    return json_pack("{si sI sI sb sb sb ss so}", "threads", threads, "gap_bytes",
+                     (json_int_t)ways->gap, "piece_bytes", (json_int_t)ways->piece, "hashes_first",
+                     ways->order != ENCODE_FIRST, "prefetches", ways->order == HASH_AND_PREFETCH,
+                     "streams", ways->call == ENCODE_AND_STREAM, "call",
                      ways->call == PQ_GEN ? "pq_gen" : "ec_encode_data", "library", library_file());
 }
 

@@ -23,8 +23,9 @@ void peer_free(struct peer *peer);
 /* Tries every way that it knows, each for `duration`, keeps the fastest, and describes it. */
 json_t *peer_tune(struct peer *peer, unsigned threads, int64_t duration);
 
-/* It works on threads of its own until it is stopped. Returns its count of rows. */
-const atomic_size_t *peer_start(struct peer *peer, unsigned threads);
-/* Ends the program, with status 1, if the outputs are wrong. */
+/* It works on threads of its own until it is stopped. Returns its count of rows. If `bare`,
+ * it computes nothing, and only reads and writes as many bytes as the work would. */
+const atomic_size_t *peer_start(struct peer *peer, unsigned threads, bool bare);
+/* Ends the program, with status 1, if it computed wrong outputs. */
 struct peer_speed peer_stop(struct peer *peer);
 struct peer_speed peer_run(struct peer *peer, unsigned threads, int64_t duration);

@@ -1,5 +1,5 @@
 /*
- * Usage: turns CONFIG K M SECONDS ROUNDS
+ * Usage: turns CONFIG K M MILLISECONDS ROUNDS
  *
  * The peer and the configured engines take short turns, so that a machine whose speed drifts treats
  * both alike. Each has `memory` to itself. Prints the rates of every round as JSON.
@@ -13,7 +13,9 @@
 #include <stdio.h>
 
 #define BLOCK_BYTES (64 * KIB)
-#define TRIAL_PART 6 /* of SECONDS, for each of the peer's ways */
+#define MAX_MILLISECONDS 600000
+#define MAX_ROUNDS 1000
+#define TRIAL_PART 6 /* of a turn, for each of the peer's ways */
 
 struct contest {
     struct stand stand;
@@ -22,16 +24,16 @@ struct contest {
     unsigned cores;
 };
 
-/* What the machine allows when neither side knows of the other: the devices alone, while the peer
- * has all the cores, or all but the one that drives the devices. NULL on error. */
-static json_t *side_by_side(struct contest *contest)
+/* Shows how cores and devices slow each other with no scheduler between them: the devices work
+ * alone, while the peer has all the cores, or all but one if that gives more. NULL on error. */
+static json_t *side_by_side(struct contest *contest, bool bare)
 {
     double devices = 0, peer = 0;
 
     for (unsigned threads = MAX(contest->cores - 1, 1); threads <= contest->cores; threads++) {
         struct drill drill = contest->drill;
 
-        drill.rival_rows = peer_start(contest->peer, threads);
+        drill.rival_rows = peer_start(contest->peer, threads, bare);
 
         int status = drill_run(&contest->stand, &drill);
 
@@ -53,10 +55,13 @@ static json_t *play_round(struct contest *contest)
 
     if (drill_run(&contest->stand, &ours))
         return NULL;
-    return json_pack("{s{sf sf} s{sf sf sf} so}", "peer", "rate", peer.rate, "cores", peer.cores,
+
+    bool has_device = contest->stand.compute->count > 1;
+
+    return json_pack("{s{sf sf} s{sf sf sf} so so}", "peer", "rate", peer.rate, "cores", peer.cores,
                      "gpuraid", "rate", ours.rate, "cores", ours.cores, "cpu_share", ours.cpu_share,
-                     "side_by_side",
-                     contest->stand.compute->count > 1 ? side_by_side(contest) : json_null());
+                     "side_by_side", has_device ? side_by_side(contest, false) : json_null(),
+                     "bare_side_by_side", has_device ? side_by_side(contest, true) : json_null());
 }
 
 static int play(struct contest *contest, unsigned count)
@@ -100,26 +105,36 @@ static int hold(struct contest *contest, struct compute_options options, unsigne
     return status;
 }
 
+/* 0 if it is not a number up to `most`. */
+static unsigned number(const char *word, unsigned most)
+{
+    char *end;
+    unsigned long value = strtoul(word, &end, 10);
+
+    return *end || value > most ? 0 : value;
+}
+
 int main(int argc, char **argv)
 {
     struct contest contest = {.cores = MIN(usable_cores(), MAX_CPU_THREADS)};
     struct config config;
     struct error error;
+    unsigned rounds = argc == 6 ? number(argv[5], MAX_ROUNDS) : 0;
 
-    if (argc == 6)
-        contest.drill = (struct drill){.k = strtoul(argv[2], NULL, 10),
-                                       .m = strtoul(argv[3], NULL, 10),
+    if (rounds)
+        contest.drill = (struct drill){.k = number(argv[2], MAX_DATA),
+                                       .m = number(argv[3], MAX_PARITY),
                                        .block_size = BLOCK_BYTES,
-                                       .duration = (int64_t)(strtod(argv[4], NULL) * SECOND)};
-    if (!matrix_size_valid(contest.drill.k, contest.drill.m) || contest.drill.duration <= 0) {
-        fputs("usage: turns CONFIG K M SECONDS ROUNDS\n", stderr);
+                                       .duration = number(argv[4], MAX_MILLISECONDS) * MILLISECOND};
+    if (!matrix_size_valid(contest.drill.k, contest.drill.m) || !contest.drill.duration) {
+        fputs("usage: turns CONFIG K M MILLISECONDS ROUNDS\n", stderr);
         return 2;
     }
 
     int status = config_load(&config, argv[1], &error);
 
     if (!status) {
-        status = hold(&contest, config.compute, strtoul(argv[5], NULL, 10), &error);
+        status = hold(&contest, config.compute, rounds, &error);
         config_free(&config);
     }
     if (status)

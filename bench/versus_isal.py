@@ -9,6 +9,7 @@ method.
 import argparse
 import json
 import sys
+from math import ceil
 from pathlib import Path
 from statistics import median
 
@@ -18,7 +19,7 @@ TURN_PART = 0.3  # of --seconds
 
 
 def take_turns(options: argparse.Namespace, config: Path) -> Json:
-    numbers = (*options.geometry, options.seconds * TURN_PART, options.rounds)
+    numbers = (*options.geometry, ceil(options.seconds * TURN_PART * 1000), options.rounds)
     program = Path(options.gpuraid).parent / "bench" / "turns"
     report: Json = json.loads(run(program, config, *map(str, numbers))[1])
     report["all_cores"] |= medians([each["peer"] for each in report["rounds"]])
@@ -29,7 +30,7 @@ def measure_alone(options: argparse.Namespace, config: Path) -> Json:
     data, parity = options.geometry
     return dict(json.loads(run(
         options.gpuraid, "-c", config, "--json", "bench", f"--data={data}", f"--parity={parity}",
-        f"--duration={max(round(options.seconds * 1000), 1)}ms")[1]))
+        f"--duration={ceil(options.seconds * 1000)}ms")[1]))
 
 
 def medians(samples: list[Json]) -> Json:
@@ -38,8 +39,9 @@ def medians(samples: list[Json]) -> Json:
 
 def compare_round(turns: Json) -> Json:
     ratios = {"together": turns["gpuraid"]["rate"] / turns["peer"]["rate"]}
-    if turns["side_by_side"]:
-        ratios["side_by_side"] = sum(turns["side_by_side"].values()) / turns["peer"]["rate"]
+    for name in ("side_by_side", "bare_side_by_side"):
+        if turns[name]:
+            ratios[name] = sum(turns[name].values()) / turns["peer"]["rate"]
     return ratios
 
 
@@ -85,8 +87,8 @@ def main() -> int:
     parser.add_argument("--seconds", type=float, default=1, help="of each measurement")
     parser.add_argument("--rounds", type=int, default=9, help="of turns, each of 0.3 of --seconds")
     options = parser.parse_args()
-    if options.rounds < 1:
-        parser.error("--rounds must be at least 1")
+    if not (0 < options.seconds <= 600 and 1 <= options.rounds <= 1000):
+        parser.error("--seconds must be above 0 and at most 600, and --rounds from 1 to 1000")
     return publish(lambda folder: benchmark(options, folder), print_table, options.folder)
 
 

@@ -11,7 +11,6 @@
 
 #define CACHE_BYTES (512 * KIB) /* what a core's own cache holds with ease */
 #define CACHE_WAYS 16           /* how many lines it holds whose addresses end alike */
-#define FLOOD_BYTES (16 * MIB)  /* of input: a larger work leaves the shared cache too */
 #define COPY_PITCH (PAGE_BYTES + LINE_BYTES)
 
 struct pass {

@@ -145,6 +145,10 @@ static inline void engine_cut_slots(struct engine *engine, unsigned most, size_t
 #define LINE_BYTES 64  /* of a cache */
 #define TABLE_BYTES 32 /* of ISA-L's tables, for each element of a matrix */
 
+/* Outputs bypass the caches when there is more input than this. The CPU's own slots hold less, so
+ * it is for the batches that it takes over from a device. */
+#define FLOOD_BYTES (16 * MIB)
+
 /* Does the work on the calling thread, with ISA-L and libxxhash. Any thread. */
 void cpu_work(struct work *work);
 /* Only `count` of its rows. Threads may do different rows at once. */

@@ -82,15 +82,18 @@ def test_a_large_volume_is_timed(site):
     assert {"create_seconds", "start_seconds", "peak_bytes"} <= set(json.loads(result.stdout))
 
 
-def test_the_comparison_with_isal_names_its_peer(site):
-    result = run(site, "versus_isal.py", "--size=32M", "--seconds=0.01", "--rounds=3", needs=[])
+@pytest.mark.parametrize("engine", ["cpu", "opencl:0.0, cpu"])
+def test_the_comparison_with_isal_names_its_peer(site, engine):
+    result = run(site, "versus_isal.py", "--size=32M", "--seconds=0.01", "--rounds=3",
+                 f"--engine={engine}", needs=[])
     assert result.returncode == 0, result.stderr
     report = json.loads(result.stdout)
     assert report["all_cores"]["library"].startswith("libisal.so.2.")
     rounds = report["rounds"]
     _, middle, _ = sorted(each["gpuraid"]["rate"] / each["peer"]["rate"] for each in rounds)
     assert report["ratios"]["together"] == middle > 0
-    assert ("side_by_side" in report["ratios"]) == (report["kind"] != "cpu")
+    for name in ("side_by_side", "bare_side_by_side"):
+        assert (report["ratios"].get(name, 0) > 0) == (engine != "cpu")
 
 
 def test_the_comparison_with_fio_takes_the_best_of_each(site):

@@ -267,22 +267,26 @@ static void the_cpu_is_right_in_pieces(void **state)
 static void the_cpu_is_right_in_works_that_no_cache_holds(void **state)
 {
     static const struct {
-        unsigned k, m, shift;
+        unsigned k, m, shift; /* of the last output */
         bool sums_only;
     } cases[] = {{8, 2, 0, false}, {8, 2, 8, false}, {20, 3, 16, false}, {8, 2, 0, true}};
-    uint8_t *memory = must(aligned_alloc(PAGE_BYTES, 24 * MIB));
+    uint8_t *memory = must(aligned_alloc(PAGE_BYTES, 2 * FLOOD_BYTES));
 
     (void)state;
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        unsigned k = cases[i].k;
-        struct work work = shape(k, k, cases[i].m, 17 * MIB / k / (16 * KIB), 16 * KIB);
-        size_t columns = cases[i].sums_only ? k : work_columns(&work);
-        uint8_t *after = memory + cases[i].shift + columns * work_column_bytes(&work);
+        unsigned k = cases[i].k, m = cases[i].m, rows = FLOOD_BYTES / k / (16 * KIB) + 1;
+        struct work work = shape(k, k, m, rows, 16 * KIB);
 
+        fill_work(&work, memory, &bed.seed);
         work.sums_only = cases[i].sums_only;
-        fill_work(&work, memory + cases[i].shift, &bed.seed);
+        work.output[m - 1] += cases[i].shift;
+
+        uint8_t *after =
+            work.sums_only ? work.output[0] : work.output[m - 1] + work_column_bytes(&work);
+
         memset(after, 0, LINE_BYTES);
-        cpu_work(&work);
+        cpu_work_rows(&work, 3, rows - 3);
+        cpu_work_rows(&work, 0, 3);
         assert_work_is_right(&work);
         assert_memory_equal(after, (uint8_t[LINE_BYTES]){0}, LINE_BYTES);
         free(work.sums);
