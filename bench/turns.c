@@ -8,6 +8,7 @@
 #include "bench/drill.h"
 #include "bench/peer.h"
 #include "daemon/config.h"
+#include "daemon/quantity.h"
 #include "engine/seat.h"
 
 #include <stdio.h>
@@ -85,16 +86,15 @@ static int play(struct contest *contest, unsigned count)
     return status;
 }
 
-static int hold(struct contest *contest, struct compute_options options, unsigned rounds,
+static int hold(struct contest *contest, const struct compute_options *options, unsigned rounds,
                 struct error *error)
 {
     const struct drill *drill = &contest->drill;
-    size_t rows = options.memory / (drill->k + drill->m) / BLOCK_BYTES;
+    size_t rows = options->memory / (drill->k + drill->m) / BLOCK_BYTES;
 
     if (rows < contest->cores)
         return error_fail(error, "memory must hold a row for each core");
-    options.special_bytes = 1;
-    if (stand_open(&contest->stand, &options, error))
+    if (stand_open(&contest->stand, options, error))
         return -1;
     contest->peer = peer_new(drill->k, drill->m, BLOCK_BYTES, rows);
 
@@ -108,10 +108,9 @@ static int hold(struct contest *contest, struct compute_options options, unsigne
 /* 0 if it is not a number up to `most`. */
 static unsigned number(const char *word, unsigned most)
 {
-    char *end;
-    unsigned long value = strtoul(word, &end, 10);
+    uint64_t value;
 
-    return *end || value > most ? 0 : value;
+    return quantity_parse(word, QUANTITY_COUNT, 1, most, &value) ? value : 0;
 }
 
 int main(int argc, char **argv)
@@ -134,7 +133,7 @@ int main(int argc, char **argv)
     int status = config_load(&config, argv[1], &error);
 
     if (!status) {
-        status = hold(&contest, config.compute, rounds, &error);
+        status = hold(&contest, &config.compute, rounds, &error);
         config_free(&config);
     }
     if (status)

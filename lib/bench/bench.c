@@ -242,8 +242,6 @@ json_t *bench_report(const struct compute_options *options, const struct bench_o
     struct bench bench = {.options = *options, .plan = *plan, .error = error};
     struct device_list list;
 
-    /* A long job spends nearly all its time with its special kernel. */
-    bench.options.special_bytes = 1;
     if (settle_plan(&bench.plan, error) < 0 || choose_device(&bench, &list) < 0)
         return NULL;
     bench.report = json_pack("{so ss sI ss s[]}", "device",

@@ -43,6 +43,8 @@ int stand_open(struct stand *stand, const struct compute_options *options, struc
     *stand = (struct stand){.loop = loop_new(NULL), .options = *options, .error = error};
     stand->pool = pool_new(stand->loop);
     stand->options.spreads = true;
+    /* A long job spends nearly all its time with its special kernel. */
+    stand->options.special_bytes = 1;
     stand->options.dropped = note_dropped;
     stand->options.arg = stand;
     loop_run(stand->loop, open_engines, stand);

@@ -101,8 +101,7 @@ static bool is_gathered(const struct work *work)
     return goes_in_pages(work) && work_columns(work) > CACHE_WAYS;
 }
 
-/* Cores and devices share the way to memory, so outputs that no cache would keep go straight there.
- */
+/* Cores and devices share the way to memory. Outputs that no cache would keep go straight there. */
 static bool is_streamed(const struct work *work)
 {
     for (unsigned o = 0; o < work->outputs; o++)
