@@ -350,6 +350,15 @@ int disk_stat(struct disk *disk)
     return perform(disk, &(struct pending){.request.kind = REQUEST_STAT, .info_out = &disk->info});
 }
 
+enum writers disk_find_writers(struct disk *disk)
+{
+    struct disk_info info = {0};
+    struct pending model = {.request = {.kind = REQUEST_STAT, .find_writers = true},
+                            .info_out = &info};
+
+    return perform(disk, &model) || !info.is_file ? WRITERS_UNKNOWN : info.writers;
+}
+
 int disk_probe(struct disk *disk, struct disk_probe *probe)
 {
     *probe = (struct disk_probe){0};

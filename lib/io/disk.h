@@ -47,6 +47,13 @@ int disk_look(struct disk *disk, struct disk_info *info);
 int disk_open(struct disk *disk, enum open_mode mode);
 int disk_close(struct disk *disk);
 int disk_stat(struct disk *disk);
+/*
+ * Asks who else writes to an open file, and leaves `disk->info` alone. Unknown after an error, for
+ * a block device, for another user's file without CAP_LEASE, and on a filesystem with no leases.
+ * Another disk of this process counts as someone else. A disk that is open for writing cannot tell
+ * other writers from readers, so it answers "none" or "unknown".
+ */
+enum writers disk_find_writers(struct disk *disk);
 int disk_probe(struct disk *disk, struct disk_probe *probe);
 /* After an error no bit has been set. */
 int disk_find_holes(struct disk *disk, uint64_t offset, unsigned blocks, struct disk_holes *holes);

@@ -1,6 +1,7 @@
 #include "io/file.h"
 
 #include "base/util.h"
+#include "io/sharing.h"
 #include "io/topology.h"
 
 #include <blkid.h>
@@ -86,6 +87,18 @@ static int describe_open(int fd, struct disk_info *info)
     int result = get_status(fd, "", &status);
 
     return result ? result : describe(fd, &status, info);
+}
+
+static int stat_file(struct file *file, struct request *request)
+{
+    int result = describe_open(file->fd, &request->info);
+
+    if (!result && request->find_writers && request->info.is_file) {
+        pthread_mutex_lock(&file->flags);
+        request->info.writers = sharing_find_writers(file->fd);
+        pthread_mutex_unlock(&file->flags);
+    }
+    return result;
 }
 
 static int look(const char *path, struct disk_info *info)
@@ -341,7 +354,7 @@ int file_perform(struct file *file, struct request *request)
     case REQUEST_OPEN:
         return open_file(file, request->mode, &request->info);
     case REQUEST_STAT:
-        return describe_open(file->fd, &request->info);
+        return stat_file(file, request);
     case REQUEST_PROBE:
         return probe_file(file, request->probe);
     case REQUEST_HOLES:

@@ -12,7 +12,7 @@ struct file {
     bool is_device;
     uint64_t device_bytes; /* as it was opened */
     uint64_t alignment;    /* of the lengths that O_DIRECT takes */
-    pthread_mutex_t flags; /* held while O_DIRECT is off */
+    pthread_mutex_t flags; /* held while O_DIRECT is off, or a lease is on */
 };
 
 void file_init(struct file *file, const char *path);

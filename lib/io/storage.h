@@ -16,12 +16,20 @@ struct stamp {
     uint64_t birth; /* a file's creation time, or a hash of a device's serial number; 0: unknown */
 };
 
+/* Whether anyone else has a file open for writing, or mapped through such a descriptor. */
+enum writers {
+    WRITERS_NONE,
+    WRITERS_SOME,
+    WRITERS_UNKNOWN,
+};
+
 struct disk_info {
     struct stamp stamp;
     bool is_file;
-    bool sparse;         /* a file with less allocated than its size */
-    uint64_t filesystem; /* with stamp.inode, names it during this boot; 0 for a block device */
-    uint64_t drive;      /* equal for members on the same physical device, as far as is known */
+    bool sparse;          /* a file with less allocated than its size */
+    uint64_t filesystem;  /* with stamp.inode, names it during this boot; 0 for a block device */
+    uint64_t drive;       /* equal for members on the same physical device, as far as is known */
+    enum writers writers; /* only in the answer to a request with `find_writers` */
 };
 
 struct disk_probe {
@@ -61,8 +69,9 @@ enum request_kind {
 struct request {
     enum request_kind kind;
     enum open_mode mode;
-    void *buffer;    /* page-aligned */
-    uint64_t offset; /* page-aligned for reads and writes */
+    bool find_writers; /* with REQUEST_STAT */
+    void *buffer;      /* page-aligned */
+    uint64_t offset;   /* page-aligned for reads and writes */
     uint64_t length;
     struct disk_info info;
     union {

@@ -9,6 +9,7 @@
 #include <sched.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
+#include <sys/mman.h>
 #include <sys/mount.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -173,6 +174,27 @@ FIBER_TEST(one_writer_holds_a_file_under_any_name)
     assert_int_equal(try_open("b", OPEN_READ), 0);
     disk_free(disk);
     assert_int_equal(try_open("b", OPEN_WRITE), 0);
+}
+
+FIBER_TEST(a_writer_is_found_by_its_descriptor_or_its_mapping)
+{
+    make_file("a", PAGE_BYTES);
+
+    struct disk *disk = open_disk("a", OPEN_READ);
+    int reader = open("a", O_RDONLY), writer = open("a", O_RDWR);
+    void *mapping = mmap(NULL, PAGE_BYTES, PROT_WRITE, MAP_SHARED, writer, 0);
+
+    assert_int_equal(disk_find_writers(disk), WRITERS_SOME);
+    close(writer);
+    assert_int_equal(disk_find_writers(disk), WRITERS_SOME);
+    assert_int_equal(munmap(mapping, PAGE_BYTES), 0);
+    assert_int_equal(disk_find_writers(disk), WRITERS_NONE);
+
+    assert_int_equal(disk_open(disk, OPEN_WRITE), 0);
+    assert_int_equal(disk_find_writers(disk), WRITERS_UNKNOWN);
+    close(reader);
+    assert_int_equal(disk_find_writers(disk), WRITERS_NONE);
+    disk_free(disk);
 }
 
 FIBER_TEST(what_is_not_a_member_is_refused)
@@ -402,6 +424,7 @@ int main(void)
         FIXTURE_TEST(tails_written_at_once_leave_their_neighbours_alone),
         FIXTURE_TEST(only_a_write_moves_the_stamp),
         FIXTURE_TEST(one_writer_holds_a_file_under_any_name),
+        FIXTURE_TEST(a_writer_is_found_by_its_descriptor_or_its_mapping),
         FIXTURE_TEST(what_is_not_a_member_is_refused),
         FIXTURE_TEST(a_file_that_took_our_place_is_not_removed),
         FIXTURE_TEST(space_is_really_reserved),

@@ -1,0 +1,43 @@
+#include "io/sharing.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <signal.h>
+#include <sys/vfs.h>
+
+/* NFS and SMB refuse a lease unless their server has delegated the file, so there a refusal does
+ * not show that anyone has it open. */
+static bool server_grants_leases(int fd)
+{
+    struct statfs status;
+
+    if (fstatfs(fd, &status) < 0)
+        return true;
+
+    uint32_t type = (uint32_t)status.f_type;
+
+    return type == NFS_SUPER_MAGIC || type == CIFS_SUPER_MAGIC || type == SMB2_SUPER_MAGIC;
+}
+
+/*
+ * The kernel grants a read lease only on a file that nobody has open for writing, and a mapping or
+ * a write in flight keeps its file open. A descriptor that is itself writable can have only a write
+ * lease, which readers prevent too, so its refusal proves nothing.
+ *
+ * Whoever opens the file while the lease is held causes a signal here. That would be SIGIO, which
+ * ends a process, so it is changed to SIGURG, which is ignored. Giving up a lease changes it back.
+ */
+enum writers sharing_find_writers(int fd)
+{
+    bool writable = (fcntl(fd, F_GETFL) & O_ACCMODE) != O_RDONLY;
+
+    if (fcntl(fd, F_SETSIG, SIGURG) < 0)
+        return WRITERS_UNKNOWN;
+    if (fcntl(fd, F_SETLEASE, writable ? F_WRLCK : F_RDLCK) == 0) {
+        fcntl(fd, F_SETLEASE, F_UNLCK);
+        return WRITERS_NONE;
+    }
+    return errno == EAGAIN && !writable && !server_grants_leases(fd) ? WRITERS_SOME
+                                                                     : WRITERS_UNKNOWN;
+}
