@@ -1,6 +1,7 @@
 /* Arrays and their jobs, as the daemon and the command see them. Loop thread only. */
 #pragma once
 
+#include "array/tuning.h"
 #include "base/error.h"
 #include "engine/compute.h"
 #include "format/label.h"
@@ -29,6 +30,7 @@ struct array_env {
     /* Only for arrays that are served; else NULL. Each is 4 MiB or more. */
     struct arena *payloads, *scratch;
     size_t cache_bytes; /* of heap, for the records of each striped or exported array */
+    struct tuning tuning;
     /* Called besides the log. `member` may be NULL, and so may this. Must not wait. */
     void (*event)(void *arg, enum event event, const char *array, const char *member,
                   const char *text);

@@ -91,6 +91,12 @@ struct block_counters {
     uint64_t damaged, repaired, rebuilt;
 };
 
+/* Recent errors of one member. */
+struct error_score {
+    unsigned count;
+    int64_t halved_at;
+};
+
 enum client_kind {
     CLIENT_READ,
     CLIENT_WRITE,
@@ -123,6 +129,7 @@ struct array {
     struct disk *metas[MAX_PATHS]; /* the same, from `first_home` on */
     struct disk_counters counters[MAX_PATHS];
     struct block_counters blocks[MAX_PATHS];
+    struct error_score read_errors[MAX_PATHS];
     struct client_counters clients[CLIENT_KINDS];
     int64_t stage_time[TRACKS];
     int open_error[MAX_PATHS]; /* of `disks` */
@@ -149,9 +156,10 @@ struct array {
     bool locked_out;  /* only because another process holds it */
     bool awaits_fail; /* only because too few homes are here */
     struct error fault;
-    bool writing; /* the generation has advanced since assembly */
-    bool dropped; /* a member has gone since assembly */
-    bool zones_dirty;
+    bool writing;        /* the generation has advanced since assembly */
+    bool dropped;        /* a member has gone since assembly */
+    bool zones_dirty;    /* or a member's flag: the label in memory has news for the disks */
+    uint64_t suspicions; /* counts the findings that a scrub under way may have passed over */
     uint64_t batch;
     struct lock label_lock, log_lock;
     STAILQ_HEAD(, update) updates; /* waiting for the log */

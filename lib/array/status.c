@@ -1,6 +1,7 @@
 #include "array/status.h"
 
 #include "array/events.h"
+#include "array/health.h"
 #include "array/identify.h"
 #include "array/member.h"
 #include "array/tally.h"
@@ -35,7 +36,7 @@ json_t *uuid_json(const struct label *label)
 
 static bool is_damaged(const struct array *array, const struct member *member)
 {
-    return array->tally.damaged[member->column] ||
+    return array->tally.damaged[member->column] || member_is_unreliable(array, member) ||
            entry_of(array, member)->flags & ENTRY_BAD_RECORDS;
 }
 
@@ -197,6 +198,28 @@ static void advise_repair(const struct array *array, const struct member *member
         CONCLUDE(verdict, "degraded", OUTCOME_DEGRADED, "run gpuraid scrub %s --repair", name);
 }
 
+/* A spare is filled while the failing member still serves. */
+static void advise_replacement(const struct array *array, const struct member *member,
+                               struct verdict *verdict)
+{
+    const char *name = array->word;
+    bool spare = false;
+
+    FOR_EACH_STANDBY (array, standby)
+        spare |= standby->spare;
+    if (spare)
+        CONCLUDE(verdict, "degraded", OUTCOME_DEGRADED,
+                 "%s is failing; run gpuraid rebuild %s to move it to a spare", member->name, name);
+    else if (is_striped(array))
+        CONCLUDE(verdict, "degraded", OUTCOME_DEGRADED,
+                 "%s is failing: list a new disk as spare%u, run gpuraid reload, and then run "
+                 "gpuraid add-spare %s spare%u",
+                 member->name, array->spec.spares + 1, name, array->spec.spares + 1);
+    else
+        CONCLUDE(verdict, "degraded", OUTCOME_DEGRADED,
+                 "%s is failing: replace its disk, and run gpuraid rebuild %s", member->name, name);
+}
+
 static bool has_lost(const struct array *array, const struct member *member)
 {
     return is_data(array, member) && array->tally.lost[member->column].count;
@@ -229,6 +252,8 @@ static void judge_labelled(const struct array *array, struct verdict *verdict)
                  KEEP_OR_UNDO(name, member->name, "been rewritten"));
     } else if ((member = first(array, is_unknown))) {
         CONCLUDE(verdict, "degraded", OUTCOME_DEGRADED, UNKNOWN_ADVICE(name, member->name));
+    } else if ((member = first(array, member_is_failing))) {
+        advise_replacement(array, member, verdict);
     } else if ((member = first(array, is_damaged))) {
         advise_repair(array, member, verdict);
     } else if ((member = first(array, is_rewritten))) {
@@ -274,7 +299,7 @@ static void add_suspicions(const struct array *array, struct verdict *verdict)
 /* Which rows an edit touched is not known before a sync, so each edited member counts as one. */
 static unsigned tolerates(const struct array *array)
 {
-    unsigned lacking = MAX(array->tally.worst_row, members_out(array));
+    unsigned lacking = MAX(array->tally.worst_row, members_out(array) + members_unreliable(array));
 
     if (!array->label || is_never_synced(array))
         return 0;
@@ -323,6 +348,10 @@ static json_t *detail_json(const struct array *array, const struct member *membe
     if (is_data(array, member) && array->tally.lost[member->column].widened)
         return json_string(
             "has too many lost ranges to list: some good bytes between are included");
+    if (member_is_failing(array, member))
+        return json_string("is failing: it does not keep what is written, or keeps giving errors");
+    if (member_is_suspect(array, member))
+        return json_string("has had wrong blocks, and may have more until a scrub has ended");
     if (is_unknown(array, member))
         return json_sprintf("%" PRIu64 " blocks differ, by an edit or by damage",
                             array->tally.unknown[member->column]);

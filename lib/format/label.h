@@ -42,6 +42,8 @@ enum entry_flag {
     ENTRY_HALF_SYNCED = 1 << 6,   /* a sync has taken in only some of its changes */
     ENTRY_REPLACED = 1 << 7,      /* the disk that is being rebuilt never held its data */
     ENTRY_MISSED_WRITES = 1 << 8, /* a volume has gone on without it */
+    ENTRY_FAILING = 1 << 9,       /* it does not keep writes, or keeps giving errors */
+    ENTRY_SUSPECT = 1 << 10,      /* it has had a wrong block since the last whole scrub */
 };
 
 /* A member, as the label has it. */

@@ -25,7 +25,8 @@ void cache_init(struct volume *volume)
     struct cache *cache = &volume->cache;
 
     cache->buckets = NEW(struct page_bucket, BUCKETS);
-    cache->limit = MAX(array->env->cache_bytes / page_bytes(volume), MIN_PAGES);
+    cache->limit = MAX(array->env->cache_bytes / page_bytes(volume),
+                       array->env->tuning.min_cache_pages ?: MIN_PAGES);
     TAILQ_INIT(&cache->clean);
     TAILQ_INIT(&cache->dirty);
     memcpy(cache->map, label_map(array->label), array->label->map_bytes);

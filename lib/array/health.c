@@ -1,0 +1,84 @@
+#include "array/health.h"
+
+#include "array/status.h"
+
+/* A few bad sectors are normal for a disk, and a rewrite mends them. */
+#define MAX_READ_ERRORS 20
+#define ERROR_HALF_LIFE (3600 * SECOND)
+
+static bool has_flag(const struct array *array, const struct member *member, enum entry_flag flag)
+{
+    return array->label && member->column < array->columns && member->state == MEMBER_OK &&
+           entry_of(array, member)->flags & flag;
+}
+
+bool member_is_failing(const struct array *array, const struct member *member)
+{
+    return has_flag(array, member, ENTRY_FAILING);
+}
+
+bool member_is_suspect(const struct array *array, const struct member *member)
+{
+    return has_flag(array, member, ENTRY_SUSPECT);
+}
+
+bool member_is_unreliable(const struct array *array, const struct member *member)
+{
+    return has_flag(array, member, ENTRY_FAILING | ENTRY_SUSPECT);
+}
+
+unsigned members_unreliable(const struct array *array)
+{
+    unsigned count = 0;
+
+    FOR_EACH_MEMBER (array, member)
+        count += member_is_unreliable(array, member);
+    return count;
+}
+
+static void raise_flag(struct array *array, const struct member *member, enum entry_flag flag)
+{
+    entry_of(array, member)->flags |= flag;
+    array->zones_dirty = true;
+    status_publish(array);
+}
+
+void member_flag_failing(struct array *array, const struct member *member, const char *cause)
+{
+    if (entry_of(array, member)->flags & ENTRY_FAILING)
+        return;
+    array_event(array, EVENT_MEMBER_FAILED, member, "%s (%s) is failing, since %s; replace it",
+                member->name, member->disk->path, cause);
+    raise_flag(array, member, ENTRY_FAILING);
+}
+
+void member_note_read_error(struct array *array, const struct member *member)
+{
+    struct error_score *score = &array->read_errors[member->path];
+    int64_t halvings = (loop_now(array->loop) - score->halved_at) / ERROR_HALF_LIFE;
+
+    score->halved_at += halvings * ERROR_HALF_LIFE;
+    score->count = (score->count >> MIN(halvings, 31)) + 1;
+    if (score->count < MAX_READ_ERRORS)
+        return;
+    score->count = 0;
+    member_flag_failing(array, member, "its reads keep giving errors");
+}
+
+/* A failing member would have the array scrubbed without end. A scrub that is already owed covers
+ * the rows that it has yet to reach; otherwise one must start from the first row. */
+void member_flag_suspect(struct array *array, const struct member *member, uint64_t row)
+{
+    if (member->state != MEMBER_OK || member_is_failing(array, member) ||
+        (member_is_suspect(array, member) && row >= array->label->job_row))
+        return;
+    array->suspicions++;
+    array->label->job_row = 0;
+    raise_flag(array, member, ENTRY_SUSPECT);
+}
+
+void member_note_scrubbed(struct array *array, const struct member *member, bool faultless)
+{
+    if (member->state == MEMBER_OK)
+        entry_of(array, member)->flags &= ~(ENTRY_SUSPECT | (faultless ? ENTRY_FAILING : 0));
+}

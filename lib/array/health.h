@@ -1,0 +1,25 @@
+/*
+ * Members that are in service, but cannot be counted on. A suspect one has had a wrong block, so it
+ * may have more until a whole scrub has looked. A failing one does not keep what is written to it,
+ * or keeps giving errors, and is to be replaced. Both are still read, since checksums decide what
+ * is used, but each counts as a loss. The flags reach the disks with the next write of the labels.
+ * Nothing here waits.
+ */
+#pragma once
+
+#include "array/state.h"
+
+/* `cause` completes "it is failing, since ...". */
+void member_flag_failing(struct array *array, const struct member *member, const char *cause);
+/* A read has failed on a member that answers otherwise. Too many in a short time flag it. */
+void member_note_read_error(struct array *array, const struct member *member);
+/* Something other than a scrub has found the member wrong at `row`. */
+void member_flag_suspect(struct array *array, const struct member *member, uint64_t row);
+/* A scrub has read all of the member, and found it `faultless` or not. */
+void member_note_scrubbed(struct array *array, const struct member *member, bool faultless);
+
+bool member_is_failing(const struct array *array, const struct member *member);
+bool member_is_suspect(const struct array *array, const struct member *member);
+/* Either of the two. */
+bool member_is_unreliable(const struct array *array, const struct member *member);
+unsigned members_unreliable(const struct array *array);

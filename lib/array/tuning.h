@@ -1,0 +1,8 @@
+/* Sizes and starting values that the test rig varies. Zero stands for the default of each. */
+#pragma once
+
+#include <stddef.h>
+
+struct tuning {
+    size_t min_cache_pages; /* of records, however small the cache's share of memory is */
+};
