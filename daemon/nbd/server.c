@@ -7,6 +7,7 @@
 
 #include <errno.h>
 #include <poll.h>
+#include <sys/epoll.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -33,6 +34,7 @@ struct nbd_server {
     struct loop *loop;
     int64_t patience;
     struct listener listener;
+    int hangups; /* transmission.h */
     bool accepting, closed;
     TAILQ_HEAD(, offered) arrays;
     TAILQ_HEAD(, connection) connections; /* oldest first */
@@ -192,7 +194,10 @@ static void admit(struct nbd_server *server, int fd)
     setsockopt(fd, SOL_SOCKET, SO_SNDBUF, &(int){SEND_BUFFER_BYTES}, sizeof(int));
     *connection = (struct connection){
         .server = server,
-        .transmission = {.loop = server->loop, .fd = fd, .patience = server->patience},
+        .transmission = {.loop = server->loop,
+                         .fd = fd,
+                         .hangups = server->hangups,
+                         .patience = server->patience},
         .deadline = loop_now(server->loop) + server->patience,
     };
     TAILQ_INSERT_TAIL(&server->connections, connection, link);
@@ -233,7 +238,14 @@ struct nbd_server *nbd_server_new(struct loop *loop, const char *path, int64_t t
 {
     struct nbd_server *server = NEW(struct nbd_server, 1);
 
+    server->hangups = epoll_create1(EPOLL_CLOEXEC);
+    if (server->hangups < 0) {
+        error_fail(error, "cannot watch NBD connections: %s", strerror(errno));
+        free(server);
+        return NULL;
+    }
     if (listener_open(&server->listener, "nbd", path, error)) {
+        close(server->hangups);
         free(server);
         return NULL;
     }
@@ -257,6 +269,7 @@ void nbd_server_free(struct nbd_server *server)
     while (dismiss_connections(server, NULL) || server->accepting)
         loop_wait(server->loop, &server->fiber_ended, NEVER);
     listener_close(&server->listener);
+    close(server->hangups);
     for (struct offered *offered = TAILQ_FIRST(&server->arrays), *next; offered; offered = next) {
         next = TAILQ_NEXT(offered, link);
         free(offered);

@@ -4,6 +4,7 @@
 #include "daemon/nbd/channel.h"
 
 #include <errno.h>
+#include <sys/epoll.h>
 #include <sys/socket.h>
 
 #define LEAST_PATIENCE SECOND
@@ -63,7 +64,7 @@ static int zero_range(const struct transmission *transmission, const struct nbd_
         next = end - at <= step ? end : round_down(at + step, step);
         payload_take(transmission->export, at, (uint32_t)(next - at), &payload);
         memset(payload.data, 0, payload.length);
-        result = transmission->cut ? -ESHUTDOWN : export_write(transmission->export, &payload);
+        result = export_write(transmission->export, &payload);
         payload_give(transmission->export, &payload);
     }
     return result;
@@ -192,6 +193,22 @@ static void log_cut(const struct transmission *transmission, const char *cause)
     log_line(LOG_WARNING, "export %s: disconnected a client: %s", transmission->offer.name, cause);
 }
 
+static void abandon(struct transmission *transmission)
+{
+    transmission->cut = true;
+    export_abandon(transmission->export);
+}
+
+/* A client that gives up on a connection sends its requests again on another, and goes on from
+ * there. The old ones may still be unread, so the end of their stream is seen too late. But the
+ * kernel flags a hang-up within the client's close(), and therefore before any later request was
+ * sent: asking for the flags before a request begins keeps the two in order. */
+static void abandon_closed_connections(int hangups)
+{
+    for (struct epoll_event event; epoll_wait(hangups, &event, 1, 0) == 1;)
+        abandon(event.data.ptr);
+}
+
 /* Time runs for each payload and reply as a whole, so a trickle of bytes does not extend it. */
 static void check_client(struct transmission *transmission)
 {
@@ -205,11 +222,11 @@ static void check_client(struct transmission *transmission)
     if (!transmission->cut)
         log_cut(transmission, "it stopped in the middle of a write, or does not take its replies");
     shutdown(transmission->fd, SHUT_RDWR);
-    transmission->cut = true;
+    abandon(transmission);
     transmission->next_check = NEVER;
 }
 
-void transmission_run(struct transmission *transmission)
+static void serve_requests(struct transmission *transmission)
 {
     struct channel *channel = channel_new(transmission->loop, transmission->fd,
                                           &transmission->terms, &transmission->news);
@@ -221,6 +238,7 @@ void transmission_run(struct transmission *transmission)
     transmission->channel = channel;
     while (!channel_is_over(channel)) {
         loop_wait(transmission->loop, &transmission->news, transmission->next_check);
+        abandon_closed_connections(transmission->hangups);
         for (struct transfer *transfer; (transfer = channel_next(channel));)
             dispatch(transmission, transfer);
         channel_push(channel);
@@ -233,6 +251,18 @@ void transmission_run(struct transmission *transmission)
 
     if (breach)
         log_cut(transmission, breach);
+}
+
+void transmission_run(struct transmission *transmission)
+{
+    struct epoll_event event = {.events = EPOLLHUP | EPOLLONESHOT, .data.ptr = transmission};
+
+    if (epoll_ctl(transmission->hangups, EPOLL_CTL_ADD, transmission->fd, &event)) {
+        log_cut(transmission, strerror(errno));
+        return;
+    }
+    serve_requests(transmission);
+    epoll_ctl(transmission->hangups, EPOLL_CTL_DEL, transmission->fd, NULL);
 }
 
 void transmission_end(struct transmission *transmission)

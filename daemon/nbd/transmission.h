@@ -13,6 +13,7 @@ struct hold {
 struct transmission {
     struct loop *loop;
     int fd;
+    int hangups;      /* an epoll instance, which all of a server's connections share */
     int64_t patience; /* with a client that has a payload to send, or a reply to take */
     struct offer offer;
     struct terms terms;

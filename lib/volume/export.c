@@ -22,6 +22,7 @@ struct export
     unsigned first_column, end_column;
     uint8_t uuid[UUID_BYTES];
     struct export_limits limits;
+    bool abandoned;
 };
 
 static bool is_running(const struct array *array)
@@ -85,6 +86,11 @@ void export_close(struct export *export)
     free(export);
 }
 
+void export_abandon(struct export *export)
+{
+    export->abandoned = true;
+}
+
 const struct export_limits *export_limits(const struct export *export)
 {
     return &export->limits;
@@ -110,6 +116,7 @@ void payload_give(struct export *export, struct payload *payload)
 }
 
 struct request_state {
+    const struct export *export;
     struct volume *volume;
     struct piece piece;
     int (*run)(struct request_state *state, uint64_t group);
@@ -159,7 +166,19 @@ static void count_repairs(const struct span *span)
         }
 }
 
-static int read_span(struct span *span, const struct piece *piece)
+/* Readers share the lock, but a row may be in only one batch at a time, and each new record must
+ * build on the one before. So they take turns to mark. */
+static int mark_in_turn(struct span *span, struct group_lock *lock)
+{
+    lock_take(span->array->loop, &lock->marking);
+
+    int result = span_mark(span);
+
+    lock_give(&lock->marking);
+    return result;
+}
+
+static int read_span(struct span *span, const struct piece *piece, struct group_lock *lock)
 {
     const struct label *label = span->array->label;
     bool lost = false;
@@ -183,7 +202,7 @@ static int read_span(struct span *span, const struct piece *piece)
             lost |= span_cell(span, i, c)->wanted && (span_cell(span, i, c)->state != CELL_GOOD ||
                                                       span_record(span, i)[c].state == BLOCK_VOID);
     if (!result)
-        result = span_mark(span);
+        result = mark_in_turn(span, lock);
     return result ? result : lost ? -EIO : 0;
 }
 
@@ -202,7 +221,7 @@ static int read_group(struct request_state *state, uint64_t group)
     int result = span_begin(&span, state->volume, first, (unsigned)(end - first), NULL);
 
     if (!result) {
-        result = read_span(&span, &state->piece);
+        result = read_span(&span, &state->piece, lock);
         count_repairs(&span);
     }
     span_end(&span);
@@ -256,6 +275,15 @@ static void write_pieces(struct volume *volume, struct group_lock *lock)
     }
 }
 
+/* Rows with no records read as zeros, unless an earlier write to them has yet to land. */
+static bool stays_zero(const struct volume *volume, uint64_t group, uint64_t first, uint64_t end)
+{
+    for (uint64_t row = first; row < end; row = cache_stretch_end(volume, row))
+        if (cache_is_recorded(volume, row))
+            return false;
+    return is_striped(volume->array) && !group_in_use(volume, group);
+}
+
 /* Whoever gets the lock writes all that waits for it, so small writes gather into whole rows. */
 static int write_group(struct request_state *state, uint64_t group)
 {
@@ -264,8 +292,7 @@ static int write_group(struct request_state *state, uint64_t group)
     uint64_t first = UINT64_MAX, end = 0;
 
     if (!widen_rows(volume, &piece, group, &first, &end) ||
-        (!piece.data && is_striped(volume->array) && !cache_is_recorded(volume, first) &&
-         !cache_is_recorded(volume, end - 1)))
+        (!piece.data && stays_zero(volume, group, first, end)))
         return 0;
 
     struct group_lock *lock = group_find(volume, group);
@@ -280,14 +307,16 @@ static int write_group(struct request_state *state, uint64_t group)
     return piece.result;
 }
 
-/* -EAGAIN outranks other errors, since the payload can no longer be trusted. */
+/* Nothing waits between the test of `abandoned` and a piece's joining its lock's queue, and a queue
+ * is written in order. So no piece of an abandoned export lands after a later request's.
+ * -EAGAIN outranks other errors, since the payload can no longer be trusted. */
 static void run_groups(void *arg, unsigned worker)
 {
     struct request_state *state = arg;
 
     (void)worker;
     while (state->next < state->end && !state->result) {
-        int result = state->run(state, state->next++);
+        int result = state->export->abandoned ? -ESHUTDOWN : state->run(state, state->next++);
 
         if (result && state->result != -EAGAIN)
             state->result = result;
@@ -298,7 +327,7 @@ static int enter(const struct export *export)
 {
     const struct array *array = export->array;
 
-    if (array->closing)
+    if (array->closing || export->abandoned)
         return -ESHUTDOWN;
     if (!is_running(array) || memcmp(export->uuid, array->label->uuid, UUID_BYTES) != 0)
         return -EIO;
@@ -332,7 +361,8 @@ static int run_request(struct export *export, uint64_t offset, uint64_t length, 
     struct volume *volume = export->array->volume;
     uint64_t chunk = export->array->label->chunk_size;
     bool several = is_striped(export->array) && offset / chunk != (offset + length - 1) / chunk;
-    struct request_state state = {.volume = volume,
+    struct request_state state = {.export = export,
+                                  .volume = volume,
                                   .piece = {.first_column = export->first_column,
                                             .end_column = export->end_column,
                                             .offset = offset,
@@ -362,7 +392,7 @@ static int count_request(const struct export *export, enum client_kind kind, uin
     struct client_counters *counters = &export->array->clients[kind];
 
     counters->bytes += result ? 0 : length;
-    counters->errors += result != 0;
+    counters->errors += result && !export->abandoned;
     histogram_add(&counters->latency, loop_now(export->array->loop) - began);
     return result;
 }

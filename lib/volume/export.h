@@ -23,6 +23,11 @@ json_t *exports_json(const struct array *array);
 /* NULL if export_name() is false. Neither waits, but array_free() does, for every close. */
 struct export *export_open(struct array *array, unsigned index);
 void export_close(struct export *export);
+/* Says that the client of this handle has gone, perhaps with calls in progress. What those have
+ * queued for a lock still lands, ahead of any call that begins later on any handle. The rest is
+ * dropped, and they and all further calls on the handle give -ESHUTDOWN. Does not wait. Close the
+ * handle once its calls have returned. */
+void export_abandon(struct export *export);
 
 struct export_limits {
     uint64_t size;

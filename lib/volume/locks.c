@@ -1,12 +1,19 @@
 #include "volume/locks.h"
 
-struct group_lock *group_find(struct volume *volume, uint64_t group)
+static struct group_lock *look_up(const struct volume *volume, uint64_t group)
 {
     struct group_lock *lock;
 
     LIST_FOREACH (lock, &volume->locks[group % LOCK_BUCKETS], link)
         if (lock->group == group)
             break;
+    return lock;
+}
+
+struct group_lock *group_find(struct volume *volume, uint64_t group)
+{
+    struct group_lock *lock = look_up(volume, group);
+
     if (!lock) {
         lock = NEW(struct group_lock, 1);
         lock->group = group;
@@ -38,6 +45,11 @@ void group_unlock(struct group_lock *lock)
         return;
     LIST_REMOVE(lock, link);
     free(lock);
+}
+
+bool group_in_use(const struct volume *volume, uint64_t group)
+{
+    return look_up(volume, group) != NULL;
 }
 
 bool groups_in_use(const struct volume *volume, uint64_t first, uint64_t last)

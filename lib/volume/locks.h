@@ -13,6 +13,7 @@ struct group_lock {
     bool written;
     uint64_t next_ticket, serving;
     struct waiters waiters;
+    struct lock marking;         /* held by the reader that is changing the rows' records */
     STAILQ_HEAD(, piece) pieces; /* writes that the next writer may take along */
     LIST_ENTRY(group_lock) link;
 };
@@ -20,6 +21,8 @@ struct group_lock {
 /* The first step of taking it. Does not wait. */
 struct group_lock *group_find(struct volume *volume, uint64_t group);
 void group_lock(struct volume *volume, struct group_lock *lock, bool exclusive);
+/* Whether it is held or awaited. */
+bool group_in_use(const struct volume *volume, uint64_t group);
 /* Whether any group from `first` to `last` is held or awaited. */
 bool groups_in_use(const struct volume *volume, uint64_t first, uint64_t last);
 /* Undoes both steps. */

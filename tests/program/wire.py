@@ -39,6 +39,9 @@ class Wire:
         return self
 
     def __exit__(self, *exception):
+        self.close()
+
+    def close(self):
         self.stream.close()
         self.socket.close()
 
