@@ -174,16 +174,24 @@ static int open_existing(struct file *file, bool writable)
 
     if (result)
         return result;
-    file->fd = open(file->path, (writable ? O_RDWR | O_EXCL : O_RDONLY) | OPEN_FLAGS);
+
+    int flags = (writable ? O_RDWR | O_EXCL : O_RDONLY) | OPEN_FLAGS;
+
+    file->fd = open(file->path, flags);
+    /* Someone has a lease on the file, as Samba and the NFS server do, and has now been told to
+     * give it up. An open that may block waits for that. */
+    if (file->fd < 0 && errno == EWOULDBLOCK)
+        file->fd = open(file->path, flags & ~O_NONBLOCK);
     return checked(file->fd);
 }
 
-/* O_EXCL has claimed a device. udev would put off all of its events while it was locked too. */
+/* O_EXCL has claimed a device, and udev would put off all of its events while it had a flock() too.
+ * QEMU heeds neither of the two, so its own locks are taken as well. */
 static int take_lock(const struct file *file)
 {
-    if (file->is_device || flock(file->fd, LOCK_EX | LOCK_NB) == 0)
-        return 0;
-    return errno == EWOULDBLOCK ? -EBUSY : -errno;
+    if (!file->is_device && flock(file->fd, LOCK_EX | LOCK_NB) < 0)
+        return errno == EWOULDBLOCK ? -EBUSY : -errno;
+    return sharing_lock_image(file->fd);
 }
 
 static int prepare(struct file *file, enum open_mode mode, struct disk_info *info)

@@ -1,5 +1,7 @@
 #include "io/sharing.h"
 
+#include "base/util.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/magic.h>
@@ -40,4 +42,37 @@ enum writers sharing_find_writers(int fd)
     }
     return errno == EAGAIN && !writable && !server_grants_leases(fd) ? WRITERS_SOME
                                                                      : WRITERS_UNKNOWN;
+}
+
+/*
+ * QEMU locks an image with read locks on single bytes, owned by the open file. A byte from 100 on
+ * says "I do this", and the byte 100 further on says "nobody else may". Each side takes its own
+ * bytes before it looks for the other's, so of two that race at least one gives way.
+ */
+#define QEMU_WRITES 101
+#define QEMU_RESIZES 103
+#define QEMU_FORBIDS 100
+
+/* Takes a read lock on the byte, and gives -EBUSY if anyone else has a lock on it too. */
+static int claim_byte(int fd, off_t byte)
+{
+    struct flock lock = {.l_type = F_RDLCK, .l_whence = SEEK_SET, .l_start = byte, .l_len = 1};
+
+    if (fcntl(fd, F_OFD_SETLK, &lock) < 0)
+        return errno == EAGAIN || errno == EACCES ? -EBUSY : -errno;
+    lock.l_type = F_WRLCK;
+    if (fcntl(fd, F_OFD_GETLK, &lock) < 0)
+        return -errno;
+    return lock.l_type == F_UNLCK ? 0 : -EBUSY;
+}
+
+int sharing_lock_image(int fd)
+{
+    static const off_t bytes[] = {QEMU_WRITES, QEMU_RESIZES, QEMU_WRITES + QEMU_FORBIDS,
+                                  QEMU_RESIZES + QEMU_FORBIDS};
+    int result = 0;
+
+    for (size_t i = 0; !result && i < COUNT_OF(bytes); i++)
+        result = claim_byte(fd, bytes[i]);
+    return result;
 }

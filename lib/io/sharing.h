@@ -5,3 +5,6 @@
 
 /* Of a regular file. Two calls on one descriptor must not overlap. */
 enum writers sharing_find_writers(int fd);
+/* Locks a file or device against QEMU, and against lockf() of all of it, until `fd` is closed.
+ * -EBUSY if one of those came first; else 0 or -errno. */
+int sharing_lock_image(int fd);

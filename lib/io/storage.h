@@ -46,7 +46,7 @@ struct disk_holes {
 
 enum open_mode {
     OPEN_READ,   /* takes no lock */
-    OPEN_WRITE,  /* flock() on a file, O_EXCL on a device: -EBUSY if another holds it */
+    OPEN_WRITE,  /* flock() or O_EXCL, and QEMU's locks: -EBUSY if another holds it */
     OPEN_CREATE, /* as OPEN_WRITE, of a new file with a durable name: -EEXIST if there is one */
 };
 

@@ -58,8 +58,9 @@ static void lock_data(struct array *array, struct member *member)
     struct disk_probe probe = {0};
     int result = disk_probe(member->disk, &probe);
 
+    /* Not every writer takes a lock: a loop device does not, nor does every hypervisor. */
     if (!result && !probe.mounted_at[0])
-        result = path_lock(member->disk);
+        result = disk_find_writers(member->disk) == WRITERS_SOME ? -EBUSY : path_lock(member->disk);
     if (probe.mounted_at[0] || result == -EBUSY)
         array_halt(array, OUTCOME_FAILED,
                    "%s (%s) is mounted or in use; let it go, and use its export instead",
