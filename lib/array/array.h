@@ -29,7 +29,8 @@ struct array_env {
     struct compute *compute; /* may be NULL until a sync, diff, scrub or rebuild is started */
     /* Only for arrays that are served; else NULL. Each is 4 MiB or more. */
     struct arena *payloads, *scratch;
-    size_t cache_bytes; /* of heap, for the records of each striped or exported array */
+    size_t cache_bytes;  /* of heap, for the records of each striped or exported array */
+    struct saver *saver; /* see array/saved.h; NULL only in tests, where nothing is then kept */
     struct tuning tuning;
     /* Called besides the log. `member` may be NULL, and so may this. Must not wait. */
     void (*event)(void *arg, enum event event, const char *array, const char *member,

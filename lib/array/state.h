@@ -5,6 +5,7 @@
 #pragma once
 
 #include "array/array.h"
+#include "array/saved.h"
 #include "array/timetable.h"
 #include "base/quote.h"
 #include "base/ranges.h"
@@ -58,6 +59,7 @@ struct member {
     uint64_t extent;    /* of data: the bytes that are read; the rest counts as zeros */
     struct stamp stamp; /* of data, before anything was read */
     enum trust trust;
+    bool has_writer; /* of data: a job has found the file open for writing elsewhere */
     unsigned samples, samples_differing; /* of data: blocks that held something, if any were read */
 };
 
@@ -168,6 +170,9 @@ struct array {
     bool served, watched;
     bool rebuild_declined; /* the operator has cancelled one, so none starts by itself */
     unsigned exports_open;
+
+    struct saved_set saved[MAX_DATA]; /* by column: the set that is being added to */
+    struct lock saved_lock;
 
     struct lock lock;
     struct job *job;

@@ -148,6 +148,8 @@ class Site:
         }
         self.env["LSAN_OPTIONS"] = f"suppressions={ROOT}/tests/leaks.supp:print_suppressions=0"
         self.env.setdefault("POCL_CACHE_DIR", str(BUILD / "pocl-cache"))
+        self.state = self.folder / "state"
+        self.env["STATE_DIRECTORY"] = str(self.state)
         self.processes = []
         self.daemons = []
         (self.folder / "logs").mkdir()

@@ -1,0 +1,87 @@
+#include "array/saved.h"
+
+#include "array/state.h"
+#include "base/log.h"
+#include "base/text.h"
+
+#include <limits.h>
+#include <stdio.h>
+#include <time.h>
+
+#define SET_SECONDS 3600
+
+static void begin_set(struct array *array, const struct member *member, struct saved_set *set)
+{
+    time_t now = loop_wall(array->loop) / SECOND;
+    struct tm parts;
+    char date[16];
+
+    *set = (struct saved_set){.time = now};
+    memcpy(set->uuid, array->label->uuid, UUID_BYTES);
+    memcpy(set->array, array->spec.name, sizeof set->array);
+    memcpy(set->member, member->name, sizeof set->member);
+    strftime(date, sizeof date, "%Y%m%d", gmtime_r(&now, &parts));
+    snprintf(set->id, sizeof set->id, "%s-%s-%08x", member->name, date,
+             (unsigned)loop_random(array->loop));
+}
+
+static int keep(struct array *array, const struct member *member,
+                const struct saved_extent *extents, unsigned count, struct error *error)
+{
+    struct saver *saver = array->env->saver;
+    struct saved_set *set = &array->saved[member->column];
+
+    if (!set->id[0] || (!array->job && loop_wall(array->loop) / SECOND - set->time > SET_SECONDS))
+        begin_set(array, member, set);
+    if (saver->append(saver, set, extents, count, error))
+        return -1;
+    if (!set->bytes)
+        log_line(LOG_INFO,
+                 "%s: what is overwritten on %s is saved in %s/%s; if it was an edit, run gpuraid "
+                 "put-back %s %s",
+                 array->spec.name, member->name, saver->folder, set->id, array->word, set->id);
+    for (unsigned i = 0; i < count; i++)
+        set->bytes += extents[i].length;
+    return 0;
+}
+
+int saved_keep(struct array *array, const struct member *member, const struct saved_extent *extents,
+               unsigned count, struct error *error)
+{
+    if (!count || !array->env->saver)
+        return 0;
+    lock_take(array->loop, &array->saved_lock);
+
+    int result = keep(array, member, extents, count, error);
+
+    lock_give(&array->saved_lock);
+    return result;
+}
+
+void saved_begin_anew(struct array *array)
+{
+    lock_take(array->loop, &array->saved_lock);
+    memset(array->saved, 0, sizeof array->saved);
+    lock_give(&array->saved_lock);
+}
+
+json_t *saved_lately(const struct array *array)
+{
+    json_t *list = json_array();
+
+    for (unsigned c = 0; c < array->k; c++)
+        if (array->saved[c].bytes)
+            json_array_append_new(list, saved_json(&array->saved[c], array->env->saver->folder));
+    return list;
+}
+
+json_t *saved_json(const struct saved_set *set, const char *folder)
+{
+    char path[PATH_MAX + SAVED_ID_BYTES];
+
+    snprintf(path, sizeof path, "%s/%s", folder, set->id);
+    return json_pack("{so so so sI sI so}", "id", text_json(set->id), "array",
+                     text_json(set->array), "member", text_json(set->member), "time",
+                     (json_int_t)set->time, "bytes", (json_int_t)set->bytes, "path",
+                     text_json(path));
+}

@@ -1,0 +1,49 @@
+/*
+ * Bytes of a data member that might be an edit, saved before they are overwritten. What one job
+ * saves of one member is a set, which the operator can put back. Loop thread only.
+ */
+#pragma once
+
+#include "array/array.h"
+
+#define SAVED_ID_BYTES 48
+#define MAX_EXTENT_BYTES MAX_BLOCK_SIZE
+
+struct saved_extent {
+    uint64_t offset; /* on the member */
+    uint32_t length; /* from 1 to MAX_EXTENT_BYTES */
+    const uint8_t *bytes;
+};
+
+/* All zeros is no set. */
+struct saved_set {
+    char id[SAVED_ID_BYTES];
+    uint8_t uuid[UUID_BYTES];
+    char array[MAX_NAME_BYTES + 1], member[20];
+    int64_t time;   /* seconds since 1970, when it began */
+    uint64_t bytes; /* of the member, so far */
+};
+
+/* Where sets are kept: the state folder, or a test's memory. Calls wait. */
+struct saver {
+    /* Durably adds to a set, which it makes if it is new. Does not change `set`. */
+    int (*append)(struct saver *saver, const struct saved_set *set,
+                  const struct saved_extent *extents, unsigned count, struct error *error);
+    const char *folder;
+};
+
+struct member;
+
+/*
+ * Saves the extents durably, with one flush for every few MiB. On -1, as when there is no room, the
+ * bytes must not be overwritten, and `error` says why and what to do. The first call for a set logs
+ * where it is. Any number of fibers may call it at once. Waits.
+ */
+int saved_keep(struct array *array, const struct member *member, const struct saved_extent *extents,
+               unsigned count, struct error *error);
+/* What is saved from now on goes to new sets, as it does every hour outside a job. Waits. */
+void saved_begin_anew(struct array *array);
+/* The sets that have been saved to since then, each as saved_json(). Does not wait. */
+json_t *saved_lately(const struct array *array);
+/* {"id", "array", "member", "time", "bytes", "path"} */
+json_t *saved_json(const struct saved_set *set, const char *folder);
