@@ -60,8 +60,8 @@ static const struct figure member_status_figures[] = {
 };
 
 static const struct figure progress_figures[] = {
-    {"done_bytes", .metric = GAUGE("job_done_bytes", "What the running job has covered.")},
-    {"total_bytes", .metric = GAUGE("job_size_bytes", "What the running job has to cover.")},
+    {"done_bytes", .metric = GAUGE("job_done_bytes", "What the running job has read.")},
+    {"total_bytes", .metric = GAUGE("job_size_bytes", "What the running job is expected to read.")},
     {0},
 };
 

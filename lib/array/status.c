@@ -460,9 +460,11 @@ void status_publish(struct array *array)
         judge_labelled(array, &verdict);
     else
         judge_unlabelled(array, &verdict);
-    if (array->halted)
-        CONCLUDE(&verdict, array->label && array->locked_out ? verdict.state : "failed",
-                 array->fault.outcome, "%s", array->fault.text);
+    /* Another process's lock says nothing against an array, unless this one should serve it. */
+    if (array->halted && array->label && array->locked_out && !array->served)
+        snprintf(verdict.advice, sizeof verdict.advice, "%s", array->fault.text);
+    else if (array->halted)
+        CONCLUDE(&verdict, "failed", array->fault.outcome, "%s", array->fault.text);
     array->outcome = verdict.outcome;
     if (array->label)
         add_suspicions(array, &verdict);

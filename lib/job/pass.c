@@ -102,11 +102,16 @@ static bool is_wanted(struct pass *pass, uint64_t row)
     return bit >= MAX_HOLE_BLOCKS || !isset(pass->holes.bits, bit) || !pass->passes_hole(pass, row);
 }
 
-/* Takes the next rows that are wanted, and books their reads against the rate limit. */
-static unsigned claim(struct pass *pass, uint64_t *rows, unsigned most)
+static uint64_t bytes_to_read(struct pass *pass, uint64_t first, uint64_t end)
 {
-    struct job *job = pass->job;
-    const struct array *array = job->array;
+    return (pass->rows_to_read ? pass->rows_to_read(pass, first, end) : end - first) *
+           pass->row_bytes;
+}
+
+/* Takes the next rows that are wanted, and books their reads against the rate limit. */
+static unsigned claim(struct pass *pass, uint64_t *rows, unsigned most, uint64_t *booked)
+{
+    const struct array *array = pass->job->array;
     uint64_t rate = array->spec.rate_limit;
     uint64_t bytes = 0;
     unsigned count = 0;
@@ -120,9 +125,34 @@ static unsigned claim(struct pass *pass, uint64_t *rows, unsigned most)
         for (unsigned c = 0; rate && c < array->columns; c++)
             bytes += pass->reads[c] ? member_bytes(array, &array->members[c], pass->next) : 0;
     }
-    if (rate)
-        job->next_read = loop_now(job->loop) + (int64_t)((double)bytes / (double)rate * SECOND);
+    meter_book(&pass->meter, bytes);
+    *booked = bytes;
     return count;
+}
+
+static void carry_rows(struct pass *pass, uint64_t *rows, unsigned most)
+{
+    uint64_t from = pass->next, booked;
+    unsigned count = claim(pass, rows, most, &booked);
+    uint64_t covered = bytes_to_read(pass, from, pass->next);
+
+    for (unsigned done = 0; done < count && !pass->failed;) {
+        int result = run_batch(pass, rows + done, count - done);
+
+        pass->failed |= result < 0;
+        done += (unsigned)MAX(result, 0);
+    }
+    meter_advance(&pass->meter, covered, booked);
+}
+
+static bool has_rows(const struct pass *pass)
+{
+    return pass->next < pass->window_end && !must_drain(pass);
+}
+
+static bool is_throttled(const struct job *job)
+{
+    return job->array->spec.rate_limit && loop_now(job->loop) < job->next_read;
 }
 
 static void work(void *arg, unsigned worker)
@@ -135,23 +165,18 @@ static void work(void *arg, unsigned worker)
     uint64_t *rows = NEW(uint64_t, most);
 
     (void)worker;
-    while (pass->next < pass->window_end && !must_drain(pass)) {
-        if (array->spec.rate_limit && loop_now(job->loop) < job->next_read) {
+    while (has_rows(pass)) {
+        if (is_throttled(job)) {
             loop_wait(job->loop, &array->changed, job->next_read);
             continue;
         }
 
-        uint64_t from = pass->next;
-        unsigned count = claim(pass, rows, most);
-        uint64_t covered = pass->next - from;
+        bool turn = pass->take_turn && pass->take_turn(pass);
 
-        for (unsigned done = 0; done < count && !pass->failed;) {
-            int result = run_batch(pass, rows + done, count - done);
-
-            pass->failed |= result < 0;
-            done += (unsigned)MAX(result, 0);
-        }
-        job->done_bytes += covered * pass->row_bytes;
+        if (has_rows(pass) && !is_throttled(job))
+            carry_rows(pass, rows, most);
+        if (turn)
+            pass->end_turn(pass);
     }
     free(rows);
 }
@@ -211,7 +236,7 @@ static int next_window(struct pass *pass)
 
     pass->window_end = end;
     if (pass->skips && pass->skips(pass, pass->next, end)) {
-        pass->job->done_bytes += (end - pass->next) * pass->row_bytes;
+        meter_advance(&pass->meter, bytes_to_read(pass, pass->next, end), 0);
         pass->next = end;
         return 0;
     }
@@ -270,9 +295,8 @@ int pass_run(struct pass *pass)
     pass->first = MIN(pass->first, pass->end);
     pass->next = pass->checkpoint_row = pass->first;
     pass->checkpoint_time = loop_now(job->loop);
-    job->total_bytes += pass->end * pass->row_bytes;
-    job->done_bytes += pass->first * pass->row_bytes;
-    job->resumed_bytes += pass->first * pass->row_bytes;
+    meter_start(&pass->meter, job, bytes_to_read(pass, 0, pass->first),
+                bytes_to_read(pass, pass->first, pass->end));
 
     int result = walk(pass);
 

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "job/batch.h"
+#include "job/meter.h"
 
 /* Owned by the job that runs it. Fill in the first part, and leave the rest zero. */
 struct pass {
@@ -19,6 +20,10 @@ struct pass {
     int (*run)(struct pass *pass, struct batch *batch);
     /* The rest may be NULL. */
     bool (*skips)(struct pass *pass, uint64_t first, uint64_t end); /* without loading records */
+    uint64_t (*rows_to_read)(struct pass *pass, uint64_t first, uint64_t end); /* at most */
+    /* Around each batch, and while it holds no slot. A turn is ended only if it was taken. */
+    bool (*take_turn)(struct pass *pass);
+    void (*end_turn)(struct pass *pass);
     void (*loaded)(struct pass *pass);
     bool (*wants)(struct pass *pass, uint64_t row);
     /* The row is a hole in all of `reads` and `writes`. Is that the end of it? Must not wait. */
@@ -26,6 +31,7 @@ struct pass {
     /* All below `row` is durable: say so in the label in memory. NULL if it writes nothing. */
     void (*checkpoint)(struct pass *pass, uint64_t row);
 
+    struct meter meter;
     struct window window;
     struct disk_holes holes; /* by row, from `holes_first` */
     uint64_t holes_first;

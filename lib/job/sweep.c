@@ -8,8 +8,14 @@
 #define CLIENTS_BUSY (100 * MILLISECOND) /* since their last request */
 #define MAX_REST SECOND
 
-static int visit_locked(struct sweep *sweep, struct batch *batch)
+static struct sweep *sweep_of(struct pass *pass)
 {
+    return CONTAINER_OF(pass, struct sweep, pass);
+}
+
+static int visit_locked(struct pass *pass, struct batch *batch)
+{
+    struct sweep *sweep = sweep_of(pass);
     struct volume *volume = batch->array->volume;
     uint64_t first = batch->rows[0] / volume->group_rows;
     unsigned groups = (unsigned)(batch->rows[batch->count - 1] / volume->group_rows - first + 1);
@@ -39,33 +45,49 @@ static int visit_locked(struct sweep *sweep, struct batch *batch)
     return result == -EIO ? -1 : result;
 }
 
-/* While clients are busy, one batch runs at a time, and then rests as long as it took. */
-static int run_batch(struct pass *pass, struct batch *batch)
+/* While clients are busy, one batch runs at a time, and then rests as long as it took. It holds no
+ * slot meanwhile, since other arrays' jobs and clients' writes need those. */
+static bool take_turn(struct pass *pass)
 {
-    struct volume *volume = batch->array->volume;
-    struct loop *loop = batch->array->loop;
+    struct volume *volume = pass->job->array->volume;
+    struct loop *loop = pass->job->loop;
 
     if (volume->last_request < loop_now(loop) - CLIENTS_BUSY)
-        return visit_locked(CONTAINER_OF(pass, struct sweep, pass), batch);
+        return false;
     lock_take(loop, &volume->job_turn);
+    sweep_of(pass)->turn_began = loop_now(loop);
+    return true;
+}
 
-    int64_t began = loop_now(loop);
-    int result = visit_locked(CONTAINER_OF(pass, struct sweep, pass), batch);
+static void end_turn(struct pass *pass)
+{
+    struct loop *loop = pass->job->loop;
+    int64_t took = loop_now(loop) - sweep_of(pass)->turn_began;
 
-    loop_wait(loop, NULL, loop_now(loop) + MIN(loop_now(loop) - began, MAX_REST));
-    lock_give(&volume->job_turn);
-    return result;
+    loop_wait(loop, NULL, loop_now(loop) + MIN(took, MAX_REST));
+    lock_give(&pass->job->array->volume->job_turn);
+}
+
+static uint64_t rows_to_read(struct pass *pass, uint64_t first, uint64_t end)
+{
+    const struct volume *volume = pass->job->array->volume;
+    uint64_t rows = 0;
+
+    if (sweep_of(pass)->unrecorded_too)
+        return end - first;
+    for (uint64_t row = first, next; row < end; row = next) {
+        next = MIN(cache_stretch_end(volume, row), end);
+        rows += cache_is_recorded(volume, row) ? next - row : 0;
+    }
+    return rows;
 }
 
 static bool skips(struct pass *pass, uint64_t first, uint64_t end)
 {
     const struct volume *volume = pass->job->array->volume;
 
-    for (uint64_t row = first; row < end; row = cache_stretch_end(volume, row))
-        if (cache_is_recorded(volume, row))
-            return false;
     /* A first write that is under way has no record yet. */
-    return !CONTAINER_OF(pass, struct sweep, pass)->unrecorded_too &&
+    return !rows_to_read(pass, first, end) &&
            !groups_in_use(volume, first / volume->group_rows, (end - 1) / volume->group_rows);
 }
 
@@ -74,7 +96,10 @@ int sweep_run(struct sweep *sweep)
     const struct array *array = sweep->pass.job->array;
 
     sweep->pass.end = array->volume->rows;
-    sweep->pass.run = run_batch;
+    sweep->pass.run = visit_locked;
+    sweep->pass.rows_to_read = rows_to_read;
+    sweep->pass.take_turn = take_turn;
+    sweep->pass.end_turn = end_turn;
     sweep->pass.skips = skips;
     memset(sweep->pass.reads, true, array->columns);
     return pass_run(&sweep->pass);

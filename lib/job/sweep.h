@@ -10,6 +10,8 @@ struct sweep {
     bool unrecorded_too;
     /* Returns as span.h does. */
     int (*visit)(struct sweep *sweep, struct span *span, struct counts *counts);
+
+    int64_t turn_began;
 };
 
 /* Waits. */

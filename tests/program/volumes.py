@@ -182,6 +182,10 @@ class Volume(Served):
         self.export = Export(self.site, self.name, bytes(self.status()["size"]))
         return self
 
+    def attach_sparse(self):
+        """For a volume too large to remember: the export only makes connections."""
+        return Export(self.site, self.name, b"")
+
     def unwell(self):
         return {name: state for name, state in super().unwell().items() if state != "spare"}
 
