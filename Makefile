@@ -5,6 +5,7 @@
 # make test      unit and program tests; PROGRAM_TESTS and PYTEST_FLAGS select among the latter
 # make lint      every linter, on FILES or on everything
 # make fuzz      every fuzzer, for FUZZ_RUNS inputs
+# make soak      the daemon under clients, kills and faults, for SOAK_SECONDS; takes SOAK_SEED
 # make bench     this machine's figures, beside its peers', with charts; takes BENCH_FLAGS
 # make test-system   those packages under a real systemd, in a container and in QEMU; needs root
 # All but the first two first install the Debian packages that they lack, and say so.
@@ -14,6 +15,7 @@ SONAME := libgpuraid.so.0
 BUILD ?= build
 CFLAGS ?= -O2 -g
 FUZZ_RUNS ?= 20000
+SOAK_SECONDS ?= 60
 PROGRAM_TESTS ?= tests/program
 OBJCOPY ?= objcopy
 
@@ -44,7 +46,7 @@ FUZZERS := $(call programs,tests/fuzz/*.c)
 TEST_LIBRARIES := $(BUILD)/rig.a $(BUILD)/daemon.a $(BUILD)/lib.a
 
 .PHONY: all unit-tests fuzzers deb demo test test-sanitized test-threads test-system
-.PHONY: lint run-linters fuzz bench clean
+.PHONY: lint run-linters fuzz soak bench clean
 .SECONDARY:
 .DELETE_ON_ERROR:
 all: $(BUILD)/gpuraidd $(BUILD)/gpuraid $(HELPERS) $(BUILD)/libgpuraid.a $(BUILD)/libgpuraid.so
@@ -142,6 +144,11 @@ fuzz:
 	@$(MAKE) $(SUBMAKE_FLAGS) fuzzers BUILD=$(BUILD)/fuzz CC=clang \
 		CFLAGS='$(FUZZ_LEVEL) $(SANITIZE) -fsanitize=fuzzer-no-link'
 	scripts/fuzz $(BUILD)/fuzz $(FUZZ_RUNS)
+
+soak:
+	@scripts/install-packages build test
+	@$(MAKE) $(SUBMAKE_FLAGS) --silent all
+	/usr/bin/python3 tests/soak/run.py $(BUILD) $(SOAK_SECONDS) $(SOAK_SEED)
 
 bench:
 	@scripts/install-packages build bench
