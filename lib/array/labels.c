@@ -271,6 +271,9 @@ static int publish(struct array *array, bool anyway)
     struct label *label = array->label;
 
     lock_take(array->loop, &array->label_lock);
+    /* The next start takes its batch numbers from the generation, so that has to keep up. */
+    if (array->batch >> 32 > label->generation)
+        owe_tokens(array, true);
     for (; !array->halted && (anyway || array->tokens_owed); anyway = false) {
         if (array->volume && array->generation_owed)
             call_roll(array);

@@ -1,6 +1,7 @@
 #include "array/redo.h"
 
 #include "array/member.h"
+#include "array/salvage.h"
 #include "io/run.h"
 
 #include <assert.h>
@@ -15,6 +16,7 @@ struct commit {
     struct update *updates[LOG_MAX_ROWS];
     uint8_t *head; /* the header page, then the record pages */
     size_t head_bytes;
+    bool skipped[LOG_MAX_ROWS]; /* in recovery: the row stays as it is */
 };
 
 static int compare_rows(const void *a, const void *b)
@@ -236,6 +238,7 @@ void redo_find(struct array *array)
             array->logged = NEW(struct log_header, 1);
         if (header.batch > array->logged->batch)
             *array->logged = header;
+        batch_seen(array, header.batch);
     }
 }
 
@@ -258,6 +261,11 @@ static int read_head(struct commit *commit, const struct member *member, uint8_t
     return result;
 }
 
+static uint64_t block_offset(const struct commit *commit, unsigned i)
+{
+    return LOG_OFFSET + commit->head_bytes + (uint64_t)i * commit->array->label->block_size;
+}
+
 /* Checks the member's logged blocks. With `write_result`, it also puts each in place. */
 static int read_blocks(const struct commit *commit, const struct member *member,
                        const uint8_t *head, int *write_result)
@@ -274,7 +282,9 @@ static int read_blocks(const struct commit *commit, const struct member *member,
         uint64_t batch;
 
         head += log_opens_page(label, &commit->header, i) ? PAGE_BYTES : 0;
-        result = disk_read(member->home, block, LOG_OFFSET + commit->head_bytes + i * size, size);
+        if (commit->skipped[i])
+            continue;
+        result = disk_read(member->home, block, block_offset(commit, i), size);
         if (!result)
             result = record_decode(label, row, head + record_offset(label, row), &batch, blocks) &&
                      blocks[member->column].sum == XXH3_64bits(block, size);
@@ -323,14 +333,91 @@ static void mark_mismatch(struct window *window, const struct member *member, ui
     arena_give(array->env->metadata, block, size);
 }
 
-/* A home that lacks the entry shows that none of it was applied, unless its log has rotted. */
-static int mark_mismatches(struct array *array, const struct log_header *header)
+static bool takes_part(const struct commit *commit, const struct member *member)
 {
-    struct window window = {0};
-    int result = window_load(&window, array, header->rows[0], header->rows[header->count - 1] + 1);
+    return member->active && commit->header.participants >> (member->column - commit->array->k) & 1;
+}
 
+/* Restores the row's parity for the logs that lack it, and writes it there. False if it cannot. */
+static bool complete_row(const struct commit *commit, unsigned i, const uint8_t *page,
+                         struct faults *faults)
+{
+    struct array *array = commit->array;
+    struct block_record blocks[MAX_COLUMNS];
+    uint64_t row = commit->header.rows[i], batch;
+    bool lacks[MAX_COLUMNS] = {0};
+    struct salvage salvage;
+
+    if (!record_decode(array->label, row, page + record_offset(array->label, row), &batch, blocks))
+        return false;
+    salvage_begin(&salvage, array, row, blocks);
+    FOR_EACH_PARITY (array, member)
+        lacks[member->column] =
+            takes_part(commit, member) &&
+            !salvage_offer(&salvage, member->column, member->home, block_offset(commit, i));
+
+    bool whole = !memchr(lacks, true, array->columns) || salvage_restore(&salvage);
+
+    FOR_EACH_PARITY (array, member)
+        if (whole && lacks[member->column])
+            salvage_write(array, salvage_block(&salvage, member->column), array->label->block_size,
+                          member->home, block_offset(commit, i), &faults->home[member->column]);
+    salvage_end(&salvage);
+    return whole;
+}
+
+/*
+ * A home lacks the entry if the crash came before any of it was applied, but also if its log has
+ * rotted. So each row rolls forward if its new state can be restored. It is put in every log first,
+ * or a second crash could leave it neither old nor new. The others keep their records, in `head`.
+ */
+static int complete_entry(struct commit *commit, uint8_t *head, const struct window *window)
+{
+    struct array *array = commit->array;
+    uint8_t *logged = memcpy(NEW(uint8_t, commit->head_bytes), head, commit->head_bytes);
+    struct faults faults = {0};
+    bool any = false;
+
+    for (unsigned i = 0; i < commit->header.count; i++) {
+        uint64_t row = commit->header.rows[i];
+
+        head += log_opens_page(array->label, &commit->header, i) ? PAGE_BYTES : 0;
+        commit->skipped[i] = !complete_row(commit, i, head, &faults);
+        if (commit->skipped[i] && row < window->end)
+            record_encode(array->label, row, window->batches[row - window->first],
+                          window_row(window, row), head + record_offset(array->label, row));
+        any |= !commit->skipped[i];
+    }
+    FOR_EACH_PARITY (array, member)
+        if (any && takes_part(commit, member))
+            salvage_write(array, logged, commit->head_bytes, member->home, LOG_OFFSET,
+                          &faults.home[member->column]);
+    free(logged);
+    faults_flush_homes(array, &faults);
+    return faults_settle(array, &faults) ? -1 : any;
+}
+
+static int load_rows(struct window *window, const struct commit *commit)
+{
+    const struct log_header *header = &commit->header;
+
+    return window_load(window, commit->array, header->rows[0], header->rows[header->count - 1] + 1);
+}
+
+/* `head` is NULL if no home has it intact. A row that does not roll forward may still have been
+ * written in part, if more members are wrong than parity covers. */
+static int replay_in_part(struct commit *commit, uint8_t *head)
+{
+    const struct log_header *header = &commit->header;
+    struct window window = {0};
+    int result = load_rows(&window, commit);
+
+    if (!result && head)
+        result = complete_entry(commit, head, &window);
+    if (result == 1)
+        result = replay(commit, head) ? -1 : load_rows(&window, commit);
     for (unsigned i = 0; !result && i < header->count && header->rows[i] < window.end; i++)
-        FOR_EACH_PARITY (array, member)
+        FOR_EACH_PARITY (commit->array, member)
             mark_mismatch(&window, member, header->rows[i]);
     if (!result)
         result = window_store(&window);
@@ -342,21 +429,19 @@ int redo_recover(struct array *array)
 {
     struct commit commit = {.array = array, .header = *array->logged};
     struct faults faults = {0};
-    bool everywhere = true;
+    bool everywhere = true, anywhere = false;
 
     commit.head_bytes = (1 + log_pages(array->label, &commit.header)) * PAGE_BYTES;
 
     uint8_t *head = NEW(uint8_t, commit.head_bytes);
 
-    /* A home that cannot be read may have had it or not, so it must fail either way. */
     FOR_EACH_PARITY (array, member) {
-        unsigned r = member->column - array->k;
-
-        if (!member->active || !(commit.header.participants >> r & 1))
+        if (!takes_part(&commit, member))
             continue;
 
         int result = read_head(&commit, member, head);
 
+        anywhere |= result == 1;
         if (result == 1)
             result = read_blocks(&commit, member, head, NULL);
         faults.home[member->column] = MIN(result, 0);
@@ -366,7 +451,8 @@ int redo_recover(struct array *array)
     int result = faults_settle(array, &faults);
 
     if (!result)
-        result = everywhere ? replay(&commit, head) : mark_mismatches(array, &commit.header);
+        result =
+            everywhere ? replay(&commit, head) : replay_in_part(&commit, anywhere ? head : NULL);
     free(head);
     if (result)
         return -1;

@@ -1,7 +1,8 @@
 /*
  * The log, which replaces the parity and records of protected rows all at once. It holds one entry:
- * written and flushed on every home, then applied in place and flushed. So either every home that
- * took part has the entry, or nothing has been applied. Everything here waits. Loop thread only.
+ * written and flushed on every home, then applied in place and flushed. So either every sound home
+ * that took part has the entry, or nothing has been applied. Everything here waits. Loop thread
+ * only.
  */
 #pragma once
 

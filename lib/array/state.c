@@ -48,8 +48,18 @@ void array_leave(struct array *array)
     loop_wake(&array->changed);
 }
 
+void batch_seen(struct array *array, uint64_t batch)
+{
+    array->batch = MAX(array->batch, batch);
+}
+
+/* A generation's numbers start at generation x 2^32. That alone does not make them new, since a
+ * long run can have used up those of later generations. */
 uint64_t next_batch(struct array *array)
 {
-    array->batch = MAX(array->batch, array->label->generation << 32) + 1;
+    const struct label *label = array->label;
+
+    batch_seen(array, MAX(label->retired, label->suspect_after));
+    array->batch = MAX(array->batch, label->generation << 32) + 1 + array->env->tuning.batch_gap;
     return array->batch;
 }

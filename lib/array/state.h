@@ -238,5 +238,7 @@ int array_halt(struct array *array, enum outcome outcome, const char *format, ..
 void array_event(struct array *array, enum event event, const struct member *member,
                  const char *format, ...) __attribute__((format(printf, 4, 5)));
 
-/* Higher than that of any batch before, also across a crash, since generations advance first. */
+/* Higher than that of any batch before, also across a crash. */
 uint64_t next_batch(struct array *array);
+/* Call it with each batch number that is read from a member, so that the next one is higher. */
+void batch_seen(struct array *array, uint64_t batch);

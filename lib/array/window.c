@@ -42,6 +42,7 @@ static bool merge_page(struct merge *merge, unsigned page, const uint8_t *bytes)
             intact = false;
             continue;
         }
+        batch_seen(window->array, batch);
         window->uneven[page] |= merge->seen[i] && batch != window->batches[i];
         if (!merge->seen[i] || batch > window->batches[i]) {
             window->batches[i] = batch;

@@ -32,9 +32,14 @@ size_t journal_head_bytes(const struct label *label, size_t count)
     return round_up(item_at(label, count), PAGE_BYTES);
 }
 
+uint64_t journal_half_bytes(const struct label *label)
+{
+    return round_down(label->log_bytes / 2, PAGE_BYTES);
+}
+
 size_t journal_entry_limit(const struct label *label)
 {
-    return MIN(round_down(label->log_bytes / 2, PAGE_BYTES), MAX_ENTRY_BYTES);
+    return MIN(journal_half_bytes(label), MAX_ENTRY_BYTES);
 }
 
 bool journal_carries(const struct label *label, unsigned home, uint64_t row, unsigned column)

@@ -25,6 +25,7 @@ struct journal_item {
 
 /* Whole pages. */
 size_t journal_head_bytes(const struct label *label, size_t count);
+uint64_t journal_half_bytes(const struct label *label);
 /* The most that one entry takes on one home. */
 size_t journal_entry_limit(const struct label *label);
 /* A block bound for a member without labels is carried by every home. */

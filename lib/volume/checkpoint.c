@@ -80,16 +80,11 @@ static void want_checkpoint(struct volume *volume)
     loop_spawn(volume->array->loop, checkpoint_aside, volume);
 }
 
-static uint64_t half_bytes(const struct label *label)
-{
-    return round_down(label->log_bytes / 2, PAGE_BYTES);
-}
-
 static bool has_room(const struct volume *volume, const uint64_t *sizes)
 {
     FOR_EACH_HOME (volume->array, member)
         if (volume->journal.used[member->column] + sizes[member->column] >
-            half_bytes(volume->array->label))
+            journal_half_bytes(volume->array->label))
             return false;
     return volume->cache.dirty_count < volume->cache.limit;
 }
@@ -109,8 +104,8 @@ int journal_reserve(struct volume *volume, const uint64_t *sizes, uint64_t *offs
     if (volume->cache.dirty_count > volume->cache.limit / 2)
         want_checkpoint(volume);
     FOR_EACH_HOME (array, member) {
-        offsets[member->column] =
-            LOG_OFFSET + journal->half * half_bytes(array->label) + journal->used[member->column];
+        offsets[member->column] = LOG_OFFSET + journal->half * journal_half_bytes(array->label) +
+                                  journal->used[member->column];
         journal->used[member->column] += sizes[member->column];
         if (member->active)
             setbit(head->participants, member->column);

@@ -36,7 +36,7 @@ static void make_zeros(struct span *span, unsigned i, struct cell *cell)
     if (cell->bytes)
         memset(cell->bytes, 0, size);
     else
-        cell->bytes = span->volume->zeros + i * size;
+        cell->bytes = span_zeros(span, i);
     cell->state = CELL_GOOD;
 }
 

@@ -32,5 +32,5 @@ bool journal_is_dirty(const struct volume *volume);
 int journal_reserve(struct volume *volume, const uint64_t *sizes, uint64_t *offsets,
                     struct journal_head *head);
 void journal_release(struct volume *volume, unsigned half);
-/* Applies, in order, each batch that is not retired and that all its remaining homes hold. */
+/* Applies, in order, the batches that are not retired. */
 int journal_replay(struct volume *volume);

@@ -186,6 +186,7 @@ static void merge_row(struct volume *volume, struct page *page, uint64_t row, st
             copies->bad[i] = copies->uneven = true;
             continue;
         }
+        batch_seen(array, batch);
         copies->uneven |= seen && batch != *newest;
         if (!seen || batch > *newest) {
             *newest = batch;

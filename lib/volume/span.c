@@ -81,6 +81,14 @@ uint8_t *span_room(struct span *span, unsigned place, unsigned i)
            ((size_t)place * span->count + i) * span->array->label->block_size;
 }
 
+/* A job's span can be longer than a group. */
+uint8_t *span_zeros(const struct span *span, unsigned i)
+{
+    const struct volume *volume = span->volume;
+
+    return volume->zeros + (size_t)(i % volume->group_rows) * span->array->label->block_size;
+}
+
 bool span_is_hollow(const struct span *span, unsigned i, unsigned column)
 {
     const struct array *array = span->array;

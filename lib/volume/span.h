@@ -66,6 +66,8 @@ static inline struct block_record *span_record(const struct span *span, unsigned
 struct page *span_page(const struct span *span, unsigned i);
 /* May wait the first time. */
 uint8_t *span_room(struct span *span, unsigned place, unsigned i);
+/* A block of zeros that is only to be read. Those of a group's rows are adjacent. */
+uint8_t *span_zeros(const struct span *span, unsigned i);
 /* Whether the block is zeros that are not on any member. */
 bool span_is_hollow(const struct span *span, unsigned i, unsigned column);
 

@@ -162,11 +162,6 @@ static bool awaits_member(const struct update *update, unsigned i)
     return lacking && absent;
 }
 
-static const uint8_t *zeros_for(const struct update *update, unsigned i)
-{
-    return update->span->volume->zeros + (size_t)i * update->array->label->block_size;
-}
-
 static void apply_overlap(struct update *update, const struct overlap *overlap)
 {
     struct span *span = update->span;
@@ -183,7 +178,7 @@ static void apply_overlap(struct update *update, const struct overlap *overlap)
     }
     if (overlap->to - overlap->from == size && (overlap->data || is_striped(array))) {
         *change = (struct change){change->cover, true, !overlap->data,
-                                  overlap->data ? overlap->data : zeros_for(update, overlap->i)};
+                                  overlap->data ? overlap->data : span_zeros(span, overlap->i)};
         return;
     }
     if (!overlap->whole && !change->made) {
@@ -197,7 +192,7 @@ static void apply_overlap(struct update *update, const struct overlap *overlap)
     }
 
     uint8_t *room = span_room(span, array->columns + array->m + overlap->column, overlap->i);
-    const uint8_t *base = overlap->whole ? zeros_for(update, 0)
+    const uint8_t *base = overlap->whole ? span_zeros(span, 0)
                           : change->made ? change->bytes
                                          : old->bytes;
 
@@ -230,7 +225,7 @@ static void draft_row(struct update *update, unsigned i)
             writes[c] = change->trimmed ? NULL : (uint8_t *)change->bytes;
         } else if (update->methods[i] == METHOD_ENCODE && old->state != CELL_GOOD) {
             next[c] = (struct block_record){array->zero_sum, PRINT_NONE, BLOCK_VOID};
-            change->bytes = zeros_for(update, i);
+            change->bytes = span_zeros(span, i);
         } else if (update->methods[i] == METHOD_ENCODE) {
             if (next[c].state != BLOCK_VOID && next[c].state != BLOCK_UNWRITTEN)
                 next[c] =

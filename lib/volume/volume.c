@@ -82,6 +82,9 @@ static void enlist(struct array *array, struct member *member)
 {
     struct entry *entry = entry_of(array, member);
 
+    /* If batch numbers have run backwards since it left, they do not tell what it has missed. */
+    if (entry->missed_after > array->label->retired)
+        entry->missed_after = 0;
     member->serving = can_serve(array, member);
     if (!member->serving) {
         if (entry->state == ENTRY_REBUILDING && member->state == MEMBER_REBUILDING)

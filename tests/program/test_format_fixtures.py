@@ -19,7 +19,7 @@ FIXTURES = sorted((ROOT / "tests/fixtures").glob("*.tar.xz"))
 class Unpacked:
     """A fixture as the array `a` of a site, less one of the sets of members that it lists."""
 
-    def __init__(self, site, folder, archive, choice):
+    def __init__(self, site, folder, archive, choice=None):
         self.site, self.folder = site, folder
         tool("tar", "--extract", "--no-same-owner", "--directory", folder,
              input=lzma.decompress(archive.read_bytes()))
@@ -32,7 +32,8 @@ class Unpacked:
         site.arrays["a"] = {key: folder / key if value == key else value
                             for key, value in section.items()}
         site.write_config()
-        self.sizes = {name: (folder / name).stat().st_size for name in self.facts["delete"][choice]}
+        deleted = [] if choice is None else self.facts["delete"][choice]
+        self.sizes = {name: (folder / name).stat().st_size for name in deleted}
         for name in self.sizes:
             (folder / name).unlink()
 
