@@ -132,6 +132,25 @@ size_t label_room(const struct label *label)
     return round_up(label_length(label), PAGE_BYTES);
 }
 
+static uint32_t features_in_use(const struct label *label)
+{
+    uint32_t flags = 0;
+
+    for (unsigned c = 0; c < label->k + label->m; c++)
+        flags |= label->entries[c].flags;
+    return (flags & (ENTRY_FAILING | ENTRY_SUSPECT) ? FEATURE_MEMBER_HEALTH : 0) |
+           (flags & (ENTRY_SAMPLED | ENTRY_GUARDED | ENTRY_WIPED) ? FEATURE_OVERWRITE_GUARDS : 0);
+}
+
+/* A writer that does not know a feature clears its bit, but keeps the entries' flags, which may
+ * then be out of date. The others only ask for more care, but this one is a permission. */
+static void drop_outdated_flags(struct label *label)
+{
+    for (unsigned c = 0; c < label->k + label->m; c++)
+        if (!(label->compatible & FEATURE_OVERWRITE_GUARDS))
+            label->entries[c].flags &= ~ENTRY_WIPED;
+}
+
 void label_encode(const struct label *label, uint8_t *bytes)
 {
     struct preamble preamble = {(uint32_t)label_length(label), VERSION, 0, label->layout + 1};
@@ -140,7 +159,7 @@ void label_encode(const struct label *label, uint8_t *bytes)
 
     memset(bytes, 0, label_room(label));
     memcpy(bytes, magic, sizeof magic);
-    body.compatible = 0;
+    body.compatible = features_in_use(label);
     move_preamble(&cursor, &preamble);
     move_body(&cursor, &body);
     for (unsigned c = 0; c < label->k + label->m; c++) {
@@ -243,6 +262,7 @@ enum label_verdict label_decode(const uint8_t *bytes, size_t length, struct labe
         free(decoded);
         return LABEL_DAMAGED;
     }
+    drop_outdated_flags(decoded);
     *label = decoded;
     return LABEL_VALID;
 }

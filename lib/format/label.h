@@ -44,6 +44,15 @@ enum entry_flag {
     ENTRY_MISSED_WRITES = 1 << 8, /* a volume has gone on without it */
     ENTRY_FAILING = 1 << 9,       /* it does not keep writes, or keeps giving errors */
     ENTRY_SUSPECT = 1 << 10,      /* it has had a wrong block since the last whole scrub */
+    ENTRY_SAMPLED = 1 << 11, /* only samples showed it blank: new rows are read before writing */
+    ENTRY_GUARDED = 1 << 12, /* the unfinished rebuild may overwrite only zeros */
+    ENTRY_WIPED = 1 << 13,   /* the unfinished rebuild may overwrite anything, and saves nothing */
+};
+
+/* A label has each of these only while one of its entries has a flag that belongs to it. */
+enum compatible_feature {
+    FEATURE_MEMBER_HEALTH = 1 << 0,    /* ENTRY_FAILING and ENTRY_SUSPECT */
+    FEATURE_OVERWRITE_GUARDS = 1 << 1, /* ENTRY_SAMPLED, ENTRY_GUARDED and ENTRY_WIPED */
 };
 
 /* A member, as the label has it. */
@@ -71,7 +80,7 @@ enum label_job {
 
 /* Owned by whoever made or decoded it. The labels of one commit differ only in `self`. */
 struct label {
-    uint32_t compatible; /* feature flags that this version may ignore, and clears */
+    uint32_t compatible; /* as it was read: label_encode() works them out anew */
     uint8_t uuid[UUID_BYTES];
     char name[MAX_NAME_BYTES + 1];
     uint32_t layout, k, m, block_size, chunk_size, self;
