@@ -40,6 +40,9 @@ static void describe_stranger(struct array *array, struct member *member, const 
     } else if (label) {
         member_set(member, MEMBER_FOREIGN, "%sbelongs to another array, named %s", what,
                    label->name);
+    } else if (site->labels.placement != PLACEMENT_HERE) {
+        member->encloses = site->labels.placement != PLACEMENT_REFORMATTED;
+        member_set(member, MEMBER_FOREIGN, "%s%s", what, placement_cause(site->labels.placement));
     } else if (disk_is_blank(array->env, site->disk) == 1) {
         member->blank = true;
         member_set(member, array->label ? MEMBER_FOREIGN : MEMBER_MISSING, "%sis blank%s", what,

@@ -74,8 +74,8 @@ void array_free(struct array *array);
 int array_respecify(struct array *array, const struct array_spec *spec, bool dry_run,
                     struct error *error);
 /* Refuses, with OUTCOME_USAGE, a spec that contradicts its members' labels, and points `key` at
- * the key to blame ("data", "parity", "block_size", "chunk_size", "layout" or "meta"). Takes no
- * lock. Waits. */
+ * the key to blame ("data", "parity", "block_size", "chunk_size", "layout", "meta" or "path").
+ * Takes no lock. Waits. */
 int array_check_spec(struct array_env *env, const struct array_spec *spec, const char **key,
                      struct error *error);
 

@@ -123,6 +123,8 @@ json_t *array_examine(struct array_env *env, const char *path, struct error *err
         report = labels_json(disk, &labels);
     else if (labels_too_new(&labels))
         error_fail(error, "%s was labelled by a newer version of gpuraid; use that version", path);
+    else if (labels.placement != PLACEMENT_HERE)
+        error_fail(error, "%s %s", path, placement_cause(labels.placement));
     else
         error_fail(error,
                    "%s has no %sgpuraid label; data members never do, so try a parity member or "

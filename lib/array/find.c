@@ -175,3 +175,32 @@ void finding_clear(struct finding *finding)
         free(finding->sites[r].labels.newest);
     *finding = (struct finding){0};
 }
+
+/* Once the array has gone on without that member, its disk is free to be used whole. */
+static bool hides_member(const struct array *array, const struct finding *finding,
+                         const struct labels *labels)
+{
+    const struct label *label = finding->label;
+
+    return labels->placement == PLACEMENT_ELSEWHERE && label && labels->end_self < array->columns &&
+           memcmp(label->uuid, labels->end_uuid, UUID_BYTES) == 0 &&
+           label->entries[labels->end_self].state == ENTRY_OK;
+}
+
+const char *finding_contradiction(const struct array *array, const struct finding *finding,
+                                  struct error *error)
+{
+    const char *key =
+        finding->label ? spec_contradiction(&array->spec, finding->label, error) : NULL;
+
+    for (unsigned r = 0; !key && r < site_count(array); r++) {
+        const struct site *site = &finding->sites[r];
+
+        if (!hides_member(array, finding, &site->labels))
+            continue;
+        key = "path";
+        error_set(error, OUTCOME_USAGE, "%s (%s) %s", array->members[site->path].name,
+                  site->disk->path, placement_cause(PLACEMENT_ELSEWHERE));
+    }
+    return key;
+}

@@ -27,6 +27,10 @@ int path_lock(struct disk *disk);
 /* Opens every data path and home. Waits. */
 void find_labels(struct array *array, struct finding *finding);
 void finding_clear(struct finding *finding);
+/* The key of the configuration that contradicts the labels, with `error` set; or NULL. The members
+ * must still be at their configured paths. */
+const char *finding_contradiction(const struct array *array, const struct finding *finding,
+                                  struct error *error);
 /* Whether its home is whole, and not disowned. Others lead only if there is no such home. */
 bool may_speak(const struct array *array, const struct site *site);
 /* Opens a home and reads its labels, which the caller frees. Waits. */

@@ -32,7 +32,15 @@ int labels_read(struct array_env *env, struct disk *disk, struct labels *labels)
     int first = read_copy(env, disk, 0, &labels->verdict[0], &copy[0]);
     int second = read_copy(env, disk, 1, &labels->verdict[1], &copy[1]);
 
-    if (copy[0] && copy[1] && memcmp(copy[0]->uuid, copy[1]->uuid, UUID_BYTES) != 0) {
+    labels->placement = PLACEMENT_HERE;
+    if (!copy[0] && copy[1]) {
+        labels->placement = placement_judge(env, disk, copy[1]);
+        labels->end_self = copy[1]->self;
+        memcpy(labels->end_uuid, copy[1]->uuid, UUID_BYTES);
+    }
+    /* A member that is copied to a larger disk leaves that disk's old label at the end. */
+    if (copy[0] && copy[1] &&
+        (memcmp(copy[0]->uuid, copy[1]->uuid, UUID_BYTES) != 0 || copy[0]->self != copy[1]->self)) {
         labels->verdict[1] = LABEL_DAMAGED;
         labels->older = 1;
     } else {
@@ -40,7 +48,7 @@ int labels_read(struct array_env *env, struct disk *disk, struct labels *labels)
     }
     labels->newest = copy[!labels->older];
     free(copy[labels->older]);
-    if (disk->dead || labels_too_new(labels)) {
+    if (disk->dead || labels_too_new(labels) || labels->placement != PLACEMENT_HERE) {
         free(labels->newest);
         labels->newest = NULL;
     }
@@ -202,6 +210,9 @@ static void write_labels(struct array *array, struct faults *faults)
     FOR_EACH_MEMBER (array, member)
         if (is_data(array, member) ? entry_of(array, member)->state == ENTRY_OK : member->active)
             entry_of(array, member)->generation = array->label->generation;
+    FOR_EACH_HOME (array, member)
+        if (member->active)
+            placement_note(array->label, member->column, member->home);
 
     struct label *label = label_copy(array->label);
     unsigned at_once = (unsigned)(BUFFER_BYTES / label_room(label));
@@ -219,6 +230,7 @@ int labels_write_first(struct array *array, struct disk *disk, unsigned self)
     int result = 0;
 
     label->self = self;
+    placement_note(label, self, disk);
     label_encode(label, bytes);
     for (unsigned copy = 0; !result && copy < 2; copy++)
         result = disk_write(disk, bytes, geometry_label_offset(copy, disk->info.stamp.size), room);

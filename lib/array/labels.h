@@ -4,12 +4,17 @@
  */
 #pragma once
 
+#include "array/placement.h"
 #include "array/state.h"
 
 struct labels {
     struct label *newest; /* the caller frees it; NULL if neither copy is valid */
     enum label_verdict verdict[2];
     unsigned older; /* the copy to overwrite first */
+    /* Of a second copy that is there alone. Unless it lies here, `newest` is NULL. */
+    enum placement placement;
+    uint8_t end_uuid[UUID_BYTES];
+    uint32_t end_self;
 };
 
 static inline bool labels_too_new(const struct labels *labels)

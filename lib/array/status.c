@@ -171,6 +171,9 @@ static void judge_out(const struct array *array, const struct member *member,
     else if (!member->readable)
         CONCLUDE(verdict, "degraded", OUTCOME_DEGRADED,
                  "reconnect %s, or replace it and run gpuraid rebuild %s", member->name, name);
+    else if (member->encloses)
+        CONCLUDE(verdict, "degraded", OUTCOME_DEGRADED, "check the path of %s, since it %s",
+                 member->name, member->detail);
     else if (member->state == MEMBER_FOREIGN && !member->blank)
         CONCLUDE(
             verdict, "degraded", OUTCOME_DEGRADED,

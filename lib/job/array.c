@@ -80,7 +80,7 @@ int array_check_spec(struct array_env *env, const struct array_spec *spec, const
     struct finding finding;
 
     find_labels(array, &finding);
-    *key = finding.label ? spec_contradiction(&array->spec, finding.label, error) : NULL;
+    *key = finding_contradiction(array, &finding, error);
     finding_clear(&finding);
     array_free(array);
     return *key ? -1 : 0;

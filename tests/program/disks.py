@@ -3,13 +3,14 @@
 import contextlib
 import os
 import shutil
+import struct
 import subprocess
 import tempfile
 from pathlib import Path
 
 import pytest
 
-from harness import PATIENCE, wait_until
+from harness import PATIENCE, patch, wait_until
 
 # For nbdkit's eval plugin, which passes a request's length as $3 and its offset as $4.
 FAULT = """
@@ -88,6 +89,20 @@ class Disks:
 
     def blank(self, size, sector=512):
         return self.loop(self.image(size), sector=sector)
+
+    def partitioned(self, size, *starts):
+        """A disk with an MBR, then its partitions. Each runs to the next, and the last to the end."""
+        spans = [(start // 512, (end - start) // 512)
+                 for start, end in zip(starts, [*starts[1:], size])]
+        image = self.image(size)
+        patch(image, 446, b"".join(struct.pack("<4xB3xII", 0x83, *span) for span in spans))
+        patch(image, 510, b"\x55\xaa")
+        disk = self.loop(image, "--partscan")
+        command_or_skip("partx", "--update", disk)
+        parts = [Path(f"{disk}p{number + 1}") for number in range(len(spans))]
+        if not all(part.exists() for part in parts):
+            pytest.skip("partitions of loop devices get no nodes in /dev on this machine")
+        return disk, *parts
 
     @contextlib.contextmanager
     def mounted(self, *arguments):
