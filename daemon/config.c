@@ -99,6 +99,11 @@ static int read_daemon_setting(struct reader *reader)
         config->on_event_line = reader->entry->line;
         return read_path(reader, MAX_PATH_BYTES, &config->on_event);
     }
+    if (key_is(reader, "state_dir"))
+        return read_path(reader, MAX_PATH_BYTES, &config->state_dir);
+    if (key_is(reader, "saved_limit"))
+        return read_quantity(reader, QUANTITY_BYTES, MIB, MAX_MEMBER_BYTES,
+                             "a whole size of 1M or more", &config->saved_limit);
     if (key_is(reader, "engine"))
         return read_engine(reader);
     if (key_is(reader, "cpu_threads"))
@@ -119,7 +124,8 @@ static int read_daemon_setting(struct reader *reader)
                              "a whole time from 100ms to 1h, such as 30s",
                              (uint64_t *)&config->compute.timeout);
     return unknown_key(reader, "it",
-                       "socket, nbd, engine, cpu_threads, verify, memory, io_timeout, on_event");
+                       "socket, nbd, engine, cpu_threads, verify, memory, io_timeout, on_event, "
+                       "state_dir, saved_limit");
 }
 
 static int unknown_section(struct reader *reader)
@@ -220,6 +226,7 @@ static void set_defaults(struct config *config, const char *file)
 {
     *config = (struct config){
         .file = must(strdup(file)),
+        .saved_limit = 4 * GIB,
         .memory = 512 * MIB,
         .compute = {.choice = CHOOSE_AUTO, .cpu_helps = true, .timeout = 30 * SECOND},
         .arrays = NEW(struct array_config, MAX_ARRAYS),
@@ -293,6 +300,7 @@ void config_free(struct config *config)
             free(config->arrays[i].spec.meta[r]);
     }
     free(config->arrays);
+    free(config->state_dir);
     free(config->on_event);
     free(config->nbd);
     free(config->socket);

@@ -25,6 +25,8 @@ struct config {
     char *nbd;
     char *on_event; /* or NULL */
     unsigned on_event_line;
+    char *state_dir; /* or NULL */
+    uint64_t saved_limit;
     uint64_t memory;
     struct budget budget;
     struct compute_options compute; /* its `timeout` is io_timeout */
