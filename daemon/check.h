@@ -1,10 +1,7 @@
 /* Holds a configuration against what is at its paths. Writes and locks nothing. These wait. */
 #pragma once
 
-#include "daemon/config.h"
-
-/* Refuses one file or device under two names. A path that does not answer passes. */
-int check_paths(const struct config *config, struct io *io, struct error *error);
+#include "daemon/check_paths.h"
 
 /* Refuses an array whose geometry contradicts its labels. */
 int check_labels(const char *file, const struct array_config *array, struct array_env *env,

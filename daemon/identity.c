@@ -20,13 +20,13 @@ static void follow_dangling_links(char path[static PATH_MAX])
     }
 }
 
-struct identity identity_of(const char *given)
+/* Leaves in `path` what it found: the file or device, or else its folder. */
+static struct identity find(const char *given, char path[static PATH_MAX])
 {
     struct identity identity = {0};
     struct stat status;
-    char path[PATH_MAX];
 
-    snprintf(path, sizeof path, "%s%s", *given == '/' ? "" : "./", given);
+    snprintf(path, PATH_MAX, "%s%s", *given == '/' ? "" : "./", given);
     if (stat(path, &status)) {
         follow_dangling_links(path);
 
@@ -38,8 +38,25 @@ struct identity identity_of(const char *given)
             return identity;
     }
     identity.known = true;
+    identity.type = identity.free_name[0] ? 0 : status.st_mode & S_IFMT;
     identity.filesystem = S_ISBLK(status.st_mode) ? 0 : status.st_dev;
     identity.inode = S_ISBLK(status.st_mode) ? status.st_rdev : status.st_ino;
+    return identity;
+}
+
+struct identity identity_of(const char *given)
+{
+    char path[PATH_MAX];
+
+    return find(given, path);
+}
+
+struct identity identity_with_stack(const char *given, struct stack *stack)
+{
+    char path[PATH_MAX];
+    struct identity identity = find(given, path);
+
+    topology_stack(path, stack);
     return identity;
 }
 

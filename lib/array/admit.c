@@ -13,7 +13,7 @@ static void set_missing(struct member *member, const struct disk *disk, int erro
     if (error == -ETIMEDOUT)
         member_set(member, MEMBER_FAILED, "%sdoes not answer within io_timeout", what);
     else
-        member_set(member, MEMBER_MISSING, "%s%s", what, strerror(-error));
+        member_set(member, MEMBER_MISSING, "%s%s", what, disk_open_failure(error));
 }
 
 static void describe_stranger(struct array *array, struct member *member, const struct site *site)

@@ -118,7 +118,7 @@ json_t *array_examine(struct array_env *env, const char *path, struct error *err
     if (!result)
         result = labels_read(env, disk, &labels);
     if (result)
-        error_fail(error, "cannot read %s: %s", path, strerror(-result));
+        error_fail(error, "cannot read %s: %s", path, disk_open_failure(result));
     else if (labels.newest)
         report = labels_json(disk, &labels);
     else if (labels_too_new(&labels))

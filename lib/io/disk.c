@@ -340,6 +340,13 @@ int disk_open(struct disk *disk, enum open_mode mode)
     return perform(disk, &model);
 }
 
+const char *disk_open_failure(int error)
+{
+    return error == -ENOTBLK       ? "is neither a file nor a block device"
+           : error == -EMEDIUMTYPE ? "has sectors larger than 4 KiB"
+                                   : strerror(-error);
+}
+
 int disk_close(struct disk *disk)
 {
     return disk->open ? perform(disk, &(struct pending){.request.kind = REQUEST_CLOSE}) : 0;

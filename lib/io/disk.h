@@ -41,6 +41,9 @@ void disk_free(struct disk *disk);
 /* Lets a dead disk take requests again. False while it is still hung. */
 bool disk_revive(struct disk *disk);
 
+/* The words for a -errno from disk_open(). */
+const char *disk_open_failure(int error);
+
 /* Each of these waits, and returns 0 or -errno. See `enum request_kind`. */
 int disk_look(struct disk *disk, struct disk_info *info);
 /* Closes it first, if it is open. */

@@ -194,6 +194,15 @@ static int take_lock(const struct file *file)
     return sharing_lock_image(file->fd);
 }
 
+/* Transfers are aligned to pages, which is too little for a filesystem on larger sectors. */
+static bool takes_direct_pages(int fd)
+{
+    struct statx status;
+
+    return statx(fd, "", AT_EMPTY_PATH, STATX_DIOALIGN, &status) < 0 ||
+           !(status.stx_mask & STATX_DIOALIGN) || status.stx_dio_offset_align <= PAGE_BYTES;
+}
+
 static int prepare(struct file *file, enum open_mode mode, struct disk_info *info)
 {
     int sector = PAGE_BYTES;
@@ -205,9 +214,12 @@ static int prepare(struct file *file, enum open_mode mode, struct disk_info *inf
     file->device_bytes = info->stamp.size;
     if (file->is_device && ioctl(file->fd, BLKSSZGET, &sector) < 0)
         return -errno;
+    if (sector > (int)PAGE_BYTES)
+        return -EMEDIUMTYPE;
     file->alignment = (uint64_t)sector;
     /* This drops O_NONBLOCK too. A filesystem that refuses O_DIRECT runs buffered. */
-    if (fcntl(file->fd, F_SETFL, O_DIRECT) < 0 && fcntl(file->fd, F_SETFL, 0) < 0)
+    if (fcntl(file->fd, F_SETFL, takes_direct_pages(file->fd) ? O_DIRECT : 0) < 0 &&
+        fcntl(file->fd, F_SETFL, 0) < 0)
         return -errno;
     return mode == OPEN_READ ? 0 : take_lock(file);
 }

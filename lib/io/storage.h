@@ -52,7 +52,7 @@ enum open_mode {
 
 enum request_kind {
     REQUEST_LOOK,     /* `info` of what is at the path now, whether or not the handle is open */
-    REQUEST_OPEN,     /* by `mode`; gives `info`. -ENOTBLK unless a file or a block device */
+    REQUEST_OPEN,     /* by `mode`; gives `info`. See disk_open_failure() for its own errors */
     REQUEST_STAT,     /* `info` of what is open */
     REQUEST_PROBE,    /* `probe` of what is open */
     REQUEST_READ,     /* all of `length`; past the end it gives zeros */

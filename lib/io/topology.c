@@ -10,13 +10,7 @@
 #include <sys/sysmacros.h>
 #include <xxhash.h>
 
-#define MAX_NODES 256
-
-/* A node, then what it rests on, then what those rest on. */
-struct stack {
-    unsigned count;
-    struct node nodes[MAX_NODES];
-};
+#define SYSFS_SECTOR 512
 
 struct node node_of(const struct statx *status)
 {
@@ -49,6 +43,13 @@ static bool read_attribute(dev_t device, const char *name, char value[static PAT
     return read_line(path, value, PATH_MAX);
 }
 
+static uint64_t read_number(dev_t device, const char *name)
+{
+    char text[PATH_MAX];
+
+    return read_attribute(device, name, text) ? strtoull(text, NULL, 10) : 0;
+}
+
 /* From "major:minor". */
 static struct node parse_device(const char *text)
 {
@@ -78,56 +79,92 @@ static bool find_node(const char *path, struct node *node)
     return true;
 }
 
+static bool same_node(struct node a, struct node b)
+{
+    return a.filesystem == b.filesystem && a.inode == b.inode;
+}
+
 static bool contains(const struct stack *stack, struct node node)
 {
     for (unsigned i = 0; i < stack->count; i++)
-        if (stack->nodes[i].filesystem == node.filesystem && stack->nodes[i].inode == node.inode)
+        if (same_node(stack->extents[i].node, node))
             return true;
     return false;
 }
 
-static void push(struct stack *stack, struct node node)
+static void push(struct stack *stack, struct extent extent)
 {
-    if (stack->count < MAX_NODES && !contains(stack, node))
-        stack->nodes[stack->count++] = node;
+    for (const struct extent *each = stack->extents; each < stack->extents + stack->count; each++)
+        if (same_node(each->node, extent.node) && each->start == extent.start &&
+            each->end == extent.end && each->whole == extent.whole)
+            return;
+    if (stack->count < MAX_EXTENTS)
+        stack->extents[stack->count++] = extent;
+}
+
+static struct extent all_of(struct node node)
+{
+    return (struct extent){node, 0, UINT64_MAX, true};
+}
+
+static struct extent somewhere_in(struct node node)
+{
+    return (struct extent){node, 0, UINT64_MAX, false};
+}
+
+/* The same bytes on `below`, of which the device of `extent` is a slice from `offset` on. */
+static struct extent shifted(struct extent extent, struct node below, uint64_t offset)
+{
+    uint64_t size = read_number(extent.node.inode, "size") * SYSFS_SECTOR;
+
+    return (struct extent){below, offset + MIN(extent.start, size), offset + MIN(extent.end, size),
+                           extent.whole};
 }
 
 /* A device rests on its whole disk, on its backing file, or on what md or dm made it from. */
-static void push_supports(struct stack *stack, dev_t device)
+static void push_supports(struct stack *stack, struct extent extent)
 {
+    dev_t device = extent.node.inode, whole = whole_device(device);
     char text[PATH_MAX];
     struct node backing;
     glob_t found;
 
-    push(stack, (struct node){0, whole_device(device)});
+    if (whole != device)
+        push(stack,
+             shifted(extent, (struct node){0, whole}, read_number(device, "start") * SYSFS_SECTOR));
     if (read_attribute(device, "loop/backing_file", text) && find_node(text, &backing))
-        push(stack, backing);
+        push(stack, shifted(extent, backing, read_number(device, "loop/offset")));
     attribute_path(device, "slaves/*/dev", text);
     if (glob(text, 0, NULL, &found) == 0)
         for (size_t i = 0; i < found.gl_pathc; i++)
             if (read_line(found.gl_pathv[i], text, sizeof text))
-                push(stack, parse_device(text));
+                push(stack, somewhere_in(parse_device(text)));
     globfree(&found);
 }
 
 static void descend(struct stack *stack)
 {
     for (unsigned i = 0; i < stack->count; i++) {
-        struct node node = stack->nodes[i];
+        struct node node = stack->extents[i].node;
 
         if (node.filesystem)
-            push(stack, (struct node){0, node.filesystem});
+            push(stack, somewhere_in((struct node){0, node.filesystem}));
         else if (major(node.inode))
-            push_supports(stack, node.inode);
+            push_supports(stack, stack->extents[i]);
     }
 }
 
 uint64_t topology_drive(struct node node)
 {
-    struct stack stack = {.count = 1, .nodes = {node}};
+    struct stack stack = {.count = 1, .extents = {all_of(node)}};
 
     descend(&stack);
-    return stack.nodes[stack.count - 1].inode;
+    return stack.extents[stack.count - 1].node.inode;
+}
+
+uint64_t topology_sector(dev_t device)
+{
+    return read_number(whole_device(device), "queue/logical_block_size");
 }
 
 uint64_t topology_serial(dev_t device)
@@ -135,7 +172,7 @@ uint64_t topology_serial(dev_t device)
     static const char *const names[] = {"wwid", "device/wwid", "serial", "device/serial",
                                         "dm/uuid"};
     char text[PATH_MAX];
-    uint64_t start = read_attribute(device, "start", text) ? strtoull(text, NULL, 10) : 0;
+    uint64_t start = read_number(device, "start");
     dev_t whole = whole_device(device);
 
     for (size_t i = 0; i < COUNT_OF(names); i++)
@@ -168,41 +205,128 @@ static char *take_field(char **rest, unsigned skip)
     return strsep(rest, " ");
 }
 
+/* Points into a line of mountinfo. */
+struct mount {
+    uint64_t id;
+    struct node device;
+    char *point, *source;
+    bool writable;
+};
+
 /*
  * A line of mountinfo is "id parent device root point options tags - type source options". The last
  * options are the filesystem's own, which a read-only bind mount does not hide.
  */
-static const char *mount_point_over(char *line, struct node node)
+static bool parse_mount(char *line, struct mount *mount)
 {
     char *tail = strstr(line, " - ");
-    const char *device = take_field(&line, 2);
-    char *point = take_field(&line, 1), *source = take_field(&tail, 3);
-    struct stack stack = {0};
-    struct node named;
 
-    if (!point || !tail || strncmp(tail, "rw", 2) != 0)
-        return NULL;
-    push(&stack, parse_device(device));
-    /* Btrfs and FUSE give a made-up device number, and name the real thing as their source. */
-    if (!major(stack.nodes[0].inode) && source[0] == '/' && find_node(unescape(source), &named))
-        push(&stack, named);
-    descend(&stack);
-    return contains(&stack, node) ? unescape(point) : NULL;
+    mount->id = strtoull(line, NULL, 10);
+
+    const char *device = take_field(&line, 2);
+
+    mount->point = take_field(&line, 1);
+    mount->source = take_field(&tail, 3);
+    if (!mount->point || !tail)
+        return false;
+    mount->device = parse_device(device);
+    mount->writable = strncmp(tail, "rw", 2) == 0;
+    unescape(mount->point);
+    unescape(mount->source);
+    return true;
 }
 
-int topology_mount(struct node node, struct disk_probe *probe)
+/* Calls `visit` for each mount, until it returns true. Returns 0 or -errno. */
+static int visit_mounts(bool (*visit)(const struct mount *mount, void *arg), void *arg)
 {
     FILE *mounts = fopen("/proc/self/mountinfo", "re");
-    const char *point = NULL;
+    struct mount mount;
     char *line = NULL;
     size_t size = 0;
 
     if (!mounts)
         return -errno;
-    while (!point && getline(&line, &size, mounts) > 0)
-        point = mount_point_over(line, node);
-    snprintf(probe->mounted_at, sizeof probe->mounted_at, "%s", point ? point : "");
+    while (getline(&line, &size, mounts) > 0)
+        if (parse_mount(line, &mount) && visit(&mount, arg))
+            break;
     free(line);
     fclose(mounts);
     return 0;
+}
+
+/* Btrfs and FUSE give a made-up device number, and name the real thing as their source. */
+static void push_mount(struct stack *stack, const struct mount *mount)
+{
+    struct node named;
+
+    push(stack, somewhere_in(mount->device));
+    if (!major(mount->device.inode) && mount->source[0] == '/' && find_node(mount->source, &named))
+        push(stack, somewhere_in(named));
+}
+
+struct mount_search {
+    struct node node;
+    struct disk_probe *probe;
+};
+
+static bool note_if_over(const struct mount *mount, void *arg)
+{
+    struct mount_search *search = arg;
+    struct stack stack = {0};
+
+    if (!mount->writable)
+        return false;
+    push_mount(&stack, mount);
+    descend(&stack);
+    if (!contains(&stack, search->node))
+        return false;
+    snprintf(search->probe->mounted_at, sizeof search->probe->mounted_at, "%s", mount->point);
+    return true;
+}
+
+int topology_mount(struct node node, struct disk_probe *probe)
+{
+    probe->mounted_at[0] = '\0';
+    return visit_mounts(note_if_over, &(struct mount_search){node, probe});
+}
+
+struct source_search {
+    uint64_t id;
+    struct stack *stack;
+};
+
+static bool push_if_same(const struct mount *mount, void *arg)
+{
+    struct source_search *search = arg;
+
+    if (mount->id == search->id)
+        push_mount(search->stack, mount);
+    return mount->id == search->id;
+}
+
+/* A folder stands for a file that is yet to be made in it. */
+void topology_stack(const char *path, struct stack *stack)
+{
+    struct statx status;
+
+    stack->count = 0;
+    if (statx(AT_FDCWD, path, 0, STATX_TYPE | STATX_INO | STATX_MNT_ID, &status) < 0)
+        return;
+    push(stack,
+         S_ISDIR(status.stx_mode) ? somewhere_in(node_of(&status)) : all_of(node_of(&status)));
+    if (!S_ISBLK(status.stx_mode) && !status.stx_dev_major && status.stx_mask & STATX_MNT_ID)
+        visit_mounts(push_if_same, &(struct source_search){status.stx_mnt_id, stack});
+    descend(stack);
+}
+
+/* Two things that are each only somewhere in a node are kept apart by what lies between: a
+ * filesystem, or a volume manager. */
+bool stacks_overlap(const struct stack *a, const struct stack *b)
+{
+    for (const struct extent *x = a->extents; x < a->extents + a->count; x++)
+        for (const struct extent *y = b->extents; y < b->extents + b->count; y++)
+            if (same_node(x->node, y->node) && (x->whole || y->whole) && x->start < y->end &&
+                y->start < x->end)
+                return true;
+    return false;
 }

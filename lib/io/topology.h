@@ -11,6 +11,21 @@ struct node {
     uint64_t filesystem, inode;
 };
 
+/* The bytes of one node that something on top of it may use. */
+struct extent {
+    struct node node;
+    uint64_t start, end;
+    bool whole; /* it is all of them, as a partition is; a file or a logical volume is only some */
+};
+
+#define MAX_EXTENTS 256
+
+/* A node, then what it rests on, then what those rest on. */
+struct stack {
+    unsigned count;
+    struct extent extents[MAX_EXTENTS];
+};
+
 struct node node_of(const struct statx *status);
 
 /* The physical device at the bottom; of several, always the same one. */
@@ -19,3 +34,10 @@ uint64_t topology_drive(struct node node);
 uint64_t topology_serial(dev_t device);
 /* Finds a read-write mount of `node`, or of anything that rests on it. Returns 0 or -errno. */
 int topology_mount(struct node node, struct disk_probe *probe);
+/* The logical sector size of a block device, or 0. */
+uint64_t topology_sector(dev_t device);
+
+/* Everything that holds the bytes of `path`. Empty if nothing is there. */
+void topology_stack(const char *path, struct stack *stack);
+/* Whether a write to one can change the other. Does not block. */
+bool stacks_overlap(const struct stack *a, const struct stack *b);

@@ -1,0 +1,158 @@
+#include "daemon/check_paths.h"
+
+#include "base/aside.h"
+#include "base/parallel.h"
+#include "daemon/identity.h"
+#include "daemon/ini.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <strings.h>
+
+/* Enough that a few hung members cost one timeout, and few enough to spare the threads. */
+#define LOOKERS 16
+
+/* Owned by its thread, for good if that does not answer in time. */
+struct lookup {
+    char path[MAX_PATH_BYTES + 1];
+    struct identity identity;
+    struct stack stack;
+    uint64_t sector;
+};
+
+struct target {
+    char array[MAX_NAME_BYTES + 1];
+    struct listed_path listed; /* its path is that of `found` */
+    struct lookup found;
+};
+
+struct survey {
+    struct io *io;
+    char *file;
+    struct target *targets;
+    unsigned count, next;
+};
+
+static void look_up(void *arg)
+{
+    struct lookup *lookup = arg;
+
+    lookup->identity = identity_with_stack(lookup->path, &lookup->stack);
+    if (S_ISBLK(lookup->identity.type))
+        lookup->sector = topology_sector(lookup->identity.inode);
+}
+
+static void find_targets(void *arg, unsigned index)
+{
+    struct survey *survey = arg;
+
+    (void)index;
+    while (survey->next < survey->count) {
+        struct target *target = &survey->targets[survey->next++];
+        struct lookup *lookup = NEW(struct lookup, 1);
+
+        *lookup = target->found;
+        if (run_aside(survey->io->loop, look_up, lookup, survey->io->timeout) != -ETIMEDOUT) {
+            target->found = *lookup;
+            free(lookup);
+        }
+    }
+}
+
+static struct survey survey_take(const struct config *config, struct io *io)
+{
+    struct survey survey = {.io = io, .file = must(strdup(config->file))};
+    struct listed_path paths[MAX_LISTED_PATHS];
+    unsigned total = 0;
+
+    for (unsigned i = 0; i < config->array_count; i++)
+        total += config_paths(&config->arrays[i], paths);
+    survey.targets = NEW(struct target, MAX(total, 1));
+    for (unsigned i = 0; i < config->array_count; i++)
+        for (unsigned j = 0, count = config_paths(&config->arrays[i], paths); j < count; j++) {
+            struct target *target = &survey.targets[survey.count++];
+
+            memcpy(target->array, config->arrays[i].spec.name, sizeof target->array);
+            snprintf(target->found.path, sizeof target->found.path, "%s", paths[j].path);
+            target->listed = paths[j];
+            target->listed.path = target->found.path;
+        }
+    parallel(io->loop, MIN(survey.count, LOOKERS), find_targets, &survey);
+    return survey;
+}
+
+static void survey_free(struct survey *survey)
+{
+    free(survey->targets);
+    free(survey->file);
+}
+
+/* How two paths collide, or NULL. */
+static const char *collision(const struct lookup *a, const struct lookup *b)
+{
+    if (!strcmp(a->path, b->path) || identity_same(&a->identity, &b->identity))
+        return "is the same file or device as";
+    return stacks_overlap(&a->stack, &b->stack) ? "overlaps" : NULL;
+}
+
+static int refuse_collisions(const struct survey *survey, const char *array, struct error *error)
+{
+    for (const struct target *b = survey->targets; b < survey->targets + survey->count; b++)
+        for (const struct target *a = survey->targets; a < b; a++) {
+            bool matters = !array || !strcasecmp(a->array, array) || !strcasecmp(b->array, array);
+            const char *how = matters ? collision(&a->found, &b->found) : NULL;
+
+            if (how)
+                return error_at(error, survey->file, b->listed.line,
+                                "%s (%s) %s %s of [array %s] (%s, line %u); each needs its own "
+                                "disk, partition or file",
+                                b->listed.key, b->listed.path, how, a->listed.key, a->array,
+                                a->listed.path, a->listed.line);
+        }
+    return 0;
+}
+
+static int refuse_unfit(const char *file, const struct target *target, struct error *error)
+{
+    const struct listed_path *listed = &target->listed;
+    mode_t type = target->found.identity.type;
+
+    if (type && !S_ISREG(type) && !S_ISBLK(type))
+        return error_at(error, file, listed->line, "%s (%s) is a %s; give a file or a block device",
+                        listed->key, listed->path,
+                        S_ISDIR(type)   ? "folder"
+                        : S_ISCHR(type) ? "character device"
+                                        : "pipe or a socket");
+    if (target->found.sector > PAGE_BYTES)
+        return error_at(error, file, listed->line,
+                        "%s (%s) has sectors of %" PRIu64
+                        " bytes; format it with sectors of 4096 or fewer, or use another disk",
+                        listed->key, listed->path, target->found.sector);
+    return 0;
+}
+
+int check_paths_of(const struct config *config, const char *array, struct io *io,
+                   struct error *error)
+{
+    struct survey survey = survey_take(config, io);
+    int result = refuse_collisions(&survey, array, error);
+
+    survey_free(&survey);
+    return result;
+}
+
+int check_paths(const struct config *config, struct io *io, struct error *error)
+{
+    return check_paths_of(config, NULL, io, error);
+}
+
+int check_members(const struct config *config, struct io *io, struct error *error)
+{
+    struct survey survey = survey_take(config, io);
+    int result = refuse_collisions(&survey, NULL, error);
+
+    for (unsigned i = 0; !result && i < survey.count; i++)
+        result = refuse_unfit(survey.file, &survey.targets[i], error);
+    survey_free(&survey);
+    return result;
+}
