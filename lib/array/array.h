@@ -31,6 +31,7 @@ struct array_env {
     struct arena *payloads, *scratch;
     size_t cache_bytes;  /* of heap, for the records of each striped or exported array */
     struct saver *saver; /* see array/saved.h; NULL only in tests, where nothing is then kept */
+    unsigned volumes;    /* how many arrays have one running; they count themselves */
     struct tuning tuning;
     /* Called besides the log. `member` may be NULL, and so may this. Must not wait. */
     void (*event)(void *arg, enum event event, const char *array, const char *member,

@@ -284,8 +284,10 @@ static int publish(struct array *array, bool anyway)
 
     lock_take(array->loop, &array->label_lock);
     /* The next start takes its batch numbers from the generation, so that has to keep up. */
-    if (array->batch >> 32 > label->generation)
+    if (array->batch >> 32 > label->generation) {
+        REACHED(array->env, generations_outrun);
         owe_tokens(array, true);
+    }
     for (; !array->halted && (anyway || array->tokens_owed); anyway = false) {
         if (array->volume && array->generation_owed)
             call_roll(array);

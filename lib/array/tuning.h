@@ -4,7 +4,23 @@
 #include <stddef.h>
 #include <stdint.h>
 
-struct tuning {
-    size_t min_cache_pages; /* of records, however small the cache's share of memory is */
-    uint64_t batch_gap;     /* even: the numbers that each batch skips, as if days had passed */
+/* How often the code has taken the paths that depend on those sizes. */
+struct reach {
+    uint64_t evictions, cache_waits;
+    uint64_t granules, granule_waits;
+    uint64_t share_waits;
+    uint64_t generations_outrun;
+    uint64_t rows_restored, rows_skipped; /* of batches that some home lacked */
 };
+
+struct tuning {
+    size_t min_cache_pages;     /* of records, however small the cache's share of memory is */
+    uint32_t min_granule_pages; /* of a new map */
+    size_t most_owed_granules;
+    size_t group_bytes;  /* of one column of the rows that are locked together, at most */
+    size_t share_bytes;  /* of an arena, for one volume */
+    uint64_t batch_gap;  /* even: the numbers that each batch skips, as if days had passed */
+    struct reach *reach; /* or NULL */
+};
+
+#define REACHED(env, path) ((env)->tuning.reach ? (void)(env)->tuning.reach->path++ : (void)0)

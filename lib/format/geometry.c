@@ -103,9 +103,10 @@ static uint64_t map_bytes_needed(const struct label *label)
                      8 * (uint64_t)label->granule_pages);
 }
 
-void geometry_make_map(struct label *label)
+void geometry_make_map(struct label *label, uint32_t least_pages)
 {
-    for (label->granule_pages = MIN_GRANULE_PAGES; map_bytes_needed(label) > MAX_MAP_BYTES;)
+    for (label->granule_pages = least_pages ?: MIN_GRANULE_PAGES;
+         map_bytes_needed(label) > MAX_MAP_BYTES;)
         label->granule_pages *= 2;
     label->map_bytes = (uint32_t)map_bytes_needed(label);
     memset(label_map(label), 0, MAX_MAP_BYTES);

@@ -37,7 +37,7 @@ unsigned geometry_page_copies(const struct label *label);
 uint64_t geometry_page_place(const struct label *label, uint64_t page, unsigned copy,
                              unsigned *member);
 /* Gives the label an empty map, with granules as small as will do. */
-void geometry_make_map(struct label *label);
+void geometry_make_map(struct label *label, uint32_t least_pages); /* a power of two, or 0 */
 bool geometry_map_fits(const struct label *label);
 
 /* Lays out an empty home for `rows`. */

@@ -59,7 +59,7 @@ static void lay_out_stripes(const struct array *array, struct label *label)
 
     for (unsigned c = 0; c < array->columns; c++)
         geometry_place(label, &label->entries[c], rows);
-    geometry_make_map(label);
+    geometry_make_map(label, array->env->tuning.min_granule_pages);
 }
 
 static struct label *draft_label(const struct array *array)

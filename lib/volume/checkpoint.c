@@ -1,4 +1,5 @@
 /* Room in the journal, and retiring batches to make more. */
+#include "volume/granules.h"
 #include "volume/journal.h"
 
 /* Even, so that record pages that are made without a batch can have a number of their own. */
@@ -23,7 +24,7 @@ static int retire(struct volume *volume, unsigned half, uint64_t batch)
     while (journal->in_flight[half])
         loop_wait(array->loop, &journal->changed, NEVER);
 
-    /* Every page of these granules is either stored or dirty by now. */
+    /* Each of these granules is written or owed by now. */
     uint8_t *map = memcpy(NEW(uint8_t, MAX_MAP_BYTES), volume->cache.map, array->label->map_bytes);
     int result = cache_store(volume);
 
@@ -96,6 +97,8 @@ int journal_reserve(struct volume *volume, const uint64_t *sizes, uint64_t *offs
     struct journal *journal = &volume->journal;
 
     while (!array->halted && !has_room(volume, sizes)) {
+        if (volume->cache.dirty_count >= volume->cache.limit)
+            REACHED(array->env, cache_waits);
         want_checkpoint(volume);
         loop_wait(array->loop, &journal->changed, NEVER);
     }
@@ -120,4 +123,38 @@ void journal_release(struct volume *volume, unsigned half)
 {
     volume->journal.in_flight[half]--;
     loop_wake(&volume->journal.changed);
+}
+
+/* Each granule that is written lets one waiting write go on, so none waits for a whole checkpoint.
+ */
+bool journal_begin_first_write(struct volume *volume, const struct row_update *updates,
+                               unsigned count)
+{
+    struct array *array = volume->array;
+    struct journal *journal = &volume->journal;
+    unsigned recorded = 0;
+
+    while (recorded < count && cache_is_recorded(volume, updates[recorded].row))
+        recorded++;
+    if (recorded == count)
+        return false;
+    lock_take(array->loop, &journal->first_write_turn);
+    while (!array->halted &&
+           volume->cache.owed_count + journal->first_writes >= granules_most_owed(volume)) {
+        REACHED(array->env, granule_waits);
+        if (volume->cache.owed_count)
+            want_checkpoint(volume);
+        loop_wait(array->loop, &journal->changed, NEVER);
+    }
+    lock_give(&journal->first_write_turn);
+    journal->first_writes++;
+    return true;
+}
+
+void journal_end_first_write(struct volume *volume)
+{
+    volume->journal.first_writes--;
+    loop_wake(&volume->journal.changed);
+    if (!volume->array->halted && volume->cache.owed_count > granules_most_owed(volume) / 8)
+        want_checkpoint(volume);
 }

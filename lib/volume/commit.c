@@ -197,7 +197,7 @@ static int write_journal(struct commit *commit)
     const struct label *label = array->label;
     size_t head_bytes = journal_head_bytes(label, commit->head.count);
     size_t loan = head_bytes + (size_t)commit->all_copied * label->block_size;
-    uint8_t *head = arena_take_surely(array->env->metadata, loan);
+    uint8_t *head = share_take(array, &commit->volume->metadata, array->env->metadata, loan);
 
     for (unsigned i = 0; i < commit->head.count; i++)
         journal_put_item(label, head, i, &commit->items[i], commit->head.batch,
@@ -212,7 +212,7 @@ static int write_journal(struct commit *commit)
     }
     carry_blocks(commit, head + head_bytes);
     end_runs(commit);
-    arena_give(array->env->metadata, head, loan);
+    share_give(&commit->volume->metadata, array->env->metadata, head, loan);
     faults_flush_homes(array, &commit->faults);
     return settle(commit);
 }
@@ -284,6 +284,7 @@ int journal_commit(struct volume *volume, struct row_update *updates, unsigned c
 {
     struct journal *journal = &volume->journal;
     struct commit_wait wait = {.pending = count};
+    bool first_write = journal_begin_first_write(volume, updates, count);
 
     for (unsigned i = 0; i < count; i++) {
         updates[i].wait = &wait;
@@ -296,5 +297,7 @@ int journal_commit(struct volume *volume, struct row_update *updates, unsigned c
     }
     while (wait.pending)
         loop_wait(volume->array->loop, &wait.waiters, NEVER);
+    if (first_write)
+        journal_end_first_write(volume);
     return volume->array->halted ? -EIO : wait.result;
 }

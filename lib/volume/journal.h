@@ -32,5 +32,10 @@ bool journal_is_dirty(const struct volume *volume);
 int journal_reserve(struct volume *volume, const uint64_t *sizes, uint64_t *offsets,
                     struct journal_head *head);
 void journal_release(struct volume *volume, unsigned half);
+/* True if some row has no record yet. Then it waits while too many granules are owed, and
+ * journal_end_first_write() must follow the commit. */
+bool journal_begin_first_write(struct volume *volume, const struct row_update *updates,
+                               unsigned count);
+void journal_end_first_write(struct volume *volume);
 /* Applies, in order, the batches that are not retired. */
 int journal_replay(struct volume *volume);

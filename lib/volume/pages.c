@@ -2,6 +2,7 @@
 
 #include "array/marks.h"
 #include "array/member.h"
+#include "volume/granules.h"
 
 #define BUCKETS 16384
 #define MIN_PAGES 128
@@ -29,6 +30,7 @@ void cache_init(struct volume *volume)
                        array->env->tuning.min_cache_pages ?: MIN_PAGES);
     TAILQ_INIT(&cache->clean);
     TAILQ_INIT(&cache->dirty);
+    STAILQ_INIT(&cache->owed);
     memcpy(cache->map, label_map(array->label), array->label->map_bytes);
 }
 
@@ -40,6 +42,7 @@ void cache_free(struct volume *volume)
             free(page);
         }
     free(volume->cache.buckets);
+    granules_free(volume);
 }
 
 static void evict_down_to(struct cache *cache, size_t count)
@@ -57,11 +60,6 @@ static void evict_down_to(struct cache *cache, size_t count)
 void cache_drop(struct volume *volume)
 {
     evict_down_to(&volume->cache, 0);
-}
-
-static uint64_t granule_rows(const struct volume *volume)
-{
-    return (uint64_t)volume->array->label->granule_pages * per_page(volume);
 }
 
 bool cache_is_recorded(const struct volume *volume, uint64_t row)
@@ -96,31 +94,46 @@ uint64_t page_batch(const struct volume *volume, const struct page *page, uint64
     return page->batches[row % per_page(volume)];
 }
 
+struct block_record empty_block(const struct array *array)
+{
+    return is_striped(array)
+               ? (struct block_record){array->zero_sum, PRINT_NEVER_WRITTEN, BLOCK_UNWRITTEN}
+               : (struct block_record){0};
+}
+
+struct page *page_find(const struct volume *volume, uint64_t number)
+{
+    struct page *page;
+
+    LIST_FOREACH (page, &volume->cache.buckets[number % BUCKETS], in_bucket)
+        if (page->number == number)
+            break;
+    return page;
+}
+
 /* Holds it. A new one is as if it had no records. */
 static struct page *find_or_add(struct volume *volume, uint64_t number, bool *added)
 {
     const struct array *array = volume->array;
     struct cache *cache = &volume->cache;
     size_t blocks = (size_t)per_page(volume) * array->columns;
-    struct page *page;
+    struct page *page = page_find(volume, number);
 
-    LIST_FOREACH (page, &cache->buckets[number % BUCKETS], in_bucket)
-        if (page->number == number)
-            break;
     *added = !page;
     if (page) {
         if (!page->holds++ && !page->dirty)
             TAILQ_REMOVE(&cache->clean, page, in_list);
         return page;
     }
+    if (cache->count >= cache->limit && !TAILQ_EMPTY(&cache->clean))
+        REACHED(array->env, evictions);
     evict_down_to(cache, cache->limit - 1);
     page = must(calloc(1, page_bytes(volume)));
     page->number = number;
     page->holds = 1;
     page->batches = (uint64_t *)&page->blocks[blocks];
-    for (size_t i = 0; is_striped(array) && i < blocks; i++)
-        page->blocks[i] =
-            (struct block_record){array->zero_sum, PRINT_NEVER_WRITTEN, BLOCK_UNWRITTEN};
+    for (size_t i = 0; i < blocks; i++)
+        page->blocks[i] = empty_block(array);
     LIST_INSERT_HEAD(&cache->buckets[number % BUCKETS], page, in_bucket);
     cache->count++;
     return page;
@@ -210,12 +223,13 @@ static void load(struct volume *volume, struct page *page)
     uint64_t first = page->number * per_page(volume);
     bool writes = array->volume == volume;
 
-    copies.bytes = arena_take_surely(array->env->metadata, copies.count * PAGE_BYTES);
+    copies.bytes =
+        share_take(array, &volume->metadata, array->env->metadata, copies.count * PAGE_BYTES);
     read_copies(array, page->number, &copies);
     for (uint64_t row = first; row < MIN(first + per_page(volume), volume->rows); row++)
         if (cache_is_recorded(volume, row))
             merge_row(volume, page, row, &copies);
-    arena_give(array->env->metadata, copies.bytes, copies.count * PAGE_BYTES);
+    share_give(&volume->metadata, array->env->metadata, copies.bytes, copies.count * PAGE_BYTES);
     for (unsigned i = 0; writes && i < copies.count; i++)
         if (copies.errors[i] && !disk_answers(array, copies.homes[i]->home))
             faults.home[copies.homes[i]->column] = copies.errors[i];
@@ -230,8 +244,11 @@ struct page *page_get(struct volume *volume, uint64_t number)
     struct array *array = volume->array;
     bool added;
     struct page *page = find_or_add(volume, number, &added);
+    const struct owed_granule *owed = added ? granule_owed(volume, number) : NULL;
 
-    if (added && cache_is_recorded(volume, number * per_page(volume))) {
+    for (unsigned i = 0; owed && i < per_page(volume); i++)
+        page->batches[i] = owed->batch;
+    if (added && !owed && cache_is_recorded(volume, number * per_page(volume))) {
         page->loading = true;
         load(volume, page);
         page->loading = false;
@@ -254,30 +271,6 @@ int cache_start(struct volume *volume)
     return volume->array->halted ? -1 : 0;
 }
 
-/* Its pages exist only in memory until the next checkpoint writes them, and then the map. Their
- * batch is odd, as no entry's is, and later than any that an absent member has. */
-static void record_granule(struct volume *volume, uint64_t row)
-{
-    struct array *array = volume->array;
-    uint64_t granule = row / granule_rows(volume);
-    uint64_t first = MAX(granule * granule_rows(volume), array->label->recorded_rows);
-    uint64_t end = MIN((granule + 1) * granule_rows(volume), volume->rows);
-
-    setbit(volume->cache.map, granule);
-    for (uint64_t number = first / per_page(volume); number * per_page(volume) < end; number++) {
-        bool added;
-        struct page *page = find_or_add(volume, number, &added);
-
-        for (unsigned i = 0; i < per_page(volume); i++)
-            if (number * per_page(volume) + i >= first)
-                page->batches[i] = volume->journal.retiring | 1;
-        if (!is_striped(array))
-            zone_mark(array, number * per_page(volume));
-        page_dirty(volume, page);
-        page_put(volume, page);
-    }
-}
-
 void page_apply(struct volume *volume, struct page *page, uint64_t row, uint64_t batch,
                 const struct block_record *blocks)
 {
@@ -285,7 +278,7 @@ void page_apply(struct volume *volume, struct page *page, uint64_t row, uint64_t
     struct block_record *record = page_row(volume, page, row);
 
     if (!cache_is_recorded(volume, row))
-        record_granule(volume, row);
+        granule_record(volume, row);
     volume->marks += row_is_marked(array, record) || row_is_marked(array, blocks);
     if (row_is_marked(array, blocks))
         zone_mark(array, row);
@@ -326,29 +319,45 @@ static void encode(const struct volume *volume, struct page *page, uint8_t *byte
                       bytes + record_offset(label, row));
 }
 
+/* Takes the oldest dirty page, and holds it as clean. One whose granule is owed would later be
+ * overwritten with empty records, so it goes to the back instead, and this returns NULL. */
+static struct page *take_dirty(struct volume *volume)
+{
+    struct cache *cache = &volume->cache;
+    struct page *page = TAILQ_FIRST(&cache->dirty);
+
+    TAILQ_REMOVE(&cache->dirty, page, in_list);
+    if (granule_owed(volume, page->number)) {
+        TAILQ_INSERT_TAIL(&cache->dirty, page, in_list);
+        return NULL;
+    }
+    cache->dirty_count--;
+    page->dirty = false;
+    page->holds++;
+    return page;
+}
+
 /* One copy is durable before the others are touched, so a power cut cannot tear them all. */
-static int store_some(struct volume *volume, unsigned count)
+static int store_some(struct volume *volume, unsigned most)
 {
     struct array *array = volume->array;
-    struct cache *cache = &volume->cache;
     struct page *pages[STORE_PAGES];
     uint64_t numbers[STORE_PAGES];
     struct faults faults = {0};
-    uint8_t *bytes = arena_take_surely(array->env->metadata, count * PAGE_BYTES);
+    uint8_t *bytes = share_take(array, &volume->metadata, array->env->metadata, most * PAGE_BYTES);
+    unsigned count = 0;
 
-    for (unsigned n = 0; n < count; n++) {
-        pages[n] = TAILQ_FIRST(&cache->dirty);
-        TAILQ_REMOVE(&cache->dirty, pages[n], in_list);
-        cache->dirty_count--;
-        pages[n]->dirty = false;
-        pages[n]->holds++;
-        numbers[n] = pages[n]->number;
-        encode(volume, pages[n], bytes + n * PAGE_BYTES);
+    for (unsigned n = 0; n < most; n++) {
+        if (!(pages[count] = take_dirty(volume)))
+            continue;
+        numbers[count] = pages[count]->number;
+        encode(volume, pages[count], bytes + count * PAGE_BYTES);
+        count++;
     }
     write_copies(array, numbers, count, bytes, true, &faults);
     faults_flush_homes(array, &faults);
     write_copies(array, numbers, count, bytes, false, &faults);
-    arena_give(array->env->metadata, bytes, count * PAGE_BYTES);
+    share_give(&volume->metadata, array->env->metadata, bytes, most * PAGE_BYTES);
 
     int result = faults_settle(array, &faults);
 
@@ -359,6 +368,8 @@ static int store_some(struct volume *volume, unsigned count)
 
 int cache_store(struct volume *volume)
 {
+    if (granules_write(volume))
+        return -1;
     for (size_t left = volume->cache.dirty_count; left; left -= MIN(left, STORE_PAGES))
         if (volume->array->halted || store_some(volume, (unsigned)MIN(left, STORE_PAGES)))
             return -1;

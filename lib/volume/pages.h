@@ -25,9 +25,14 @@ void cache_drop(struct volume *volume);
 bool cache_is_recorded(const struct volume *volume, uint64_t row);
 /* The rows from `row` up to this one are alike in that. */
 uint64_t cache_stretch_end(const struct volume *volume, uint64_t row);
-/* Writes the pages that are dirty now, but does not flush their last copies. Waits. */
+/* Writes the granules that are owed now and the pages that are dirty now, but does not flush their
+ * last copies. Waits. */
 int cache_store(struct volume *volume);
 
+/* Of a row that has no record yet. */
+struct block_record empty_block(const struct array *array);
+/* NULL unless it is in memory. Neither holds it nor waits. */
+struct page *page_find(const struct volume *volume, uint64_t number);
 /* Holds a page in memory. Waits. NULL if the array is halted. */
 struct page *page_get(struct volume *volume, uint64_t number);
 void page_put(struct volume *volume, struct page *page);

@@ -233,6 +233,10 @@ static bool complete_row(struct replay *replay, unsigned item)
 
     bool whole = salvage_restore(&salvage);
 
+    if (whole)
+        REACHED(array->env, rows_restored);
+    else
+        REACHED(array->env, rows_skipped);
     FOR_EACH_HOME (array, member) {
         const struct home_entry *entry = &batch->entries[member->column];
 

@@ -62,7 +62,8 @@ void span_end(struct span *span)
         if (span->pages[i])
             page_put(span->volume, span->pages[i]);
     if (span->scratch)
-        arena_give(span->array->env->scratch, span->scratch, scratch_bytes(span));
+        share_give(&span->volume->scratch, span->array->env->scratch, span->scratch,
+                   scratch_bytes(span));
     free(span->pages);
 }
 
@@ -76,7 +77,8 @@ struct page *span_page(const struct span *span, unsigned i)
 uint8_t *span_room(struct span *span, unsigned place, unsigned i)
 {
     if (!span->slot && !span->scratch)
-        span->scratch = arena_take_surely(span->array->env->scratch, scratch_bytes(span));
+        span->scratch = share_take(span->array, &span->volume->scratch, span->array->env->scratch,
+                                   scratch_bytes(span));
     return (span->slot ? span->slot->memory : span->scratch) +
            ((size_t)place * span->count + i) * span->array->label->block_size;
 }

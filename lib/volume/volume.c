@@ -20,7 +20,8 @@ struct volume *volume_new(struct array *array)
     struct volume *volume = NEW(struct volume, 1);
     uint64_t bytes = is_striped(array) ? label->chunk_size : INPLACE_GROUP_BYTES;
 
-    while (bytes * span_places(array) > GROUP_SCRATCH_BYTES)
+    while (bytes * span_places(array) > GROUP_SCRATCH_BYTES ||
+           bytes > (array->env->tuning.group_bytes ?: bytes))
         bytes /= 2;
     volume->array = array;
     volume->rows = geometry_rows(label);
@@ -150,10 +151,11 @@ void volume_start(struct array *array)
     FOR_EACH_MEMBER (array, member)
         enlist(array, member);
     if (!label->map_bytes && label->recorded_rows < geometry_rows(label))
-        geometry_make_map(label);
+        geometry_make_map(label, array->env->tuning.min_granule_pages);
 
     struct volume *volume = array->volume = volume_new(array);
 
+    array->env->volumes++;
     /* The absent members have failed, durably, before anything is replayed. */
     if (assemble_begin_writes(array) || cache_start(volume) ||
         (label->live && journal_replay(volume)) || journal_checkpoint(volume) ||
@@ -200,6 +202,7 @@ void volume_stop(struct array *array)
     FOR_EACH_MEMBER (array, member)
         member->serving = false;
     array->volume = NULL;
+    array->env->volumes--;
     array->writing = false;
     volume_free(volume);
 }

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "array/labels.h"
+#include "volume/share.h"
 
 #define LOCK_BUCKETS 256
 
@@ -17,7 +18,9 @@ struct cache {
     struct pages clean, dirty; /* oldest first; a clean page is listed only while it is not held */
     size_t count, dirty_count, limit;
     struct page *boundary;      /* holds row `recorded_rows`, if other rows come before it there */
-    uint8_t map[MAX_MAP_BYTES]; /* the label's, and the granules whose pages are still dirty */
+    uint8_t map[MAX_MAP_BYTES]; /* the label's, and the granules that a checkpoint is yet to add */
+    STAILQ_HEAD(, owed_granule) owed; /* granules.h; oldest first */
+    size_t owed_count;
     uint64_t bad_copies[MAX_COLUMNS];
     struct waiters loaded;
 };
@@ -26,13 +29,14 @@ struct cache {
 struct journal {
     STAILQ_HEAD(, row_update) queue;
     unsigned committers;
+    unsigned first_writes; /* commits under way that may each come to owe a granule */
     unsigned half;
     uint64_t used[MAX_COLUMNS];
     unsigned entries, in_flight[2];
     uint64_t retiring; /* by the latest checkpoint, which may not have finished */
     uint64_t retired;  /* durably, on every home */
     bool checkpoint_wanted;
-    struct lock checkpoint;
+    struct lock checkpoint, first_write_turn;
     struct waiters changed;
 };
 
@@ -45,6 +49,7 @@ struct volume {
     uint8_t code[MAX_PARITY * MAX_DATA]; /* makes parity from data */
     struct cache cache;
     struct journal journal;
+    struct share metadata, scratch;
     LIST_HEAD(, group_lock) locks[LOCK_BUCKETS];
 
     unsigned users;    /* fibers that stopping must wait for */
