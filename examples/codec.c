@@ -51,6 +51,8 @@ int main(int argc, char **argv)
         if (!result)
             printf("%s: %s %s %s %s\n", gpuraid_engine(codec), blocks[0], blocks[1], blocks[2],
                    blocks[3]);
+        if (gpuraid_fault(codec))
+            fprintf(stderr, "the device was dropped: %s\n", gpuraid_fault(codec));
         gpuraid_close(codec);
     }
     if (result)

@@ -75,11 +75,11 @@ static ulong merge(__local const ulong2 *accumulators, ulong bytes)
 __kernel __attribute__((reqd_work_group_size(64, 1, 1))) void checksum(PARAMETERS)
 {
     __local ulong2 terms[GROUP_CHUNKS * 4], accumulators[4];
-    uint column = get_group_id(2), chunks = block_kib;
+    size_t number = dealt(get_group_id(2) * get_num_groups(1) + get_group_id(1),
+                          get_num_groups(2) * get_num_groups(1), audit);
+    uint chunks = block_kib;
     __global const ulong2 *block =
-        (__global const ulong2 *)((column < input_count ? inputs : outputs) +
-                                  place(brief, column)) +
-        get_group_id(1) * chunks * 64;
+        (__global const ulong2 *)(columns + audit * PAGE_WORDS) + number * chunks * 64;
     uint item = get_local_id(0);
 
     if (item < 4)
@@ -103,6 +103,5 @@ __kernel __attribute__((reqd_work_group_size(64, 1, 1))) void checksum(PARAMETER
         barrier(CLK_LOCAL_MEM_FENCE);
     }
     if (item == 0)
-        sums[column * get_num_groups(1) + get_group_id(1)] =
-            merge(accumulators, (ulong)chunks * 1024);
+        sums[audit + number] = merge(accumulators, (ulong)chunks * 1024);
 }

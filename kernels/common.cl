@@ -6,22 +6,37 @@
 #endif
 
 #define PAGE_BYTES 4096
-#define PLACES 160 /* MAX_COLUMNS + MAX_PARITY */
+#define MATRIX_BYTES 2048 /* MAX_PARITY * MAX_DATA */
 
-typedef struct {
-    uint places[PLACES]; /* the page at which each input, and then each output, begins */
-    uchar matrix[2048];  /* outputs by sources */
-} brief_t;
-
-/* Every kernel takes these. `inputs` and `outputs` may be one buffer. */
+/*
+ * Every kernel takes these. `columns` has the inputs and then the outputs, end to end.
+ *
+ * `audit` is 1 in the run that checks an earlier one, and else 0. A bad memory cell or a bad core
+ * must not spoil both runs alike. So an audit finds its columns, its matrix and its sums one place
+ * further on, and deals its pages and blocks to the work-groups in the opposite order.
+ */
 #define PARAMETERS                                                                                 \
-    __global const WORD *inputs, __global WORD *outputs, __global const brief_t *brief,            \
-        __global ulong *sums, uint input_count, uint source_count, uint block_kib
+    __global WORD *columns, __global const uchar *matrices, __global ulong *sums,                  \
+        uint input_count, uint source_count, uint block_kib, uint audit
 
-/* Where a column begins, in words. */
-static size_t place(__global const brief_t *brief, uint column)
+#define PAGE_WORDS (PAGE_BYTES / sizeof(WORD))
+
+/* Which of `count` pages or blocks the work-group numbered `group` takes. */
+static size_t dealt(size_t group, size_t count, uint audit)
 {
-    return (size_t)brief->places[column] * (PAGE_BYTES / sizeof(WORD));
+    return audit ? count - 1 - group : group;
+}
+
+/* For a multiplication: the work-item's word of the first column, and the words in a column. */
+static size_t first_word(uint audit)
+{
+    return (audit + dealt(get_global_id(2), get_global_size(2), audit)) * PAGE_WORDS +
+           get_global_id(0);
+}
+
+static size_t column_words(void)
+{
+    return get_global_size(2) * PAGE_WORDS;
 }
 
 /* Doubles each byte in GF(2^8) modulo 0x11d: shifts it, and reduces it if its top bit fell out. */

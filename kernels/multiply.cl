@@ -11,16 +11,17 @@
  */
 __kernel __attribute__((reqd_work_group_size(64, 1, 1))) void multiply(PARAMETERS)
 {
-    size_t at = get_global_id(2) * get_global_size(0) + get_global_id(0);
+    size_t at = first_word(audit), stride = column_words();
     uint output = get_global_id(1);
+    __global const uchar *elements = matrices + audit * MATRIX_BYTES + output * source_count;
     WORD planes[8], sum = 0;
 
 #pragma unroll
     for (int bit = 0; bit < 8; bit++)
         planes[bit] = 0;
     for (uint s = 0; s < source_count; s++) {
-        uint element = brief->matrix[output * source_count + s];
-        WORD bytes = inputs[place(brief, s) + at];
+        uint element = elements[s];
+        WORD bytes = columns[s * stride + at];
 
 #pragma unroll
         for (int bit = 0; bit < 8; bit++)
@@ -29,5 +30,5 @@ __kernel __attribute__((reqd_work_group_size(64, 1, 1))) void multiply(PARAMETER
 #pragma unroll
     for (int bit = 7; bit >= 0; bit--)
         sum = twice(sum) ^ planes[bit];
-    outputs[place(brief, input_count + output) + at] = sum;
+    columns[(input_count + output) * stride + at] = sum;
 }

@@ -12,9 +12,10 @@
  * - It blocks until it is done, for good if a driver hangs. Running out of heap aborts.
  * - One thread at a time may use a codec. Codecs are independent of each other.
  *
- * The CPU recomputes a sample of a device's results. If the device fails or is caught, the CPU
- * finishes that call and does all later ones, and gpuraid_engine() says so. A sample finds a broken
- * device at once, but may miss a single wrong bit.
+ * No single fault on a device reaches the caller. The device does all its work twice, from separate
+ * uploads, and hashes the outputs that it delivered; the CPU recomputes a sample besides. If the
+ * device fails or anything differs, the CPU finishes that call and does all later ones. The call
+ * succeeds with right results, and gpuraid_fault() says what happened.
  */
 #ifndef GPURAID_H
 #define GPURAID_H
@@ -48,6 +49,10 @@ void gpuraid_close(struct gpuraid *codec);
 
 /* The name of the device in use, or "cpu"; NULL for a NULL codec. Valid until it is closed. */
 const char *gpuraid_engine(const struct gpuraid *codec);
+
+/* Why the codec has given up its device, as a phrase for a log; NULL if it has not, or for a NULL
+ * codec. Valid until it is closed. */
+const char *gpuraid_fault(const struct gpuraid *codec);
 
 /* Writes the m `parity` columns from the k `data` columns. Each is `bytes` long, which may be 0. */
 int gpuraid_encode(struct gpuraid *codec, const void *const *data, void *const *parity,

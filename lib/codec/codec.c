@@ -57,6 +57,11 @@ const char *gpuraid_engine(const struct gpuraid *codec)
     return name ? name : "cpu";
 }
 
+const char *gpuraid_fault(const struct gpuraid *codec)
+{
+    return codec && codec->stager ? stager_why_dropped(codec->stager) : NULL;
+}
+
 static bool all_given(const void *const *buffers, unsigned count)
 {
     for (unsigned i = 0; buffers && i < count; i++)

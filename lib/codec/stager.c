@@ -15,7 +15,8 @@ struct stager {
     struct device *device;
     struct pinned pinned;
     struct lane lane;
-    bool proven, dropped;
+    bool proven;
+    const char *dropped; /* why, or NULL */
     uint64_t sums[STAGE_BYTES / PAGE_BYTES];
 };
 
@@ -85,6 +86,28 @@ const char *stager_name(const struct stager *stager)
     return stager->dropped ? NULL : stager->device->info.name;
 }
 
+const char *stager_why_dropped(const struct stager *stager)
+{
+    return stager->dropped;
+}
+
+static void run(struct stager *stager, struct work *work)
+{
+    if (!stager->dropped && lane_run(&stager->lane, stager->device, &stager->device->general, work))
+        stager->dropped = "it failed: its driver gave an error";
+}
+
+static void audit(struct stager *stager, const struct work *done)
+{
+    struct check check;
+
+    check_plan(&check, done, CHECK_AUDIT, 0);
+    for (unsigned p = 0; p < check.count; p++)
+        run(stager, &check.parts[p].work);
+    if (!check_finish(&check) && !stager->dropped)
+        stager->dropped = MISCALCULATED_IN_AUDIT;
+}
+
 static bool run_checked(struct stager *stager, struct work *work)
 {
     uint64_t random;
@@ -92,11 +115,10 @@ static bool run_checked(struct stager *stager, struct work *work)
     if (getrandom(&random, sizeof random, 0) != sizeof random)
         abort();
     work->sums = stager->sums;
-    work->room = stager->pinned.memory;
-    work->room_bytes = stager->pinned.bytes;
-    stager->dropped =
-        lane_run(&stager->lane, stager->device, &stager->device->general, work) != CL_SUCCESS ||
-        !check_here(work, !stager->proven, random);
+    run(stager, work);
+    audit(stager, work);
+    if (!stager->dropped && !check_here(work, !stager->proven, random))
+        stager->dropped = MISCALCULATED_FOR_CPU;
     stager->proven = true;
     return !stager->dropped;
 }

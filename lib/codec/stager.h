@@ -8,8 +8,10 @@ struct stager;
 /* `engine` is "gpu" or "opencl:P.D". Gives -EINVAL, -ENODEV or -EIO as gpuraid_open() does. */
 int stager_open(struct stager **opened, const char *engine);
 void stager_close(struct stager *stager);
-/* NULL once the device has failed or been caught, after which these two do nothing. */
+/* NULL once the device has failed or been caught, after which the calls below do nothing. */
 const char *stager_name(const struct stager *stager);
+/* NULL until then. */
+const char *stager_why_dropped(const struct stager *stager);
 
 /* Does the first `bytes` of each column of `work`, whose rows, block size and sums are ignored. An
  * output may be an input too. Returns how many bytes are done; the rest are untouched. */

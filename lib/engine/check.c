@@ -2,9 +2,6 @@
 
 #include "base/util.h"
 
-#include <isa-l/erasure_code.h>
-#include <xxhash.h>
-
 /* Takes one digit, below `limit`, off a random number. A plan needs far fewer than its 64 bits. */
 static size_t pick(uint64_t *random, size_t limit)
 {
@@ -67,35 +64,6 @@ static void plan_all(struct check *check, const struct work *done)
     allocate_sums(&part->work);
 }
 
-/*
- * With a weight w[o] for each output, the weighted sum of the outputs must equal the sources times
- * the weighted sum of the matrix's rows. No weight is 0, so one wrong output always shows. Errors
- * in several, at the same bytes, cancel for one choice of weights in 255 at most.
- */
-static void plan_mix(struct check *check, const struct work *done, uint64_t random)
-{
-    struct check_part *ours = add_part(check, done->block_size, done->rows);
-    struct check_part *theirs = add_part(check, done->block_size, done->rows);
-
-    for (size_t c = 0; c < work_columns(done); c++)
-        add_column(c < done->inputs ? ours : theirs, done, c, 0);
-    ours->work.sources = done->sources;
-    theirs->work.sources = done->outputs;
-    ours->work.outputs = theirs->work.outputs = 1;
-    memset(ours->work.matrix, 0, done->sources);
-    for (size_t o = 0; o < done->outputs; o++) {
-        uint8_t weight = 1 + XXH3_64bits_withSeed(&o, sizeof o, random) % 255;
-
-        theirs->work.matrix[o] = weight;
-        for (size_t s = 0; s < done->sources; s++)
-            ours->work.matrix[s] ^= gf_mul(weight, done->matrix[o * done->sources + s]);
-    }
-    allocate_sums(&ours->work);
-    allocate_sums(&theirs->work);
-    ours->expected[done->inputs] = theirs->work.sums + (size_t)done->outputs * done->rows;
-    theirs->expected[done->outputs] = NULL;
-}
-
 /* The same range of every output. The device's bytes go in as extra inputs, so that comparing two
  * of the CPU's own checksums compares the bytes. */
 static void plan_slice(struct check *check, const struct work *done, uint64_t *random)
@@ -146,12 +114,10 @@ void check_plan(struct check *check, const struct work *done, enum scrutiny scru
                 uint64_t random)
 {
     check->count = 0;
-    if (scrutiny == CHECK_ALL) {
+    if (scrutiny != CHECK_SAMPLE) {
         plan_all(check, done);
-        return;
-    }
-    if (scrutiny == CHECK_MIX) {
-        plan_mix(check, done, random);
+        for (unsigned p = 0; p < check->count; p++)
+            check->parts[p].work.audit = scrutiny == CHECK_AUDIT;
         return;
     }
     if (done->outputs && done->sums_only)

@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "base/util.h"
+#include "engine/attempt.h"
 #include "engine/check.h"
 
 #include <assert.h>
@@ -13,16 +14,6 @@
 #define MAX_OFFERS 5            /* more would queue behind a device's lanes */
 #define BRIEF_BYTES (256 * KIB) /* a check this small costs less than waking a worker for it */
 #define INLINE_BYTES (64 * KIB) /* likewise a work, of which there can be many more */
-
-/* A device gets a copy of the caller's work, with sums of its own, which can outlive the call. */
-struct attempt {
-    struct work work;
-    struct compute *compute;
-    struct seat *seat;
-    enum scrutiny scrutiny;
-    struct waiters waiters;
-    bool finished, abandoned;
-};
 
 /* A work on the CPU, whose caller always waits for it. */
 struct errand {
@@ -167,13 +158,13 @@ void compute_run_on_cpu(struct compute *compute, struct work *work)
     compute->seats[CPU].bytes += work_input_bytes(work);
 }
 
-static bool passes_check(struct compute *compute, struct seat *seat, const struct work *done,
-                         enum scrutiny scrutiny)
+static bool cpu_agrees(struct compute *compute, struct seat *seat, const struct work *done)
 {
+    bool all = compute->options.verify_all || !seat->proven;
     struct errand errands[CHECK_PARTS];
     struct check check;
 
-    check_plan(&check, done, seat->proven ? scrutiny : CHECK_ALL, loop_random(compute->loop));
+    check_plan(&check, done, all ? CHECK_ALL : CHECK_SAMPLE, loop_random(compute->loop));
     for (unsigned p = 0; p < check.count; p++) {
         struct work *part = &check.parts[p].work;
 
@@ -192,39 +183,6 @@ static bool passes_check(struct compute *compute, struct seat *seat, const struc
     return true;
 }
 
-static void attempt_free(struct attempt *attempt)
-{
-    free(attempt->work.sums);
-    free(attempt);
-}
-
-static void for_each_column(const struct attempt *attempt,
-                            void (*call)(struct pool *pool, const void *buffer, size_t bytes))
-{
-    const struct work *work = &attempt->work;
-
-    if (work->room)
-        call(attempt->compute->pool, work->room, work->room_bytes);
-    for (unsigned i = 0; i < work->inputs; i++)
-        call(attempt->compute->pool, work->input[i], work_column_bytes(work));
-    for (unsigned o = 0; o < work->outputs && !work->sums_only; o++)
-        call(attempt->compute->pool, work->output[o], work_column_bytes(work));
-}
-
-static void attempt_done(struct completion *completion)
-{
-    struct attempt *attempt = CONTAINER_OF(completion, struct attempt, work.done);
-
-    if (attempt->abandoned) {
-        for_each_column(attempt, pool_release);
-        attempt->seat->hung--;
-        attempt_free(attempt);
-        return;
-    }
-    attempt->finished = true;
-    loop_wake(&attempt->waiters);
-}
-
 static bool lies_in(const struct work *work, const uint8_t *memory, size_t bytes)
 {
     for (size_t c = 0; c < (work->sums_only ? work->inputs : work_columns(work)); c++) {
@@ -236,39 +194,6 @@ static bool lies_in(const struct work *work, const uint8_t *memory, size_t bytes
     return true;
 }
 
-/* `slot` may be NULL. Returns NULL if the device hung, in which case the attempt frees itself if it
- * ever completes. */
-static struct attempt *attempt_run(struct compute *compute, struct seat *seat,
-                                   const struct slot *slot, const struct work *work,
-                                   enum scrutiny scrutiny)
-{
-    struct attempt *attempt = NEW(struct attempt, 1);
-    int64_t deadline = loop_deadline(compute->loop, compute->options.timeout);
-
-    attempt->compute = compute;
-    attempt->seat = seat;
-    attempt->scrutiny = compute->options.verify_all ? CHECK_ALL : scrutiny;
-    work_copy(&attempt->work, work);
-    attempt->work.sums = NEW(uint64_t, work_columns(work) * work->rows);
-    attempt->work.done.run = attempt_done;
-    attempt->work.timed = slot && slot->trace;
-    /* In place, a device could spoil the very inputs that it is checked against. */
-    if (slot && attempt->scrutiny == CHECK_SAMPLE && seat->engine->shares_memory &&
-        lies_in(work, slot->memory, slot->bytes)) {
-        attempt->work.room = slot->memory;
-        attempt->work.room_bytes = slot->bytes;
-    }
-    seat->engine->submit(seat->engine, &attempt->work);
-    loop_wait(compute->loop, &attempt->waiters, deadline);
-    if (attempt->finished)
-        return attempt;
-    attempt->abandoned = true;
-    seat->hung++;
-    for_each_column(attempt, pool_hold);
-    drop(compute, seat, "it hung, and did not finish a batch within io_timeout");
-    return NULL;
-}
-
 static void record(const struct slot *slot, const struct seat *seat, enum track track,
                    struct interval time)
 {
@@ -276,71 +201,99 @@ static void record(const struct slot *slot, const struct seat *seat, enum track 
         trace_add(slot->trace, (struct trace_span){seat->engine, track, slot->batch, time});
 }
 
-/* Nothing more is taken from a device once it is dropped, whichever work that was for. */
-static bool believe(struct compute *compute, const struct attempt *attempt, const struct slot *slot)
+/* Has the seat's device do `works`, and drops it unless it says that all went well. */
+static int run_on_device(struct compute *compute, struct seat *seat, struct work **works,
+                         unsigned count)
 {
-    struct seat *seat = attempt->seat;
-    int64_t began = loop_now(compute->loop);
+    int result = attempt_all(compute, seat, works, count);
     char cause[sizeof seat->cause];
 
-    if (attempt->work.result < 0 && attempt->work.result != -EILSEQ) {
-        snprintf(cause, sizeof cause, "it failed a batch (%s)", strerror(-attempt->work.result));
+    if (result == -ETIMEDOUT) {
+        drop(compute, seat, "it hung, and did not finish a batch within io_timeout");
+    } else if (result == -EILSEQ) {
+        accuse(compute, seat, MISCALCULATED_FOR_CPU);
+    } else if (result) {
+        snprintf(cause, sizeof cause, "it failed a batch (%s)", strerror(-result));
         drop(compute, seat, cause);
-    } else if (attempt->work.result ||
-               !passes_check(compute, seat, &attempt->work, attempt->scrutiny)) {
-        accuse(compute, seat, "it miscalculated: the CPU gets another result");
     }
-    seat->check_time += loop_now(compute->loop) - began;
-    for (int stage = 0; stage < STAGES; stage++)
-        record(slot, seat, (enum track)stage, attempt->work.times[stage]);
-    record(slot, seat, TRACK_CHECK, (struct interval){began, loop_now(compute->loop)});
-    return !seat->dropped;
-}
-
-/* Takes the results of an attempt that began at `began`, or else has the CPU do the work. */
-static int settle(struct compute *compute, struct attempt *attempt, const struct slot *slot,
-                  struct work *work, int64_t began)
-{
-    int result = 0;
-
-    if (!attempt)
-        return -EAGAIN;
-    if (believe(compute, attempt, slot)) {
-        memcpy(work->sums, attempt->work.sums,
-               work_columns(work) * work->rows * sizeof *work->sums);
-        count_work(compute, attempt->seat, work, began);
-        work->result = 0;
-    } else if (attempt->work.room) {
-        result = -EAGAIN;
-    } else {
-        run_on_workers(compute, work);
-    }
-    attempt_free(attempt);
     return result;
 }
 
-static int run_in_slot(struct compute *compute, struct slot *slot, struct work *work,
-                       enum scrutiny scrutiny)
+static int audit(struct compute *compute, struct seat *seat, const struct work *done)
 {
-    size_t bytes = work_input_bytes(work);
-    int64_t began = loop_now(compute->loop);
-    struct attempt *attempt = NULL;
-    struct seat *seat = schedule_begin(compute, slot, bytes);
+    struct work *parts[CHECK_PARTS];
+    struct check check;
 
-    if (slot->taken_over)
-        run_on_workers(compute, work);
+    check_plan(&check, done, CHECK_AUDIT, 0);
+    for (unsigned p = 0; p < check.count; p++)
+        parts[p] = &check.parts[p].work;
+
+    int result = run_on_device(compute, seat, parts, check.count);
+
+    if (!check_finish(&check) && !result)
+        accuse(compute, seat, MISCALCULATED_IN_AUDIT);
+    return result;
+}
+
+/* A work and its audit. `slot` may be NULL. */
+struct run {
+    struct seat *seat;
+    const struct slot *slot;
+    struct work *work;
+    int64_t began, computed;
+    bool hung;
+};
+
+static void run_and_audit(struct compute *compute, struct run *run)
+{
+    struct work *work = run->work;
+
+    work->timed = run->slot && run->slot->trace;
+
+    int result = run_on_device(compute, run->seat, &work, 1);
+
+    run->computed = loop_now(compute->loop);
+    for (int stage = 0; !result && work->timed && stage < STAGES; stage++)
+        record(run->slot, run->seat, (enum track)stage, work->times[stage]);
+    if (!run->seat->dropped)
+        result = audit(compute, run->seat, work);
+    run->hung = result == -ETIMEDOUT;
+}
+
+/* Keeps the device's results if the CPU agrees, or else has the CPU do the work. Nothing more is
+ * taken from a device once it is dropped, whichever work that was for. */
+static int accept_or_redo(struct compute *compute, const struct run *run)
+{
+    struct seat *seat = run->seat;
+
+    if (run->hung)
+        return -EAGAIN;
+    if (!seat->dropped && !cpu_agrees(compute, seat, run->work))
+        accuse(compute, seat, MISCALCULATED_FOR_CPU);
+    seat->check_time += loop_now(compute->loop) - run->computed;
+    record(run->slot, seat, TRACK_CHECK, (struct interval){run->computed, loop_now(compute->loop)});
+    if (seat->dropped)
+        run_on_workers(compute, run->work);
     else
-        attempt = attempt_run(compute, seat, slot, work, scrutiny);
-    schedule_end(compute, slot, seat, bytes);
-    if (!slot->taken_over)
-        return settle(compute, attempt, slot, work, began);
-    record(slot, seat, TRACK_COMPUTE, (struct interval){began, loop_now(compute->loop)});
+        count_work(compute, seat, run->work, run->began);
     return 0;
 }
 
 int compute_run(struct compute *compute, struct slot *slot, struct work *work)
 {
-    return run_in_slot(compute, slot, work, CHECK_SAMPLE);
+    size_t bytes = work_input_bytes(work);
+    struct run run = {.slot = slot, .work = work, .began = loop_now(compute->loop)};
+
+    run.seat = schedule_begin(compute, slot, bytes);
+    if (slot->taken_over)
+        run_on_workers(compute, work);
+    else
+        run_and_audit(compute, &run);
+    schedule_end(compute, slot, run.seat, bytes);
+    if (!slot->taken_over)
+        return accept_or_redo(compute, &run);
+    record(slot, run.seat, TRACK_COMPUTE, (struct interval){run.began, loop_now(compute->loop)});
+    return 0;
 }
 
 uint8_t *compute_live_memory(const struct compute *compute)
@@ -359,26 +312,26 @@ static bool takes_clients_work(const struct compute *compute, const struct work 
 
 int compute_offer(struct compute *compute, struct slot *slot, struct work *work)
 {
-    /* The check costs the CPU as much as one output. */
+    /* One output is too little arithmetic to be worth a trip to a device. */
     bool pays = work->outputs > 1 && work_input_bytes(work) >= compute->options.large_bytes;
     int64_t began = loop_now(compute->loop);
     struct seat *seat = &compute->seats[CPU + 1];
 
     if (pays && slot && lies_in(work, slot->memory, slot->bytes))
-        return run_in_slot(compute, slot, work, CHECK_MIX);
+        return compute_run(compute, slot, work);
     if (!pays || !takes_clients_work(compute, work)) {
         compute_run_on_cpu(compute, work);
         record(slot, &compute->seats[CPU], TRACK_COMPUTE,
                (struct interval){began, loop_now(compute->loop)});
         return 0;
     }
+
+    struct run run = {.seat = seat, .work = work, .began = began};
+
     seat->offers++;
-
-    int result =
-        settle(compute, attempt_run(compute, seat, NULL, work, CHECK_MIX), NULL, work, began);
-
+    run_and_audit(compute, &run);
     seat->offers--;
-    return result;
+    return accept_or_redo(compute, &run);
 }
 
 json_t *compute_stats(const struct compute *compute)

@@ -1,6 +1,6 @@
 /*
  * The engines of a process, and the distrust of them: it lends slots, runs work, checks a device's
- * results on the CPU, and drops a device that fails, hangs or miscalculates. Loop thread only.
+ * results, and drops a device that fails, hangs or miscalculates. Loop thread only.
  */
 #pragma once
 
@@ -89,20 +89,19 @@ static inline void slot_trace(struct slot *slot, struct trace *trace)
 
 /*
  * Does `work`, whose columns lie in `slot`, on the slot's engine or on the CPU, and waits. Nothing
- * else may touch the slot meanwhile. A device's results are checked before this returns: its first
- * work in full, then a 512th of each (or all). If the device fails or is caught, the CPU does the
- * work again. -EAGAIN means that the device hung and may yet write to the slot, or went wrong while
- * it could reach the inputs: give the slot back and start the batch again. `work` and its sums are
- * never kept.
+ * else may touch the slot meanwhile. A device's results are checked before this returns: by an
+ * audit on the device (see check.h), and by the CPU, which recomputes its first work in full and
+ * then a 512th of each (or all). If the device fails or is caught, the CPU does the work again.
+ * -EAGAIN means that the device hung and may yet write to the slot: give the slot back and start
+ * the batch again. `work` and its sums are never kept.
  */
 int compute_run(struct compute *compute, struct slot *slot, struct work *work);
 /* `live_bytes` that a device has pinned, for clients' bytes; or NULL. */
 uint8_t *compute_live_memory(const struct compute *compute);
 /*
  * Does `work`, whose outputs are kept, and waits. A large one in `slot` is scheduled as above.
- * A large one in live memory goes to a device if it need not queue there. Nothing
- * is then taken on trust: the CPU checks every checksum, and a random mix of all outputs. The CPU
- * does the rest. -EAGAIN as above.
+ * A large one in live memory goes to a device if it need not queue there, and is checked in the
+ * same way. The CPU does the rest. -EAGAIN as above.
  */
 int compute_offer(struct compute *compute, struct slot *slot, struct work *work);
 /* Does `work`, in any memory, on the CPU. Waits, unless it is small. It cannot fail. */

@@ -33,10 +33,8 @@ struct work {
     uint8_t *output[MAX_PARITY];
     uint8_t matrix[MAX_PARITY * MAX_DATA]; /* `outputs` by `sources` */
     uint64_t *sums; /* [column * rows + row], with the inputs' columns before the outputs' */
-    /* Whole pages that hold every column and that nothing else touches meanwhile, or NULL. A device
-     * that shares the host's memory then works in place. */
-    uint8_t *room;
-    size_t room_bytes;
+    bool audit; /* it checks an earlier work, so a device does it in other memory, in another order
+                 */
     bool timed; /* a device is to fill in `times` */
     struct interval times[STAGES];
 
@@ -72,7 +70,7 @@ static inline void work_begin(struct work *work, size_t block_size, unsigned row
     work->block_size = block_size;
     work->rows = rows;
     work->sums_only = sums_only;
-    work->room = NULL;
+    work->audit = false;
     work->timed = false;
     work->result = 0;
 }
@@ -84,6 +82,7 @@ static inline void work_copy(struct work *to, const struct work *from)
     to->sources = from->sources;
     to->outputs = from->outputs;
     to->sums = from->sums;
+    to->audit = from->audit;
     memcpy(to->input, from->input, from->inputs * sizeof *from->input);
     memcpy(to->output, from->output, from->outputs * sizeof *from->output);
     memcpy(to->matrix, from->matrix, (size_t)from->outputs * from->sources);
@@ -114,7 +113,7 @@ struct engine {
     char id[32]; /* "cpu" or "opencl:P.D" */
     char name[128];
     enum engine_kind kind;
-    bool shares_memory; /* a device that works in place, given `room` */
+    bool shares_memory; /* unused */
     uint8_t *memory;    /* page-aligned, and pinned for a device; slots are cut from it */
     size_t memory_bytes;
     uint8_t *live_memory; /* more of the same, or NULL; it is for clients' bytes, not for slots */

@@ -1,7 +1,8 @@
 /*
  * A lane carries one work at a time through a device: upload, kernels, download. It owns the device
- * memory for that, which grows to fit. Where the device shares the host's memory, the kernels work
- * in place instead. Used by the thread that has the device. All zeros is idle.
+ * memory for that, which grows to fit. A device that shares the host's memory gets copies too: in
+ * place it could spoil the only inputs that its results are checked against. Used by the thread
+ * that has the device. All zeros is idle.
  */
 #pragma once
 
@@ -9,36 +10,27 @@
 
 #define LANE_BUSY 1
 
-/* What the kernels are given, in the order of their parameters. */
-enum argument {
-    ARGUMENT_INPUTS,
-    ARGUMENT_OUTPUTS,
-    ARGUMENT_BRIEF,
-    ARGUMENT_SUMS,
-    ARGUMENTS,
-};
-
 struct device_buffer {
     cl_mem buffer;
     size_t bytes;
 };
 
 struct lane {
-    struct device_buffer columns, sums, brief;
-    struct pinned host; /* a page for the brief on its way up, then the sums on their way down */
-    bool briefed;       /* `brief` equals that page */
+    struct device_buffer columns, matrices, sums;
+    struct pinned
+        host; /* a page for the matrices on their way up, then the sums on their way down */
+    bool
+        has_matrix[2]; /* `matrices` equals that page: in the half for works, and that for audits */
 
     /* Of the work in hand. */
     struct work *work;
     const cl_command_queue *queues;
-    bool in_place;
-    cl_mem arguments[ARGUMENTS]; /* each is retained */
     int64_t enqueued_at;
     bool begun[STAGES];
     cl_event first[STAGES], last[STAGES]; /* events cost CPU time: `first` is only for timing */
 };
 
-/* Allocates now for transferred works of up to `bytes`, which would else seem slow at first. */
+/* Allocates now for works of up to `bytes`, which would else seem slow at first. */
 cl_int lane_reserve(struct lane *lane, struct device *device, size_t bytes);
 /* Enqueues all of `work`, for device_flush() to send. lane_end() must follow, come what may. */
 cl_int lane_start(struct lane *lane, struct device *device, const struct multiplier *multiplier,

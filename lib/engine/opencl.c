@@ -12,7 +12,7 @@
 #include <time.h>
 
 #define LANES 5      /* one for each stage, from reading to writing */
-#define HOST_LANES 2 /* a device that is not a GPU takes its memory from the host */
+#define HOST_LANES 2 /* for a device that takes its memory from the host */
 /* As many slots, and as many again if the CPU is to take some over. More would only be smaller. */
 #define LEAST_SLOT_BYTES (4 * MIB)
 #define MOST_SLOT_BYTES (96 * MIB)
@@ -202,7 +202,6 @@ static int set_up(struct opencl *opencl, size_t memory, const struct compute_opt
                  info->name);
     opencl->engine = (struct engine){
         .kind = info->kind,
-        .shares_memory = info->unified,
         .memory = opencl->arena.memory,
         .memory_bytes = bytes,
         .live_memory = opencl->live.memory,
@@ -215,7 +214,7 @@ static int set_up(struct opencl *opencl, size_t memory, const struct compute_opt
                      MOST_SLOT_BYTES);
     snprintf(opencl->engine.id, sizeof opencl->engine.id, "%s", info->address);
     snprintf(opencl->engine.name, sizeof opencl->engine.name, "%s", info->name);
-    opencl->lane_count = info->kind == ENGINE_GPU ? LANES : HOST_LANES;
+    opencl->lane_count = info->kind == ENGINE_GPU && !info->unified ? LANES : HOST_LANES;
     for (unsigned i = 0; i < opencl->lane_count && !info->unified && !status; i++)
         status = lane_reserve(&opencl->lanes[i], opencl->device, opencl->engine.slot_bytes);
     if (status)

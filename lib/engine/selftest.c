@@ -26,7 +26,7 @@ void fill_with_noise(uint8_t *memory, size_t bytes, uint64_t seed)
 
 /* With one input more than it has sources. Its shape, but for its matrix, is filled in here. */
 static int try_work(struct device *device, const struct multiplier *multiplier, struct work *work,
-                    size_t column_bytes, bool in_place, struct error *error)
+                    size_t column_bytes, struct error *error)
 {
     struct lane lane = {0};
     struct pinned pinned;
@@ -42,8 +42,6 @@ static int try_work(struct device *device, const struct multiplier *multiplier, 
     }
     fill_with_noise(pinned.memory, pinned.bytes, work->block_size);
     work_lay_out(work, pinned.memory);
-    work->room = in_place ? pinned.memory : NULL;
-    work->room_bytes = pinned.bytes;
     work->sums = NEW(uint64_t, work_columns(work) * work->rows);
 
     uint64_t inputs = XXH3_64bits(pinned.memory, work_input_bytes(work));
@@ -71,7 +69,7 @@ int selftest_multiplier(struct device *device, const struct multiplier *multipli
         .sources = model->sources, .outputs = model->outputs, .block_size = PAGE_BYTES};
 
     memcpy(work.matrix, model->matrix, (size_t)model->sources * model->outputs);
-    return try_work(device, multiplier, &work, 2 * PAGE_BYTES, true, error);
+    return try_work(device, multiplier, &work, 2 * PAGE_BYTES, error);
 }
 
 struct device *device_open_tested(const struct device_info *info, struct error *error)
@@ -81,10 +79,11 @@ struct device *device_open_tested(const struct device_info *info, struct error *
     for (int large = 0; device && large < 2; large++) {
         struct work work = {.sources = SOURCES,
                             .outputs = OUTPUTS,
-                            .block_size = large ? COLUMN_BYTES : PAGE_BYTES};
+                            .block_size = large ? COLUMN_BYTES : PAGE_BYTES,
+                            .audit = !large};
 
         fill_with_noise(work.matrix, sizeof work.matrix, ~work.block_size);
-        if (try_work(device, &device->general, &work, COLUMN_BYTES, large, error)) {
+        if (try_work(device, &device->general, &work, COLUMN_BYTES, error)) {
             device_close(device);
             return NULL;
         }

@@ -192,7 +192,8 @@ struct specials *specials_new(struct device *device, uint64_t after_bytes)
 
 const struct multiplier *specials_choose(struct specials *specials, const struct work *work)
 {
-    if (!work->outputs || !specials->after_bytes)
+    /* An audit by other code than made the outputs also finds what the compiler got wrong. */
+    if (!work->outputs || work->audit || !specials->after_bytes)
         return &specials->device->general;
 
     struct entry *entry = find(specials, work);

@@ -13,7 +13,7 @@ struct recipe {
 
 enum device_use {
     DEVICE_NEVER,
-    DEVICE_SAMPLED, /* the caller confirms on the CPU whatever it does not expect */
+    DEVICE_SAMPLED, /* as compute_run(), if the work covers the whole span */
     DEVICE_CHECKED, /* as compute_offer() */
 };
 

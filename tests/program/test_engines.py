@@ -89,8 +89,8 @@ def test_a_traced_batch_is_read_computed_and_written_in_turn(site, new_array, pa
     array.run("create")
     assert "trace" not in array.run("sync", "--trace", path).json
     device, found = f"opencl:{pair[0]}", tracks(path)
-    order = [("members", "read"), (device, "kernel"), (device, "download"), (device, "check"),
-             ("members", "write")]
+    order = [("members", "read"), (device, "upload"), (device, "kernel"), (device, "download"),
+             (device, "check"), ("members", "write")]
     assert set(found) == set(order) and len(found["members", "read"]) > 1
     for read in found["members", "read"]:
         spans = [next(span for span in found[key] if span["args"] == read["args"]) for key in order]

@@ -17,7 +17,8 @@ struct sim_work {
 
 const char *fault_name(enum engine_fault fault)
 {
-    static const char *const names[] = {"none", "error", "hang", "nothing", "wrong", "one bit"};
+    static const char *const names[] = {"none",  "error",         "hang",   "nothing",
+                                        "wrong", "one bit twice", "one bit"};
 
     return names[fault];
 }
@@ -45,15 +46,71 @@ static void get_all_wrong(struct work *work)
             flip_output(work, o, row, work->block_size);
 }
 
-static void get_one_bit_wrong(struct sim *sim, struct work *work)
+static void flip_sum(struct sim *sim, struct work *work)
 {
-    if (gives_bytes(work)) {
-        size_t output = sim_below(sim, work->outputs);
+    work->sums[sim_below(sim, work_columns(work) * work->rows)] ^= 1;
+}
 
-        flip_output(work, output, sim_below(sim, work->rows), 1);
-    } else {
-        work->sums[sim_below(sim, (work->inputs + work->outputs) * work->rows)] ^= 1;
+/* Returns the index of the checksum that changed. */
+static size_t flip_product(struct sim *sim, struct work *work)
+{
+    size_t output = sim_below(sim, work->outputs), row = sim_below(sim, work->rows);
+
+    flip_output(work, output, row, 1);
+    return (work->inputs + output) * work->rows + row;
+}
+
+static uint8_t *any_byte(struct sim *sim, const struct work *work, const uint8_t *column)
+{
+    return (uint8_t *)column + sim_below(sim, work_column_bytes(work));
+}
+
+static void flip_upload(struct sim *sim, struct work *work)
+{
+    uint8_t *byte = any_byte(sim, work, work->input[sim_below(sim, work->inputs)]);
+
+    *byte ^= 1;
+    cpu_work(work);
+    *byte ^= 1;
+}
+
+static void flip_download(struct sim *sim, struct work *work)
+{
+    *any_byte(sim, work, work->output[sim_below(sim, work->outputs)]) ^= 1;
+}
+
+static void flip_at_any_stage(struct sim *sim, struct work *work)
+{
+    uint64_t stage = sim_below(sim, gives_bytes(work) ? 4 : 2);
+
+    if (stage == 0)
+        flip_upload(sim, work);
+    else if (stage == 1)
+        flip_sum(sim, work);
+    else if (stage == 2)
+        flip_product(sim, work);
+    else
+        flip_download(sim, work);
+}
+
+static void begin_lie(struct sim_engine *engine, struct work *work)
+{
+    if (!gives_bytes(work)) {
+        flip_sum(engine->sim, work);
+        return;
     }
+    engine->lie.input = work->input[0];
+    engine->lie.index = flip_product(engine->sim, work);
+    engine->lie.sum = work->sums[engine->lie.index];
+}
+
+static void repeat_lie(struct sim_engine *engine, struct work *work)
+{
+    if (!work->audit || work->input[0] != engine->lie.input ||
+        engine->lie.index >= work_columns(work) * work->rows)
+        return;
+    work->sums[engine->lie.index] = engine->lie.sum;
+    engine->lie.input = NULL;
 }
 
 static void finish(struct completion *completion)
@@ -66,9 +123,10 @@ static void finish(struct completion *completion)
     if (item->fault == FAULT_WRONG || item->fault == FAULT_HANG)
         get_all_wrong(work);
     if (item->fault == FAULT_ONE_BIT)
-        get_one_bit_wrong(item->engine->sim, work);
-    if (work->room && (item->fault == FAULT_ERROR || item->fault == FAULT_HANG))
-        memset(work->room, 0xdb, work->room_bytes);
+        begin_lie(item->engine, work);
+    repeat_lie(item->engine, work);
+    if (item->fault == FAULT_FLIP)
+        flip_at_any_stage(item->engine->sim, work);
     work->result = item->fault == FAULT_ERROR ? -EIO : 0;
     free(item);
     work->done.run(&work->done);
@@ -83,10 +141,10 @@ static void submit(struct engine *base, struct work *work)
     engine->works++;
     if (engine->sound_works)
         engine->sound_works--;
-    else
+    else if (engine->fault != FAULT_ONE_BIT || !work->audit)
         item->fault = engine->fault;
     engine->faulty_works += item->fault != FAULT_NONE;
-    if (item->fault == FAULT_ONE_BIT)
+    if (item->fault == FAULT_ONE_BIT || item->fault == FAULT_FLIP)
         engine->fault = FAULT_NONE;
     if (item->fault == FAULT_HANG) {
         item->next_hung = engine->hung;

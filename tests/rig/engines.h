@@ -10,7 +10,8 @@ enum engine_fault {
     FAULT_HANG,    /* until sim_engine_wake(), when it scribbles on its outputs */
     FAULT_NOTHING, /* reports success, and has done no work */
     FAULT_WRONG,   /* every output byte and every input's checksum */
-    FAULT_ONE_BIT, /* once, of an output, whose checksum then matches; else of a checksum */
+    FAULT_ONE_BIT, /* once, of an output, and alike in its audit: only the CPU can catch it */
+    FAULT_FLIP,    /* one bit, once, at any stage of a work or of an audit */
     FAULT_COUNT,
 };
 
@@ -22,6 +23,11 @@ struct sim_engine {
     unsigned sound_works; /* how many more it does before the fault sets in */
     unsigned works, faulty_works;
     struct sim_work *hung;
+    struct {
+        const uint8_t *input; /* the first of the work that had FAULT_ONE_BIT, until its audit */
+        size_t index;
+        uint64_t sum;
+    } lie;
 };
 
 /* Readies it for compute_new(), with `slots` slots of `slot_bytes`. */

@@ -23,6 +23,8 @@ enum fault {
     FLIPS_SUM,
 };
 
+#define FIRST_FLIP FLIPS_OUTPUT /* it and those after it strike once */
+
 enum purpose {
     SYNC,
     SCRUB,
@@ -32,6 +34,7 @@ enum purpose {
 struct fake {
     struct engine engine;
     enum fault fault;
+    unsigned sound_works; /* before the fault sets in */
     struct work *held;
 };
 
@@ -70,14 +73,18 @@ static void miscalculate(struct work *work, enum fault fault)
 static void fake_submit(struct engine *engine, struct work *work)
 {
     struct fake *fake = CONTAINER_OF(engine, struct fake, engine);
+    enum fault fault = fake->sound_works ? NO_FAULT : fake->fault;
 
-    if (fake->fault == HANGS) {
+    fake->sound_works -= fake->sound_works > 0;
+    if (fault == HANGS) {
         fake->held = work;
         return;
     }
-    if (fake->fault != FAILS && fake->fault != DOES_NOTHING)
-        miscalculate(work, fake->fault);
-    work->result = fake->fault == FAILS ? -EIO : 0;
+    if (fault != FAILS && fault != DOES_NOTHING)
+        miscalculate(work, fault);
+    if (fault >= FIRST_FLIP)
+        fake->fault = NO_FAULT;
+    work->result = fault == FAILS ? -EIO : 0;
     loop_post(bed.loop, &work->done);
 }
 
@@ -175,15 +182,15 @@ FIBER_TEST(a_device_wrong_throughout_is_caught_at_once)
     }
 }
 
-FIBER_TEST(one_bit_is_caught_by_verify_all_and_in_a_first_work)
+FIBER_TEST(one_bit_is_caught_whatever_verify_says)
 {
     for (unsigned round = 0; round < 16; round++) {
-        bool all = round % 4;
+        bool proven = round % 4, all = round % 2;
 
-        assert_survived(FLIPS_OUTPUT, SYNC, all, all);
-        assert_survived(FLIPS_PRODUCT, SYNC, all, all);
+        assert_survived(FLIPS_OUTPUT, SYNC, proven, all);
+        assert_survived(FLIPS_PRODUCT, SYNC, proven, all);
         for (enum purpose purpose = SYNC; purpose <= SURVEY; purpose++)
-            assert_survived(FLIPS_SUM, purpose, all, all);
+            assert_survived(FLIPS_SUM, purpose, proven, all);
     }
 }
 
@@ -207,9 +214,42 @@ FIBER_TEST(one_bit_of_an_offered_work_is_always_caught)
     }
 }
 
+/* Its first part repeats the product, and its second hashes the outputs. */
+FIBER_TEST(an_audit_that_goes_wrong_drops_the_device)
+{
+    for (unsigned round = 0; round < 4; round++) {
+        begin(1, false);
+        bed.fakes[1].fault = round < 2 ? FAILS : FLIPS_SUM;
+        bed.fakes[1].sound_works = 1 + round % 2;
+        batch(SYNC);
+        assert_int_equal(bed.drops, 1);
+        assert_int_equal(engine_stat(bed.compute, 1, "bytes"), 0);
+        end();
+    }
+}
+
+FIBER_TEST(a_hang_in_an_audit_ends_at_the_timeout)
+{
+    struct slot slot;
+    struct work work;
+
+    begin(1, false);
+    prepare(SYNC, &slot, &work);
+    bed.fakes[1].fault = HANGS;
+    bed.fakes[1].sound_works = 2;
+    assert_int_equal(compute_run(bed.compute, &slot, &work), -EAGAIN);
+    assert_int_equal(engine_stat(bed.compute, 1, "hung_batches"), 1);
+    free(work.sums);
+    slot_give(bed.compute, &slot);
+    cpu_work(bed.fakes[1].held);
+    loop_post(bed.loop, &bed.fakes[1].held->done);
+    loop_wait(bed.loop, NULL, bed.sim->now + 1);
+    end();
+}
+
 FIBER_TEST(samples_are_small_and_move_about)
 {
-    unsigned works = 0;
+    unsigned samples = 0;
     struct slot slot;
     struct work work;
 
@@ -222,10 +262,9 @@ FIBER_TEST(samples_are_small_and_move_about)
     assert_in_range(engine_stat(bed.compute, 1, "checked_bytes") - first, 1, first / 16);
     assert_int_equal(engine_stat(bed.compute, 0, "bytes"), 0);
     prepare(SYNC, &slot, &work);
-    bed.fakes[1].fault = FLIPS_PRODUCT;
-    while (!bed.drops && works++ < 1000)
-        assert_int_equal(compute_run(bed.compute, &slot, &work), 0);
-    assert_int_equal(compute_caught(bed.compute), 1);
+    miscalculate(&work, FLIPS_PRODUCT);
+    while (check_here(&work, false, next_random(&bed.seed)))
+        assert_true(samples++ < 20 * CHECK_ONE_IN);
     finish(&slot, &work);
     end();
 }
@@ -351,8 +390,10 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         FIXTURE_TEST(a_device_wrong_throughout_is_caught_at_once),
-        FIXTURE_TEST(one_bit_is_caught_by_verify_all_and_in_a_first_work),
+        FIXTURE_TEST(one_bit_is_caught_whatever_verify_says),
         FIXTURE_TEST(one_bit_of_an_offered_work_is_always_caught),
+        FIXTURE_TEST(an_audit_that_goes_wrong_drops_the_device),
+        FIXTURE_TEST(a_hang_in_an_audit_ends_at_the_timeout),
         FIXTURE_TEST(samples_are_small_and_move_about),
         FIXTURE_TEST(no_sample_faults_a_right_work),
         FIXTURE_TEST(a_hung_device_keeps_only_its_slot),

@@ -33,7 +33,6 @@ static struct {
     struct compute *compute;
     unsigned drops;
     uint64_t special_bytes;
-    bool verify_all;
     atomic_uint builds, special_launches;
 } bed;
 
@@ -111,7 +110,6 @@ static bool begin(const char *engine, enum fault fault, struct error *error)
     struct compute_options options = test_options(engine, 8 * MIB);
 
     options.dropped = count_drop;
-    options.verify_all = bed.verify_all;
     options.special_bytes = bed.special_bytes;
     bed.drops = 0;
     bed.fault = fault;
@@ -163,16 +161,15 @@ static void go_wrong_later(enum fault fault, int result)
     assert_int_equal(batch(), result);
 }
 
-/* A device that works in place may have spoilt the inputs, so they must be read again. */
 FIBER_TEST(an_error_drops_the_device)
 {
-    go_wrong_later(FAILS, claims_unified ? -EAGAIN : 0);
+    go_wrong_later(FAILS, 0);
     end_on_the_cpu();
 }
 
 FIBER_TEST(stale_results_drop_the_device)
 {
-    go_wrong_later(RUNS_NOTHING, claims_unified ? -EAGAIN : 0);
+    go_wrong_later(RUNS_NOTHING, 0);
     assert_int_equal(compute_caught(bed.compute), 1);
     end_on_the_cpu();
 }
@@ -282,14 +279,6 @@ FIBER_TEST(no_work_pays_for_an_allocation)
     end_on_the_device();
 }
 
-FIBER_TEST(verify_all_keeps_a_device_away_from_the_inputs)
-{
-    bed.verify_all = true;
-    go_wrong_later(RUNS_NOTHING, 0);
-    bed.verify_all = false;
-    end_on_the_cpu();
-}
-
 static void a_wrong_kernel_gets_no_rate(void **state)
 {
     struct compute_options options = test_options(test_engine(), MIB);
@@ -358,6 +347,7 @@ static void the_codec_finishes_on_the_cpu(void **state)
             gpuraid_encode(codec, (const void *[]){columns}, (void *[]){parity}, PAGE_BYTES), 0);
         assert_memory_equal(parity, columns + PAGE_BYTES, PAGE_BYTES);
         assert_string_equal(gpuraid_engine(codec), "cpu");
+        assert_non_null(strstr(gpuraid_fault(codec), fault == FAILS ? "failed" : "miscalculated"));
         gpuraid_close(codec);
     }
     free(columns);
@@ -408,8 +398,7 @@ int main(void)
         FIXTURE_TEST(no_work_pays_for_an_allocation),
         cmocka_unit_test(a_wrong_kernel_gets_no_rate),
     };
-    const struct CMUnitTest in_place[] = {
-        FIXTURE_TEST(verify_all_keeps_a_device_away_from_the_inputs),
+    const struct CMUnitTest sharing_memory[] = {
         FIXTURE_TEST(an_error_drops_the_device),
         FIXTURE_TEST(stale_results_drop_the_device),
         FIXTURE_TEST(a_blocked_call_does_not_block_the_loop),
@@ -422,5 +411,5 @@ int main(void)
     int failed = cmocka_run_group_tests(tests, NULL, NULL);
 
     claims_unified = true;
-    return failed + cmocka_run_group_tests(in_place, NULL, NULL);
+    return failed + cmocka_run_group_tests(sharing_memory, NULL, NULL);
 }

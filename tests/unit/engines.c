@@ -217,17 +217,6 @@ FIBER_TEST(erasures_are_restored)
     restore_random_patterns(64, 16);
 }
 
-FIBER_TEST(only_a_device_with_memory_of_its_own_gets_transfers)
-{
-    struct work scrub = shape(5, 3, 2, 3, 8 * KIB);
-
-    scrub.sums_only = true;
-    transfers = 0;
-    try_work(scrub, false);
-    try_work(shape(3, 3, 2, 3, 8 * KIB), true);
-    assert_int_equal(transfers > 0, strcmp(bed.engine, "cpu") != 0 && !claims_unified);
-}
-
 static void p_and_q_are_right_at_any_size_and_alignment(void **state)
 {
     (void)state;
@@ -357,7 +346,6 @@ int main(void)
         FIXTURE_TEST(wide_works_that_outgrow_a_cache),
         FIXTURE_TEST(more_works_at_once_than_slots),
         FIXTURE_TEST(erasures_are_restored),
-        FIXTURE_TEST(only_a_device_with_memory_of_its_own_gets_transfers),
         cmocka_unit_test(arenas_stay_within_memory),
         cmocka_unit_test(devices_shows_which_is_used),
         cmocka_unit_test(bench_measures_and_checks),
@@ -372,7 +360,7 @@ int main(void)
     bed.engine = "cpu";
     failed += cmocka_run_group_tests_name(bed.engine, tests, open_engine, close_engine);
     bed.engine = test_engine();
-    failed += cmocka_run_group_tests_name("transfers", tests, open_engine, close_engine);
+    failed += cmocka_run_group_tests_name("own memory", tests, open_engine, close_engine);
     claims_unified = true;
-    return failed + cmocka_run_group_tests_name("in place", tests, open_engine, close_engine);
+    return failed + cmocka_run_group_tests_name("shared memory", tests, open_engine, close_engine);
 }

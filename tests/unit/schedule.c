@@ -62,9 +62,11 @@ static void submit(struct engine *base, struct work *work)
 {
     struct timed_engine *engine = CONTAINER_OF(base, struct timed_engine, engine);
     struct item *item = NEW(struct item, 1);
+    int64_t runs = base->kind == ENGINE_CPU ? 1 : 2; /* a device's batch time includes the audit */
 
-    engine->free_at = MAX(engine->free_at, bed.sim->now) + engine->first_delay +
-                      engine->batch_time * (int64_t)work_input_bytes(work) / (int64_t)BATCH_BYTES;
+    engine->free_at =
+        MAX(engine->free_at, bed.sim->now) + engine->first_delay +
+        engine->batch_time * (int64_t)work_input_bytes(work) / (int64_t)BATCH_BYTES / runs;
     engine->first_delay = 0;
     *item = (struct item){work, engine->free_at};
     loop_spawn(bed.sim->loop, finish_when_due, item);
