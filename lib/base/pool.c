@@ -70,6 +70,14 @@ size_t arena_bytes(const struct arena *arena)
     return arena->pages * PAGE_BYTES;
 }
 
+bool arena_is_awaited(const struct arena *arena)
+{
+    for (; arena; arena = arena->overflow)
+        if (arena->next_ticket != arena->serving)
+            return true;
+    return false;
+}
+
 static void count_holds(struct arena *arena, const void *buffer, size_t bytes, int change)
 {
     size_t offset = (uintptr_t)buffer - (uintptr_t)arena->memory;

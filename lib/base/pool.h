@@ -20,6 +20,8 @@ struct arena *pool_add_arena(struct pool *pool, void *memory, size_t bytes);
 /* From now on each loan begins where the last one ended, if there is room. For benchmarks. */
 void arena_spread(struct arena *arena);
 size_t arena_bytes(const struct arena *arena);
+/* Whether anyone is waiting for a loan. */
+bool arena_is_awaited(const struct arena *arena);
 
 /* Lends page-aligned, dirty memory, at the lowest address that fits, so that a light load touches
  * little of the arena. Waits, first come first served, while other loans are out. NULL if it would
