@@ -1,5 +1,6 @@
 #include "cli/print.h"
 
+#include "base/quote.h"
 #include "cli/format.h"
 #include "cli/print_engines.h"
 #include "cli/print_stats.h"
@@ -54,6 +55,36 @@ static struct phrase format_elapsed(double seconds)
     return seconds < 60 ? phrase : format_duration(seconds);
 }
 
+static void print_saved_by_job(const json_t *set)
+{
+    char array[SHELL_WORD_BYTES(MAX_NAME_BYTES)], text[sizeof array + 200];
+
+    printf("  %s: the %s overwritten ", text_at(set, "member"), bytes_at(set, "bytes"));
+    print_line("are saved in ", text_at(set, "path"));
+    snprintf(text, MAX_NAME_BYTES + 1, "%s", text_at(set, "array"));
+    quote_for_shell(array, text);
+    snprintf(text, sizeof text, "%s %s", array, text_at(set, "id"));
+    print_line("    if they were edits, run gpuraid put-back ", text);
+}
+
+static void print_saved_set(const json_t *set)
+{
+    fputs("  ", stdout);
+    print_text(text_at(set, "id"), 26);
+    printf(" %s  %10s  of ", format_date(json_object_get(set, "time")).text,
+           bytes_at(set, "bytes"));
+    print_text(text_at(set, "member"), 0);
+    print_line(" in ", text_at(set, "array"));
+}
+
+static void print_saved(const json_t *reply)
+{
+    print_line(json_array_size(json_object_get(reply, "saved")) ? "Saved in "
+                                                                : "Nothing is saved in ",
+               text_at(reply, "folder"));
+    print_each(reply, "saved", print_saved_set);
+}
+
 static void print_job(const struct command *command, const json_t *report)
 {
     bool failed = json_object_get(report, "error");
@@ -78,6 +109,7 @@ static void print_job(const struct command *command, const json_t *report)
     print_each(report, "members", print_differences);
     if (!failed && integer_at(report, "unsynced_bytes"))
         printf("  not yet synced: %s\n", bytes_at(report, "unsynced_bytes"));
+    print_each(report, "saved", print_saved_by_job);
     print_each(report, "lost", print_lost);
     print_each(report, "warnings", print_warning);
     if (!failed)
@@ -158,6 +190,9 @@ void print_reply(const struct command *command, const json_t *reply)
             fputs(text_at(reply, "metrics"), stdout);
         else
             print_stats(reply);
+        break;
+    case VERB_SAVED:
+        print_saved(reply);
         break;
     case VERB_TEST_EVENT:
         print_line(json_is_true(json_object_get(reply, "daemon"))

@@ -119,6 +119,16 @@ static int take_option(struct parser *parser, const char *word)
     return value ? take_value(parser, option, value) : misused(parser, "no value after ", word);
 }
 
+static int take_saved_id(struct parser *parser, const char *word)
+{
+    char *id = parser->command->job.saved_id;
+
+    if (!*word || strlen(word) >= SAVED_ID_BYTES || strchr(word, '/'))
+        return refuse(parser->error, "\"%.200s\" is not an ID; `saved` lists them", word);
+    memcpy(id, word, strlen(word) + 1);
+    return 0;
+}
+
 static int take_operand(struct parser *parser, const char *word)
 {
     struct command *command = parser->command;
@@ -129,6 +139,8 @@ static int take_operand(struct parser *parser, const char *word)
         command->paths[command->path_count++] = word;
     else if (!command->array)
         command->array = word;
+    else if (parser->syntax->job == JOB_PUT_BACK)
+        return take_saved_id(parser, word);
     else
         add_member(command, word, false);
     return 0;
@@ -149,12 +161,15 @@ static int finish(struct parser *parser)
     command->job.dry_run = parser->options & OPTION_DRY_RUN;
     command->job.repair = parser->options & OPTION_REPAIR;
     command->job.accept_lost = parser->options & OPTION_ACCEPT_LOST;
+    command->job.no_save = parser->options & OPTION_NO_SAVE;
     if (parser->operands < syntax->least)
         return misused(parser, "a word is missing", "");
     if (syntax->job == JOB_DESTROY && !(parser->options & OPTION_UUID))
         return misused(parser, "confirm with the array's UUID, which `status` shows", "");
     if (syntax->job == JOB_SCRUB && command->member_count && !command->job.repair)
         return misused(parser, "members are named only with ", "--repair");
+    if (syntax->job == JOB_SCRUB && command->job.no_save && !command->job.repair)
+        return misused(parser, "--no-save applies only with ", "--repair");
     if (command->job.accept_lost && !command->member_count)
         return misused(parser, "--accept-lost applies to the members named with ", "--changed");
     if (command->background && command->trace_file)

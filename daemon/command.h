@@ -15,6 +15,7 @@ enum verb {
     VERB_EXAMINE,
     VERB_STATUS,
     VERB_STATS,
+    VERB_SAVED,
     VERB_RELOAD,
     VERB_TEST_EVENT,
     VERB_JOB,

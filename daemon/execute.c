@@ -1,6 +1,8 @@
 #include "daemon/execute.h"
 
+#include "array/saved_store.h"
 #include "base/aside.h"
+#include "base/fields.h"
 #include "base/parallel.h"
 #include "base/text.h"
 #include "daemon/check.h"
@@ -10,6 +12,7 @@
 #include "engine/report.h"
 
 #include <inttypes.h>
+#include <strings.h>
 
 /* How long the daemon's `status` waits for members before it answers from what it knows. */
 #define STATUS_PATIENCE (2 * SECOND)
@@ -200,6 +203,23 @@ static json_t *metrics(struct service *service, struct error *error)
     return reply(result, OUTCOME_OK);
 }
 
+static json_t *list_saved(struct service *service, const char *name, struct error *error)
+{
+    if (name && !service_array(service, name, error))
+        return NULL;
+
+    json_t *sets = saved_store_list(service->env.saver, error);
+
+    if (!sets)
+        return NULL;
+    for (size_t i = json_array_size(sets); name && i--;)
+        if (strcasecmp(text_at(json_array_get(sets, i), "array"), name) != 0)
+            json_array_remove(sets, i);
+    return reply(
+        json_pack("{so so}", "folder", text_json(service->env.saver->folder), "saved", sets),
+        OUTCOME_OK);
+}
+
 static json_t *test_event(struct service *service, struct error *error)
 {
     if (!service->config.on_event) {
@@ -226,7 +246,7 @@ static struct job *start_job(struct service *service, struct command *command, s
 {
     enum job_kind kind = command->job.kind;
     bool computes = kind == JOB_SYNC || kind == JOB_DIFF || kind == JOB_SCRUB ||
-                    kind == JOB_REBUILD || kind == JOB_FAIL;
+                    kind == JOB_REBUILD || kind == JOB_FAIL || kind == JOB_PUT_BACK;
     struct array *array = service_array(service, command->array, error);
 
     if (!array || command_bind(command, array, error) ||
@@ -286,6 +306,8 @@ static json_t *dispatch(struct service *service, struct command *command, struct
         return status(service, command->array, error);
     case VERB_STATS:
         return command->as_metrics ? metrics(service, error) : stats(service);
+    case VERB_SAVED:
+        return list_saved(service, command->array, error);
     case VERB_TEST_EVENT:
         return test_event(service, error);
     case VERB_RELOAD:

@@ -124,6 +124,8 @@ static const char *needs_restart(const struct config *old, const struct config *
         return "socket";
     if (strcmp(old->nbd, new->nbd) != 0)
         return "nbd";
+    if (strcmp(old->state_dir ?: "", new->state_dir ?: "") != 0)
+        return "state_dir";
     if (old->compute.cpu_threads != new->compute.cpu_threads)
         return "cpu_threads";
     if (old->compute.cpu_helps != new->compute.cpu_helps ||

@@ -1,9 +1,11 @@
 #include "daemon/service.h"
 
+#include "array/saved_store.h"
 #include "base/log.h"
 #include "base/parallel.h"
 #include "daemon/hook.h"
 #include "daemon/scheduler.h"
+#include "daemon/state_folder.h"
 #include "daemon/suggest.h"
 
 #include <errno.h>
@@ -64,6 +66,14 @@ void service_share_caches(struct service *service, const struct config *config)
     service->env.cache_bytes = config->budget.caches / MAX(config->served_count, 1);
 }
 
+static struct saver *open_saver(struct service *service)
+{
+    char folder[PATH_MAX];
+
+    state_folder_for_saved(&service->config, folder);
+    return saved_store_new(&service->env.io, folder, &service->config.saved_limit);
+}
+
 struct service *service_new(struct config *config, bool is_daemon, struct error *error)
 {
     struct loop *loop = loop_new(NULL);
@@ -91,6 +101,7 @@ struct service *service_new(struct config *config, bool is_daemon, struct error 
     };
     service->metadata_memory = must(aligned_alloc(PAGE_BYTES, config->budget.metadata));
     service->env.metadata = add_arena(service, service->metadata_memory, config->budget.metadata);
+    service->env.saver = open_saver(service);
     service_share_caches(service, config);
     service->hasty_env = service->env;
     service->hasty_env.io.timeout = MIN(config->compute.timeout, HASTY_TIMEOUT);
@@ -116,6 +127,7 @@ void service_free(struct service *service, int status)
         fflush(stdout);
         _exit(status);
     }
+    saved_store_free(service->env.saver);
     pool_free(service->env.io.pool);
     loop_free(service->loop);
     free(service->metadata_memory);

@@ -11,14 +11,15 @@ enum option {
     OPTION_REPAIR = 1 << 3,
     OPTION_ACCEPT_LOST = 1 << 4,
     OPTION_WATCH = 1 << 5,
-    OPTION_WIPE = 1 << 6, /* from here on they take a value */
-    OPTION_CHANGED = 1 << 7,
-    OPTION_UUID = 1 << 8, /* and from here on, only once */
-    OPTION_DATA = 1 << 9,
-    OPTION_PARITY = 1 << 10,
-    OPTION_BLOCK_SIZE = 1 << 11,
-    OPTION_DURATION = 1 << 12,
-    OPTION_TRACE = 1 << 13,
+    OPTION_NO_SAVE = 1 << 6,
+    OPTION_WIPE = 1 << 7, /* from here on they take a value */
+    OPTION_CHANGED = 1 << 8,
+    OPTION_UUID = 1 << 9, /* and from here on, only once */
+    OPTION_DATA = 1 << 10,
+    OPTION_PARITY = 1 << 11,
+    OPTION_BLOCK_SIZE = 1 << 12,
+    OPTION_DURATION = 1 << 13,
+    OPTION_TRACE = 1 << 14,
 };
 
 struct syntax {

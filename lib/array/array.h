@@ -111,9 +111,11 @@ enum job_kind {
     JOB_FAIL,
     JOB_DESTROY,
     JOB_ADD_SPARE,
+    JOB_PUT_BACK,
 };
 
-#define JOB_KINDS (JOB_ADD_SPARE + 1)
+#define JOB_KINDS (JOB_PUT_BACK + 1)
+#define SAVED_ID_BYTES 48
 
 /* Its command. */
 const char *job_word(enum job_kind kind);
@@ -125,7 +127,9 @@ struct job_request {
     bool repair, dry_run;
     bool traced;      /* its report is to hold a "trace" */
     bool accept_lost; /* the named members' lost ranges are to stay as they are now */
+    bool no_save;     /* what is overwritten need not be saved first */
     char uuid[37];
+    char saved_id[SAVED_ID_BYTES]; /* the set to put back */
 };
 
 /* The place in `path` of a name such as "data3", "Parity1", "disk2" or "spare1"; or -1. */

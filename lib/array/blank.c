@@ -5,6 +5,7 @@
 #define CHUNK_BYTES (256 * KIB)
 #define END_CHUNKS 5 /* the last is partial, and five still cover a MiB */
 #define MIDDLE_CHUNKS 54
+#define STEP_READ_BYTES (128 * MIB)
 #define SAMPLES (2 * END_CHUNKS + MIDDLE_CHUNKS)
 
 /* The offset of sample `i`; past the last, `size` or more. A small disk is sampled whole. */
@@ -28,11 +29,6 @@ static void zero_overlap(uint8_t *chunk, uint64_t offset, uint64_t start, uint64
         memset(chunk + (start - offset), 0, end - start);
 }
 
-static bool is_zeros(const uint8_t *chunk)
-{
-    return !chunk[0] && memcmp(chunk, chunk + 1, CHUNK_BYTES - 1) == 0;
-}
-
 int disk_is_blank_but_for_labels(struct array_env *env, struct disk *disk, size_t label_bytes)
 {
     uint64_t size = disk->info.stamp.size;
@@ -45,7 +41,7 @@ int disk_is_blank_but_for_labels(struct array_env *env, struct disk *disk, size_
         for (unsigned copy = 0; !result && copy < 2; copy++)
             zero_overlap(chunk, sample_offset(size, i), geometry_label_offset(copy, size),
                          geometry_label_offset(copy, size) + label_bytes);
-        blank = result ? result : is_zeros(chunk);
+        blank = result ? result : is_all_zeros(chunk, CHUNK_BYTES);
     }
     arena_give(env->metadata, chunk, CHUNK_BYTES);
     return blank;
@@ -56,18 +52,30 @@ int disk_is_blank(struct array_env *env, struct disk *disk)
     return disk_is_blank_but_for_labels(env, disk, 0);
 }
 
-int disk_is_zeros(struct array_env *env, struct disk *disk, uint64_t offset)
+int disk_scan_zeros(struct array_env *env, struct disk *disk, struct zeros_scan *scan)
 {
-    unsigned count = divide_up(MIN(disk->info.stamp.size - offset, ZEROS_STEP_BYTES), CHUNK_BYTES);
+    uint64_t start = scan->offset, first = round_down(start, CHUNK_BYTES);
+    uint64_t most = scan->read_bytes + STEP_READ_BYTES;
+    unsigned count = MIN(divide_up(disk->info.stamp.size - first, CHUNK_BYTES), MAX_HOLE_BLOCKS);
     struct disk_holes holes = {.block_size = CHUNK_BYTES};
     uint8_t *chunk = arena_take_surely(env->metadata, CHUNK_BYTES);
     int zeros = 1;
 
-    disk_find_holes(disk, offset, count, &holes);
-    for (unsigned i = 0; zeros == 1 && i < count; i++)
-        if (!isset(holes.bits, i))
-            zeros =
-                disk_read(disk, chunk, offset + i * CHUNK_BYTES, CHUNK_BYTES) ?: is_zeros(chunk);
+    if (disk->info.is_file)
+        disk_find_holes(disk, first, count, &holes);
+    for (unsigned i = 0; zeros == 1 && i < count && scan->read_bytes < most; i++) {
+        uint64_t at = first + i * CHUNK_BYTES;
+
+        scan->offset = at + CHUNK_BYTES;
+        if (isset(holes.bits, i))
+            continue;
+        scan->read_bytes += CHUNK_BYTES;
+        zeros = disk_read(disk, chunk, at, CHUNK_BYTES);
+        if (zeros)
+            break;
+        zero_overlap(chunk, at, 0, start);
+        zeros = is_all_zeros(chunk, CHUNK_BYTES);
+    }
     arena_give(env->metadata, chunk, CHUNK_BYTES);
     return zeros;
 }

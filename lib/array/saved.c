@@ -58,6 +58,17 @@ int saved_keep(struct array *array, const struct member *member, const struct sa
     return result;
 }
 
+void saved_discard(struct array *array, const struct member *member)
+{
+    struct saved_set *set = &array->saved[member->column];
+
+    lock_take(array->loop, &array->saved_lock);
+    if (set->id[0])
+        array->env->saver->discard(array->env->saver, set);
+    *set = (struct saved_set){0};
+    lock_give(&array->saved_lock);
+}
+
 void saved_begin_anew(struct array *array)
 {
     lock_take(array->loop, &array->saved_lock);

@@ -6,11 +6,10 @@
 
 #include "array/array.h"
 
-#define SAVED_ID_BYTES 48
 #define MAX_EXTENT_BYTES MAX_BLOCK_SIZE
 
 struct saved_extent {
-    uint64_t offset; /* on the member */
+    uint64_t offset; /* on the member; a multiple of PAGE_BYTES */
     uint32_t length; /* from 1 to MAX_EXTENT_BYTES */
     const uint8_t *bytes;
 };
@@ -29,6 +28,7 @@ struct saver {
     /* Durably adds to a set, which it makes if it is new. Does not change `set`. */
     int (*append)(struct saver *saver, const struct saved_set *set,
                   const struct saved_extent *extents, unsigned count, struct error *error);
+    void (*discard)(struct saver *saver, const struct saved_set *set);
     const char *folder;
 };
 
@@ -41,6 +41,8 @@ struct member;
  */
 int saved_keep(struct array *array, const struct member *member, const struct saved_extent *extents,
                unsigned count, struct error *error);
+/* Frees the room of the member's latest set, if none of its bytes were overwritten. Waits. */
+void saved_discard(struct array *array, const struct member *member);
 /* What is saved from now on goes to new sets, as it does every hour outside a job. Waits. */
 void saved_begin_anew(struct array *array);
 /* The sets that have been saved to since then, each as saved_json(). Does not wait. */

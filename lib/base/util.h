@@ -50,6 +50,11 @@ static inline bool starts_with(const char *text, const char *start)
     return !strncmp(text, start, strlen(start));
 }
 
+static inline bool is_all_zeros(const uint8_t *bytes, size_t length)
+{
+    return !length || (!bytes[0] && !memcmp(bytes, bytes + 1, length - 1));
+}
+
 /* Running out of heap ends the process: the arrays survive that as they do a power cut. */
 static inline void *must(void *allocated)
 {

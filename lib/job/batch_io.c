@@ -1,4 +1,5 @@
 /* A batch's reads and writes. */
+#include "array/health.h"
 #include "array/member.h"
 #include "array/timing.h"
 #include "io/run.h"
@@ -38,12 +39,21 @@ static void start_reads(struct batch *batch, const struct member *member, const 
     run_end(run);
 }
 
+/* An error counts against the member unless the block's record already tells of it. */
+static bool is_news(const struct batch *batch, const struct member *member, unsigned i)
+{
+    const struct block_record *record = &batch_record(batch, i)[member->column];
+
+    return record->state == BLOCK_GOOD || record->state == BLOCK_UNPROTECTED;
+}
+
 /* After an error it tries block by block. Returns false if the member as a whole is gone. */
 static bool finish_reads(struct batch *batch, const struct member *member, const bool *only,
                          int error)
 {
     struct array *array = batch->array;
     bool unreadable = false;
+    unsigned news = 0;
 
     if (error && !disk_answers(array, member->disk))
         return false;
@@ -58,12 +68,18 @@ static bool finish_reads(struct batch *batch, const struct member *member, const
                       round_up(bytes, PAGE_BYTES))) {
             batch_block(batch, member->column, i)->presence = PRESENCE_UNREADABLE;
             unreadable = true;
+            news += is_news(batch, member, i);
             continue;
         }
         memset(block + bytes, 0, array->label->block_size - bytes);
         batch_block(batch, member->column, i)->presence = PRESENCE_READ;
     }
-    return !unreadable || disk_answers(array, member->disk);
+    if (unreadable && !disk_answers(array, member->disk))
+        return false;
+    news += error && !unreadable; /* it went away at the second try */
+    while (member->state == MEMBER_OK && news--)
+        member_note_read_error(array, member);
+    return true;
 }
 
 int batch_read(struct batch *batch, const bool *columns, const bool *only)
@@ -130,8 +146,13 @@ int batch_write(struct batch *batch)
     memcpy(faults.blocks + array->k, errors + array->k, array->m * sizeof *errors);
     if (faults_settle(array, &faults))
         return -1;
-    FOR_EACH_DATA (array, member)
-        if (errors[member->column])
-            return job_fail_write(batch->job, member, errors[member->column]);
+    FOR_EACH_DATA (array, member) {
+        int error = errors[member->column];
+
+        if (error == -EIO && member->state == MEMBER_OK && disk_answers(array, member->disk))
+            member_flag_failing(array, member, "it refuses repairs");
+        if (error)
+            return job_fail_write(batch->job, member, error);
+    }
     return 0;
 }

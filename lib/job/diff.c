@@ -1,5 +1,6 @@
 /* diff: says what differs from the last sync. */
 #include "job/survey.h"
+#include "job/writers.h"
 
 int run_diff(struct job *job)
 {
@@ -8,6 +9,7 @@ int run_diff(struct job *job)
     struct survey survey = {0};
 
     job_accept(job);
+    writers_find_all(array);
     FOR_EACH_DATA (array, member) {
         /* One that sampling does not recognise may only have been rewritten throughout. */
         if (member->state == MEMBER_FOREIGN && entry_of(array, member)->state == ENTRY_OK)

@@ -4,6 +4,7 @@
 #include "array/member.h"
 #include "array/tally.h"
 #include "job/survey.h"
+#include "job/writers.h"
 
 /* Why the array cannot do without it, or NULL. */
 static const char *why_needed(struct array *array, struct member *member)
@@ -49,6 +50,7 @@ static int find_edits(struct job *job, const struct member *leaving)
 
     if (array->volume || array->label->live || leaving->state != MEMBER_OK)
         return 0;
+    writers_find_all(array);
     FOR_EACH_DATA (array, member)
         at_risk += member != leaving && member->state == MEMBER_OK && member->trust != TRUST_CLEAN;
     FOR_EACH_DATA (array, member)

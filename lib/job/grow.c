@@ -150,8 +150,15 @@ int grow(struct job *job, uint64_t rows)
     }
     if (faults_settle(array, &faults))
         return -1;
-    FOR_EACH_PARITY (array, member)
-        if (member->active)
-            *entry_of(array, member) = grown(array, member, rows);
+    FOR_EACH_PARITY (array, member) {
+        struct entry *entry = entry_of(array, member);
+
+        if (!member->active)
+            continue;
+        /* New rows will lie on the old records, which would pass for a stranger's bytes. */
+        if (entry->capacity < rows && member->home == member->disk)
+            entry->flags &= ~ENTRY_SAMPLED;
+        *entry = grown(array, member, rows);
+    }
     return labels_commit(array);
 }

@@ -76,9 +76,13 @@ static void leave_live_state(struct array *array, enum label_job kind)
 
     if (kind == LABEL_JOB_SYNC || kind == LABEL_JOB_REBUILD)
         label->edition = loop_random(array->loop);
-    label->map_bytes = 0;
-    FOR_EACH_MEMBER (array, member)
+    FOR_EACH_MEMBER (array, member) {
         member->rebuilt_rows = MIN(member->rebuilt_rows, label->recorded_rows);
+        /* The volume's parity in those rows would pass for a stranger's bytes. */
+        if (label->map_bytes)
+            entry_of(array, member)->flags &= ~ENTRY_SAMPLED;
+    }
+    label->map_bytes = 0;
 }
 
 int job_begin_writes(struct job *job, enum label_job kind)
@@ -140,4 +144,9 @@ int job_fail_rebuild(struct job *job, const struct member *member)
 {
     return job_fail(job, "%s (%s) failed during its rebuild: %s; replace it and start again",
                     member->name, member->disk->path, member->detail);
+}
+
+int job_fail_unsaved(struct job *job, const struct member *member, const struct error *error)
+{
+    return job_fail(job, UNSAVED_TEXT(member, error));
 }

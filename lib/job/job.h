@@ -26,6 +26,7 @@ struct job {
     int64_t paused_at, paused_for; /* the pause that it is in, and those before */
     uint64_t read_bytes, written_bytes, done_bytes, total_bytes, resumed_bytes;
     struct counts counts;
+    bool takes_damage[MAX_DATA];  /* what the records call damage, the operator calls edits */
     struct ranges lost[MAX_DATA]; /* besides those that the records hold */
     json_t *warnings, *actions;
     struct trace *trace; /* or NULL */
@@ -37,11 +38,19 @@ struct job {
     json_t *report;
 };
 
+/* A format and its arguments, for an error from saved_keep(). */
+#define UNSAVED_TEXT(member, error)                                                                \
+    "%s was not overwritten, since what it holds may be an edit, and cannot be saved first: "      \
+    "%.2000s. To overwrite it unsaved, add --no-save",                                             \
+        (member)->name, (error)->text
+
 /* Keeps the first cause. Returns -1. */
 int job_fail(struct job *job, const char *format, ...) __attribute__((format(printf, 2, 3)));
 int job_fail_with(struct job *job, const struct error *error);
 int job_fail_write(struct job *job, const struct member *member, int error);
 int job_fail_rebuild(struct job *job, const struct member *member);
+/* `error` is from saved_keep(). */
+int job_fail_unsaved(struct job *job, const struct member *member, const struct error *error);
 void job_warn(struct job *job, const char *format, ...) __attribute__((format(printf, 2, 3)));
 /* It has passed its first checks. */
 void job_accept(struct job *job);
@@ -66,6 +75,7 @@ int run_rebuild(struct job *job);
 int run_fail(struct job *job);
 int run_destroy(struct job *job);
 int run_add_spare(struct job *job);
+int run_put_back(struct job *job);
 /* In their place while a volume runs. */
 int run_live_sync(struct job *job);
 int run_live_scrub(struct job *job);

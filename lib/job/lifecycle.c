@@ -29,6 +29,7 @@ static int (*const runners[][2])(struct job *job) = {
     [JOB_FAIL] = {run_fail, run_live_fail},
     [JOB_DESTROY] = {run_destroy, run_destroy},
     [JOB_ADD_SPARE] = {run_add_spare, run_add_spare},
+    [JOB_PUT_BACK] = {run_put_back, run_put_back},
 };
 
 static bool unmakes(const struct job *job)
@@ -115,6 +116,7 @@ static void work(struct job *job)
     look_again(array, unmakes(job) ? LOOK_ONLY : kind == JOB_DIFF ? LOOK_TO_SERVE : LOOK_TO_WORK);
     array->disowned = NULL;
     array->dropped = false;
+    saved_begin_anew(array);
     if (!check_array(job) && !fit_unattended_scrub(job) &&
         runners[kind][array->volume || (kind == JOB_FAIL && array->awaits_fail)](job))
         job_fail_with(job, &array->fault);
@@ -173,7 +175,8 @@ static struct job *job_new(struct array *array, const struct job_request *reques
 static bool covers(const struct job *job, const struct job_request *request)
 {
     bool covered = job->unattended && !job->scheduled && job->request.kind == request->kind &&
-                   job->request.repair == request->repair && !request->accept_lost;
+                   job->request.repair == request->repair && !request->accept_lost &&
+                   !request->no_save;
 
     for (unsigned c = 0; c < MAX_PATHS; c++)
         covered &= job->request.named[c] || !(request->named[c] || request->wipe[c]);

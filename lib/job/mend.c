@@ -1,15 +1,19 @@
 #include "job/mend.h"
 
 #include "array/find.h"
+#include "array/health.h"
 #include "array/member.h"
 #include "array/tally.h"
+#include "job/overwrite.h"
 #include "job/row.h"
 #include "job/survey.h"
+#include "job/writers.h"
 
 struct mend {
     struct pass pass;
     bool mends[MAX_COLUMNS];
     bool blindly[MAX_COLUMNS]; /* even where a block cannot be read, and so may hide an edit */
+    uint64_t overruled[MAX_COLUMNS]; /* unknown differences that were treated as damage */
 };
 
 static struct mend *mend_of(struct pass *pass)
@@ -22,35 +26,107 @@ static bool is_mendable(const struct block_record *record)
     return record->state == BLOCK_DAMAGED || record->state == BLOCK_LOST;
 }
 
-static void mend_row(struct mend *mend, struct batch *batch, unsigned i)
+/* Naming a member has its unknown differences restored too. They stay marked as unknown until they
+ * are written over, so that a repair that does not get that far passes no verdict on them. */
+static bool is_wanted(const struct mend *mend, const struct batch *batch, unsigned c, unsigned i,
+                      const struct block_record *record)
+{
+    enum verdict verdict = block_verdict(batch, c, i);
+
+    if (!mend->mends[c] || !(is_mendable(record) || record->state == BLOCK_UNKNOWN))
+        return false;
+    if (verdict == VERDICT_UNKNOWN)
+        return batch->job->request.named[c];
+    return verdict == VERDICT_DAMAGE &&
+           (mend->blindly[c] || batch_block(batch, c, i)->presence == PRESENCE_READ);
+}
+
+static void restore_row(const struct mend *mend, struct batch *batch, unsigned i)
 {
     const struct array *array = batch->array;
     struct block_record blocks[MAX_COLUMNS];
     bool wanted[MAX_COLUMNS] = {0};
 
     row_marks(batch, i, row_outlook(batch, i), blocks);
-    FOR_EACH_MEMBER (array, member) {
-        unsigned c = member->column;
-
-        wanted[c] = mend->mends[c] && is_mendable(&blocks[c]) &&
-                    block_verdict(batch, c, i) == VERDICT_DAMAGE &&
-                    (mend->blindly[c] || batch_block(batch, c, i)->presence == PRESENCE_READ);
+    for (unsigned c = 0; c < array->columns; c++) {
+        wanted[c] = is_wanted(mend, batch, c, i, &blocks[c]);
+        if (wanted[c] && blocks[c].state == BLOCK_UNKNOWN)
+            blocks[c].print = block_print(batch, c, i);
     }
     row_restore(batch, i, wanted);
     for (unsigned c = 0; c < array->columns; c++) {
-        if (wanted[c] && block_matches(batch, c, i)) {
-            blocks[c] = (struct block_record){blocks[c].sum, PRINT_NONE, BLOCK_GOOD};
+        if (wanted[c] && block_matches(batch, c, i))
             batch_block(batch, c, i)->to_write = true;
-            batch->counts.repaired[c]++;
-        } else if (wanted[c] && c < array->k) {
+        else if (wanted[c] && blocks[c].state == BLOCK_UNKNOWN)
+            tally_lose(array, batch->job->lost, c, batch->rows[i]);
+        else if (wanted[c] && c < array->k)
             blocks[c].state = BLOCK_LOST;
-        }
     }
     row_update(batch, i, blocks);
 }
 
+static unsigned count_writes(const struct batch *batch, const struct member *member)
+{
+    unsigned count = 0;
+
+    for (unsigned i = 0; i < batch->count; i++)
+        count += batch_block(batch, member->column, i)->to_write;
+    return count;
+}
+
+/* Even in a file whose stamp has not moved, a difference may be a write through a mapping. */
+static void save_or_spare(struct mend *mend, struct batch *batch, const struct member *member)
+{
+    struct error error;
+
+    if (!count_writes(batch, member) || !overwrite_save(batch, member, &error))
+        return;
+    if (mend->mends[member->column])
+        job_warn(batch->job, UNSAVED_TEXT(member, &error));
+    mend->mends[member->column] = false;
+    for (unsigned i = 0; i < batch->count; i++)
+        batch_block(batch, member->column, i)->to_write = false;
+}
+
+/* Gives the blocks that are marked `to_write` a new state. */
+static void mark_written(struct mend *mend, struct batch *batch, unsigned c, enum block_state state)
+{
+    for (unsigned i = 0; i < batch->count; i++) {
+        struct block_record *record = &batch_record(batch, i)[c];
+
+        if (!batch_block(batch, c, i)->to_write)
+            continue;
+        mend->overruled[c] += record->state == BLOCK_UNKNOWN;
+        record->state = state;
+        record->print = state == BLOCK_GOOD ? PRINT_NONE : record->print;
+        window_touch(batch->window, batch->rows[i]);
+    }
+}
+
+/* A block counts as repaired only once it has been read back. */
+static int confirm(struct mend *mend, struct batch *batch, struct member *member)
+{
+    unsigned written = count_writes(batch, member);
+
+    if (!written || member->state != MEMBER_OK)
+        return 0;
+    mark_written(mend, batch, member->column, BLOCK_DAMAGED);
+    if (overwrite_confirm(batch, member))
+        return -1;
+    mark_written(mend, batch, member->column, BLOCK_GOOD);
+    batch->counts.repaired[member->column] += count_writes(batch, member);
+    if (count_writes(batch, member) == written || member->state != MEMBER_OK)
+        return 0;
+    if (disk_answers(batch->array, member->disk))
+        member_flag_failing(batch->array, member, "its repairs do not last");
+    else
+        member_lose(batch->array, member);
+    return 0;
+}
+
 static int mend_batch(struct pass *pass, struct batch *batch)
 {
+    struct mend *mend = mend_of(pass);
     struct plan plan = {0};
     int result = job_refuse_absences(pass->job) ?: pass_read(pass, batch, &plan);
 
@@ -59,8 +135,13 @@ static int mend_batch(struct pass *pass, struct batch *batch)
     if (result)
         return result;
     for (unsigned i = 0; i < batch->count; i++)
-        mend_row(mend_of(pass), batch, i);
-    return batch_write(batch);
+        restore_row(mend, batch, i);
+    FOR_EACH_DATA (batch->array, member)
+        save_or_spare(mend, batch, member);
+    result = batch_write(batch);
+    FOR_EACH_MEMBER (batch->array, member)
+        result = result ?: confirm(mend, batch, member);
+    return result;
 }
 
 static bool skips(struct pass *pass, uint64_t first, uint64_t end)
@@ -98,12 +179,13 @@ static bool open_for_mending(struct job *job, struct member *member)
                  member->name, probe.mounted_at);
         return false;
     }
+    writers_find(job->array, member);
     if (!result)
         result = path_lock(member->disk);
     if (result) {
         job_warn(job, "%s (%s) was not repaired: cannot open it for writing: %s", member->name,
                  member->disk->path, strerror(-result));
-        if (!member->disk->open)
+        if (!member->disk->open && disk_open(member->disk, OPEN_READ))
             member_lose(job->array, member);
         return false;
     }
@@ -136,6 +218,17 @@ static bool choose_members(struct mend *mend, struct job *job)
     return any;
 }
 
+/* Other writers show only to a descriptor that cannot write. */
+static bool stop_writing(struct array *array, struct member *member)
+{
+    struct disk_info before = member->disk->info;
+
+    if (!disk_open(member->disk, OPEN_READ) && same_disk(&before, &member->disk->info))
+        return true;
+    member_lose(array, member);
+    return false;
+}
+
 int renew_mended_stamps(struct job *job)
 {
     struct array *array = job->array;
@@ -145,15 +238,15 @@ int renew_mended_stamps(struct job *job)
         struct entry *entry = entry_of(array, member);
 
         if (!(entry->flags & ENTRY_MENDING) || member->state != MEMBER_OK ||
-            disk_stat(member->disk))
+            !stop_writing(array, member))
             continue;
         member->stamp = member->disk->info.stamp;
         member->trust = member_trust(array, member);
         if (member->trust == TRUST_CLEAN)
             entry->flags &= ~ENTRY_MENDING;
-        survey.pass.reads[member->column] = member->trust == TRUST_UNKNOWN;
-        job->request.named[member->column] = false;
         member_settle(array, member);
+        writers_find(array, member);
+        survey.pass.reads[member->column] = member->trust == TRUST_UNKNOWN;
     }
 
     int result = survey_run(&survey, job);
@@ -164,7 +257,7 @@ int renew_mended_stamps(struct job *job)
         if (result || !survey.pass.reads[c] || !member->readable || survey.counts.unknown[c] ||
             survey.unreadable[c])
             continue;
-        entry_of(array, member)->stamp = member->stamp;
+        stamp_record(array, member);
         entry_of(array, member)->flags &= ~ENTRY_MENDING;
     }
     survey_free(&survey);
@@ -179,8 +272,11 @@ int mend_run(struct job *job)
                                  .skips = skips,
                                  .wants = wants,
                                  .checkpoint = checkpoint}};
+    bool failed = choose_members(&mend, job) && (labels_commit(job->array) || pass_run(&mend.pass));
 
-    if (choose_members(&mend, job) && (labels_commit(job->array) || pass_run(&mend.pass)))
-        return -1;
-    return job->array->halted ? -1 : renew_mended_stamps(job);
+    for (unsigned c = 0; c < job->array->k; c++) {
+        job->counts.damaged[c] += mend.overruled[c];
+        job->counts.unknown[c] -= MIN(mend.overruled[c], job->counts.unknown[c]);
+    }
+    return failed || job->array->halted ? -1 : renew_mended_stamps(job);
 }

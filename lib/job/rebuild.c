@@ -1,13 +1,19 @@
 /* rebuild: chooses and prepares the targets, has them refilled, and puts them into service. */
 
+#include "array/assemble.h"
 #include "array/identify.h"
 #include "array/member.h"
 #include "array/redo.h"
 #include "array/status.h"
 #include "job/mend.h"
 #include "job/refill.h"
+#include "job/salvage.h"
 #include "job/scrub.h"
 #include "job/target.h"
+#include "job/writers.h"
+
+/* What may be overwritten. With neither, it is anything, but a data member's edits are saved. */
+#define LICENCE (ENTRY_GUARDED | ENTRY_WIPED)
 
 struct rebuild {
     struct job *job;
@@ -37,8 +43,13 @@ static void add_data(struct rebuild *rebuild, struct member *member)
         return;
     }
     rebuild->refill.target[member->column] = true;
-    targets_add(&rebuild->targets, member, member->disk, entry_of(rebuild->array, member)->size)
-        ->own = member->state == MEMBER_REBUILDING;
+
+    const struct entry *entry = entry_of(rebuild->array, member);
+    struct target *target = targets_add(&rebuild->targets, member, member->disk, entry->size);
+
+    target->own = member->state == MEMBER_REBUILDING;
+    target->check_tail = target->own && entry->flags & ENTRY_GUARDED &&
+                         member->disk->info.is_file && !rebuild->job->request.wipe[member->column];
 }
 
 static void add_parity(struct rebuild *rebuild, struct member *member)
@@ -85,6 +96,68 @@ static int check_absences(struct rebuild *rebuild)
     return given_up ? 0 : job_refuse_absences(rebuild->job);
 }
 
+/* Whether the member has been on this very disk, or on one that this is a copy of. */
+static bool is_its_own_disk(const struct array *array, const struct member *member)
+{
+    const struct entry *entry = entry_of(array, member);
+
+    if (!is_data(array, member))
+        return member->home == member->disk ? member->labelled : member->identified;
+    return member->readable &&
+           (member->identified || member->rewritten ||
+            (entry->state == ENTRY_REBUILDING && member_is_noted_target(array, member)));
+}
+
+/* A stranger's disk that is named with --wipe holds no edits of this member, and a blank one may
+ * still be written to before the rebuild is through. */
+static uint32_t data_licence(const struct rebuild *rebuild, const struct member *member)
+{
+    const struct job_request *request = &rebuild->job->request;
+    uint32_t before = member->state == MEMBER_REBUILDING
+                          ? entry_of(rebuild->array, member)->flags & LICENCE
+                          : ENTRY_GUARDED;
+
+    if (!request->wipe[member->column] && before)
+        return before;
+    return before == ENTRY_WIPED || request->no_save || !is_its_own_disk(rebuild->array, member)
+               ? ENTRY_WIPED
+               : 0;
+}
+
+static uint32_t flags_for_target(const struct rebuild *rebuild, const struct member *member)
+{
+    const struct array *array = rebuild->array;
+    uint32_t flags = entry_of(array, member)->flags;
+    bool own = is_its_own_disk(array, member);
+
+    if (!own)
+        flags &= ~ENTRY_FAILING;
+    if (is_data(array, member))
+        return (flags & ~LICENCE) | ENTRY_REPLACED | data_licence(rebuild, member);
+    if (!own || rebuild->job->request.wipe[member->column])
+        flags &= ~(ENTRY_SAMPLED | ENTRY_GUARDED);
+    if (targets_only_sampled(&rebuild->targets, member))
+        flags |= ENTRY_SAMPLED | ENTRY_GUARDED;
+    return flags;
+}
+
+/* It comes before the labels hear of the rebuild, so with no room all stays as it was. */
+static int save_edits(struct rebuild *rebuild)
+{
+    struct job *job = rebuild->job;
+    struct array *array = rebuild->array;
+
+    FOR_EACH_DATA (array, member) {
+        if (!rebuild->refill.target[member->column] || data_licence(rebuild, member))
+            continue;
+        job_accept(job);
+        if ((array->logged && assemble_begin_writes(array)) ||
+            salvage_run(job, member, member->state == MEMBER_REBUILDING ? member->rebuilt_rows : 0))
+            return -1;
+    }
+    return 0;
+}
+
 static int start_parity(struct rebuild *rebuild, struct member *member, bool resumes)
 {
     struct array *array = rebuild->array;
@@ -119,9 +192,9 @@ static int start(struct rebuild *rebuild)
 
         if (!rebuild->refill.target[member->column])
             continue;
+        entry->flags = flags_for_target(rebuild, member);
         if (!is_data(array, member) && start_parity(rebuild, member, resumes))
             return -1;
-        entry->flags |= is_data(array, member) ? ENTRY_REPLACED : 0;
         entry->missed_after = 0;
         entry->state = ENTRY_REBUILDING;
         entry->rebuilt_rows = resumes ? member->rebuilt_rows : 0;
@@ -176,12 +249,14 @@ static int finish_member(struct rebuild *rebuild, struct member *member)
                      member->name);
 
         /* Our writes would hide another's, so a file is unedited only once it is read again. */
-        entry->flags = member->disk->info.is_file ? ENTRY_MENDING : 0;
+        entry->flags =
+            (entry->flags & ENTRY_FAILING) | (member->disk->info.is_file ? ENTRY_MENDING : 0);
         entry->stamp.mtime = 0;
         member->trust = member_trust(array, member);
         member_settle(array, member);
     } else if (member->active && entry->state == ENTRY_REBUILDING) {
-        entry->flags = (entry->flags & ~ENTRY_MISSED_WRITES) | ENTRY_HOLDS_RECORDS | ENTRY_WRITTEN;
+        entry->flags = (entry->flags & ~(ENTRY_MISSED_WRITES | ENTRY_GUARDED)) |
+                       ENTRY_HOLDS_RECORDS | ENTRY_WRITTEN;
     } else {
         return 0;
     }
@@ -242,6 +317,7 @@ int run_rebuild(struct job *job)
 
     if (refuse_swaps(job->array, &error))
         return job_fail_with(job, &error);
+    writers_find_all(job->array);
     choose(&rebuild);
 
     bool readmits = memchr(rebuild.readmits, true, sizeof rebuild.readmits) != NULL;
@@ -252,7 +328,7 @@ int run_rebuild(struct job *job)
         job_warn(job, "no member needs rebuilding");
         return job->unattended ? job_begin_writes(job, LABEL_JOB_REBUILD) : 0;
     }
-    if (targets_make(&rebuild.targets))
+    if (save_edits(&rebuild) || targets_make(&rebuild.targets))
         return -1;
     job_accept(job);
     if (job_begin_writes(job, LABEL_JOB_REBUILD) || (rebuild.targets.count && restore(&rebuild)))

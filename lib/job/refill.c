@@ -1,6 +1,7 @@
 #include "job/refill.h"
 
 #include "array/member.h"
+#include "job/overwrite.h"
 #include "job/row.h"
 
 #include <errno.h>
@@ -151,6 +152,12 @@ static int check_members(struct refill *refill)
     return array->dropped ? job_refuse_absences(job) : 0;
 }
 
+static bool is_guarded(const struct refill *refill, const struct member *member)
+{
+    return refill->target[member->column] &&
+           entry_of(refill->pass.job->array, member)->flags & ENTRY_GUARDED;
+}
+
 static int refill_batch(struct pass *pass, struct batch *batch)
 {
     struct refill *refill = refill_of(pass);
@@ -174,6 +181,9 @@ static int refill_batch(struct pass *pass, struct batch *batch)
     for (unsigned i = 0; !result && i < batch->count; i++)
         finish_row(refill, batch, i, slow[i]);
     free(slow);
+    FOR_EACH_MEMBER (batch->array, member)
+        if (!result && is_guarded(refill, member))
+            result = overwrite_guard(batch, member);
     return result ? result : batch_write(batch);
 }
 
@@ -198,6 +208,10 @@ static bool passes_hole(struct pass *pass, uint64_t row)
 
 static void loaded(struct pass *pass)
 {
+    FOR_EACH_PARITY (pass->job->array, member)
+        if (is_guarded(refill_of(pass), member) &&
+            overwrite_guard_records(pass->job, &pass->window, member, pass->first))
+            pass->failed = true;
     if (refill_of(pass)->new_home)
         memset(pass->window.dirty, true, pass->window.pages);
 }

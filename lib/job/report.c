@@ -11,9 +11,10 @@
 const char *job_word(enum job_kind kind)
 {
     static const char *const words[] = {
-        [JOB_NONE] = "none",       [JOB_SYNC] = "sync",       [JOB_SCRUB] = "scrub",
-        [JOB_REBUILD] = "rebuild", [JOB_DIFF] = "diff",       [JOB_CREATE] = "create",
-        [JOB_FAIL] = "fail",       [JOB_DESTROY] = "destroy", [JOB_ADD_SPARE] = "add-spare",
+        [JOB_NONE] = "none",         [JOB_SYNC] = "sync",       [JOB_SCRUB] = "scrub",
+        [JOB_REBUILD] = "rebuild",   [JOB_DIFF] = "diff",       [JOB_CREATE] = "create",
+        [JOB_FAIL] = "fail",         [JOB_DESTROY] = "destroy", [JOB_ADD_SPARE] = "add-spare",
+        [JOB_PUT_BACK] = "put-back",
     };
 
     return words[kind];
@@ -70,7 +71,8 @@ static enum outcome judge(const struct job *job, const struct ending *ending, bo
 
     if (job->failed)
         return job->error.outcome;
-    if (kind == JOB_CREATE || kind == JOB_FAIL || kind == JOB_DESTROY || kind == JOB_ADD_SPARE)
+    if (kind == JOB_CREATE || kind == JOB_FAIL || kind == JOB_DESTROY || kind == JOB_ADD_SPARE ||
+        kind == JOB_PUT_BACK)
         return OUTCOME_OK;
     if (lost)
         return OUTCOME_LOST;
@@ -245,6 +247,7 @@ void report_ending(struct job *job, const struct ending *ending)
         "damaged_blocks", (json_int_t)total(job->counts.damaged), "repaired_blocks",
         (json_int_t)total(job->counts.repaired), "members", members_json(job), "lost",
         lost_json(array, job->lost), "warnings", job->warnings, "advice", advice_json(job));
+    json_object_set_new(job->report, "saved", saved_lately(array));
     if (json_array_size(job->actions))
         json_object_set(job->report, "actions", job->actions);
     if (job->trace)

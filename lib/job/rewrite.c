@@ -3,6 +3,7 @@
 #include "array/member.h"
 #include "array/redo.h"
 #include "array/timing.h"
+#include "job/overwrite.h"
 #include "job/row.h"
 
 #include <errno.h>
@@ -249,6 +250,21 @@ static void queue_row(struct batch *batch, unsigned i, struct block_record *next
     }
 }
 
+static bool was_only_sampled(const struct array *array, const struct member *member)
+{
+    return entry_of(array, member)->flags & ENTRY_SAMPLED && member_takes_parity(array, member);
+}
+
+static void loaded(struct pass *pass)
+{
+    const struct array *array = pass->job->array;
+
+    FOR_EACH_PARITY (array, member)
+        if (was_only_sampled(array, member) &&
+            overwrite_guard_records(pass->job, &pass->window, member, array->label->recorded_rows))
+            pass->failed = true;
+}
+
 static int rewrite_batch(struct pass *pass, struct batch *batch)
 {
     unsigned columns = batch->array->columns;
@@ -274,6 +290,9 @@ static int rewrite_batch(struct pass *pass, struct batch *batch)
             queue_row(batch, i, next + (size_t)i * columns, updates, &queued);
         else
             row_update(batch, i, next + (size_t)i * columns);
+    FOR_EACH_PARITY (batch->array, member)
+        if (!result && was_only_sampled(batch->array, member))
+            result = overwrite_guard(batch, member);
     if (!result)
         result = batch_write(batch);
     if (!result && queued) {
@@ -349,6 +368,7 @@ static int run_pass(struct rewrite *rewrite, struct job *job)
                                   .end = geometry_rows(job->array->label),
                                   .run = rewrite_batch,
                                   .skips = skips,
+                                  .loaded = loaded,
                                   .wants = wants,
                                   .passes_hole = passes_hole,
                                   .checkpoint = checkpoint};

@@ -22,15 +22,13 @@ uint32_t block_print(const struct batch *batch, unsigned column, unsigned i)
 /* For a data block that differs, when its record does not know the bytes. */
 static enum verdict verdict_by_trust(const struct batch *batch, unsigned column)
 {
-    const struct job_request *request = &batch->job->request;
-
     switch (batch->array->members[column].trust) {
     case TRUST_CLEAN:
         return VERDICT_DAMAGE;
     case TRUST_CHANGED:
         return VERDICT_CHANGE;
     default:
-        return request->repair && request->named[column] ? VERDICT_DAMAGE : VERDICT_UNKNOWN;
+        return VERDICT_UNKNOWN;
     }
 }
 
@@ -64,6 +62,9 @@ enum verdict block_verdict(const struct batch *batch, unsigned column, unsigned 
             return VERDICT_DAMAGE;
         break;
     case BLOCK_DAMAGED:
+        if (known && !batch->job->takes_damage[column])
+            return VERDICT_DAMAGE;
+        break;
     case BLOCK_LOST:
         if (known)
             return VERDICT_DAMAGE;

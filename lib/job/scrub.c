@@ -1,9 +1,11 @@
 #include "job/scrub.h"
 
+#include "array/health.h"
 #include "array/identify.h"
 #include "job/mend.h"
 #include "job/pass.h"
 #include "job/row.h"
+#include "job/writers.h"
 
 #include <inttypes.h>
 
@@ -116,12 +118,25 @@ int scrub_check(struct job *job, uint64_t first)
                                    .passes_hole = pass_expects_zeros,
                                    .loaded = check_records,
                                    .checkpoint = checkpoint}};
+    struct array *array = job->array;
+    uint64_t errors[MAX_COLUMNS] = {0};
 
-    FOR_EACH_MEMBER (job->array, member)
+    writers_find_all(array);
+    FOR_EACH_MEMBER (array, member) {
         check.pass.reads[member->column] = member->readable;
+        errors[member->column] = array->counters[member->path].errors;
+    }
 
     int result = pass_run(&check.pass);
 
+    FOR_EACH_MEMBER (array, member) {
+        unsigned c = member->column;
+
+        if (!result && !first)
+            member_note_scrubbed(array, member,
+                                 errors[c] == array->counters[member->path].errors &&
+                                     !job->counts.damaged[c] && !job->counts.unknown[c]);
+    }
     if (check.unrecorded)
         job_warn(job,
                  "%" PRIu64

@@ -5,6 +5,7 @@
 #include "array/status.h"
 #include "job/grow.h"
 #include "job/rewrite.h"
+#include "job/writers.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -20,6 +21,12 @@ struct sync {
 static bool is_vouched_for(const struct job *job, const struct member *member)
 {
     return job->request.named[member->column] && !job->unattended;
+}
+
+/* With --accept-lost, --changed is there to name the member. */
+static bool claims_edits(const struct job *job, const struct member *member)
+{
+    return is_vouched_for(job, member) && !job->request.accept_lost;
 }
 
 static int check_swaps(struct job *job)
@@ -108,7 +115,8 @@ static void choose_what_to_take(struct sync *sync, struct member *member)
     const struct job_request *request = &sync->job->request;
     unsigned c = member->column;
 
-    if (!sync->array->label->recorded_rows || (member->trust == TRUST_UNKNOWN && request->named[c]))
+    if (!sync->array->label->recorded_rows ||
+        (member->trust == TRUST_UNKNOWN && request->named[c]) || claims_edits(sync->job, member))
         member->trust = TRUST_CHANGED;
     sync->rewrite.taken[c] = member->trust == TRUST_CHANGED;
     sync->rewrite.accepts_lost[c] = request->accept_lost && request->named[c];
@@ -134,6 +142,11 @@ static int guard_identity(struct sync *sync, const struct member *member)
     return refuse_change(sync->job, member, how);
 }
 
+static bool is_older(const struct array *array, const struct member *member)
+{
+    return member->disk->info.is_file && member->stamp.mtime < entry_of(array, member)->stamp.mtime;
+}
+
 static int guard(struct sync *sync, const struct member *member)
 {
     uint64_t used = sync->survey.used[member->column];
@@ -147,6 +160,10 @@ static int guard(struct sync *sync, const struct member *member)
                         member->name, member->disk->path, member->detail, sync->job->name);
     if (is_vouched_for(sync->job, member))
         return 0;
+    if (sync->survey.counts.changed[member->column] && is_older(sync->array, member))
+        return refuse_change(
+            sync->job, member,
+            "has an earlier mtime than at the last sync, so it may be an old copy");
     if (replaced * 100 <= used * limit)
         return guard_identity(sync, member);
     snprintf(how, sizeof how,
@@ -154,6 +171,29 @@ static int guard(struct sync *sync, const struct member *member)
              " blocks that held data, which is more than max_change (%u%%)",
              replaced, used, limit);
     return refuse_change(sync->job, member, how);
+}
+
+/* A write through a mapping can have been marked as damage. Where the member has other changes,
+ * those explain --changed, and known damage stays out. Where it has none, the marks are meant. */
+static void settle_damage(struct sync *sync, const struct member *member)
+{
+    struct job *job = sync->job;
+    unsigned c = member->column;
+    uint64_t damaged = sync->survey.counts.damaged[c];
+
+    if (!claims_edits(job, member) || !damaged || sync->survey.unreadable[c] ||
+        sync->array->tally.lost[c].count)
+        return;
+    job->takes_damage[c] =
+        !sync->survey.counts.changed[c] && member->extent == entry_of(sync->array, member)->size;
+    if (job->takes_damage[c])
+        job_warn(job, "%" PRIu64 " blocks of %s that were marked as damaged are taken in as edits",
+                 damaged, member->name);
+    else
+        job_warn(job,
+                 "%" PRIu64 " blocks of %s were found damaged before, and are not taken in; only "
+                 "if they are edits too, run this command again",
+                 damaged, member->name);
 }
 
 static uint64_t rows_needed(const struct array *array)
@@ -182,8 +222,9 @@ static int check(struct sync *sync)
         if (check_member(job, member))
             return blame(job, member);
     FOR_EACH_DATA (array, member) {
-        choose_what_to_take(sync, member);
         member_settle(array, member);
+        writers_find(array, member);
+        choose_what_to_take(sync, member);
     }
     if (grow_check(job, rows_needed(array)))
         return -1;
@@ -193,6 +234,14 @@ static int check(struct sync *sync)
     FOR_EACH_DATA (array, member)
         if (guard(sync, member))
             return blame(job, member);
+    FOR_EACH_DATA (array, member) {
+        settle_damage(sync, member);
+        if (member->has_writer)
+            job_warn(job,
+                     "%s is open for writing elsewhere, so it may change unseen; sync again once "
+                     "it is closed",
+                     member->name);
+    }
     return 0;
 }
 
@@ -201,7 +250,7 @@ static void renew_stamp(struct array *array, const struct member *member)
 {
     struct entry *entry = entry_of(array, member);
 
-    entry->stamp = member->stamp;
+    stamp_record(array, member);
     entry->size = entry->synced_size = member->extent;
     entry->flags &= ~(ENTRY_MENDING | ENTRY_HALF_SYNCED);
 }
@@ -219,7 +268,8 @@ static int prepare(struct sync *sync)
     FOR_EACH_DATA (array, member) {
         struct entry *entry = entry_of(array, member);
 
-        if (sync->survey.counts.changed[member->column] || member->extent > entry->size)
+        if (sync->survey.counts.changed[member->column] ||
+            sync->job->takes_damage[member->column] || member->extent > entry->size)
             entry->flags |= ENTRY_HALF_SYNCED;
         entry->state = ENTRY_OK;
         entry->flags &= ~ENTRY_REPLACED;

@@ -10,6 +10,10 @@
 #include <stdio.h>
 #include <uuid/uuid.h>
 
+/* A larger disk could take hours to read, so only its start is read ahead, which holds the log. */
+#define LOOK_AHEAD_BYTES (4 * GIB)
+#define START_BYTES (128 * MIB)
+
 uint64_t home_need(const struct label *label, const struct entry *entry, uint64_t rows)
 {
     struct entry trial = {.flags = entry->flags};
@@ -100,19 +104,32 @@ static int refuse_size(struct job *job, const struct target *target, bool may_gr
                     target->name, target->disk->path, info->stamp.size, target->need, other_way);
 }
 
-/* 1 if so, 0 if not, or -errno. An image may keep all that it has between the samples. */
-static int holds_nothing(struct job *job, const struct target *target)
+/* These two give 1 if so, 0 if not, or -errno. */
+static int is_zeros_from(struct job *job, struct target *target, uint64_t offset, uint64_t most)
+{
+    struct zeros_scan scan = {.offset = offset};
+    uint64_t size = target->disk->info.stamp.size;
+    int result = 1;
+
+    while (result == 1 && scan.offset < size && scan.read_bytes < most)
+        result =
+            job_must_stop(job) ? -ECANCELED : disk_scan_zeros(job->array->env, target->disk, &scan);
+    target->sampled = scan.offset < size;
+    return result;
+}
+
+/* Nothing checks a meta file later, nor the part of an image that is to be cut off. */
+static int holds_nothing(struct job *job, struct target *target)
 {
     struct disk *disk = target->disk;
-    bool is_image = disk->info.is_file && is_data(job->array, target->member);
+    bool data = is_data(job->array, target->member);
+    bool whole = disk->info.stamp.size <= LOOK_AHEAD_BYTES || disk != target->member->disk ||
+                 (data && disk->info.is_file);
     int result = disk_is_blank(job->array->env, disk);
 
-    if (result == 1 && is_data(job->array, target->member) && target->member->has_content)
-        return 0;
-    for (uint64_t at = 0; is_image && result == 1 && at < disk->info.stamp.size;
-         at += ZEROS_STEP_BYTES)
-        result = job_must_stop(job) ? -ECANCELED : disk_is_zeros(job->array->env, disk, at);
-    return result;
+    if (result != 1 || (data && target->member->has_content))
+        return MIN(result, 0);
+    return is_zeros_from(job, target, 0, whole ? UINT64_MAX : START_BYTES);
 }
 
 static int check_target(struct job *job, struct target *target)
@@ -137,13 +154,17 @@ static int check_target(struct job *job, struct target *target)
                         target->name, disk->path);
     if (!result && !vouched)
         result = holds_nothing(job, target);
+    else if (!result && target->check_tail)
+        result = is_zeros_from(job, target, target->need, UINT64_MAX);
+    else if (!result)
+        result = 1;
     if (result == -ECANCELED)
         return job_fail(job, "stopped while checking that %s is blank; nothing was written to it",
                         target->name);
     if (result < 0)
         return job_fail(job, "cannot use %s (%s): %s; check the disk", target->name, disk->path,
                         strerror(-result));
-    if (!vouched && !result)
+    if (!result)
         return refuse_content(job, target);
     target->old_size = disk->info.stamp.size;
     return refuse_size(job, target, vouched || target->may_grow);
@@ -155,6 +176,14 @@ int targets_check(struct targets *targets)
         if (check_target(targets->job, &targets->items[i]))
             return -1;
     return 0;
+}
+
+bool targets_only_sampled(const struct targets *targets, const struct member *member)
+{
+    for (unsigned i = 0; i < targets->count; i++)
+        if (targets->items[i].disk == member->disk)
+            return targets->items[i].sampled;
+    return false;
 }
 
 static void make_target(void *arg, unsigned index)

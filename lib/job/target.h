@@ -6,13 +6,15 @@
 struct target {
     struct member *member;
     struct disk *disk;
-    uint64_t need; /* bytes */
-    uint64_t room; /* that a file is given if it has to grow */
-    bool own;      /* known to be this member, or our half-built copy of it */
-    bool may_grow; /* a blank file that is too small is no mistake */
+    uint64_t need;   /* bytes */
+    uint64_t room;   /* that a file is given if it has to grow */
+    bool own;        /* known to be this member, or our half-built copy of it */
+    bool may_grow;   /* a blank file that is too small is no mistake */
+    bool check_tail; /* it is own, but may hold only zeros past `need` */
 
     char name[20];
     bool absent, created;
+    bool sampled; /* it seems blank, but was too large to be read through */
     uint64_t old_size;
     int result;
 };
@@ -29,6 +31,8 @@ struct target *targets_add(struct targets *targets, struct member *member, struc
 /* Locks them, and refuses any that is too small, in use, or neither blank, own nor named with
  * --wipe. Writes nothing. */
 int targets_check(struct targets *targets);
+/* Whether the disk of the member's blocks is a target that is `sampled`. Does not wait. */
+bool targets_only_sampled(const struct targets *targets, const struct member *member);
 /* Makes the absent files, and reserves the space of all but data members. Undone on failure. */
 int targets_make(struct targets *targets);
 void targets_undo(struct targets *targets);

@@ -1,0 +1,349 @@
+#include "array/saved_file.h"
+
+#include "base/fields.h"
+#include "base/log.h"
+#include "format/cursor.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <libgen.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <time.h>
+#include <unistd.h>
+#include <xxhash.h>
+
+#define MAGIC "gpuraid saved 1\n"
+#define HEADER_BYTES 256 /* within one sector, so it is replaced whole */
+#define KEEP_DAYS 30
+/* Counting each file as this large also bounds how many there are. */
+#define LEAST_FILE_BYTES (64 * KIB)
+/* The rest of the system needs its filesystem too: a twentieth stays free, up to this. */
+#define MOST_RESERVED_BYTES (256 * MIB)
+
+/* An extent's head is a checksum of all that follows it, the offset, the length, and how many bytes
+ * are stored. */
+static void move_head(struct cursor *cursor, struct saved_extent *extent, uint32_t *stored)
+{
+    cursor_u64(cursor, &extent->offset);
+    cursor_u32(cursor, &extent->length);
+    cursor_u32(cursor, stored);
+}
+
+static uint64_t extent_sum(const uint8_t *head, uint32_t stored)
+{
+    return XXH3_64bits(head + sizeof(uint64_t), EXTENT_HEAD_BYTES - sizeof(uint64_t) + stored);
+}
+
+bool saved_chunk_add(struct saved_chunk *chunk, const struct saved_extent *extent)
+{
+    struct saved_extent copy = *extent;
+    uint32_t stored = is_all_zeros(extent->bytes, extent->length) ? 0 : extent->length;
+    uint8_t *head = chunk->bytes + chunk->length;
+    struct cursor cursor = cursor_writing(head, sizeof(uint64_t), EXTENT_HEAD_BYTES);
+
+    if (chunk->length + EXTENT_HEAD_BYTES + stored > sizeof chunk->bytes)
+        return false;
+    move_head(&cursor, &copy, &stored);
+    memcpy(head + EXTENT_HEAD_BYTES, extent->bytes, stored);
+    store_u64(head, extent_sum(head, stored));
+    chunk->length += EXTENT_HEAD_BYTES + stored;
+    return true;
+}
+
+bool saved_chunk_next(const struct saved_chunk *chunk, size_t *at, struct saved_extent *extent)
+{
+    const uint8_t *head = chunk->bytes + *at;
+    struct cursor cursor = cursor_reading(head, sizeof(uint64_t), chunk->length - *at);
+    uint32_t stored = 0;
+
+    *extent = (struct saved_extent){0};
+    move_head(&cursor, extent, &stored);
+    if (cursor.overrun || !extent->length || extent->length > MAX_EXTENT_BYTES ||
+        extent->offset > MAX_MEMBER_BYTES || (stored && stored != extent->length) ||
+        stored > cursor.end - cursor.at || load_u64(head) != extent_sum(head, stored))
+        return false;
+    extent->bytes = stored ? head + EXTENT_HEAD_BYTES : NULL;
+    *at += EXTENT_HEAD_BYTES + stored;
+    return true;
+}
+
+/* `end` counts the bytes of extents that follow the header. */
+static void move_header(struct cursor cursor, struct saved_set *set, uint64_t *end)
+{
+    cursor_bytes(&cursor, set->uuid, sizeof set->uuid);
+    cursor_bytes(&cursor, set->array, sizeof set->array - 1);
+    cursor_bytes(&cursor, set->member, sizeof set->member - 1);
+    cursor_i64(&cursor, &set->time);
+    cursor_u64(&cursor, &set->bytes);
+    cursor_u64(&cursor, end);
+}
+
+static bool read_header(int fd, struct saved_set *set, uint64_t *end)
+{
+    uint8_t bytes[HEADER_BYTES];
+
+    if (pread(fd, bytes, sizeof bytes, 0) != sizeof bytes ||
+        memcmp(bytes, MAGIC, strlen(MAGIC)) != 0)
+        return false;
+    move_header(cursor_reading(bytes, strlen(MAGIC), sizeof bytes), set, end);
+    return true;
+}
+
+static int write_durably(int fd, const uint8_t *bytes, size_t length, uint64_t offset)
+{
+    for (size_t done = 0; done < length;) {
+        ssize_t written = pwrite(fd, bytes + done, length - done, (off_t)(offset + done));
+
+        if (written <= 0)
+            return written ? -errno : -EIO;
+        done += (size_t)written;
+    }
+    return fsync(fd) ? -errno : 0;
+}
+
+static int write_header(int fd, struct saved_set *set, uint64_t end)
+{
+    uint8_t bytes[HEADER_BYTES] = MAGIC;
+
+    move_header(cursor_writing(bytes, strlen(MAGIC), sizeof bytes), set, &end);
+    return write_durably(fd, bytes, sizeof bytes, 0);
+}
+
+/* With its parents, and durably. */
+static int make_folder(const char *path)
+{
+    if (!access(path, F_OK))
+        return 0;
+
+    char *copy = must(strdup(path));
+    const char *parent = dirname(copy);
+    int result = strcmp(parent, path) ? make_folder(parent) : -errno;
+    int fd = -1;
+
+    if (!result && mkdir(path, 0700) && errno != EEXIST)
+        result = -errno;
+    if (!result && (fd = open(parent, O_RDONLY | O_DIRECTORY | O_CLOEXEC)) >= 0) {
+        result = fsync(fd) ? -errno : 0;
+        close(fd);
+    }
+    free(copy);
+    return result;
+}
+
+/* A folder of another user's could show them the members' bytes, or offer false ones. */
+static int open_folder(const char *path, DIR **folder)
+{
+    struct stat status;
+    int fd = open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+
+    if (fd < 0)
+        return -errno;
+    if (fstat(fd, &status) || status.st_uid != geteuid()) {
+        close(fd);
+        return -EPERM;
+    }
+    *folder = must(fdopendir(fd));
+    return 0;
+}
+
+static int open_set(DIR *folder, const char *id, int flags)
+{
+    return openat(dirfd(folder), id, flags | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, 0600);
+}
+
+struct usage {
+    uint64_t bytes;
+    char oldest[NAME_MAX + 1];
+    time_t oldest_time;
+};
+
+static struct usage measure(DIR *folder)
+{
+    struct usage usage = {0};
+    struct stat status;
+
+    rewinddir(folder);
+    for (const struct dirent *entry; (entry = readdir(folder));) {
+        if (fstatat(dirfd(folder), entry->d_name, &status, AT_SYMLINK_NOFOLLOW) ||
+            !S_ISREG(status.st_mode))
+            continue;
+        usage.bytes += MAX((uint64_t)status.st_size, LEAST_FILE_BYTES);
+        if (!usage.oldest[0] || status.st_mtime < usage.oldest_time) {
+            snprintf(usage.oldest, sizeof usage.oldest, "%s", entry->d_name);
+            usage.oldest_time = status.st_mtime;
+        }
+    }
+    return usage;
+}
+
+static bool filesystem_has_room(DIR *folder, uint64_t bytes)
+{
+    struct statvfs status;
+
+    /* Some do not tell their size, and then the write finds out. */
+    if (fstatvfs(dirfd(folder), &status) || !status.f_blocks)
+        return true;
+    return (uint64_t)status.f_bavail * status.f_frsize >=
+           bytes + MIN((uint64_t)status.f_blocks * status.f_frsize / 20, MOST_RESERVED_BYTES);
+}
+
+/* -EFBIG if `limit` leaves none. */
+static int make_room(DIR *folder, const char *path, uint64_t limit, uint64_t bytes)
+{
+    for (;;) {
+        struct usage usage = measure(folder);
+        int result = usage.bytes + bytes > limit          ? -EFBIG
+                     : filesystem_has_room(folder, bytes) ? 0
+                                                          : -ENOSPC;
+
+        if (!result || !usage.oldest[0] || time(NULL) - usage.oldest_time < KEEP_DAYS * 86400L ||
+            unlinkat(dirfd(folder), usage.oldest, 0))
+            return result;
+        log_line(LOG_NOTICE, "removed %s/%s, which was over %d days old, to make room", path,
+                 usage.oldest, KEEP_DAYS);
+    }
+}
+
+static int append(DIR *folder, struct saved_set set, const struct saved_chunk *chunk)
+{
+    struct saved_extent extent;
+    uint64_t end = 0;
+    int fd = open_set(folder, set.id, O_RDWR | O_CREAT);
+
+    if (fd < 0)
+        return -errno;
+    set.bytes = 0;
+
+    bool is_new = !lseek(fd, 0, SEEK_END);
+    int result = is_new || read_header(fd, &set, &end) ? 0 : -EIO;
+
+    for (size_t at = 0; saved_chunk_next(chunk, &at, &extent);)
+        set.bytes += extent.length;
+    if (!result)
+        result = write_durably(fd, chunk->bytes, chunk->length, HEADER_BYTES + end);
+    if (!result)
+        result = write_header(fd, &set, end + chunk->length);
+    if (!result && is_new && fsync(dirfd(folder)))
+        result = -errno;
+    if (result && is_new)
+        unlinkat(dirfd(folder), set.id, 0);
+    close(fd);
+    return result;
+}
+
+int saved_file_append(const char *path, uint64_t limit, const struct saved_set *set,
+                      const struct saved_chunk *chunk, struct error *error)
+{
+    DIR *folder = NULL;
+    int result = make_folder(path) ?: open_folder(path, &folder);
+
+    if (folder) {
+        result = make_room(folder, path, limit, HEADER_BYTES + chunk->length)
+                     ?: append(folder, *set, chunk);
+        closedir(folder);
+    }
+    if (result == -EFBIG)
+        return error_fail(error,
+                          "%s has no room within saved_limit (%" PRIu64
+                          " bytes); remove files there that you no longer need, or raise the limit",
+                          path, limit);
+    if (result)
+        return error_fail(error, "cannot write to %s: %s; put that right, or set state_dir", path,
+                          strerror(-result));
+    return 0;
+}
+
+static bool read_chunk(int fd, struct saved_set *set, uint64_t *position, struct saved_chunk *chunk)
+{
+    struct saved_extent extent;
+    uint64_t end = 0;
+    size_t whole = 0;
+
+    if (!read_header(fd, set, &end) || *position > end)
+        return false;
+    chunk->length = MIN(end - *position, sizeof chunk->bytes);
+    if (pread(fd, chunk->bytes, chunk->length, (off_t)(HEADER_BYTES + *position)) !=
+        (ssize_t)chunk->length)
+        return false;
+    while (saved_chunk_next(chunk, &whole, &extent))
+        continue;
+    chunk->length = whole;
+    *position += whole;
+    return whole || *position == end;
+}
+
+int saved_file_read(const char *path, struct saved_set *set, uint64_t *position,
+                    struct saved_chunk *chunk, struct error *error)
+{
+    DIR *folder = NULL;
+    int fd = strchr(set->id, '/') ? -ENOENT : open_folder(path, &folder);
+
+    if (folder) {
+        fd = open_set(folder, set->id, O_RDONLY);
+        fd = fd < 0 ? -errno : fd;
+        closedir(folder);
+    }
+    if (fd < 0)
+        return error_fail(error, "cannot open %s/%s: %s; gpuraid saved lists what there is", path,
+                          set->id, strerror(-fd));
+
+    bool intact = read_chunk(fd, set, position, chunk);
+
+    close(fd);
+    return intact ? 0 : error_fail(error, "%s/%s is damaged, or is not a saved set", path, set->id);
+}
+
+void saved_file_remove(const char *path, const struct saved_set *set)
+{
+    DIR *folder = NULL;
+
+    open_folder(path, &folder);
+    if (!folder)
+        return;
+    unlinkat(dirfd(folder), set->id, 0);
+    closedir(folder);
+}
+
+static void insert_by_time(json_t *list, json_t *set)
+{
+    size_t i = json_array_size(list);
+
+    while (i && integer_at(json_array_get(list, i - 1), "time") > integer_at(set, "time"))
+        i--;
+    json_array_insert_new(list, i, set);
+}
+
+json_t *saved_file_list(const char *path, struct error *error)
+{
+    DIR *folder = NULL;
+    int result = open_folder(path, &folder);
+
+    if (!folder && result == -ENOENT)
+        return json_array();
+    if (!folder) {
+        error_fail(error, "cannot read %s: %s", path, strerror(-result));
+        return NULL;
+    }
+
+    json_t *list = json_array();
+
+    for (const struct dirent *entry; (entry = readdir(folder));) {
+        struct saved_set set = {0};
+        uint64_t end = 0;
+        int fd =
+            strlen(entry->d_name) < sizeof set.id ? open_set(folder, entry->d_name, O_RDONLY) : -1;
+
+        if (fd < 0)
+            continue;
+        memcpy(set.id, entry->d_name, strlen(entry->d_name));
+        if (read_header(fd, &set, &end))
+            insert_by_time(list, saved_json(&set, path));
+        close(fd);
+    }
+    closedir(folder);
+    return list;
+}

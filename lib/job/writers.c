@@ -1,0 +1,30 @@
+#include "job/writers.h"
+
+/* No file has it, so the stamp is never again found unmoved. */
+#define DOUBTED_CTIME 0
+
+void writers_find(struct array *array, struct member *member)
+{
+    member->has_writer = member->readable && member->disk->info.is_file &&
+                         disk_find_writers(member->disk) == WRITERS_SOME;
+    if (!member->has_writer)
+        return;
+    entry_of(array, member)->stamp.ctime = DOUBTED_CTIME;
+    if (member->trust == TRUST_CLEAN)
+        member->trust = TRUST_UNKNOWN;
+}
+
+void writers_find_all(struct array *array)
+{
+    FOR_EACH_DATA (array, member)
+        writers_find(array, member);
+}
+
+void stamp_record(struct array *array, const struct member *member)
+{
+    struct entry *entry = entry_of(array, member);
+
+    entry->stamp = member->stamp;
+    if (member->has_writer)
+        entry->stamp.ctime = DOUBTED_CTIME;
+}
