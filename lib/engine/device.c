@@ -3,6 +3,11 @@
 #include "base/util.h"
 #include "engine/kernels.h"
 
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
 int device_fail(struct error *error, const char *action, cl_int status)
 {
     return error_fail(error, "cannot %s (OpenCL error %d)", action, status);
@@ -144,6 +149,13 @@ void device_close(struct device *device)
     free(device);
 }
 
+static cl_int allocate_ordinary(struct pinned *pinned, size_t bytes)
+{
+    pinned->memory = aligned_alloc(PAGE_BYTES, round_up(bytes, PAGE_BYTES));
+    pinned->bytes = pinned->memory ? bytes : 0;
+    return pinned->memory ? CL_SUCCESS : CL_OUT_OF_HOST_MEMORY;
+}
+
 /* The buffer stays mapped, and no command names it: transfers are given pointers into it. */
 cl_int device_pin(struct device *device, struct pinned *pinned, size_t bytes)
 {
@@ -151,11 +163,8 @@ cl_int device_pin(struct device *device, struct pinned *pinned, size_t bytes)
     cl_int status;
 
     *pinned = (struct pinned){0};
-    if (device->info.unified) {
-        pinned->memory = aligned_alloc(PAGE_BYTES, round_up(bytes, PAGE_BYTES));
-        pinned->bytes = pinned->memory ? bytes : 0;
-        return pinned->memory ? CL_SUCCESS : CL_OUT_OF_HOST_MEMORY;
-    }
+    if (device->info.unified)
+        return allocate_ordinary(pinned, bytes);
     pinned->buffer = clCreateBuffer(device->context, CL_MEM_READ_WRITE | CL_MEM_ALLOC_HOST_PTR,
                                     padded, NULL, &status);
     if (!status)
@@ -169,6 +178,33 @@ cl_int device_pin(struct device *device, struct pinned *pinned, size_t bytes)
     pinned->memory = (uint8_t *)pinned->mapped + -(uintptr_t)pinned->mapped % PAGE_BYTES;
     pinned->bytes = bytes;
     return CL_SUCCESS;
+}
+
+/* Direct I/O needs the kernel to take hold of a buffer's pages, which it cannot do for some
+ * drivers' mappings. vmsplice() takes hold of them in the same way, and needs no disk. */
+static bool takes_direct_io(const struct pinned *pinned)
+{
+    struct iovec ends[] = {{pinned->memory, 1}, {pinned->memory + pinned->bytes - 1, 1}};
+    bool takes = true;
+    int fds[2];
+
+    if (pipe2(fds, O_CLOEXEC) < 0)
+        return true;
+    for (size_t i = 0; i < COUNT_OF(ends); i++)
+        takes &= vmsplice(fds[1], &ends[i], 1, SPLICE_F_NONBLOCK) >= 0 || errno != EFAULT;
+    close(fds[0]);
+    close(fds[1]);
+    return takes;
+}
+
+cl_int device_pin_for_disks(struct device *device, struct pinned *pinned, size_t bytes)
+{
+    cl_int status = device_pin(device, pinned, bytes);
+
+    if (status || takes_direct_io(pinned))
+        return status;
+    device_unpin(device, pinned);
+    return allocate_ordinary(pinned, bytes);
 }
 
 void device_unpin(struct device *device, struct pinned *pinned)

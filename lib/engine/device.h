@@ -40,13 +40,15 @@ cl_int device_drain(struct device *device);
 
 /* Host memory that the device can reach without a copy. All zeros is none. */
 struct pinned {
-    cl_mem buffer; /* NULL if the device shares the host's memory */
+    cl_mem buffer; /* NULL for ordinary memory, as a device that shares the host's gets */
     void *mapped;
     uint8_t *memory; /* page-aligned */
     size_t bytes;
 };
 
 cl_int device_pin(struct device *device, struct pinned *pinned, size_t bytes);
+/* The same, or ordinary memory if members could not be read into the driver's. */
+cl_int device_pin_for_disks(struct device *device, struct pinned *pinned, size_t bytes);
 void device_unpin(struct device *device, struct pinned *pinned);
 
 /* Fills in `error` with the driver's `status`, and returns -1. */

@@ -192,11 +192,18 @@ static int set_up(struct opencl *opencl, size_t memory, const struct compute_opt
 {
     const struct device_info *info = &opencl->device->info;
     size_t bytes = round_down(MIN(memory, info->largest_buffer - 2 * PAGE_BYTES), PAGE_BYTES);
-    cl_int status = device_pin(opencl->device, &opencl->arena, bytes);
+    cl_int status = device_pin_for_disks(opencl->device, &opencl->arena, bytes);
 
     if (status)
         return device_fail(error, "pin memory", status);
-    if (options->live_bytes && device_pin(opencl->device, &opencl->live, options->live_bytes))
+    if (!info->unified && !opencl->arena.buffer)
+        log_line(
+            LOG_NOTICE,
+            "engine %s: its driver's pinned memory cannot take direct I/O, so it gets ordinary "
+            "memory, from which transfers are slower",
+            info->name);
+    if (options->live_bytes &&
+        device_pin_for_disks(opencl->device, &opencl->live, options->live_bytes))
         log_line(LOG_WARNING,
                  "engine %s cannot pin the volumes' buffers, so the CPU computes for their clients",
                  info->name);

@@ -5,6 +5,10 @@
  *
  * Waking a thread costs more than a small request. So the loop hands over a whole turn's requests
  * and wakes one worker, each worker wakes the next, and small transfers share a system call.
+ *
+ * Two errors are the host's and not the member's, so a transfer does not end with them. After
+ * ENOMEM it is tried again until it is cancelled. After EFAULT it goes through a buffer of ordinary
+ * memory.
  */
 #include "base/cores.h"
 #include "base/util.h"
@@ -24,7 +28,7 @@
 #define REAP_EVENTS 256
 #define BUNCH_TASKS 64
 #define BUNCH_BYTES (256 * KIB)
-#define FULL_PAUSE_MICROSECONDS 1000
+#define PAUSE_MICROSECONDS 1000 /* while the kernel is short of events or of memory */
 
 STAILQ_HEAD(tasks, task);
 
@@ -60,6 +64,8 @@ struct task {
     uint64_t done;     /* bytes */
     uint64_t began_at; /* where the last submit began */
     bool fell_short;
+    uint8_t *bounce;  /* stands in for the request's buffer, or NULL */
+    unsigned cancels; /* the handle's, when it was handed over */
     int result;
     STAILQ_ENTRY(task) link;
 };
@@ -67,7 +73,7 @@ struct task {
 struct handle {
     struct file file;
     struct tasks queue;
-    unsigned workers;
+    unsigned workers, cancels;
     bool is_ready, closed;
     TAILQ_ENTRY(handle) link;
 };
@@ -172,7 +178,29 @@ static void finish(struct aio *aio, struct task *task, int result)
         pthread_cond_broadcast(&aio->changed);
     }
     aio->tasks--;
+    free(task->bounce);
     free(task);
+}
+
+static bool is_transfer(const struct task *task)
+{
+    return task && task->request &&
+           (task->request->kind == REQUEST_READ || task->request->kind == REQUEST_WRITE);
+}
+
+/* A transfer that met one of the host's errors goes back to the workers, with that as its result.
+ */
+static void finish_or_retry(struct aio *aio, struct task *task, int result)
+{
+    bool is_ours = result == -ENOMEM || (result == -EFAULT && !task->bounce);
+
+    task->result = result;
+    if (!is_ours || !is_transfer(task))
+        finish(aio, task, result);
+    else if (task->cancels != task->handle->cancels)
+        finish(aio, task, -ECANCELED);
+    else
+        enqueue(aio, task);
 }
 
 /* What is left of a transfer goes back to the workers, since the reaper must not block. */
@@ -180,21 +208,15 @@ static void reaped(struct aio *aio, struct task *task, long returned)
 {
     aio->in_kernel--;
     if (returned < 0) {
-        finish(aio, task, (int)returned);
+        finish_or_retry(aio, task, (int)returned);
         return;
     }
     task->done += (uint64_t)returned;
     task->fell_short = (unsigned long)returned < task->iocb.u.c.nbytes;
-    if (task->done == task->request->length)
+    if (task->done == task->request->length && !task->bounce)
         finish(aio, task, 0);
     else
         enqueue(aio, task);
-}
-
-static bool is_transfer(const struct task *task)
-{
-    return task && task->request &&
-           (task->request->kind == REQUEST_READ || task->request->kind == REQUEST_WRITE);
 }
 
 /* One task, or several small transfers. */
@@ -225,13 +247,30 @@ static void submit_bunch(struct aio *aio, struct iocb **iocbs, unsigned count)
         if (taken > 0) {
             next += (unsigned)taken;
         } else if (taken == 0 || taken == -EAGAIN) {
-            usleep(FULL_PAUSE_MICROSECONDS);
+            usleep(PAUSE_MICROSECONDS);
         } else {
             pthread_mutex_lock(&aio->mutex);
             reaped(aio, iocbs[next++]->data, taken);
             pthread_mutex_unlock(&aio->mutex);
         }
     }
+}
+
+static uint8_t *buffer_of(const struct task *task)
+{
+    return task->bounce ?: task->request->buffer;
+}
+
+static void recover_from_host(struct task *task)
+{
+    const struct request *request = task->request;
+
+    if (task->result == -ENOMEM)
+        usleep(PAUSE_MICROSECONDS);
+    if (task->result == -EFAULT)
+        task->bounce =
+            memcpy(must(aligned_alloc(PAGE_BYTES, round_up(request->length, PAGE_BYTES))),
+                   request->buffer, request->length);
 }
 
 /* A short read at the end is made up with zeros. Anything else goes on while it gets further. */
@@ -244,7 +283,7 @@ static int recover_short(const struct file *file, struct task *task)
     if (result)
         return result;
     if (request->offset + task->done >= end) {
-        memset((char *)request->buffer + task->done, 0, request->length - task->done);
+        memset(buffer_of(task) + task->done, 0, request->length - task->done);
         task->done = request->length;
         return 0;
     }
@@ -259,14 +298,18 @@ static int prepare_transfer(struct file *file, struct task *task)
 
     if (file->fd < 0)
         return -EBADF;
+    recover_from_host(task);
 
     int result = task->fell_short ? recover_short(file, task) : 0;
     uint64_t left = request->length - task->done, offset = request->offset + task->done;
 
+    task->fell_short = false;
+    if (!left && task->bounce && request->kind == REQUEST_READ)
+        memcpy(request->buffer, task->bounce, request->length);
     if (result || !left)
         return result;
 
-    char *buffer = (char *)request->buffer + task->done;
+    uint8_t *buffer = buffer_of(task) + task->done;
 
     if (request->kind == REQUEST_READ)
         io_prep_pread(&task->iocb, file->fd, buffer, left, (long long)offset);
@@ -319,7 +362,7 @@ static void serve_handle(struct aio *aio, struct handle *handle)
     count = run_bunch(aio, &handle->file, bunch, count);
     pthread_mutex_lock(&aio->mutex);
     for (unsigned i = 0; i < count; i++)
-        finish(aio, bunch[i], bunch[i]->result);
+        finish_or_retry(aio, bunch[i], bunch[i]->result);
     aio->busy--;
     handle->workers--;
     update_readiness(aio, handle);
@@ -402,6 +445,7 @@ static void hand_over(struct aio *aio)
     for (struct task *task; (task = pop(&aio->staged));) {
         aio->tasks++;
         aio->closing += !task->request;
+        task->cancels = task->handle->cancels;
         enqueue(aio, task);
     }
     summon_and_unlock(aio);
@@ -431,6 +475,7 @@ static void cancel(struct storage *storage, struct handle *handle)
 
     hand_over(aio);
     pthread_mutex_lock(&aio->mutex);
+    handle->cancels++;
     for (struct task *task; (task = pop(&handle->queue));)
         finish(aio, task, -ECANCELED);
     update_readiness(aio, handle);

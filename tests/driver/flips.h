@@ -40,9 +40,10 @@ static struct {
     void (*hook)(void); /* if not NULL, called before each command */
 } flips;
 
-/* The latest kernel arguments, in order. */
+/* The latest kernel arguments: some buffers, of which the sums are the last, and then numbers. */
 static _Thread_local struct {
     cl_mem columns, matrices, sums;
+    cl_uint buffers;
     cl_uint inputs, sources, block_kib, audit;
 } given;
 
@@ -117,11 +118,16 @@ static inline bool is_checksum(cl_kernel kernel)
 /* NOLINTBEGIN(misc-definitions-in-headers): a program includes this once. */
 cl_int clSetKernelArg(cl_kernel kernel, cl_uint arg_index, size_t arg_size, const void *arg_value)
 {
-    void *places[] = {&given.columns, &given.matrices,  &given.sums, &given.inputs,
-                      &given.sources, &given.block_kib, &given.audit};
+    cl_uint *numbers[] = {&given.inputs, &given.sources, &given.block_kib, &given.audit};
 
-    if (arg_index < 7 && arg_size == (arg_index < 3 ? sizeof(cl_mem) : sizeof(cl_uint)))
-        memcpy(places[arg_index], arg_value, arg_size);
+    if (arg_size == sizeof(cl_mem)) {
+        given.sums = *(const cl_mem *)arg_value;
+        given.columns = arg_index == 0 ? given.sums : given.columns;
+        given.matrices = arg_index == 1 ? given.sums : given.matrices;
+        given.buffers = arg_index + 1;
+    } else {
+        *numbers[arg_index - given.buffers] = *(const cl_uint *)arg_value;
+    }
     return REAL(clSetKernelArg)(kernel, arg_index, arg_size, arg_value);
 }
 
