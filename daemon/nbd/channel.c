@@ -1,6 +1,8 @@
 #include "daemon/nbd/channel.h"
 
 #include <errno.h>
+#include <limits.h>
+#include <poll.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <sys/socket.h>
@@ -14,6 +16,13 @@
 /* Each request in hand takes a fiber, so connections share this many. */
 #define ALL_TRANSFERS 1024
 
+/* A client that moves bytes at 100 MB/s keeps up. */
+#define NANOSECONDS_A_BYTE 10
+/* How often the receiver looks whether its payload is reclaimed, while it waits for the client. */
+#define RECLAIM_TICK (10 * MILLISECOND)
+
+#define STALLED_IN_WRITE "it stopped in the middle of a write"
+
 STAILQ_HEAD(transfers, transfer);
 
 static atomic_uint channel_count;
@@ -22,21 +31,24 @@ struct channel {
     struct loop *loop;
     int fd;
     struct terms terms;
+    int64_t patience;
     pthread_t receiver, sender;
     struct transfer transfers[MAX_TRANSFERS];
     uint8_t *smalls;
+    atomic_uint_fast64_t moved; /* bytes of large writes and of replies */
+    atomic_bool reclaiming;     /* the payload that the receiver is filling */
+    _Atomic(const char *) breach;
 
     /* The loop's. */
     struct waiters *news;
     struct transfers collected, replies, released;
-    struct transfer *to_fill;
+    struct transfer *to_fill, *to_resume;
     bool input_ended, over;
 
     /* The receiver's. */
     uint8_t *inbox;
     size_t inbox_at, inbox_end;
     size_t read_ahead;
-    const char *breach;
 
     pthread_mutex_t mutex; /* guards the rest */
     pthread_cond_t receiver_news, sender_news;
@@ -46,6 +58,8 @@ struct channel {
     size_t charged;
     struct completion bell;
     bool rung, receiver_ended, closing;
+    bool sending;   /* the sender is using the transfers of `for_sender` */
+    bool mid_reply; /* the loop has the transfer whose reply must go on next */
 };
 
 static struct transfer *pop(struct transfers *list)
@@ -126,14 +140,50 @@ static bool receive_small(struct channel *channel, uint8_t *into, size_t bytes)
     return done == bytes;
 }
 
-static bool receive_large(struct channel *channel, uint8_t *into, size_t bytes)
+/* Whether the socket became ready, or broke, within the time. */
+static bool await_client(const struct channel *channel, short events, int64_t timeout)
 {
-    size_t done = take_from_inbox(channel, into, bytes);
+    struct pollfd socket = {.fd = channel->fd, .events = events};
 
-    for (size_t got = 1; done < bytes && got; done += got)
-        got = receive_some(channel, into + done, bytes - done);
+    return poll(&socket, 1, (int)MIN(timeout / MILLISECOND, INT_MAX)) != 0;
+}
+
+/* Returns false. */
+static bool cut_off(struct channel *channel, const char *cause)
+{
+    channel->breach = cause;
+    shutdown(channel->fd, SHUT_RDWR);
+    return false;
+}
+
+static void advance_body(struct channel *channel, struct transfer *transfer, size_t bytes)
+{
+    transfer->body += bytes;
+    transfer->body_bytes -= bytes;
+    channel->moved += bytes;
+}
+
+/* Until the body is full, or is reclaimed. False if the stream has ended. */
+static bool receive_body(struct channel *channel, struct transfer *transfer)
+{
+    advance_body(channel, transfer, take_from_inbox(channel, transfer->body, transfer->body_bytes));
     channel->read_ahead = REQUEST_BYTES; /* another is likely, and it too should skip the inbox */
-    return done == bytes;
+    for (int64_t idle = 0; transfer->body_bytes;) {
+        ssize_t got = recv(channel->fd, transfer->body, transfer->body_bytes, MSG_DONTWAIT);
+
+        if (got > 0) {
+            advance_body(channel, transfer, (size_t)got);
+            idle = 0;
+        } else if (!got || errno != EAGAIN) {
+            return false;
+        } else if (channel->reclaiming) {
+            break;
+        } else if (!await_client(channel, POLLIN, RECLAIM_TICK) &&
+                   (idle += RECLAIM_TICK) >= channel->patience) {
+            return cut_off(channel, STALLED_IN_WRITE);
+        }
+    }
+    return true;
 }
 
 /* What the request will hold of the room for payloads. */
@@ -162,22 +212,38 @@ static struct transfer *admit(struct channel *channel, const struct nbd_request 
     pthread_mutex_unlock(&channel->mutex);
     transfer->request = *request;
     transfer->charge = charge;
+    transfer->body_bytes = transfer->rest = 0;
     return transfer;
 }
 
-static bool receive_large_write(struct channel *channel, struct transfer *transfer)
+/* Blocks until the loop has called channel_fill(). */
+static void lend_to_loop(struct channel *channel, struct transfer *transfer,
+                         enum transfer_stage stage)
 {
-    hand_to_loop(channel, transfer, TRANSFER_UNREAD);
+    hand_to_loop(channel, transfer, stage);
     pthread_mutex_lock(&channel->mutex);
     while (!channel->fillable)
         pthread_cond_wait(&channel->receiver_news, &channel->mutex);
     channel->fillable = NULL;
     pthread_mutex_unlock(&channel->mutex);
+}
 
-    bool whole = receive_large(channel, transfer->payload.data, transfer->request.length);
+static bool receive_large_write(struct channel *channel, struct transfer *transfer)
+{
+    bool open;
 
-    hand_to_loop(channel, transfer, whole ? TRANSFER_FILLED : TRANSFER_SETTLED);
-    return whole;
+    transfer->rest = transfer->request.length;
+    do {
+        lend_to_loop(channel, transfer, TRANSFER_UNREAD);
+        open = receive_body(channel, transfer);
+        if (!open || !(transfer->body_bytes + transfer->rest))
+            break;
+        lend_to_loop(channel, transfer, TRANSFER_PARTIAL);
+        open =
+            await_client(channel, POLLIN, channel->patience) || cut_off(channel, STALLED_IN_WRITE);
+    } while (open);
+    hand_to_loop(channel, transfer, open ? TRANSFER_FILLED : TRANSFER_SETTLED);
+    return open;
 }
 
 /* False if there will be no more. */
@@ -188,8 +254,12 @@ static bool receive_request(struct channel *channel)
 
     if (!receive_small(channel, bytes, sizeof bytes))
         return false;
-    channel->breach = request_parse(&request, bytes, &channel->terms);
-    if (channel->breach || request.command == NBD_CMD_DISC)
+
+    const char *breach = request_parse(&request, bytes, &channel->terms);
+
+    if (breach)
+        channel->breach = breach;
+    if (breach || request.command == NBD_CMD_DISC)
         return false;
 
     struct transfer *transfer = admit(channel, &request);
@@ -217,46 +287,67 @@ static void *run_receiver(void *arg)
     return NULL;
 }
 
-/* A failure shuts the socket, so that no later reply can follow one that was cut short. */
-static void send_parts(int fd, struct iovec *parts, size_t count)
+/* Returns how many parts there are. No reply can follow one that is not all at hand. */
+static size_t gather_replies(const struct channel *channel, struct iovec *parts, size_t *bytes)
 {
-    while (count) {
-        struct msghdr message = {.msg_iov = parts, .msg_iovlen = count};
-        ssize_t result = sendmsg(fd, &message, MSG_NOSIGNAL);
-        size_t sent = (size_t)MAX(result, 0);
-
-        if (result < 0 && errno != EINTR) {
-            shutdown(fd, SHUT_RDWR);
-            return;
-        }
-        for (; count && sent >= parts->iov_len; parts++, count--)
-            sent -= parts->iov_len;
-        if (count)
-            *parts = (struct iovec){(uint8_t *)parts->iov_base + sent, parts->iov_len - sent};
-    }
-}
-
-/* With the mutex held, which it drops while it sends. */
-static void send_replies(struct channel *channel)
-{
-    struct transfers batch = STAILQ_HEAD_INITIALIZER(batch);
-    struct iovec parts[2 * MAX_TRANSFERS];
     struct transfer *transfer;
     size_t count = 0;
 
-    for (size_t bytes = 0; bytes < SEND_BYTES && (transfer = pop(&channel->for_sender));) {
+    STAILQ_FOREACH (transfer, &channel->for_sender, link) {
         parts[count++] = (struct iovec){transfer->head, transfer->head_bytes};
         if (transfer->body_bytes)
             parts[count++] = (struct iovec){transfer->body, transfer->body_bytes};
-        bytes += transfer->body_bytes;
-        transfer->stage = TRANSFER_SETTLED;
-        STAILQ_INSERT_TAIL(&batch, transfer, link);
+        *bytes += transfer->head_bytes + transfer->body_bytes;
+        if (*bytes >= SEND_BYTES || transfer->rest)
+            break;
     }
+    return count;
+}
+
+/* Takes the bytes off the front of the queue, and gives the loop what has no more to send. */
+static void note_sent(struct channel *channel, size_t sent, bool broken)
+{
+    for (struct transfer *transfer;
+         !channel->mid_reply && (transfer = STAILQ_FIRST(&channel->for_sender));) {
+        size_t of_head = MIN(sent, transfer->head_bytes);
+        size_t of_body = MIN(sent - of_head, transfer->body_bytes);
+
+        transfer->head_bytes -= of_head;
+        memmove(transfer->head, transfer->head + of_head, transfer->head_bytes);
+        if (of_body)
+            advance_body(channel, transfer, of_body);
+        sent -= of_head + of_body;
+        if (!broken && transfer->head_bytes + transfer->body_bytes)
+            break;
+        channel->mid_reply = !broken && transfer->rest;
+        transfer->stage = channel->mid_reply ? TRANSFER_DRAINED : TRANSFER_SETTLED;
+        pop(&channel->for_sender);
+        STAILQ_INSERT_TAIL(&channel->for_loop, transfer, link);
+        ring(channel);
+    }
+}
+
+/* With the mutex held, which it drops while it sends. False if the socket is full. A failure shuts
+ * the socket, so that no later reply can follow one that was cut short. */
+static bool send_replies(struct channel *channel)
+{
+    struct iovec parts[2 * MAX_TRANSFERS];
+    size_t bytes = 0;
+    struct msghdr message = {.msg_iov = parts,
+                             .msg_iovlen = gather_replies(channel, parts, &bytes)};
+
+    channel->sending = true;
     pthread_mutex_unlock(&channel->mutex);
-    send_parts(channel->fd, parts, count);
+
+    ssize_t result = sendmsg(channel->fd, &message, MSG_NOSIGNAL | MSG_DONTWAIT);
+    bool broken = result < 0 && errno != EAGAIN;
+
+    if (broken)
+        shutdown(channel->fd, SHUT_RDWR);
     pthread_mutex_lock(&channel->mutex);
-    STAILQ_CONCAT(&channel->for_loop, &batch);
-    ring(channel);
+    channel->sending = false;
+    note_sent(channel, (size_t)MAX(result, 0), broken);
+    return broken || result == (ssize_t)bytes;
 }
 
 static void *run_sender(void *arg)
@@ -265,10 +356,14 @@ static void *run_sender(void *arg)
 
     pthread_mutex_lock(&channel->mutex);
     while (!channel->closing) {
-        if (STAILQ_EMPTY(&channel->for_sender))
+        if (STAILQ_EMPTY(&channel->for_sender) || channel->mid_reply) {
             pthread_cond_wait(&channel->sender_news, &channel->mutex);
-        else
-            send_replies(channel);
+        } else if (!send_replies(channel)) {
+            pthread_mutex_unlock(&channel->mutex);
+            if (!await_client(channel, POLLOUT, channel->patience))
+                cut_off(channel, "it does not take its replies");
+            pthread_mutex_lock(&channel->mutex);
+        }
     }
     pthread_mutex_unlock(&channel->mutex);
     return NULL;
@@ -307,7 +402,7 @@ static void dispose(struct channel *channel)
     free(channel);
 }
 
-struct channel *channel_new(struct loop *loop, int fd, const struct terms *terms,
+struct channel *channel_new(struct loop *loop, int fd, const struct terms *terms, int64_t patience,
                             struct waiters *news)
 {
     struct channel *channel = NEW(struct channel, 1);
@@ -316,6 +411,7 @@ struct channel *channel_new(struct loop *loop, int fd, const struct terms *terms
         .loop = loop,
         .fd = fd,
         .terms = *terms,
+        .patience = patience,
         .smalls = must(malloc(MAX_TRANSFERS * SMALL_BYTES)),
         .news = news,
         .collected = STAILQ_HEAD_INITIALIZER(channel->collected),
@@ -333,7 +429,7 @@ struct channel *channel_new(struct loop *loop, int fd, const struct terms *terms
     };
     for (size_t i = 0; i < MAX_TRANSFERS; i++) {
         channel->transfers[i].small = channel->smalls + i * SMALL_BYTES;
-        channel->transfers[i].deadline = NEVER;
+        channel->transfers[i].due = NEVER;
         STAILQ_INSERT_TAIL(&channel->unused, &channel->transfers[i], link);
     }
 
@@ -364,7 +460,7 @@ struct transfer *channel_next(struct channel *channel)
     struct transfer *transfer = pop(&channel->collected);
 
     if (transfer)
-        transfer->deadline = NEVER;
+        transfer->due = NEVER;
     return transfer;
 }
 
@@ -373,32 +469,76 @@ bool channel_is_over(const struct channel *channel)
     return channel->over;
 }
 
-int64_t channel_deadline(const struct channel *channel)
+int64_t channel_due(const struct channel *channel)
 {
+    uint64_t moved = channel->moved;
     int64_t earliest = NEVER;
 
-    for (size_t i = 0; i < MAX_TRANSFERS; i++)
-        earliest = MIN(earliest, channel->transfers[i].deadline);
+    for (size_t i = 0; i < MAX_TRANSFERS; i++) {
+        const struct transfer *transfer = &channel->transfers[i];
+
+        if (transfer->due != NEVER)
+            earliest = MIN(earliest, transfer->due + (int64_t)(moved - transfer->moved_before) *
+                                                         NANOSECONDS_A_BYTE);
+    }
     return earliest;
 }
 
-void channel_hurry(struct channel *channel, int64_t deadline)
+void transfer_give_payload(struct transfer *transfer, struct export *export)
 {
-    for (size_t i = 0; i < MAX_TRANSFERS; i++)
-        if (channel->transfers[i].deadline != NEVER)
-            channel->transfers[i].deadline = MIN(channel->transfers[i].deadline, deadline);
+    if (transfer->payload.data)
+        payload_give(export, &transfer->payload);
 }
 
-void channel_fill(struct channel *channel, struct transfer *transfer, int64_t deadline)
+/* What is kept ends with a page. So no sector is put together from two readings, between which a
+ * write could come. */
+static void keep_front_of_body(struct transfer *transfer)
 {
-    transfer->deadline = deadline;
+    size_t kept = MIN(transfer->body_bytes, SMALL_BYTES - transfer_position(transfer) % PAGE_BYTES);
+
+    transfer->body = memcpy(transfer->small, transfer->body, kept);
+    transfer->rest += transfer->body_bytes - kept;
+    transfer->body_bytes = kept;
+}
+
+void channel_reclaim(struct channel *channel, struct export *export)
+{
+    struct transfer *transfer;
+
+    channel->reclaiming = true;
+    pthread_mutex_lock(&channel->mutex);
+    STAILQ_FOREACH (transfer, &channel->for_sender, link) {
+        if (channel->sending || !transfer->payload.data)
+            continue;
+        keep_front_of_body(transfer);
+        transfer_give_payload(transfer, export);
+    }
+    pthread_mutex_unlock(&channel->mutex);
+}
+
+static void set_due(const struct channel *channel, struct transfer *transfer, int64_t due)
+{
+    transfer->due = due;
+    transfer->moved_before = channel->moved;
+}
+
+void channel_fill(struct channel *channel, struct transfer *transfer, int64_t due)
+{
+    set_due(channel, transfer, due);
+    channel->reclaiming = false;
     channel->to_fill = transfer;
 }
 
-void channel_reply(struct channel *channel, struct transfer *transfer, int64_t deadline)
+void channel_reply(struct channel *channel, struct transfer *transfer, int64_t due)
 {
-    transfer->deadline = deadline;
+    set_due(channel, transfer, due);
     STAILQ_INSERT_TAIL(&channel->replies, transfer, link);
+}
+
+void channel_resume(struct channel *channel, struct transfer *transfer, int64_t due)
+{
+    set_due(channel, transfer, due);
+    channel->to_resume = transfer;
 }
 
 void channel_release(struct channel *channel, struct transfer *transfer)
@@ -409,7 +549,7 @@ void channel_release(struct channel *channel, struct transfer *transfer)
 void channel_push(struct channel *channel)
 {
     bool for_receiver = channel->to_fill || !STAILQ_EMPTY(&channel->released);
-    bool for_sender = !STAILQ_EMPTY(&channel->replies);
+    bool for_sender = channel->to_resume || !STAILQ_EMPTY(&channel->replies);
 
     pthread_mutex_lock(&channel->mutex);
     for (struct transfer *transfer; (transfer = pop(&channel->released));) {
@@ -420,7 +560,11 @@ void channel_push(struct channel *channel)
     STAILQ_CONCAT(&channel->for_sender, &channel->replies);
     if (channel->to_fill)
         channel->fillable = channel->to_fill;
-    channel->to_fill = NULL;
+    if (channel->to_resume) {
+        STAILQ_INSERT_HEAD(&channel->for_sender, channel->to_resume, link);
+        channel->mid_reply = false;
+    }
+    channel->to_fill = channel->to_resume = NULL;
     channel->over = channel->input_ended && !channel->in_use;
     pthread_mutex_unlock(&channel->mutex);
     if (for_receiver)

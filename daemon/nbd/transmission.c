@@ -1,202 +1,99 @@
 #include "daemon/nbd/transmission.h"
 
 #include "base/log.h"
-#include "daemon/nbd/channel.h"
+#include "daemon/nbd/perform.h"
 
 #include <errno.h>
 #include <sys/epoll.h>
 #include <sys/socket.h>
 
-#define LEAST_PATIENCE SECOND
-/* Bounds the work of one block status. The client asks again for the rest. */
-#define MAX_EXTENT_LOOKUPS 256
-
-_Static_assert(MAX_EXTENT_LOOKUPS <= SMALL_BYTES / EXTENT_BYTES, "the extents fit in `small`");
-
-static void give_payload(const struct transmission *transmission, struct transfer *transfer)
-{
-    if (transfer->payload.data)
-        payload_give(transmission->export, &transfer->payload);
-    transfer->payload.data = NULL;
-}
-
-static void take_payload(const struct transmission *transmission, struct transfer *transfer)
-{
-    payload_take(transmission->export, transfer->request.offset, transfer->request.length,
-                 &transfer->payload);
-}
-
-static int read_range(const struct transmission *transmission, struct transfer *transfer)
-{
-    struct payload payload;
-    int result = export_read(transmission->export, transfer->request.offset,
-                             transfer->request.length, &payload);
-
-    if (result)
-        return result;
-    transfer->payload = payload;
-    transfer->body = payload.data;
-    transfer->body_bytes = payload.length;
-    return 0;
-}
-
-static int write_range(const struct transmission *transmission, struct transfer *transfer)
-{
-    if (!transfer->payload.data) {
-        take_payload(transmission, transfer);
-        memcpy(transfer->payload.data, transfer->small, transfer->request.length);
-    }
-    return export_write(transmission->export, &transfer->payload);
-}
-
-/* Steps end on multiples of their size, so that only the range's own ends are parts of blocks. */
-static int zero_range(const struct transmission *transmission, const struct nbd_request *request)
-{
-    uint64_t step = request_payload_bytes(request, &transmission->terms.limits);
-    uint64_t end = request->offset + request->length;
-    int result = 0;
-
-    if (!step)
-        return export_zero(transmission->export, request->offset, request->length);
-    for (uint64_t at = request->offset, next; !result && at < end; at = next) {
-        struct payload payload;
-
-        next = end - at <= step ? end : round_down(at + step, step);
-        payload_take(transmission->export, at, (uint32_t)(next - at), &payload);
-        memset(payload.data, 0, payload.length);
-        result = export_write(transmission->export, &payload);
-        payload_give(transmission->export, &payload);
-    }
-    return result;
-}
-
-static int list_extents(const struct transmission *transmission, struct transfer *transfer)
-{
-    const struct nbd_request *request = &transfer->request;
-    uint64_t done = 0, start = 0;
-    size_t last = 0;
-    bool was_hole = false;
-
-    for (unsigned i = 0; i < MAX_EXTENT_LOOKUPS && done < request->length; i++) {
-        uint64_t run;
-        bool hole;
-        int result = export_extent(transmission->export, request->offset + done,
-                                   request->length - done, &run, &hole);
-
-        if (result)
-            return result;
-        if (done && hole != was_hole) {
-            if (request->flags & NBD_CMD_FLAG_REQ_ONE)
-                break;
-            last += EXTENT_BYTES;
-            start = done;
-        }
-        done += run;
-        was_hole = hole;
-        extent_store(transfer->small + last, (uint32_t)(done - start), hole);
-    }
-    transfer->body = transfer->small;
-    transfer->body_bytes = last + EXTENT_BYTES;
-    return 0;
-}
-
-/* Every write that was answered is durable already, so a flush only says if the array is up. */
-static int flush(const struct offer *offer)
-{
-    char name[sizeof offer->name];
-
-    return export_name(offer->array, offer->index, name, sizeof name) ? 0 : -EIO;
-}
-
-static int perform(const struct transmission *transmission, struct transfer *transfer)
-{
-    const struct nbd_request *request = &transfer->request;
-
-    switch (request->command) {
-    case NBD_CMD_READ:
-        return read_range(transmission, transfer);
-    case NBD_CMD_WRITE:
-        return write_range(transmission, transfer);
-    case NBD_CMD_TRIM:
-        return export_trim(transmission->export, request->offset, request->length);
-    case NBD_CMD_WRITE_ZEROES:
-        return zero_range(transmission, request);
-    case NBD_CMD_BLOCK_STATUS:
-        return list_extents(transmission, transfer);
-    default:
-        return flush(&transmission->offer);
-    }
-}
-
-static int perform_patiently(const struct transmission *transmission, struct transfer *transfer)
-{
-    int result;
-
-    while ((result = perform(transmission, transfer)) == -EIO && transmission->hold->count)
-        loop_wait(transmission->loop, &transmission->hold->lifted, NEVER);
-    return result;
-}
-
-/* Time spent waiting for room counts, or clients that stall would each hold it for a whole timeout
- * in turn. */
-static int64_t client_deadline(struct transmission *transmission, const struct transfer *transfer)
-{
-    int64_t waited = transfer->payload.data ? transfer->payload.waited : 0;
-    int64_t deadline =
-        loop_now(transmission->loop) + MAX(transmission->patience - waited, LEAST_PATIENCE);
-
-    transmission->next_check = MIN(transmission->next_check, deadline);
-    return deadline;
-}
-
-static void answer(void *arg)
-{
-    struct transfer *transfer = arg;
-    struct transmission *transmission = transfer->owner;
-    struct nbd_request *request = &transfer->request;
-
-    transfer->body_bytes = 0;
-    if (!request->error)
-        request->error = transmission->cut ? -ESHUTDOWN : perform_patiently(transmission, transfer);
-    if (request->command == NBD_CMD_WRITE)
-        give_payload(transmission, transfer);
-    transfer->head_bytes =
-        reply_head(transfer->head, request, &transmission->terms, transfer->body_bytes);
-    channel_reply(transmission->channel, transfer, client_deadline(transmission, transfer));
-    loop_wake(&transmission->news);
-}
-
-static void find_room(void *arg)
-{
-    struct transfer *transfer = arg;
-    struct transmission *transmission = transfer->owner;
-
-    take_payload(transmission, transfer);
-    channel_fill(transmission->channel, transfer, client_deadline(transmission, transfer));
-    loop_wake(&transmission->news);
-}
-
-static void dispatch(struct transmission *transmission, struct transfer *transfer)
-{
-    transfer->owner = transmission;
-    if (transfer->stage == TRANSFER_SETTLED) {
-        give_payload(transmission, transfer);
-        channel_release(transmission->channel, transfer);
-    } else {
-        loop_spawn(transmission->loop, transfer->stage == TRANSFER_UNREAD ? find_room : answer,
-                   transfer);
-    }
-}
+/* How long a client may hold a payload that others wait for. Its own wait for the room counts, or
+ * clients that stall would each hold it that long in turn. */
+#define HOLD_TIME (250 * MILLISECOND)
+#define LEAST_HOLD_TIME (10 * MILLISECOND)
+/* For collecting replies, once the connection is to end. */
+#define PARTING_TIME SECOND
+#define TOO_SLOW_TO_PART "it was too slow to take its last replies"
 
 static void log_cut(const struct transmission *transmission, const char *cause)
 {
     log_line(LOG_WARNING, "export %s: disconnected a client: %s", transmission->offer.name, cause);
 }
 
+static int64_t client_due(struct transmission *transmission, const struct transfer *transfer)
+{
+    int64_t waited = transfer->payload.data ? transfer->payload.waited : 0;
+    int64_t due = loop_now(transmission->loop) + MAX(HOLD_TIME - waited, LEAST_HOLD_TIME);
+
+    transmission->next_check = MIN(transmission->next_check, due);
+    return due;
+}
+
 static void abandon(struct transmission *transmission)
 {
     transmission->cut = true;
     export_abandon(transmission->export);
+}
+
+static void cut(struct transmission *transmission, const char *cause)
+{
+    if (!transmission->cut)
+        log_cut(transmission, cause);
+    shutdown(transmission->fd, SHUT_RDWR);
+    abandon(transmission);
+}
+
+static void answer(struct transmission *transmission, struct transfer *transfer)
+{
+    perform_request(transmission, transfer);
+    transfer->head_bytes =
+        reply_head(transfer->head, &transfer->request, &transmission->terms, transfer->body_bytes);
+    channel_reply(transmission->channel, transfer, client_due(transmission, transfer));
+}
+
+/* The head of the reply has said that the read succeeded, so only a hang-up can say otherwise. */
+static void go_on_reading(struct transmission *transmission, struct transfer *transfer)
+{
+    if (transmission->ending)
+        cut(transmission, TOO_SLOW_TO_PART);
+    if (read_slice(transmission, transfer))
+        cut(transmission, "a read failed after its reply had begun");
+    channel_resume(transmission->channel, transfer, client_due(transmission, transfer));
+}
+
+static void attend(void *arg)
+{
+    struct transfer *transfer = arg;
+    struct transmission *transmission = transfer->owner;
+
+    switch (transfer->stage) {
+    case TRANSFER_UNREAD:
+        make_room_for_write(transmission, transfer);
+        channel_fill(transmission->channel, transfer, client_due(transmission, transfer));
+        break;
+    case TRANSFER_PARTIAL:
+        write_slice(transmission, transfer);
+        channel_fill(transmission->channel, transfer, NEVER);
+        break;
+    case TRANSFER_DRAINED:
+        go_on_reading(transmission, transfer);
+        break;
+    default:
+        answer(transmission, transfer);
+    }
+    loop_wake(&transmission->news);
+}
+
+static void dispatch(struct transmission *transmission, struct transfer *transfer)
+{
+    transfer->owner = transmission;
+    if (transfer->stage != TRANSFER_SETTLED) {
+        loop_spawn(transmission->loop, attend, transfer);
+        return;
+    }
+    forget_carried(transfer);
+    transfer_give_payload(transfer, transmission->export);
+    channel_release(transmission->channel, transfer);
 }
 
 /* A client that gives up on a connection sends its requests again on another, and goes on from
@@ -209,27 +106,29 @@ static void abandon_closed_connections(int hangups)
         abandon(event.data.ptr);
 }
 
-/* Time runs for each payload and reply as a whole, so a trickle of bytes does not extend it. */
 static void check_client(struct transmission *transmission)
 {
     int64_t now = loop_now(transmission->loop);
 
     if (now < transmission->next_check)
         return;
-    transmission->next_check = channel_deadline(transmission->channel);
-    if (transmission->next_check > now)
+
+    int64_t due = channel_due(transmission->channel);
+
+    transmission->next_check = MAX(due, now + LEAST_HOLD_TIME);
+    if (due > now)
         return;
-    if (!transmission->cut)
-        log_cut(transmission, "it stopped in the middle of a write, or does not take its replies");
-    shutdown(transmission->fd, SHUT_RDWR);
-    abandon(transmission);
-    transmission->next_check = NEVER;
+    if (transmission->ending && now - MAX(due, transmission->ending) >= PARTING_TIME)
+        cut(transmission, TOO_SLOW_TO_PART);
+    else if (export_room_is_awaited(transmission->export))
+        channel_reclaim(transmission->channel, transmission->export);
 }
 
 static void serve_requests(struct transmission *transmission)
 {
-    struct channel *channel = channel_new(transmission->loop, transmission->fd,
-                                          &transmission->terms, &transmission->news);
+    struct channel *channel =
+        channel_new(transmission->loop, transmission->fd, &transmission->terms,
+                    transmission->patience, &transmission->news);
 
     if (!channel) {
         log_cut(transmission, strerror(errno));
@@ -268,9 +167,5 @@ void transmission_run(struct transmission *transmission)
 void transmission_end(struct transmission *transmission)
 {
     shutdown(transmission->fd, SHUT_RD);
-    transmission->patience = LEAST_PATIENCE;
-    transmission->next_check = 0;
-    if (transmission->channel)
-        channel_hurry(transmission->channel, loop_now(transmission->loop) + LEAST_PATIENCE);
-    loop_wake(&transmission->news);
+    transmission->ending = loop_now(transmission->loop);
 }

@@ -24,6 +24,7 @@ struct transmission {
     struct channel *channel;
     struct waiters news;
     int64_t next_check;
+    int64_t ending; /* since when, or 0 */
     bool cut;
 };
 

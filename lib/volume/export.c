@@ -115,6 +115,11 @@ void payload_give(struct export *export, struct payload *payload)
     payload->loan = payload->data = NULL;
 }
 
+bool export_room_is_awaited(const struct export *export)
+{
+    return arena_is_awaited(export->array->env->payloads);
+}
+
 struct request_state {
     const struct export *export;
     struct volume *volume;

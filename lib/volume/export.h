@@ -52,6 +52,8 @@ struct payload {
 /* Lends room for a write. Waits, first come first served, while other payloads fill the room. */
 void payload_take(struct export *export, uint64_t offset, uint32_t length, struct payload *payload);
 void payload_give(struct export *export, struct payload *payload);
+/* Whether any payload, of any export, is waiting for room. */
+bool export_room_is_awaited(const struct export *export);
 
 /* On success the caller has a payload to give back. */
 int export_read(struct export *export, uint64_t offset, uint32_t length, struct payload *payload);

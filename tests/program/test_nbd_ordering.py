@@ -8,11 +8,12 @@ import socket
 import pytest
 
 from arrays import noise
-from harness import KIB, LOST, MIB, wait_until
+from harness import KIB, MIB, wait_until
 from volumes import CHUNK, assert_same
 from wire import EIO, FLUSH, NO_HOLE, READ, TRIM, WRITE, WRITE_ZEROES, request
 
 BLOCK = 4 * KIB
+STATE_LOST = 3
 
 
 @contextlib.contextmanager
@@ -99,11 +100,15 @@ def test_a_client_that_only_ends_its_input_gets_its_writes_done(empty):
 
 
 def test_two_readers_of_one_row_keep_each_others_marks(volume):
-    volume.rot("disk4", *range(16))
+    """Each finds its own block lost. Only the record shows it: docs/format.md has the bytes."""
+    volume.rot("disk4", 0)
     volume.lose("disk1", "disk2")
     assert {"disk1", "disk2"} <= set(volume.unwell())
-    offsets = [column * CHUNK + row * BLOCK for row in (0, 2, 4, 6) for column in (0, 1)]
+    third_copy = volume.data_offset("disk3") + volume.export.size // 3 + 2 * BLOCK
     with volume.export.connect() as client:
-        client.send(b"".join(request(READ, offset, BLOCK) for offset in offsets))
-        assert [client.reply()[0] for _ in offsets] == [EIO] * len(offsets)
-    assert {span["offset"] for span in volume.status(expect=LOST)["lost"]} >= set(offsets)
+        with frozen(volume.daemon):
+            client.send(request(READ, 0, BLOCK) + request(READ, CHUNK, BLOCK))
+        assert [client.reply()[0] for _ in range(2)] == [EIO, EIO]
+    volume.stop()
+    record = volume["disk3"].read_bytes()[third_copy:]
+    assert [record[27 + 12 * column] >> 4 for column in (0, 1)] == [STATE_LOST, STATE_LOST]
