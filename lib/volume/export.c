@@ -286,7 +286,7 @@ static bool stays_zero(const struct volume *volume, uint64_t group, uint64_t fir
     for (uint64_t row = first; row < end; row = cache_stretch_end(volume, row))
         if (cache_is_recorded(volume, row))
             return false;
-    return is_striped(volume->array) && !group_in_use(volume, group);
+    return is_striped(volume->array) && !group_has_writer(volume, group);
 }
 
 /* Whoever gets the lock writes all that waits for it, so small writes gather into whole rows. */
@@ -445,6 +445,8 @@ static int is_hole(struct volume *volume, uint64_t offset)
     uint64_t row =
         (chunk / label->k * label->chunk_size + offset % label->chunk_size) / label->block_size;
 
+    if (group_has_writer(volume, row / volume->group_rows))
+        return 0; /* an abandoned write may yet land there */
     if (!cache_is_recorded(volume, row))
         return 1;
 

@@ -47,9 +47,11 @@ void group_unlock(struct group_lock *lock)
     free(lock);
 }
 
-bool group_in_use(const struct volume *volume, uint64_t group)
+bool group_has_writer(const struct volume *volume, uint64_t group)
 {
-    return look_up(volume, group) != NULL;
+    const struct group_lock *lock = look_up(volume, group);
+
+    return lock && (lock->written || !STAILQ_EMPTY(&lock->pieces));
 }
 
 bool groups_in_use(const struct volume *volume, uint64_t first, uint64_t last)

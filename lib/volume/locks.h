@@ -21,8 +21,8 @@ struct group_lock {
 /* The first step of taking it. Does not wait. */
 struct group_lock *group_find(struct volume *volume, uint64_t group);
 void group_lock(struct volume *volume, struct group_lock *lock, bool exclusive);
-/* Whether it is held or awaited. */
-bool group_in_use(const struct volume *volume, uint64_t group);
+/* Whether it is held for writing, or a client's write waits for it. */
+bool group_has_writer(const struct volume *volume, uint64_t group);
 /* Whether any group from `first` to `last` is held or awaited. */
 bool groups_in_use(const struct volume *volume, uint64_t first, uint64_t last);
 /* Undoes both steps. */
