@@ -43,12 +43,14 @@ static bool lock_homes(struct array *array, struct finding *finding)
 
     for (struct site *site = finding->sites;
          site < finding->sites + array->paths - array->first_home; site++) {
-        if (!same_array(site->labels.newest, finding->label) || site->disk->writable)
+        if (!same_array(site->labels.newest, finding->label) || site->disk->writable ||
+            site->unwritable)
             continue;
 
         int result = path_lock(site->disk);
 
         took |= result == 0;
+        site->read_unlocked = result == 0;
         site->unwritable = result;
         site->error = result ? disk_open(site->disk, OPEN_READ) : 0;
         if (result == -EBUSY) {
@@ -57,6 +59,22 @@ static bool lock_homes(struct array *array, struct finding *finding)
         }
     }
     return took;
+}
+
+/*
+ * Every label that counts is read under its lock. The first locks keep other processes out, and all
+ * paths are then read again. A flaky disk may show its label only in that second reading. It is
+ * locked and read by itself, since one more reading of all could turn up yet another.
+ */
+static void find_and_lock(struct array *array, struct finding *finding)
+{
+    find_labels(array, finding);
+    if (!lock_homes(array, finding))
+        return;
+    finding_clear(finding);
+    find_labels(array, finding);
+    while (lock_homes(array, finding))
+        finding_renew(array, finding);
 }
 
 /* A disk keeps its label after a spare has taken its place. */
@@ -236,15 +254,7 @@ void assemble(struct array *array)
     struct finding finding;
 
     assemble_reset(array);
-    find_labels(array, &finding);
-    if (lock_homes(array, &finding)) {
-        finding_clear(&finding);
-        find_labels(array, &finding);
-        if (lock_homes(array, &finding))
-            array_halt(array, OUTCOME_FAILED, "the members of %s are coming and going; try again",
-                       array->spec.name);
-    }
-
+    find_and_lock(array, &finding);
     adopt(array, &finding);
     place_members(array, &finding);
     if (array->label && finding.by_name_only && data_disowns(array)) {

@@ -169,6 +169,20 @@ void find_labels(struct array *array, struct finding *finding)
     choose(array, finding);
 }
 
+void finding_renew(struct array *array, struct finding *finding)
+{
+    for (struct site *site = finding->sites; site < finding->sites + site_count(array); site++) {
+        if (!site->read_unlocked)
+            continue;
+        free(site->labels.newest);
+        site->error = labels_read(array->env, site->disk, &site->labels);
+        site->read_unlocked = false;
+    }
+    finding->label = NULL;
+    finding->tie = finding->by_name_only = false;
+    choose(array, finding);
+}
+
 void finding_clear(struct finding *finding)
 {
     for (unsigned r = 0; r < MAX_PATHS; r++)

@@ -7,8 +7,9 @@
 struct site {
     struct disk *disk;
     unsigned path;
-    int error;      /* from opening it or reading its labels */
-    int unwritable; /* from opening it for writing */
+    int error;          /* from opening it or reading its labels */
+    int unwritable;     /* from opening it for writing */
+    bool read_unlocked; /* it has been locked since its labels were read */
     struct labels labels;
 };
 
@@ -26,6 +27,8 @@ int path_lock(struct disk *disk);
 
 /* Opens every data path and home. Waits. */
 void find_labels(struct array *array, struct finding *finding);
+/* Reads the labels of the sites that are `read_unlocked` again, and chooses anew. Waits. */
+void finding_renew(struct array *array, struct finding *finding);
 void finding_clear(struct finding *finding);
 /* The key of the configuration that contradicts the labels, with `error` set; or NULL. The members
  * must still be at their configured paths. */

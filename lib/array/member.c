@@ -161,6 +161,15 @@ void member_note_leaving(struct array *array, const struct member *member)
         entry->left_mtime = loop_wall(array->loop) + 2 * SECOND;
 }
 
+void member_note_absence(struct array *array, const struct member *member)
+{
+    struct entry *entry = entry_of(array, member);
+
+    entry->left_mtime = entry->stamp.mtime;
+    entry->inode = entry->stamp.inode;
+    entry->birth = entry->stamp.birth;
+}
+
 void member_note_target(struct array *array, const struct member *member)
 {
     entry_of(array, member)->left_mtime = 0;

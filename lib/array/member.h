@@ -41,6 +41,9 @@ void member_note_paths(struct array *array, const struct member *member);
 void member_note_target(struct array *array, const struct member *member);
 /* For a member that a volume is about to go on without, so that a later edit to it shows. */
 void member_note_leaving(struct array *array, const struct member *member);
+/* The same for a data member that is already gone when a volume starts: its stamp says which disk
+ * it is, and when it was last written to. */
+void member_note_absence(struct array *array, const struct member *member);
 bool member_is_noted_target(const struct array *array, const struct member *member);
 
 bool same_disk(const struct disk_info *a, const struct disk_info *b);

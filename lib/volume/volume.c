@@ -92,7 +92,7 @@ static void enlist(struct array *array, struct member *member)
             member_set_stale(member);
 
         if (entry->state == ENTRY_OK && is_data(array, member) && !array->label->live)
-            entry->left_mtime = entry->stamp.mtime;
+            member_note_absence(array, member);
         else
             member_note_leaving(array, member);
         entry->flags |= ENTRY_MISSED_WRITES;

@@ -20,6 +20,11 @@ FAULT = """
         echo EIO >&2
         exit 1
     fi
+    if [ -e {folder}/left ] && read -r left <{folder}/left && [ $left -gt 0 ]; then
+        echo $((left - 1)) >{folder}/left
+        echo EIO >&2
+        exit 1
+    fi
 """
 READ = "exec dd if={image} bs=1M skip=$4 count=$3 iflag=skip_bytes,count_bytes status=none"
 WRITE = "exec dd of={image} bs=1M seek=$4 oflag=seek_bytes conv=notrunc status=none"
@@ -51,6 +56,10 @@ class FaultyDisk:
             yield
         finally:
             (self.folder / request).unlink()
+
+    def fail_next(self, count):
+        """That many reads and writes get EIO, if they come one at a time."""
+        (self.folder / "left").write_text(f"{count}\n")
 
     @contextlib.contextmanager
     def hanging(self):
