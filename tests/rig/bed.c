@@ -103,6 +103,7 @@ void bed_boot(struct bed *bed)
         .io = {bed->sim->loop, &bed->disks->storage, pool, bed->options.timeout},
         .metadata = pool_add_arena(pool, bed->metadata, METADATA_BYTES),
         .compute = open_engines(bed, pool),
+        .tuning = bed->tuning,
     };
     bed->array = array_new(&bed->env, &bed->spec);
 }

@@ -16,6 +16,7 @@ struct bed {
     struct compute_options options; /* chooses real engines, if the sim keeps real time */
     bool with_device;
     unsigned slot_rows, slots;
+    struct tuning tuning;
 
     struct sim_engine cpu, device;
     struct array_env env;

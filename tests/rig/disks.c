@@ -162,7 +162,7 @@ static int write_medium(struct medium *medium, const struct request *request)
         end = errors->offset;
         result = -EIO;
     }
-    if (end > request->offset)
+    if (end > request->offset && !medium->drops_writes)
         medium_write(medium, request->buffer, request->offset, end - request->offset);
     return result;
 }
@@ -197,6 +197,12 @@ static int change_medium(struct disks *disks, struct handle *handle, const struc
     return 0;
 }
 
+static bool transfers(const struct request *request)
+{
+    return request->kind == REQUEST_READ || request->kind == REQUEST_WRITE ||
+           request->kind == REQUEST_FLUSH;
+}
+
 static int use_open_medium(const struct operation *operation)
 {
     struct request *request = operation->request;
@@ -204,6 +210,8 @@ static int use_open_medium(const struct operation *operation)
 
     if (!connected(operation->handle))
         return medium ? -EIO : -EBADF;
+    if (medium->flaky && transfers(request) && sim_one_in(medium->sim, medium->flaky))
+        return -EIO;
     switch (request->kind) {
     case REQUEST_STAT:
         request->info = medium->info;

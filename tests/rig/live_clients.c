@@ -19,6 +19,8 @@ struct call {
     unsigned volume;
     struct access access;
 
+    bool doomed; /* its connection may close while it is in flight */
+
     /* As it began. */
     bool excused;
     uint64_t lapses;
@@ -78,7 +80,8 @@ static void judge(const struct call *call, int result)
     struct live_model *model = call->model;
 
     trace_call(call, result ? strerror(-result) : "is done");
-    if (!result || live_died(model) || (result == -ESHUTDOWN && model->closing))
+    if (!result || live_died(model) || (result == -ESHUTDOWN && model->closing) ||
+        (result == -ECONNABORTED && call->doomed))
         return;
     require(result == -EIO &&
                 (call->excused || call->lapses != model->lapses || meets_unprotected(call)),
@@ -147,12 +150,76 @@ static void count_write(const struct call *call)
     }
 }
 
+static int send_change(enum call_kind kind, struct export *export, const struct access *access)
+{
+    if (kind == CALL_WRITE)
+        return live_write(export, access->offset, access->length, access->bytes);
+    return (kind == CALL_ZERO ? export_zero : export_trim)(export, access->offset, access->length);
+}
+
+/* A change on a connection of its own, which may close first. The later of the two frees it. */
+struct doomed {
+    struct live_model *model;
+    struct export *export;
+    enum call_kind kind;
+    struct access access;
+    int result;
+    bool returned, abandoned;
+    struct waiters waiters;
+};
+
+static void run_doomed(void *arg)
+{
+    struct doomed *doomed = arg;
+    struct live_model *model = doomed->model;
+
+    doomed->result = send_change(doomed->kind, doomed->export, &doomed->access);
+    doomed->returned = true;
+    export_close(doomed->export);
+    free((void *)doomed->access.bytes);
+    model->clients_alive--;
+    model->clients_busy--;
+    loop_wake(&model->operator_waiters);
+    loop_wake(&doomed->waiters);
+    if (doomed->abandoned)
+        free(doomed);
+}
+
+/* Once it is abandoned, its blocks are old or new, and it must not land after any later call. */
+static int send_and_abandon(struct call *call, struct export *export)
+{
+    struct live_model *model = call->model;
+    struct doomed *doomed = NEW(struct doomed, 1);
+    int64_t patience = (int64_t)sim_below(model->sim, MILLISECOND << sim_below(model->sim, 6));
+
+    *doomed = (struct doomed){
+        .model = model, .export = export, .kind = call->kind, .access = call->access};
+    if (call->access.bytes)
+        doomed->access.bytes =
+            memcpy(NEW(uint8_t, call->access.length), call->access.bytes, call->access.length);
+    model->clients_alive++;
+    model->clients_busy++;
+    loop_spawn(model->sim->loop, run_doomed, doomed);
+    loop_wait(model->sim->loop, &doomed->waiters, model->sim->now + patience);
+    if (!doomed->returned) {
+        export_abandon(export);
+        doomed->abandoned = true;
+        model->tallies[LIVE_ABANDONED]++;
+        return -ECONNABORTED;
+    }
+
+    int result = doomed->result;
+
+    free(doomed);
+    return result;
+}
+
 static void change_range(struct call *call, struct export *export)
 {
     struct live_model *model = call->model;
     struct access *access = &call->access;
+    struct export *own = call->doomed ? export_open(model->bed->array, call->volume) : NULL;
     uint8_t *bytes = NULL;
-    int result;
 
     if (call->kind == CALL_WRITE) {
         access->bytes = bytes = NEW(uint8_t, access->length);
@@ -161,12 +228,9 @@ static void change_range(struct call *call, struct export *export)
     }
     shadow_begin_write(shadow_of(call), access);
     model->writes_in_flight++;
-    if (bytes)
-        result = live_write(export, access->offset, access->length, bytes);
-    else if (call->kind == CALL_ZERO)
-        result = export_zero(export, access->offset, access->length);
-    else
-        result = export_trim(export, access->offset, access->length);
+
+    int result = own ? send_and_abandon(call, own) : send_change(call->kind, export, access);
+
     model->writes_in_flight--;
     judge(call, result);
     shadow_end_write(shadow_of(call), access, !result);
@@ -201,7 +265,7 @@ static void close_exports(struct live_client *client)
 }
 
 static void make_call(struct live_client *client, enum call_kind kind, unsigned volume,
-                      uint64_t offset, uint64_t length)
+                      uint64_t offset, uint64_t length, bool doomed)
 {
     struct live_model *model = client->model;
     struct export *export = open_export(client, volume);
@@ -209,6 +273,7 @@ static void make_call(struct live_client *client, enum call_kind kind, unsigned 
                         .kind = kind,
                         .volume = volume,
                         .access = {.client = client->index, .offset = offset, .length = length},
+                        .doomed = doomed,
                         .lapses = model->lapses};
 
     call.excused = !live_must_serve(model) || meets_unprotected(&call);
@@ -272,7 +337,20 @@ static void make_random_call(struct live_client *client)
 
     if (shadow_crowded(model->volumes[volume].shadow, range.offset, range.length))
         kind = CALL_READ;
-    make_call(client, kind, volume, range.offset, range.length);
+
+    bool doomed = kind >= CALL_WRITE && sim_one_in(model->sim, 16);
+
+    make_call(client, kind, volume, range.offset, range.length, doomed);
+    if (!doomed || model->closing || live_died(model))
+        return;
+
+    /* The next connection goes straight for the end of that range. */
+    uint64_t end = range.offset + range.length;
+    uint64_t last = MAX(range.offset, round_down(end - 1, model->block));
+    bool crowded = shadow_crowded(model->volumes[volume].shadow, last, end - last);
+
+    make_call(client, crowded ? CALL_READ : kinds[sim_below(model->sim, COUNT_OF(kinds))], volume,
+              last, end - last, false);
 }
 
 static void run_client(void *arg)
@@ -348,7 +426,7 @@ static void call_on_blocks(struct live_model *model, enum call_kind kind, unsign
 
     if (count && !live_died(model))
         make_call(&model->operator_client, kind, volume, offset,
-                  MIN(count * model->block, model->volumes[volume].size - offset));
+                  MIN(count * model->block, model->volumes[volume].size - offset), false);
 }
 
 /* A block that may fail is read alone, so that it is no excuse for its neighbours. */

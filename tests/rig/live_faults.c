@@ -43,7 +43,7 @@ bool live_has_rot(const struct live_model *model)
     for (uint64_t row = 0; row < model->row_count; row++)
         if (model->rows[row].rotten)
             return true;
-    return model->rotten_records;
+    return model->rotten_records | model->liars;
 }
 
 bool live_has_forfeits(const struct live_model *model)
@@ -91,16 +91,23 @@ static void spoil_writes(struct live_model *model, struct medium *medium)
 
 void live_afflict(struct live_model *model, unsigned index, enum live_affliction how, bool beyond)
 {
-    static const char *const words[] = {"vanishes", "hangs", "fails every request",
-                                        "fails some writes"};
+    static const char *const words[] = {"vanishes",
+                                        "hangs",
+                                        "fails every request",
+                                        "fails some writes",
+                                        "fails requests at random",
+                                        "drops its writes"};
     static const enum live_tally tallies[] = {LIVE_VANISHINGS, LIVE_HANGS, LIVE_IO_ERRORS,
-                                              LIVE_IO_ERRORS};
+                                              LIVE_IO_ERRORS,  LIVE_FLAKY, LIVE_DROPPERS};
     struct live_member *member = &model->members[index];
     const char *path =
         sim_one_in(model->sim, 2) ? live_home(model, index) : model->bed->spec.path[index];
     struct medium *medium = disks_find(model->bed->disks, path);
 
-    if (!medium || !present(model, index) ||
+    bool lies = how >= LIVE_FLAKE;
+
+    beyond &= !lies;
+    if (!medium || !present(model, index) || (lies && !(model->holders & MEMBER(index))) ||
         !(live_within(model, MEMBER(index)) || (beyond && !live_has_rot(model))))
         return;
     trace(TRACE_STEPS, "%s %s", path, words[how]);
@@ -109,6 +116,12 @@ void live_afflict(struct live_model *model, unsigned index, enum live_affliction
     member->afflicted_path = path;
     medium->hung = how == LIVE_HANG;
     medium->broken = how == LIVE_BREAK;
+    medium->flaky = how == LIVE_FLAKE ? 2 << sim_below(model->sim, 4) : 0;
+    medium->drops_writes = how == LIVE_DROP_WRITES;
+    if (lies) {
+        live_note_liar(model, index);
+        live_forfeit(model, index);
+    }
     if (how == LIVE_VANISH)
         disks_unplug(model->bed->disks, path);
     if (how == LIVE_WRITE_ERRORS)
@@ -144,7 +157,8 @@ void live_bring_back(struct live_model *model, unsigned index)
     const struct live_member *member = &model->members[index];
 
     trace(TRACE_STEPS, "%s is back", member->afflicted_path);
-    member->afflicted->broken = false;
+    member->afflicted->broken = member->afflicted->drops_writes = false;
+    member->afflicted->flaky = 0;
     member->afflicted->write_errors.length = 0;
     disks_bind(model->bed->disks, member->afflicted_path, member->afflicted);
     disks_wake(model->bed->disks, member->afflicted);
@@ -225,6 +239,29 @@ void live_rot(struct live_model *model, unsigned index)
                                                     model->members[index].data_offset + offset);
     row->rotten |= MEMBER(index);
     model->tallies[LIVE_ROT]++;
+}
+
+/* With no parity to restore it, the block is lost. But a sync that was cut short may have got to
+ * its row, and then it is rotten. */
+void live_spoil_unsynced(struct live_model *model, unsigned index)
+{
+    if (!(live_plain(model) & MEMBER(index)) || !sound_holder(model, index))
+        return;
+
+    uint64_t offset = sim_below(model->sim, model->volumes[index].size);
+    struct live_row *row = &model->rows[offset / model->block];
+    member_set bad = model->suspects | model->rotten_records | row->rotten | MEMBER(index);
+
+    if (!row->unprotected || !live_within(model, 0) || live_count(bad) > model->m ||
+        rotten_blocks(model, index) == MOST_ROTTEN_BLOCKS)
+        return;
+    trace(TRACE_STEPS, "an unreadable sector in unsynced row %" PRIu64 " of %s",
+          offset / model->block, bed_name(model->bed, index));
+    medium_spoil_sector(bed_medium(model->bed, index), offset);
+    row->rotten |= MEMBER(index);
+    row->forfeit |= MEMBER(index);
+    model->changes++;
+    model->tallies[LIVE_UNSYNCED_BAD_SECTORS]++;
 }
 
 /* Whatever lies between the blocks, or in a meta file the log, and the second label. */

@@ -1,8 +1,8 @@
 /*
  * The model test of served arrays. Clients (live_clients.c) read and write, and check each answer
- * against a shadow. Faults (live_faults.c) play the hardware, and know what is still promised. The
- * operator (live_operator.c) runs the process and its jobs, in the order of a schedule
- * (live_schedule.c), on an array of a random shape (live_shape.c).
+ * against a shadow. Faults (live_faults.c, live_liars.c) play the hardware, and know what is still
+ * promised. The operator (live_operator.c) runs the process and its jobs, in the order of a
+ * schedule (live_schedule.c), on an array of a random shape (live_shape.c).
  */
 #pragma once
 
@@ -59,6 +59,26 @@ enum live_tally {
     LIVE_ROT,
     LIVE_RECORD_ROT,
     LIVE_CLEAN_SCRUBS,
+    LIVE_JOURNAL_ROT,
+    LIVE_LABEL_ROT,
+    LIVE_OLD_COPIES,
+    LIVE_DROPPERS,
+    LIVE_FLAKY,
+    LIVE_FLAPS,
+    LIVE_EMPTIED,
+    LIVE_LYING_STARTS,
+    LIVE_ROWS_RESTORED,
+    LIVE_ROWS_SKIPPED,
+    LIVE_ABANDONED,
+    LIVE_UNSYNCED_BAD_SECTORS,
+    LIVE_LONG_SPANS,
+    LIVE_EVICTIONS,
+    LIVE_CACHE_WAITS,
+    LIVE_SHARE_WAITS,
+    LIVE_GRANULES,
+    LIVE_SEVERAL_GRANULES,
+    LIVE_GRANULE_WAITS,
+    LIVE_OVERFLOWS,
     LIVE_TALLIES,
 };
 
@@ -80,6 +100,8 @@ enum live_affliction {
     LIVE_HANG,
     LIVE_BREAK,
     LIVE_WRITE_ERRORS,
+    LIVE_FLAKE,
+    LIVE_DROP_WRITES,
     LIVE_AFFLICTIONS,
 };
 
@@ -88,6 +110,7 @@ struct live_member {
     uint64_t size; /* of a blank that fits */
     uint64_t data_offset;
     uint64_t last_log_write;
+    struct medium *copy, *copy_of; /* an earlier state of its home, and which medium that was */
 
     /* While it is away. */
     enum live_affliction affliction;
@@ -131,8 +154,11 @@ struct live_model {
     member_set gone;     /* nothing is at its path */
     member_set spent;    /* gone, or replaced and perhaps not yet rebuilt */
     member_set manual;   /* need not come back into service without a rebuild */
+    member_set liars;    /* suspects that may be wrong anywhere, and yet in service */
+    member_set nameless; /* may have no valid label */
     member_set confirmed, rotten_records;
     member_set in_service; /* by the last status */
+    bool complete;         /* and that was all of them, liars included */
     uint64_t changes;      /* to any of the above by a fault */
     uint64_t lapses;       /* changes that left no promise of service */
 
@@ -146,6 +172,9 @@ struct live_model {
 
     /* Requests until a member is afflicted, and until the process dies; 0 for never. */
     uint64_t until_fault, until_death;
+    uint64_t until_copy; /* likewise, until copies are taken of some homes */
+    struct reach reach;
+    bool crashed; /* the last process did */
     bool count_reads, calm, starting, replayed;
     bool may_sync;
 };
@@ -179,6 +208,8 @@ static inline const char *live_home(const struct live_model *model, unsigned ind
 
 /* Chooses a shape, and makes the members. */
 void live_make_members(struct live_model *model);
+/* Chooses the sizes of a process's caches, slots and so on, and boots it. */
+void live_boot_tuned(struct live_model *model);
 /* Learns the rest from the first status. */
 void live_learn_shape(struct live_model *model, struct reply status);
 void live_free_shape(struct live_model *model);
@@ -217,6 +248,7 @@ void live_forfeit(struct live_model *model, unsigned index);
 void live_afflict(struct live_model *model, unsigned index, enum live_affliction how, bool beyond);
 void live_lose(struct live_model *model, unsigned index);
 void live_rot(struct live_model *model, unsigned index);
+void live_spoil_unsynced(struct live_model *model, unsigned index);
 void live_rot_records(struct live_model *model, unsigned index);
 /* More than m vanish at once. */
 void live_lose_enclosure(struct live_model *model);
@@ -225,6 +257,17 @@ void live_bring_back(struct live_model *model, unsigned index);
 void live_insert_blank(struct live_model *model, unsigned index);
 /* The end of a process ends all hangs. */
 void live_hang_again(struct live_model *model);
+
+/* live_liars.c. The faults do nothing if it would put data beyond the promises. */
+
+void live_note_liar(struct live_model *model, unsigned index);
+void live_rot_journal(struct live_model *model, unsigned index);
+void live_rot_labels(struct live_model *model, unsigned index);
+void live_empty(struct live_model *model, unsigned index);
+/* Of the files that were truncated. */
+void live_restore_sizes(struct live_model *model);
+void live_take_copy(struct live_model *model, unsigned index);
+void live_put_back_copy(struct live_model *model, unsigned index);
 
 /* live_operator.c. Each waits, and returns early if the process dies. */
 

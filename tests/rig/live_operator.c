@@ -24,12 +24,10 @@ static void choose_engines(struct live_model *model)
     struct bed *bed = model->bed;
     enum engine_fault fault = sim_below(model->sim, FAULT_COUNT);
 
-    bed->slot_rows = 1 + sim_below(model->sim, 12);
-    bed->slots = 1 + sim_below(model->sim, 4);
     bed->with_device = sim_one_in(model->sim, 3);
     bed->options.cpu_helps = sim_one_in(model->sim, 3);
     bed->options.verify_all = fault == FAULT_ONE_BIT;
-    live_boot(bed, sim_one_in(model->sim, 2) ? MIB : 4 * PAGE_BYTES);
+    live_boot_tuned(model);
     if (bed->with_device) {
         bed->device.engine.shares_memory = sim_one_in(model->sim, 2);
         trace(TRACE_STEPS, "a device, with the fault: %s", fault_name(fault));
@@ -43,6 +41,7 @@ void live_start_process(struct live_model *model)
     trace(TRACE_STEPS, "a new process starts");
     for (unsigned i = 0; i < model->paths; i++)
         model->members[i].last_log_write = 0;
+    model->tallies[LIVE_LYING_STARTS] += model->crashed && model->liars;
     live_hang_again(model);
     choose_engines(model);
     model->starting = true;
@@ -63,6 +62,7 @@ void live_end_process(struct live_model *model)
 
     bool clean = !live_died(model);
 
+    model->crashed = !clean;
     if (clean && sim_one_in(model->sim, 2)) {
         trace(TRACE_STEPS, "the power is switched off");
         disks_cut_power(model->bed->disks);
@@ -142,6 +142,8 @@ static void count_as_whole(struct live_model *model)
     model->holders = model->in_service;
     model->spent &= ~model->holders;
     model->manual &= ~model->holders;
+    model->nameless &= ~model->holders;
+    model->liars = 0;
     model->suspects = model->confirmed = 0;
 }
 
@@ -165,6 +167,8 @@ bool live_look(struct live_model *model)
         whole &=
             idle && live_serving(model->bed) && !(model->in_service & (model->away | model->gone));
     }
+    model->complete = whole;
+    whole &= !(model->liars & model->in_service);
     if (whole)
         count_as_whole(model);
     json_decref(status.json);
@@ -215,6 +219,11 @@ static void require_success(struct result result, bool promised)
             reply_text(result.report));
 }
 
+static bool was_resumed(struct result result)
+{
+    return json_integer_value(json_object_get(result.report.json, "resumed_bytes"));
+}
+
 void live_sync(struct live_model *model)
 {
     bool whole = !model->suspects;
@@ -240,7 +249,7 @@ void live_scrub(struct live_model *model, bool repair)
                 "damage, where no fault has made any: %s", reply_text(result.report));
         model->tallies[LIVE_CLEAN_SCRUBS]++;
     }
-    if (whole && result.undisturbed && repair) {
+    if (whole && result.undisturbed && repair && !was_resumed(result)) {
         for (uint64_t row = 0; row < model->row_count; row++)
             model->rows[row].rotten = 0;
         model->rotten_records = 0;
@@ -307,8 +316,9 @@ static void rebuild(struct live_model *model, member_set members)
     FOR_EACH_IN (members, index) {
         request.named[index] = true;
         /* No label vouches for bare parity, nor for a data member that was only taken out. */
-        request.wipe[index] = live_home(model, index) != model->bed->spec.path[index] ||
-                              live_plain(model) & ~model->spent & MEMBER(index);
+        request.wipe[index] =
+            live_home(model, index) != model->bed->spec.path[index] ||
+            ((live_plain(model) & ~model->spent) | model->nameless) & MEMBER(index);
         if (request.wipe[index])
             live_forfeit(model, index);
     }
@@ -320,12 +330,26 @@ static void rebuild(struct live_model *model, member_set members)
     json_decref(result.report.json);
 }
 
+/* With every member in service, a whole repair leaves none wrong. */
+static void correct_liars(struct live_model *model)
+{
+    struct result result =
+        run_job(model, &(struct job_request){.kind = JOB_SCRUB, .repair = true}, false);
+
+    if (result.undisturbed && !result.failed && !was_resumed(result))
+        model->liars = 0;
+    json_decref(result.report.json);
+}
+
 static void help_along(struct live_model *model)
 {
     member_set needy = model->manual & ~model->in_service;
-    member_set unconfirmed = model->spent & ~live_plain(model) & ~model->confirmed;
+    member_set unconfirmed = (model->spent | (model->liars & ~model->in_service)) &
+                             ~live_plain(model) & ~model->confirmed;
 
-    if (live_serving(model->bed)) {
+    if (model->complete) {
+        correct_liars(model);
+    } else if (live_serving(model->bed)) {
         if (needy)
             rebuild(model, model->bed->spec.spares ? MEMBER(live_pick(model, needy)) : needy);
     } else if (!live_quorate(model) && unconfirmed) {
@@ -339,6 +363,7 @@ bool live_make_whole(struct live_model *model)
         live_bring_back(model, index);
     FOR_EACH_IN (model->gone, index)
         live_insert_blank(model, index);
+    live_restore_sizes(model);
     sim_sleep(model->sim, 100 * MILLISECOND); /* for hung requests to come in */
     for (unsigned pauses = 0; pauses < MOST_PAUSES; pauses++) {
         live_wait_for_job(model->bed);
@@ -346,7 +371,7 @@ bool live_make_whole(struct live_model *model)
             return true;
         if (!live_died(model) && !model->away)
             help_along(model);
-        if (!live_died(model) && !model->away)
+        if (!live_died(model) && !model->away && !model->complete)
             sim_sleep(model->sim, PAUSE);
         if (live_died(model) || model->away)
             return false;

@@ -90,6 +90,9 @@ static void observe(void *arg, struct medium *medium, const struct request *requ
     if (!writes && request->kind != REQUEST_FLUSH &&
         !(model->count_reads && request->kind == REQUEST_READ))
         return;
+    if (model->until_copy && --model->until_copy == 0)
+        for (uint64_t left = 1 + sim_below(model->sim, model->m); left; left--)
+            live_take_copy(model, any_path(model));
     if (model->until_fault && --model->until_fault == 0)
         afflict(model);
     if (model->until_death && --model->until_death == 0)
@@ -111,6 +114,9 @@ static void arm(struct live_model *model, unsigned scales)
     model->until_death = 0;
     if (!sim_one_in(model->sim, 3))
         model->until_death = model->until_fault + countdown(model, model->until_fault ? 2 : scales);
+    model->until_copy = model->until_death && sim_one_in(model->sim, 8)
+                            ? 1 + sim_below(model->sim, model->until_death)
+                            : 0;
 }
 
 static void lose(struct live_model *model)
@@ -126,9 +132,23 @@ static void bring_back_some(struct live_model *model)
             live_bring_back(model, index);
 }
 
+static void make_liars(struct live_model *model)
+{
+    static void (*const faults[])(struct live_model *, unsigned) = {
+        live_rot_journal, live_rot_journal, live_rot_journal, live_rot_labels, live_empty};
+
+    for (uint64_t left = 1 + sim_below(model->sim, model->m); left; left--)
+        faults[sim_below(model->sim, COUNT_OF(faults))](model, any_path(model));
+}
+
 static void shuffle_members(struct live_model *model)
 {
     bring_back_some(model);
+    FOR_EACH_IN (model->holders, index)
+        if (model->members[index].copy_of && sim_one_in(model->sim, 2))
+            live_put_back_copy(model, index);
+    if (sim_one_in(model->sim, 8))
+        make_liars(model);
     if (sim_one_in(model->sim, 12))
         lose(model);
     if (sim_one_in(model->sim, 4))
@@ -214,6 +234,29 @@ static void rot(struct live_model *model)
     work(model);
 }
 
+static void lie_and_work(struct live_model *model)
+{
+    make_liars(model);
+    work(model);
+}
+
+/* Each absence may be too short for the array to notice. */
+static void flap(struct live_model *model)
+{
+    unsigned index = any_path(model);
+
+    live_add_calls(model, 4 + sim_below(model->sim, 30));
+    for (uint64_t left = 2 + sim_below(model->sim, 4); left && !live_died(model); left--) {
+        live_afflict(model, index, LIVE_VANISH, false);
+        sim_sleep(model->sim, MILLISECOND << sim_below(model->sim, 8));
+        if (!(model->away & MEMBER(index)))
+            return;
+        live_bring_back(model, index);
+        model->tallies[LIVE_FLAPS] += left == 1;
+        sim_sleep(model->sim, MILLISECOND << sim_below(model->sim, 13));
+    }
+}
+
 static void scrub(struct live_model *model)
 {
     if (sim_one_in(model->sim, 2))
@@ -223,6 +266,8 @@ static void scrub(struct live_model *model)
 
 static void sync_rows(struct live_model *model)
 {
+    if (sim_one_in(model->sim, 2))
+        live_spoil_unsynced(model, any_path(model));
     call_a_little(model);
     if (model->may_sync)
         live_sync(model);
@@ -277,7 +322,7 @@ static step_function *choose_step(struct live_model *model)
         {work, 24}, {work_long, 1},        {move_hot_spot, 3}, {stop, 3},
         {idle, 2},  {afflict_and_work, 4}, {lose_and_work, 2}, {rot, 3},
         {scrub, 5}, {sync_rows, 3},        {take_out, 1},      {live_read_all, 1},
-        {look, 1},
+        {look, 1},  {lie_and_work, 2},     {flap, 2},
     };
     unsigned total = 0;
     size_t i = 0;
@@ -310,7 +355,7 @@ static void take_step(struct live_model *model)
 static void create(struct live_model *model)
 {
     live_make_members(model);
-    live_boot(model->bed, MIB);
+    live_boot_tuned(model);
 
     struct reply report = bed_job(model->bed, &(struct job_request){.kind = JOB_CREATE});
     struct reply status = bed_status(model->bed);
@@ -325,6 +370,8 @@ static void create(struct live_model *model)
     /* An inplace array is synced first, or by and by, or only at the end. */
     model->may_sync = !model->striped && !sim_one_in(model->sim, 4);
     model->calm = true;
+    if (sim_one_in(model->sim, 2))
+        live_spoil_unsynced(model, sim_below(model->sim, model->k));
     if (model->may_sync && !sim_one_in(model->sim, 3))
         live_sync(model);
     model->calm = false;
@@ -357,6 +404,21 @@ static void lose_all_that_is_promised(struct live_model *model)
     live_read_all(model);
 }
 
+static void count_reach(const struct live_model *model)
+{
+    const struct reach *reach = &model->reach;
+
+    model->tallies[LIVE_EVICTIONS] += reach->evictions;
+    model->tallies[LIVE_CACHE_WAITS] += reach->cache_waits;
+    model->tallies[LIVE_SHARE_WAITS] += reach->share_waits;
+    model->tallies[LIVE_GRANULES] += reach->granules;
+    model->tallies[LIVE_GRANULE_WAITS] += reach->granule_waits;
+    model->tallies[LIVE_OVERFLOWS] += reach->generations_outrun;
+    model->tallies[LIVE_ROWS_RESTORED] += reach->rows_restored;
+    model->tallies[LIVE_ROWS_SKIPPED] += reach->rows_skipped;
+    model->tallies[LIVE_WRITES_AT_RISK] += model->bed->disks->writes_at_risk;
+}
+
 static void play(struct bed *bed, void *tallies)
 {
     struct live_model model = {.bed = bed, .sim = bed->sim, .tallies = tallies};
@@ -367,7 +429,7 @@ static void play(struct bed *bed, void *tallies)
     for (uint64_t left = 10 + sim_below(model.sim, 40); left; left--)
         take_step(&model);
 
-    model.until_fault = model.until_death = model.bursts = 0;
+    model.until_fault = model.until_death = model.until_copy = model.bursts = 0;
     model.calm = true;
     live_wait_for_calls(&model);
     restore_health(&model);
@@ -375,7 +437,7 @@ static void play(struct bed *bed, void *tallies)
     restore_health(&model);
     live_read_all(&model);
     live_end_process(&model);
-    model.tallies[LIVE_WRITES_AT_RISK] += bed->disks->writes_at_risk;
+    count_reach(&model);
     live_free_shape(&model);
 }
 

@@ -1,3 +1,4 @@
+#include "format/record.h"
 #include "tests/rig/live_model.h"
 
 #include <inttypes.h>
@@ -86,9 +87,6 @@ static void make_inplace(struct live_model *model, uint64_t rows)
 
 void live_make_members(struct live_model *model)
 {
-    /* Now and then the records fill several pages. */
-    uint64_t rows = sim_one_in(model->sim, 8) ? 160 : 20 + sim_below(model->sim, 16);
-
     model->striped = !sim_one_in(model->sim, 3);
     model->k = 1 + sim_below(model->sim, LIVE_MAX_DATA);
     model->m = 1 + sim_below(model->sim, LIVE_MAX_PARITY);
@@ -98,7 +96,45 @@ void live_make_members(struct live_model *model)
     trace(TRACE_STEPS, "%s %u+%u, with blocks of %zu", model->striped ? "striped" : "inplace",
           model->k, model->m, model->block);
     model->tallies[model->striped ? LIVE_STRIPED : LIVE_INPLACE]++;
+
+    /* Often the records fill several pages, and each of those may be a granule. */
+    uint64_t page_rows = records_per_page(&(struct label){.k = model->k, .m = model->m});
+    uint64_t rows = sim_one_in(model->sim, 3) ? page_rows * (2 + sim_below(model->sim, 3)) : 20;
+    struct tuning *tuning = &model->bed->tuning;
+
+    rows += sim_below(model->sim, 16);
+    *tuning =
+        (struct tuning){.min_granule_pages = sim_below(model->sim, 3), .reach = &model->reach};
+    model->tallies[LIVE_SEVERAL_GRANULES] +=
+        tuning->min_granule_pages && rows > page_rows * tuning->min_granule_pages;
     (model->striped ? make_striped : make_inplace)(model, rows);
+}
+
+/* The default, or else a power of two from `least`. */
+static uint64_t choose_size(struct live_model *model, uint64_t least, unsigned choices)
+{
+    return sim_one_in(model->sim, 2) ? 0 : least << sim_below(model->sim, choices);
+}
+
+void live_boot_tuned(struct live_model *model)
+{
+    struct bed *bed = model->bed;
+    struct tuning *tuning = &bed->tuning;
+
+    bed->slot_rows = 1 + sim_below(model->sim, sim_one_in(model->sim, 4) ? 100 : 12);
+    bed->slots = 1 + sim_below(model->sim, 4);
+    tuning->min_cache_pages = choose_size(model, 1, 2);
+    tuning->most_owed_granules = choose_size(model, 1, 2);
+    tuning->group_bytes = choose_size(model, model->block, 3);
+    tuning->share_bytes = choose_size(model, 16 * KIB, 5);
+    tuning->batch_gap = choose_size(model, 1 << 26, 7);
+    trace(TRACE_STEPS,
+          "%u slots of %u rows; cache %zu, owed %zu, group %zu, share %zu, gap %" PRIu64,
+          bed->slots, bed->slot_rows, tuning->min_cache_pages, tuning->most_owed_granules,
+          tuning->group_bytes, tuning->share_bytes, tuning->batch_gap);
+    model->tallies[LIVE_LONG_SPANS] +=
+        tuning->group_bytes && bed->slot_rows * model->block > tuning->group_bytes;
+    live_boot(bed, 0);
 }
 
 void live_learn_shape(struct live_model *model, struct reply status)

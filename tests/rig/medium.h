@@ -28,6 +28,8 @@ struct medium {
     uint64_t changes;                /* how many writes and resizes it has had */
 
     bool broken;              /* every read, write and flush fails */
+    unsigned flaky;           /* if not 0, one in so many of them does */
+    bool drops_writes;        /* each succeeds, and changes nothing */
     bool hung;                /* answers nothing until disks_wake() */
     struct span write_errors; /* a write that touches it fails, perhaps half done */
     uint64_t capacity;        /* the size past which a file meets ENOSPC */
