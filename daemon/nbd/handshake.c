@@ -6,6 +6,8 @@
 
 #define OPTION_HEAD_BYTES 16
 #define EXPORT_NAME_PADDING 124
+/* Zeroing this much takes no longer than a client's queue of ordinary writes. */
+#define QUICKLY_ZEROED_BYTES (64 * MIB)
 
 static const char allocation[] = "base:allocation";
 
@@ -107,13 +109,24 @@ static const struct offer *named_offer(const struct exchange *exchange, struct t
     return offer;
 }
 
+/* A client without structured replies may be Linux. That zeroes 4 GiB in one request, whatever
+ * limits it is told, and gives the device up if a request outlasts its timeout. Where zeroing is
+ * not offered, it writes the zeros itself, in requests of the usual size. */
+static bool offers_zeroing(const struct terms *terms, const struct offer *offer)
+{
+    return terms->structured || offer->limits.size <= QUICKLY_ZEROED_BYTES;
+}
+
 static void put_size_and_flags(const struct exchange *exchange, const struct offer *offer)
 {
+    const struct terms *terms = &exchange->handshake->terms;
+    unsigned zeroing = NBD_FLAG_SEND_WRITE_ZEROES | NBD_FLAG_SEND_FAST_ZERO;
+
     put(exchange->out, 8, offer->limits.size);
     put(exchange->out, 2,
         NBD_FLAG_HAS_FLAGS | NBD_FLAG_SEND_FLUSH | NBD_FLAG_SEND_FUA | NBD_FLAG_SEND_TRIM |
-            NBD_FLAG_SEND_WRITE_ZEROES | NBD_FLAG_CAN_MULTI_CONN | NBD_FLAG_SEND_FAST_ZERO |
-            (exchange->handshake->terms.structured ? NBD_FLAG_SEND_DF : 0));
+            NBD_FLAG_CAN_MULTI_CONN | (offers_zeroing(terms, offer) ? zeroing : 0) |
+            (terms->structured ? NBD_FLAG_SEND_DF : 0));
 }
 
 static void agree(struct handshake *handshake, const struct offer *offer)

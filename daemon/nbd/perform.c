@@ -8,6 +8,13 @@
 
 _Static_assert(MAX_EXTENT_LOOKUPS <= SMALL_BYTES / EXTENT_BYTES, "the extents fit in `small`");
 
+/* A client's timeout is longer than `patience`, and also runs while a request waits in the socket
+ * behind others that take this long. */
+int64_t long_request_time(const struct transmission *transmission)
+{
+    return transmission->patience / 3;
+}
+
 /* Whether to try again, after waiting for an array that is being restarted on purpose. */
 static bool is_held(const struct transmission *transmission, int result)
 {
@@ -132,6 +139,7 @@ static int list_extents(const struct transmission *transmission, struct transfer
     uint64_t done = 0, start = 0;
     size_t last = 0;
     bool was_hole = false;
+    int64_t deadline = loop_now(transmission->loop) + long_request_time(transmission);
 
     for (unsigned i = 0; i < MAX_EXTENT_LOOKUPS && done < request->length; i++) {
         uint64_t run;
@@ -150,6 +158,8 @@ static int list_extents(const struct transmission *transmission, struct transfer
         done += run;
         was_hole = hole;
         extent_store(transfer->small + last, (uint32_t)(done - start), hole);
+        if (loop_now(transmission->loop) >= deadline)
+            break;
     }
     transfer->body = transfer->small;
     transfer->body_bytes = last + EXTENT_BYTES;

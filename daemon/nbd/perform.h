@@ -4,6 +4,9 @@
 #include "daemon/nbd/channel.h"
 #include "daemon/nbd/transmission.h"
 
+/* How long a request that could take any time goes on, where it may be stopped early. */
+int64_t long_request_time(const struct transmission *transmission);
+
 /* Sets the request's error, and the body of its reply. Waits. */
 void perform_request(const struct transmission *transmission, struct transfer *transfer);
 /* Makes the next slice of a read its body. Returns 0 or -errno. Waits. */

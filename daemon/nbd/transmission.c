@@ -106,6 +106,20 @@ static void abandon_closed_connections(int hangups)
         abandon(event.data.ptr);
 }
 
+/* A zeroing can take minutes, and the end does not wait for that. Its reply is ESHUTDOWN. */
+static void check_ending(struct transmission *transmission)
+{
+    if (!transmission->ending || transmission->cut)
+        return;
+
+    int64_t last_moment = transmission->ending + long_request_time(transmission);
+
+    if (loop_now(transmission->loop) >= last_moment)
+        abandon(transmission);
+    else
+        transmission->next_check = MIN(transmission->next_check, last_moment);
+}
+
 static void check_client(struct transmission *transmission)
 {
     int64_t now = loop_now(transmission->loop);
@@ -142,6 +156,7 @@ static void serve_requests(struct transmission *transmission)
             dispatch(transmission, transfer);
         channel_push(channel);
         check_client(transmission);
+        check_ending(transmission);
     }
 
     transmission->channel = NULL;
@@ -160,6 +175,10 @@ void transmission_run(struct transmission *transmission)
         log_cut(transmission, strerror(errno));
         return;
     }
+    /* A client without structured replies may be Linux, which queues a hundred trims of 4 GiB and
+     * gives the device up if one outlasts its timeout. The protocol makes a trim only a hint. */
+    if (!transmission->terms.structured)
+        export_limit_trims(transmission->export, long_request_time(transmission));
     serve_requests(transmission);
     epoll_ctl(transmission->hangups, EPOLL_CTL_DEL, transmission->fd, NULL);
 }
@@ -168,4 +187,5 @@ void transmission_end(struct transmission *transmission)
 {
     shutdown(transmission->fd, SHUT_RD);
     transmission->ending = loop_now(transmission->loop);
+    loop_wake(&transmission->news);
 }

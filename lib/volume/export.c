@@ -22,6 +22,7 @@ struct export
     unsigned first_column, end_column;
     uint8_t uuid[UUID_BYTES];
     struct export_limits limits;
+    int64_t trim_time;
     bool abandoned;
 };
 
@@ -64,6 +65,7 @@ struct export *export_open(struct array *array, unsigned index)
     size_t room = arena_bytes(array->env->payloads);
 
     export->array = array;
+    export->trim_time = UNTIMED;
     export->first_column = index;
     export->end_column = is_striped(array) ? array->k : index + 1;
     memcpy(export->uuid, label->uuid, UUID_BYTES);
@@ -89,6 +91,11 @@ void export_close(struct export *export)
 void export_abandon(struct export *export)
 {
     export->abandoned = true;
+}
+
+void export_limit_trims(struct export *export, int64_t time)
+{
+    export->trim_time = time;
 }
 
 const struct export_limits *export_limits(const struct export *export)
@@ -126,6 +133,7 @@ struct request_state {
     struct piece piece;
     int (*run)(struct request_state *state, uint64_t group);
     uint64_t next, end; /* groups */
+    int64_t deadline;   /* after which no further group is begun */
     int result;
 };
 
@@ -321,6 +329,9 @@ static void run_groups(void *arg, unsigned worker)
 
     (void)worker;
     while (state->next < state->end && !state->result) {
+        if (state->deadline != NEVER && loop_now(state->volume->array->loop) >= state->deadline)
+            return;
+
         int result = state->export->abandoned ? -ESHUTDOWN : state->run(state, state->next++);
 
         if (result && state->result != -EAGAIN)
@@ -356,7 +367,7 @@ static uint64_t group_of(const struct volume *volume, uint64_t offset, bool whol
 }
 
 static int run_request(struct export *export, uint64_t offset, uint64_t length, const uint8_t *data,
-                       int (*run)(struct request_state *, uint64_t))
+                       int (*run)(struct request_state *, uint64_t), int64_t deadline)
 {
     int result = enter(export);
 
@@ -374,6 +385,7 @@ static int run_request(struct export *export, uint64_t offset, uint64_t length, 
                                             .length = length,
                                             .data = data},
                                   .run = run,
+                                  .deadline = deadline,
                                   .next = group_of(volume, offset, several, false),
                                   .end = group_of(volume, offset + length - 1, several, true) + 1};
     unsigned branches =
@@ -409,7 +421,7 @@ int export_read(struct export *export, uint64_t offset, uint32_t length, struct 
 
     while (result == -EAGAIN) {
         payload_take(export, offset, length, payload);
-        result = run_request(export, offset, length, payload->data, read_group);
+        result = run_request(export, offset, length, payload->data, read_group, NEVER);
         if (result)
             payload_give(export, payload);
     }
@@ -419,22 +431,30 @@ int export_read(struct export *export, uint64_t offset, uint32_t length, struct 
 int export_write(struct export *export, const struct payload *payload)
 {
     int64_t began = loop_now(export->array->loop);
-    int result = run_request(export, payload->offset, payload->length, payload->data, write_group);
+    int result =
+        run_request(export, payload->offset, payload->length, payload->data, write_group, NEVER);
 
     return count_request(export, CLIENT_WRITE, payload->length, began, result);
 }
 
-int export_zero(struct export *export, uint64_t offset, uint64_t length)
+static int zero_until(struct export *export, uint64_t offset, uint64_t length, int64_t deadline)
 {
     int64_t began = loop_now(export->array->loop);
-    int result = run_request(export, offset, length, NULL, write_group);
+    int result = run_request(export, offset, length, NULL, write_group, deadline);
 
     return count_request(export, CLIENT_ZERO, length, began, result);
 }
 
+int export_zero(struct export *export, uint64_t offset, uint64_t length)
+{
+    return zero_until(export, offset, length, NEVER);
+}
+
 int export_trim(struct export *export, uint64_t offset, uint64_t length)
 {
-    return export->limits.has_holes ? export_zero(export, offset, length) : 0;
+    int64_t deadline = loop_deadline(export->array->loop, export->trim_time);
+
+    return export->limits.has_holes ? zero_until(export, offset, length, deadline) : 0;
 }
 
 /* 1 for a hole, 0 for data, or -EIO. */

@@ -28,6 +28,9 @@ void export_close(struct export *export);
  * dropped, and they and all further calls on the handle give -ESHUTDOWN. Does not wait. Close the
  * handle once its calls have returned. */
 void export_abandon(struct export *export);
+/* From now on a trim on this handle stops after about that long, leaves the rest of its range as it
+ * is, and still returns 0. */
+void export_limit_trims(struct export *export, int64_t time);
 
 struct export_limits {
     uint64_t size;
