@@ -16,6 +16,20 @@ static void set_missing(struct member *member, const struct disk *disk, int erro
         member_set(member, MEMBER_MISSING, "%s%s", what, disk_open_failure(error));
 }
 
+bool site_is_retired(const struct array *array, const struct site *site)
+{
+    const struct label *own = site->labels.newest;
+
+    if (!is_striped(array) || !same_array(own, array->label) || own->self == SELF_SPARE)
+        return false;
+
+    const struct entry *entry = &array->label->entries[own->self];
+
+    return own->generation < entry->generation && !label_keeps_up(own, array->label) &&
+           strcmp(site->disk->path, entry->path) != 0 &&
+           strcmp(own->entries[own->self].path, entry->path) != 0;
+}
+
 static void describe_stranger(struct array *array, struct member *member, const struct site *site)
 {
     const char *what = member->home == member->disk ? "" : "its meta file ";
@@ -31,9 +45,9 @@ static void describe_stranger(struct array *array, struct member *member, const 
                        member->name, site->disk->path);
     } else if (member->spare) {
         member_set(member, MEMBER_SPARE, "is a spare that has yet to take over");
-    } else if (same_array(label, array->label) && standby) {
+    } else if (same_array(label, array->label) && (standby || site_is_retired(array, site))) {
         member_set(member, MEMBER_STALE, "has been replaced; gpuraid add-spare puts it to use");
-        member->identified = true;
+        member->identified = member->retired = true;
     } else if (same_array(label, array->label)) {
         member_set(member, MEMBER_FOREIGN, "%sis another copy of %s", what,
                    array->members[label->self].name);
@@ -127,7 +141,8 @@ void admit_site(struct array *array, struct member *member, const struct site *s
 
     if (site->error)
         set_missing(member, member->home, site->error);
-    else if (same_array(label, array->label) && label->self == member->column)
+    else if (same_array(label, array->label) && label->self == member->column &&
+             !site_is_retired(array, site))
         admit_home(array, member, site);
     else
         describe_stranger(array, member, site);

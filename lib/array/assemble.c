@@ -77,17 +77,6 @@ static void find_and_lock(struct array *array, struct finding *finding)
         finding_renew(array, finding);
 }
 
-/* A disk keeps its label after a spare has taken its place. */
-static bool is_superseded(const struct array *array, const struct site *site)
-{
-    const struct label *own = site->labels.newest;
-    const struct entry *entry = &array->label->entries[own->self];
-
-    return is_striped(array) && own->generation < entry->generation &&
-           !label_keeps_up(own, array->label) && strcmp(site->disk->path, entry->path) != 0 &&
-           strcmp(own->entries[own->self].path, entry->path) != 0;
-}
-
 /* The newest site with the member's label. Meta files and whole members cannot trade places. */
 static int site_by_label(const struct array *array, const struct finding *finding, unsigned r)
 {
@@ -98,7 +87,7 @@ static int site_by_label(const struct array *array, const struct finding *findin
 
         if (!finding->sites[s].error && same_array(label, array->label) &&
             label->self == array->first_home + r && !array->metas[s] == !array->metas[r] &&
-            !is_superseded(array, &finding->sites[s]) &&
+            !site_is_retired(array, &finding->sites[s]) &&
             (best < 0 || label_newer(label, finding->sites[best].labels.newest)))
             best = (int)s;
     }
@@ -108,15 +97,23 @@ static int site_by_label(const struct array *array, const struct finding *findin
 enum preference {
     PREFER_LAST_PATH, /* a spare that has taken over is not at its column's own path */
     PREFER_OWN_PATH,
+    PREFER_UNLABELLED, /* the key of that spare may name a new disk by now */
     PREFER_ANY,
 };
 
-static bool suits(const struct array *array, unsigned r, unsigned s, enum preference preference)
+static bool suits(const struct array *array, const struct finding *finding, unsigned r, unsigned s,
+                  enum preference preference)
 {
+    const struct site *site = &finding->sites[s];
+    bool is_disk = is_striped(array) && array->label && r < array->columns;
+
     if (preference == PREFER_LAST_PATH)
-        return is_striped(array) && array->label && r < array->columns &&
-               strcmp(array->label->entries[r].path, array->disks[s]->path) == 0;
-    return preference == PREFER_OWN_PATH ? r == s : !array->metas[s] == !array->metas[r];
+        return is_disk && strcmp(array->label->entries[r].path, array->disks[s]->path) == 0;
+    if (preference == PREFER_OWN_PATH)
+        return r == s && r < array->columns && !site_is_retired(array, site);
+    if (preference == PREFER_UNLABELLED)
+        return is_disk && s >= array->columns && !same_array(site->labels.newest, array->label);
+    return !array->metas[s] == !array->metas[r];
 }
 
 /* Labels decide first. The other members share out the paths that are left. */
@@ -132,7 +129,7 @@ static void assign_homes(struct array *array, const struct finding *finding)
     for (enum preference preference = 0; preference <= PREFER_ANY; preference++)
         for (unsigned r = 0; r < count; r++)
             for (unsigned s = 0; chosen[r] < 0 && s < count; s++)
-                if (!taken[s] && suits(array, r, s, preference)) {
+                if (!taken[s] && suits(array, finding, r, s, preference)) {
                     chosen[r] = (int)s;
                     taken[s] = true;
                 }

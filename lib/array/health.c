@@ -36,6 +36,23 @@ unsigned members_unreliable(const struct array *array)
     return count;
 }
 
+unsigned members_suspect(const struct array *array)
+{
+    unsigned count = 0;
+
+    FOR_EACH_MEMBER (array, member)
+        count += member_is_suspect(array, member);
+    return count;
+}
+
+struct member *spare_for_move(const struct array *array)
+{
+    FOR_EACH_STANDBY (array, standby)
+        if (standby->spare && !array->spare_failed[standby->path])
+            return standby;
+    return NULL;
+}
+
 static void raise_flag(struct array *array, const struct member *member, enum entry_flag flag)
 {
     entry_of(array, member)->flags |= flag;

@@ -23,3 +23,6 @@ bool member_is_suspect(const struct array *array, const struct member *member);
 /* Either of the two. */
 bool member_is_unreliable(const struct array *array, const struct member *member);
 unsigned members_unreliable(const struct array *array);
+unsigned members_suspect(const struct array *array);
+/* A labelled spare that a move has not failed on, or NULL. */
+struct member *spare_for_move(const struct array *array);

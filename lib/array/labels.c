@@ -1,5 +1,7 @@
 #include "array/labels.h"
 
+#include "array/health.h"
+#include "array/label_check.h"
 #include "array/member.h"
 #include "array/status.h"
 #include "base/parallel.h"
@@ -143,7 +145,14 @@ static void fail_member(struct array *array, struct member *member, bool with_ho
     member_set(member, MEMBER_FAILED, "%s",
                error == -ETIMEDOUT   ? "does not answer within io_timeout"
                : error == -ECANCELED ? "was taken out"
+               : error == -ENODATA   ? "has lost its contents"
+               : error == -EILSEQ    ? "has been overwritten"
                                      : strerror(-error));
+    if (with_home && (error == -ENODATA || error == -EILSEQ)) {
+        entry->missed_after = 0;
+        member->emptied = error == -ENODATA;
+    }
+    member->label_sum = 0;
     member->serving = false;
     member->readable &= !array->volume;
     array->dropped = true;
@@ -182,9 +191,12 @@ static void write_some(struct array *array, struct label *label, unsigned from, 
     size_t room = label_room(label);
     uint8_t *bytes = arena_take_surely(array->env->metadata, room * (to - from));
     struct group group = {.io = &array->env->io};
+    bool written[MAX_COLUMNS] = {0}; /* in both copies: one that joins meanwhile gets only one */
 
     for (label->self = from; label->self < to; label->self++)
         label_encode(label, bytes + (label->self - from) * room);
+    FOR_COLUMNS (array, member, from, to)
+        written[member->column] = member->active;
     for (unsigned step = 0; step < 2; step++) {
         FOR_COLUMNS (array, member, from, to) {
             uint64_t offset =
@@ -201,6 +213,10 @@ static void write_some(struct array *array, struct label *label, unsigned from, 
                 group_flush(&group, member->home, &faults->home[member->column]);
         group_wait(&group);
     }
+    FOR_COLUMNS (array, member, from, to)
+        member->label_sum = written[member->column] && !faults->home[member->column]
+                                ? label_page_sum(bytes + (member->column - from) * room)
+                                : 0;
     arena_give(array->env->metadata, bytes, room * (to - from));
 }
 
@@ -277,6 +293,37 @@ unsigned homes_count(const struct array *array, const struct disk *except)
     return homes;
 }
 
+/* Once is rot, which may have struck elsewhere too. Twice running, the rewrite has not stayed. */
+static void note_lost_label(struct array *array, struct member *member, bool lost)
+{
+    if (lost && member->lost_label)
+        member_flag_failing(array, member, "its labels do not stay as they are written");
+    else if (lost)
+        member_flag_suspect(array, member, 0);
+    member->lost_label = lost;
+}
+
+/* An emptied member that parity could not stand in for stays: only its labels may be gone, and
+ * checksums decide which of its blocks are used. */
+static void check_labels(struct array *array)
+{
+    enum label_loss losses[MAX_COLUMNS] = {0};
+    struct faults faults = {0};
+
+    labels_check(array, losses);
+    FOR_EACH_HOME (array, member) {
+        enum label_loss loss = losses[member->column];
+        int *fault = &faults.home[member->column];
+
+        *fault = loss == LOSS_EMPTIED ? -ENODATA : loss == LOSS_OVERWRITTEN ? -EILSEQ : 0;
+        if (loss == LOSS_EMPTIED && !can_go_on(array, &faults))
+            *fault = 0;
+        if (member->active)
+            note_lost_label(array, member, loss && !*fault);
+    }
+    fail_members(array, &faults);
+}
+
 /* Writes the labels until no token is owed, and with `anyway` at least once. */
 static int publish(struct array *array, bool anyway)
 {
@@ -288,6 +335,8 @@ static int publish(struct array *array, bool anyway)
         REACHED(array->env, generations_outrun);
         owe_tokens(array, true);
     }
+    if (!array->halted && (anyway || array->tokens_owed))
+        check_labels(array);
     for (; !array->halted && (anyway || array->tokens_owed); anyway = false) {
         if (array->volume && array->generation_owed)
             call_roll(array);
@@ -316,6 +365,22 @@ static int publish(struct array *array, bool anyway)
     }
     lock_give(&array->label_lock);
     return array->halted ? -1 : 0;
+}
+
+int labels_verify(struct array *array)
+{
+    bool wrong = false;
+
+    lock_take(array->loop, &array->label_lock);
+    if (!array->halted) {
+        enum label_loss losses[MAX_COLUMNS] = {0};
+
+        labels_check(array, losses);
+        for (unsigned c = 0; c < array->columns; c++)
+            wrong |= losses[c] != LOSS_NONE;
+    }
+    lock_give(&array->label_lock);
+    return publish(array, wrong);
 }
 
 int labels_commit(struct array *array)

@@ -30,7 +30,9 @@ int labels_commit(struct array *array);
 /* The same, in a new generation: a home that misses it is stale from then on. */
 int labels_advance(struct array *array);
 
-/* The same under new tokens alone, so that a copy of a home from before now is stale. */
+/* Reads the labels back, and deals with each home that has lost them, as every commit does. */
+int labels_verify(struct array *array);
+/* Commits under new tokens alone, so that a copy of a home from before now is stale. */
 int labels_renew(struct array *array);
 /* Labels a disk that is not active, as a column's home or as SELF_SPARE. 0 or -errno. */
 int labels_write_first(struct array *array, struct disk *disk, unsigned self);

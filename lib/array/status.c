@@ -174,6 +174,11 @@ static void judge_out(const struct array *array, const struct member *member,
     else if (member->encloses)
         CONCLUDE(verdict, "degraded", OUTCOME_DEGRADED, "check the path of %s, since it %s",
                  member->name, member->detail);
+    else if (member->retired && !spare_for_move(array))
+        CONCLUDE(verdict, "degraded", OUTCOME_DEGRADED,
+                 "%s has been replaced before: put a new disk there and run gpuraid rebuild %s, or "
+                 "to use it again, run gpuraid add-spare %s %s",
+                 member->name, name, name, member->name);
     else if (member->state == MEMBER_FOREIGN && !member->blank)
         CONCLUDE(
             verdict, "degraded", OUTCOME_DEGRADED,
@@ -206,13 +211,17 @@ static void advise_replacement(const struct array *array, const struct member *m
                                struct verdict *verdict)
 {
     const char *name = array->word;
-    bool spare = false;
+    const struct member *vacant = NULL;
 
     FOR_EACH_STANDBY (array, standby)
-        spare |= standby->spare;
-    if (spare)
+        vacant = !vacant && standby->blank ? standby : vacant;
+    if (spare_for_move(array))
         CONCLUDE(verdict, "degraded", OUTCOME_DEGRADED,
                  "%s is failing; run gpuraid rebuild %s to move it to a spare", member->name, name);
+    else if (vacant)
+        CONCLUDE(verdict, "degraded", OUTCOME_DEGRADED,
+                 "%s is failing; run gpuraid rebuild %s %s %s", member->name, name, member->name,
+                 vacant->name);
     else if (is_striped(array))
         CONCLUDE(verdict, "degraded", OUTCOME_DEGRADED,
                  "%s is failing: list a new disk as spare%u, run gpuraid reload, and then run "

@@ -300,11 +300,17 @@ void group_write(struct group *group, struct disk *disk, const void *buffer, uin
     struct pending model = transfer(REQUEST_WRITE, buffer, offset, length);
 
     add(group, disk, &model, result);
+    if (disk->mirror && offset >= disk->mirror_start && offset < disk->mirror_end)
+        add(group, disk->mirror, &model, &disk->mirror->mirror_error);
 }
 
 void group_flush(struct group *group, struct disk *disk, int *result)
 {
-    add(group, disk, &(struct pending){.request.kind = REQUEST_FLUSH}, result);
+    struct pending model = {.request.kind = REQUEST_FLUSH};
+
+    add(group, disk, &model, result);
+    if (disk->mirror)
+        add(group, disk->mirror, &model, &disk->mirror->mirror_error);
 }
 
 int disk_read(struct disk *disk, void *buffer, uint64_t offset, uint64_t length)
@@ -316,14 +322,22 @@ int disk_read(struct disk *disk, void *buffer, uint64_t offset, uint64_t length)
 
 int disk_write(struct disk *disk, const void *buffer, uint64_t offset, uint64_t length)
 {
-    struct pending model = transfer(REQUEST_WRITE, buffer, offset, length);
+    struct group group = {.io = state_of(disk)->io};
+    int result = 0;
 
-    return perform(disk, &model);
+    group_write(&group, disk, buffer, offset, length, &result);
+    group_wait(&group);
+    return result;
 }
 
 int disk_flush(struct disk *disk)
 {
-    return perform(disk, &(struct pending){.request.kind = REQUEST_FLUSH});
+    struct group group = {.io = state_of(disk)->io};
+    int result = 0;
+
+    group_flush(&group, disk, &result);
+    group_wait(&group);
+    return result;
 }
 
 int disk_look(struct disk *disk, struct disk_info *info)

@@ -30,6 +30,12 @@ struct disk {
     bool dead;             /* a request has timed out */
     unsigned in_flight;    /* a dead disk is hung until this is 0 */
     struct disk_info info; /* as of the last open or stat */
+
+    /* Set by the owner. Flushes, and writes that start in the range, also go to the mirror. Their
+     * errors go to the mirror's `mirror_error`, and never to the caller. */
+    struct disk *mirror;
+    uint64_t mirror_start, mirror_end;
+    int mirror_error;
 };
 
 /* `counters` may be NULL, and is not touched after disk_free(). */

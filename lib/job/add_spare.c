@@ -23,6 +23,7 @@ int run_add_spare(struct job *job)
     if (targets->count && !targets_check(targets) && !targets_make(targets) &&
         !targets_clear(targets)) {
         job_accept(job);
+        array->spare_failed[member->path] = false;
         result = labels_write_first(array, member->disk, SELF_SPARE);
         if (result)
             result = job_fail_write(job, member, result);

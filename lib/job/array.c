@@ -5,6 +5,7 @@
 #include "array/spec.h"
 #include "array/status.h"
 #include "base/fields.h"
+#include "job/job.h"
 #include "volume/export.h"
 #include "volume/upkeep.h"
 
@@ -38,8 +39,10 @@ static void replace_spec(struct array *array, const struct array_spec *spec)
     struct array *old = NEW(struct array, 1);
 
     array_enter(array);
+    job_displace(array);
     lock_take(array->loop, &array->lock);
     upkeep_stop(array);
+    memset(array->spare_failed, 0, sizeof array->spare_failed);
     *old = *array;
     spec_take(array, spec);
     array->known = false;
@@ -55,7 +58,7 @@ int array_respecify(struct array *array, const struct array_spec *spec, bool dry
 {
     bool same = spec_same_members(&array->spec, spec);
 
-    if (!same && array->job)
+    if (!same && array->job && !array->job->yields)
         return error_fail(error,
                           "array %s is running a job, so its members cannot change; wait for the "
                           "job, or run gpuraid cancel %s",

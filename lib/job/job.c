@@ -55,7 +55,7 @@ struct member *job_named_member(const struct job *job)
 
 bool job_must_stop(const struct job *job)
 {
-    return job->cancelled || job->array->closing;
+    return job->cancelled || job->displaced || job->array->closing;
 }
 
 void job_set_paused(struct job *job, bool paused)
@@ -116,6 +116,16 @@ int job_refuse_absences(struct job *job)
                     "again. To restore what can be without them, run gpuraid rebuild %s MEMBER... "
                     "with --wipe for each one that is gone for good",
                     members_absent(array), job->name, names, array->m, job->name);
+}
+
+int job_refuse_retired(struct job *job, const struct member *member)
+{
+    if (!member->retired || job->request.wipe[member->path])
+        return 0;
+    return job_fail(job,
+                    "%s (%s) has been replaced; put a new disk there, or to use it again, run "
+                    "gpuraid add-spare %s %s",
+                    member->name, member->disk->path, job->name, member->name);
 }
 
 int job_refuse_mounted(struct job *job, const char *name, struct disk *disk, const char *next)

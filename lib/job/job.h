@@ -18,7 +18,9 @@ struct job {
     unsigned references;
     bool unattended; /* started by the daemon, with no operator watching */
     bool scheduled;
+    bool yields, displaced; /* it makes way for whatever the operator asks; and has been told to */
     bool accepted, paused, cancelled;
+    bool moves;    /* a rebuild of a member that is still in service */
     bool in_label; /* the label names it as unfinished */
     struct waiters waiters;
 
@@ -62,6 +64,8 @@ void job_set_paused(struct job *job, bool paused);
 int job_begin_writes(struct job *job, enum label_job kind);
 /* Refuses if more members are absent than parity covers. */
 int job_refuse_absences(struct job *job);
+/* Refuses a disk that was replaced, unless it is named with --wipe. */
+int job_refuse_retired(struct job *job, const struct member *member);
 /* Refuses if it is mounted read-write, adding `next` to the message. Waits. */
 int job_refuse_mounted(struct job *job, const char *name, struct disk *disk, const char *next);
 
@@ -81,6 +85,10 @@ int run_live_sync(struct job *job);
 int run_live_scrub(struct job *job);
 int run_live_rebuild(struct job *job);
 int run_live_fail(struct job *job);
+/* A rebuild of a member that is in service: copies it to a standby path, which then takes over. */
+int run_live_move(struct job *job, struct member *member, struct member *standby);
 
+/* Stops the running job if it is one that yields. Waits. */
+void job_displace(struct array *array);
 /* With nobody waiting for it. No job may be running. */
 void job_start_unattended(struct array *array, const struct job_request *request);

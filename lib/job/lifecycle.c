@@ -136,6 +136,8 @@ static void job_main(void *arg)
 
     if (job->request.kind == JOB_REBUILD && !array->closing)
         array->rebuild_declined = job->cancelled && job->failed;
+    if (job->request.kind == JOB_SCRUB && !job->displaced)
+        array->scrub_declined = job->failed && !array->dropped && !array->halted;
     report_refusal(job);
     if (!array->closing && (job->accepted || array->writing || array->served))
         look_again(array, array->served ? LOOK_TO_SERVE : LOOK_ONLY);
@@ -183,10 +185,31 @@ static bool covers(const struct job *job, const struct job_request *request)
     return covered;
 }
 
+void job_displace(struct array *array)
+{
+    while (array->job && array->job->yields) {
+        struct job *job = array->job;
+
+        job->displaced = true;
+        job->references++;
+        loop_wake(&array->changed);
+        job_wait(job, NEVER);
+        job_release(job);
+    }
+}
+
 struct job *job_start(struct array *array, const struct job_request *request, struct error *error)
 {
+    array_enter(array);
+    job_displace(array);
+    array_leave(array);
+
     struct job *job = array->job;
 
+    if (array->closing) {
+        error_fail(error, "array %s is being stopped", array->word);
+        return NULL;
+    }
     if (job && !covers(job, request)) {
         error_fail(error, "array %s is busy with a %s%s; wait for it, or run gpuraid cancel %s",
                    job->name, job->scheduled ? "scheduled " : "", job_word(job->request.kind),

@@ -1,5 +1,6 @@
 /* fail of a volume: takes a member out, or confirms that an absent one is gone. */
 #include "array/assemble.h"
+#include "array/health.h"
 #include "array/labels.h"
 #include "array/member.h"
 #include "array/tally.h"
@@ -14,7 +15,8 @@ static bool is_needed(const struct array *array, const struct member *member)
 
     if (!homes || member->state != MEMBER_OK)
         return !homes;
-    return members_out(array) >= array->m ||
+    return members_out(array) + members_unreliable(array) - member_is_unreliable(array, member) >=
+               array->m ||
            (array->tally.unsynced_rows && is_data(array, member)) ||
            (!array->tally.unsynced_rows &&
             array->tally.worst_row -

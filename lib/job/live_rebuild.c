@@ -1,4 +1,5 @@
 /* rebuild of a volume: a member takes all new writes at once, and is then filled in. */
+#include "array/health.h"
 #include "array/marks.h"
 #include "array/member.h"
 #include "array/status.h"
@@ -22,19 +23,28 @@ static bool is_named(const struct job *job, const struct member *member)
     return job->request.named[member->path] || job->request.wipe[member->path];
 }
 
-/* With names, a standby path that is named. Without, a spare, if its own path will not do. */
+static struct member *first_standby(const struct rebuild *rebuild, bool any_named)
+{
+    FOR_EACH_STANDBY (rebuild->array, standby)
+        if (any_named ? is_named(rebuild->job, standby) : standby->spare)
+            return standby;
+    FOR_EACH_STANDBY (rebuild->array, standby)
+        if (!any_named && standby->blank)
+            return standby;
+    return NULL;
+}
+
+/* With names, a standby path that is named. Without, a spare or else a blank standby, if its own
+ * path will not do. */
 static void find_stand_in(struct rebuild *rebuild, struct member *member, bool any_named)
 {
     bool will_do = member->labelled || member->blank || member->spare;
 
     if (member->serving || is_named(rebuild->job, member) || (!any_named && will_do))
         return;
-    FOR_EACH_STANDBY (rebuild->array, standby)
-        if (any_named ? is_named(rebuild->job, standby) : standby->spare) {
-            members_swap(member, standby);
-            rebuild->stood_down[member->column] = standby;
-            return;
-        }
+    rebuild->stood_down[member->column] = first_standby(rebuild, any_named);
+    if (rebuild->stood_down[member->column])
+        members_swap(member, rebuild->stood_down[member->column]);
 }
 
 static void add_disks(struct rebuild *rebuild, struct member *member)
@@ -48,9 +58,7 @@ static void add_disks(struct rebuild *rebuild, struct member *member)
         targets_add(&rebuild->targets, member, member->home,
                     is_striped(array) ? geometry_home_bytes(label, entry)
                                       : home_need(label, entry, rows))
-            ->own = member->labelled || member->spare ||
-                    (rebuild->stood_down[member->column] && member->identified) ||
-                    has_torn_first_label(array, member);
+            ->own = member->labelled || member->spare || has_torn_first_label(array, member);
     if (member->disk != member->home)
         targets_add(&rebuild->targets, member, member->disk,
                     is_data(array, member) ? entry->size : rows * label->block_size)
@@ -81,7 +89,7 @@ static void note_joining(struct rebuild *rebuild, struct member *member)
 {
     struct array *array = rebuild->array;
     struct entry *entry = entry_of(array, member);
-    bool same_home = member->home == member->disk && member->labelled &&
+    bool same_home = member->home == member->disk && member->labelled && !member->bad_labels &&
                      member->disk->info.stamp.size >= geometry_home_bytes(array->label, entry);
 
     if (member->home && !member->active && !is_striped(array) &&
@@ -89,7 +97,13 @@ static void note_joining(struct rebuild *rebuild, struct member *member)
         place_home(array->label, entry, member->home, geometry_rows(array->label));
     if (is_data(array, member) && !member->identified)
         entry->flags |= ENTRY_REPLACED;
-    entry->missed_after = same_home ? MIN(entry->missed_after, member->has_batches) : 0;
+    if (!is_data(array, member))
+        entry->missed_after = same_home ? MIN(entry->missed_after, member->has_batches) : 0;
+    if (!same_home || !entry->missed_after)
+        entry->flags &= ~ENTRY_SUSPECT;
+    if (!member_is_noted_target(array, member) || !member->identified)
+        entry->flags &= ~ENTRY_FAILING;
+    member->bad_labels = 0;
     entry->state = ENTRY_REBUILDING;
     entry->rebuilt_rows = 0;
     member_note_paths(array, member);
@@ -152,6 +166,15 @@ static int check_targets(struct rebuild *rebuild)
     return 0;
 }
 
+/* A row that was written while a data member was away explains a difference there. But a block
+ * device gives no sign of having been mounted meanwhile, except at its ends. */
+static bool shows_mounts(const struct array *array, const struct member *member, uint64_t row)
+{
+    uint64_t offset = row * array->label->block_size;
+
+    return !member->disk->info.is_file && (offset < 32 * MIB || offset + MIB >= member->extent);
+}
+
 static void want_row(struct rebuild *rebuild, struct span *span, unsigned i)
 {
     const struct array *array = rebuild->array;
@@ -162,9 +185,9 @@ static void want_row(struct rebuild *rebuild, struct span *span, unsigned i)
         const struct member *member = member_at(array, row, c);
         const struct entry *entry = entry_of(array, member);
         struct cell *cell = span_cell(span, i, c);
+        bool missed = !entry->missed_after || batch > entry->missed_after;
 
-        if (!rebuild->target[member->column] ||
-            (entry->missed_after && batch <= entry->missed_after))
+        if (!rebuild->target[member->column] || (!missed && !is_data(array, member)))
             continue;
         if (member->home)
             page_dirty(span->volume, span_page(span, i));
@@ -172,6 +195,7 @@ static void want_row(struct rebuild *rebuild, struct span *span, unsigned i)
             continue;
         cell->wanted = row_is_protected(array, span_record(span, i));
         cell->overdue = !rebuild->checks[member->column];
+        cell->expendable = cell->overdue || (missed && !shows_mounts(array, member, row));
     }
 }
 
@@ -245,11 +269,43 @@ static int fill(struct rebuild *rebuild)
             continue;
         entry->state = ENTRY_OK;
         entry->rebuilt_rows = entry->missed_after = 0;
-        entry->flags = member->home
-                           ? (entry->flags & ENTRY_HAS_META) | ENTRY_HOLDS_RECORDS | ENTRY_WRITTEN
-                           : 0;
+        entry->flags &= ENTRY_HAS_META | ENTRY_FAILING | ENTRY_SUSPECT;
+        entry->flags |= member->home ? ENTRY_HOLDS_RECORDS | ENTRY_WRITTEN : 0;
         member->state = MEMBER_OK;
     }
+    return 0;
+}
+
+/* With no member out, a failing one is moved; a sound one only if a standby is named with it. */
+static int move_or_warn(struct rebuild *rebuild)
+{
+    struct job *job = rebuild->job;
+    struct array *array = rebuild->array;
+    struct member *standby = first_standby(rebuild, true), *named = NULL, *failing = NULL;
+
+    FOR_EACH_MEMBER (array, member) {
+        if (named && standby && is_named(job, member))
+            return job_fail(job, "name one member to move to %s, not several", standby->name);
+        named = named || !is_named(job, member) ? named : member;
+        if (!failing && member_is_failing(array, member))
+            failing = member;
+    }
+
+    struct member *source = named ?: failing;
+
+    if (source && !standby && !job->unattended && member_is_failing(array, source))
+        standby = spare_for_move(array);
+    if (source && standby && !members_out(array))
+        return run_live_move(job, source, standby);
+    job_warn(job, "no member %sneeds rebuilding", members_out(array) ? "that was named " : "");
+    return job->unattended ? job_begin_writes(job, LABEL_JOB_REBUILD) : 0;
+}
+
+static int refuse_retired(struct rebuild *rebuild)
+{
+    FOR_EACH_MEMBER (rebuild->array, member)
+        if (rebuild->target[member->column] && job_refuse_retired(rebuild->job, member))
+            return -1;
     return 0;
 }
 
@@ -261,10 +317,9 @@ int run_live_rebuild(struct job *job)
     rebuild->job = rebuild->targets.job = job;
     rebuild->array = job->array;
     if (!choose(rebuild)) {
-        job_warn(job, "no member %sneeds rebuilding",
-                 members_out(job->array) ? "that was named " : "");
-        result = job->unattended ? job_begin_writes(job, LABEL_JOB_REBUILD) : 0;
-    } else if (targets_check(&rebuild->targets) || targets_make(&rebuild->targets)) {
+        result = move_or_warn(rebuild);
+    } else if (refuse_retired(rebuild) || targets_check(&rebuild->targets) ||
+               targets_make(&rebuild->targets)) {
         FOR_EACH_MEMBER (job->array, member)
             if (rebuild->stood_down[member->column])
                 members_swap(member, rebuild->stood_down[member->column]);

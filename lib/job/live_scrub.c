@@ -1,10 +1,16 @@
 /* scrub of a volume: checks each block against its record, and then parity against data. */
+#include "array/health.h"
 #include "array/marks.h"
 #include "array/member.h"
 #include "job/sweep.h"
 #include "volume/cook.h"
 #include "volume/journal.h"
 #include "volume/update.h"
+
+struct scrub {
+    struct sweep sweep;
+    uint64_t suspicions; /* the array's, when it began */
+};
 
 struct parity_check {
     struct cook cook;
@@ -44,6 +50,29 @@ static void compare_parity(struct cook *cook, unsigned i, const struct recipe *r
     }
 }
 
+/* Parity that was miscalculated matches its own checksum, so it is computed anew, and read back. */
+static int renew_parity(struct span *span, const bool *wrong, struct counts *counts)
+{
+    const struct array *array = span->array;
+    bool *damaged = NEW(bool, (size_t)span->count * array->columns);
+    int result = span_update(span, NULL, 0, wrong);
+
+    for (unsigned i = 0; i < span->count; i++)
+        for (unsigned c = array->k; wrong[i] && c < array->columns; c++) {
+            struct cell *cell = span_cell(span, i, c);
+
+            damaged[i * array->columns + c] = cell->faulty && !cell->healed;
+            *cell = (struct cell){.bytes = cell->bytes, .wanted = cell->wanted};
+        }
+    result = result ?: span_fetch(span) ?: span_mark(span);
+    for (unsigned i = 0; !result && i < span->count; i++)
+        for (unsigned c = array->k; c < array->columns; c++)
+            counts->repaired[member_at(array, span->first + i, c)->column] +=
+                damaged[i * array->columns + c] && span_record(span, i)[c].state == BLOCK_GOOD;
+    free(damaged);
+    return result;
+}
+
 static int scrub_span(struct sweep *sweep, struct span *span, struct counts *counts)
 {
     const struct array *array = span->array;
@@ -62,6 +91,7 @@ static int scrub_span(struct sweep *sweep, struct span *span, struct counts *cou
                                  .wrong = NEW(bool, span->count)};
 
     span->heals = sweep->pass.job->request.repair;
+    span->scrubs = true;
     for (unsigned i = 0; i < span->count; i++) {
         const struct block_record *blocks = span_record(span, i);
 
@@ -80,44 +110,92 @@ static int scrub_span(struct sweep *sweep, struct span *span, struct counts *cou
         result = span_cook(span, &check.cook);
     if (!result)
         result = span_mark(span);
-    if (!result && check.any && span->heals) {
-        result = span_update(span, NULL, 0, check.wrong);
-        for (unsigned i = 0; i < span->count; i++)
-            for (unsigned c = array->k; check.wrong[i] && c < array->columns; c++)
-                span_cell(span, i, c)->healed = span_cell(span, i, c)->faulty;
-    }
     sweep_count(span, counts);
+    if (!result && check.any && span->heals)
+        result = renew_parity(span, check.wrong, counts);
     free(check.wrong);
     return result;
 }
 
+/* A block that a client finds wrong behind the scrub calls for one more from the start. */
 static void note_scrubbed(struct pass *pass, uint64_t row)
 {
-    pass->job->array->label->job_row = row < pass->end ? row : 0;
+    const struct scrub *scrub = CONTAINER_OF(pass, struct scrub, sweep.pass);
+    struct array *array = pass->job->array;
+
+    array->label->job_row = row < pass->end && scrub->suspicions == array->suspicions ? row : 0;
+}
+
+/* Records that are in memory would not be read, nor their copies compared. */
+static int forget_records(struct array *array)
+{
+    if (journal_checkpoint(array->volume))
+        return -1;
+    cache_drop(array->volume);
+    memset(array->volume->cache.bad_copies, 0, sizeof array->volume->cache.bad_copies);
+    return 0;
+}
+
+static int only_load(struct sweep *sweep, struct span *span, struct counts *counts)
+{
+    (void)sweep, (void)span, (void)counts;
+    return 0;
+}
+
+/* A page with a damaged copy is written again as a matter of course. Reading the records once more
+ * shows whether that has stayed. */
+static int check_record_repairs(struct job *job)
+{
+    struct array *array = job->array;
+    uint64_t *bad_copies = array->volume->cache.bad_copies;
+    uint64_t found[MAX_COLUMNS], any = 0;
+    struct sweep sweep = {.pass = {.job = job}, .visit = only_load};
+
+    for (unsigned c = 0; c < array->columns; c++)
+        any |= found[c] = bad_copies[c];
+    if (any && (forget_records(array) || sweep_run(&sweep)))
+        return -1;
+    FOR_EACH_HOME (array, member) {
+        unsigned c = member->column;
+
+        job->counts.damaged[c] += found[c];
+        job->counts.repaired[c] += found[c] - MIN(found[c], bad_copies[c]);
+        entry_of(array, member)->flags &= ~ENTRY_BAD_RECORDS;
+        if (found[c] && bad_copies[c] && member->serving)
+            member_flag_failing(array, member, "records that were written to it did not stay");
+        bad_copies[c] = 0;
+    }
+    return 0;
+}
+
+static uint64_t read_errors(const struct array *array, const struct member *member)
+{
+    return array->counters[member->path].errors;
 }
 
 int run_live_scrub(struct job *job)
 {
     struct array *array = job->array;
-    struct cache *cache = &array->volume->cache;
-    struct sweep sweep = {.pass = {.job = job, .checkpoint = note_scrubbed}, .visit = scrub_span};
+    struct scrub scrub = {
+        .sweep = {.pass = {.job = job, .checkpoint = note_scrubbed}, .visit = scrub_span}};
+    uint64_t errors[MAX_COLUMNS] = {0};
 
     job_accept(job);
     if (job_begin_writes(job, job->request.repair ? LABEL_JOB_REPAIR : LABEL_JOB_SCRUB) ||
-        journal_checkpoint(array->volume))
+        forget_records(array))
         return -1;
-    cache_drop(array->volume);
-    memset(cache->bad_copies, 0, sizeof cache->bad_copies);
-    sweep.pass.first = array->label->job_row;
-    if (sweep_run(&sweep))
+    FOR_EACH_MEMBER (array, member)
+        errors[member->column] = read_errors(array, member);
+    scrub.suspicions = array->suspicions;
+    scrub.sweep.pass.first = array->label->job_row;
+    if (sweep_run(&scrub.sweep) || check_record_repairs(job))
         return -1;
-
-    /* A page with a damaged copy is written again as a matter of course. */
-    FOR_EACH_HOME (array, member) {
-        job->counts.damaged[member->column] += cache->bad_copies[member->column];
-        job->counts.repaired[member->column] += cache->bad_copies[member->column];
-        entry_of(array, member)->flags &= ~ENTRY_BAD_RECORDS;
-    }
+    FOR_EACH_MEMBER (array, member)
+        if (scrub.suspicions == array->suspicions)
+            member_note_scrubbed(array, member,
+                                 !scrub.sweep.pass.first && !job->counts.damaged[member->column] &&
+                                     !member->lost_label &&
+                                     errors[member->column] == read_errors(array, member));
     array->label->last_scrub = loop_wall(array->loop) / SECOND;
     return 0;
 }

@@ -21,6 +21,7 @@ static int visit_locked(struct pass *pass, struct batch *batch)
     unsigned groups = (unsigned)(batch->rows[batch->count - 1] / volume->group_rows - first + 1);
     struct group_lock **locks = NEW(struct group_lock *, groups);
     struct span span;
+    struct error refusal = {0};
 
     for (unsigned g = 0; g < groups; g++) {
         locks[g] = group_find(volume, first + g);
@@ -29,6 +30,8 @@ static int visit_locked(struct pass *pass, struct batch *batch)
 
     int result = span_begin(&span, volume, batch->rows[0], batch->count, &batch->slot);
 
+    span.refusal = &refusal;
+    span.no_save = batch->job->request.no_save;
     if (!result)
         result = sweep->visit(sweep, &span, &batch->counts);
     batch->job->read_bytes += span.read_bytes;
@@ -37,6 +40,8 @@ static int visit_locked(struct pass *pass, struct batch *batch)
     for (unsigned g = 0; g < groups; g++)
         group_unlock(locks[g]);
     free(locks);
+    if (refusal.text[0])
+        return job_fail_with(batch->job, &refusal);
     if (result == -ENOSPC)
         return job_fail(
             batch->job,

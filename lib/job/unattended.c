@@ -1,5 +1,6 @@
 /* The jobs that the daemon starts unasked: those that are scheduled, and those that it resumes. */
 #include "array/assemble.h"
+#include "array/health.h"
 #include "array/schedule.h"
 #include "base/log.h"
 #include "job/job.h"
@@ -67,6 +68,7 @@ static void resume(void *arg)
         }
         log_line(LOG_NOTICE, "%s: resuming the %s", array->spec.name, job_word(request.kind));
         job_start_unattended(array, &request);
+        array->job->yields = array->volume && request.repair && members_suspect(array);
     }
     array->resuming = false;
     lock_give(&array->lock);

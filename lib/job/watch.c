@@ -1,12 +1,15 @@
 /*
  * In a daemon, an array looks after itself. A served one starts when it can, and fills the places
- * of absent members. A direct one only notices members that go or return.
+ * of absent members, replaces failing ones and scrubs suspect ones. A direct one only notices
+ * members that go or return.
  */
 #include "array/assemble.h"
+#include "array/health.h"
 #include "array/member.h"
 #include "array/schedule.h"
 #include "array/status.h"
 #include "base/fields.h"
+#include "base/log.h"
 #include "job/job.h"
 #include "volume/inspect.h"
 #include "volume/journal.h"
@@ -89,12 +92,61 @@ static void fill_places(struct watch *watch)
     }
 }
 
+static void move_failing(struct array *array)
+{
+    const struct member *spare = spare_for_move(array);
+    struct job_request request = {.kind = JOB_REBUILD};
+
+    FOR_EACH_MEMBER (array, member)
+        if (spare && !array->job && member_is_failing(array, member)) {
+            request.named[member->path] = request.named[spare->path] = true;
+            job_start_unattended(array, &request);
+        }
+}
+
+/* A wrong block is seldom alone, and each one that nobody has met is a loss that nobody counts. */
+static void scrub_suspects(struct array *array)
+{
+    if (!members_suspect(array))
+        return;
+    log_line(LOG_NOTICE, "%s: starting a repairing scrub, since a member has had wrong blocks",
+             array->spec.name);
+    job_start_unattended(array, &(struct job_request){.kind = JOB_SCRUB, .repair = true});
+    array->job->yields = true;
+}
+
+/* Members that are out come first, and then those that are failing. */
+static void restore_redundancy(struct watch *watch)
+{
+    struct array *array = watch->array;
+
+    fill_places(watch);
+    if (array->job || members_out(array))
+        return;
+    if (!array->rebuild_declined)
+        move_failing(array);
+    if (!array->job && !array->scrub_declined)
+        scrub_suspects(array);
+}
+
+/* A scrub counts these for itself. */
+static void note_bad_records(struct array *array)
+{
+    uint64_t *bad_copies = array->volume->cache.bad_copies;
+
+    FOR_EACH_HOME (array, member) {
+        if (bad_copies[member->column])
+            member_flag_suspect(array, member, 0);
+        bad_copies[member->column] = 0;
+    }
+}
+
 /* A scrub or a sync ends when a member goes, and so makes way for its rebuild; unless paused. */
 static void watch_beside_job(struct array *array)
 {
     inspect_paths(array);
     if (array->job && array->job->paused && array->dropped &&
-        array->job->request.kind != JOB_REBUILD)
+        (array->job->request.kind != JOB_REBUILD || array->job->moves))
         job_set_paused(array->job, false);
 }
 
@@ -172,7 +224,9 @@ static void tick(struct watch *watch)
 
     if (volume && volume->started && !array->halted) {
         volume_enter(volume);
-        if (journal_is_dirty(volume))
+        if (!array->job || array->job->request.kind != JOB_SCRUB)
+            note_bad_records(array);
+        if (journal_is_dirty(volume) || array->zones_dirty)
             journal_checkpoint(volume);
         if (array->job && !array->job_assembling && !array->halted)
             watch_beside_job(array);
@@ -185,7 +239,7 @@ static void tick(struct watch *watch)
         upkeep_look(array, LOOK_IN_PASSING);
         assemble_release(array);
         if (array->volume && !array->halted && !array->closing && !array->job)
-            fill_places(watch);
+            restore_redundancy(watch);
     } else if (!array->closing && !array->job) {
         call_roll(watch);
     }

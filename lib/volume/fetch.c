@@ -1,14 +1,13 @@
 /* Reading blocks: each is checked, and what is wrong or absent is restored and written back. */
+#include "array/health.h"
 #include "array/marks.h"
 #include "array/member.h"
 #include "array/timing.h"
 #include "io/run.h"
 #include "volume/cook.h"
-#include "volume/span.h"
+#include "volume/heal.h"
 
 #include <errno.h>
-
-#define DAMAGE_EVENT_GAP (60 * SECOND)
 
 struct fetch {
     struct cook cook;
@@ -99,45 +98,39 @@ static bool find_trouble(struct fetch *fetch)
     return found;
 }
 
-/* Reads the cells that are marked as read, or writes those that can be healed. */
-static void transfer(struct span *span, bool writing, int *errors)
+/* Reads the cells that are marked as read. */
+static void transfer(struct span *span, int *errors)
 {
     struct array *array = span->array;
     struct group group = {.io = &array->env->io};
 
     for (unsigned c = 0; c < array->columns; c++) {
-        struct run run = {.group = &group, .writing = writing};
+        struct run run = {.group = &group};
 
         for (unsigned i = 0; i < span->count; i++) {
             struct cell *cell = span_cell(span, i, c);
 
-            if (writing ? cell->state != CELL_GOOD || !cell->faulty || cell->healed
-                        : cell->state != CELL_READ)
+            if (cell->state != CELL_READ)
                 continue;
 
             const struct member *member = member_at(array, span->first + i, c);
             uint64_t bytes = member_bytes(array, member, span->first + i);
 
-            if (writing && !member->serving)
-                continue;
             if (run.disk != member->disk)
                 run_end(&run);
             run.disk = member->disk;
             run.result = &errors[member->column];
             run_add(&run, cell->bytes, member_offset(array, member, span->first + i),
-                    writing ? bytes : round_up(bytes, PAGE_BYTES));
-            cell->healed = writing;
-            *(writing ? &span->written_bytes : &span->read_bytes) += bytes;
+                    round_up(bytes, PAGE_BYTES));
+            span->read_bytes += bytes;
         }
         run_end(&run);
     }
-    if (LIST_EMPTY(&group.pending))
-        return;
 
     int64_t began = loop_now(array->loop);
 
     group_wait(&group);
-    array_spent(span->array, span->slot, writing ? TRACK_WRITE : TRACK_READ, began);
+    array_spent(span->array, span->slot, TRACK_READ, began);
 }
 
 static void finish_read(struct span *span, unsigned i, unsigned column, bool again)
@@ -151,7 +144,7 @@ static void finish_read(struct span *span, unsigned i, unsigned column, bool aga
                                                 member_offset(array, member, span->first + i),
                                                 round_up(bytes, PAGE_BYTES)))) {
         cell->state = CELL_LACKING;
-        cell->faulty = member->serving;
+        cell->faulty = cell->unreadable = member->serving;
         cell->absent = !member->serving;
         return;
     }
@@ -178,13 +171,34 @@ static int drop_dead(struct array *array, const int *errors)
     return hung ? -EAGAIN : 0;
 }
 
+/* An error counts even if the second try succeeded. A block that is already marked does not. */
+static void count_errors(struct span *span, const int *errors)
+{
+    struct array *array = span->array;
+    bool counted[MAX_COLUMNS] = {0};
+
+    for (unsigned i = 0; i < span->count; i++)
+        for (unsigned c = 0; c < array->columns; c++) {
+            const struct member *member = member_at(array, span->first + i, c);
+            struct cell *cell = span_cell(span, i, c);
+
+            if (cell->unreadable && member->serving && span_record(span, i)[c].state == BLOCK_GOOD)
+                member_note_read_error(array, member);
+            counted[member->column] |= cell->unreadable;
+            cell->unreadable = false;
+        }
+    FOR_EACH_MEMBER (array, member)
+        if (errors[member->column] && member->serving && !counted[member->column])
+            member_note_read_error(array, member);
+}
+
 static int read_cells(struct span *span)
 {
     struct array *array = span->array;
     int errors[MAX_COLUMNS] = {0};
     bool any = false;
 
-    transfer(span, false, errors);
+    transfer(span, errors);
     for (unsigned c = 0; c < array->columns; c++)
         any |= errors[c] != 0;
 
@@ -195,7 +209,11 @@ static int read_cells(struct span *span)
             if (span_cell(span, i, c)->state == CELL_READ)
                 finish_read(span, i, c,
                             any && errors[geometry_member(array->label, span->first + i, c)]);
-    return any && !result ? drop_dead(array, errors) : result;
+    if (any && !result)
+        result = drop_dead(array, errors);
+    if (any && !result)
+        count_errors(span, errors);
+    return result;
 }
 
 static void plan_check(struct cook *cook, unsigned i, struct recipe *recipe)
@@ -326,42 +344,6 @@ static bool recall_overdue(struct fetch *fetch)
     return any;
 }
 
-/* A job reports for itself. */
-static void tell_of_damage(const struct span *span)
-{
-    struct array *array = span->array;
-
-    for (unsigned i = 0; !span->slot && i < span->count; i++)
-        for (unsigned c = 0; c < array->columns; c++) {
-            const struct member *member = member_at(array, span->first + i, c);
-
-            if (!span_cell(span, i, c)->healed || member->state != MEMBER_OK ||
-                loop_now(array->loop) < span->volume->next_damage_event)
-                continue;
-            span->volume->next_damage_event = loop_now(array->loop) + DAMAGE_EVENT_GAP;
-            array_event(
-                array, EVENT_DAMAGE, member,
-                "a block of %s was wrong, and has been rewritten; run gpuraid scrub %s --repair",
-                member->name, array->word);
-        }
-}
-
-static int heal(struct span *span)
-{
-    struct faults faults = {0};
-    bool hung = false;
-
-    if (span->array->halted)
-        return -EIO;
-    transfer(span, true, faults.blocks);
-    tell_of_damage(span);
-    for (unsigned c = 0; c < span->array->columns; c++)
-        hung |= faults.blocks[c] == -ETIMEDOUT;
-    if (faults_settle(span->array, &faults))
-        return -EIO;
-    return hung ? -EAGAIN : 0;
-}
-
 int span_fetch(struct span *span)
 {
     struct fetch fetch = {.span = span, .array = span->array};
@@ -376,7 +358,9 @@ int span_fetch(struct span *span)
                 result = restore(&fetch);
         } while (!result && recall_overdue(&fetch));
         if (!result && span->heals)
-            result = heal(span);
+            result = span_heal(span);
+        if (!result && !span->scrubs)
+            span_suspect(span);
     }
     free(fetch.troubled);
     return result ? result : span->array->halted ? -EIO : 0;

@@ -2,6 +2,7 @@
 
 #include "array/admit.h"
 #include "array/identify.h"
+#include "array/label_check.h"
 #include "array/member.h"
 #include "base/parallel.h"
 
@@ -23,25 +24,9 @@ static int check_path(struct disk *disk)
 
     if (result)
         return result;
-    return same_disk(&now, &disk->info) && now.stamp.size >= disk->info.stamp.size ? 0 : -ESTALE;
-}
-
-/* The lock keeps a label that is being written from looking damaged. */
-static int check_label(struct array *array, struct member *member)
-{
-    struct labels labels = {0};
-
-    lock_take(array->loop, &array->label_lock);
-
-    int result = labels_read(array->env, member->home, &labels);
-
-    if (!result &&
-        !(same_array(labels.newest, array->label) && labels.newest->self == member->column &&
-          labels.newest->token == array->label->token))
-        result = -ESTALE;
-    lock_give(&array->label_lock);
-    free(labels.newest);
-    return result;
+    if (!same_disk(&now, &disk->info))
+        return -ESTALE;
+    return now.stamp.size >= disk->info.stamp.size ? 0 : -ENODATA;
 }
 
 static bool looks_different(const struct member *member)
@@ -65,8 +50,9 @@ static void inspect_member(void *arg, unsigned index)
                                                                        : check_path(member->disk);
     if (member->active)
         inspection->faults.home[index] = check_path(member->home);
-    if (member->active && inspection->thorough && !inspection->faults.home[index])
-        inspection->faults.home[index] = check_label(array, member);
+    if (member->active && inspection->thorough && !inspection->faults.home[index] &&
+        !disk_answers(array, member->home))
+        inspection->faults.home[index] = member->home->dead ? -ETIMEDOUT : -EIO;
 }
 
 static unsigned path_of(const struct array *array, const struct disk *home)
@@ -87,6 +73,8 @@ static void read_absent(void *arg, unsigned index)
     if (member->serving || !(inspection->thorough || looks_different(member)))
         return;
     inspection->revisited[index] = true;
+    if (member->emptied)
+        label_put_back(array, member);
     if (member->disk != member->home)
         array->open_error[index] = path_open(array, member->disk);
     if (member->home && !member->active)
@@ -104,7 +92,7 @@ static void sort_returned(struct inspection *inspection)
             const struct label *label = held.labels.newest;
 
             if (!same_array(label, array->label) || label->self == index ||
-                label->self == SELF_SPARE)
+                label->self == SELF_SPARE || site_is_retired(array, &held))
                 break;
 
             const struct label *there = inspection->sites[label->self].labels.newest;
@@ -135,7 +123,6 @@ static void describe_absent(struct inspection *inspection, struct member *member
     memcpy(seen.name, member->name, sizeof seen.name);
     if (member->active) {
         seen.labelled = true;
-        seen.older_label = member->older_label;
     } else if (member->home) {
         admit_site(array, &seen, &inspection->sites[member->column]);
     }
@@ -150,6 +137,10 @@ static void describe_absent(struct inspection *inspection, struct member *member
                    entry_of(array, member)->state == ENTRY_FAILED ? MEMBER_FAILED : MEMBER_STALE,
                    "has missed writes to the array");
     seen.active = member->active;
+    if (member->active) {
+        seen.older_label = member->older_label;
+        seen.label_sum = member->label_sum;
+    }
     *member = seen;
 }
 
@@ -160,7 +151,7 @@ void inspect_members(struct array *array, bool thorough)
     inspection->array = array;
     inspection->thorough = thorough;
     parallel(array->loop, array->columns, inspect_member, inspection);
-    if (!faults_settle(array, &inspection->faults)) {
+    if (!faults_settle(array, &inspection->faults) && !(thorough && labels_verify(array))) {
         parallel(array->loop, array->paths, read_absent, inspection);
         sort_returned(inspection);
         FOR_EACH_PATH (array, member)

@@ -20,10 +20,12 @@ struct cell {
     uint8_t *bytes; /* the caller may point it into the pool, to have the block put there */
     enum cell_state state;
     bool wanted;
-    bool overdue; /* its member is known to lack it: restore and write it without reading */
-    bool absent;  /* its member was out when it was to be read */
-    bool faulty;  /* its member has it wrong */
-    bool healed;  /* and now has it right */
+    bool overdue;    /* its member is known to lack it: restore and write it without reading */
+    bool absent;     /* its member was out when it was to be read */
+    bool faulty;     /* its member has it wrong */
+    bool healed;     /* and now has it right */
+    bool unreadable; /* and that error has yet to be counted */
+    bool expendable; /* what its member holds cannot be an edit, so it need not be saved */
 };
 
 struct span {
@@ -35,8 +37,11 @@ struct span {
     struct block_record **records;
     struct cell *cells;
     unsigned page_count;
-    bool heals;        /* true unless the caller says otherwise */
-    struct slot *slot; /* a job's; without one, room comes from the scratch arena */
+    bool heals;   /* true unless the caller says otherwise */
+    bool scrubs;  /* all the rows will be read, so a wrong block calls for no further search */
+    bool no_save; /* the operator has given up what repairs overwrite */
+    struct error *refusal; /* a job's: set if a repair was left undone for want of room to save */
+    struct slot *slot;     /* a job's; without one, room comes from the scratch arena */
     uint8_t *scratch;
 
     uint64_t read_bytes, written_bytes;

@@ -2,6 +2,7 @@
 
 #include "array/assemble.h"
 #include "array/find.h"
+#include "array/health.h"
 #include "array/identify.h"
 #include "array/marks.h"
 #include "array/member.h"
@@ -163,6 +164,13 @@ void volume_start(struct array *array)
         return;
     label->edition = loop_random(array->loop);
     label->live = true;
+    /* What took a label may have taken blocks too. Records that a power cut tore are replayed. */
+    FOR_EACH_HOME (array, member)
+        if (member->bad_labels && member->disk == member->home)
+            member_flag_suspect(array, member, 0);
+    FOR_EACH_HOME (array, member)
+        member->bad_labels = 0;
+    memset(volume->cache.bad_copies, 0, sizeof volume->cache.bad_copies);
     volume->started = labels_advance(array) == 0;
 }
 

@@ -27,7 +27,13 @@ FAULT = """
     fi
 """
 READ = "exec dd if={image} bs=1M skip=$4 count=$3 iflag=skip_bytes,count_bytes status=none"
-WRITE = "exec dd of={image} bs=1M seek=$4 oflag=seek_bytes conv=notrunc status=none"
+WRITE = """
+    if [ -e {folder}/drop ] && read -r start end <{folder}/drop &&
+        [ $4 -lt $end ] && [ $(($4 + $3)) -gt $start ]; then
+        exec cat >/dev/null
+    fi
+    exec dd of={image} bs=1M seek=$4 oflag=seek_bytes conv=notrunc status=none
+"""
 
 
 def command(*argv):
@@ -49,7 +55,10 @@ class FaultyDisk:
 
     @contextlib.contextmanager
     def failing(self, request, start=0, end=1 << 60):
-        """Each "pread" or "pwrite" that touches the range gets EIO."""
+        """Each "pread" or "pwrite" that touches the range gets EIO.
+
+        With "drop", such a write succeeds and changes nothing.
+        """
         (self.folder / "next").write_text(f"{start} {end}\n")
         (self.folder / "next").rename(self.folder / request)
         try:

@@ -11,15 +11,13 @@ from volumes import CHUNK, MEMBER_BYTES, assert_same, blank, tool
 from wire import EIO, ENOSPC, FLUSH, READ, WRITE, Wire, request
 
 
-def test_a_read_heals_the_rot_that_it_finds_and_scrub_mends_the_rest(site, new_volume):
+def test_a_scrub_marks_rot_and_a_repair_mends_it(site, new_volume):
     events = record_events(site)
     volume = new_volume().serve()
     volume.export.fill()
-    volume.rot("disk1", 3)  # data, in the first stripe
-    volume.rot("disk5", 4)  # parity
-    volume.export.assert_intact()
-    wait_until(lambda: "damage" in events(), "the event")
+    volume.rot("disk5", 4)  # parity, in the first stripe
     assert volume.run("scrub", expect=DEGRADED)["damaged_blocks"] == 1
+    wait_until(lambda: "damage" in events(), "the event")
     assert volume.unwell() == {"disk5": "damaged"}
     with volume.export.connect() as client:
         volume.export.write(MIB, MIB, client)

@@ -1,0 +1,194 @@
+/*
+ * Moving a striped member that is in service to another disk, at no cost in redundancy.
+ *
+ * The new disk is a mirror of the old one: it gets every write of blocks, records and the journal,
+ * while a sweep copies what was there before. It keeps the label of a spare until it is whole, so
+ * after a crash the move only starts again. Then the two change places. The old disk is the mirror
+ * until the labels say so everywhere, since a crash before that may find it to be the member.
+ */
+#include "array/find.h"
+#include "array/marks.h"
+#include "array/member.h"
+#include "array/status.h"
+#include "job/sweep.h"
+#include "job/target.h"
+#include "volume/heal.h"
+#include "volume/journal.h"
+
+#include <errno.h>
+
+struct move {
+    struct sweep sweep;
+    struct job *job;
+    struct array *array;
+    struct member *member, *standby;
+    struct disk *from, *to;
+};
+
+static int check_move(struct move *move)
+{
+    int error = move->to->mirror_error;
+
+    if (move->array->halted)
+        return -1;
+    if (move->array->dropped)
+        return job_fail(move->job, "a member of %s has gone, and its rebuild comes first",
+                        move->job->name);
+    if (!error)
+        return 0;
+    move->array->spare_failed[move->standby->path] = true;
+    return job_fail(move->job, "cannot move %s to %s (%s): %s; use another disk",
+                    move->member->name, move->standby->name, move->to->path,
+                    error == -EBADMSG ? "it does not keep what is written" : strerror(-error));
+}
+
+/* What the old disk has wrong is restored from the others, and goes only to the new one. */
+static int copy_span(struct sweep *sweep, struct span *span, struct counts *counts)
+{
+    struct move *move = CONTAINER_OF(sweep, struct move, sweep);
+    const struct array *array = span->array;
+    unsigned copied = 0;
+
+    span->heals = false;
+    for (unsigned i = 0; i < span->count; i++) {
+        page_dirty(span->volume, span_page(span, i));
+        for (unsigned c = 0; c < array->columns; c++) {
+            bool own = member_at(array, span->first + i, c) == move->member;
+
+            span_cell(span, i, c)->wanted = own && !span_is_hollow(span, i, c);
+            copied += span_cell(span, i, c)->wanted;
+        }
+    }
+
+    int result = check_move(move) ?: span_fetch(span);
+
+    if (!result && copied)
+        result = span_copy(span, move->member, move->to, &move->to->mirror_error);
+    if (!result)
+        result = check_move(move) ?: span_mark(span);
+    counts->repaired[move->member->column] += copied;
+    return result;
+}
+
+/* Each checkpoint stores the record pages that the sweep has dirtied. There is none to resume. */
+static void note_copied(struct pass *pass, uint64_t row)
+{
+    (void)pass, (void)row;
+}
+
+static void set_mirror(const struct move *move, struct disk *disk, struct disk *mirror)
+{
+    const struct label *label = move->array->label;
+
+    disk->mirror = mirror;
+    disk->mirror_start = LOG_OFFSET;
+    disk->mirror_end =
+        geometry_home_bytes(label, entry_of(move->array, move->member)) - LABEL_AREA_BYTES;
+}
+
+static int prepare(struct move *move)
+{
+    struct job *job = move->job;
+    struct targets *targets = NEW(struct targets, 1);
+
+    targets->job = job;
+    targets_add(targets, move->standby, move->to,
+                geometry_home_bytes(move->array->label, entry_of(move->array, move->member)))
+        ->own = move->standby->spare;
+
+    bool failed =
+        job_refuse_retired(job, move->standby) || targets_check(targets) || targets_make(targets);
+
+    if (!failed) {
+        job_accept(job);
+        failed = job_begin_writes(job, LABEL_JOB_REBUILD) || targets_clear(targets);
+    }
+    free(targets);
+    move->array->spare_failed[move->standby->path] = failed && job->unattended;
+    if (failed)
+        return -1;
+    move->to->mirror_error = labels_write_first(move->array, move->to, SELF_SPARE);
+    return check_move(move);
+}
+
+/* Its label was the first thing written, so it shows whether the disk has been emptied since. */
+static int check_still_spare(const struct move *move)
+{
+    struct disk_info now;
+    struct labels labels = {0};
+    int result = disk_look(move->to, &now) ?: labels_read(move->array->env, move->to, &labels);
+
+    if (!result &&
+        (!same_disk(&now, &move->to->info) || !same_array(labels.newest, move->array->label) ||
+         labels.verdict[0] != LABEL_VALID || labels.verdict[1] != LABEL_VALID))
+        result = -EBADMSG;
+    free(labels.newest);
+    return result;
+}
+
+static void change_places(struct move *move)
+{
+    struct array *array = move->array;
+    struct member *member = move->member, *standby = move->standby;
+    unsigned old_path = member->path;
+
+    member_attach(array, member, standby->path);
+    member_attach(array, standby, old_path);
+    member->label_sum = 0;
+    member->lost_label = false;
+    standby->spare = standby->blank = false;
+    member_set(standby, MEMBER_STALE, "has been replaced");
+    entry_of(array, member)->flags &= ~(ENTRY_FAILING | ENTRY_SUSPECT | ENTRY_BAD_RECORDS);
+    member_note_paths(array, member);
+    member_note_target(array, member);
+    move->from->mirror = NULL;
+    set_mirror(move, move->to, move->from);
+    status_publish(array);
+}
+
+static int finish(struct move *move)
+{
+    struct array *array = move->array;
+    int error = check_still_spare(move);
+
+    /* No label may be on its way to the old disk when the two change places. */
+    lock_take(array->loop, &array->label_lock);
+    move->to->mirror_error = move->to->mirror_error ?: error;
+
+    int result = check_move(move);
+
+    if (!result)
+        change_places(move);
+    lock_give(&array->label_lock);
+    if (result || labels_advance(array) || journal_checkpoint(array->volume))
+        return -1;
+
+    /* A mirrored write that was still on its way then may have failed since. */
+    struct faults faults = {0};
+
+    faults.home[move->member->column] = move->to->mirror_error ? -ENODATA : 0;
+    return faults_settle(array, &faults);
+}
+
+int run_live_move(struct job *job, struct member *member, struct member *standby)
+{
+    struct move move = {
+        .sweep = {.pass = {.job = job, .checkpoint = note_copied}, .visit = copy_span},
+        .job = job,
+        .array = job->array,
+        .member = member,
+        .standby = standby,
+        .from = member->disk,
+        .to = standby->disk};
+
+    job->moves = true;
+    if (prepare(&move))
+        return -1;
+    set_mirror(&move, move.from, move.to);
+
+    /* The first checkpoint retires the batches that only the old disk's journal has. */
+    int result = journal_checkpoint(move.array->volume) ?: sweep_run(&move.sweep) ?: finish(&move);
+
+    move.from->mirror = move.to->mirror = NULL;
+    return result;
+}
