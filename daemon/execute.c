@@ -142,6 +142,14 @@ struct roll_call {
     enum outcome outcome;
 };
 
+/* With no daemon, the paths have just been checked. */
+static int refuse_overlaps(struct service *service, const char *name, struct error *error)
+{
+    return service->is_daemon
+               ? check_paths_of(&service->config, name, &service->hasty_env.io, error)
+               : 0;
+}
+
 static void call_array(void *arg, unsigned index)
 {
     struct roll_call *call = arg;
@@ -152,6 +160,12 @@ static void call_array(void *arg, unsigned index)
     if (array)
         call->answers[index] = array_status(array, patience, &outcome);
     call->outcome = outcome_gravest(call->outcome, outcome);
+
+    struct error overlap;
+
+    if (array && strstr(text_at(call->answers[index], "advice"), "--wipe") &&
+        refuse_overlaps(call->service, call->names[index], &overlap))
+        json_object_set_new(call->answers[index], "advice", text_json(overlap.text));
 }
 
 static json_t *status(struct service *service, const char *name, struct error *error)
@@ -248,8 +262,10 @@ static struct job *start_job(struct service *service, struct command *command, s
     bool computes = kind == JOB_SYNC || kind == JOB_DIFF || kind == JOB_SCRUB ||
                     kind == JOB_REBUILD || kind == JOB_FAIL || kind == JOB_PUT_BACK;
     struct array *array = service_array(service, command->array, error);
+    bool takes_disks = kind == JOB_CREATE || kind == JOB_REBUILD || kind == JOB_ADD_SPARE;
 
     if (!array || command_bind(command, array, error) ||
+        (takes_disks && refuse_overlaps(service, command->array, error)) ||
         (computes && service_open_engines(service, error)))
         return NULL;
     return job_start(array, &command->job, error);

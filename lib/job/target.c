@@ -66,6 +66,9 @@ static int refuse_content(struct job *job, const struct target *target)
         snprintf(found, sizeof found, "holds %s", probe.signature);
     }
     free(labels.newest);
+    if (labels.placement == PLACEMENT_ELSEWHERE || labels.placement == PLACEMENT_UNPROVEN)
+        return job_fail(job, "%s (%s) %s", target->name, target->disk->path,
+                        placement_cause(labels.placement));
     return job_fail(job, "%s (%s) %s; %s, or add --wipe %s to overwrite it", target->name,
                     target->disk->path, found, other_way, target->member->name);
 }
@@ -144,7 +147,7 @@ static int check_target(struct job *job, struct target *target)
         return 0;
     if (result)
         return job_fail(job, "cannot open %s (%s): %s; check the path, or replace the disk",
-                        target->name, disk->path, strerror(-result));
+                        target->name, disk->path, disk_open_failure(result));
     if (refuse_alias(job, target) ||
         job_refuse_mounted(job, target->name, disk, "unmount it first"))
         return -1;

@@ -29,7 +29,7 @@ def test_the_whole_disk_is_not_taken_for_its_last_partition(site, new_array, dis
     with array.preserving("parity1"):
         assert "--wipe" not in array.status(expect=DEGRADED)["advice"]
         array.run("scrub", "--repair", expect=DEGRADED)
-        array.run("rebuild", expect=FAILED)
+        assert "--wipe" not in array.run("rebuild", expect=FAILED)["error"]
     array.configure(parity1=last)
     array.run("rebuild")
     array.assert_healthy()

@@ -7,7 +7,7 @@ import pytest
 
 from arrays import make_ext4
 from disks import command
-from harness import MIB, USAGE
+from harness import MIB, USAGE, digests
 
 
 def partition_and_disk(disks):
@@ -96,6 +96,23 @@ def test_a_reload_refuses_an_overlap_with_another_array(site, new_array, new_vol
     other.configure(**{key: disks.loop(array["data3"], "--offset=4096")})
     error = site.run("reload", expect=USAGE)["error"]
     assert key in error and "overlaps data3 of [array a]" in error
+
+
+@pytest.mark.parametrize("member, words", [
+    ("disk2", ["create"]), ("disk2", ["rebuild"]), ("spare1", ["add-spare", "spare1"])])
+def test_a_daemon_sees_an_overlap_that_came_after_its_start(site, new_array, new_volume, disks,
+                                                            member, words):
+    array, volume = new_array(sizes=(6 * MIB,)), new_volume(spares=1).start()
+    if words != ["create"]:
+        volume.run("create")
+    volume.lose(member)
+    volume[member].symlink_to(disks.loop(array["data1"]))
+    before = digests([array["data1"]])
+    assert "--wipe" not in (volume.status()["advice"] or "")
+    for wipe in ([], ["--wipe", member]):
+        error = volume.run(*words, *wipe, expect=USAGE)["error"]
+        assert member in error and "overlaps data1" in error and "--wipe" not in error
+    assert digests([array["data1"]]) == before
 
 
 @pytest.mark.parametrize("make, word", [(os.mkdir, "folder"), (os.mkfifo, "pipe")])
