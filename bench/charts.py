@@ -13,7 +13,7 @@ from matplotlib.figure import Figure  # type: ignore
 
 from common import Json, say
 
-TRACKS = ("read", "upload", "kernel", "download", "compute", "write")
+TRACKS = ("read", "upload", "kernel", "download", "check", "compute", "write")
 BATCHES = 16
 
 
@@ -29,19 +29,17 @@ def engine_names(report: Json) -> str:
 
 
 def draw_ratios(results: Json, path: Path) -> None:
-    names, ratios, goals = zip(*reversed(results["ratios"]))
+    names, ratios = zip(*reversed(results["ratios"]))
     figure = Figure(figsize=(7, 0.8 + 0.26 * len(names)))
     axes = figure.subplots()
-    colours = ["tab:blue" if ratio >= goal else "tab:orange" for ratio, goal in zip(ratios, goals)]
-    axes.barh(names, ratios, color=colours)
-    axes.scatter(goals, names, marker="|", s=160, color="black", label="goal")
-    for place, (ratio, goal) in enumerate(zip(ratios, goals)):
-        axes.text(max(ratio, goal) * 1.08, place, f"{ratio:.2f}", va="center")
-    axes.set(xscale="log", xlim=(min(*ratios, *goals) / 2, max(*ratios, *goals) * 2),
+    axes.barh(names, ratios, color=["tab:blue" if ratio >= 1 else "tab:orange" for ratio in ratios])
+    axes.axvline(1, color="black", linewidth=0.8)
+    for place, ratio in enumerate(ratios):
+        axes.text(ratio * 1.08, place, f"{ratio:.2f}", va="center")
+    axes.set(xscale="log", xlim=(min(*ratios, 1) / 2, max(*ratios, 1) * 2),
              ylim=(-0.7, len(names) - 0.3), xlabel="ratio to the peer, in one run",
              title=engine_names(next(iter(results["reports"].values()))))
     axes.xaxis.set_major_formatter("{x:g}")
-    axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
     save(figure, path)
 
 

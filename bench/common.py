@@ -1,6 +1,7 @@
 """What the benchmarks share: running programs, a daemon to measure, and their options."""
 
 import argparse
+import ctypes
 import json
 import os
 import re
@@ -75,8 +76,11 @@ class Server:
     def cpu_seconds(self, main_thread: bool = False) -> float:
         """So far, over all its threads or of the first alone."""
         pid = self.process.pid
-        stat = Path(f"/proc/{pid}/task/{pid}/stat" if main_thread else f"/proc/{pid}/stat")
-        fields = stat.read_text().rpartition(")")[2].split()
+        if not main_thread:
+            clock = ctypes.c_int()
+            ctypes.CDLL(None).clock_getcpuclockid(pid, ctypes.byref(clock))
+            return time.clock_gettime(clock.value)
+        fields = Path(f"/proc/{pid}/task/{pid}/stat").read_text().rpartition(")")[2].split()
         return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 

@@ -101,11 +101,11 @@ class Images:
 class Gpuraid(Daemon):
     """A daemon whose array protects the images."""
 
-    def __init__(self, program: str, images: Images, engine: str | None):
+    def __init__(self, program: str, images: Images, engine: str | None, **settings: str):
         self.images = images
         self.status: Json = {}  # as the last sync left the array
         self.parity = [images.folder / f"parity{n}" for n in range(1, images.parity + 1)]
-        super().__init__(program, images.folder, {"engine": engine}, {
+        super().__init__(program, images.folder, {"engine": engine, **settings}, {
             "layout": "inplace",
             **{f"data{number}": path for number, path in enumerate(images.paths, 1)},
             **{path.name: path for path in self.parity}})

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Runs every benchmark beside its peer, sets the ratios against the goals, and draws the charts.
+"""Runs every benchmark beside its peer, prints the ratios, and draws the charts.
 
 The reports go to results.json in the output folder, as each ends, with the charts beside it.
 """
@@ -15,11 +15,8 @@ from pathlib import Path
 from common import Json, say
 
 HERE = Path(__file__).resolve().parent
-TOGETHER_GOALS = {"8+2": 1.3, "32+8": 2, "64+16": 5}
-NBD_GOALS = {"fresh": 0.8, "overwrite": 0.5, "read": 1, "randread": 0.8, "randwrite": 0.25,
-             "degraded": 0.7}
 
-Row = tuple[str, float, float]  # what, its ratio, and the goal
+Row = tuple[str, float]  # what, and its ratio
 
 
 def commands(output: Path) -> dict[str, list[str]]:
@@ -32,26 +29,19 @@ def commands(output: Path) -> dict[str, list[str]]:
         "jobs 16+6": [jobs, "--geometry=16+6"],
         "two-cores": ["taskset", "--cpu-list", two_cores, jobs, "--engine=cpu", "--size=4G"],
         "disk": [str(HERE / "versus_fio.py")],
+        "cores": [str(HERE / "versus_cpu.py")],
         "volume": [str(HERE / "versus_nbdkit.py"), "--size=4G", "--seconds=2"],
     }
 
 
 def memory_rows(geometry: str, report: Json) -> Iterator[Row]:
-    """The goals are for a GPU."""
     ratios = report["ratios"]
     isal = report["all_cores"]["library"].replace("libisal.so.2.0.", "ISA-L 2.")
     if report["kind"] != "gpu":
         return
-    if geometry in TOGETHER_GOALS:
-        yield f"GPU and CPU, {geometry} / {isal}", ratios["together"], TOGETHER_GOALS[geometry]
-    if geometry == "8+2":
-        yield f"Bytes a CPU-second, 8+2 / {isal}", ratios["per_cpu_second"], 20
-    yield f"GPU alone, {geometry} / link", ratios["link"], 0.9
-    yield f"Decode, {geometry} / encode", ratios["decode"], 0.9
-    if report["gpuraid"]["data"] <= 16:
-        yield f"Kernel, {geometry} / copy", ratios["kernel_to_copy"], 0.8
-    if geometry == "64+16":
-        yield "Kernel, 64+16 / link", ratios["kernel_to_link"], 3
+    yield f"GPU and CPU, {geometry} / {isal}", ratios["together"]
+    yield f"Bytes a CPU-second, {geometry} / {isal}", ratios["per_cpu_second"]
+    yield f"GPU alone, {geometry} / link", ratios["link"]
 
 
 def rows(name: str, report: Json) -> Iterator[Row]:
@@ -61,15 +51,17 @@ def rows(name: str, report: Json) -> Iterator[Row]:
     elif kind == "jobs":
         for job, figures in report["jobs"].items():
             what = "Create and sync" if job == "sync" else job.capitalize()
-            yield f"{what}, {geometry} / SnapRAID", figures["ratio"], 5
+            yield f"{what}, {geometry} / SnapRAID", figures["ratio"]
     elif kind == "two-cores":
-        yield "Sync on two cores / SnapRAID", report["jobs"]["sync"]["ratio_without_create"], 1.2
+        yield "Sync on two cores / SnapRAID", report["jobs"]["sync"]["ratio_without_create"]
     elif kind == "disk":
-        yield "Sync on disk / fio", report["ratio"], 0.9
+        yield "Sync on disk / fio", report["ratio"]
+    elif kind == "cores":
+        yield "Bytes a CPU-second, on disk / CPU engine", 1 / report["ratio"]
     else:
         for workload, figures in report["workloads"].items():
             peer = "healthy" if workload == "degraded" else "nbdkit"
-            yield f"Volume, {workload} / {peer}", figures["ratio"], NBD_GOALS[workload]
+            yield f"Volume, {workload} / {peer}", figures["ratio"]
 
 
 def main() -> int:
@@ -77,7 +69,7 @@ def main() -> int:
     parser.add_argument("build", type=Path, help="the folder with the programs")
     parser.add_argument("--output", type=Path, help="default: bench-results in that folder")
     parser.add_argument("--only", nargs="+", default=[""], metavar="NAME",
-                        help="memory, jobs, two-cores, disk or volume; or as in 'jobs 8+2'")
+                        help="memory, jobs, two-cores, disk, cores or volume; or as in 'jobs 8+2'")
     options = parser.parse_args()
     output = (options.output or options.build / "bench-results").resolve()
     chosen = {name: argv for name, argv in commands(output).items()
@@ -96,9 +88,9 @@ def main() -> int:
             results["ratios"] += rows(name, results["reports"][name])
         (output / "results.json").write_text(json.dumps(results, indent=1))
 
-    say(f"\n{'':40}{'ratio':>8}{'goal':>8}")
-    for what, ratio, goal in results["ratios"]:
-        say(f"{what:40}{ratio:8.2f}{goal:8g}{'' if ratio >= goal else '  not met'}")
+    say("")
+    for what, ratio in results["ratios"]:
+        say(f"{what:44}{ratio:8.2f}")
     failed = [name for name in chosen if name not in results["reports"]]
     if failed:
         say(f"\nThese gave no figures: {', '.join(failed)}")

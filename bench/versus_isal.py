@@ -53,7 +53,7 @@ def compare(ours: Json, turns: Json) -> Json:
     if kernel:
         data_part = ours["data"] / (ours["data"] + ours["parity"])
         ratios |= {"per_cpu_second": ours["rate"] / ours["host_cores"] / thrift,
-                   "link": ours["link_ratio"],
+                   "link": ours["link_ratio"], "link_load": ours["link_load"],
                    "kernel_to_copy": kernel["special_rate"] / kernel["copy_rate"],
                    "kernel_to_link": kernel["special_rate"] * data_part / ours["link_rate"]}
     return ratios

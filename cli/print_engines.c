@@ -45,8 +45,10 @@ static void print_measurement(const json_t *result)
            number_at(result, "host_cores"), rate_at(result, "decode_rate"),
            rate_at(result, "one_slot_rate"));
     if (json_is_object(kernel)) {
-        printf("  %.0f%% of the link's %s; kernels alone %s; %lld of %zu ran during an upload\n",
+        printf("  %.0f%% of the link's %s, or %.0f%% with the audit's uploads\n",
                100 * number_at(result, "link_ratio"), rate_at(result, "link_rate"),
+               100 * number_at(result, "link_load"));
+        printf("  kernels alone %s; %lld of %zu ran during an upload\n",
                rate_at(result, "kernel_rate"), integer_at(result, "overlapped"),
                json_array_size(json_object_get(result, "timeline")));
         printf("  bytes read and written: general kernel %s, special %s, a copy %s\n",

@@ -159,15 +159,18 @@ static int measure_device(const struct bench *bench, const struct geometry *geom
     };
     struct kernel_rates kernels = {full->k, full->m, bench->options.memory,
                                    .duration = bench->plan.duration};
+    /* The audit sends the data up again, and the parity back up. */
+    double uploaded = full->rate * (2 * full->k + full->m) / full->k;
     double link = link_rate(bench->device, &load, bench->error);
 
     if (link < 0 || kernel_rates_measure(bench->device, &kernels, bench->error))
         return -1;
     json_object_update_new(geometry->result,
-                           json_pack("{sf sf s{sf sf sf sf}}", "link_rate", link, "link_ratio",
-                                     full->rate / link, "parity_kernel", "general_rate",
-                                     kernels.general, "special_rate", kernels.special, "copy_rate",
-                                     kernels.copy, "build_seconds", kernels.build_seconds));
+                           json_pack("{sf sf sf s{sf sf sf sf}}", "link_rate", link, "link_ratio",
+                                     full->rate / link, "link_load", uploaded / link,
+                                     "parity_kernel", "general_rate", kernels.general,
+                                     "special_rate", kernels.special, "copy_rate", kernels.copy,
+                                     "build_seconds", kernels.build_seconds));
     return 0;
 }
 
@@ -227,9 +230,9 @@ static int choose_device(struct bench *bench, struct device_list *list)
 
 static void add_geometry(struct bench *bench, unsigned k, unsigned m)
 {
-    json_t *result = json_pack("{si si sn sn sn sn sn sn sn}", "data", (int)k, "parity", (int)m,
-                               "link_rate", "link_ratio", "kernel_rate", "overlapped", "timeline",
-                               "parity_kernel", "together");
+    json_t *result = json_pack("{si si sn sn sn sn sn sn sn sn}", "data", (int)k, "parity", (int)m,
+                               "link_rate", "link_ratio", "link_load", "kernel_rate", "overlapped",
+                               "timeline", "parity_kernel", "together");
 
     json_array_append_new(json_object_get(bench->report, "results"), result);
     bench->geometries[bench->count++] = (struct geometry){k, m, .result = result};

@@ -129,10 +129,18 @@ void device_flush(struct device *device)
     for_each_queue(device, clFlush);
 }
 
+/* Mesa's rusticl 22.3 waits only for commands that have not been flushed, so it is given one. */
+static cl_int finish_queue(cl_command_queue queue)
+{
+    cl_int status = clEnqueueMarkerWithWaitList(queue, 0, NULL, NULL);
+
+    return clFinish(queue) ?: status;
+}
+
 cl_int device_drain(struct device *device)
 {
     device_flush(device);
-    return for_each_queue(device, clFinish);
+    return for_each_queue(device, finish_queue);
 }
 
 void device_close(struct device *device)

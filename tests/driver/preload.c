@@ -3,8 +3,8 @@
  *
  *     DRIVER_CLAIMS   any of the words own-memory, shared-memory, ecc and unprotected
  *     DRIVER_FLIP     a path. Once it holds "STAGE CHANCE RANDOM", a bit is flipped, and it is
- * deleted. DRIVER_SECRETS  if set, a mapped buffer is memory that the kernel cannot do direct I/O
- * on
+ * deleted. DRIVER_SECRETS  if set, a mapped buffer begins with memory that the kernel cannot do
+ * direct I/O on
  */
 #include "tests/driver/flips.h"
 
@@ -13,7 +13,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#define MEMFD_SECRET 447 /* the system call, on every architecture */
+#define MEMFD_SECRET 447                  /* the system call, on every architecture */
+#define SECRET_BYTES ((size_t)256 * 1024) /* they count as locked memory, which is scarce */
 
 static void read_order(const char *path)
 {
@@ -84,12 +85,12 @@ void *clEnqueueMapBuffer(cl_command_queue command_queue, cl_mem buffer, cl_bool 
                                         size, num_events_in_wait_list, event_wait_list, event,
                                         errcode_ret);
 
-    int fd = (int)syscall(MEMFD_SECRET, 0);
-    void *memory = fd < 0 || ftruncate(fd, (off_t)size)
-                       ? MAP_FAILED
-                       : mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    int fd = (int)syscall(MEMFD_SECRET, 0), access = PROT_READ | PROT_WRITE;
+    size_t secret = size < SECRET_BYTES ? size : SECRET_BYTES;
+    void *memory = mmap(NULL, size, access, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
-    if (memory == MAP_FAILED)
+    if (fd < 0 || ftruncate(fd, (off_t)secret) || memory == MAP_FAILED ||
+        mmap(memory, secret, access, MAP_SHARED | MAP_FIXED, fd, 0) == MAP_FAILED)
         abort();
     close(fd);
     *errcode_ret = CL_SUCCESS;

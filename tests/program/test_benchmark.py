@@ -103,6 +103,14 @@ def test_the_comparison_with_fio_takes_the_best_of_each(site):
     assert report["ratio"] == min(report["fio_seconds"]) / min(report["gpuraid_seconds"]) > 0
 
 
+def test_the_comparison_with_the_cpu_engine_counts_cpu_seconds(site):
+    result = run(site, "versus_cpu.py", "--size=3M", "--repeats=1", needs=[])
+    assert result.returncode == 0, result.stderr
+    report = json.loads(result.stdout)
+    costs = {name: way["cpu_seconds_per_gb"] for name, way in report["ways"].items()}
+    assert report["ratio"] == costs["default"] / costs["engine = cpu"] > 0
+
+
 def test_the_charts_are_drawn(site):
     """A failure of the drawing would come only at the end of a long run."""
     pytest.importorskip("matplotlib")
@@ -110,7 +118,7 @@ def test_the_charts_are_drawn(site):
              for at, name in enumerate(["read", "kernel", "write"])]
     (site.folder / "sync-trace.json").write_text(json.dumps({"traceEvents": spans}))
     (site.folder / "results.json").write_text(json.dumps({
-        "ratios": [["Scrub / peer", 6.25, 5]],
+        "ratios": [["Scrub / peer", 6.25]],
         "reports": {"jobs 8+2": {"engines": [{"name": "A card"}], "cores": 4}}}))
     subprocess.run([sys.executable, ROOT / "bench/charts.py", site.folder], check=True,
                    timeout=PATIENCE, env=site.env)

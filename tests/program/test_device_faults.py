@@ -86,8 +86,8 @@ def on_disk(site):
 @pytest.mark.parametrize("libraries", [["preload"], ["preload", "stingy_kernel"]], ids=" ".join)
 def test_pinned_memory_that_takes_no_direct_io_is_not_blamed_on_members(site, on_disk, libraries):
     """Without vmsplice(), the probe is blind, and each transfer finds out for itself."""
-    if (secret := ctypes.CDLL(None).syscall(MEMFD_SECRET, 0)) < 0 or os.geteuid():
-        pytest.skip("it takes root, and a kernel with memfd_secret")
+    if (secret := ctypes.CDLL(None).syscall(MEMFD_SECRET, 0)) < 0:
+        pytest.skip("this kernel has no memfd_secret")
     os.close(secret)
     Driver(site, OWN)
     preload(site, *libraries)
