@@ -1,5 +1,6 @@
 #include "array/health.h"
 
+#include "array/member.h"
 #include "array/status.h"
 
 /* A few bad sectors are normal for a disk, and a rewrite mends them. */
@@ -10,6 +11,14 @@ static bool has_flag(const struct array *array, const struct member *member, enu
 {
     return array->label && member->column < array->columns && member->state == MEMBER_OK &&
            entry_of(array, member)->flags & flag;
+}
+
+bool member_is_occupied(const struct array *array, const struct member *member)
+{
+    const struct entry *entry = entry_of(array, member);
+
+    return entry->state == ENTRY_FAILED && entry->flags & ENTRY_GUARDED && !member->spare &&
+           member_is_noted_target(array, member) && (member->labelled || !member->blank);
 }
 
 bool member_is_failing(const struct array *array, const struct member *member)

@@ -18,6 +18,8 @@ void member_flag_suspect(struct array *array, const struct member *member, uint6
 /* A scrub has read all of the member, and found it `faultless` or not. */
 void member_note_scrubbed(struct array *array, const struct member *member, bool faultless);
 
+/* Its rebuild, which could overwrite only zeros, was given up, and the same disk is still there. */
+bool member_is_occupied(const struct array *array, const struct member *member);
 bool member_is_failing(const struct array *array, const struct member *member);
 bool member_is_suspect(const struct array *array, const struct member *member);
 /* Either of the two. */

@@ -146,6 +146,7 @@ static void fail_member(struct array *array, struct member *member, bool with_ho
                error == -ETIMEDOUT   ? "does not answer within io_timeout"
                : error == -ECANCELED ? "was taken out"
                : error == -ENODATA   ? "has lost its contents"
+               : error == -ENOTEMPTY ? "holds something else, which was left as it is"
                : error == -EILSEQ    ? "has been overwritten"
                                      : strerror(-error));
     if (with_home && (error == -ENODATA || error == -EILSEQ)) {

@@ -174,6 +174,8 @@ static void judge_out(const struct array *array, const struct member *member,
     else if (member->encloses)
         CONCLUDE(verdict, "degraded", OUTCOME_DEGRADED, "check the path of %s, since it %s",
                  member->name, member->detail);
+    else if (member_is_occupied(array, member))
+        CONCLUDE(verdict, "degraded", OUTCOME_DEGRADED, OCCUPIED_ADVICE(name, member->name));
     else if (member->retired && !spare_for_move(array))
         CONCLUDE(verdict, "degraded", OUTCOME_DEGRADED,
                  "%s has been replaced before: put a new disk there and run gpuraid rebuild %s, or "
@@ -276,6 +278,12 @@ static void judge_labelled(const struct array *array, struct verdict *verdict)
     } else if (first(array, is_changed) || array->tally.unsynced_rows || is_never_synced(array) ||
                array->logged || array->label->suspect_after) {
         CONCLUDE(verdict, "unsynced", OUTCOME_UNSYNCED, "run gpuraid sync %s", name);
+    } else if ((member = first(array, is_partly_covered)) && array->spec.export) {
+        CONCLUDE(verdict, "healthy", OUTCOME_OK,
+                 "only the first %" PRIu64
+                 " bytes of %s are protected and exported; to use the rest, set export = no, run "
+                 "gpuraid reload, and run gpuraid sync %s --changed %s",
+                 entry_of(array, member)->size, member->name, name, member->name);
     } else if ((member = first(array, is_partly_covered))) {
         CONCLUDE(verdict, "healthy", OUTCOME_OK,
                  PARTLY_COVERED(name, member->name, entry_of(array, member)->size));

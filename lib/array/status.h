@@ -11,6 +11,11 @@
     "%s",                                                                                          \
         member, array, member, array, member
 
+#define OCCUPIED_ADVICE(array, member)                                                             \
+    "%s passed for blank, but may hold something else; check its path, or to overwrite it, run "   \
+    "gpuraid rebuild %s --wipe %s",                                                                \
+        member, array, member
+
 #define PARTLY_COVERED(array, member, size)                                                        \
     "only the first %" PRIu64                                                                      \
     " bytes of %s are protected; before using the rest, run gpuraid sync %s --changed %s",         \

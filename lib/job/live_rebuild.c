@@ -85,6 +85,22 @@ static bool choose(struct rebuild *rebuild)
     return any;
 }
 
+/* What the rebuild may overwrite. A member's own disk gets neither flag: a data member's bytes
+ * are then saved first. So does a half-built one that has missed writes, as its blocks are old. */
+static uint32_t licence(const struct rebuild *rebuild, const struct member *member)
+{
+    const struct array *array = rebuild->array;
+    bool own = member->identified || (!member->blank && member_is_noted_target(array, member));
+    bool half_built = entry_of(array, member)->flags & ENTRY_REPLACED;
+
+    if (rebuild->job->request.wipe[member->path])
+        return own && !half_built ? 0 : ENTRY_WIPED;
+    if (is_data(array, member) ? !member->identified
+                               : targets_only_sampled(&rebuild->targets, member))
+        return ENTRY_GUARDED;
+    return entry_of(array, member)->flags & ENTRY_WIPED;
+}
+
 static void note_joining(struct rebuild *rebuild, struct member *member)
 {
     struct array *array = rebuild->array;
@@ -95,8 +111,12 @@ static void note_joining(struct rebuild *rebuild, struct member *member)
     if (member->home && !member->active && !is_striped(array) &&
         !(same_home && member->has_batches))
         place_home(array->label, entry, member->home, geometry_rows(array->label));
-    if (is_data(array, member) && !member->identified)
+    entry->flags = (entry->flags & ~(ENTRY_GUARDED | ENTRY_WIPED)) | licence(rebuild, member);
+    /* On a disk that was edited, no difference is explained by the writes that it has missed. */
+    if (is_data(array, member) && !member->identified) {
         entry->flags |= ENTRY_REPLACED;
+        entry->missed_after = array->label->retired;
+    }
     if (!is_data(array, member))
         entry->missed_after = same_home ? MIN(entry->missed_after, member->has_batches) : 0;
     if (!same_home || !entry->missed_after)
@@ -162,7 +182,9 @@ static int check_targets(struct rebuild *rebuild)
 {
     FOR_EACH_MEMBER (rebuild->array, member)
         if (rebuild->target[member->column] && !member->serving)
-            return job_fail_rebuild(rebuild->job, member);
+            return member_is_occupied(rebuild->array, member)
+                       ? job_fail(rebuild->job, OCCUPIED_ADVICE(rebuild->job->name, member->name))
+                       : job_fail_rebuild(rebuild->job, member);
     return 0;
 }
 
@@ -195,7 +217,8 @@ static void want_row(struct rebuild *rebuild, struct span *span, unsigned i)
             continue;
         cell->wanted = row_is_protected(array, span_record(span, i));
         cell->overdue = !rebuild->checks[member->column];
-        cell->expendable = cell->overdue || (missed && !shows_mounts(array, member, row));
+        cell->expendable = entry->flags & (ENTRY_GUARDED | ENTRY_WIPED) ||
+                           (missed && !shows_mounts(array, member, row));
     }
 }
 
@@ -301,10 +324,18 @@ static int move_or_warn(struct rebuild *rebuild)
     return job->unattended ? job_begin_writes(job, LABEL_JOB_REBUILD) : 0;
 }
 
-static int refuse_retired(struct rebuild *rebuild)
+static int refuse_occupied(struct job *job, const struct member *member)
+{
+    if (!member_is_occupied(job->array, member) || job->request.wipe[member->path])
+        return 0;
+    return job_fail(job, OCCUPIED_ADVICE(job->name, member->name));
+}
+
+static int refuse_unwanted(struct rebuild *rebuild)
 {
     FOR_EACH_MEMBER (rebuild->array, member)
-        if (rebuild->target[member->column] && job_refuse_retired(rebuild->job, member))
+        if (rebuild->target[member->column] &&
+            (job_refuse_retired(rebuild->job, member) || refuse_occupied(rebuild->job, member)))
             return -1;
     return 0;
 }
@@ -318,7 +349,7 @@ int run_live_rebuild(struct job *job)
     rebuild->array = job->array;
     if (!choose(rebuild)) {
         result = move_or_warn(rebuild);
-    } else if (refuse_retired(rebuild) || targets_check(&rebuild->targets) ||
+    } else if (refuse_unwanted(rebuild) || targets_check(&rebuild->targets) ||
                targets_make(&rebuild->targets)) {
         FOR_EACH_MEMBER (job->array, member)
             if (rebuild->stood_down[member->column])

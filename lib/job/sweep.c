@@ -41,7 +41,10 @@ static int visit_locked(struct pass *pass, struct batch *batch)
         group_unlock(locks[g]);
     free(locks);
     if (refusal.text[0])
-        return job_fail_with(batch->job, &refusal);
+        return job_fail(batch->job,
+                        "a data member was left as it is, since its bytes could not be saved: "
+                        "%.3000s. To overwrite them anyway, add --no-save",
+                        refusal.text);
     if (result == -ENOSPC)
         return job_fail(
             batch->job,

@@ -7,8 +7,12 @@
 #include "io/run.h"
 
 #include <errno.h>
+#include <inttypes.h>
+#include <xxhash.h>
 
 #define DAMAGE_EVENT_GAP (60 * SECOND)
+/* A power cut can tear a write between any two of these. */
+#define SECTOR_BYTES 512
 
 /* Cells that are to be written. Each has a disk; the others have NULL. */
 struct repair {
@@ -150,6 +154,69 @@ static void save_column(struct repair *repair, unsigned column, struct block *bl
     free(extents);
 }
 
+/* What lies under a block of a striped array that was never written, or was trimmed, is unknown. */
+static bool is_guarded(const struct repair *repair, const struct block *block)
+{
+    const struct entry *entry = entry_of(repair->array, block->member);
+
+    return entry->flags & ENTRY_GUARDED && block->member->serving &&
+           block->member->state == MEMBER_REBUILDING &&
+           repair->span->first + block->i >= entry->rebuilt_rows &&
+           span_record(repair->span, block->i)[block->column].state != BLOCK_UNWRITTEN;
+}
+
+static bool is_zeros_or_ours(const struct repair *repair, const struct block *block)
+{
+    size_t size = repair->array->label->block_size;
+    bool restored = block->cell->state == CELL_GOOD;
+
+    memset(block->found + block->length, 0, size - block->length);
+    if (XXH3_64bits(block->found, size) == span_record(repair->span, block->i)[block->column].sum)
+        return true;
+    for (size_t at = 0; at < size; at += SECTOR_BYTES)
+        if (!is_all_zeros(block->found + at, SECTOR_BYTES) &&
+            !(restored && memcmp(block->found + at, block->cell->bytes + at, SECTOR_BYTES) == 0))
+            return false;
+    return true;
+}
+
+/* Takes out a member that passed for blank, and turns out to hold something. It is failed, not
+ * stale, so it waits for the operator. */
+static void guard_column(struct repair *repair, unsigned column, struct block *blocks)
+{
+    struct array *array = repair->array;
+    unsigned count = list_column(repair, column, blocks, is_guarded);
+
+    if (count)
+        read_found(repair, blocks, count);
+    for (struct block *block = blocks; !repair->hung && block < blocks + count; block++) {
+        int *fault = &repair->faults.blocks[block->member->column];
+
+        if (*fault || !block->found || is_zeros_or_ours(repair, block))
+            continue;
+        *fault = -ENOTEMPTY;
+        member_leave_behind(array, block->member, ENTRY_FAILED);
+        log_line(LOG_ERR, "%s: %s (%s) holds something else at offset %" PRIu64, array->spec.name,
+                 block->member->name, block->member->disk->path, block->offset);
+    }
+}
+
+/* Those that it takes out, it also spares from the writes. */
+static int guard(struct repair *repair, struct block *blocks)
+{
+    for (unsigned c = 0; c < repair->array->columns && !repair->hung; c++)
+        guard_column(repair, c, blocks);
+    if (faults_settle(repair->array, &repair->faults))
+        return -EIO;
+    for (unsigned i = 0; i < repair->span->count; i++)
+        for (unsigned c = 0; c < repair->array->columns; c++) {
+            struct block block = block_at(repair, i, c);
+
+            *block.disk = block.member->serving ? *block.disk : NULL;
+        }
+    return repair->hung ? -EAGAIN : 0;
+}
+
 static void write_all(struct repair *repair)
 {
     struct group group = {.io = &repair->array->env->io};
@@ -257,6 +324,7 @@ static int heal_chosen(struct repair *repair)
     struct array *array = repair->array;
     struct block *blocks = NEW(struct block, repair->span->count + 1);
 
+    guard(repair, blocks);
     for (unsigned c = 0; c < array->first_home && !repair->span->no_save && !repair->hung; c++)
         save_column(repair, c, blocks);
     if (!repair->hung && !array->halted) {
@@ -289,6 +357,34 @@ int span_heal(struct span *span)
 
     int result = repair->count ? heal_chosen(repair) : 0;
 
+    repair_free(repair);
+    return result;
+}
+
+int span_guard(struct span *span, uint8_t *const *writes)
+{
+    const struct array *array = span->array;
+    bool any = false;
+
+    FOR_EACH_MEMBER (array, member)
+        any |= member->state == MEMBER_REBUILDING && entry_of(array, member)->flags & ENTRY_GUARDED;
+    if (!any)
+        return 0;
+
+    struct repair *repair = repair_new(span);
+    struct block *blocks = NEW(struct block, span->count + 1);
+
+    for (unsigned i = 0; i < span->count; i++)
+        for (unsigned c = 0; c < array->columns; c++) {
+            struct block block = block_at(repair, i, c);
+
+            if (writes[(size_t)i * array->columns + c] && block.length)
+                choose(repair, &block, block.member->disk);
+        }
+
+    int result = guard(repair, blocks);
+
+    free(blocks);
     repair_free(repair);
     return result;
 }

@@ -4,6 +4,7 @@
 #include "array/member.h"
 #include "array/timing.h"
 #include "volume/cook.h"
+#include "volume/heal.h"
 #include "volume/journal.h"
 
 #include <errno.h>
@@ -367,6 +368,8 @@ int span_update(struct span *span, struct piece **pieces, unsigned count, const 
     for (unsigned i = 0; !result && i < span->count; i++)
         if (update.methods[i])
             draft_row(&update, i);
+    if (!result)
+        result = span_guard(span, update.writes);
     if (!result)
         result = span_cook(span, &update.cook);
     if (!result)
