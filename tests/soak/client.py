@@ -1,6 +1,7 @@
 """An NBD client that keeps many requests in flight, and checks every answer against its model."""
 
 import collections
+import contextlib
 import random
 import socket
 import threading
@@ -16,7 +17,7 @@ ESHUTDOWN = 108
 NAMES = {READ: "reads", WRITE: "writes", WRITE_ZEROES: "zeroings", TRIM: "trims", FLUSH: "flushes"}
 COMMANDS = [READ] * 8 + [WRITE] * 9 + [WRITE_ZEROES] * 2 + [TRIM, FLUSH]
 COUNTED = [*NAMES.values(), "connections closed in flight", "requests left unanswered",
-           "blocks read after an unanswered write"]
+           "blocks read after an unanswered write", "clients lagging"]
 LARGEST = 2 * MIB
 # Any two slices that begin at different bytes differ throughout.
 NOISE = memoryview(random.Random(0).randbytes(4 * LARGEST))
@@ -54,15 +55,20 @@ class Client(threading.Thread):
         except Exception as error:
             self.failure = f"a client of {self.export}: {type(error).__name__}: {error}"
 
+    @contextlib.contextmanager
+    def connect(self):
+        with Wire(self.rig.site.nbd) as wire:
+            if wire.option(GO, string(self.export) + b"\0\0")[-1][0] != ACK:
+                raise ConnectionRefusedError("the export is not offered")
+            yield wire
+
     def connect_and_work(self):
         life = self.rig.life
         if not life.serving:
             time.sleep(0.01)
             return
         try:
-            with Wire(self.rig.site.nbd) as wire:
-                if wire.option(GO, string(self.export) + b"\0\0")[-1][0] != ACK:
-                    raise ConnectionRefusedError("the export is not offered")
+            with self.connect() as wire:
                 while not self.ending and self.exchange(wire, self.draw_batch()):
                     self.batches += 1
         except (ConnectionError, FileNotFoundError):
@@ -112,12 +118,28 @@ class Client(threading.Thread):
         # All is sent before any reply is taken, so no write may queue behind a long reply.
         return sorted(batch, key=lambda each: each.command == READ)
 
+    def send(self, wire, stream):
+        """Now and then it lags, in a write or before its replies, while other connections ask for
+        all the buffers and take no replies. The daemon then has to reclaim them."""
+        if self.dice.random() > 0.01:
+            wire.send(stream)
+            return
+        pause = min(self.dice.randint(0, 2 * len(stream)), len(stream))
+        wire.send(stream[:pause])
+        with contextlib.ExitStack() as stack:
+            for _ in range(10):
+                stack.enter_context(self.connect()).send(request(READ, 0, MIB) * 16)
+            time.sleep(0.4)
+        if stream[pause:]:
+            wire.send(stream[pause:])
+        self.counts["clients lagging"] += 1
+
     def exchange(self, wire, batch):
         """False if it has closed the connection, with some of the batch in flight."""
         flying = dict(enumerate(batch))
         left = self.dice.randint(1, len(batch)) if self.dice.random() < 0.08 else 0
         try:
-            wire.send(b"".join(
+            self.send(wire, b"".join(
                 part for cookie, each in flying.items()
                 for part in (request(each.command, each.offset, each.length, each.flags, cookie),
                              each.data if each.command == WRITE else b"")))

@@ -11,7 +11,6 @@ from harness import KIB, OK, PATIENCE, wait_until
 from members import Member
 from model import Window
 from rig import NAME, Rig, Shape
-from wire import Wire
 
 FAULTS = {
     "members vanished": Member.vanish,
@@ -223,7 +222,7 @@ class Episode:
 
     def read_back(self):
         for each in self.clients:
-            with Wire(self.rig.site.nbd).go(each.export) as wire:
+            with each.connect() as wire:
                 each.check_all(wire.read)
 
     def check_everything(self):
