@@ -21,7 +21,7 @@ static int visit_locked(struct pass *pass, struct batch *batch)
     unsigned groups = (unsigned)(batch->rows[batch->count - 1] / volume->group_rows - first + 1);
     struct group_lock **locks = NEW(struct group_lock *, groups);
     struct span span;
-    struct error refusal = {0};
+    struct unsaved refusal = {0};
 
     for (unsigned g = 0; g < groups; g++) {
         locks[g] = group_find(volume, first + g);
@@ -40,11 +40,8 @@ static int visit_locked(struct pass *pass, struct batch *batch)
     for (unsigned g = 0; g < groups; g++)
         group_unlock(locks[g]);
     free(locks);
-    if (refusal.text[0])
-        return job_fail(batch->job,
-                        "a data member was left as it is, since its bytes could not be saved: "
-                        "%.3000s. To overwrite them anyway, add --no-save",
-                        refusal.text);
+    if (refusal.member)
+        return job_fail(batch->job, UNSAVED_TEXT(refusal.member, &refusal.error));
     if (result == -ENOSPC)
         return job_fail(
             batch->job,

@@ -116,16 +116,18 @@ static bool may_hold_edit(const struct repair *repair, const struct block *block
     return is_data(repair->array, block->member) && !block->cell->expendable;
 }
 
-static void tell_unsaved(const struct repair *repair, const struct error *error)
+static void tell_unsaved(const struct repair *repair, const struct member *member,
+                         const struct error *error)
 {
     struct span *span = repair->span;
     int64_t now = loop_now(repair->array->loop);
 
     if (span->refusal) {
-        *span->refusal = *error;
+        *span->refusal = (struct unsaved){member, *error};
     } else if (now >= span->volume->next_full_warning) {
         span->volume->next_full_warning = now + DAMAGE_EVENT_GAP;
-        log_line(LOG_ERR, "%s: %s", repair->array->spec.name, error->text);
+        log_line(LOG_ERR, "%s: a wrong block of %s stays, since it cannot be saved first: %s",
+                 repair->array->spec.name, member->name, error->text);
     }
 }
 
@@ -147,7 +149,7 @@ static void save_column(struct repair *repair, unsigned column, struct block *bl
             extents[kept++] =
                 (struct saved_extent){block->offset, (uint32_t)block->length, block->found};
     if (kept && saved_keep(repair->array, blocks->member, extents, kept, &error)) {
-        tell_unsaved(repair, &error);
+        tell_unsaved(repair, blocks->member, &error);
         for (unsigned n = 0; n < count; n++)
             *blocks[n].disk = NULL;
     }

@@ -28,6 +28,12 @@ struct cell {
     bool expendable; /* what its member holds cannot be an edit, so it need not be saved */
 };
 
+/* Why a data member's bytes were left as they are. */
+struct unsaved {
+    const struct member *member;
+    struct error error;
+};
+
 struct span {
     struct volume *volume;
     struct array *array;
@@ -40,8 +46,8 @@ struct span {
     bool heals;   /* true unless the caller says otherwise */
     bool scrubs;  /* all the rows will be read, so a wrong block calls for no further search */
     bool no_save; /* the operator has given up what repairs overwrite */
-    struct error *refusal; /* a job's: set if a repair was left undone for want of room to save */
-    struct slot *slot;     /* a job's; without one, room comes from the scratch arena */
+    struct unsaved *refusal; /* a job's: set if a repair was left undone for want of room to save */
+    struct slot *slot;       /* a job's; without one, room comes from the scratch arena */
     uint8_t *scratch;
 
     uint64_t read_bytes, written_bytes;

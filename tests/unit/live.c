@@ -292,6 +292,31 @@ static void a_scrub_yields_to_a_client(struct story *story)
             (int)(alone / MILLISECOND));
 }
 
+static void a_scrub_that_yields_leaves_slots_to_others(struct story *story)
+{
+    struct bed *bed = story->bed;
+    struct job *job = live_start_job(bed, &(struct job_request){.kind = JOB_SCRUB});
+    struct payload payload;
+    unsigned tries = 0;
+
+    require(compute_depth(bed->env.compute) > 1, "there is only one slot");
+    for (; live_job_running(bed); tries++) {
+        struct slot slot;
+
+        require(!export_read(story->export, 3 * MIB, BLOCK, &payload), "a read fails");
+        payload_give(story->export, &payload);
+
+        int64_t asked = bed->sim->now;
+
+        require(!slot_take(bed->env.compute, DISKS, BLOCK, 1, &slot), "no slot");
+        require(bed->sim->now == asked, "the scrub holds every slot");
+        slot_give(bed->env.compute, &slot);
+        sim_sleep(bed->sim, MILLISECOND);
+    }
+    require(tries > 10, "the scrub ended too soon to show it");
+    json_decref(bed_finish_job(bed, job).json);
+}
+
 struct plot {
     void (*tell)(struct story *story);
 };
@@ -342,6 +367,7 @@ int main(void)
         STORY(a_split_is_not_merged),
         STORY(a_returning_member_restores_what_was_marked_lost),
         STORY(a_scrub_yields_to_a_client),
+        STORY(a_scrub_that_yields_leaves_slots_to_others),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
