@@ -25,12 +25,19 @@ struct budget budget_of(uint64_t memory, bool serving)
     return budget;
 }
 
+/* A scrub holds the parity that it read beside the parity that it computed. A volume changes a row
+ * with the old and the new bytes of every block at hand. */
+static bool fits(const struct array_spec *spec, struct budget budget)
+{
+    uint64_t block = spec->block_size;
+
+    return budget.compute >= block * (spec->k + 2 * spec->m) * MIN_ROWS_IN_MEMORY &&
+           (!is_served(spec) || budget.scratch >= block * (spec->k + spec->m) * 2);
+}
+
 uint64_t budget_needed(const struct array_spec *spec, uint64_t memory, bool serving)
 {
-    /* A scrub holds the parity that it read beside the parity that it computed. */
-    uint64_t rows = MIN_ROWS_IN_MEMORY * (uint64_t)(spec->k + 2 * spec->m) * spec->block_size;
-
-    while (budget_of(memory, serving).compute < rows)
+    while (!fits(spec, budget_of(memory, serving)))
         memory = round_down(memory, MIB) + MIB;
     return memory;
 }

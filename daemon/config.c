@@ -191,21 +191,25 @@ static void salvage_socket(struct config *config, const struct ini *ini)
 static int share_memory(struct reader *reader)
 {
     struct config *config = reader->config;
+    const struct array_config *neediest = NULL;
+    uint64_t need = config->memory;
 
     config->budget = budget_of(config->memory, config->served_count);
     config->compute.memory = config->budget.compute;
     config->compute.cpu_helps &= !reader->cpu_stays_out;
-    for (unsigned i = 0; i < config->array_count; i++) {
-        const struct array_spec *spec = &config->arrays[i].spec;
-        uint64_t need = budget_needed(spec, config->memory, config->served_count);
+    for (const struct array_config *array = config->arrays;
+         array < config->arrays + config->array_count; array++) {
+        uint64_t more = budget_needed(&array->spec, need, config->served_count);
 
-        if (need > config->memory)
-            return refuse_at(reader, reader->memory_line ?: config->arrays[i].line,
-                             "memory is too small for the rows of [array %s]; set it to %" PRIu64
-                             "M or more",
-                             spec->name, need / MIB);
+        neediest = more > need ? array : neediest;
+        need = more;
     }
-    return 0;
+    if (!neediest)
+        return 0;
+    return refuse_at(reader, reader->memory_line ?: neediest->line,
+                     "memory is too small for the rows of [array %s]; set it to %" PRIu64
+                     "M or more",
+                     neediest->spec.name, need / MIB);
 }
 
 static int settle_sockets(struct reader *reader)
