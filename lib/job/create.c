@@ -202,7 +202,7 @@ static int write_labels(struct targets *targets, struct label *label)
             continue;
         if (!is_striped(array))
             place_home(label, entry_of(array, member), member->home, rows);
-        if (!is_served(&array->spec) && targets_only_sampled(targets, member))
+        if (!is_served(&array->spec) && targets_find(targets, member)->sampled)
             entry_of(array, member)->flags |= ENTRY_SAMPLED;
         member->active = true;
     }

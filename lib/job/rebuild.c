@@ -6,6 +6,7 @@
 #include "array/redo.h"
 #include "array/status.h"
 #include "job/mend.h"
+#include "job/read_back.h"
 #include "job/refill.h"
 #include "job/salvage.h"
 #include "job/scrub.h"
@@ -96,6 +97,13 @@ static int check_absences(struct rebuild *rebuild)
     return given_up ? 0 : job_refuse_absences(rebuild->job);
 }
 
+/* A device keeps its serial number across a reboot, but not its device number. */
+static bool is_as_stamped(const struct member *member, const struct stamp *stamp)
+{
+    return member->stamp.birth == stamp->birth &&
+           (member->stamp.inode == stamp->inode || (!member->disk->info.is_file && stamp->birth));
+}
+
 /* Whether the member has been on this very disk, or on one that this is a copy of. */
 static bool is_its_own_disk(const struct array *array, const struct member *member)
 {
@@ -104,7 +112,7 @@ static bool is_its_own_disk(const struct array *array, const struct member *memb
     if (!is_data(array, member))
         return member->home == member->disk ? member->labelled : member->identified;
     return member->readable &&
-           (member->identified || member->rewritten ||
+           (member->identified || is_as_stamped(member, &entry->stamp) ||
             (entry->state == ENTRY_REBUILDING && member_is_noted_target(array, member)));
 }
 
@@ -113,12 +121,15 @@ static bool is_its_own_disk(const struct array *array, const struct member *memb
 static uint32_t data_licence(const struct rebuild *rebuild, const struct member *member)
 {
     const struct job_request *request = &rebuild->job->request;
+    const struct target *target = targets_find(&rebuild->targets, member);
     uint32_t before = member->state == MEMBER_REBUILDING
                           ? entry_of(rebuild->array, member)->flags & LICENCE
                           : ENTRY_GUARDED;
 
     if (!request->wipe[member->column] && before)
         return before;
+    if (target->blank)
+        return target->sampled ? ENTRY_WIPED : ENTRY_GUARDED;
     return before == ENTRY_WIPED || request->no_save || !is_its_own_disk(rebuild->array, member)
                ? ENTRY_WIPED
                : 0;
@@ -136,7 +147,7 @@ static uint32_t flags_for_target(const struct rebuild *rebuild, const struct mem
         return (flags & ~LICENCE) | ENTRY_REPLACED | data_licence(rebuild, member);
     if (!own || rebuild->job->request.wipe[member->column])
         flags &= ~(ENTRY_SAMPLED | ENTRY_GUARDED);
-    if (targets_only_sampled(&rebuild->targets, member))
+    if (targets_find(&rebuild->targets, member)->sampled)
         flags |= ENTRY_SAMPLED | ENTRY_GUARDED;
     return flags;
 }
@@ -278,6 +289,20 @@ static void leave_targets(struct rebuild *rebuild)
         }
 }
 
+/* A data file has been read again for its stamp, and needs marks only if that found it changed. */
+static int read_back(struct rebuild *rebuild)
+{
+    const struct array *array = rebuild->array;
+    bool columns[MAX_COLUMNS] = {0};
+
+    FOR_EACH_MEMBER (array, member)
+        columns[member->column] = rebuild->refill.target[member->column] &&
+                                  member->state == MEMBER_OK &&
+                                  (!is_data(array, member) || !member->disk->info.is_file ||
+                                   entry_of(array, member)->flags & ENTRY_MENDING);
+    return read_back_run(rebuild->job, columns, rebuild->refill.pass.first);
+}
+
 static int restore(struct rebuild *rebuild)
 {
     if (targets_clear(&rebuild->targets) || start(rebuild))
@@ -289,7 +314,7 @@ static int restore(struct rebuild *rebuild)
     FOR_EACH_MEMBER (rebuild->array, member)
         if (rebuild->refill.target[member->column] && finish_member(rebuild, member))
             return -1;
-    return renew_mended_stamps(rebuild->job);
+    return renew_mended_stamps(rebuild->job) ?: read_back(rebuild);
 }
 
 /* It may have been edited since, so it is scrubbed rather than overwritten. */

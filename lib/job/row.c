@@ -19,6 +19,14 @@ uint32_t block_print(const struct batch *batch, unsigned column, unsigned i)
     return block->presence == PRESENCE_READ ? print_of(block->sum) : PRINT_UNREADABLE;
 }
 
+bool damage_may_be_edit(const struct batch *batch, unsigned column, unsigned i)
+{
+    const struct batch_block *block = batch_block(batch, column, i);
+
+    return batch_record(batch, i)[column].state == BLOCK_DAMAGED &&
+           block->presence == PRESENCE_READ && block->sum != batch->array->zero_sum;
+}
+
 /* For a data block that differs, when its record does not know the bytes. */
 static enum verdict verdict_by_trust(const struct batch *batch, unsigned column)
 {
@@ -62,7 +70,7 @@ enum verdict block_verdict(const struct batch *batch, unsigned column, unsigned 
             return VERDICT_DAMAGE;
         break;
     case BLOCK_DAMAGED:
-        if (known && !batch->job->takes_damage[column])
+        if (known && !(batch->job->takes_damage[column] && damage_may_be_edit(batch, column, i)))
             return VERDICT_DAMAGE;
         break;
     case BLOCK_LOST:

@@ -20,6 +20,9 @@ enum outlook {
 enum verdict block_verdict(const struct batch *batch, unsigned column, unsigned i);
 /* Whether it was read, and is what the row's parity was computed from. */
 bool block_matches(const struct batch *batch, unsigned column, unsigned i);
+/* Of a block that differs. Zeros never count, since a rebuild leaves them where it cannot restore.
+ */
+bool damage_may_be_edit(const struct batch *batch, unsigned column, unsigned i);
 /* The print of what was read. */
 uint32_t block_print(const struct batch *batch, unsigned column, unsigned i);
 

@@ -43,6 +43,7 @@ static void survey_row(struct survey *survey, struct batch *batch, unsigned i)
         if (verdict == VERDICT_CHANGE || verdict == VERDICT_UNKNOWN)
             note_resemblance(&survey->resembles[c], array, blocks, batch_block(batch, c, i)->sum);
         survey->used[c] += used;
+        survey->disputable[c] += verdict == VERDICT_DAMAGE && damage_may_be_edit(batch, c, i);
         survey->replaced[c] += used && (verdict == VERDICT_CHANGE || verdict == VERDICT_UNKNOWN);
         survey->unreadable[c] |= batch_block(batch, c, i)->presence == PRESENCE_UNREADABLE &&
                                  blocks[c].state != BLOCK_VOID;

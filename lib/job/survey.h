@@ -16,9 +16,10 @@ struct resemblance {
 struct survey {
     struct pass pass;
     struct counts counts;
-    uint64_t used[MAX_DATA];     /* blocks that were not zeros at the last sync */
-    uint64_t replaced[MAX_DATA]; /* of those, how many differ, apart from known damage */
-    bool unreadable[MAX_DATA];   /* a block that may hide an edit */
+    uint64_t used[MAX_DATA];       /* blocks that were not zeros at the last sync */
+    uint64_t replaced[MAX_DATA];   /* of those, how many differ, apart from known damage */
+    uint64_t disputable[MAX_DATA]; /* blocks of known damage that could be edits */
+    bool unreadable[MAX_DATA];     /* a block that may hide an edit */
     struct resemblance resembles[MAX_DATA];
     /* A bit for each 2^shift rows: something in them differs. */
     uint8_t *differing;

@@ -179,7 +179,7 @@ static void settle_damage(struct sync *sync, const struct member *member)
 {
     struct job *job = sync->job;
     unsigned c = member->column;
-    uint64_t damaged = sync->survey.counts.damaged[c];
+    uint64_t damaged = sync->survey.disputable[c];
 
     if (!claims_edits(job, member) || !damaged || sync->survey.unreadable[c] ||
         sync->array->tally.lost[c].count)

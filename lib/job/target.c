@@ -135,6 +135,22 @@ static int holds_nothing(struct job *job, struct target *target)
     return is_zeros_from(job, target, 0, whole ? UINT64_MAX : START_BYTES);
 }
 
+/* 1 if it may be overwritten, 0 if not, or -errno. A data member's disk that needs no --wipe is
+ * known as blank even with it, so that whatever is written to it later can be told apart. */
+static int check_content(struct job *job, struct target *target, bool vouched)
+{
+    if (target->check_tail)
+        return is_zeros_from(job, target, target->need, UINT64_MAX);
+    if (target->own || (vouched && !is_data(job->array, target->member)))
+        return 1;
+
+    int result = holds_nothing(job, target);
+
+    target->blank = result == 1;
+    target->sampled &= target->blank;
+    return vouched && result != -ECANCELED ? 1 : result;
+}
+
 static int check_target(struct job *job, struct target *target)
 {
     struct disk *disk = target->disk;
@@ -143,6 +159,7 @@ static int check_target(struct job *job, struct target *target)
 
     /* With nobody watching, an absent file may only be on a filesystem that is not mounted yet. */
     target->absent = result == -ENOENT && !job->unattended && !is_striped(job->array);
+    target->blank = target->absent;
     if (target->absent)
         return 0;
     if (result)
@@ -155,12 +172,8 @@ static int check_target(struct job *job, struct target *target)
     if (result == -EBUSY)
         return job_fail(job, "%s (%s) is in use by another process or array; check the path",
                         target->name, disk->path);
-    if (!result && !vouched)
-        result = holds_nothing(job, target);
-    else if (!result && target->check_tail)
-        result = is_zeros_from(job, target, target->need, UINT64_MAX);
-    else if (!result)
-        result = 1;
+    if (!result)
+        result = check_content(job, target, vouched);
     if (result == -ECANCELED)
         return job_fail(job, "stopped while checking that %s is blank; nothing was written to it",
                         target->name);
@@ -181,12 +194,13 @@ int targets_check(struct targets *targets)
     return 0;
 }
 
-bool targets_only_sampled(const struct targets *targets, const struct member *member)
+const struct target *targets_find(const struct targets *targets, const struct member *member)
 {
-    for (unsigned i = 0; i < targets->count; i++)
-        if (targets->items[i].disk == member->disk)
-            return targets->items[i].sampled;
-    return false;
+    const struct target *target = targets->items;
+
+    while (target < targets->items + targets->count - 1 && target->disk != member->disk)
+        target++;
+    return target;
 }
 
 static void make_target(void *arg, unsigned index)

@@ -14,7 +14,8 @@ struct target {
 
     char name[20];
     bool absent, created;
-    bool sampled; /* it seems blank, but was too large to be read through */
+    bool blank;   /* as far as it was read; not known of one that is own, or wiped parity */
+    bool sampled; /* it is blank, but was too large to be read through */
     uint64_t old_size;
     int result;
 };
@@ -31,8 +32,8 @@ struct target *targets_add(struct targets *targets, struct member *member, struc
 /* Locks them, and refuses any that is too small, in use, or neither blank, own nor named with
  * --wipe. Writes nothing. */
 int targets_check(struct targets *targets);
-/* Whether the disk of the member's blocks is a target that is `sampled`. Does not wait. */
-bool targets_only_sampled(const struct targets *targets, const struct member *member);
+/* The one for the member's blocks, which must be among them. Does not wait. */
+const struct target *targets_find(const struct targets *targets, const struct member *member);
 /* Makes the absent files, and reserves the space of all but data members. Undone on failure. */
 int targets_make(struct targets *targets);
 void targets_undo(struct targets *targets);

@@ -1,6 +1,7 @@
 #include "tests/rig/judge.h"
 
 #include "base/util.h"
+#include "tests/rig/keeper.h"
 #include "tests/rig/oracle.h"
 #include "tests/rig/reference.h"
 
@@ -32,6 +33,33 @@ static void check_write(const struct model *model, unsigned column, const struct
     }
 }
 
+/* Whatever a write or a truncation destroys must have been saved. Only on a replacement do zeros
+ * count as nothing. */
+static void check_saved(const struct model *model, unsigned column, const struct medium *medium,
+                        const struct request *request)
+{
+    bool writes = request->kind == REQUEST_WRITE;
+    bool spares_zeros = model->members[column].presence == GONE;
+    uint64_t end =
+        MIN(writes ? request->offset + request->length : UINT64_MAX, medium->current.size);
+
+    if (!model->bed->env.saver || (!writes && request->kind != REQUEST_TRUNCATE))
+        return;
+    for (uint64_t at = request->offset, length; at < end; at += length) {
+        uint8_t held[SECTOR_BYTES];
+
+        length = MIN(SECTOR_BYTES - at % SECTOR_BYTES, end - at);
+        medium_read(medium, held, at, length);
+        require(!medium_readable(medium, round_down(at, PAGE_BYTES), PAGE_BYTES) ||
+                    (spares_zeros && is_all_zeros(held, length)) ||
+                    (writes &&
+                     !memcmp(held, (uint8_t *)request->buffer + (at - request->offset), length)) ||
+                    keeper_holds(model->keeper, column, at, held, length),
+                "destroyed on a guess: the bytes at %" PRIu64 " of %s were not saved", at,
+                name_of(model, column));
+    }
+}
+
 void judge_write(struct model *model, const struct medium *medium, const struct request *request)
 {
     enum job_kind kind = model->request.kind;
@@ -42,6 +70,7 @@ void judge_write(struct model *model, const struct medium *medium, const struct 
         /* A write that hung may land during any later job. */
         require(kind == JOB_REBUILD || model->request.repair || model->members[d].afflicted,
                 "%s is written to by a job that must not touch data", name_of(model, d));
+        check_saved(model, d, medium, request);
         model->members[d].wrecked = false;
         if (model->members[d].presence != GONE)
             check_write(model, d, request);
@@ -147,6 +176,7 @@ static void accept_rebuilt(struct model *model, unsigned column)
     }
     member->presence = PRESENT;
     member->half_built = member->stale = member->wrecked = member->barely_rebuilt = false;
+    member->scribbled = false;
 }
 
 /* A given-up block has the right bytes again only by chance, or by a later repair. */

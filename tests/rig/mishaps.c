@@ -277,7 +277,7 @@ static void count_as_gone(struct model *model, unsigned column)
     struct model_member *member = &model->members[column];
 
     member->presence = GONE;
-    member->half_built = member->stale = member->wrecked = false;
+    member->half_built = member->stale = member->wrecked = member->scribbled = false;
     for (unsigned row = 0; row < model->rows; row++)
         member->blocks[row].given_up = false;
 }
@@ -339,6 +339,31 @@ void mishap_wreck(struct model *model, unsigned column)
     count_as_gone(model, column);
     member->wrecked = true;
     model->tallies[TALLY_WRECKS]++;
+}
+
+/* It goes where the rebuild has yet to write, and will. Elsewhere it would stay, as an edit. */
+void mishap_scribble(struct model *model, unsigned column)
+{
+    struct model_member *member = &model->members[column];
+    struct medium *medium = bed_medium(model->bed, column);
+    uint8_t bytes[SECTOR_BYTES];
+
+    if (member->presence != GONE || !member->half_built || member->edited || !medium ||
+        !medium->changes || member->wrecked)
+        return;
+
+    unsigned row = sim_below(model->sim, model->rows);
+    uint64_t offset = row * model->block;
+
+    if (offset + model->block > MIN(member->size, medium->current.size) ||
+        !is_telling(model, column, row) || member->blocks[row].excused ||
+        !is_all_zeros(oracle_held(model, column, row), model->block))
+        return;
+    announce(model, "the user writes to the half-built row", column, row);
+    sim_fill(model->sim, bytes, sizeof bytes);
+    medium_edit(medium, bytes, offset, sizeof bytes);
+    member->scribbled = true;
+    model->tallies[TALLY_SCRIBBLES]++;
 }
 
 static struct medium *copy_of(struct model *model, const struct medium *from)

@@ -14,6 +14,8 @@ void mishap_bad_sector(struct model *model, unsigned column);
 void mishap_lose(struct model *model, unsigned column);
 /* Zeroes, scrambles or empties a data member where it lies, or swaps a blank for it. */
 void mishap_wreck(struct model *model, unsigned column);
+/* Writes to the replacement of a data member whose rebuild was cut short. */
+void mishap_scribble(struct model *model, unsigned column);
 void mishap_take_copy(struct model *model, unsigned column);
 void mishap_put_back_copy(struct model *model, unsigned column);
 /* Makes a member vanish, hang or fail, until mishap_end(). */

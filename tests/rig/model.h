@@ -41,6 +41,7 @@ enum tally {
     TALLY_STOPS,
     TALLY_RESUMES,
     TALLY_ENGINES_DROPPED,
+    TALLY_SCRIBBLES,
     TALLY_COUNT,
 };
 
@@ -76,6 +77,7 @@ struct model_member {
     bool half_built;     /* a rebuild has been at its replacement */
     bool barely_rebuilt; /* only some labels may say that its rebuild has finished */
     bool wrecked;        /* zeros or noise are at its path, and no rebuild has written there */
+    bool scribbled;      /* the user has written to its half-built replacement */
     bool stale;          /* it may be out of service until it is rebuilt */
     struct medium *unplugged, *afflicted;
     const char *unplugged_from;
@@ -115,6 +117,7 @@ struct model {
     struct bed *bed;
     struct sim *sim;
     uint64_t *tallies;
+    struct keeper *keeper;
     unsigned k, m, rows; /* `rows` is the most that a member may grow to */
     size_t block;
     struct model_member members[MODEL_MAX_DATA + MODEL_MAX_PARITY];

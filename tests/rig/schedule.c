@@ -1,5 +1,6 @@
 /* One schedule: an array of a random shape, and the random steps of its life. */
 #include "base/util.h"
+#include "tests/rig/keeper.h"
 #include "tests/rig/mishaps.h"
 #include "tests/rig/oracle.h"
 #include "tests/rig/process.h"
@@ -68,8 +69,8 @@ static void prepare_target(struct model *model, struct job_request *request, uns
     if (!bed_medium(model->bed, column) && (!member->is_file || sim_one_in(model->sim, 4)))
         mishap_insert_blank(model, column);
     /* Bare parity has no label to vouch for it. */
-    request->wipe[column] =
-        member->wrecked || home_path(model, column) != model->bed->spec.path[column];
+    request->wipe[column] = member->wrecked || member->scribbled ||
+                            home_path(model, column) != model->bed->spec.path[column];
 }
 
 static void rebuild(struct model *model)
@@ -221,6 +222,8 @@ static void take_step(struct model *model)
     /* An operator does not leave an array degraded for long, or little else could happen. */
     if (sim_one_in(model->sim, 2))
         bring_back(model);
+    for (unsigned tries = 0; tries < 10; tries++)
+        mishap_scribble(model, any_data(model));
     if (sim_one_in(model->sim, 2))
         rebuild(model);
     for (size_t s = 0; s < COUNT_OF(steps); s++)
@@ -308,6 +311,7 @@ static void play(struct bed *bed, void *tallies)
 {
     struct model model = {.bed = bed, .sim = bed->sim, .tallies = tallies};
 
+    model.keeper = keeper_new(&model);
     make_array(&model);
     process_start(&model);
     json_decref(bed_job(bed, &(struct job_request){.kind = JOB_CREATE}).json);
@@ -324,6 +328,7 @@ static void play(struct bed *bed, void *tallies)
     rebuild(&model);
 
     bed_shut_down(bed);
+    keeper_free(model.keeper);
     model.tallies[TALLY_WRITES_AT_RISK] += bed->disks->writes_at_risk;
     model.tallies[TALLY_ENGINES_DROPPED] += bed->engines_dropped;
     for (unsigned c = 0; c < columns(&model); c++) {

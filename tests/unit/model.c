@@ -30,6 +30,7 @@ static const char *const tally_names[TALLY_COUNT] = {
     [TALLY_STOPS] = "stops and cancels",
     [TALLY_RESUMES] = "resumed jobs",
     [TALLY_ENGINES_DROPPED] = "dropped devices",
+    [TALLY_SCRIBBLES] = "half-built members written to",
 };
 
 static const struct model_test test = {
