@@ -96,7 +96,7 @@ static uint32_t licence(const struct rebuild *rebuild, const struct member *memb
     if (rebuild->job->request.wipe[member->path])
         return own && !half_built ? 0 : ENTRY_WIPED;
     if (is_data(array, member) ? !member->identified
-                               : targets_only_sampled(&rebuild->targets, member))
+                               : targets_find(&rebuild->targets, member)->sampled)
         return ENTRY_GUARDED;
     return entry_of(array, member)->flags & ENTRY_WIPED;
 }
