@@ -292,6 +292,7 @@ static void a_scrub_yields_to_a_client(struct story *story)
             (int)(alone / MILLISECOND));
 }
 
+/* The simulated engine has room for twice its slots, and for the one batch that may be running. */
 static void a_scrub_that_yields_leaves_slots_to_others(struct story *story)
 {
     struct bed *bed = story->bed;
@@ -299,18 +300,22 @@ static void a_scrub_that_yields_leaves_slots_to_others(struct story *story)
     struct payload payload;
     unsigned tries = 0;
 
-    require(compute_depth(bed->env.compute) > 1, "there is only one slot");
     for (; live_job_running(bed); tries++) {
-        struct slot slot;
+        struct slot *slots = NEW(struct slot, 2 * bed->slots);
 
         require(!export_read(story->export, 3 * MIB, BLOCK, &payload), "a read fails");
         payload_give(story->export, &payload);
 
         int64_t asked = bed->sim->now;
 
-        require(!slot_take(bed->env.compute, DISKS, BLOCK, 1, &slot), "no slot");
-        require(bed->sim->now == asked, "the scrub holds every slot");
-        slot_give(bed->env.compute, &slot);
+        for (unsigned i = 0; i < 2 * bed->slots; i++)
+            require(
+                !slot_take(bed->env.compute, 2 * DISKS - DATA, BLOCK, bed->slot_rows, &slots[i]),
+                "no slot");
+        require(bed->sim->now == asked, "the scrub holds slots that it is not using");
+        for (unsigned i = 0; i < 2 * bed->slots; i++)
+            slot_give(bed->env.compute, &slots[i]);
+        free(slots);
         sim_sleep(bed->sim, MILLISECOND);
     }
     require(tries > 10, "the scrub ended too soon to show it");
