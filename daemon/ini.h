@@ -2,10 +2,10 @@
 #pragma once
 
 #include "base/error.h"
+#include "base/path_text.h"
 
 #include <stddef.h>
 
-#define MAX_LINE_BYTES 1000 /* of a setting, without its comment; iniparser stops at 1024 */
 #define MAX_INI_ENTRIES 8192
 
 /* A section's heading, with a NULL value, or one of the settings that follow it. */

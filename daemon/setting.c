@@ -53,7 +53,12 @@ static void tidy_path(char *path)
 
 int read_path(struct reader *reader, size_t limit, char **result)
 {
-    const char *value = reader->entry->value;
+    char value[MAX_LINE_BYTES + 1];
+
+    snprintf(value, sizeof value, "%s", reader->entry->value);
+    if (!path_from_value(value))
+        return expected(reader, "closed by a quote, with only \\x01 to \\xff as escapes");
+
     const char *file = reader->config->file;
     int folder = *value == '/' ? 0 : (int)(strrchr(file, '/') - file + 1);
     char *path;

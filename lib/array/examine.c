@@ -3,18 +3,44 @@
 #include "array/member.h"
 #include "array/status.h"
 #include "base/fields.h"
+#include "base/path_text.h"
 #include "base/text.h"
 
 #include <stdio.h>
 #include <unistd.h>
 
-/* Quotes keep the characters that would start a comment. */
+static void print_setting(FILE *out, const char *key, unsigned number, const char *value)
+{
+    if ((size_t)snprintf(NULL, 0, "%s%u%s", key, number, value) > MAX_LINE_BYTES)
+        fprintf(out, "; The next line is too long to be read back: make a shorter link to %s%u.\n",
+                key, number);
+    fprintf(out, "%s%u = %s\n", key, number, value);
+}
+
 static void print_path(FILE *out, const char *key, unsigned number, const char *path)
 {
-    bool quoted = strpbrk(path, ";#") || path[0] == '\0' || strchr(" \t", path[strlen(path) - 1]);
-    const char *quote = !quoted ? "" : strchr(path, '"') ? "'" : "\"";
+    char *value = path_to_value(path);
 
-    fprintf(out, "%s%u = %s%s%s\n", key, number, quote, path, quote);
+    print_setting(out, key, number, value);
+    free(value);
+}
+
+/* Links stay unresolved: a name under /dev/disk is the one that lasts. */
+static json_t *value_json(const char *path)
+{
+    char *folder = *path == '/' ? NULL : get_current_dir_name();
+    char *full;
+
+    if (asprintf(&full, "%s%s%s", folder ?: "", folder ? "/" : "", path) < 0)
+        abort();
+
+    char *value = path_to_value(full);
+    json_t *string = json_string(value);
+
+    free(value);
+    free(full);
+    free(folder);
+    return string;
 }
 
 /* No field says so. An array that was stopped cleanly, and is whole, shows no trace of it. */
@@ -74,8 +100,9 @@ static json_t *entries_json(const struct label *label)
 
         member_name(label->layout, label->k, label->k + label->m, c, name, sizeof name);
         json_array_append_new(
-            list, json_pack("{ss so so ss sI sI}", "name", name, "path", text_json(entry->path),
-                            "meta", entry->meta[0] ? text_json(entry->meta) : json_null(), "state",
+            list, json_pack("{ss so so so ss sI sI}", "name", name, "path", text_json(entry->path),
+                            "config_path", value_json(entry->path), "meta",
+                            entry->meta[0] ? text_json(entry->meta) : json_null(), "state",
                             states[entry->state], "size", (json_int_t)size, "generation",
                             (json_int_t)entry->generation));
     }
@@ -98,10 +125,11 @@ static json_t *labels_json(const struct disk *disk, const struct labels *labels)
     if (label->self != SELF_SPARE)
         member_name(label->layout, label->k, label->k + label->m, column, name, sizeof name);
     return json_pack(
-        "{so so so ss si si si ss sI sI s[II] so so so}", "path", text_json(disk->path), "uuid",
-        uuid_json(label), "name", text_json(label->name), "layout", layout_word(label->layout),
-        "data", (int)label->k, "parity", (int)label->m, "block_size", (int)label->block_size,
-        "member", name, "generation", (json_int_t)label->generation, "data_offset",
+        "{so so so so ss si si si ss sI sI s[II] so so so}", "path", text_json(disk->path),
+        "config_path", value_json(disk->path), "uuid", uuid_json(label), "name",
+        text_json(label->name), "layout", layout_word(label->layout), "data", (int)label->k,
+        "parity", (int)label->m, "block_size", (int)label->block_size, "member", name, "generation",
+        (json_int_t)label->generation, "data_offset",
         (json_int_t)geometry_data_offset(label, column), "record_offsets",
         (json_int_t)geometry_page_offset(label, own, 0, 0),
         (json_int_t)geometry_page_offset(label, own, label->layout == LAYOUT_INPLACE, 0), "labels",
@@ -137,18 +165,6 @@ json_t *array_examine(struct array_env *env, const char *path, struct error *err
     return report;
 }
 
-/* Links stay unresolved: a name under /dev/disk is the one that lasts. */
-static char *full_path(const char *path)
-{
-    char *folder = *path == '/' ? NULL : get_current_dir_name();
-    char *full;
-
-    if (asprintf(&full, "%s%s%s", folder ?: "", folder ? "/" : "", path) < 0)
-        abort();
-    free(folder);
-    return full;
-}
-
 /* The labels of members do not name the spares, so those are known only by their own. */
 static json_t *section_json(const json_t *newest, const json_t *examined)
 {
@@ -161,16 +177,15 @@ static json_t *section_json(const json_t *newest, const json_t *examined)
 
     fputs(text_at(newest, "config"), out);
     json_array_foreach (json_object_get(newest, "members"), i, each)
-        json_object_set_new(listed, text_at(each, "path"), json_true());
+        json_object_set_new(listed, text_at(each, "config_path"), json_true());
     json_array_foreach (examined, i, each) {
-        char *path = full_path(text_at(each, "path"));
+        const char *path = text_at(each, "config_path");
 
         if (text_is(each, "member", "spare") && text_is(each, "uuid", text_at(newest, "uuid")) &&
             !json_object_get(listed, path)) {
             json_object_set_new(listed, path, json_true());
-            print_path(out, "spare", ++spares, path);
+            print_setting(out, "spare", ++spares, path);
         }
-        free(path);
     }
     if (!spares && text_is(newest, "layout", "striped"))
         fputs("; Spares are listed only if their paths are examined too.\n", out);

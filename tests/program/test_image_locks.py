@@ -13,15 +13,27 @@ from volumes import Exported, tool
 
 
 @contextlib.contextmanager
-def qemu_holding(path, *options):
+def qemu_holding(path):
     """Has QEMU keep the image open, as it does for a running guest."""
     tool("qemu-io", "--version")
-    with subprocess.Popen(["qemu-io", "-f", "raw", *options, path], text=True,
+    with subprocess.Popen(["qemu-io", "-f", "raw", path], text=True,
                           stdin=subprocess.PIPE, stdout=subprocess.PIPE) as qemu:
         qemu.stdin.write("length\n")
         qemu.stdin.flush()
         assert "iB" in qemu.stdout.readline()
         yield
+
+
+@contextlib.contextmanager
+def qemu_serving(path, folder):
+    tool("qemu-nbd", "--version")
+    argv = ["qemu-nbd", "-f", "raw", "-k", folder / "qemu.sock", "--pid-file", folder / "pid", path]
+    with subprocess.Popen(argv) as qemu:
+        try:
+            wait_until((folder / "pid").exists, "qemu-nbd")
+            yield
+        finally:
+            qemu.kill()
 
 
 def assert_qemu_is_refused(site, path):
@@ -58,9 +70,9 @@ def test_qemu_cannot_open_a_member_that_is_served(site, to_export):
     tool("qemu-io", "-f", "raw", "-c", "read 0 4k", array["data2"])
 
 
-def test_a_member_that_qemu_has_open_is_not_served(to_export):
+def test_a_member_that_qemu_has_open_is_not_served(site, to_export):
     array = to_export
-    with qemu_holding(array["data2"]):
+    with qemu_serving(array["data2"], site.folder):
         status = array.start().status(expect=FAILED)
         assert status["exports"] == []
         assert "data2" in status["error"] and "in use" in status["error"]

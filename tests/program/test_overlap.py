@@ -6,8 +6,8 @@ import shutil
 import pytest
 
 from arrays import make_ext4
-from disks import command
-from harness import MIB, USAGE, digests
+from disks import command, command_or_skip
+from harness import MIB, OK, USAGE, digests
 
 
 def partition_and_disk(disks):
@@ -65,6 +65,21 @@ def test_members_that_overlap_are_refused(site, new_array, disks, pair):
     assert daemon.status == USAGE
     for error in (*errors, daemon.stderr):
         assert "parity1" in error and "overlaps data1" in error and "--wipe" not in error
+
+
+def test_a_device_overlaps_the_disks_that_it_is_built_on(site, new_array, disks):
+    """Two loop devices pose as logical volumes, in a mount namespace of the command's own."""
+    whole, first, last = disks.partitioned(16 * MIB, MIB, 3 * MIB)
+    one, other, slaves = disks.blank(MIB), disks.blank(MIB), disks.new_folder()
+    (slaves / last.name).symlink_to(f"/sys/class/block/{last.name}")
+    script = "".join(f"mount --bind {slaves} /sys/block/{device.name}/slaves && "
+                     for device in (one, other)) + 'exec "$@"'
+    wrapper = ["unshare", "--mount", "sh", "-c", script, "sh"]
+    command_or_skip(*wrapper, "true")
+    array = new_array()
+    for parity, status in ((other, OK), (first, OK), (last, USAGE), (whole, USAGE)):
+        array.configure(data1=one, parity1=parity)
+        site.run("check-config", wrapper=wrapper, expect=status)
 
 
 def two_partitions(disks):
