@@ -36,7 +36,7 @@ static struct {
     unsigned chosen;
     uint64_t random;
     unsigned flipped;
-    size_t bad_cell;    /* 0 until it has been chosen */
+    size_t bad_cell;    /* chosen at the first chance */
     void (*hook)(void); /* if not NULL, called before each command */
 } flips;
 
@@ -54,7 +54,6 @@ static _Thread_local struct {
 static inline void flips_arm(enum flip_stage stage, unsigned chosen, uint64_t random)
 {
     flips.chances = flips.flipped = 0;
-    flips.bad_cell = 0;
     flips.chosen = chosen;
     flips.random = random;
     flips.stage = stage;
@@ -101,8 +100,9 @@ static inline void spoil_bad_cell(enum flip_stage stage, cl_command_queue queue,
 {
     if (flips.stage != stage)
         return;
+    if (!flips.chances)
+        flips.bad_cell = somewhere(start, bytes);
     flips.chances = 1;
-    flips.bad_cell = flips.bad_cell ?: somewhere(start, bytes);
     if (flips.bad_cell - start < bytes)
         flip_on_device(queue, buffer, flips.bad_cell);
 }

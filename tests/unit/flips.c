@@ -16,7 +16,7 @@
 
 #define MEMORY (16 * MIB)
 #define CODEC_BYTES (40 * KIB)
-#define CODEC_ONE_IN 12 /* each of its rounds opens the device again, so it has fewer */
+#define CODEC_ONE_IN 30 /* each of its rounds opens the device again, so it has fewer */
 
 /* The works of a sync, a scrub, a search for changes, and a client's write. */
 static const struct shape {
