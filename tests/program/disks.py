@@ -109,7 +109,7 @@ class Disks:
         return self.loop(self.image(size), sector=sector)
 
     def partitioned(self, size, *starts):
-        """A disk with an MBR, then its partitions. Each runs to the next, and the last to the end."""
+        """A disk with an MBR, then its partitions. Each runs to the next, or to the end."""
         spans = [(start // 512, (end - start) // 512)
                  for start, end in zip(starts, [*starts[1:], size])]
         image = self.image(size)

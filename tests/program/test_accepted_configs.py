@@ -81,4 +81,5 @@ def test_any_geometry_with_any_memory(site, new_volume, new_array, seed):
     if seed % 2:
         try_exported(site, new_array, k, m, block, memory)
     else:
-        try_striped(site, new_volume, k, m, block, min(block << dice.randint(0, 8), 16 * MIB), memory)
+        chunk = min(block << dice.randint(0, 8), 16 * MIB)
+        try_striped(site, new_volume, k, m, block, chunk, memory)

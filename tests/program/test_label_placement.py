@@ -50,7 +50,7 @@ def test_a_volume_leaves_alone_a_file_that_ends_with_its_member(new_volume, memb
 
 
 def test_a_member_that_was_formatted_anew_is_not_taken_back(array):
-    command("/sbin/mkfs.ext4", "-qF", "-O", "^has_journal", "-E", "nodiscard", array["parity1"], "1M")
+    command("/sbin/mkfs.ext4", "-qF", "-O^has_journal", "-Enodiscard", array["parity1"], "1M")
     with array.preserving("parity1"):
         assert array.unwell() == {"parity1": "foreign"}
         array.run("scrub", "--repair", expect=DEGRADED)
@@ -81,7 +81,8 @@ def test_a_member_copied_over_a_larger_one_is_not_taken_for_that_one(array):
     (lambda content: content + bytes(3 * MIB), True),
     (lambda content: bytes(MIB) + content, False),
 ], ids=["first-label-erased", "on-a-larger-disk", "in-a-last-partition"])
-def test_labels_that_do_not_say_where_they_lie(site, folder, name, member, change, known):  # noqa: F811
+def test_labels_that_do_not_say_where_they_lie(site, folder,  # noqa: F811
+                                               name, member, change, known):
     archive = next(path for path in FIXTURES if path.name == f"{name}.tar.xz")
     Unpacked(site, folder, archive, 0)
     shutil.unpack_archive(archive, folder)
