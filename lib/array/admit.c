@@ -90,7 +90,7 @@ static bool is_usable(struct array *array, struct member *member, const struct s
                         ? geometry_page_offset(array->label, entry, 1, 0)
                         : geometry_home_bytes(array->label, entry);
 
-    if (site->unwritable && !array->locked_out)
+    if (site->unwritable && !array->locked_out && !array->read_only)
         member_set_unwritable(member, site->unwritable);
     else if (site->disk->info.stamp.size < need)
         member_set(member, MEMBER_FAILED, "has been cut short: it needs %" PRIu64 " bytes",
@@ -114,8 +114,10 @@ static void admit_home(struct array *array, struct member *member, const struct 
     }
     member->labelled = true;
     member->older_label = site->labels.older;
-    member->bad_labels =
-        (site->labels.verdict[0] != LABEL_VALID) + (site->labels.verdict[1] != LABEL_VALID);
+    /* The count stands for labels that the next job rewrites. */
+    if (!array->read_only)
+        member->bad_labels =
+            (site->labels.verdict[0] != LABEL_VALID) + (site->labels.verdict[1] != LABEL_VALID);
     if (!is_usable(array, member, site))
         return;
 

@@ -26,6 +26,7 @@ void assemble_reset(struct array *array)
     array->awaits_fail = array->generation_owed = false;
     array->tokens_owed = array->agreed_homes = 0;
     array->labels_agree = true;
+    array->read_only = 0;
 }
 
 static void halt_locked_out(struct array *array, const struct disk *disk)
@@ -140,6 +141,39 @@ static void assign_homes(struct array *array, const struct finding *finding)
         admit_site(array, &array->members[array->first_home + r], &finding->sites[chosen[r]]);
 }
 
+/* Only a volume can read what another volume has left unfinished, and it has to write for that. */
+static bool is_readable_as_it_lies(const struct label *label)
+{
+    bool missed = false;
+
+    for (unsigned c = 0; c < label_first_home(label); c++)
+        missed |=
+            label->entries[c].state == ENTRY_STALE || label->entries[c].flags & ENTRY_MISSED_WRITES;
+    return label->layout == LAYOUT_INPLACE && !label->live && !label->map_bytes && !missed;
+}
+
+/* Why none of the current homes can be written to, or 0. While one can, the others have failed. */
+static int read_only_cause(const struct array *array, const struct finding *finding)
+{
+    const struct label *label = array->label;
+    int cause = 0;
+
+    if (array->locked_out || !is_readable_as_it_lies(label))
+        return 0;
+    for (const struct site *site = finding->sites;
+         site < finding->sites + array->paths - array->first_home; site++) {
+        const struct label *own = site->labels.newest;
+
+        if (site->error || !same_array(own, label) || own->self >= array->columns ||
+            !label_keeps_up(own, label) || !(label->entries[own->self].flags & ENTRY_HOLDS_RECORDS))
+            continue;
+        if (!site->unwritable)
+            return 0;
+        cause = site->unwritable;
+    }
+    return cause;
+}
+
 static void adopt(struct array *array, const struct finding *finding)
 {
     const struct label *label = finding->label;
@@ -153,13 +187,15 @@ static void adopt(struct array *array, const struct finding *finding)
         array->halted = true;
     } else if (label) {
         array->label = label_copy(label);
+        array->read_only = read_only_cause(array, finding);
     }
 }
 
 static void lock_bare_parity(struct array *array)
 {
     FOR_EACH_HOME (array, member) {
-        if (array->halted || member->home == member->disk || !member->identified)
+        if (array->halted || array->read_only || member->home == member->disk ||
+            !member->identified)
             continue;
 
         int result = path_lock(member->disk);
@@ -298,7 +334,7 @@ int assemble_make_homes_sound(struct array *array)
 
 int assemble_begin_writes(struct array *array)
 {
-    if (array->writing)
+    if (array->writing || array->read_only)
         return array->halted ? -1 : 0;
     array->writing = true;
     /* The labels that were found may be on only some homes. Until all have them, going on takes

@@ -15,7 +15,7 @@ int path_open(struct array *array, struct disk *disk)
 
     /* One that went away and came back has the same name, but a dead descriptor. */
     if (disk->open && disk->writable && !disk_look(disk, &now) && same_disk(&now, &disk->info) &&
-        !disk_stat(disk) && disk_answers(array, disk))
+        !disk_stat_writable(disk) && disk_answers(array, disk))
         return 0;
     return disk_open(disk, OPEN_READ);
 }

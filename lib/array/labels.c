@@ -72,7 +72,7 @@ void faults_flush(struct array *array, struct faults *faults)
     struct group group = {.io = &array->env->io};
 
     FOR_EACH_MEMBER (array, member) {
-        if (member->active)
+        if (member->active && !array->read_only)
             group_flush(&group, member->home, &faults->home[member->column]);
         if (member->disk != member->home && takes_blocks(array, member))
             group_flush(&group, member->disk, &faults->blocks[member->column]);
@@ -330,6 +330,8 @@ static int publish(struct array *array, bool anyway)
 {
     struct label *label = array->label;
 
+    if (array->read_only)
+        return array->halted ? -1 : 0;
     lock_take(array->loop, &array->label_lock);
     /* The next start takes its batch numbers from the generation, so that has to keep up. */
     if (array->batch >> 32 > label->generation) {

@@ -150,6 +150,7 @@ struct array {
     struct member *members;
     struct tally tally;
     struct log_header *logged; /* an entry that has not been retired, or NULL */
+    int read_only; /* if not 0, the -errno for which no label or record can be written */
     bool labels_agree;
     unsigned tokens_owed;  /* before the next write is acknowledged */
     unsigned agreed_homes; /* how many held the records when no token was last owed */

@@ -94,6 +94,11 @@ static bool is_out(const struct array *array, const struct member *member)
     return member_is_out(member);
 }
 
+static bool is_data_out(const struct array *array, const struct member *member)
+{
+    return is_data(array, member) && member_is_out(member);
+}
+
 static bool is_rewritten(const struct array *array, const struct member *member)
 {
     (void)array;
@@ -290,6 +295,8 @@ static void judge_labelled(const struct array *array, struct verdict *verdict)
     } else {
         *verdict = (struct verdict){.state = "healthy", .outcome = OUTCOME_OK};
     }
+    if (array->read_only && !first(array, is_data_out))
+        CONCLUDE(verdict, "degraded", OUTCOME_DEGRADED, READ_ONLY_ADVICE(array));
     if (verdict->outcome != OUTCOME_FAILED && tally_lost_bytes(array, &array->tally))
         verdict->outcome = OUTCOME_LOST;
 }

@@ -34,3 +34,8 @@ json_t *uuid_json(const struct label *label);
 /* In the order of the configuration. */
 json_t *paths_json(const struct array *array,
                    json_t *(*describe)(const struct array *array, const struct member *member));
+
+#define READ_ONLY_ADVICE(array)                                                                    \
+    "the parity of %s cannot be written to (%s), so it can only be checked, and have data "        \
+    "members rebuilt; make it writable, or copy it to another disk and change the paths",          \
+        (array)->spec.name, strerror(-(array)->read_only)

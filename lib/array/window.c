@@ -181,7 +181,7 @@ int window_store(struct window *window)
 
     if (array->halted || (array->zones_dirty && labels_commit(array)))
         return -1;
-    if (!window_is_dirty(window))
+    if (!window_is_dirty(window) || array->read_only)
         return 0;
 
     uint8_t *bytes = arena_take_surely(array->env->metadata, window->pages * PAGE_BYTES);

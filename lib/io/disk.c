@@ -371,6 +371,13 @@ int disk_stat(struct disk *disk)
     return perform(disk, &(struct pending){.request.kind = REQUEST_STAT, .info_out = &disk->info});
 }
 
+int disk_stat_writable(struct disk *disk)
+{
+    return perform(disk,
+                   &(struct pending){.request = {.kind = REQUEST_STAT, .check_writable = true},
+                                     .info_out = &disk->info});
+}
+
 enum writers disk_find_writers(struct disk *disk)
 {
     struct disk_info info = {0};
@@ -418,7 +425,15 @@ int disk_reserve(struct disk *disk, uint64_t offset, uint64_t length)
 
 int disk_truncate(struct disk *disk, uint64_t size)
 {
-    return perform(disk, &(struct pending){.request = {.kind = REQUEST_TRUNCATE, .offset = size}});
+    return disk_restamp(disk, size, 0);
+}
+
+int disk_restamp(struct disk *disk, uint64_t size, int64_t mtime)
+{
+    struct pending model = {
+        .request = {.kind = REQUEST_TRUNCATE, .offset = size, .info.stamp.mtime = mtime}};
+
+    return perform(disk, &model);
 }
 
 int disk_remove(struct disk *disk)

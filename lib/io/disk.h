@@ -56,6 +56,8 @@ int disk_look(struct disk *disk, struct disk_info *info);
 int disk_open(struct disk *disk, enum open_mode mode);
 int disk_close(struct disk *disk);
 int disk_stat(struct disk *disk);
+/* The same, of a disk that is open for writing: -EROFS if it no longer takes writes. */
+int disk_stat_writable(struct disk *disk);
 /*
  * Asks who else writes to an open file, and leaves `disk->info` alone. Unknown after an error, for
  * a block device, for another user's file without CAP_LEASE, and on a filesystem with no leases.
@@ -72,6 +74,8 @@ int disk_flush(struct disk *disk);
 /* In steps, each with its own timeout. */
 int disk_reserve(struct disk *disk, uint64_t offset, uint64_t length);
 int disk_truncate(struct disk *disk, uint64_t size);
+/* The same, and sets its mtime. */
+int disk_restamp(struct disk *disk, uint64_t size, int64_t mtime);
 int disk_remove(struct disk *disk);
 
 /*

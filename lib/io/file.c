@@ -14,6 +14,7 @@
 #include <sys/file.h>
 #include <sys/ioctl.h>
 #include <sys/mount.h>
+#include <sys/statvfs.h>
 #include <sys/vfs.h>
 #include <unistd.h>
 
@@ -89,10 +90,22 @@ static int describe_open(int fd, struct disk_info *info)
     return result ? result : describe(fd, &status, info);
 }
 
+/* A filesystem that has met errors may refuse writes without saying that it is read-only. A write
+ * of no bytes is refused like any other, and changes nothing. */
+static bool has_become_read_only(const struct file *file)
+{
+    struct statvfs status;
+
+    return (!file->is_device && !fstatvfs(file->fd, &status) && status.f_flag & ST_RDONLY) ||
+           (pwrite(file->fd, "", 0, 0) < 0 && (errno == EROFS || errno == EPERM));
+}
+
 static int stat_file(struct file *file, struct request *request)
 {
     int result = describe_open(file->fd, &request->info);
 
+    if (!result && request->check_writable && has_become_read_only(file))
+        return -EROFS;
     if (!result && request->find_writers && request->info.is_file) {
         pthread_mutex_lock(&file->flags);
         request->info.writers = sharing_find_writers(file->fd);
@@ -221,7 +234,10 @@ static int prepare(struct file *file, enum open_mode mode, struct disk_info *inf
     if (fcntl(file->fd, F_SETFL, takes_direct_pages(file->fd) ? O_DIRECT : 0) < 0 &&
         fcntl(file->fd, F_SETFL, 0) < 0)
         return -errno;
-    return mode == OPEN_READ ? 0 : take_lock(file);
+    if (mode == OPEN_READ)
+        return 0;
+    /* A read-only device can be opened for writing, and refuses only the writes. */
+    return file->is_device && has_become_read_only(file) ? -EROFS : take_lock(file);
 }
 
 static int open_file(struct file *file, enum open_mode mode, struct disk_info *info)
@@ -330,6 +346,15 @@ static int find_holes(const struct file *file, const struct request *request)
     return 0;
 }
 
+static int truncate_file(const struct file *file, uint64_t size, int64_t mtime)
+{
+    struct timespec times[] = {{.tv_nsec = UTIME_OMIT}, {mtime / SECOND, mtime % SECOND}};
+
+    if (ftruncate(file->fd, (off_t)size) < 0)
+        return -errno;
+    return mtime > 0 ? checked(futimens(file->fd, times)) : 0;
+}
+
 static int remove_file(const struct file *file)
 {
     char target[PATH_MAX];
@@ -385,7 +410,7 @@ int file_perform(struct file *file, struct request *request)
     case REQUEST_RESERVE:
         return reserve(file, request->offset, request->length);
     case REQUEST_TRUNCATE:
-        return checked(ftruncate(file->fd, (off_t)request->offset));
+        return truncate_file(file, request->offset, request->info.stamp.mtime);
     case REQUEST_REMOVE:
         return remove_file(file);
     case REQUEST_CLOSE:

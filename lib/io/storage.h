@@ -59,7 +59,7 @@ enum request_kind {
     REQUEST_WRITE,    /* all of `length`, which only here may be unaligned */
     REQUEST_FLUSH,    /* makes completed writes, and the size, durable */
     REQUEST_RESERVE,  /* allocates `offset` and `length` of a file, which grows to hold them */
-    REQUEST_TRUNCATE, /* sets a file's size to `offset` */
+    REQUEST_TRUNCATE, /* sets a file's size to `offset`, and its mtime if `info` has one */
     REQUEST_REMOVE,   /* unlinks the open file, if it is still the one at the path */
     REQUEST_CLOSE,    /* gives up the lock; the handle may be opened again */
     REQUEST_HOLES, /* sets the bits of `holes`, for the blocks in `offset` and `length` of a file */
@@ -69,9 +69,10 @@ enum request_kind {
 struct request {
     enum request_kind kind;
     enum open_mode mode;
-    bool find_writers; /* with REQUEST_STAT */
-    void *buffer;      /* page-aligned */
-    uint64_t offset;   /* page-aligned for reads and writes */
+    bool find_writers;   /* with REQUEST_STAT */
+    bool check_writable; /* the same: -EROFS if what is open for writing has become read-only */
+    void *buffer;        /* page-aligned */
+    uint64_t offset;     /* page-aligned for reads and writes */
     uint64_t length;
     struct disk_info info;
     union {

@@ -5,6 +5,7 @@
 #include "array/member.h"
 #include "array/status.h"
 #include "job/job.h"
+#include "job/read_only.h"
 #include "job/report.h"
 #include "volume/upkeep.h"
 
@@ -117,7 +118,7 @@ static void work(struct job *job)
     array->disowned = NULL;
     array->dropped = false;
     saved_begin_anew(array);
-    if (!check_array(job) && !fit_unattended_scrub(job) &&
+    if (!check_array(job) && !read_only_check_job(job) && !fit_unattended_scrub(job) &&
         runners[kind][array->volume || (kind == JOB_FAIL && array->awaits_fail)](job))
         job_fail_with(job, &array->fault);
     end_writes(job);

@@ -29,6 +29,8 @@ struct rebuild {
  * rebuild of others. */
 static bool needs_rebuild(const struct array *array, const struct member *member)
 {
+    if (array->read_only && !is_data(array, member))
+        return false;
     if (members_out(array))
         return member_is_out(member);
     return member->rewritten || (is_data(array, member) && array->label->recorded_rows &&
@@ -231,7 +233,9 @@ static int start(struct rebuild *rebuild)
         if (!rebuild->refill.target[member->column] || !info->is_file)
             continue;
         rebuild->refill.empty[member->column] = info->stamp.size == 0;
-        if (info->stamp.size != member->extent)
+        if (array->read_only) /* it stays short, and one that is not short is blank */
+            result = info->stamp.size >= member->extent ? disk_truncate(member->disk, 0) : 0;
+        else if (info->stamp.size != member->extent)
             result = disk_truncate(member->disk, member->extent);
         if (!result)
             result = disk_stat(member->disk);
@@ -347,7 +351,8 @@ int run_rebuild(struct job *job)
 
     bool readmits = memchr(rebuild.readmits, true, sizeof rebuild.readmits) != NULL;
 
-    if (check_absences(&rebuild) || targets_check(&rebuild.targets))
+    if (check_absences(&rebuild) || read_only_check_targets(&rebuild.targets, readmits) ||
+        targets_check(&rebuild.targets))
         return -1;
     if (!rebuild.targets.count && !readmits) {
         job_warn(job, "no member needs rebuilding");

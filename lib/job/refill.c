@@ -184,6 +184,9 @@ static int refill_batch(struct pass *pass, struct batch *batch)
     FOR_EACH_MEMBER (batch->array, member)
         if (!result && is_guarded(refill, member))
             result = overwrite_guard(batch, member);
+    FOR_EACH_DATA (batch->array, member)
+        if (!result && refill->target[member->column])
+            read_only_hold_back(batch, member, &refill->held);
     return result ? result : batch_write(batch);
 }
 
@@ -253,5 +256,12 @@ int refill_run(struct refill *refill, struct job *job)
                                        ? divide_up(member->extent, array->label->block_size)
                                        : array->label->recorded_rows);
     }
-    return pass_run(pass);
+
+    int result = pass_run(pass);
+
+    FOR_EACH_DATA (array, member)
+        if (!result && refill->target[member->column])
+            result = read_only_finish(job, member, &refill->held);
+    last_blocks_free(&refill->held);
+    return result;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "job/pass.h"
+#include "job/read_only.h"
 
 /* Start from zeros, and fill in the part after `pass`. */
 struct refill {
@@ -9,6 +10,7 @@ struct refill {
     bool target[MAX_COLUMNS];
     bool empty[MAX_COLUMNS]; /* a new file, whose holes need no zeros written to them */
     bool new_home;           /* some home needs all the records */
+    struct last_blocks held;
 };
 
 /* Waits. */

@@ -71,8 +71,9 @@ static void try_start(struct array *array, enum look look)
     }
     if (array->spec.export || needs_volume(array))
         check_quorum(array);
-    if (wanted && !array->halted && !array->closing && members_out(array) <= array->m &&
-        !refuse_swaps(array, &swap) && (array->label->live || !was_edited(array)))
+    if (wanted && !array->halted && !array->read_only && !array->closing &&
+        members_out(array) <= array->m && !refuse_swaps(array, &swap) &&
+        (array->label->live || !was_edited(array)))
         volume_start(array);
     if (!array->volume && array->label->live)
         tally_clear(&array->tally); /* the journal may overrule any record */

@@ -1,0 +1,119 @@
+/*
+ * A rebuild normally marks its target in the labels, so that a half-built file is never taken for
+ * an edited one. Here no label can be written, so the file itself has to show that:
+ *
+ * - It stays short until every other block is durable. A sync refuses a file that has shrunk.
+ * - It ends with the mtime of the last sync. Its lost blocks, which no record lists, then count as
+ *   unknown differences, and a sync takes those in only when it is told to.
+ *
+ * A difference on a block device is always unknown, so a device needs neither.
+ */
+#include "job/read_only.h"
+
+#include "array/member.h"
+#include "array/status.h"
+#include "array/tally.h"
+
+static int refuse(struct job *job)
+{
+    return job_fail(job, READ_ONLY_ADVICE(job->array));
+}
+
+/* A job that nobody asked for would be due again at once, since its end cannot be noted. */
+int read_only_check_job(struct job *job)
+{
+    enum job_kind kind = job->request.kind;
+
+    if (!job->array->read_only || kind == JOB_CREATE)
+        return 0;
+    if (job->unattended ||
+        !(kind == JOB_DIFF || kind == JOB_REBUILD || (kind == JOB_SCRUB && !job->request.repair)))
+        return refuse(job);
+    if (job->array->logged)
+        job_warn(job, "a sync was cut short and cannot be finished, so the rows that it was "
+                      "changing may show as damaged or lost");
+    return 0;
+}
+
+int read_only_check_targets(struct targets *targets, bool readmits)
+{
+    struct job *job = targets->job;
+
+    if (!job->array->read_only)
+        return 0;
+    if (readmits)
+        return refuse(job);
+    for (const struct target *target = targets->items; target < targets->items + targets->count;
+         target++) {
+        const struct disk *disk = target->disk;
+
+        if (!is_data(job->array, target->member))
+            return refuse(job);
+        if (disk->open && disk->info.is_file && disk->info.stamp.size >= target->need &&
+            (target->own || job->request.wipe[target->member->path]))
+            return job_fail(job,
+                            "while parity is read-only, %s (%s) cannot be rebuilt in place; move "
+                            "that file aside, and run gpuraid rebuild %s %s",
+                            target->name, disk->path, job->name, target->name);
+    }
+    return 0;
+}
+
+static uint64_t last_row(const struct array *array, const struct member *member)
+{
+    return (MAX(member->extent, 1) - 1) / array->label->block_size;
+}
+
+void read_only_hold_back(struct batch *batch, const struct member *member, struct last_blocks *held)
+{
+    const struct array *array = batch->array;
+    size_t size = array->label->block_size;
+    unsigned c = member->column;
+
+    for (unsigned i = 0; array->read_only && i < batch->count; i++) {
+        struct batch_block *block = batch_block(batch, c, i);
+
+        if (batch_record(batch, i)[c].state != BLOCK_GOOD)
+            tally_lose(array, batch->job->lost, c, batch->rows[i]);
+        if (!member->disk->info.is_file || batch->rows[i] != last_row(array, member) ||
+            !block->to_write)
+            continue;
+        free(held->bytes[c]);
+        held->bytes[c] = memcpy(NEW(uint8_t, size), batch_bytes(batch, c, i), size);
+        block->to_write = false;
+    }
+}
+
+static int write_last_block(struct array *array, const struct member *member, const uint8_t *block)
+{
+    size_t size = array->label->block_size;
+    uint64_t row = last_row(array, member);
+    uint8_t *bytes = memcpy(arena_take_surely(array->env->metadata, size), block, size);
+    int result = disk_write(member->disk, bytes, row * size, member_bytes(array, member, row));
+
+    arena_give(array->env->metadata, bytes, size);
+    return result;
+}
+
+int read_only_finish(struct job *job, struct member *member, const struct last_blocks *held)
+{
+    struct array *array = job->array;
+
+    if (!array->read_only || !member->disk->info.is_file)
+        return 0;
+
+    const uint8_t *block = held->bytes[member->column];
+    int result = block ? write_last_block(array, member, block) : 0;
+
+    if (!result)
+        result = disk_restamp(member->disk, member->extent, entry_of(array, member)->stamp.mtime);
+    if (!result)
+        result = disk_flush(member->disk);
+    return result ? job_fail_write(job, member, result) : 0;
+}
+
+void last_blocks_free(struct last_blocks *held)
+{
+    for (unsigned c = 0; c < MAX_DATA; c++)
+        free(held->bytes[c]);
+}
