@@ -87,6 +87,7 @@ static int extend_member(struct job *job, struct member *member, uint64_t rows)
         if (extend(job, member, member->home, home_bytes + SLACK_BYTES))
             return -1;
         member->older_label = 1;
+        member->label_sum = 0; /* the new end has no label yet, and has not lost one */
     }
     if (member->disk->info.stamp.size < parity_bytes)
         return extend(job, member, member->disk, parity_bytes);

@@ -270,8 +270,8 @@ static int finish_member(struct rebuild *rebuild, struct member *member)
         member->trust = member_trust(array, member);
         member_settle(array, member);
     } else if (member->active && entry->state == ENTRY_REBUILDING) {
-        entry->flags = (entry->flags & ~(ENTRY_MISSED_WRITES | ENTRY_GUARDED)) |
-                       ENTRY_HOLDS_RECORDS | ENTRY_WRITTEN;
+        entry->flags =
+            (entry->flags & ~(ENTRY_MISSED_WRITES | LICENCE)) | ENTRY_HOLDS_RECORDS | ENTRY_WRITTEN;
     } else {
         return 0;
     }
@@ -299,6 +299,9 @@ static int read_back(struct rebuild *rebuild)
     const struct array *array = rebuild->array;
     bool columns[MAX_COLUMNS] = {0};
 
+    /* No record tells of the lost blocks then, so they would pass for dropped writes. */
+    if (array->read_only)
+        return 0;
     FOR_EACH_MEMBER (array, member)
         columns[member->column] = rebuild->refill.target[member->column] &&
                                   member->state == MEMBER_OK &&

@@ -196,11 +196,12 @@ int targets_check(struct targets *targets)
 
 const struct target *targets_find(const struct targets *targets, const struct member *member)
 {
-    const struct target *target = targets->items;
+    static const struct target none;
 
-    while (target < targets->items + targets->count - 1 && target->disk != member->disk)
-        target++;
-    return target;
+    for (unsigned i = 0; i < targets->count; i++)
+        if (targets->items[i].disk == member->disk)
+            return &targets->items[i];
+    return &none;
 }
 
 static void make_target(void *arg, unsigned index)

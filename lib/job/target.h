@@ -32,7 +32,7 @@ struct target *targets_add(struct targets *targets, struct member *member, struc
 /* Locks them, and refuses any that is too small, in use, or neither blank, own nor named with
  * --wipe. Writes nothing. */
 int targets_check(struct targets *targets);
-/* The one for the member's blocks, which must be among them. Does not wait. */
+/* The one for the member's blocks; all zeros if it has none. Does not wait. */
 const struct target *targets_find(const struct targets *targets, const struct member *member);
 /* Makes the absent files, and reserves the space of all but data members. Undone on failure. */
 int targets_make(struct targets *targets);
