@@ -179,7 +179,13 @@ static bool open_for_mending(struct job *job, struct member *member)
                  member->name, probe.mounted_at);
         return false;
     }
+    /* Another's write between the saving of a block and its repair would be lost. */
     writers_find(job->array, member);
+    if (member->has_writer) {
+        job_warn(job, "%s is open for writing elsewhere, so it was not repaired; close it first",
+                 member->name);
+        return false;
+    }
     if (!result)
         result = path_lock(member->disk);
     if (result) {

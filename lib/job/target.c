@@ -172,6 +172,9 @@ static int check_target(struct job *job, struct target *target)
     if (result == -EBUSY)
         return job_fail(job, "%s (%s) is in use by another process or array; check the path",
                         target->name, disk->path);
+    if (!result && target->member->has_writer)
+        return job_fail(job, "%s (%s) is open for writing elsewhere; close it first", target->name,
+                        disk->path);
     if (!result)
         result = check_content(job, target, vouched);
     if (result == -ECANCELED)

@@ -65,6 +65,15 @@ def test_a_mapping_that_is_still_open_makes_a_difference_unknown(array):
     assert_edit_is_kept(array, "data1")
 
 
+def test_a_file_that_is_open_for_writing_is_not_written_to(array):
+    array.rot("data1", 3)
+    array.run("scrub", expect=DEGRADED)
+    with open(array["data1"], "r+b"), array.preserving("data1"):
+        assert "close" in array.run("scrub", "--repair", "data1", expect=DEGRADED)["warnings"][0]
+        array.refuses("rebuild", "--wipe", "data1", saying=["data1", "close"])
+    array.run("scrub", "--repair")
+
+
 def test_a_file_is_trusted_again_once_it_is_synced_with_no_writer(array):
     with open(array["data1"], "r+b"):
         assert "open for writing" in array.run("sync")["warnings"][0]

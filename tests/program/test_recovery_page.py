@@ -14,13 +14,14 @@ PAGE = (ROOT / "docs/recovery.md").read_text()
 SECTIONS = dict(re.findall(r"^#{2,3} (.+)\n((?:(?!#{2,3} ).*\n)*)", PAGE, re.MULTILINE))
 
 
-def follow(array, title):
+def follow(array, title, saved_id=""):
     """Runs a section's commands, with this array's paths."""
     lines = [line for language, block in code_blocks(SECTIONS[title]) if language == "sh"
              for line in block]
     assert lines, title
     for line in lines:
         line = re.sub(r"/srv/archive/(\w+)", lambda found: str(array[found[1]]), line)
+        line = re.sub(r"data\d-\d{8}-\w{8}", saved_id, line)
         run_line(array.site, line.replace("/backup/", f"{array.site.folder}/backup-"))
 
 
@@ -72,6 +73,13 @@ def test_blocks_have_rotted(archive):
     with archive.preserving(*archive.data):
         archive.rot("data1", 2)
         follow(archive, "Blocks have rotted")
+
+
+def test_a_repair_undid_an_edit(archive):
+    archive.edit_unseen("data2", 2)
+    with archive.preserving(*archive.data):
+        (saved,) = archive.run("scrub", "--repair", "data2")["saved"]
+        follow(archive, "A repair undid an edit", saved["id"])
 
 
 def test_changed_or_damaged(archive):
