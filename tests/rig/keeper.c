@@ -29,6 +29,7 @@ static int append(struct saver *saver, const struct saved_set *set,
     if (!model->calm && sim_one_in(model->sim, 10)) {
         trace(TRACE_STEPS, "the state folder has no room");
         model->disturbed = true;
+        model->tallies[TALLY_REFUSED_SAVES]++;
         return error_fail(error, "there is no room");
     }
     for (const struct saved_extent *extent = extents; extent < extents + count; extent++) {
@@ -37,6 +38,7 @@ static int append(struct saver *saver, const struct saved_set *set,
         *kept = (struct kept){*set, extent->offset, extent->length, keeper->first};
         memcpy(kept->bytes, extent->bytes, extent->length);
         keeper->first = kept;
+        model->tallies[TALLY_SAVED_EXTENTS]++;
     }
     return 0;
 }

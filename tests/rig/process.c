@@ -2,6 +2,7 @@
 
 #include "format/geometry.h"
 #include "tests/rig/judge.h"
+#include "tests/rig/keeper.h"
 #include "tests/rig/mishaps.h"
 #include "tests/rig/oracle.h"
 
@@ -104,6 +105,7 @@ void process_start(struct model *model)
     bed->disks->observe = observe;
     bed->disks->arg = model;
     bed_boot(bed);
+    bed->env.saver = keeper_saver(model->keeper);
     if (bed->with_device) {
         bed->device.engine.shares_memory = sim_one_in(model->sim, 2);
         trace(TRACE_STEPS, "a device, with the fault: %s", fault_name(fault));

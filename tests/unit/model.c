@@ -30,6 +30,8 @@ static const char *const tally_names[TALLY_COUNT] = {
     [TALLY_STOPS] = "stops and cancels",
     [TALLY_RESUMES] = "resumed jobs",
     [TALLY_ENGINES_DROPPED] = "dropped devices",
+    [TALLY_SAVED_EXTENTS] = "extents saved before they were overwritten",
+    [TALLY_REFUSED_SAVES] = "saves that had no room",
     [TALLY_SCRIBBLES] = "half-built members written to",
 };
 
