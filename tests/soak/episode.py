@@ -25,7 +25,8 @@ FAULTS = {
 JOBS = [("scrub",), ("scrub", "--repair"), ("rebuild",), ("sync",), ("cancel",)]
 COUNTED = ["striped arrays", "inplace arrays", *client.COUNTED, "kills", "clean restarts",
            "reloads", "jobs begun among faults", *FAULTS, "members returned",
-           "rounds with m members at fault", "spares taken", "blocks repaired by scrubs"]
+           "rounds with m members at fault", "moves to a spare begun", "spares taken",
+           "blocks repaired by scrubs"]
 
 
 class Episode:
@@ -98,13 +99,13 @@ class Episode:
             each.batches >= goal for each, goal in zip(self.clients, goals)), "the clients")
         assert not self.client_failures(), "a client failed"
 
-    def in_service(self):
+    def in_state(self, state):
         return [self.rig.members[member["name"]] for member in self.rig.status()["members"]
-                if member["state"] == "ok"]
+                if member["state"] == state]
 
     def draw_victims(self, count):
         """An inplace array has its checksums on the parity members, and half of those must stay."""
-        members = self.in_service()
+        members = self.in_state("ok")
         if not self.shape.striped:
             parity = [member for member in members if member.labelled]
             members = ([member for member in members if not member.labelled] +
@@ -145,7 +146,17 @@ class Episode:
         else:
             self.restart(moment == "kill", befall)
 
+    def begin_move(self):
+        """Of a member in service, to a spare if one is waiting."""
+        for spare in self.in_state("spare"):
+            names = self.dice.choice(self.in_state("ok")).name, spare.name
+            self.count("moves to a spare begun", *names)
+            self.rig.site.spawn("gpuraid", "rebuild", NAME, *names)
+            time.sleep(self.dice.choice((0.02, 0.1, 0.5)))
+
     def disturb(self):
+        if self.shape.spares and self.dice.random() < 0.3:
+            self.begin_move()
         choice = self.dice.choice(("job", "job", "kill", "kill", "stop", "reload", "wait"))
         if choice == "job":
             command, *words = self.dice.choice(JOBS)
