@@ -113,25 +113,35 @@ static int write_header(int fd, struct saved_set *set, uint64_t end)
     return write_durably(fd, bytes, sizeof bytes, 0);
 }
 
-/* With its parents, and durably. */
-static int make_folder(const char *path)
+static int make_durably(const char *path)
 {
     if (!access(path, F_OK))
         return 0;
+    if (mkdir(path, 0700) && errno != EEXIST)
+        return -errno;
 
     char *copy = must(strdup(path));
-    const char *parent = dirname(copy);
-    int result = strcmp(parent, path) ? make_folder(parent) : -errno;
-    int fd = -1;
+    int parent = open(dirname(copy), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    int result = parent < 0 || fsync(parent) ? -errno : 0;
 
-    if (!result && mkdir(path, 0700) && errno != EEXIST)
-        result = -errno;
-    if (!result && (fd = open(parent, O_RDONLY | O_DIRECTORY | O_CLOEXEC)) >= 0) {
-        result = fsync(fd) ? -errno : 0;
-        close(fd);
-    }
+    if (parent >= 0)
+        close(parent);
     free(copy);
     return result;
+}
+
+/* With its parents. */
+static int make_folder(const char *path)
+{
+    char *copy = must(strdup(path));
+    int result = 0;
+
+    for (char *slash = copy; !result && (slash = strchr(slash + 1, '/')); *slash = '/') {
+        *slash = '\0';
+        result = make_durably(copy);
+    }
+    free(copy);
+    return result ? result : make_durably(path);
 }
 
 /* A folder of another user's could show them the members' bytes, or offer false ones. */

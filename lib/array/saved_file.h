@@ -23,14 +23,14 @@ bool saved_chunk_add(struct saved_chunk *chunk, const struct saved_extent *exten
  * and intact one is there. */
 bool saved_chunk_next(const struct saved_chunk *chunk, size_t *at, struct saved_extent *extent);
 
-/* Makes the folder and the file if need be. To keep the folder within `limit` bytes, and its
- * filesystem from filling up, it removes sets that are old, or else fails. */
-int saved_file_append(const char *folder, uint64_t limit, const struct saved_set *set,
+/* Makes the folder at `path`, and the file, if need be. To keep the folder within `limit` bytes,
+ * and its filesystem from filling up, it removes sets that are old, or else fails. */
+int saved_file_append(const char *path, uint64_t limit, const struct saved_set *set,
                       const struct saved_chunk *chunk, struct error *error);
 /* Fills in `set` from its `id`, and reads intact extents from `*position`, which starts at 0 and is
  * moved on. Past the last, the chunk is empty. */
-int saved_file_read(const char *folder, struct saved_set *set, uint64_t *position,
+int saved_file_read(const char *path, struct saved_set *set, uint64_t *position,
                     struct saved_chunk *chunk, struct error *error);
-void saved_file_remove(const char *folder, const struct saved_set *set);
+void saved_file_remove(const char *path, const struct saved_set *set);
 /* Each set as saved_json(), oldest first. NULL on error. */
-json_t *saved_file_list(const char *folder, struct error *error);
+json_t *saved_file_list(const char *path, struct error *error);

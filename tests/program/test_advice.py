@@ -10,7 +10,8 @@ import pytest
 from arrays import noise
 from harness import FAILED, MIB, OK, USAGE, patch
 
-COMMAND = re.compile(r"gpuraid ((?:sync|scrub|rebuild|create|put-back) a\b.*?)(?=[;,.]|$| and | to )")
+COMMAND = re.compile(
+    r"gpuraid ((?:sync|scrub|rebuild|create|put-back) a\b.*?)(?=[;,.]|$| and | to )")
 
 
 def advised(text):

@@ -1,4 +1,4 @@
-"""A repair counts once it has been read back, and a disk that does not keep it is to be replaced."""
+"""A repair counts once it has been read back, and a disk that does not keep it is flagged."""
 
 import pytest
 
@@ -12,7 +12,7 @@ def detail(array, member):
 
 
 def faulty_member(array, disks, member):
-    """Returns the disk, its image, and where row 0 lies. Only the test itself meets the slow disk."""
+    """Returns the disk, its image, and where row 0 lies. The disk is slow, so it comes last."""
     image = array.protect()[member]
     start = array.data_offset(member)
     disk = disks.faulty(image)
