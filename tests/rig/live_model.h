@@ -79,6 +79,7 @@ enum live_tally {
     LIVE_SEVERAL_GRANULES,
     LIVE_GRANULE_WAITS,
     LIVE_OVERFLOWS,
+    LIVE_MOVES,
     LIVE_TALLIES,
 };
 
@@ -141,6 +142,7 @@ struct live_model {
     uint64_t *tallies;
 
     bool striped;
+    bool runs_long; /* its processes may use up batch numbers as if they ran for years */
     unsigned k, m, paths, volume_count;
     size_t block;
     uint64_t row_count;
@@ -281,5 +283,7 @@ void live_scrub(struct live_model *model, bool repair);
 /* Takes them out, or confirms that they are. */
 void live_fail(struct live_model *model, member_set members);
 void live_add_spares(struct live_model *model);
+/* Moves a sound member to a spare, if there is one. */
+void live_move(struct live_model *model);
 /* Brings back or replaces every member. False if a fault gets in the way of its becoming whole. */
 bool live_make_whole(struct live_model *model);

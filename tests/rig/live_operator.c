@@ -219,6 +219,12 @@ static void require_success(struct result result, bool promised)
             reply_text(result.report));
 }
 
+static bool error_says(struct result result, const char *words)
+{
+    return result.failed &&
+           strstr(json_string_value(json_object_get(result.report.json, "error")), words);
+}
+
 static bool was_resumed(struct result result)
 {
     return json_integer_value(json_object_get(result.report.json, "resumed_bytes"));
@@ -257,6 +263,18 @@ void live_scrub(struct live_model *model, bool repair)
     json_decref(result.report.json);
 }
 
+/* Such a member counts as a loss until a scrub has cleared it. */
+static bool any_is_damaged(struct live_model *model)
+{
+    struct reply status = bed_status(model->bed);
+    bool any = live_died(model);
+
+    for (unsigned i = 0; i < model->paths; i++)
+        any |= json_says(reply_member(status, i, "state"), "damaged");
+    json_decref(status.json);
+    return any;
+}
+
 static void fail_member(struct live_model *model, unsigned index)
 {
     struct job_request request = {.kind = JOB_FAIL};
@@ -268,9 +286,10 @@ static void fail_member(struct live_model *model, unsigned index)
     model->manual |= members;
 
     struct result result = run_job(model, &request, false);
+    bool doubts = error_says(result, "would lose data") && any_is_damaged(model);
 
     /* A spare may have taken the column, and an unprotected member cannot be spared. */
-    require_success(result, live_within(model, 0) && !model->bed->spec.spares &&
+    require_success(result, !doubts && live_within(model, 0) && !model->bed->spec.spares &&
                                 !may_list_losses(model) &&
                                 !(model->suspects & ~members & ~model->confirmed));
     if (result.undisturbed && !result.failed) {
@@ -325,9 +344,34 @@ static void rebuild(struct live_model *model, member_set members)
 
     struct result result = run_job(model, &request, true);
 
+    /* A half-built data member can hold bytes that it takes for someone else's. */
+    member_set unproven =
+        error_says(result, "--wipe data") ? members & live_plain(model) & ~model->nameless : 0;
+
+    model->nameless |= unproven;
     /* With spares, a path need not have a column any more. */
-    require_success(result, !model->bed->spec.spares && live_must_serve(model));
+    require_success(result, !model->bed->spec.spares && live_must_serve(model) && !unproven);
     json_decref(result.report.json);
+}
+
+/* Until the array is seen whole again, the column may be on either disk. */
+void live_move(struct live_model *model)
+{
+    member_set idle = (MEMBER(model->paths) - 1) & ~(model->holders | model->manual | model->away);
+    struct job_request request = {.kind = JOB_REBUILD};
+
+    if (!idle || model->suspects)
+        return;
+
+    unsigned from = live_pick(model, model->holders);
+
+    if (!live_within(model, MEMBER(from)))
+        return;
+    request.named[from] = request.named[live_pick(model, idle)] = true;
+    live_suspect(model, from);
+    model->manual |= MEMBER(from);
+    model->tallies[LIVE_MOVES]++;
+    json_decref(run_job(model, &request, true).report.json);
 }
 
 /* With every member in service, a whole repair leaves none wrong. */

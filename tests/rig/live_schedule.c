@@ -282,6 +282,12 @@ static void take_out(struct live_model *model)
         live_fail(model, member);
 }
 
+static void move(struct live_model *model)
+{
+    call_a_little(model);
+    live_move(model);
+}
+
 static void confirm(struct live_model *model)
 {
     member_set absent = model->holders & ~live_plain(model) & (model->away | model->gone);
@@ -322,7 +328,7 @@ static step_function *choose_step(struct live_model *model)
         {work, 24}, {work_long, 1},        {move_hot_spot, 3}, {stop, 3},
         {idle, 2},  {afflict_and_work, 4}, {lose_and_work, 2}, {rot, 3},
         {scrub, 5}, {sync_rows, 3},        {take_out, 1},      {live_read_all, 1},
-        {look, 1},  {lie_and_work, 2},     {flap, 2},
+        {look, 1},  {lie_and_work, 2},     {flap, 2},          {move, 2},
     };
     unsigned total = 0;
     size_t i = 0;
@@ -352,6 +358,24 @@ static void take_step(struct live_model *model)
         restart(model);
 }
 
+/* No earlier sync can have got to an unreadable block, so this one gives it up. That must leave the
+ * rest of its row with all its protection. */
+static void sync_first(struct live_model *model)
+{
+    member_set unharmed = live_plain(model);
+
+    live_sync(model);
+    for (uint64_t row = 0; row < model->row_count; row++) {
+        unharmed &= ~model->rows[row].forfeit;
+        model->rows[row].rotten = 0;
+    }
+    if (unharmed == live_plain(model))
+        return;
+    FOR_EACH_IN (unharmed, index)
+        live_afflict(model, index, LIVE_VANISH, false);
+    live_read_all(model);
+}
+
 static void create(struct live_model *model)
 {
     live_make_members(model);
@@ -373,7 +397,7 @@ static void create(struct live_model *model)
     if (sim_one_in(model->sim, 2))
         live_spoil_unsynced(model, sim_below(model->sim, model->k));
     if (model->may_sync && !sim_one_in(model->sim, 3))
-        live_sync(model);
+        sync_first(model);
     model->calm = false;
 }
 

@@ -91,6 +91,7 @@ void live_make_members(struct live_model *model)
     model->k = 1 + sim_below(model->sim, LIVE_MAX_DATA);
     model->m = 1 + sim_below(model->sim, LIVE_MAX_PARITY);
     model->block = sim_one_in(model->sim, 6) ? 8192 << sim_below(model->sim, 2) : 4096;
+    model->runs_long = sim_one_in(model->sim, 4);
     model->paths = model->k + model->m;
     model->holders = MEMBER(model->paths) - 1;
     trace(TRACE_STEPS, "%s %u+%u, with blocks of %zu", model->striped ? "striped" : "inplace",
@@ -127,7 +128,7 @@ void live_boot_tuned(struct live_model *model)
     tuning->most_owed_granules = choose_size(model, 1, 2);
     tuning->group_bytes = choose_size(model, model->block, 3);
     tuning->share_bytes = choose_size(model, 16 * KIB, 5);
-    tuning->batch_gap = choose_size(model, 1 << 26, 7);
+    tuning->batch_gap = model->runs_long ? choose_size(model, 1 << 28, 12) : 0;
     trace(TRACE_STEPS,
           "%u slots of %u rows; cache %zu, owed %zu, group %zu, share %zu, gap %" PRIu64,
           bed->slots, bed->slot_rows, tuning->min_cache_pages, tuning->most_owed_granules,

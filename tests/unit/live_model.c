@@ -62,6 +62,7 @@ static const char *const tally_names[LIVE_TALLIES] = {
     [LIVE_SEVERAL_GRANULES] = "arrays of several granules",
     [LIVE_GRANULE_WAITS] = "waits for a granule to be written",
     [LIVE_OVERFLOWS] = "times that batch numbers outran their generation",
+    [LIVE_MOVES] = "moves to a spare that began",
 };
 
 static const struct model_test test = {
