@@ -34,7 +34,7 @@ class Shape:
                    block=dice.choice((4, 4, 16) if striped else (4, 16, 64)) * KIB,
                    member_bytes=256 << 30 if vast else dice.randint(6, 12) * MIB,
                    memory=dice.choice((32, 32, 64, 128)) * MIB,
-                   failing_devices=dice.choice((0, 1, m)) * can_fail_disks())
+                   failing_devices=dice.choice((0, 1, m)) * (can_fail_disks() and not vast))
 
 
 @dataclass

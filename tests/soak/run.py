@@ -21,7 +21,7 @@ os.environ["GPURAID_BUILD"] = os.path.realpath(sys.argv[1])
 sys.path.append(str(Path(__file__).resolve().parents[1] / "program"))
 
 from episode import COUNTED, Episode  # noqa: E402
-from harness import BUILD, MIB  # noqa: E402
+from harness import BUILD, MIB, is_sanitized  # noqa: E402
 from members import can_fail_disks  # noqa: E402
 from rig import OVERHEAD  # noqa: E402
 
@@ -69,7 +69,8 @@ def report(seconds, counts, peaks):
                                                                       **counts}))
     print("Peak memory:", ", ".join(f"{peak // MIB} MiB with memory = {memory // MIB}M"
                                     for memory, peak in sorted(peaks.items())),
-          f"(at most {OVERHEAD // MIB} MiB more is allowed)")
+          "(not checked under a sanitizer)" if is_sanitized()
+          else f"(at most {OVERHEAD // MIB} MiB more is allowed)")
     missed = [name for name in expected if not counts[name]]
     if missed and seconds >= THOROUGH:
         print("FAILED: never reached:", ", ".join(missed))
