@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from harness import LOST, OK, ROOT, wait_until
+from on_disk import COMPATIBLE, label_field
 from volumes import Export, assert_same, blank, tool
 
 FIXTURES = sorted((ROOT / "tests/fixtures").glob("*.tar.xz"))
@@ -85,3 +86,12 @@ def test_every_byte_is_restored(site, folder, archive, choice):
     status = site.status()
     assert status["lost"] == lost
     assert lost or (status["state"], status["tolerates"]) == ("healthy", status["parity"])
+
+
+def test_a_suspect_member_stays_so_until_it_is_scrubbed(site, folder):
+    array = Unpacked(site, folder, ROOT / "tests/fixtures/v1-striped-suspect.tar.xz")
+    damaged = [m["name"] for m in site.status()["members"] if m["state"] == "damaged"]
+    assert damaged == array.facts["suspects"]
+    assert site.ok("scrub", "a", "--repair")["repaired_blocks"] == 1
+    assert site.status()["state"] == "healthy"
+    assert label_field(folder / "disk2", COMPATIBLE, "<I") == 0

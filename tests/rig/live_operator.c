@@ -29,7 +29,6 @@ static void choose_engines(struct live_model *model)
     bed->options.verify_all = fault == FAULT_ONE_BIT;
     live_boot_tuned(model);
     if (bed->with_device) {
-        bed->device.engine.shares_memory = sim_one_in(model->sim, 2);
         trace(TRACE_STEPS, "a device, with the fault: %s", fault_name(fault));
         bed->device.fault = fault;
         bed->device.sound_works = sim_below(model->sim, 10);

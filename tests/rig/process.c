@@ -107,7 +107,6 @@ void process_start(struct model *model)
     bed_boot(bed);
     bed->env.saver = keeper_saver(model->keeper);
     if (bed->with_device) {
-        bed->device.engine.shares_memory = sim_one_in(model->sim, 2);
         trace(TRACE_STEPS, "a device, with the fault: %s", fault_name(fault));
         bed->device.fault = fault;
         bed->device.sound_works = sim_below(model->sim, 30);
