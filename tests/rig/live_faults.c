@@ -5,6 +5,8 @@
 
 /* A member that differs in many of its blocks is not rotten but another disk. */
 #define MOST_ROTTEN_BLOCKS 3
+/* A member that keeps coming and going is soon left to the operator. */
+#define MOST_RETURNS 2
 
 static member_set labelled(const struct live_model *model)
 {
@@ -154,8 +156,10 @@ void live_hang_again(struct live_model *model)
 
 void live_bring_back(struct live_model *model, unsigned index)
 {
-    const struct live_member *member = &model->members[index];
+    struct live_member *member = &model->members[index];
 
+    if (++member->returns > MOST_RETURNS)
+        model->manual |= MEMBER(index);
     trace(TRACE_STEPS, "%s is back", member->afflicted_path);
     member->afflicted->broken = member->afflicted->drops_writes = false;
     member->afflicted->flaky = 0;

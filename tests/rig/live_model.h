@@ -111,6 +111,7 @@ struct live_member {
     uint64_t size; /* of a blank that fits */
     uint64_t data_offset;
     uint64_t last_log_write;
+    unsigned returns;              /* in this process */
     struct medium *copy, *copy_of; /* an earlier state of its home, and which medium that was */
 
     /* While it is away. */

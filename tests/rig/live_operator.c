@@ -39,7 +39,7 @@ void live_start_process(struct live_model *model)
 {
     trace(TRACE_STEPS, "a new process starts");
     for (unsigned i = 0; i < model->paths; i++)
-        model->members[i].last_log_write = 0;
+        model->members[i].last_log_write = model->members[i].returns = 0;
     model->tallies[LIVE_LYING_STARTS] += model->crashed && model->liars;
     live_hang_again(model);
     choose_engines(model);
