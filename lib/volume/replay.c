@@ -48,10 +48,11 @@ struct replay {
     struct batch batch;            /* in hand */
 };
 
-/* NOLINTNEXTLINE(bugprone-macro-parentheses): `each` is the name of a new variable. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): `each` is the name of a new variable. */
 #define FOR_EACH_BLOCK(entry, each)                                                                \
     for (struct carried_block *each = (entry)->blocks; each < (entry)->blocks + (entry)->count;    \
          each++)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* A bad sector in a log costs only what lay there. A home that answers nothing fails. */
 static int settle(struct replay *replay)

@@ -54,7 +54,8 @@ def test_a_first_write_survives_a_wrong_member(new_volume, spoil):
     volume.assert_healthy()
 
 
-@pytest.mark.parametrize("spoil", [rot_last_head, rot_every_head, rot_every_page, put_back_old_copy])
+@pytest.mark.parametrize("spoil",
+                         [rot_last_head, rot_every_head, rot_every_page, put_back_old_copy])
 def test_overwrites_survive_m_wrong_members_and_are_protected_again(new_volume, spoil):
     volume = new_volume(data=4, parity=2).serve()
     volume.export.write(0, 2 * STRIPE)
