@@ -143,6 +143,20 @@ static int confirm_data(struct array *array)
     return faults_settle(array, &faults);
 }
 
+/* Whatever destroyed a label may have destroyed blocks too. But after a crash, a torn label and
+ * torn records are to be expected, and the replay has mended them. */
+static void note_damaged_metadata(struct volume *volume)
+{
+    struct array *array = volume->array;
+
+    FOR_EACH_HOME (array, member) {
+        if (member->bad_labels && member->disk == member->home && !array->label->live)
+            member_flag_suspect(array, member, 0);
+        member->bad_labels = 0;
+    }
+    memset(volume->cache.bad_copies, 0, sizeof volume->cache.bad_copies);
+}
+
 void volume_start(struct array *array)
 {
     struct label *label = array->label;
@@ -163,14 +177,8 @@ void volume_start(struct array *array)
         (label->live && confirm_data(array)))
         return;
     label->edition = loop_random(array->loop);
+    note_damaged_metadata(volume);
     label->live = true;
-    /* What took a label may have taken blocks too. Records that a power cut tore are replayed. */
-    FOR_EACH_HOME (array, member)
-        if (member->bad_labels && member->disk == member->home)
-            member_flag_suspect(array, member, 0);
-    FOR_EACH_HOME (array, member)
-        member->bad_labels = 0;
-    memset(volume->cache.bad_copies, 0, sizeof volume->cache.bad_copies);
     volume->started = labels_advance(array) == 0;
 }
 
