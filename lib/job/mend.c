@@ -243,8 +243,9 @@ int renew_mended_stamps(struct job *job)
     FOR_EACH_DATA (array, member) {
         struct entry *entry = entry_of(array, member);
 
+        /* A repair that was cut short may have left writes that a power cut would still undo. */
         if (!(entry->flags & ENTRY_MENDING) || member->state != MEMBER_OK ||
-            !stop_writing(array, member))
+            disk_flush(member->disk) || !stop_writing(array, member))
             continue;
         member->stamp = member->disk->info.stamp;
         member->trust = member_trust(array, member);

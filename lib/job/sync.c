@@ -271,6 +271,9 @@ static int prepare(struct sync *sync)
         if (sync->survey.counts.changed[member->column] ||
             sync->job->takes_damage[member->column] || member->extent > entry->size)
             entry->flags |= ENTRY_HALF_SYNCED;
+        /* What an unfinished repair wrote must be durable before the stamp vouches for it. */
+        if (entry->flags & ENTRY_MENDING && disk_flush(member->disk))
+            sync->rewrite.held_back[member->column] = true;
         entry->state = ENTRY_OK;
         entry->flags &= ~ENTRY_REPLACED;
         entry->rebuilt_rows = 0;

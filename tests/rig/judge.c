@@ -189,10 +189,15 @@ static void adopt_if_restored(struct model *model, struct reply status, unsigned
 
     if (!block->given_up || block->listed)
         return;
-    if (!oracle_has_version(model, block, bytes, length) && oracle_damaged(model, column, row)) {
+
+    bool marked = json_integer_value(reply_member(status, column, "damaged_blocks"));
+    /* An edit that went with the old disk may have been zeros, like those that are there now. */
+    bool is_gap = marked && is_all_zeros(bytes, length);
+
+    if (is_gap ||
+        (!oracle_has_version(model, block, bytes, length) && oracle_damaged(model, column, row))) {
         /* Once more parity is back, it is only damage. */
-        require(json_integer_value(reply_member(status, column, "damaged_blocks")) &&
-                    status.outcome != OUTCOME_OK && status.outcome != OUTCOME_UNSYNCED,
+        require(marked && status.outcome != OUTCOME_OK && status.outcome != OUTCOME_UNSYNCED,
                 "wrong bytes: row %u of %s was never restored, and is no longer listed", row,
                 name_of(model, column));
         return;

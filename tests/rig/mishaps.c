@@ -23,6 +23,15 @@ static bool present(const struct model *model, unsigned column)
     return model->members[column].presence == PRESENT;
 }
 
+/* The user keeps off a member that status has gone back to calling half-built. */
+static bool in_use(const struct model *model, unsigned column)
+{
+    const struct model_member *member = &model->members[column];
+
+    return is_data(model, column) && present(model, column) &&
+           !(member->barely_rebuilt && member->stale);
+}
+
 static void announce(const struct model *model, const char *what, unsigned column, uint64_t number)
 {
     trace(TRACE_STEPS, "%s: %s %" PRIu64, bed_name(model->bed, column), what, number);
@@ -65,7 +74,7 @@ static void begin_edit(struct model *model, unsigned column)
 
 void mishap_edit(struct model *model, unsigned column)
 {
-    if (!is_data(model, column) || !present(model, column) || !model->members[column].size)
+    if (!in_use(model, column) || !model->members[column].size)
         return;
 
     struct model_member *member = &model->members[column];
@@ -103,7 +112,7 @@ void mishap_resize(struct model *model, unsigned column)
     struct model_member *member = &model->members[column];
     uint64_t most = model->rows * model->block, before = member->size;
 
-    if (!is_data(model, column) || !present(model, column) || !member->is_file || before == most)
+    if (!in_use(model, column) || !member->is_file || before == most)
         return;
 
     uint64_t size = sim_one_in(model->sim, 6) ? sim_below(model->sim, before + 1)

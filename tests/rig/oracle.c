@@ -169,6 +169,15 @@ static bool is_lost_growth(const struct model *model, unsigned column, unsigned 
     return false;
 }
 
+/* The only labels that know of its finished rebuild may be on the parity that is away. */
+static bool may_seem_half_built(const struct model *model, unsigned column)
+{
+    for (unsigned c = model->k; model->members[column].barely_rebuilt && c < columns(model); c++)
+        if (model->members[c].presence == AWAY)
+            return true;
+    return false;
+}
+
 void oracle_reckon(struct model *model)
 {
     for (unsigned c = model->k; c < columns(model); c++) {
@@ -186,11 +195,13 @@ void oracle_reckon(struct model *model)
             block->excused |= (listable && !within) || is_lost_growth(model, c, row);
             block->marked |=
                 listable && model->members[c].presence == PRESENT && !model->members[c].stale;
-            marks += block->marked || counts_against_row(model, c, row);
+            marks +=
+                block->marked || counts_against_row(model, c, row) || may_seem_half_built(model, c);
         }
         for (unsigned c = 0; marks > model->m && c < model->k; c++)
-            block_at(model, c, row)->feared |=
-                block_at(model, c, row)->marked || oracle_may_be_listed(model, c, row);
+            block_at(model, c, row)->feared |= block_at(model, c, row)->marked ||
+                                               oracle_may_be_listed(model, c, row) ||
+                                               may_seem_half_built(model, c);
     }
 }
 
