@@ -1,4 +1,4 @@
-"""With default settings, a fault of a device or of its driver reaches no member, and is reported."""
+"""With default settings, a fault of a device or its driver reaches no member, and is reported."""
 
 import ctypes
 import os

@@ -9,6 +9,7 @@
 #include "engine/opencl.h"
 #include "gpuraid.h"
 #include "tests/driver/flips.h"
+#include "tests/rig/sim.h"
 #include "tests/unit/unified.h"
 
 #include <limits.h>
@@ -34,11 +35,6 @@ static struct {
     uint64_t seed;
     unsigned rounds, drops;
 } bed;
-
-static uint64_t setting(const char *name, uint64_t usual)
-{
-    return getenv(name) ? strtoull(getenv(name), NULL, 10) : usual;
-}
 
 static void keep(struct engine *engine)
 {
