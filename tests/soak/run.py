@@ -26,7 +26,7 @@ from members import can_fail_disks  # noqa: E402
 from rig import OVERHEAD  # noqa: E402
 
 # A run of this many seconds has had the time to reach everything.
-THOROUGH = 600
+THOROUGH = 1800
 FEWEST_ARRAYS = 6
 
 
