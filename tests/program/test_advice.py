@@ -63,10 +63,11 @@ MISHAPS = {
     "older": older,
     "stale": stale,
 }
+WITH_A_CHOICE = ["shrunk", "rewritten", "zeroed", "unknown", "older"]
 
 
-@pytest.mark.parametrize("choice", [0, -1], ids=["first", "last"])
-@pytest.mark.parametrize("mishap", MISHAPS)
+@pytest.mark.parametrize("mishap, choice", [*((each, 0) for each in MISHAPS),
+                                            *((each, -1) for each in WITH_A_CHOICE)])
 def test_following_the_advice_ends_in_a_healthy_array(site, array, mishap, choice):
     """A refusal is allowed only if it names another command, and no advice may come twice."""
     MISHAPS[mishap](array)

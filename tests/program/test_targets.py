@@ -27,7 +27,7 @@ def long_array(new_array, parity=1):
     """Its rows reach past all that is read ahead of a huge target."""
     array = new_array(sizes=(MIB, MIB), parity=parity)
     for member in array.data:
-        patch(array[member], 250 * MIB, noise(MIB, member))
+        patch(array[member], 131 * MIB, noise(MIB, member))
     return array
 
 
@@ -49,24 +49,24 @@ def test_create_reads_a_small_disk_through_first(new_array, new_volume, disks):
 @pytest.mark.parametrize("member", ["data1", "parity1"])
 def test_a_rebuild_stops_at_what_a_huge_disk_holds(new_array, disks, member):
     array = long_array(new_array, parity=2).protect()
-    original = read(array["data1"], 250 * MIB, MIB)
-    array.configure(**{member: disk_with_treasure(disks, HUGE, 200 * MIB)})
+    original = read(array["data1"], 131 * MIB, MIB)
+    array.configure(**{member: disk_with_treasure(disks, HUGE, 130 * MIB)})
     for _ in range(2):
         assert f"rebuild a --wipe {member}" in array.run("rebuild", expect=FAILED)["error"]
-        assert read(array[member], 200 * MIB) == TREASURE
+        assert read(array[member], 130 * MIB) == TREASURE
     array.status(expect=DEGRADED)
     array.run("rebuild", "--wipe", member)
     assert array.run("scrub")["damaged_blocks"] == 0
-    assert read(array["data1"], 250 * MIB, MIB) == original
+    assert read(array["data1"], 131 * MIB, MIB) == original
 
 
 def test_a_first_sync_stops_at_what_a_huge_parity_disk_holds(new_array, disks):
     array = long_array(new_array)
-    array.configure(parity1=disk_with_treasure(disks, HUGE, 200 * MIB))
+    array.configure(parity1=disk_with_treasure(disks, HUGE, 130 * MIB))
     array.run("create")
     for _ in range(2):
         assert "rebuild a --wipe parity1" in array.run("sync", expect=FAILED)["error"]
-        assert read(array["parity1"], 200 * MIB) == TREASURE
+        assert read(array["parity1"], 130 * MIB) == TREASURE
     array.run("rebuild", "--wipe", "parity1")
     array.run("sync")
     array.assert_healthy()

@@ -251,6 +251,10 @@ void mishap_rot_metadata(struct model *model, unsigned column)
     /* A cut may have torn one label, and a log that is needed has no second copy. */
     if (is_data(model, column) || !present(model, column) || member->stale)
         return;
+    /* Nor has a label that alone knows of a finished rebuild. */
+    for (unsigned c = 0; c < columns(model); c++)
+        if (model->members[c].barely_rebuilt)
+            return;
 
     struct medium *home = disks_find(model->bed->disks, home_path(model, column));
 

@@ -259,13 +259,13 @@ void oracle_sync_took_all(struct model *model)
     for (unsigned d = 0; d < model->k; d++) {
         struct model_member *member = &model->members[d];
 
-        member->size_count = 0;
-        add_size(member);
         /* A block that cannot be read may hide an edit, so such a member is not wholly synced. */
         if (medium_readable(bed_medium(model->bed, d), 0, member->size)) {
             member->doubtful &= !member->edited;
             member->edited = false;
+            member->size_count = 0;
         }
+        add_size(member);
         for (unsigned row = 0; row < model->rows; row++) {
             struct model_block *block = block_at(model, d, row);
 
