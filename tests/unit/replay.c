@@ -1,0 +1,154 @@
+/* Crashes whose windows are too narrow for the model of volumes to hit often. */
+#include "base/util.h"
+#include "format/geometry.h"
+#include "tests/rig/live_bed.h"
+#include "tests/rig/unit.h"
+
+#define BLOCK PAGE_BYTES
+#define MEMBER_BYTES (8 * BLOCK)
+
+static void start(struct bed *bed)
+{
+    live_boot(bed, MIB);
+    json_decref(bed_status(bed).json);
+}
+
+static void run_job(struct bed *bed, enum job_kind kind)
+{
+    struct reply report = bed_job(bed, &(struct job_request){.kind = kind});
+
+    require(!json_object_get(report.json, "error"), "a job fails: %s", reply_text(report));
+    json_decref(report.json);
+    json_decref(bed_status(bed).json);
+}
+
+/* Fills the first blocks of an export with one byte. */
+static int fill(struct bed *bed, unsigned index, unsigned blocks, uint8_t byte)
+{
+    struct export *export = export_open(bed->array, index);
+    uint8_t *bytes = memset(NEW(uint8_t, blocks * BLOCK), byte, blocks * BLOCK);
+    int result = live_write(export, 0, blocks * BLOCK, bytes);
+
+    free(bytes);
+    export_close(export);
+    return result;
+}
+
+static uint8_t first_byte(struct bed *bed, unsigned index, unsigned block)
+{
+    struct export *export = export_open(bed->array, index);
+    struct payload payload;
+
+    require(export && !export_read(export, block * BLOCK, BLOCK, &payload),
+            "block %u of export %u is lost", block, index);
+
+    uint8_t byte = payload.data[0];
+
+    payload_give(export, &payload);
+    export_close(export);
+    return byte;
+}
+
+static void cut_at_flush(void *arg, struct medium *medium, const struct request *request)
+{
+    (void)medium;
+    if (request->kind == REQUEST_FLUSH)
+        disks_cut_power(arg);
+}
+
+static void cut_at_write_in_place(void *arg, struct medium *medium, const struct request *request)
+{
+    (void)medium;
+    if (request->kind == REQUEST_WRITE &&
+        request->offset == LOG_OFFSET + geometry_log_bytes(0, BLOCK))
+        disks_cut_power(arg);
+}
+
+/* The first cut leaves the entry on some homes. The second comes as the replay writes in place. */
+static void cut_twice_and_lose_a_member(struct bed *bed, void *arg)
+{
+    (void)arg;
+    live_shape_striped(bed, 2, 1, 0, BLOCK, BLOCK);
+    for (unsigned c = 0; c < 3; c++)
+        disks_add(bed->disks, bed->spec.path[c], false, live_member_bytes(MEMBER_BYTES));
+    start(bed);
+    run_job(bed, JOB_CREATE);
+    require(!fill(bed, 0, 2, 1), "a write fails");
+    live_shut_down(bed);
+    start(bed);
+    bed->disks->arg = bed->disks;
+    bed->disks->observe = cut_at_flush;
+    require(fill(bed, 0, 2, 7), "a write outlives the power");
+    live_shut_down(bed);
+    bed->disks->observe = cut_at_write_in_place;
+    start(bed);
+    live_shut_down(bed);
+    bed->disks->observe = NULL;
+    disks_unplug(bed->disks, bed->spec.path[sim_below(bed->sim, 3)]);
+    start(bed);
+    for (unsigned block = 0; block < 2; block++) {
+        uint8_t byte = first_byte(bed, 0, block);
+
+        require(byte == 1 || byte == 7, "block %u is neither old nor new", block);
+    }
+    live_shut_down(bed);
+}
+
+static void a_row_that_rolls_forward_survives_a_second_cut(void **state)
+{
+    (void)state;
+    for (uint64_t seed = 1; seed <= 300; seed++)
+        live_run(seed, cut_twice_and_lose_a_member, NULL);
+}
+
+/* Data members are not flushed between batches, so the cut can undo the first write in place and
+ * keep the next two. The first batch's row can then be restored only together with theirs. */
+static void change_a_row_thrice(struct bed *bed, void *arg)
+{
+    struct medium *old = disks_add(bed->disks, NULL, true, 0);
+
+    (void)arg;
+    bed_shape(bed, 4, 3, BLOCK);
+    bed->spec.export = true;
+    for (unsigned c = 0; c < 4; c++) {
+        uint8_t bytes[MEMBER_BYTES];
+
+        memset(bytes, (int)(10 + c), sizeof bytes);
+        medium_edit(disks_add(bed->disks, bed->spec.path[c], true, 0), bytes, 0, sizeof bytes);
+    }
+    start(bed);
+    run_job(bed, JOB_CREATE);
+    run_job(bed, JOB_SYNC);
+    medium_copy(old, bed_medium(bed, 4));
+    for (unsigned c = 0; c < 3; c++)
+        require(!fill(bed, c, 1, (uint8_t)(20 + c)), "a write fails");
+    disks_cut_power(bed->disks);
+    live_shut_down(bed);
+    medium_copy(bed_medium(bed, 4), old);
+    for (uint64_t at = LOG_OFFSET; at < LOG_OFFSET + geometry_log_bytes(0, BLOCK); at += BLOCK)
+        if (medium_written(bed_medium(bed, 5), at))
+            medium_rot(bed_medium(bed, 5), at + 40);
+    medium_rot(bed_medium(bed, 5), LOG_OFFSET + geometry_log_bytes(0, BLOCK));
+    disks_unplug(bed->disks, bed->spec.path[3]);
+    start(bed);
+    for (unsigned c = 0; c < 4; c++)
+        require(first_byte(bed, c, 0) == (c < 3 ? 20 : 10) + c, "data%u is wrong", c + 1);
+    live_shut_down(bed);
+}
+
+static void a_row_in_several_batches_survives_m_wrong_members(void **state)
+{
+    (void)state;
+    for (uint64_t seed = 1; seed <= 40; seed++)
+        live_run(seed, change_a_row_thrice, NULL);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_row_that_rolls_forward_survives_a_second_cut),
+        cmocka_unit_test(a_row_in_several_batches_survives_m_wrong_members),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
