@@ -322,19 +322,32 @@ static bool must_succeed(const struct model *model)
     return !model->disturbed && model->request.kind != JOB_FAIL && oracle_absent(model) <= model->m;
 }
 
-static void note_interruption(struct model *model)
+/* A rebuild that takes a data member back in repairs it, and the others too. */
+static bool repairs(const struct model *model)
 {
     bool readmits = false;
 
     for (unsigned d = 0; d < model->k; d++)
         readmits |= model->members[d].stale;
+    return model->request.repair || (model->request.kind == JOB_REBUILD && readmits);
+}
+
+/* A file is trusted again after a repair only if all of it could be read and matched. */
+static void doubt_unrepaired(struct model *model)
+{
+    for (unsigned d = 0; d < model->k; d++)
+        for (unsigned row = 0; model->members[d].presence == PRESENT && row < model->rows; row++)
+            model->members[d].doubtful |= oracle_damaged(model, d, row);
+}
+
+static void note_interruption(struct model *model)
+{
     for (unsigned c = 0; c < columns(model); c++) {
         struct model_member *member = &model->members[c];
 
         member->half_built |= model->request.kind == JOB_REBUILD && member->presence == GONE;
         /* Nobody can tell now whether it was the repair or the user that moved its mtime. */
-        member->doubtful |=
-            model->request.repair || (model->request.kind == JOB_REBUILD && readmits);
+        member->doubtful |= repairs(model);
     }
 }
 
@@ -375,6 +388,8 @@ void judge_report(struct model *model, struct reply report)
         note_interruption(model);
         return;
     }
+    if (kind == JOB_REBUILD && repairs(model))
+        doubt_unrepaired(model);
     for (unsigned c = 0; kind == JOB_REBUILD && c < columns(model); c++)
         if (model->members[c].presence != AWAY && (model->request.named[c] || model->rebuild_all))
             accept_rebuilt(model, c);
