@@ -233,7 +233,9 @@ static void run_commit(struct commit *commit)
 
     if (half < 0)
         return;
-    if (!write_journal(commit)) {
+    /* A member that the batch leaves out must have failed in the labels first, or a replay would
+     * go past it while it still counts as current. */
+    if (!settle(commit) && !write_journal(commit)) {
         for (unsigned i = 0; i < commit->head.count; i++)
             page_apply(commit->volume, commit->updates[i]->page, commit->updates[i]->row,
                        commit->head.batch, commit->updates[i]->blocks);

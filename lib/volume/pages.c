@@ -287,21 +287,33 @@ void page_apply(struct volume *volume, struct page *page, uint64_t row, uint64_t
     page_dirty(volume, page);
 }
 
-/* Writes each page's first copy that has a home, or else all its others. */
-static void write_copies(struct array *array, const uint64_t *numbers, unsigned count,
-                         const uint8_t *bytes, bool first, struct faults *faults)
+/* The first copy that counts, or one past the last. */
+static unsigned leading_copy(const struct array *array, uint64_t number)
+{
+    unsigned copy = 0;
+
+    for (unsigned column; copy < geometry_page_copies(array->label); copy++) {
+        geometry_page_place(array->label, number, copy, &column);
+        if (holds_records(array, &array->members[column]))
+            break;
+    }
+    return copy;
+}
+
+/* Writes each page's leading copy, or else all its others. The leaders are chosen once, since a
+ * home can fail or finish its rebuild between the two. */
+static void write_copies(struct array *array, const uint64_t *numbers, const unsigned *leaders,
+                         unsigned count, const uint8_t *bytes, bool leading, struct faults *faults)
 {
     struct group group = {.io = &array->env->io};
 
     for (unsigned n = 0; n < count; n++)
-        for (unsigned i = 0, homes = 0; i < geometry_page_copies(array->label); i++) {
+        for (unsigned i = 0; i < geometry_page_copies(array->label); i++) {
             unsigned column;
             uint64_t offset = geometry_page_place(array->label, numbers[n], i, &column);
             const struct member *member = &array->members[column];
-            bool leads = holds_records(array, member) && homes++ == 0;
 
-            /* A home that fails meanwhile changes the leader, so all but the first go again. */
-            if (member->active && (first ? leads : i > 0 || !leads))
+            if (member->active && (i == leaders[n]) == leading)
                 group_write(&group, member->home, bytes + n * PAGE_BYTES, offset, PAGE_BYTES,
                             &faults->home[column]);
         }
@@ -343,6 +355,7 @@ static int store_some(struct volume *volume, unsigned most)
     struct array *array = volume->array;
     struct page *pages[STORE_PAGES];
     uint64_t numbers[STORE_PAGES];
+    unsigned leaders[STORE_PAGES];
     struct faults faults = {0};
     uint8_t *bytes = share_take(array, &volume->metadata, array->env->metadata, most * PAGE_BYTES);
     unsigned count = 0;
@@ -351,12 +364,13 @@ static int store_some(struct volume *volume, unsigned most)
         if (!(pages[count] = take_dirty(volume)))
             continue;
         numbers[count] = pages[count]->number;
+        leaders[count] = leading_copy(array, numbers[count]);
         encode(volume, pages[count], bytes + count * PAGE_BYTES);
         count++;
     }
-    write_copies(array, numbers, count, bytes, true, &faults);
+    write_copies(array, numbers, leaders, count, bytes, true, &faults);
     faults_flush_homes(array, &faults);
-    write_copies(array, numbers, count, bytes, false, &faults);
+    write_copies(array, numbers, leaders, count, bytes, false, &faults);
     share_give(&volume->metadata, array->env->metadata, bytes, most * PAGE_BYTES);
 
     int result = faults_settle(array, &faults);

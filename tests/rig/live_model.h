@@ -279,6 +279,8 @@ void live_start_process(struct live_model *model);
 void live_end_process(struct live_model *model);
 /* True if every column is in service and complete. */
 bool live_look(struct live_model *model);
+/* By the status. Such a member counts as a loss until a scrub has cleared it. */
+bool live_any_is_damaged(struct live_model *model);
 void live_sync(struct live_model *model);
 void live_scrub(struct live_model *model, bool repair);
 /* Takes them out, or confirms that they are. */

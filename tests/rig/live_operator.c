@@ -262,8 +262,7 @@ void live_scrub(struct live_model *model, bool repair)
     json_decref(result.report.json);
 }
 
-/* Such a member counts as a loss until a scrub has cleared it. */
-static bool any_is_damaged(struct live_model *model)
+bool live_any_is_damaged(struct live_model *model)
 {
     struct reply status = bed_status(model->bed);
     bool any = live_died(model);
@@ -285,7 +284,7 @@ static void fail_member(struct live_model *model, unsigned index)
     model->manual |= members;
 
     struct result result = run_job(model, &request, false);
-    bool doubts = error_says(result, "would lose data") && any_is_damaged(model);
+    bool doubts = error_says(result, "would lose data") && live_any_is_damaged(model);
 
     /* A spare may have taken the column, and an unprotected member cannot be spared. */
     require_success(result, !doubts && live_within(model, 0) && !model->bed->spec.spares &&
