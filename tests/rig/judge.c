@@ -314,6 +314,8 @@ static bool must_succeed(const struct model *model)
         if (member->presence == AWAY ||
             (!rebuilding && (member->stale || member->presence == GONE)))
             return false;
+        if (rebuilding && member->scribbled && !model->request.wipe[c])
+            return false;
         if (rebuilding && model->rebuild_all && member->edited && member->presence == PRESENT)
             return false;
         if (model->request.kind == JOB_SYNC && c < model->k && !oracle_sync_takes(model, c))

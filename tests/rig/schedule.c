@@ -69,7 +69,8 @@ static void prepare_target(struct model *model, struct job_request *request, uns
     if (!bed_medium(model->bed, column) && (!member->is_file || sim_one_in(model->sim, 4)))
         mishap_insert_blank(model, column);
     /* Bare parity has no label to vouch for it. */
-    request->wipe[column] = member->wrecked || member->scribbled ||
+    request->wipe[column] = member->wrecked ||
+                            (member->scribbled && (model->calm || sim_one_in(model->sim, 2))) ||
                             home_path(model, column) != model->bed->spec.path[column];
 }
 
