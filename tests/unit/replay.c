@@ -1,4 +1,5 @@
-/* Crashes whose windows are too narrow for the model of volumes to hit often. */
+/* Meetings of events whose windows are too narrow for the model of volumes to hit often. */
+#include "base/parallel.h"
 #include "base/util.h"
 #include "format/geometry.h"
 #include "tests/rig/live_bed.h"
@@ -20,6 +21,16 @@ static void run_job(struct bed *bed, enum job_kind kind)
     require(!json_object_get(report.json, "error"), "a job fails: %s", reply_text(report));
     json_decref(report.json);
     json_decref(bed_status(bed).json);
+}
+
+/* As 2+1. */
+static void create_striped(struct bed *bed, uint64_t member_bytes)
+{
+    live_shape_striped(bed, 2, 1, 0, BLOCK, BLOCK);
+    for (unsigned c = 0; c < 3; c++)
+        disks_add(bed->disks, bed->spec.path[c], false, live_member_bytes(member_bytes));
+    start(bed);
+    run_job(bed, JOB_CREATE);
 }
 
 /* Fills the first blocks of an export with one byte. */
@@ -68,11 +79,7 @@ static void cut_at_write_in_place(void *arg, struct medium *medium, const struct
 static void cut_twice_and_lose_a_member(struct bed *bed, void *arg)
 {
     (void)arg;
-    live_shape_striped(bed, 2, 1, 0, BLOCK, BLOCK);
-    for (unsigned c = 0; c < 3; c++)
-        disks_add(bed->disks, bed->spec.path[c], false, live_member_bytes(MEMBER_BYTES));
-    start(bed);
-    run_job(bed, JOB_CREATE);
+    create_striped(bed, MEMBER_BYTES);
     require(!fill(bed, 0, 2, 1), "a write fails");
     live_shut_down(bed);
     start(bed);
@@ -143,11 +150,93 @@ static void a_row_in_several_batches_survives_m_wrong_members(void **state)
         live_run(seed, change_a_row_thrice, NULL);
 }
 
+#define LONG_ROWS 100 /* so that the records take two pages */
+
+static void write_both_pages(struct bed *bed, uint8_t byte)
+{
+    struct export *export = export_open(bed->array, 0);
+
+    require(!fill(bed, 0, 1, byte) && !live_write(export, 2 * (LONG_ROWS - 1) * BLOCK, 1, &byte),
+            "a write fails");
+    export_close(export);
+}
+
+/* With a cache of one page, the second write has the first one's page stored at once. */
+static void write_beside_a_rebuild(struct bed *bed, void *arg)
+{
+    (void)arg;
+    create_striped(bed, LONG_ROWS * BLOCK);
+    write_both_pages(bed, 1);
+    live_shut_down(bed);
+    disks_add(bed->disks, bed->spec.path[0], false, live_member_bytes(LONG_ROWS * BLOCK));
+    bed->tuning.min_cache_pages = 1;
+    bed->slot_rows = 2 * LONG_ROWS;
+    live_boot(bed, 0);
+    json_decref(bed_status(bed).json);
+
+    struct job *job = live_start_job(bed, &(struct job_request){.kind = JOB_REBUILD});
+    uint8_t byte = 1;
+
+    for (unsigned left = 1 + sim_below(bed->sim, 12); left && live_job_running(bed); left--) {
+        write_both_pages(bed, ++byte);
+        sim_sleep(bed->sim, (int64_t)sim_below(bed->sim, 20 * MILLISECOND));
+    }
+    json_decref(bed_finish_job(bed, job).json);
+    live_shut_down(bed);
+    disks_unplug(bed->disks, bed->spec.path[1]);
+    start(bed);
+    require(first_byte(bed, 0, 0) == byte, "the rebuilt member has an old record");
+    live_shut_down(bed);
+}
+
+static void a_rebuild_that_ends_while_a_page_is_stored_gets_that_page(void **state)
+{
+    (void)state;
+    for (uint64_t seed = 1; seed <= 100; seed++)
+        live_run(seed, write_beside_a_rebuild, NULL);
+}
+
+#define GRANULES 8
+
+static void write_to_granule(void *arg, unsigned index)
+{
+    struct bed *bed = arg;
+    struct export *export = export_open(bed->array, 0);
+
+    sim_sleep(bed->sim, (int64_t)sim_below(bed->sim, 20 * MILLISECOND));
+    require(!live_write(export, (uint64_t)index * 2 * LONG_ROWS * BLOCK, 1, &(uint8_t){1}),
+            "a write fails");
+    export_close(export);
+}
+
+/* The first write starts a checkpoint, and the others come while that writes its granule. */
+static void write_to_several_granules(struct bed *bed, void *arg)
+{
+    (void)arg;
+    bed->tuning = (struct tuning){.min_granule_pages = 1, .most_owed_granules = GRANULES - 1};
+    create_striped(bed, (uint64_t)GRANULES * LONG_ROWS * BLOCK);
+    parallel(bed->sim->loop, GRANULES, write_to_granule, bed);
+    live_shut_down(bed);
+    start(bed);
+    for (unsigned i = 0; i < GRANULES; i++)
+        require(first_byte(bed, 0, i * 2 * LONG_ROWS) == 1, "first write %u is gone", i);
+    live_shut_down(bed);
+}
+
+static void empty_records_never_overwrite_a_first_write(void **state)
+{
+    (void)state;
+    for (uint64_t seed = 1; seed <= 20; seed++)
+        live_run(seed, write_to_several_granules, NULL);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_row_that_rolls_forward_survives_a_second_cut),
         cmocka_unit_test(a_row_in_several_batches_survives_m_wrong_members),
+        cmocka_unit_test(a_rebuild_that_ends_while_a_page_is_stored_gets_that_page),
+        cmocka_unit_test(empty_records_never_overwrite_a_first_write),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
