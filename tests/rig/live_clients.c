@@ -335,11 +335,16 @@ static void make_random_call(struct live_client *client)
     unsigned volume = sim_below(model->sim, model->volume_count);
     struct span range = choose_range(model, model->volumes[volume].size);
 
-    if (shadow_crowded(model->volumes[volume].shadow, range.offset, range.length))
-        kind = CALL_READ;
-
     bool doomed = kind >= CALL_WRITE && sim_one_in(model->sim, 16);
 
+    /* Only a call that spans many lock groups has some left to drop. */
+    if (doomed && kind != CALL_WRITE && sim_one_in(model->sim, 4))
+        range = (struct span){0, model->volumes[volume].size};
+    if (shadow_crowded(model->volumes[volume].shadow, range.offset, range.length)) {
+        kind = CALL_READ;
+        doomed = false;
+        range.length = MIN(range.length, LONGEST_CALL);
+    }
     make_call(client, kind, volume, range.offset, range.length, doomed);
     if (!doomed || model->closing || live_died(model))
         return;

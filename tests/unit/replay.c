@@ -197,14 +197,15 @@ static void a_rebuild_that_ends_while_a_page_is_stored_gets_that_page(void **sta
 }
 
 #define GRANULES 8
+#define GRANULE_ROWS 156 /* two pages, so that one of them is written empty */
 
 static void write_to_granule(void *arg, unsigned index)
 {
     struct bed *bed = arg;
     struct export *export = export_open(bed->array, 0);
 
-    sim_sleep(bed->sim, (int64_t)sim_below(bed->sim, 20 * MILLISECOND));
-    require(!live_write(export, (uint64_t)index * 2 * LONG_ROWS * BLOCK, 1, &(uint8_t){1}),
+    sim_sleep(bed->sim, (int64_t)sim_below(bed->sim, 60 * MILLISECOND));
+    require(!live_write(export, (uint64_t)index * 2 * GRANULE_ROWS * BLOCK, 1, &(uint8_t){1}),
             "a write fails");
     export_close(export);
 }
@@ -213,20 +214,20 @@ static void write_to_granule(void *arg, unsigned index)
 static void write_to_several_granules(struct bed *bed, void *arg)
 {
     (void)arg;
-    bed->tuning = (struct tuning){.min_granule_pages = 1, .most_owed_granules = GRANULES - 1};
-    create_striped(bed, (uint64_t)GRANULES * LONG_ROWS * BLOCK);
+    bed->tuning = (struct tuning){.min_granule_pages = 2, .most_owed_granules = GRANULES - 1};
+    create_striped(bed, (uint64_t)GRANULES * GRANULE_ROWS * BLOCK);
     parallel(bed->sim->loop, GRANULES, write_to_granule, bed);
     live_shut_down(bed);
     start(bed);
     for (unsigned i = 0; i < GRANULES; i++)
-        require(first_byte(bed, 0, i * 2 * LONG_ROWS) == 1, "first write %u is gone", i);
+        require(first_byte(bed, 0, i * 2 * GRANULE_ROWS) == 1, "first write %u is gone", i);
     live_shut_down(bed);
 }
 
 static void empty_records_never_overwrite_a_first_write(void **state)
 {
     (void)state;
-    for (uint64_t seed = 1; seed <= 20; seed++)
+    for (uint64_t seed = 1; seed <= 30; seed++)
         live_run(seed, write_to_several_granules, NULL);
 }
 
