@@ -228,7 +228,8 @@ FIBER_TEST(an_audit_that_goes_wrong_drops_the_device)
     }
 }
 
-FIBER_TEST(a_hang_in_an_audit_ends_at_the_timeout)
+/* Its slot goes back, while the device keeps the work that came after `sound_works` others. */
+static void hang_after(unsigned sound_works)
 {
     struct slot slot;
     struct work work;
@@ -236,11 +237,16 @@ FIBER_TEST(a_hang_in_an_audit_ends_at_the_timeout)
     begin(1, false);
     prepare(SYNC, &slot, &work);
     bed.fakes[1].fault = HANGS;
-    bed.fakes[1].sound_works = 2;
+    bed.fakes[1].sound_works = sound_works;
     assert_int_equal(compute_run(bed.compute, &slot, &work), -EAGAIN);
     assert_int_equal(engine_stat(bed.compute, 1, "hung_batches"), 1);
     free(work.sums);
     slot_give(bed.compute, &slot);
+}
+
+FIBER_TEST(a_hang_in_an_audit_ends_at_the_timeout)
+{
+    hang_after(2);
     cpu_work(bed.fakes[1].held);
     loop_post(bed.loop, &bed.fakes[1].held->done);
     loop_wait(bed.loop, NULL, bed.sim->now + 1);
@@ -314,15 +320,7 @@ FIBER_TEST(a_hung_device_keeps_only_its_slot)
 
 FIBER_TEST(a_device_that_stays_hung_is_not_freed)
 {
-    struct slot slot;
-    struct work work;
-
-    begin(1, false);
-    prepare(SYNC, &slot, &work);
-    bed.fakes[1].fault = HANGS;
-    assert_int_equal(compute_run(bed.compute, &slot, &work), -EAGAIN);
-    free(work.sums);
-    slot_give(bed.compute, &slot);
+    hang_after(0);
     assert_false(compute_free(bed.compute));
     cpu_work(bed.fakes[1].held);
 }
