@@ -157,7 +157,7 @@ void member_note_leaving(struct array *array, const struct member *member)
     struct entry *entry = entry_of(array, member);
 
     /* With time for the writes that are on their way to it. */
-    if (is_data(array, member) && entry->state == ENTRY_OK)
+    if (is_data(array, member) && (entry->state == ENTRY_OK || member->serving))
         entry->left_mtime = loop_wall(array->loop) + 2 * SECOND;
 }
 

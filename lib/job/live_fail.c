@@ -24,6 +24,14 @@ static bool is_needed(const struct array *array, const struct member *member)
                 array->m);
 }
 
+/* A failed member that is still guarded is one on which its rebuild found something else. */
+static void take_out(struct array *array, const struct member *member)
+{
+    if (entry_of(array, member)->state != ENTRY_FAILED)
+        entry_of(array, member)->flags &= ~ENTRY_GUARDED;
+    member_leave_behind(array, member, ENTRY_FAILED);
+}
+
 /* Confirms that a member is gone, so that the rest no longer wait for it. The tokens stay, since
  * other absent members may yet return. */
 static int confirm_absent(struct job *job, struct member *member)
@@ -34,7 +42,7 @@ static int confirm_absent(struct job *job, struct member *member)
         return job_fail_with(job, &array->fault);
     array->halted = false;
     job_accept(job);
-    member_leave_behind(array, member, ENTRY_FAILED);
+    take_out(array, member);
     entry_of(array, member)->flags &= ~ENTRY_HOLDS_RECORDS;
     return assemble_make_homes_sound(array) || labels_commit(array) ? -1 : 0;
 }
@@ -55,8 +63,7 @@ int run_live_fail(struct job *job)
                         "status advises",
                         member->name);
     job_accept(job);
-    member_leave_behind(array, member, ENTRY_FAILED);
-
+    take_out(array, member);
     faults.blocks[member->column] = -ECANCELED;
     return faults_settle(array, &faults);
 }

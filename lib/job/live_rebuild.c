@@ -188,15 +188,6 @@ static int check_targets(struct rebuild *rebuild)
     return 0;
 }
 
-/* A row that was written while a data member was away explains a difference there. But a block
- * device gives no sign of having been mounted meanwhile, except at its ends. */
-static bool shows_mounts(const struct array *array, const struct member *member, uint64_t row)
-{
-    uint64_t offset = row * array->label->block_size;
-
-    return !member->disk->info.is_file && (offset < 32 * MIB || offset + MIB >= member->extent);
-}
-
 static void want_row(struct rebuild *rebuild, struct span *span, unsigned i)
 {
     const struct array *array = rebuild->array;
@@ -217,8 +208,6 @@ static void want_row(struct rebuild *rebuild, struct span *span, unsigned i)
             continue;
         cell->wanted = row_is_protected(array, span_record(span, i));
         cell->overdue = !rebuild->checks[member->column];
-        cell->expendable = entry->flags & (ENTRY_GUARDED | ENTRY_WIPED) ||
-                           (missed && !shows_mounts(array, member, row));
     }
 }
 

@@ -1,6 +1,7 @@
 #include "volume/heal.h"
 
 #include "array/health.h"
+#include "array/marks.h"
 #include "array/member.h"
 #include "array/timing.h"
 #include "base/log.h"
@@ -13,6 +14,8 @@
 #define DAMAGE_EVENT_GAP (60 * SECOND)
 /* A power cut can tear a write between any two of these. */
 #define SECTOR_BYTES 512
+/* Partition tables, LUKS headers and superblocks lie within this much of a disk's start. */
+#define MOUNT_TRACE_BYTES (32 * MIB)
 
 /* Cells that are to be written. Each has a disk; the others have NULL. */
 struct repair {
@@ -111,9 +114,27 @@ static bool is_right(const struct block *block)
     return block->found && memcmp(block->found, block->cell->bytes, block->length) == 0;
 }
 
+/* A row that was written while a data member was away explains a difference there. But a block
+ * device gives no sign of having been mounted meanwhile, except at its ends. */
+static bool is_explained(const struct repair *repair, const struct block *block)
+{
+    const struct span *span = repair->span;
+    const struct member *member = block->member;
+
+    if (!member->disk->info.is_file &&
+        (block->offset < MOUNT_TRACE_BYTES || block->offset + MIB >= member->extent))
+        return false;
+    return page_batch(span->volume, span_page(span, block->i), span->first + block->i) >
+           entry_of(repair->array, member)->missed_after;
+}
+
 static bool may_hold_edit(const struct repair *repair, const struct block *block)
 {
-    return is_data(repair->array, block->member) && !block->cell->expendable;
+    const struct entry *entry = entry_of(repair->array, block->member);
+
+    if (entry->state != ENTRY_REBUILDING || repair->span->first + block->i < entry->rebuilt_rows)
+        return true;
+    return !(entry->flags & (ENTRY_GUARDED | ENTRY_WIPED)) && !is_explained(repair, block);
 }
 
 static void tell_unsaved(const struct repair *repair, const struct member *member,
@@ -380,11 +401,15 @@ int span_guard(struct span *span, uint8_t *const *writes)
         for (unsigned c = 0; c < array->columns; c++) {
             struct block block = block_at(repair, i, c);
 
-            if (writes[(size_t)i * array->columns + c] && block.length)
-                choose(repair, &block, block.member->disk);
+            if (!writes[(size_t)i * array->columns + c] || !block.length ||
+                !is_guarded(repair, &block))
+                continue;
+            choose(repair, &block, block.member->disk);
+            block.cell->wanted |= row_is_protected(array, span_record(span, i));
         }
 
-    int result = guard(repair, blocks);
+    /* A block that the rebuild was writing at a power cut is known only by its restored bytes. */
+    int result = repair->count ? span_fetch(span) ?: guard(repair, blocks) : 0;
 
     free(blocks);
     repair_free(repair);

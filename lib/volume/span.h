@@ -25,7 +25,6 @@ struct cell {
     bool faulty;     /* its member has it wrong */
     bool healed;     /* and now has it right */
     bool unreadable; /* and that error has yet to be counted */
-    bool expendable; /* what its member holds cannot be an edit, so it need not be saved */
 };
 
 /* Why a data member's bytes were left as they are. */

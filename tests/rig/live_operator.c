@@ -342,9 +342,9 @@ static void rebuild(struct live_model *model, member_set members)
 
     struct result result = run_job(model, &request, true);
 
-    /* A half-built data member can hold bytes that it takes for someone else's. */
+    /* A half-built data member that has been away may have no block left that is current. */
     member_set unproven =
-        error_says(result, "--wipe data") ? members & live_plain(model) & ~model->nameless : 0;
+        error_says(result, "is not blank") ? members & live_plain(model) & ~model->nameless : 0;
 
     model->nameless |= unproven;
     /* With spares, a path need not have a column any more. */
