@@ -102,8 +102,8 @@ deb:
 	@scripts/install-packages build deb
 	rm -rf $(BUILD)/deb
 	mkdir -p $(BUILD)/deb/source
-	cp -R Makefile install.mk README.md LICENSE cli completion conf daemon debian docs examples \
-		kernels lib systemd udev $(BUILD)/deb/source
+	cp -R Makefile install.mk README.md CHANGELOG.md LICENSE cli completion conf daemon debian \
+		docs examples kernels lib systemd udev $(BUILD)/deb/source
 	cd $(BUILD)/deb/source && env -u MAKEFLAGS -u BUILD dpkg-buildpackage --build=binary --no-sign
 	@ls $(BUILD)/deb/*.deb
 

@@ -41,7 +41,7 @@ install:
 	$(call install_filled,$(UDEVDIR),udev/*.rules)
 	install -Dm644 systemd/sysusers.conf "$(ROOT)/lib/sysusers.d/gpuraid.conf"
 	install -Dm644 completion/gpuraid.bash "$(ROOT)/share/bash-completion/completions/gpuraid"
-	install -Dm644 -t "$(ROOT)/share/doc/gpuraid" README.md LICENSE
+	install -Dm644 -t "$(ROOT)/share/doc/gpuraid" README.md CHANGELOG.md LICENSE
 	install -Dm644 -t "$(ROOT)/share/doc/gpuraid/docs" docs/*.md docs/*.svg
 	install -Dm644 -t "$(ROOT)/share/doc/gpuraid/conf" conf/*
 	install -Dm644 -t "$(ROOT)/share/doc/gpuraid/examples" examples/*
