@@ -16,8 +16,9 @@
 /* Each request in hand takes a fiber, so connections share this many. */
 #define ALL_TRANSFERS 1024
 
-/* A client that moves bytes at 100 MB/s keeps up. */
-#define NANOSECONDS_A_BYTE 10
+/* A client that moves bytes at 250 MB/s keeps up. The socket's buffer takes up to 8 MiB even from a
+ * client that reads nothing, and the time earned by that must stay small for all connections. */
+#define NANOSECONDS_A_BYTE 4
 /* How often the receiver looks whether its payload is reclaimed, while it waits for the client. */
 #define RECLAIM_TICK (10 * MILLISECOND)
 
