@@ -124,6 +124,9 @@ void live_afflict(struct live_model *model, unsigned index, enum live_affliction
         live_note_liar(model, index);
         live_forfeit(model, index);
     }
+    /* One that is found to have lost its labels gets new ones, and a cut can tear both. */
+    if (how == LIVE_DROP_WRITES)
+        model->nameless |= MEMBER(index) & ~live_plain(model);
     if (how == LIVE_VANISH)
         disks_unplug(model->bed->disks, path);
     if (how == LIVE_WRITE_ERRORS)

@@ -146,6 +146,19 @@ static void count_as_whole(struct live_model *model)
     model->suspects = model->confirmed = 0;
 }
 
+/* The daemon may move a failing member to a spare at any time. */
+static void expect_moves(struct live_model *model, struct reply status)
+{
+    FOR_EACH_IN (model->bed->spec.spares ? model->holders : 0, index) {
+        const char *detail = json_string_value(reply_member(status, index, "detail"));
+
+        if (detail && strstr(detail, "is failing")) {
+            live_suspect(model, index);
+            model->manual |= MEMBER(index);
+        }
+    }
+}
+
 bool live_look(struct live_model *model)
 {
     uint64_t changes = model->changes;
@@ -168,8 +181,10 @@ bool live_look(struct live_model *model)
     }
     model->complete = whole;
     whole &= !(model->liars & model->in_service);
-    if (whole)
+    if (whole) {
         count_as_whole(model);
+        expect_moves(model, status);
+    }
     json_decref(status.json);
     return whole;
 }
