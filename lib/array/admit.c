@@ -37,6 +37,7 @@ static void describe_stranger(struct array *array, struct member *member, const 
     bool standby = member->column >= array->columns;
 
     member->spare = same_array(label, array->label) && label->self == SELF_SPARE;
+    member->sampled = member->spare && label->entries[0].flags & ENTRY_SAMPLED;
     if (labels_too_new(&site->labels)) {
         member_set(member, MEMBER_FOREIGN, "%swas labelled by a newer gpuraid", what);
         if (!array->volume)
@@ -114,6 +115,8 @@ static void admit_home(struct array *array, struct member *member, const struct 
     }
     member->labelled = true;
     member->older_label = site->labels.older;
+    member->erased_label =
+        site->labels.verdict[0] == LABEL_NONE || site->labels.verdict[1] == LABEL_NONE;
     /* The count stands for labels that the next job rewrites. */
     if (!array->read_only)
         member->bad_labels =

@@ -63,7 +63,9 @@ int disk_scan_zeros(struct array_env *env, struct disk *disk, struct zeros_scan 
 
     if (disk->info.is_file)
         disk_find_holes(disk, first, count, &holes);
-    for (unsigned i = 0; zeros == 1 && i < count && scan->read_bytes < most; i++) {
+    for (unsigned i = 0; zeros == 1 && i < count && scan->read_bytes < most &&
+                         scan->offset < (scan->end ?: UINT64_MAX);
+         i++) {
         uint64_t at = first + i * CHUNK_BYTES;
 
         scan->offset = at + CHUNK_BYTES;

@@ -5,6 +5,7 @@
 
 struct zeros_scan {
     uint64_t offset; /* the next to look at */
+    uint64_t end;    /* 0, or where it may stop */
     uint64_t read_bytes;
 };
 

@@ -5,6 +5,7 @@
 
 /* A few bad sectors are normal for a disk, and a rewrite mends them. */
 #define MAX_READ_ERRORS 20
+#define MAX_ROTTEN_SCRUBS 3
 #define ERROR_HALF_LIFE (3600 * SECOND)
 
 static bool has_flag(const struct array *array, const struct member *member, enum entry_flag flag)
@@ -73,6 +74,7 @@ void member_flag_failing(struct array *array, const struct member *member, const
 {
     if (entry_of(array, member)->flags & ENTRY_FAILING)
         return;
+    array->move_declined = false;
     array_event(array, EVENT_MEMBER_FAILED, member, "%s (%s) is failing, since %s; replace it",
                 member->name, member->disk->path, cause);
     raise_flag(array, member, ENTRY_FAILING);
@@ -101,6 +103,17 @@ void member_flag_suspect(struct array *array, const struct member *member, uint6
     array->suspicions++;
     array->label->job_row = 0;
     raise_flag(array, member, ENTRY_SUSPECT);
+}
+
+void member_note_repaired(struct array *array, const struct member *member, uint64_t damaged)
+{
+    unsigned *scrubs = &array->rotten_scrubs[member->path];
+
+    *scrubs = damaged >= MAX_READ_ERRORS ? *scrubs + 1 : 0;
+    if (*scrubs < MAX_ROTTEN_SCRUBS || member->state != MEMBER_OK)
+        return;
+    *scrubs = 0;
+    member_flag_failing(array, member, "scrub after scrub finds many wrong blocks on it");
 }
 
 void member_note_scrubbed(struct array *array, const struct member *member, bool faultless)

@@ -15,6 +15,8 @@ void member_flag_failing(struct array *array, const struct member *member, const
 void member_note_read_error(struct array *array, const struct member *member);
 /* Something other than a scrub has found the member wrong at `row`. */
 void member_flag_suspect(struct array *array, const struct member *member, uint64_t row);
+/* A repairing scrub has found so many of its blocks damaged. Many, time after time, flag it. */
+void member_note_repaired(struct array *array, const struct member *member, uint64_t damaged);
 /* A scrub has read all of the member, and found it `faultless` or not. */
 void member_note_scrubbed(struct array *array, const struct member *member, bool faultless);
 

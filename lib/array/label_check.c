@@ -21,17 +21,23 @@ static bool starts_with_zeros(struct array *array, struct disk *disk)
     return zeros;
 }
 
+/* Of a filesystem, a partition table or the like. */
+static bool has_signature(struct disk *disk)
+{
+    struct disk_probe probe;
+
+    return !disk_probe(disk, &probe) && probe.signature[0];
+}
+
 /* Of a home that has lost both copies, or is too short. */
 static bool holds_nothing_foreign(struct array *array, const struct member *member)
 {
     struct labels labels = {0};
-    struct disk_probe probe;
 
     if (labels_read(array->env, member->home, &labels))
         return false;
     if (!labels.newest)
-        return starts_with_zeros(array, member->home) && !disk_probe(member->home, &probe) &&
-               !probe.signature[0];
+        return starts_with_zeros(array, member->home) && !has_signature(member->home);
 
     bool own = same_array(labels.newest, array->label) &&
                (labels.newest->self == member->column || labels.newest->self == SELF_SPARE);
@@ -85,7 +91,7 @@ void labels_check(struct array *array, enum label_loss *losses)
             losses[member->column] =
                 holds_nothing_foreign(array, member) ? LOSS_EMPTIED : LOSS_OVERWRITTEN;
         else if (own->wrong)
-            losses[member->column] = LOSS_ONE_COPY;
+            losses[member->column] = has_signature(member->home) ? LOSS_OVERWRITTEN : LOSS_ONE_COPY;
         else if (!own->errors[0] != !own->errors[1])
             member_note_read_error(array, member);
     }

@@ -105,7 +105,7 @@ static int fault_of(const struct array *array, const struct member *member,
 }
 
 /* If a volume went on with under half of its homes, the rest would be free to start alone. */
-static bool can_go_on(const struct array *array, const struct faults *faults)
+bool faults_are_bearable(const struct array *array, const struct faults *faults)
 {
     unsigned homes = 0, out = 0;
 
@@ -170,7 +170,7 @@ static void fail_members(struct array *array, const struct faults *faults)
             first = member;
     if (!first || array->halted)
         return;
-    if (!can_go_on(array, faults)) {
+    if (!faults_are_bearable(array, faults)) {
         array_halt(
             array, OUTCOME_FAILED,
             "cannot use %s (%s): %s; what was protected still is. Put that right, then try again",
@@ -239,9 +239,9 @@ static void write_labels(struct array *array, struct faults *faults)
     free(label);
 }
 
-int labels_write_first(struct array *array, struct disk *disk, unsigned self)
+/* Frees `label`. */
+static int write_first(struct array *array, struct label *label, struct disk *disk, unsigned self)
 {
-    struct label *label = label_copy(array->label);
     size_t room = label_room(label);
     uint8_t *bytes = arena_take_surely(array->env->metadata, room);
     int result = 0;
@@ -254,6 +254,20 @@ int labels_write_first(struct array *array, struct disk *disk, unsigned self)
     arena_give(array->env->metadata, bytes, room);
     free(label);
     return result ? result : disk_flush(disk);
+}
+
+int labels_write_first(struct array *array, struct disk *disk, unsigned self)
+{
+    return write_first(array, label_copy(array->label), disk, self);
+}
+
+int labels_write_spare(struct array *array, struct disk *disk, bool sampled)
+{
+    struct label *label = label_copy(array->label);
+
+    label->entries[0].flags =
+        (label->entries[0].flags & ~ENTRY_SAMPLED) | (sampled ? ENTRY_SAMPLED : 0);
+    return write_first(array, label, disk, SELF_SPARE);
 }
 
 struct roll_call {
@@ -317,7 +331,7 @@ static void check_labels(struct array *array)
         int *fault = &faults.home[member->column];
 
         *fault = loss == LOSS_EMPTIED ? -ENODATA : loss == LOSS_OVERWRITTEN ? -EILSEQ : 0;
-        if (loss == LOSS_EMPTIED && !can_go_on(array, &faults))
+        if (loss == LOSS_EMPTIED && !faults_are_bearable(array, &faults))
             *fault = 0;
         if (member->active)
             note_lost_label(array, member, loss && !*fault);

@@ -34,8 +34,10 @@ int labels_advance(struct array *array);
 int labels_verify(struct array *array);
 /* Commits under new tokens alone, so that a copy of a home from before now is stale. */
 int labels_renew(struct array *array);
-/* Labels a disk that is not active, as a column's home or as SELF_SPARE. 0 or -errno. */
+/* Labels a disk that is not active, as a column's home. 0 or -errno. */
 int labels_write_first(struct array *array, struct disk *disk, unsigned self);
+/* Likewise as a spare. `sampled`: only samples have shown it to be blank. */
+int labels_write_spare(struct array *array, struct disk *disk, bool sampled);
 
 /* The results of writes, by member: to its home, and to its blocks. Start from zeros. */
 struct faults {
@@ -45,6 +47,8 @@ struct faults {
 /* Flushes the homes, the parity members, and the data members that are being served. */
 void faults_flush(struct array *array, struct faults *faults);
 void faults_flush_homes(struct array *array, struct faults *faults);
+/* Whether faults_settle() could go on without those members. Does not wait. */
+bool faults_are_bearable(const struct array *array, const struct faults *faults);
 /*
  * Fails those members, durably, so that work can go on without them. It halts the array instead if
  * a filesystem is full, if no home would be left, or if a volume would lack more than m members or

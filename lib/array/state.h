@@ -56,6 +56,8 @@ struct member {
     uint64_t label_sum; /* of what was last written to both copies, or 0 */
     bool lost_label;    /* one copy was wrong at the last check */
     bool emptied;       /* `home` lost its contents in service, and has yet to get a label again */
+    bool erased_label;  /* a copy was not just torn when it was read, but gone */
+    bool sampled;       /* of a spare: only samples have shown it to be blank */
     bool retired;       /* `home` was a member until another disk took its place */
     bool spare;         /* `home` is labelled as a spare of this array */
     uint64_t has_batches; /* if it is stale: what its own label says that it has, or 0 */
@@ -174,9 +176,11 @@ struct array {
 
     struct volume *volume; /* while it is live; its fibers need no `lock` */
     bool served, watched;
-    bool rebuild_declined;        /* the operator has cancelled one, so none starts by itself */
-    bool scrub_declined;          /* likewise, or it has failed; until the next scrub */
-    bool spare_failed[MAX_PATHS]; /* a move to it has failed, so none is tried by itself */
+    bool rebuild_declined; /* the operator has cancelled one, so none starts by itself */
+    bool move_declined;    /* likewise a move of a failing member */
+    unsigned rotten_scrubs[MAX_PATHS]; /* repairs in a row that found much damage there */
+    bool scrub_declined;               /* likewise, or it has failed; until the next scrub */
+    bool spare_failed[MAX_PATHS];      /* a move to it has failed, so none is tried by itself */
     unsigned exports_open;
 
     struct saved_set saved[MAX_DATA]; /* by column: the set that is being added to */

@@ -1,5 +1,6 @@
 #include "array/tally.h"
 
+#include "array/health.h"
 #include "array/member.h"
 #include "array/window.h"
 #include "base/text.h"
@@ -62,11 +63,17 @@ void tally_row(const struct array *array, struct tally *tally, uint64_t row,
     bool covered = row_is_protected(array, blocks);
     bool may_return = members_out(array) > array->m;
     bool unsynced = !covered;
-    unsigned lacking = 0;
+    unsigned lacking = 0, doubtful = 0;
 
-    for (unsigned c = 0; c < array->columns; c++)
-        lacking += lacks(array, member_at(array, row, c), &blocks[c]);
-    tally->worst_row = MAX(tally->worst_row, lacking);
+    for (unsigned c = 0; c < array->columns; c++) {
+        const struct member *member = member_at(array, row, c);
+
+        if (lacks(array, member, &blocks[c]))
+            lacking++;
+        else
+            doubtful += member_is_unreliable(array, member);
+    }
+    tally->worst_row = MAX(tally->worst_row, lacking + doubtful);
     for (unsigned c = 0; c < array->columns; c++) {
         const struct member *member = member_at(array, row, c);
         const struct block_record *block = &blocks[c];

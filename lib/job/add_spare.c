@@ -24,7 +24,9 @@ int run_add_spare(struct job *job)
         !targets_clear(targets)) {
         job_accept(job);
         array->spare_failed[member->path] = false;
-        result = labels_write_first(array, member->disk, SELF_SPARE);
+        result = labels_write_spare(array, member->disk,
+                                    targets->items[0].sampled ||
+                                        (member->sampled && !job->request.wipe[member->path]));
         if (result)
             result = job_fail_write(job, member, result);
     }

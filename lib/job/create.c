@@ -165,21 +165,13 @@ static void warn_of_shared_drives(struct job *job)
     }
 }
 
-/* A volume cannot check as it goes: its own torn writes would pass for a stranger's bytes. */
-static void warn_of_samples(const struct targets *targets)
+static int label_spares(struct targets *targets)
 {
-    for (unsigned i = 0; is_served(&targets->job->array->spec) && i < targets->count; i++)
-        if (targets->items[i].sampled)
-            job_warn(targets->job,
-                     "%s (%s) is too large to read through, and is blank by its samples; anything "
-                     "between them is overwritten as the array fills",
-                     targets->items[i].name, targets->items[i].disk->path);
-}
+    struct job *job = targets->job;
 
-static int label_spares(struct job *job)
-{
     FOR_EACH_STANDBY (job->array, member) {
-        int result = labels_write_first(job->array, member->disk, SELF_SPARE);
+        int result =
+            labels_write_spare(job->array, member->disk, targets_find(targets, member)->sampled);
 
         if (result)
             job_warn(job, "%s (%s) could not be labelled as a spare: %s", member->name,
@@ -202,12 +194,12 @@ static int write_labels(struct targets *targets, struct label *label)
             continue;
         if (!is_striped(array))
             place_home(label, entry_of(array, member), member->home, rows);
-        if (!is_served(&array->spec) && targets_find(targets, member)->sampled)
+        if (targets_find(targets, member)->sampled)
             entry_of(array, member)->flags |= ENTRY_SAMPLED;
         member->active = true;
     }
     if (!labels_advance(array) && !array->dropped)
-        return label_spares(job);
+        return label_spares(targets);
     targets_undo(targets);
     FOR_EACH_HOME (array, member)
         if (member->state != MEMBER_OK)
@@ -247,7 +239,6 @@ int run_create(struct job *job)
     if (!failed) {
         list_actions(&targets);
         warn_of_shared_drives(job);
-        warn_of_samples(&targets);
     }
     if (failed || job->request.dry_run) {
         free(label);

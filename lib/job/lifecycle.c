@@ -136,8 +136,9 @@ static void job_main(void *arg)
                             .dropped = array->dropped};
 
     if (job->request.kind == JOB_REBUILD && !array->closing)
-        array->rebuild_declined = job->cancelled && job->failed;
-    if (job->request.kind == JOB_SCRUB && !job->displaced)
+        *(job->moves ? &array->move_declined : &array->rebuild_declined) =
+            job->cancelled && job->failed;
+    if (job->request.kind == JOB_SCRUB && job->accepted && !job->displaced)
         array->scrub_declined = job->failed && !array->dropped && !array->halted;
     report_refusal(job);
     if (!array->closing && (job->accepted || array->writing || array->served))

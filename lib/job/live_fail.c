@@ -20,7 +20,8 @@ static bool is_needed(const struct array *array, const struct member *member)
            (array->tally.unsynced_rows && is_data(array, member)) ||
            (!array->tally.unsynced_rows &&
             array->tally.worst_row -
-                    MIN(array->tally.worst_row, array->tally.damaged[member->column] > 0) >=
+                    MIN(array->tally.worst_row, array->tally.damaged[member->column] ||
+                                                    member_is_unreliable(array, member)) >=
                 array->m);
 }
 

@@ -6,6 +6,7 @@
  * after a crash the move only starts again. Then the two change places. The old disk is the mirror
  * until the labels say so everywhere, since a crash before that may find it to be the member.
  */
+#include "array/blank.h"
 #include "array/find.h"
 #include "array/marks.h"
 #include "array/member.h"
@@ -23,6 +24,7 @@ struct move {
     struct array *array;
     struct member *member, *standby;
     struct disk *from, *to;
+    bool sampled; /* only samples have shown `to` to be blank */
 };
 
 static int check_move(struct move *move)
@@ -86,6 +88,35 @@ static void set_mirror(const struct move *move, struct disk *disk, struct disk *
         geometry_home_bytes(label, entry_of(move->array, move->member)) - LABEL_AREA_BYTES;
 }
 
+/* Mirrored writes are not checked, so all the places that are in use are read first. */
+static int look_ahead(struct move *move)
+{
+    const struct array *array = move->array;
+    const struct volume *volume = array->volume;
+    int zeros = 1;
+
+    for (uint64_t row = 0, end; zeros == 1 && row < volume->rows; row = end) {
+        struct zeros_scan scan = {.offset = member_offset(array, move->member, row)};
+
+        end = MIN(cache_stretch_end(volume, row), volume->rows);
+        scan.end = member_offset(array, move->member, end);
+        while (zeros == 1 && cache_is_recorded(volume, row) && scan.offset < scan.end) {
+            if (check_move(move) || job_must_stop(move->job))
+                return job_fail(move->job, "stopped while checking that %s is blank",
+                                move->standby->name);
+            zeros = disk_scan_zeros(array->env, move->to, &scan);
+        }
+    }
+    if (!zeros)
+        return job_fail(move->job,
+                        "%s (%s) passed for blank, but holds something else; check its path, or to "
+                        "overwrite it, run gpuraid rebuild %s %s --wipe %s",
+                        move->standby->name, move->to->path, move->job->name, move->member->name,
+                        move->standby->name);
+    move->to->mirror_error = MIN(zeros, 0);
+    return check_move(move);
+}
+
 static int prepare(struct move *move)
 {
     struct job *job = move->job;
@@ -101,13 +132,17 @@ static int prepare(struct move *move)
 
     if (!failed) {
         job_accept(job);
-        failed = job_begin_writes(job, LABEL_JOB_REBUILD) || targets_clear(targets);
+        move->sampled = targets->items[0].sampled ||
+                        (move->standby->sampled && !job->request.wipe[move->standby->path]);
+        failed = (move->sampled && look_ahead(move)) || job_begin_writes(job, LABEL_JOB_REBUILD) ||
+                 targets_clear(targets);
     }
     free(targets);
-    move->array->spare_failed[move->standby->path] = failed && job->unattended;
+    move->array->spare_failed[move->standby->path] =
+        failed && job->unattended && !job_must_stop(job) && !move->array->dropped;
     if (failed)
         return -1;
-    move->to->mirror_error = labels_write_first(move->array, move->to, SELF_SPARE);
+    move->to->mirror_error = labels_write_spare(move->array, move->to, false);
     return check_move(move);
 }
 
@@ -138,7 +173,10 @@ static void change_places(struct move *move)
     member->lost_label = false;
     standby->spare = standby->blank = false;
     member_set(standby, MEMBER_STALE, "has been replaced");
-    entry_of(array, member)->flags &= ~(ENTRY_FAILING | ENTRY_SUSPECT | ENTRY_BAD_RECORDS);
+    entry_of(array, member)->flags &=
+        ~(ENTRY_FAILING | ENTRY_SUSPECT | ENTRY_BAD_RECORDS | ENTRY_SAMPLED);
+    entry_of(array, member)->flags |= move->sampled ? ENTRY_SAMPLED : 0;
+    array->rotten_scrubs[old_path] = 0;
     member_note_paths(array, member);
     member_note_target(array, member);
     move->from->mirror = NULL;
@@ -170,6 +208,23 @@ static int finish(struct move *move)
     return faults_settle(array, &faults);
 }
 
+/* The marks of what the old disk had wrong go once the new one is seen to have it right. */
+static int recheck_span(struct sweep *sweep, struct span *span, struct counts *counts)
+{
+    const struct move *move = CONTAINER_OF(sweep, struct move, sweep);
+
+    (void)counts;
+    for (unsigned i = 0; i < span->count; i++)
+        for (unsigned c = 0; c < span->array->columns; c++) {
+            unsigned state = span_record(span, i)[c].state;
+
+            span_cell(span, i, c)->wanted =
+                member_at(span->array, span->first + i, c) == move->member &&
+                (state == BLOCK_DAMAGED || state == BLOCK_LOST);
+        }
+    return span_fetch(span) ?: span_mark(span);
+}
+
 int run_live_move(struct job *job, struct member *member, struct member *standby)
 {
     struct move move = {
@@ -182,6 +237,7 @@ int run_live_move(struct job *job, struct member *member, struct member *standby
         .to = standby->disk};
 
     job->moves = true;
+    move.to->mirror_error = 0;
     if (prepare(&move))
         return -1;
     set_mirror(&move, move.from, move.to);
@@ -190,5 +246,6 @@ int run_live_move(struct job *job, struct member *member, struct member *standby
     int result = journal_checkpoint(move.array->volume) ?: sweep_run(&move.sweep) ?: finish(&move);
 
     move.from->mirror = move.to->mirror = NULL;
-    return result;
+    move.sweep = (struct sweep){.pass = {.job = job}, .marked_only = true, .visit = recheck_span};
+    return result ?: sweep_run(&move.sweep);
 }

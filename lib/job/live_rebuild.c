@@ -95,10 +95,12 @@ static uint32_t licence(const struct rebuild *rebuild, const struct member *memb
 
     if (rebuild->job->request.wipe[member->path])
         return own && !half_built ? 0 : ENTRY_WIPED;
-    if (is_data(array, member) ? !member->identified
-                               : targets_find(&rebuild->targets, member)->sampled)
-        return ENTRY_GUARDED;
-    return entry_of(array, member)->flags & ENTRY_WIPED;
+    if (is_data(array, member)
+            ? !member->identified
+            : member->sampled || targets_find(&rebuild->targets, member)->sampled)
+        return ENTRY_GUARDED | (is_data(array, member) ? 0 : ENTRY_SAMPLED);
+    return entry_of(array, member)->flags &
+           (ENTRY_WIPED | (member->identified ? ENTRY_SAMPLED : 0));
 }
 
 static void note_joining(struct rebuild *rebuild, struct member *member)
@@ -111,7 +113,8 @@ static void note_joining(struct rebuild *rebuild, struct member *member)
     if (member->home && !member->active && !is_striped(array) &&
         !(same_home && member->has_batches))
         place_home(array->label, entry, member->home, geometry_rows(array->label));
-    entry->flags = (entry->flags & ~(ENTRY_GUARDED | ENTRY_WIPED)) | licence(rebuild, member);
+    entry->flags =
+        (entry->flags & ~(ENTRY_GUARDED | ENTRY_WIPED | ENTRY_SAMPLED)) | licence(rebuild, member);
     /* On a disk that was edited, no difference is explained by the writes that it has missed. */
     if (is_data(array, member) && !member->identified) {
         entry->flags |= ENTRY_REPLACED;
@@ -171,7 +174,7 @@ static int join(struct rebuild *rebuild)
             continue;
         member->active = member->labelled = member->home != NULL;
         member->serving = member->readable = member->identified = true;
-        member->spare = member->blank = false;
+        member->spare = member->blank = member->sampled = false;
         member_set_rebuilding(member);
     }
     status_publish(array);
@@ -281,11 +284,28 @@ static int fill(struct rebuild *rebuild)
             continue;
         entry->state = ENTRY_OK;
         entry->rebuilt_rows = entry->missed_after = 0;
-        entry->flags &= ENTRY_HAS_META | ENTRY_FAILING | ENTRY_SUSPECT;
+        entry->flags &= ENTRY_HAS_META | ENTRY_FAILING | ENTRY_SUSPECT | ENTRY_SAMPLED;
         entry->flags |= member->home ? ENTRY_HOLDS_RECORDS | ENTRY_WRITTEN : 0;
         member->state = MEMBER_OK;
     }
     return 0;
+}
+
+/* --wipe on a member in service lets first writes overwrite whatever lies between its samples. */
+static bool lift_guards(struct job *job)
+{
+    bool any = false;
+
+    FOR_EACH_MEMBER (job->array, member) {
+        struct entry *entry = entry_of(job->array, member);
+
+        if (member->state == MEMBER_OK && job->request.wipe[member->path] &&
+            entry->flags & ENTRY_SAMPLED) {
+            entry->flags &= ~ENTRY_SAMPLED;
+            any = true;
+        }
+    }
+    return any;
 }
 
 /* With no member out, a failing one is moved; a sound one only if a standby is named with it. */
@@ -336,8 +356,11 @@ int run_live_rebuild(struct job *job)
 
     rebuild->job = rebuild->targets.job = job;
     rebuild->array = job->array;
+
+    bool lifted = lift_guards(job);
+
     if (!choose(rebuild)) {
-        result = move_or_warn(rebuild);
+        result = lifted ? 0 : move_or_warn(rebuild);
     } else if (refuse_unwanted(rebuild) || targets_check(&rebuild->targets) ||
                targets_make(&rebuild->targets)) {
         FOR_EACH_MEMBER (job->array, member)

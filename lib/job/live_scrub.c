@@ -196,6 +196,9 @@ int run_live_scrub(struct job *job)
                                  !scrub.sweep.pass.first && !job->counts.damaged[member->column] &&
                                      !member->lost_label &&
                                      errors[member->column] == read_errors(array, member));
+    FOR_EACH_MEMBER (array, member)
+        if (job->request.repair)
+            member_note_repaired(array, member, job->counts.damaged[member->column]);
     array->label->last_scrub = loop_wall(array->loop) / SECOND;
     return 0;
 }

@@ -1,6 +1,8 @@
 #include "job/sweep.h"
 
+#include "array/marks.h"
 #include "array/member.h"
+#include "array/status.h"
 #include "volume/locks.h"
 
 #include <errno.h>
@@ -13,6 +15,24 @@ static struct sweep *sweep_of(struct pass *pass)
     return CONTAINER_OF(pass, struct sweep, pass);
 }
 
+/* A member whose rebuild cannot go on waits for the operator, or the daemon would start the rebuild
+ * again and again, and keep those of other members from ending. */
+static int refuse(struct job *job, const struct refusal *refusal)
+{
+    const struct member *member = refusal->member;
+    struct faults faults = {0};
+
+    if (refusal->occupied)
+        return job_fail(job, OCCUPIED_ADVICE(job->name, member->name));
+    job_fail(job, UNSAVED_TEXT(member, &refusal->error));
+    if (member->state == MEMBER_REBUILDING) {
+        member_leave_behind(job->array, member, ENTRY_FAILED);
+        faults.blocks[member->column] = -ECANCELED;
+        faults_settle(job->array, &faults);
+    }
+    return -1;
+}
+
 static int visit_locked(struct pass *pass, struct batch *batch)
 {
     struct sweep *sweep = sweep_of(pass);
@@ -21,7 +41,7 @@ static int visit_locked(struct pass *pass, struct batch *batch)
     unsigned groups = (unsigned)(batch->rows[batch->count - 1] / volume->group_rows - first + 1);
     struct group_lock **locks = NEW(struct group_lock *, groups);
     struct span span;
-    struct unsaved refusal = {0};
+    struct refusal refusal = {0};
 
     for (unsigned g = 0; g < groups; g++) {
         locks[g] = group_find(volume, first + g);
@@ -41,7 +61,7 @@ static int visit_locked(struct pass *pass, struct batch *batch)
         group_unlock(locks[g]);
     free(locks);
     if (refusal.member)
-        return job_fail(batch->job, UNSAVED_TEXT(refusal.member, &refusal.error));
+        return refuse(batch->job, &refusal);
     if (result == -ENOSPC)
         return job_fail(
             batch->job,
@@ -91,6 +111,8 @@ static bool skips(struct pass *pass, uint64_t first, uint64_t end)
 {
     const struct volume *volume = pass->job->array->volume;
 
+    if (sweep_of(pass)->marked_only)
+        return !zone_is_marked(pass->job->array, first);
     /* A first write that is under way has no record yet. */
     return !rows_to_read(pass, first, end) &&
            !groups_in_use(volume, first / volume->group_rows, (end - 1) / volume->group_rows);

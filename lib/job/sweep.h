@@ -8,6 +8,7 @@
 struct sweep {
     struct pass pass;
     bool unrecorded_too;
+    bool marked_only; /* it passes over the zones in which every block is good */
     /* Returns as span.h does. */
     int (*visit)(struct sweep *sweep, struct span *span, struct counts *counts);
 

@@ -123,7 +123,7 @@ static void restore_redundancy(struct watch *watch)
     fill_places(watch);
     if (array->job || members_out(array))
         return;
-    if (!array->rebuild_declined)
+    if (!array->move_declined)
         move_failing(array);
     if (!array->job && !array->scrub_declined)
         scrub_suspects(array);

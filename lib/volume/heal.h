@@ -9,9 +9,6 @@
  * that might be an edit are saved first, and stay if there is no room for them.
  */
 int span_heal(struct span *span);
-/* Before `writes`, by row and column, go to a member whose rebuild may overwrite only zeros: fails
- * it if something else is there. */
-int span_guard(struct span *span, uint8_t *const *writes);
 /* Writes a member's good cells to another disk, and reads them back. That disk's error, if any,
  * goes to `*error`. */
 int span_copy(struct span *span, const struct member *member, struct disk *disk, int *error);

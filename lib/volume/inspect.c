@@ -3,10 +3,15 @@
 #include "array/admit.h"
 #include "array/identify.h"
 #include "array/label_check.h"
+#include "array/marks.h"
 #include "array/member.h"
 #include "base/parallel.h"
+#include "volume/locks.h"
+#include "volume/span.h"
 
 #include <errno.h>
+
+#define SAMPLED_HALVINGS 3
 
 struct inspection {
     struct array *array;
@@ -53,6 +58,37 @@ static void inspect_member(void *arg, unsigned index)
     if (member->active && inspection->thorough && !inspection->faults.home[index] &&
         !disk_answers(array, member->home))
         inspection->faults.home[index] = member->home->dead ? -ETIMEDOUT : -EIO;
+}
+
+static void sample_row(struct volume *volume, uint64_t row)
+{
+    struct group_lock *lock = group_find(volume, row / volume->group_rows);
+    struct span span;
+
+    group_lock(volume, lock, false);
+    if (!span_begin(&span, volume, row, 1, NULL) &&
+        row_is_protected(volume->array, span_record(&span, 0))) {
+        span.heals = false;
+        FOR_EACH_MEMBER (volume->array, member)
+            span_cell(&span, 0, member->column)->wanted =
+                member->state == MEMBER_OK && member->disk != member->home;
+        span_fetch(&span);
+    }
+    span_end(&span);
+    group_unlock(lock);
+}
+
+/* A member with no label shows only by its blocks that it has lost its contents. A wrong one makes
+ * it suspect. Each halving of the rows reaches the shorter members too. */
+static void sample_unlabelled(struct array *array)
+{
+    struct volume *volume = array->volume;
+
+    if (is_striped(array) || !array->env->scratch || !volume->started || !volume->rows)
+        return;
+    for (unsigned n = 1; n <= SAMPLED_HALVINGS && volume->rows >> n; n++)
+        sample_row(volume, volume->rows >> n);
+    sample_row(volume, 0);
 }
 
 static unsigned path_of(const struct array *array, const struct disk *home)
@@ -152,6 +188,8 @@ void inspect_members(struct array *array, bool thorough)
     inspection->thorough = thorough;
     parallel(array->loop, array->columns, inspect_member, inspection);
     if (!faults_settle(array, &inspection->faults) && !(thorough && labels_verify(array))) {
+        if (thorough)
+            sample_unlabelled(array);
         parallel(array->loop, array->paths, read_absent, inspection);
         sort_returned(inspection);
         FOR_EACH_PATH (array, member)

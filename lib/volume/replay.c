@@ -7,6 +7,7 @@
 #include "array/member.h"
 #include "array/salvage.h"
 #include "base/parallel.h"
+#include "volume/replay_edits.h"
 #include "volume/replay_scan.h"
 
 #include <limits.h>
@@ -42,6 +43,7 @@ struct replay {
     struct volume *volume;
     struct array *array;
     struct journal_scan scan;
+    struct replay_edits edits;
     struct faults faults;
     int read_errors[MAX_COLUMNS];
     uint64_t used[MAX_COLUMNS][2]; /* of each half of each log, by the batches so far */
@@ -296,7 +298,8 @@ static void write_in_place(void *arg, unsigned home)
         uint64_t row = batch->items[block->item].row;
         const struct member *member = member_at(array, row, block->column);
 
-        if (batch->skipped[block->item] || !member->serving)
+        if (batch->skipped[block->item] || !member->serving ||
+            edits_spare(&replay->edits, row, block->column))
             continue;
         if (block->intact)
             group_write(&group, member->disk, bytes + block_offset(replay, entry, block),
@@ -371,6 +374,26 @@ static void end_batch(struct batch *batch)
     free(batch->bytes);
 }
 
+/* Every home carries the blocks of data members, so one lists them all. */
+static int save_edits(struct replay *replay)
+{
+    struct array *array = replay->array;
+    struct batch *batch = &replay->batch;
+
+    for (size_t next = 0; !is_striped(array) && next < replay->scan.count;) {
+        next = begin_batch(replay, next);
+        for (unsigned home = array->first_home; home < array->columns && !batch->bytes; home++)
+            check_entry(replay, home);
+        FOR_EACH_BLOCK (&batch->entries[array->first_home], block)
+            if (block->column < array->first_home)
+                edits_note(&replay->edits, batch->items[block->item].row, block->column,
+                           block->sum);
+        end_batch(batch);
+    }
+    memset(replay->used, 0, sizeof replay->used);
+    return settle(replay) ?: edits_save(&replay->edits, replay->volume);
+}
+
 /* A member that lacked an entry may also lack blocks that no later entry gave it. */
 static int heal_row(struct replay *replay, uint64_t row)
 {
@@ -409,7 +432,7 @@ int journal_replay(struct volume *volume)
     replay->array = volume->array;
     scan_journals(&replay->scan, replay->array, replay->read_errors);
 
-    int result = settle(replay);
+    int result = settle(replay) ?: save_edits(replay);
 
     for (size_t next = 0; !result && next < replay->scan.count;) {
         next = begin_batch(replay, next);
@@ -419,6 +442,7 @@ int journal_replay(struct volume *volume)
     for (size_t i = 0; !result && i < replay->scan.row_room; i++)
         if (replay->scan.rows[i].unsure)
             result = heal_row(replay, replay->scan.rows[i].row);
+    edits_free(&replay->edits);
     scan_free(&replay->scan);
     free(replay);
     return result;

@@ -24,13 +24,15 @@ struct cell {
     bool absent;     /* its member was out when it was to be read */
     bool faulty;     /* its member has it wrong */
     bool healed;     /* and now has it right */
+    bool unsaved;    /* what its member holds may be an edit, and could not be saved */
     bool unreadable; /* and that error has yet to be counted */
 };
 
-/* Why a data member's bytes were left as they are. */
-struct unsaved {
+/* Why bytes on a member were left as they are. */
+struct refusal {
     const struct member *member;
-    struct error error;
+    bool occupied;      /* it passed for blank, and is not */
+    struct error error; /* or else why they could not be saved */
 };
 
 struct span {
@@ -45,7 +47,7 @@ struct span {
     bool heals;   /* true unless the caller says otherwise */
     bool scrubs;  /* all the rows will be read, so a wrong block calls for no further search */
     bool no_save; /* the operator has given up what repairs overwrite */
-    struct unsaved *refusal; /* a job's: set if a repair was left undone for want of room to save */
+    struct refusal *refusal; /* a job's, or NULL */
     struct slot *slot;       /* a job's; without one, room comes from the scratch arena */
     uint8_t *scratch;
 

@@ -4,7 +4,7 @@
 #include "array/member.h"
 #include "array/timing.h"
 #include "volume/cook.h"
-#include "volume/heal.h"
+#include "volume/guard.h"
 #include "volume/journal.h"
 
 #include <errno.h>
@@ -190,6 +190,10 @@ static void apply_overlap(struct update *update, const struct overlap *overlap)
             overlap->piece->result = -EIO;
             return;
         }
+        if (old->unsaved) {
+            overlap->piece->result = -ENOSPC;
+            return;
+        }
     }
 
     uint8_t *room = span_room(span, array->columns + array->m + overlap->column, overlap->i);
@@ -369,11 +373,15 @@ int span_update(struct span *span, struct piece **pieces, unsigned count, const 
         if (update.methods[i])
             draft_row(&update, i);
     if (!result)
-        result = span_guard(span, update.writes);
+        result = guard_rebuilding(span, update.writes);
     if (!result)
         result = span_cook(span, &update.cook);
     if (!result)
+        result = guard_first_writes(span, update.writes);
+    if (!result)
         result = commit(&update, count > 0);
+    if (result == -ENOSPC)
+        guard_give_up(array);
     free(update.writes);
     free(update.records);
     free(update.methods);

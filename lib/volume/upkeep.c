@@ -1,6 +1,7 @@
 #include "volume/upkeep.h"
 
 #include "array/assemble.h"
+#include "array/health.h"
 #include "array/identify.h"
 #include "array/member.h"
 #include "array/status.h"
@@ -98,9 +99,11 @@ void upkeep_look(struct array *array, enum look look)
     struct volume *volume = array->volume;
 
     if (volume && !array->halted &&
-        (volume->tallied_marks != volume->marks || volume->tallied_out != members_out(array))) {
+        (volume->tallied_marks != volume->marks || volume->tallied_out != members_out(array) ||
+         volume->tallied_unreliable != members_unreliable(array))) {
         volume->tallied_marks = volume->marks;
         volume->tallied_out = members_out(array);
+        volume->tallied_unreliable = members_unreliable(array);
         volume_tally(volume, &array->tally);
     }
     status_publish(array);

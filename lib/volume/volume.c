@@ -7,8 +7,8 @@
 #include "array/marks.h"
 #include "array/member.h"
 #include "array/tally.h"
+#include "volume/guard.h"
 #include "volume/journal.h"
-#include "volume/span.h"
 
 #include <errno.h>
 
@@ -143,14 +143,15 @@ static int confirm_data(struct array *array)
     return faults_settle(array, &faults);
 }
 
-/* Whatever destroyed a label may have destroyed blocks too. But after a crash, a torn label and
- * torn records are to be expected, and the replay has mended them. */
+/* Whatever destroyed a label may have destroyed blocks too. But after a crash, a label or
+ * records that are only torn are to be expected, and the replay has mended them. */
 static void note_damaged_metadata(struct volume *volume)
 {
     struct array *array = volume->array;
 
     FOR_EACH_HOME (array, member) {
-        if (member->bad_labels && member->disk == member->home && !array->label->live)
+        if (member->disk == member->home &&
+            (array->label->live ? member->erased_label : member->bad_labels))
             member_flag_suspect(array, member, 0);
         member->bad_labels = 0;
     }
@@ -171,6 +172,8 @@ void volume_start(struct array *array)
     struct volume *volume = array->volume = volume_new(array);
 
     array->env->volumes++;
+    if (label->live)
+        guard_give_up(array);
     /* The absent members have failed, durably, before anything is replayed. */
     if (assemble_begin_writes(array) || cache_start(volume) ||
         (label->live && journal_replay(volume)) || journal_checkpoint(volume) ||

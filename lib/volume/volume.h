@@ -55,11 +55,11 @@ struct volume {
     unsigned users;    /* fibers that stopping must wait for */
     unsigned branches; /* fibers that requests have started */
     struct waiters idle;
-    int64_t last_request, next_damage_event, next_full_warning;
+    int64_t last_request, next_damage_event, next_refusal_event, next_full_warning;
     struct lock job_turn;
     uint64_t marks; /* counts changes to what the tally would say */
     uint64_t tallied_marks;
-    unsigned tallied_out;
+    unsigned tallied_out, tallied_unreliable;
 };
 
 struct volume *volume_new(struct array *array);

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from arrays import make_ext4, noise, record_events
-from harness import DEGRADED, FAILED, KIB, MIB, patch, wait_until
+from harness import DEGRADED, FAILED, KIB, MIB, OK, patch, wait_until
 from volumes import CHUNK, MEMBER_BYTES, blank
 
 
@@ -28,7 +28,9 @@ def assert_survives_the_loss_of(volume, *members):
 
 
 def wait_until_rebuilt(volume, member):
-    wait_until(lambda: f"{member} ({volume[member]}) is out" in volume.daemon.log, "its loss")
+    """A wipe that a write of the labels has overtaken is left to a repairing scrub."""
+    signs = f"{member} ({volume[member]}) is out", "starting a repairing scrub"
+    wait_until(lambda: any(sign in volume.daemon.log for sign in signs), "its loss")
     volume.wait_until_healthy()
 
 
@@ -258,3 +260,75 @@ def test_a_retired_disk_returns_only_by_add_spare(handed_over, unlisted):
     volume.run("add-spare", "disk3")
     volume.rebuild()
     volume.assert_healthy()
+
+
+@pytest.mark.parametrize("part", ["front", "back"])
+def test_a_member_that_loses_one_end_after_a_crash_is_scrubbed(volume, part):
+    volume.stop()
+    volume.start().daemon.kill()
+    patch(volume["disk2"], 0 if part == "front" else 2 * MIB, bytes(3 * MIB))
+    volume.start().wait_until_healthy()
+    assert_survives_the_loss_of(volume, "disk1", "disk3")
+
+
+def test_a_filesystem_on_the_front_of_a_member_is_left_alone(volume):
+    volume.run("scrub")
+    patch(volume["disk2"], 0, make_ext4(volume.folder / "ext4", 2 * MIB).read_bytes())
+    with volume.preserving("disk2"):
+        assert volume.unwell() == {"disk2": "foreign"}
+        volume.export.scribble()
+
+
+def test_an_exported_member_that_is_zeroed_in_service_is_noticed(exported):
+    patch(exported["data1"], 0, bytes(2 * MIB))
+    assert exported.status(expect=DEGRADED)["tolerates"] == 1
+    exported.wait_until_healthy()
+    exported.assert_readable_alone()
+
+
+def test_marked_damage_and_a_suspect_member_are_two_losses(volume):
+    volume.rot("disk2", 100)
+    volume.run("scrub", expect=DEGRADED)
+    volume.reload(rate_limit="100K")
+    volume.rot("disk1", 0, 100)
+    volume.export.write(1, 1)
+    assert volume.status()["tolerates"] == 0
+    assert "lose data" in volume.run("fail", "disk3", expect=FAILED)["error"]
+
+
+def test_a_member_that_is_late_does_not_end_the_scrub_for_good(volume):
+    volume.reload(rate_limit="100K")
+    volume.rot("disk1", 0, 300)
+    volume.export.write(1, 1)
+    wait_until(volume.job, "the scrub")
+    volume.stop()
+    volume.configure(rate_limit=None)
+    with volume.without("disk2"):
+        volume.start()
+        wait_until(lambda: "comes first" in volume.daemon.log, "the scrub's refusal")
+    volume.wait_until_healthy()
+
+
+def test_a_member_that_keeps_rotting_is_moved_to_the_spare(new_volume):
+    volume = new_volume(spares=1).serve()
+    volume.export.fill()
+    for outcome in (OK, OK, DEGRADED):
+        volume.rot("disk1", *range(30))
+        volume.run("scrub", "--repair", expect=outcome)
+    volume.wait_until_healthy()
+    assert states(volume)["spare1"] == "ok"
+
+
+def test_a_cancelled_move_keeps_the_marks_and_the_hot_spare(new_volume):
+    volume = new_volume(spares=1, spare_delay=0).serve()
+    volume.export.fill()
+    volume.rot("disk3", 0, 1)
+    volume.run("scrub", expect=DEGRADED)
+    volume.reload(rate_limit="4M")
+    volume.run("rebuild", "disk3", "spare1", "--background")
+    volume.wait_for_progress(0.1)
+    volume.run("cancel")
+    volume.reload(rate_limit=None)
+    assert volume.status(expect=DEGRADED)["members"][2]["damaged_blocks"] == 2
+    volume.lose("disk1")
+    wait_until(lambda: states(volume)["spare1"] == "ok", "the takeover")

@@ -7,7 +7,8 @@ import pytest
 
 from arrays import BLOCK, noise
 from harness import DEGRADED, FAILED, KIB, MIB, OK, patch, wait_until
-from volumes import blank
+from volumes import Exported, blank
+from wire import EIO, ENOSPC, WRITE
 
 GIB = 1 << 30
 EDIT = noise(3000, "somebody's edit")
@@ -130,3 +131,102 @@ def test_the_advice_after_a_rebuild_onto_a_larger_disk_works(site, exported, dis
     assert exported.status(expect=OK)["advice"] is None
     with exported.export["data3"].connect() as client:
         assert client.size == 2 * MIB
+
+
+def test_a_replay_saves_an_edit_and_none_of_its_own_writes(exported):
+    export = exported.export["data1"]
+    export.scribble()
+    exported.daemon.kill()
+    assert saved_sets(exported.start()) == []
+    export.write(0, 512)
+    exported.daemon.kill()
+    patch(exported["data1"], 20000, EDIT)
+    exported.start()
+    export.assert_intact()
+    [saved] = saved_sets(exported)
+    assert EDIT in open(saved["path"], "rb").read()
+
+
+def test_with_nowhere_to_save_an_edit_neither_a_replay_nor_a_part_write_takes_it(site, exported):
+    export = exported.export["data1"]
+    export.write(0, 512)
+    exported.daemon.kill()
+    site.write_config(state_dir=blank(site.folder / "no folder"))
+    patch(exported["data1"], 20000, EDIT)
+    with exported.preserving("data1"), exported.start().export["data1"].connect() as client:
+        assert client.command(WRITE, 0, 1, data=b"x") == ENOSPC
+        export.assert_intact(client)
+
+
+def test_a_catch_up_that_cannot_save_waits_for_the_operator(site, exported, disks):
+    with exported.stopped():
+        exported.configure(data1=disks.loop(exported["data1"]))
+        site.write_config(state_dir=blank(site.folder / "no folder"))
+    exported.run("fail", "data1")
+    exported.export["data1"].write(0, BLOCK)
+    assert "--no-save" in exported.run("rebuild", expect=FAILED)["error"]
+    assert exported.unwell() == {"data1": "failed"}
+    exported.run("rebuild", "--no-save")
+    exported.assert_healthy()
+
+
+@pytest.fixture
+def large(disks):
+    """A device that is too large to read through, with EDIT at `at`, and the image under it."""
+    def make(at):
+        patch(image := disks.image(5 * GIB), at, EDIT)
+        return disks.loop(image), image
+
+    return make
+
+
+AT = 140 * MIB + 4 * KIB
+
+
+def write_across(volume, client):
+    """Writes the stripes of a 2+1 volume that lie at AT on its members. Returns the error."""
+    offset = 2 * (AT - volume.data_offset("disk2")) // MIB * MIB
+    return client.command(WRITE, offset, 2 * MIB, data=noise(2 * MIB))
+
+
+def test_a_first_write_takes_out_a_sampled_member_that_holds_something(new_volume, large):
+    volume = new_volume(data=2, parity=1, size=5 * GIB)
+    (first, first_image), (second, second_image) = large(AT), large(AT + MIB // 2)
+    volume.configure(disk1=first, disk3=second)
+    volume.start().run("create")
+    with volume.attach_sparse().connect() as client:
+        assert write_across(volume, client) == EIO
+        assert read(first_image, AT, len(EDIT)) == EDIT
+        assert read(second_image, AT + MIB // 2, len(EDIT)) == EDIT
+        assert re.search("--wipe disk[13]", volume.status(expect=DEGRADED)["advice"])
+        volume.run("rebuild", "--wipe", "disk1", "--wipe", "disk3")
+        assert write_across(volume, client) == 0
+    assert volume.run("scrub")["damaged_blocks"] == 0
+
+
+@pytest.mark.parametrize("how", ["move", "takeover"])
+def test_a_sampled_spare_that_holds_something_is_not_overwritten(new_volume, large, how):
+    volume = new_volume(data=2, parity=1, size=160 * MIB)
+    spare, image = large(AT)
+    volume.configure(spare1=spare)
+    volume.start().run("create")
+    with volume.attach_sparse().connect() as client:
+        assert write_across(volume, client) == 0
+    if how == "takeover":
+        volume.lose("disk1")
+    words = ["disk1"] if how == "move" else []
+    error = volume.run("rebuild", *words, "spare1", expect=FAILED)["error"]
+    assert read(image, AT, len(EDIT)) == EDIT
+    volume.site.ok(*error.rsplit("run gpuraid ", 1)[1].split())
+    assert volume.run("scrub")["damaged_blocks"] == 0
+
+
+def test_the_sync_of_an_export_stops_at_data_on_its_sampled_parity(site, large):
+    parity, image = large(AT)
+    data = blank(site.folder / "data", 150 * MIB)
+    array = Exported(site, sizes=(), parity=0, data1=data, parity1=parity, export="yes")
+    array.start().run("create")
+    error = array.run("sync", expect=FAILED)["error"]
+    assert read(image, AT, len(EDIT)) == EDIT
+    site.run(*error.rsplit("run gpuraid ", 1)[1].split())
+    array.run("sync")

@@ -1,0 +1,221 @@
+#include "volume/guard.h"
+
+#include "array/marks.h"
+#include "array/member.h"
+#include "array/status.h"
+#include "io/run.h"
+
+#include <errno.h>
+#include <xxhash.h>
+
+/* A power cut can tear a write between any two of these. */
+#define SECTOR_BYTES 512
+#define EVENT_GAP (60 * SECOND)
+
+static const struct block_record *record_of(const struct repair *repair, const struct block *block)
+{
+    return &span_record(repair->span, block->i)[block->column];
+}
+
+static const uint8_t *write_of(const struct repair *repair, const struct block *block)
+{
+    return repair->writes[(size_t)block->i * repair->array->columns + block->column];
+}
+
+static bool awaits_rebuild(const struct repair *repair, const struct block *block)
+{
+    const struct entry *entry = entry_of(repair->array, block->member);
+
+    return entry->flags & ENTRY_GUARDED && block->member->serving &&
+           block->member->state == MEMBER_REBUILDING &&
+           repair->span->first + block->i >= entry->rebuilt_rows &&
+           record_of(repair, block)->state != BLOCK_UNWRITTEN;
+}
+
+static bool is_written_before_rebuild(const struct repair *repair, const struct block *block)
+{
+    return write_of(repair, block) && awaits_rebuild(repair, block);
+}
+
+static bool is_first_write(const struct repair *repair, const struct block *block)
+{
+    const struct array *array = repair->array;
+    const struct block_record *record = record_of(repair, block);
+
+    if (!write_of(repair, block) || !block->member->serving ||
+        !(entry_of(array, block->member)->flags & ENTRY_SAMPLED))
+        return false;
+    if (is_striped(array))
+        return record->state == BLOCK_UNWRITTEN && record->print == PRINT_NEVER_WRITTEN;
+    return repair->span->first + block->i >= array->label->recorded_rows &&
+           !row_is_protected(array, span_record(repair->span, block->i));
+}
+
+/* `ours`, which may be NULL, is what an earlier write that was torn would have left in part. */
+static bool is_zeros_or_ours(const struct repair *repair, const struct block *block,
+                             const uint8_t *ours)
+{
+    size_t size = repair->array->label->block_size;
+
+    memset(block->found + block->length, 0, size - block->length);
+    for (size_t at = 0; at < size; at += SECTOR_BYTES)
+        if (!is_all_zeros(block->found + at, SECTOR_BYTES) &&
+            !(ours && memcmp(block->found + at, ours + at, SECTOR_BYTES) == 0))
+            return XXH3_64bits(block->found, size) == record_of(repair, block)->sum;
+    return true;
+}
+
+/* It is failed and not stale, so it is not taken back unasked. */
+static int refuse(struct repair *repair, const struct block *block)
+{
+    struct array *array = repair->array;
+    struct volume *volume = repair->span->volume;
+    const struct member *member = block->member;
+    int *fault = &repair->faults.blocks[member->column];
+
+    *fault = -ENOTEMPTY;
+    if (faults_are_bearable(array, &repair->faults)) {
+        entry_of(array, member)->flags |= ENTRY_GUARDED;
+        member_leave_behind(array, member, ENTRY_FAILED);
+        return 0;
+    }
+    *fault = 0;
+    if (repair->span->refusal)
+        *repair->span->refusal = (struct refusal){.member = member, .occupied = true};
+    if (loop_now(array->loop) >= volume->next_refusal_event) {
+        volume->next_refusal_event = loop_now(array->loop) + EVENT_GAP;
+        array_event(array, EVENT_DEGRADED, member,
+                    "a write was refused: " OCCUPIED_ADVICE(array->word, member->name));
+    }
+    return -EIO;
+}
+
+static int check_column(struct repair *repair, unsigned column, block_test *test)
+{
+    unsigned count = repair_read(repair, column, test);
+    int result = 0;
+
+    for (const struct block *block = repair->blocks; block < repair->blocks + count; block++) {
+        const uint8_t *ours = repair->in_own_room               ? write_of(repair, block)
+                              : block->cell->state == CELL_GOOD ? block->cell->bytes
+                                                                : NULL;
+
+        if (!result && block->found && !repair->faults.blocks[block->member->column] &&
+            !is_zeros_or_ours(repair, block, ours))
+            result = refuse(repair, block);
+    }
+    return result;
+}
+
+static int check_all(struct repair *repair, block_test *test)
+{
+    int result = 0;
+
+    for (unsigned c = 0; c < repair->array->columns && !result; c++)
+        result = check_column(repair, c, test);
+    if (faults_settle(repair->array, &repair->faults))
+        return -EIO;
+    return repair->hung ? -EAGAIN : result;
+}
+
+int guard_repair(struct repair *repair)
+{
+    int result = check_all(repair, awaits_rebuild);
+
+    for (unsigned i = 0; i < repair->span->count; i++)
+        for (unsigned c = 0; c < repair->array->columns; c++) {
+            struct block block = repair_block(repair, i, c);
+
+            *block.disk = block.member->serving ? *block.disk : NULL;
+        }
+    return result;
+}
+
+/* NULL if no member in service has the flag. */
+static struct repair *choose_writes(struct span *span, uint8_t *const *writes, enum entry_flag flag,
+                                    block_test *test)
+{
+    bool any = false;
+
+    FOR_EACH_MEMBER (span->array, member)
+        any |= member->serving && entry_of(span->array, member)->flags & flag;
+    if (!any)
+        return NULL;
+
+    struct repair *repair = repair_new(span);
+
+    repair->writes = writes;
+    repair_choose(repair, test, NULL);
+    return repair;
+}
+
+/* A block that the rebuild was writing at a power cut is known only by its restored bytes. */
+int guard_rebuilding(struct span *span, uint8_t *const *writes)
+{
+    struct repair *repair = choose_writes(span, writes, ENTRY_GUARDED, is_written_before_rebuild);
+
+    if (!repair)
+        return 0;
+    for (unsigned i = 0; i < span->count; i++)
+        for (unsigned c = 0; c < span->array->columns; c++)
+            span_cell(span, i, c)->wanted |= *repair_block(repair, i, c).disk &&
+                                             row_is_protected(span->array, span_record(span, i));
+
+    int result = repair->count ? span_fetch(span) ?: check_all(repair, awaits_rebuild) : 0;
+
+    repair_free(repair);
+    return result;
+}
+
+/* The usual case, with all the members read at once. */
+static bool all_read_as_zeros(struct repair *repair)
+{
+    struct span *span = repair->span;
+    struct group group = {.io = &repair->array->env->io};
+    size_t size = repair->array->label->block_size;
+    int error = 0;
+
+    for (unsigned c = 0; c < repair->array->columns; c++) {
+        struct run run = {.group = &group, .result = &error};
+
+        for (unsigned i = 0; i < span->count; i++) {
+            struct block block = repair_block(repair, i, c);
+
+            if (!*block.disk)
+                continue;
+            if (run.disk != *block.disk)
+                run_end(&run);
+            run.disk = *block.disk;
+            run_add(&run, span_room(span, c, i), block.offset, size);
+        }
+        run_end(&run);
+    }
+    repair_wait(repair, &group, TRACK_READ);
+    for (unsigned i = 0; !error && i < span->count; i++)
+        for (unsigned c = 0; c < repair->array->columns; c++)
+            if (*repair_block(repair, i, c).disk && !is_all_zeros(span_room(span, c, i), size))
+                return false;
+    return !error;
+}
+
+int guard_first_writes(struct span *span, uint8_t *const *writes)
+{
+    struct repair *repair = choose_writes(span, writes, ENTRY_SAMPLED, is_first_write);
+
+    if (!repair)
+        return 0;
+    repair->in_own_room = true;
+
+    int result = repair->count && !all_read_as_zeros(repair) ? check_all(repair, NULL) : 0;
+
+    repair_free(repair);
+    return result;
+}
+
+void guard_give_up(struct array *array)
+{
+    FOR_EACH_MEMBER (array, member)
+        if (is_striped(array))
+            entry_of(array, member)->flags &= ~ENTRY_SAMPLED;
+    array->zones_dirty = true;
+}

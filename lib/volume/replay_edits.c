@@ -1,0 +1,117 @@
+#include "volume/replay_edits.h"
+
+#include "array/health.h"
+#include "array/member.h"
+#include "base/log.h"
+
+#include <xxhash.h>
+
+struct replayed_block {
+    uint64_t row, sum;
+    unsigned column;
+    bool spared;
+};
+
+void edits_note(struct replay_edits *edits, uint64_t row, unsigned column, uint64_t sum)
+{
+    if (edits->count == edits->room) {
+        edits->room = MAX(2 * edits->room, 64);
+        edits->blocks = must(reallocarray(edits->blocks, edits->room, sizeof *edits->blocks));
+    }
+    edits->blocks[edits->count++] = (struct replayed_block){row, sum, column, false};
+}
+
+static int by_place(const void *one, const void *other)
+{
+    const struct replayed_block *a = one, *b = other;
+
+    return a->row != b->row ? (a->row > b->row ? 1 : -1) : (int)a->column - (int)b->column;
+}
+
+/* `versions` are the journal's, of one block. */
+static bool is_ours(const struct array *array, uint64_t sum, const struct block_record *old,
+                    const struct replayed_block *versions, size_t count)
+{
+    for (size_t n = 0; n < count; n++)
+        if (versions[n].sum == sum)
+            return true;
+    return sum == old->sum || sum == array->zero_sum;
+}
+
+/* A block of a row that had no parity yet has no checksum, and so is saved too. */
+static int save_block(struct array *array, const struct block_record *old,
+                      const struct replayed_block *versions, size_t count, struct error *error)
+{
+    const struct member *member = &array->members[versions->column];
+    size_t size = array->label->block_size, length = member_bytes(array, member, versions->row);
+    uint64_t offset = member_offset(array, member, versions->row);
+    uint8_t *bytes = arena_take_surely(array->env->metadata, size);
+    int result = 0;
+
+    if (length && !disk_read(member->disk, bytes, offset, round_up(length, PAGE_BYTES))) {
+        memset(bytes + length, 0, size - length);
+        if (!is_ours(array, XXH3_64bits(bytes, size), old, versions, count))
+            result = saved_keep(array, member,
+                                &(struct saved_extent){offset, (uint32_t)length, bytes}, 1, error);
+    }
+    arena_give(array->env->metadata, bytes, size);
+    return result;
+}
+
+/* A block that stays is one more loss in its row. What cannot be saved may just as well be a torn
+ * write of our own, so it stays only while the row's acknowledged writes can still be restored. */
+static void leave_or_give_up(struct array *array, struct replayed_block *versions, size_t count,
+                             unsigned *losses, const struct error *error)
+{
+    const struct member *member = &array->members[versions->column];
+    bool stays = ++*losses <= array->m;
+
+    for (size_t n = 0; n < count; n++)
+        versions[n].spared = stays;
+    if (stays)
+        member_flag_suspect(array, member, 0);
+    log_line(LOG_ERR, "%s: a block of %s that may hold an edit %s, since it cannot be saved: %s",
+             array->spec.name, member->name, stays ? "stays" : "is replayed unsaved", error->text);
+}
+
+int edits_save(struct replay_edits *edits, struct volume *volume)
+{
+    struct array *array = volume->array;
+    unsigned losses = 0;
+    struct error error;
+
+    if (edits->count)
+        qsort(edits->blocks, edits->count, sizeof *edits->blocks, by_place);
+    for (size_t n = 0, count; n < edits->count; n += count) {
+        struct replayed_block *first = &edits->blocks[n];
+        struct page *page = page_get(volume, first->row / records_per_page(array->label));
+
+        if (!page)
+            return -1;
+        for (count = 1; n + count < edits->count && !by_place(first, first + count);)
+            count++;
+        if (!n || first[-1].row != first->row)
+            losses = members_out(array);
+        if (array->members[first->column].serving &&
+            save_block(array, &page_row(volume, page, first->row)[first->column], first, count,
+                       &error))
+            leave_or_give_up(array, first, count, &losses, &error);
+        page_put(volume, page);
+    }
+    return 0;
+}
+
+bool edits_spare(const struct replay_edits *edits, uint64_t row, unsigned column)
+{
+    const struct replayed_block *block =
+        edits->count ? bsearch(&(struct replayed_block){.row = row, .column = column},
+                               edits->blocks, edits->count, sizeof *edits->blocks, by_place)
+                     : NULL;
+
+    return block && block->spared;
+}
+
+void edits_free(struct replay_edits *edits)
+{
+    free(edits->blocks);
+}
