@@ -47,7 +47,10 @@ static void describe_stranger(struct array *array, struct member *member, const 
     } else if (member->spare) {
         member_set(member, MEMBER_SPARE, "is a spare that has yet to take over");
     } else if (same_array(label, array->label) && (standby || site_is_retired(array, site))) {
-        member_set(member, MEMBER_STALE, "has been replaced; gpuraid add-spare puts it to use");
+        member->was_failing = label->entries[label->self].flags & ENTRY_FAILING;
+        member_set(member, MEMBER_STALE, "%s",
+                   member->was_failing ? "was failing, and has been replaced; put a new disk here"
+                                       : "has been replaced; gpuraid add-spare puts it to use");
         member->identified = member->retired = true;
     } else if (same_array(label, array->label)) {
         member_set(member, MEMBER_FOREIGN, "%sis another copy of %s", what,

@@ -59,6 +59,7 @@ struct member {
     bool erased_label;  /* a copy was not just torn when it was read, but gone */
     bool sampled;       /* of a spare: only samples have shown it to be blank */
     bool retired;       /* `home` was a member until another disk took its place */
+    bool was_failing;   /* and that is why */
     bool spare;         /* `home` is labelled as a spare of this array */
     uint64_t has_batches; /* if it is stale: what its own label says that it has, or 0 */
     bool serving;         /* the volume writes its blocks to it */

@@ -16,6 +16,11 @@ int run_add_spare(struct job *job)
     else if (member->state == MEMBER_OK || member->state == MEMBER_REBUILDING || member->labelled)
         job_fail(job, "%s (%s) is a member of %s; gpuraid rebuild brings a member back",
                  member->name, member->disk->path, job->name);
+    else if (member->was_failing && !job->request.wipe[member->path])
+        job_fail(job,
+                 "%s (%s) was replaced since it was failing; put a new disk there, or to use it "
+                 "all the same, add --wipe %s",
+                 member->name, member->disk->path, member->name);
     else
         targets_add(targets, member, member->disk,
                     geometry_home_bytes(array->label, array->label->entries))

@@ -150,6 +150,7 @@ def test_a_repair_that_does_not_stick_is_not_counted_and_the_spare_takes_over(si
         assert (report["damaged_blocks"], report["repaired_blocks"]) == (8, 0)
         volume.wait_until_healthy()
         assert states(volume)["spare1"] == "ok"
+    assert "was failing" in volume.run("add-spare", "disk2", expect=FAILED)["error"]
     assert "member-failed:disk2" in events() and "degraded:" not in events()
     assert_survives_the_loss_of(volume, "disk1", "disk3")
 
