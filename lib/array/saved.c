@@ -58,12 +58,36 @@ int saved_keep(struct array *array, const struct member *member, const struct sa
     return result;
 }
 
+void saved_begin_tentative(struct array *array, const struct member *member, uint64_t size)
+{
+    struct saved_set *set = &array->saved[member->column];
+
+    lock_take(array->loop, &array->saved_lock);
+    begin_set(array, member, set);
+    set->size = size;
+    set->tentative = true;
+    lock_give(&array->saved_lock);
+}
+
+/* The set is durable already, so a failure only leaves old sets for the next save to remove. */
+void saved_confirm(struct array *array, const struct member *member)
+{
+    struct saved_set *set = &array->saved[member->column];
+    struct error ignored;
+
+    lock_take(array->loop, &array->saved_lock);
+    set->tentative = false;
+    if (set->bytes)
+        array->env->saver->append(array->env->saver, set, NULL, 0, &ignored);
+    lock_give(&array->saved_lock);
+}
+
 void saved_discard(struct array *array, const struct member *member)
 {
     struct saved_set *set = &array->saved[member->column];
 
     lock_take(array->loop, &array->saved_lock);
-    if (set->id[0])
+    if (set->id[0] && array->env->saver)
         array->env->saver->discard(array->env->saver, set);
     *set = (struct saved_set){0};
     lock_give(&array->saved_lock);

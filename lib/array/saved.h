@@ -21,11 +21,14 @@ struct saved_set {
     char array[MAX_NAME_BYTES + 1], member[20];
     int64_t time;   /* seconds since 1970, when it began */
     uint64_t bytes; /* of the member, so far */
+    uint64_t size;  /* of a file whose size the job was to change; or else 0 */
+    bool tentative; /* it may be discarded yet, so no old set is removed for it */
 };
 
 /* Where sets are kept: the state folder, or a test's memory. Calls wait. */
 struct saver {
-    /* Durably adds to a set, which it makes if it is new. Does not change `set`. */
+    /* Durably adds to a set, which it makes if it is new. Does not change `set`. With no extents it
+     * only makes the room that the set has taken. */
     int (*append)(struct saver *saver, const struct saved_set *set,
                   const struct saved_extent *extents, unsigned count, struct error *error);
     void (*discard)(struct saver *saver, const struct saved_set *set);
@@ -41,6 +44,12 @@ struct member;
  */
 int saved_keep(struct array *array, const struct member *member, const struct saved_extent *extents,
                unsigned count, struct error *error);
+/*
+ * For a job that saves everything before it overwrites anything. It starts the member's set, and
+ * ends it with saved_confirm() or saved_discard(). Both of these wait.
+ */
+void saved_begin_tentative(struct array *array, const struct member *member, uint64_t size);
+void saved_confirm(struct array *array, const struct member *member);
 /* Frees the room of the member's latest set, if none of its bytes were overwritten. Waits. */
 void saved_discard(struct array *array, const struct member *member);
 /* What is saved from now on goes to new sets, as it does every hour outside a job. Waits. */

@@ -80,6 +80,7 @@ static void move_header(struct cursor cursor, struct saved_set *set, uint64_t *e
     cursor_i64(&cursor, &set->time);
     cursor_u64(&cursor, &set->bytes);
     cursor_u64(&cursor, end);
+    cursor_u64(&cursor, &set->size);
 }
 
 static bool read_header(int fd, struct saved_set *set, uint64_t *end)
@@ -166,8 +167,8 @@ static int open_set(DIR *folder, const char *id, int flags)
 }
 
 struct usage {
-    uint64_t bytes;
-    char oldest[NAME_MAX + 1];
+    uint64_t bytes, old_bytes;
+    char oldest[NAME_MAX + 1]; /* of those that are old enough to be removed */
     time_t oldest_time;
 };
 
@@ -182,6 +183,9 @@ static struct usage measure(DIR *folder)
             !S_ISREG(status.st_mode))
             continue;
         usage.bytes += MAX((uint64_t)status.st_size, LEAST_FILE_BYTES);
+        if (time(NULL) - status.st_mtime < KEEP_DAYS * 86400L)
+            continue;
+        usage.old_bytes += MAX((uint64_t)status.st_size, LEAST_FILE_BYTES);
         if (!usage.oldest[0] || status.st_mtime < usage.oldest_time) {
             snprintf(usage.oldest, sizeof usage.oldest, "%s", entry->d_name);
             usage.oldest_time = status.st_mtime;
@@ -201,17 +205,20 @@ static bool filesystem_has_room(DIR *folder, uint64_t bytes)
            bytes + MIN((uint64_t)status.f_blocks * status.f_frsize / 20, MOST_RESERVED_BYTES);
 }
 
-/* -EFBIG if `limit` leaves none. */
-static int make_room(DIR *folder, const char *path, uint64_t limit, uint64_t bytes)
+/* -EFBIG if `limit` leaves none. A tentative set only counts on the room of the old ones. */
+static int make_room(DIR *folder, const char *path, uint64_t limit, uint64_t bytes, bool tentative)
 {
     for (;;) {
         struct usage usage = measure(folder);
-        int result = usage.bytes + bytes > limit          ? -EFBIG
-                     : filesystem_has_room(folder, bytes) ? 0
-                                                          : -ENOSPC;
 
-        if (!result || !usage.oldest[0] || time(NULL) - usage.oldest_time < KEEP_DAYS * 86400L ||
-            unlinkat(dirfd(folder), usage.oldest, 0))
+        if (usage.bytes - usage.old_bytes + bytes > limit)
+            return -EFBIG;
+
+        int result = !tentative && usage.bytes + bytes > limit ? -EFBIG
+                     : filesystem_has_room(folder, bytes)      ? 0
+                                                               : -ENOSPC;
+
+        if (!result || !usage.oldest[0] || unlinkat(dirfd(folder), usage.oldest, 0))
             return result;
         log_line(LOG_NOTICE, "removed %s/%s, which was over %d days old, to make room", path,
                  usage.oldest, KEEP_DAYS);
@@ -252,7 +259,7 @@ int saved_file_append(const char *path, uint64_t limit, const struct saved_set *
     int result = make_folder(path) ?: open_folder(path, &folder);
 
     if (folder) {
-        result = make_room(folder, path, limit, HEADER_BYTES + chunk->length)
+        result = make_room(folder, path, limit, HEADER_BYTES + chunk->length, set->tentative)
                      ?: append(folder, *set, chunk);
         closedir(folder);
     }
@@ -300,6 +307,9 @@ int saved_file_read(const char *path, struct saved_set *set, uint64_t *position,
     if (fd < 0)
         return error_fail(error, "cannot open %s/%s: %s; gpuraid saved lists what there is", path,
                           set->id, strerror(-fd));
+
+    /* A set that is in use is not old, or it could be removed to save what it replaces. */
+    futimens(fd, NULL);
 
     bool intact = read_chunk(fd, set, position, chunk);
 

@@ -91,18 +91,19 @@ static int append(struct saver *saver, const struct saved_set *set,
 {
     struct store *store = store_of(saver);
     struct call *call = take_call(store, error);
-    int result = 0;
+    unsigned i = 0;
+    int result;
 
     if (!call)
         return -1;
     call->set = *set;
     call->limit = *store->limit;
-    for (unsigned i = 0; !result && i < count;) {
+    do {
         call->chunk.length = 0;
         while (i < count && saved_chunk_add(&call->chunk, &extents[i]))
             i++;
         result = make_call(store, run_append, error);
-    }
+    } while (!result && i < count);
     lock_give(&store->lock);
     return result;
 }

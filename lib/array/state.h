@@ -23,6 +23,9 @@ enum member_state {
     MEMBER_SPARE,
 };
 
+/* In the stamp of a file that had a writer. No file has it, so the stamp is never found unmoved. */
+#define DOUBTED_CTIME 0
+
 /* What it means when a data block differs from its checksum. */
 enum trust {
     TRUST_UNKNOWN, /* damage or an edit */

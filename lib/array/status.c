@@ -66,6 +66,12 @@ static bool is_touched(const struct array *array, const struct member *member)
            !is_changed(array, member);
 }
 
+/* What a scrub has read proves nothing here, since the writer may have written after it. */
+static bool had_writer(const struct array *array, const struct member *member)
+{
+    return is_touched(array, member) && entry_of(array, member)->stamp.ctime == DOUBTED_CTIME;
+}
+
 static bool is_touched_since_scrub(const struct array *array, const struct member *member)
 {
     return is_touched(array, member) && member->stamp.ctime / SECOND > array->label->last_scrub;
@@ -319,6 +325,9 @@ static void add_suspicions(const struct array *array, struct verdict *verdict)
              !(entry_of(array, member)->flags & ENTRY_ACCEPTED))
         CONCLUDE(verdict, "unsynced", OUTCOME_DEGRADED,
                  KEEP_OR_UNDO(name, member->name, "changed in most of its samples"));
+    else if (verdict->outcome == OUTCOME_OK && (member = first(array, had_writer)))
+        CONCLUDE(verdict, "unsynced", OUTCOME_UNSYNCED,
+                 "once nothing has %s open for writing, run gpuraid sync %s", member->name, name);
     else if (verdict->outcome == OUTCOME_OK && first(array, is_touched_since_scrub))
         CONCLUDE(verdict, "unsynced", OUTCOME_UNSYNCED, "run gpuraid sync %s", name);
 }
@@ -392,6 +401,8 @@ static json_t *detail_json(const struct array *array, const struct member *membe
     if (seems_overwritten(array, member))
         return json_sprintf("%u of %u sampled blocks differ", member->samples_differing,
                             member->samples);
+    if (had_writer(array, member))
+        return json_string("was open for writing, so it may have changed unseen");
     if (is_touched(array, member))
         return json_string("its ctime or inode has moved, but not its mtime; a sync finds out "
                            "whether its bytes have");

@@ -11,7 +11,7 @@ enum block_state {
     BLOCK_GOOD,        /* of parity, `print` is of what it held before */
     BLOCK_DAMAGED,     /* `print` is of the wrong bytes that were seen */
     BLOCK_LOST,        /* as damaged, in a row that could not restore it */
-    BLOCK_UNKNOWN,     /* differs, by damage or by an edit */
+    BLOCK_UNKNOWN,     /* differs, by damage or by an edit; `print` is of what was seen */
     BLOCK_VOID,        /* lost; `sum` and parity are of a placeholder, `print` of the right bytes */
     BLOCK_REWRITTEN,   /* was void, and now holds something that the next sync takes in */
     BLOCK_UNWRITTEN,   /* striped: zeros, and what is on the member means nothing */

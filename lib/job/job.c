@@ -150,6 +150,12 @@ int job_fail_write(struct job *job, const struct member *member, int error)
                     member->name, member->disk->path, strerror(-error));
 }
 
+int job_fail_writer(struct job *job, const struct member *member)
+{
+    return job_fail(job, "%s (%s) is open for writing elsewhere; close it first", member->name,
+                    member->disk->path);
+}
+
 int job_fail_rebuild(struct job *job, const struct member *member)
 {
     return job_fail(job, "%s (%s) failed during its rebuild: %s; replace it and start again",

@@ -29,6 +29,7 @@ struct job {
     uint64_t read_bytes, written_bytes, done_bytes, total_bytes, resumed_bytes;
     struct counts counts;
     bool takes_damage[MAX_DATA];  /* what the records call damage, the operator calls edits */
+    bool unsaved[MAX_DATA];       /* it has warned of bytes that were too damaged to be saved */
     struct ranges lost[MAX_DATA]; /* besides those that the records hold */
     json_t *warnings, *actions;
     struct trace *trace; /* or NULL */
@@ -50,6 +51,7 @@ struct job {
 int job_fail(struct job *job, const char *format, ...) __attribute__((format(printf, 2, 3)));
 int job_fail_with(struct job *job, const struct error *error);
 int job_fail_write(struct job *job, const struct member *member, int error);
+int job_fail_writer(struct job *job, const struct member *member);
 int job_fail_rebuild(struct job *job, const struct member *member);
 /* `error` is from saved_keep(). */
 int job_fail_unsaved(struct job *job, const struct member *member, const struct error *error);

@@ -41,6 +41,19 @@ static bool is_wanted(const struct mend *mend, const struct batch *batch, unsign
            (mend->blindly[c] || batch_block(batch, c, i)->presence == PRESENCE_READ);
 }
 
+/* Marks `to_write` the blocks that the row should be able to restore. */
+static void choose_blocks(const struct mend *mend, struct batch *batch, unsigned i)
+{
+    struct block_record blocks[MAX_COLUMNS];
+    enum outlook outlook = row_outlook(batch, i);
+
+    row_marks(batch, i, outlook, blocks);
+    for (unsigned c = 0; c < batch->array->columns; c++)
+        batch_block(batch, c, i)->to_write =
+            is_wanted(mend, batch, c, i, &blocks[c]) &&
+            (outlook == OUTLOOK_RESTORABLE || block_is_known(batch, c, i));
+}
+
 static void restore_row(const struct mend *mend, struct batch *batch, unsigned i)
 {
     const struct array *array = batch->array;
@@ -48,18 +61,16 @@ static void restore_row(const struct mend *mend, struct batch *batch, unsigned i
     bool wanted[MAX_COLUMNS] = {0};
 
     row_marks(batch, i, row_outlook(batch, i), blocks);
-    for (unsigned c = 0; c < array->columns; c++) {
+    for (unsigned c = 0; c < array->columns; c++)
         wanted[c] = is_wanted(mend, batch, c, i, &blocks[c]);
-        if (wanted[c] && blocks[c].state == BLOCK_UNKNOWN)
-            blocks[c].print = block_print(batch, c, i);
-    }
     row_restore(batch, i, wanted);
     for (unsigned c = 0; c < array->columns; c++) {
-        if (wanted[c] && block_matches(batch, c, i))
-            batch_block(batch, c, i)->to_write = true;
-        else if (wanted[c] && blocks[c].state == BLOCK_UNKNOWN)
+        batch_block(batch, c, i)->to_write &= wanted[c] && block_matches(batch, c, i);
+        if (!wanted[c] || block_matches(batch, c, i))
+            continue;
+        if (blocks[c].state == BLOCK_UNKNOWN)
             tally_lose(array, batch->job->lost, c, batch->rows[i]);
-        else if (wanted[c] && c < array->k)
+        else if (c < array->k)
             blocks[c].state = BLOCK_LOST;
     }
     row_update(batch, i, blocks);
@@ -135,9 +146,11 @@ static int mend_batch(struct pass *pass, struct batch *batch)
     if (result)
         return result;
     for (unsigned i = 0; i < batch->count; i++)
-        restore_row(mend, batch, i);
+        choose_blocks(mend, batch, i);
     FOR_EACH_DATA (batch->array, member)
         save_or_spare(mend, batch, member);
+    for (unsigned i = 0; i < batch->count; i++)
+        restore_row(mend, batch, i);
     result = batch_write(batch);
     FOR_EACH_MEMBER (batch->array, member)
         result = result ?: confirm(mend, batch, member);

@@ -7,6 +7,7 @@
 
 /* A power cut can tear a write between any two of these. */
 #define SECTOR_BYTES 512
+#define PAGE_TRIES 8
 
 /* How many bytes of the block are to be written. */
 static uint64_t bytes_due(const struct batch *batch, const struct member *member, unsigned i)
@@ -33,7 +34,7 @@ static int read_present(struct batch *batch, const struct member *member)
     return result;
 }
 
-/* After read_present() has failed, reads part of one block again. */
+/* After a longer read has failed, reads part of one block again. */
 static bool read_part(struct batch *batch, const struct member *member, unsigned i, uint64_t at,
                       uint64_t length)
 {
@@ -49,7 +50,44 @@ static bool is_present(const struct batch *batch, const struct member *member, u
                    length);
 }
 
-/* An edit may lie beside a bad sector, so after an error it goes page by page. */
+/* Reads what it can of one block into the spare column. A disk that gives some of the pages may be
+ * failing at random, so the others get more tries. */
+static void read_pages(struct batch *batch, const struct member *member, unsigned i, bool *readable)
+{
+    uint64_t pages = divide_up(bytes_due(batch, member, i), PAGE_BYTES);
+    bool any = false;
+
+    memset(readable, false, pages);
+    for (unsigned round = 0; round < (any ? PAGE_TRIES : 1); round++)
+        for (uint64_t page = 0; page < pages; page++) {
+            readable[page] =
+                readable[page] || read_part(batch, member, i, page * PAGE_BYTES, PAGE_BYTES);
+            any |= readable[page];
+        }
+}
+
+/* An edit may lie beside a bad sector. Returns how many extents it has filled in. */
+static unsigned list_readable_pages(struct batch *batch, const struct member *member, unsigned i,
+                                    struct saved_extent *extents)
+{
+    uint64_t offset = member_offset(batch->array, member, batch->rows[i]);
+    uint64_t bytes = bytes_due(batch, member, i);
+    bool readable[MAX_BLOCK_SIZE / PAGE_BYTES];
+    unsigned count = 0;
+
+    read_pages(batch, member, i, readable);
+    for (uint64_t at = 0; at < bytes; at += PAGE_BYTES)
+        if (readable[at / PAGE_BYTES])
+            extents[count++] = (struct saved_extent){offset + at, MIN(PAGE_BYTES, bytes - at),
+                                                     batch_spare(batch, 0, i) + at};
+    if (count * PAGE_BYTES < bytes && !batch->job->unsaved[member->column]) {
+        batch->job->unsaved[member->column] = true;
+        job_warn(batch->job, "parts of %s cannot be read, so what they held is not saved",
+                 member->name);
+    }
+    return count;
+}
+
 int overwrite_save(struct batch *batch, const struct member *member, struct error *error)
 {
     struct array *array = batch->array;
@@ -57,23 +95,19 @@ int overwrite_save(struct batch *batch, const struct member *member, struct erro
     if (batch->job->request.no_save)
         return 0;
 
-    bool whole = !read_present(batch, member);
-    uint64_t step = whole ? array->label->block_size : PAGE_BYTES;
     struct saved_extent *extents =
-        NEW(struct saved_extent, batch->count * (array->label->block_size / step));
+        NEW(struct saved_extent, batch->count * (array->label->block_size / PAGE_BYTES));
     unsigned count = 0;
 
     for (unsigned i = 0; i < batch->count; i++) {
-        uint64_t offset = member_offset(array, member, batch->rows[i]);
-        uint64_t bytes = bytes_due(batch, member, i);
-
-        for (uint64_t at = 0; at < bytes; at += step) {
-            uint64_t length = MIN(step, bytes - at);
-
-            if (whole || read_part(batch, member, i, at, length))
-                extents[count++] =
-                    (struct saved_extent){offset + at, length, batch_spare(batch, 0, i) + at};
-        }
+        if (!bytes_due(batch, member, i))
+            continue;
+        if (batch_block(batch, member->column, i)->presence == PRESENCE_READ)
+            extents[count++] = (struct saved_extent){member_offset(array, member, batch->rows[i]),
+                                                     bytes_due(batch, member, i),
+                                                     batch_bytes(batch, member->column, i)};
+        else
+            count += list_readable_pages(batch, member, i, extents + count);
     }
 
     int result = member->disk->dead ? error_fail(error, "it %s", dead_cause(member->disk))
@@ -99,14 +133,15 @@ int overwrite_guard(struct batch *batch, const struct member *member)
 
     for (unsigned i = 0; i < batch->count; i++) {
         uint64_t bytes = bytes_due(batch, member, i);
-        bool readable = true;
+        bool readable[MAX_BLOCK_SIZE / PAGE_BYTES];
 
+        if (!whole)
+            read_pages(batch, member, i, readable);
         for (uint64_t at = 0; at < bytes; at += SECTOR_BYTES) {
             uint64_t length = MIN(SECTOR_BYTES, bytes - at);
 
-            if (!whole && at % PAGE_BYTES == 0)
-                readable = read_part(batch, member, i, at, PAGE_BYTES);
-            if (readable && !is_all_zeros(batch_spare(batch, 0, i) + at, length) &&
+            if ((whole || readable[at / PAGE_BYTES]) &&
+                !is_all_zeros(batch_spare(batch, 0, i) + at, length) &&
                 !is_present(batch, member, i, at, length))
                 return refuse_foreign(batch->job, member,
                                       member_offset(batch->array, member, batch->rows[i]) + at);

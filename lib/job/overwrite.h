@@ -6,7 +6,8 @@
 
 #include "job/batch.h"
 
-/* Saves all of them that can be read, unless the request says not to. It does not fail the job. */
+/* Before the blocks are restored: saves them as the batch has read them, or else what can be read
+ * of them, unless the request says not to. It does not fail the job. */
 int overwrite_save(struct batch *batch, const struct member *member, struct error *error);
 /* Fails the job unless each sector holds zeros, or already what is to be written. */
 int overwrite_guard(struct batch *batch, const struct member *member);

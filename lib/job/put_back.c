@@ -5,6 +5,7 @@
 #include "array/saved_store.h"
 #include "array/window.h"
 #include "job/job.h"
+#include "job/writers.h"
 #include "volume/export.h"
 
 #include <errno.h>
@@ -89,6 +90,9 @@ static int open_member(struct put_back *put)
                               job->name);
     if (job_refuse_mounted(job, member->name, member->disk, "unmount it first"))
         return -1;
+    writers_find(put->array, member);
+    if (member->has_writer)
+        return job_fail_writer(job, member);
 
     int result = path_lock(member->disk);
 
@@ -212,13 +216,22 @@ static int mark_set(struct put_back *put)
     return put->window.array ? window_store(&put->window) : 0;
 }
 
+static bool resizes(const struct put_back *put)
+{
+    const struct disk_info *info = &put->member->disk->info;
+
+    return !put->export && info->is_file && put->set.size && put->set.size != info->stamp.size;
+}
+
 static int write_set(struct put_back *put)
 {
     if (for_each_extent(put, write_extent))
         return -1;
 
-    int result = put->export ? 0 : disk_flush(put->member->disk);
+    int result = resizes(put) ? disk_truncate(put->member->disk, put->set.size) : 0;
 
+    if (!result && !put->export)
+        result = disk_flush(put->member->disk);
     return result ? job_fail_write(put->job, put->member, result) : 0;
 }
 
@@ -239,15 +252,31 @@ static int with_buffer(struct put_back *put, int (*step)(struct put_back *put))
     return result;
 }
 
+/* The end of a file that is to be shorter again. */
+static int save_cut_off(struct put_back *put)
+{
+    uint64_t end = resizes(put) ? put->member->disk->info.stamp.size : 0;
+
+    for (uint64_t at = round_down(put->set.size, PAGE_BYTES); at < end; at += MAX_EXTENT_BYTES)
+        if (save_replaced(put, &(struct saved_extent){at, MAX_EXTENT_BYTES, NULL}))
+            return -1;
+    return 0;
+}
+
 /* It reads the whole set, so a damaged one is refused before anything is written. */
 static int save_all_replaced(struct put_back *put)
 {
-    if (!for_each_extent(put, save_replaced) && !save_run(put))
-        return 0;
-    /* A volume's own repairs may have joined the set. */
-    if (!put->export)
+    /* A volume's own repairs may join the set, so there it is never discarded. */
+    if (put->export)
+        return for_each_extent(put, save_replaced) ?: save_run(put);
+    saved_begin_tentative(put->array, put->member,
+                          resizes(put) ? put->member->disk->info.stamp.size : 0);
+    if (for_each_extent(put, save_replaced) || save_cut_off(put) || save_run(put)) {
         saved_discard(put->array, put->member);
-    return -1;
+        return -1;
+    }
+    saved_confirm(put->array, put->member);
+    return 0;
 }
 
 int run_put_back(struct job *job)

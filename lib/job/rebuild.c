@@ -118,21 +118,30 @@ static bool is_its_own_disk(const struct array *array, const struct member *memb
             (entry->state == ENTRY_REBUILDING && member_is_noted_target(array, member)));
 }
 
+/* Many programs edit a file by renaming a new one over it. */
+static bool may_hold_edits(const struct array *array, const struct member *member)
+{
+    return is_its_own_disk(array, member) ||
+           (member->disk->info.is_file &&
+            strcmp(member->disk->path, entry_of(array, member)->path) == 0);
+}
+
 /* A stranger's disk that is named with --wipe holds no edits of this member, and a blank one may
  * still be written to before the rebuild is through. */
 static uint32_t data_licence(const struct rebuild *rebuild, const struct member *member)
 {
     const struct job_request *request = &rebuild->job->request;
     const struct target *target = targets_find(&rebuild->targets, member);
-    uint32_t before = member->state == MEMBER_REBUILDING
-                          ? entry_of(rebuild->array, member)->flags & LICENCE
-                          : ENTRY_GUARDED;
+    const struct entry *entry = entry_of(rebuild->array, member);
+    uint32_t before = member->state == MEMBER_REBUILDING ? entry->flags & LICENCE : ENTRY_GUARDED;
+    /* A rebuild that was killed has left no mtime to show that nobody wrote to the file since. */
+    bool lapsed = before == ENTRY_WIPED && member->disk->info.is_file && !entry->left_mtime;
 
     if (!request->wipe[member->column] && before)
-        return before;
+        return lapsed && !request->no_save ? 0 : before;
     if (target->blank)
         return target->sampled ? ENTRY_WIPED : ENTRY_GUARDED;
-    return before == ENTRY_WIPED || request->no_save || !is_its_own_disk(rebuild->array, member)
+    return before == ENTRY_WIPED || request->no_save || !may_hold_edits(rebuild->array, member)
                ? ENTRY_WIPED
                : 0;
 }

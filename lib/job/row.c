@@ -77,14 +77,20 @@ enum verdict block_verdict(const struct batch *batch, unsigned column, unsigned 
         if (known)
             return VERDICT_DAMAGE;
         break;
+    case BLOCK_UNKNOWN:
+        /* It differed in this way before the file's mtime moved, so that edit does not explain it.
+         */
+        if (known && batch->array->members[column].trust == TRUST_CHANGED &&
+            !(batch->job->request.kind == JOB_SYNC && batch->job->request.named[column]))
+            return VERDICT_UNKNOWN;
+        break;
     default:
         break;
     }
     return verdict_by_trust(batch, column);
 }
 
-/* A block of zeros is known from its checksum alone. */
-static bool block_is_known(const struct batch *batch, unsigned column, unsigned i)
+bool block_is_known(const struct batch *batch, unsigned column, unsigned i)
 {
     const struct block_record *blocks = batch_record(batch, i);
 
@@ -152,7 +158,7 @@ void row_marks(const struct batch *batch, unsigned i, enum outlook outlook,
             mark_damage(record, block_print(batch, c, i),
                         can_be_lost ? outlook : OUTLOOK_RESTORABLE);
         else if (verdict == VERDICT_UNKNOWN && record->state != BLOCK_LOST)
-            record->state = BLOCK_UNKNOWN;
+            *record = (struct block_record){record->sum, block_print(batch, c, i), BLOCK_UNKNOWN};
         else if (verdict != VERDICT_UNKNOWN && record->state != BLOCK_GOOD)
             *record = (struct block_record){record->sum, PRINT_NONE, sound};
     }

@@ -20,6 +20,8 @@ enum outlook {
 enum verdict block_verdict(const struct batch *batch, unsigned column, unsigned i);
 /* Whether it was read, and is what the row's parity was computed from. */
 bool block_matches(const struct batch *batch, unsigned column, unsigned i);
+/* The same, or it should be zeros, which are known from the checksum alone. */
+bool block_is_known(const struct batch *batch, unsigned column, unsigned i);
 /* Of a block that differs. Zeros never count, since a rebuild leaves them where it cannot restore.
  */
 bool damage_may_be_edit(const struct batch *batch, unsigned column, unsigned i);

@@ -52,11 +52,14 @@ int salvage_run(struct job *job, struct member *member, uint64_t first)
                                  .run = salvage_batch,
                                  .passes_hole = pass_expects_zeros};
     salvage.pass.reads[member->column] = true;
+    saved_begin_tentative(array, member, member->extent == extent ? 0 : member->extent);
 
     int result = pass_run(&salvage.pass);
 
     member->extent = extent;
     if (result)
         saved_discard(array, member);
+    else
+        saved_confirm(array, member);
     return result;
 }

@@ -173,8 +173,7 @@ static int check_target(struct job *job, struct target *target)
         return job_fail(job, "%s (%s) is in use by another process or array; check the path",
                         target->name, disk->path);
     if (!result && target->member->has_writer)
-        return job_fail(job, "%s (%s) is open for writing elsewhere; close it first", target->name,
-                        disk->path);
+        return job_fail_writer(job, target->member);
     if (!result)
         result = check_content(job, target, vouched);
     if (result == -ECANCELED)

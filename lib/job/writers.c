@@ -1,8 +1,5 @@
 #include "job/writers.h"
 
-/* No file has it, so the stamp is never again found unmoved. */
-#define DOUBTED_CTIME 0
-
 void writers_find(struct array *array, struct member *member)
 {
     member->has_writer = member->readable && member->disk->info.is_file &&

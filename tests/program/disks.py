@@ -20,6 +20,11 @@ FAULT = """
         echo EIO >&2
         exit 1
     fi
+    if [ $1 = pread ] && [ -e {folder}/script ] && read -r at answers <{folder}/script &&
+        [ $4 -le $at ] && [ $(($4 + $3)) -gt $at ] && [ -n "$answers" ]; then
+        echo $at ${{answers#?}} >{folder}/script
+        case $answers in x*) echo EIO >&2; exit 1; esac
+    fi
     if [ -e {folder}/left ] && read -r left <{folder}/left && [ $left -gt 0 ]; then
         echo $((left - 1)) >{folder}/left
         echo EIO >&2
@@ -69,6 +74,10 @@ class FaultyDisk:
     def fail_next(self, count):
         """That many reads and writes get EIO, if they come one at a time."""
         (self.folder / "left").write_text(f"{count}\n")
+
+    def answer_reads(self, offset, answers):
+        """The next reads of that byte each take a letter: "x" is EIO, and "." is success."""
+        (self.folder / "script").write_text(f"{offset} {answers}\n")
 
     @contextlib.contextmanager
     def hanging(self):

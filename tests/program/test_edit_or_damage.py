@@ -78,6 +78,8 @@ def test_a_file_is_trusted_again_once_it_is_synced_with_no_writer(array):
     with open(array["data1"], "r+b"):
         assert "open for writing" in array.run("sync")["warnings"][0]
         array.status(expect=UNSYNCED)
+        array.run("scrub")
+    assert "data1 open for writing" in array.status(expect=UNSYNCED)["advice"]
     with open(array["data1"], "rb"), array.preserving("data1"):
         assert array.run("sync")["warnings"] == []
         array.rot("data1", 3)
@@ -155,3 +157,18 @@ def test_an_older_copy_that_is_put_in_place_is_not_synced_unasked(site, array):
         array.run("rebuild", "--wipe", "data1")
     shutil.copy2(older, array["data1"])
     assert_changed_keeps(array)
+
+
+@pytest.mark.parametrize("decision", [["scrub", "--repair"], ["sync", "--changed"]], ids=" ".join)
+def test_an_unknown_difference_is_not_explained_by_a_later_edit(array, decision):
+    sound = array["data1"].read_bytes()[3 * BLOCK :][:BLOCK]
+    array.rot("data1", 3)
+    with open(array["data1"], "r+b"):
+        array.run("scrub", expect=DEGRADED)
+    array.edit("data1", 9)
+    report = array.run("sync", expect=DEGRADED)
+    assert counted(report, "changed") == counted(report, "unknown") == {"data1": 1}
+    array.run(*decision, "data1", expect=None)
+    array.run("sync")
+    assert (array["data1"].read_bytes()[3 * BLOCK :][:BLOCK] == sound) == ("scrub" in decision)
+    array.assert_survives("data1")

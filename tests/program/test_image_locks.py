@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from harness import FAILED, MIB, PATIENCE, wait_until
+from harness import DEGRADED, FAILED, MIB, PATIENCE, wait_until
 from volumes import Exported, tool
 
 
@@ -93,9 +93,10 @@ def test_an_image_that_qemu_has_open_is_protected_but_not_written_to(array):
     with qemu_holding(array["data2"]):
         array.run("sync")
     with qemu_holding(array["data1"]), array.preserving(*array.data):
-        reply = array.run("scrub", "--repair", "data1", expect=None)
-        assert reply.status and ("in use" in reply.stdout or "busy" in reply.stdout)
+        reply = array.run("scrub", "--repair", "data1", expect=DEGRADED)
+        assert "data1 is open for writing elsewhere" in reply["warnings"][0]
     array.run("scrub", "--repair", "data1")
+    array.run("sync")
     array.assert_healthy()
 
 

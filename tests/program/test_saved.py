@@ -200,3 +200,76 @@ def test_a_user_who_is_not_root_needs_no_setting(site, array):
     assert result.returncode == OK, result
     (saved,) = (site.folder / ".local/state/gpuraid").glob("*/saved/*")
     assert str(saved) in result.stdout
+
+
+@pytest.mark.parametrize("job", [["scrub", "--repair"], ["rebuild", "--wipe"]], ids=" ".join)
+def test_an_edit_on_a_disk_that_fails_some_reads_is_saved_whole(new_array, disks, job):
+    """A burst of errors begins at each of the job's reads in turn."""
+    array = new_array(sizes=(2 * BLOCK,) * 2)
+    image = array["data2"]
+    disk = disks.faulty(image)
+    array.configure(data2=disk.path)
+    array.protect()
+    for good in range(5):
+        edit = noise(BLOCK, good)
+        patch(image, BLOCK, edit)
+        disk.answer_reads(BLOCK + 5000, "." * good + "xxxx")
+        report = array.run(*job, "data2", expect=None).json
+        saved = b"".join(Path(each["path"]).read_bytes() for each in report["saved"])
+        assert edit[4096:8192] in saved + image.read_bytes()
+
+
+def test_a_file_that_was_renamed_over_the_member_is_saved(array):
+    new = array["data1"].with_name("new")
+    new.write_bytes(noise(MIB))
+    new.rename(array["data1"])
+    array.refuses("sync", saying=["rebuild a --wipe data1"])
+    (saved,) = array.run("rebuild", "--wipe", "data1")["saved"]
+    array.run("put-back", saved["id"])
+    assert array["data1"].read_bytes() == noise(MIB)
+
+
+def test_put_back_refuses_a_file_that_is_open_for_writing(array):
+    array.rot("data1", 3)
+    saved = repair(array)
+    with open(array["data1"], "r+b"):
+        array.refuses("put-back", saved["id"], saying=["data1", "close"])
+
+
+def test_put_back_does_not_make_room_by_removing_its_own_set(site, array):
+    site.write_config(saved_limit="1M")
+    array.edit_unseen("data1", *range(10))
+    edited = array["data1"].read_bytes()
+    saved = repair(array, "data1")
+    os.utime(saved["path"], (1e9, 1e9))
+    array.refuses("put-back", saved["id"], saying=["saved_limit", "--no-save"])
+    array.run("put-back", saved["id"], "--no-save")
+    assert array["data1"].read_bytes() == edited
+
+
+def test_old_sets_are_removed_only_for_a_rebuild_that_goes_ahead(site, new_array):
+    array = new_array(sizes=(4 * MIB,) * 2).protect()
+    site.write_config(saved_limit="1M")
+    array.edit_unseen("data1", *range(10))
+    old = repair(array, "data1")
+    os.utime(old["path"], (1e9, 1e9))
+    original = array["data1"].read_bytes()
+    array.edit("data1", *range(40))
+    array.refuses("rebuild", "--wipe", "data1", saying=["saved_limit"])
+    assert listed(site) == [old["id"]]
+    patch(array["data1"], 10 * BLOCK, original[10 * BLOCK :])
+    (new,) = array.run("rebuild", "--wipe", "data1")["saved"]
+    assert listed(site) == [new["id"]]
+
+
+@pytest.mark.parametrize("size", [MIB // 2 + 77, MIB + 77], ids=["shrunk", "grown"])
+def test_put_back_gives_a_file_its_size_again(array, size):
+    original = array["data1"].read_bytes()
+    os.truncate(array["data1"], size)
+    array.edit("data1", 1)
+    edited = array["data1"].read_bytes()
+    (saved,) = array.run("rebuild", "--wipe", "data1")["saved"]
+    (replaced,) = array.run("put-back", saved["id"])["saved"]
+    assert array["data1"].read_bytes() == edited
+    array.run("put-back", replaced["id"])
+    assert array["data1"].read_bytes() == original

@@ -118,3 +118,20 @@ def test_a_half_rebuilt_file_that_is_written_to_after_a_kill_is_kept(site, new_a
     assert array["data1"].read_bytes() == original
     with open(saved["path"], "rb") as file:
         assert TREASURE in file.read()
+
+
+def test_what_is_written_to_a_wiped_file_after_a_kill_is_saved(site, new_array):
+    array = new_array(sizes=(8 * MIB, MIB), parity=1).protect()
+    original = array["data1"].read_bytes()
+    array.configure(data1=site.image("used", 8 * MIB), rate_limit="1M")
+    daemon = site.start_daemon()
+    array.run("rebuild", "--wipe", "data1", "--background")
+    array.wait_for_progress(0.1)
+    daemon.kill()
+    array.configure(rate_limit=None)
+    patch(array["data1"], 7 * MIB, TREASURE)
+
+    (saved,) = array.run("rebuild")["saved"]
+    assert array["data1"].read_bytes() == original
+    array.run("put-back", saved["id"])
+    assert read(array["data1"], 7 * MIB) == TREASURE
