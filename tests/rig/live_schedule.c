@@ -409,8 +409,9 @@ static void restore_health(struct live_model *model)
     if (!model->striped)
         live_sync(model);
     live_scrub(model, true);
-    /* A member that was called failing is cleared only by a scrub that finds nothing. */
-    if (live_any_is_damaged(model))
+    /* That one may have resumed in the middle. And a member that was called failing is cleared
+     * only by a scrub that finds nothing. */
+    if (live_any_is_damaged(model) || live_has_rot(model))
         live_scrub(model, true);
 
     struct reply status = bed_status(model->bed);
