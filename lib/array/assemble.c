@@ -202,7 +202,7 @@ static void lock_bare_parity(struct array *array)
 
         if (result == -EBUSY)
             halt_locked_out(array, member->disk);
-        else if (result)
+        else if (result && !path_halts(array, member->disk, result))
             member_set_unwritable(member, result);
         if (result)
             member->readable = disk_open(member->disk, OPEN_READ) == 0;
@@ -282,12 +282,28 @@ static void unlock_strangers(struct array *array)
     }
 }
 
+static void halt_on_host_errors(struct array *array, const struct finding *finding)
+{
+    for (unsigned path = 0; path < array->paths; path++) {
+        if (path < array->first_home || array->metas[path - array->first_home])
+            path_halts(array, array->disks[path], array->open_error[path]);
+        if (path < array->first_home)
+            continue;
+
+        const struct site *site = &finding->sites[path - array->first_home];
+
+        path_halts(array, site->disk, site->error);
+        path_halts(array, site->disk, site->unwritable);
+    }
+}
+
 void assemble(struct array *array)
 {
     struct finding finding;
 
     assemble_reset(array);
     find_and_lock(array, &finding);
+    halt_on_host_errors(array, &finding);
     adopt(array, &finding);
     place_members(array, &finding);
     if (array->label && finding.by_name_only && data_disowns(array)) {

@@ -36,6 +36,16 @@ int path_lock(struct disk *disk)
     return result;
 }
 
+bool path_halts(struct array *array, const struct disk *disk, int error)
+{
+    if (is_host_error(error))
+        array_halt(array, OUTCOME_FAILED,
+                   "cannot open %s: %s. The disk is not at fault; raise the limit on open files or "
+                   "memory, and try again",
+                   disk->path, strerror(-error));
+    return is_host_error(error);
+}
+
 bool same_array(const struct label *a, const struct label *b)
 {
     return a && b && memcmp(a->uuid, b->uuid, UUID_BYTES) == 0;

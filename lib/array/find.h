@@ -24,6 +24,9 @@ struct finding {
 int path_open(struct array *array, struct disk *disk);
 /* Opens it for writing, unless it is. Waits; 0 or -errno. */
 int path_lock(struct disk *disk);
+/* If `error` from opening the disk is the host's, halts the array and returns true. To go on would
+ * leave a sound member behind. */
+bool path_halts(struct array *array, const struct disk *disk, int error);
 
 /* Opens every data path and home. Waits. */
 void find_labels(struct array *array, struct finding *finding);

@@ -5,6 +5,7 @@
 #include "array/member.h"
 #include "array/window.h"
 #include "base/parallel.h"
+#include "base/text.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -187,6 +188,24 @@ static bool lacks_what_is_owed(struct sample *sample)
            is_blank(sample->array, sample->member);
 }
 
+/* Whether it is the whole disk, and the member was last at a partition of that disk. */
+static bool encloses_last_path(const struct array *array, const struct member *member)
+{
+    const struct disk_info *info = &member->disk->info;
+    const char *path = entry_of(array, member)->path;
+    struct disk_info last;
+
+    if (info->is_file || strcmp(path, member->disk->path) == 0)
+        return false;
+
+    struct disk *disk = disk_new(&array->env->io, path, NULL);
+    bool encloses = starts_with(path, "/dev/") && !disk_look(disk, &last) && !last.is_file &&
+                    last.whole == info->stamp.inode && last.stamp.inode != last.whole;
+
+    disk_free(disk);
+    return encloses;
+}
+
 static void describe_stranger(struct array *array, struct member *member, bool half_built)
 {
     const struct entry *entry = entry_of(array, member);
@@ -205,6 +224,14 @@ static void describe_stranger(struct array *array, struct member *member, bool h
     member->identified = member->rewritten && member->trust == TRUST_CHANGED && member->holds < 0;
     if (member->identified)
         return;
+    if (encloses_last_path(array, member)) {
+        member->encloses = true;
+        member_set(member, MEMBER_FOREIGN,
+                   "is the whole disk of %.150s, where the member was; give that path, or to use "
+                   "all of the disk, delete that partition",
+                   entry->path);
+        return;
+    }
     member_set(member, MEMBER_FOREIGN, "%s",
                member->blank ? "is blank"
                : entry->state == ENTRY_REBUILDING

@@ -98,6 +98,14 @@ bool member_is_absent(const struct array *array, const struct member *member)
             member->rebuilt_rows * array->label->block_size < member->extent);
 }
 
+bool only_half_built_are_absent(const struct array *array)
+{
+    FOR_EACH_MEMBER (array, member)
+        if (member_is_absent(array, member) && member->state != MEMBER_REBUILDING)
+            return false;
+    return true;
+}
+
 unsigned members_absent(const struct array *array)
 {
     unsigned count = 0;

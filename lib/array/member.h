@@ -23,6 +23,8 @@ bool member_is_out(const struct member *member);
 unsigned members_out(const struct array *array);
 /* Out, and with nothing to offer a rebuild; unlike one that is only stale, or was taken out. */
 bool member_is_absent(const struct array *array, const struct member *member);
+/* Whether all that are absent are half built. The operator has then given up the old disks. */
+bool only_half_built_are_absent(const struct array *array);
 unsigned members_absent(const struct array *array);
 /* Such as "data1, parity2". */
 void members_list(const struct array *array,

@@ -48,7 +48,7 @@ struct member {
     bool blank;       /* known only if it is not identified */
     bool has_content; /* a block that was read to identify it is not zeros */
     bool rewritten;   /* no sample matches, but it is the same file or device */
-    bool encloses;    /* a member may lie inside `home`, so that overwriting it is never advised */
+    bool encloses;    /* a member may lie inside it, so that overwriting it is never advised */
     int holds;        /* the other column whose disk is at this path, or -1 */
     uint64_t rebuilt_rows;
 

@@ -134,6 +134,12 @@ static bool is_gone(const struct array *array, const struct member *member)
     return is_out(array, member) && !member->readable;
 }
 
+static bool is_stranger(const struct array *array, const struct member *member)
+{
+    return members_out(array) > array->m && member->state == MEMBER_FOREIGN &&
+           is_out(array, member);
+}
+
 static bool lacks_home(const struct array *array, const struct member *member)
 {
     return !is_data(array, member) && member->state == MEMBER_MISSING && !member->blank;
@@ -175,7 +181,13 @@ static void judge_out(const struct array *array, const struct member *member,
     const char *name = array->word;
     struct error swap;
 
-    if (members_out(array) > array->m)
+    if (members_out(array) > array->m && only_half_built_are_absent(array) && !is_striped(array) &&
+        !array->label->live && !array->label->map_bytes)
+        CONCLUDE(verdict, "failed", OUTCOME_FAILED,
+                 "%u members are out and parity covers %u; run gpuraid rebuild %s to restore what "
+                 "can be",
+                 members_out(array), array->m, name);
+    else if (members_out(array) > array->m)
         CONCLUDE(verdict, "failed", OUTCOME_FAILED,
                  "%u members are out and parity covers %u; reconnect them, starting with %s",
                  members_out(array), array->m, member->name);
@@ -261,7 +273,7 @@ static void judge_labelled(const struct array *array, struct verdict *verdict)
     const char *name = array->word;
     const struct member *member;
 
-    if ((member = first(array, is_gone) ?: first(array, is_out))) {
+    if ((member = first(array, is_gone) ?: first(array, is_stranger) ?: first(array, is_out))) {
         judge_out(array, member, verdict);
     } else if (tally_lost_bytes(array, &array->tally) && (is_striped(array) || array->volume)) {
         CONCLUDE(verdict, "degraded", OUTCOME_LOST,

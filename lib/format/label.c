@@ -139,7 +139,9 @@ static uint32_t features_in_use(const struct label *label)
     for (unsigned c = 0; c < label->k + label->m; c++)
         flags |= label->entries[c].flags;
     return (flags & (ENTRY_FAILING | ENTRY_SUSPECT) ? FEATURE_MEMBER_HEALTH : 0) |
-           (flags & (ENTRY_SAMPLED | ENTRY_GUARDED | ENTRY_WIPED) ? FEATURE_OVERWRITE_GUARDS : 0);
+           (flags & (ENTRY_SAMPLED | ENTRY_GUARDED | ENTRY_WIPED | ENTRY_GAPS)
+                ? FEATURE_OVERWRITE_GUARDS
+                : 0);
 }
 
 /* A writer that does not know a feature clears its bit, but keeps the entries' flags, which may

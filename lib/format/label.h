@@ -47,12 +47,13 @@ enum entry_flag {
     ENTRY_SAMPLED = 1 << 11, /* only samples showed it blank: new rows are read before writing */
     ENTRY_GUARDED = 1 << 12, /* the unfinished rebuild may overwrite only zeros */
     ENTRY_WIPED = 1 << 13,   /* the unfinished rebuild may overwrite anything, and saves nothing */
+    ENTRY_GAPS = 1 << 14,    /* blocks that are marked as damaged may be gaps that a rebuild left */
 };
 
 /* A label has each of these only while one of its entries has a flag that belongs to it. */
 enum compatible_feature {
     FEATURE_MEMBER_HEALTH = 1 << 0,    /* ENTRY_FAILING and ENTRY_SUSPECT */
-    FEATURE_OVERWRITE_GUARDS = 1 << 1, /* ENTRY_SAMPLED, ENTRY_GUARDED and ENTRY_WIPED */
+    FEATURE_OVERWRITE_GUARDS = 1 << 1, /* those from ENTRY_SAMPLED to ENTRY_GAPS */
 };
 
 /* A member, as the label has it. */

@@ -354,6 +354,11 @@ int disk_open(struct disk *disk, enum open_mode mode)
     return perform(disk, &model);
 }
 
+bool is_host_error(int error)
+{
+    return error == -ENOMEM || error == -EMFILE || error == -ENFILE || error == -ENOLCK;
+}
+
 const char *disk_open_failure(int error)
 {
     return error == -ENOTBLK       ? "is neither a file nor a block device"

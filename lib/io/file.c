@@ -28,7 +28,7 @@ static int checked(int returned)
 
 void file_init(struct file *file, const char *path)
 {
-    *file = (struct file){.path = must(strdup(path)), .fd = -1};
+    *file = (struct file){.path = must(strdup(path)), .fd = -1, .backing_fd = -1};
     pthread_mutex_init(&file->flags, NULL);
 }
 
@@ -36,7 +36,9 @@ static int close_file(struct file *file)
 {
     int fd = file->fd;
 
-    file->fd = -1;
+    if (file->backing_fd >= 0)
+        close(file->backing_fd);
+    file->fd = file->backing_fd = -1;
     return fd < 0 ? 0 : checked(close(fd));
 }
 
@@ -72,6 +74,7 @@ static int describe(int fd, const struct statx *status, struct disk_info *info)
                                .drive = topology_drive(node)};
     if (!info->is_file) {
         info->stamp.birth = topology_serial(node.inode);
+        info->whole = topology_whole(node.inode);
         return checked(ioctl(fd, BLKGETSIZE64, &info->stamp.size));
     }
     info->sparse = status->stx_blocks * 512 < status->stx_size;
@@ -198,13 +201,26 @@ static int open_existing(struct file *file, bool writable)
     return checked(file->fd);
 }
 
+/* A file that we may not open, or that has been deleted, cannot be locked. */
+static int lock_backing_file(struct file *file, dev_t device)
+{
+    char path[PATH_MAX];
+
+    if (!topology_backing_file(device, path))
+        return 0;
+    file->backing_fd = open(path, O_RDONLY | OPEN_FLAGS);
+    return file->backing_fd >= 0 && sharing_lock_part(file->backing_fd) == -EBUSY ? -EBUSY : 0;
+}
+
 /* O_EXCL has claimed a device, and udev would put off all of its events while it had a flock() too.
  * QEMU heeds neither of the two, so its own locks are taken as well. */
-static int take_lock(const struct file *file)
+static int take_lock(struct file *file, const struct disk_info *info)
 {
     if (!file->is_device && flock(file->fd, LOCK_EX | LOCK_NB) < 0)
         return errno == EWOULDBLOCK ? -EBUSY : -errno;
-    return sharing_lock_image(file->fd);
+    return sharing_lock_image(file->fd)
+               ?: file->is_device ? lock_backing_file(file, info->stamp.inode)
+                                  : 0;
 }
 
 /* Transfers are aligned to pages, which is too little for a filesystem on larger sectors. */
@@ -237,7 +253,7 @@ static int prepare(struct file *file, enum open_mode mode, struct disk_info *inf
     if (mode == OPEN_READ)
         return 0;
     /* A read-only device can be opened for writing, and refuses only the writes. */
-    return file->is_device && has_become_read_only(file) ? -EROFS : take_lock(file);
+    return file->is_device && has_become_read_only(file) ? -EROFS : take_lock(file, info);
 }
 
 static int open_file(struct file *file, enum open_mode mode, struct disk_info *info)

@@ -8,7 +8,8 @@
 /* A file or a block device. Opening and closing must not overlap other calls; the rest may. */
 struct file {
     char *path;
-    int fd; /* -1 unless it is open */
+    int fd;         /* -1 unless it is open */
+    int backing_fd; /* of the file under a loop device, for its lock; or -1 */
     bool is_device;
     uint64_t device_bytes; /* as it was opened */
     uint64_t alignment;    /* of the lengths that O_DIRECT takes */

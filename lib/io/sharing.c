@@ -53,17 +53,23 @@ enum writers sharing_find_writers(int fd)
 #define QEMU_RESIZES 103
 #define QEMU_FORBIDS 100
 
-/* Takes a read lock on the byte, and gives -EBUSY if anyone else has a lock on it too. */
-static int claim_byte(int fd, off_t byte)
+/* Takes a read lock on byte `taken`, and gives -EBUSY if anyone else has a lock on `watched`. */
+static int claim_byte(int fd, off_t taken, off_t watched)
 {
-    struct flock lock = {.l_type = F_RDLCK, .l_whence = SEEK_SET, .l_start = byte, .l_len = 1};
+    struct flock lock = {.l_type = F_RDLCK, .l_whence = SEEK_SET, .l_start = taken, .l_len = 1};
 
     if (fcntl(fd, F_OFD_SETLK, &lock) < 0)
         return errno == EAGAIN || errno == EACCES ? -EBUSY : -errno;
     lock.l_type = F_WRLCK;
+    lock.l_start = watched;
     if (fcntl(fd, F_OFD_GETLK, &lock) < 0)
         return -errno;
     return lock.l_type == F_UNLCK ? 0 : -EBUSY;
+}
+
+int sharing_lock_part(int fd)
+{
+    return claim_byte(fd, QEMU_WRITES + QEMU_FORBIDS, QEMU_WRITES);
 }
 
 int sharing_lock_image(int fd)
@@ -73,6 +79,6 @@ int sharing_lock_image(int fd)
     int result = 0;
 
     for (size_t i = 0; !result && i < COUNT_OF(bytes); i++)
-        result = claim_byte(fd, bytes[i]);
+        result = claim_byte(fd, bytes[i], bytes[i]);
     return result;
 }

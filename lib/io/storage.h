@@ -29,6 +29,7 @@ struct disk_info {
     bool sparse;          /* a file with less allocated than its size */
     uint64_t filesystem;  /* with stamp.inode, names it during this boot; 0 for a block device */
     uint64_t drive;       /* equal for members on the same physical device, as far as is known */
+    uint64_t whole;       /* of a partition, its disk's device number; of another device, its own */
     enum writers writers; /* only in the answer to a request with `find_writers` */
 };
 

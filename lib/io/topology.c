@@ -59,13 +59,18 @@ static struct node parse_device(const char *text)
     return (struct node){0, *colon == ':' ? makedev(high, strtoul(colon + 1, NULL, 10)) : 0};
 }
 
-static dev_t whole_device(dev_t device)
+dev_t topology_whole(dev_t device)
 {
     char text[PATH_MAX];
 
     if (read_attribute(device, "partition", text) && read_attribute(device, "../dev", text))
         return parse_device(text).inode;
     return device;
+}
+
+bool topology_backing_file(dev_t device, char *path)
+{
+    return read_attribute(topology_whole(device), "loop/backing_file", path);
 }
 
 /* Takes what is cached, so that some other member's hung filesystem cannot hold this one up. */
@@ -124,7 +129,7 @@ static struct extent shifted(struct extent extent, struct node below, uint64_t o
 /* A device rests on its whole disk, on its backing file, or on what md or dm made it from. */
 static void push_supports(struct stack *stack, struct extent extent)
 {
-    dev_t device = extent.node.inode, whole = whole_device(device);
+    dev_t device = extent.node.inode, whole = topology_whole(device);
     char text[PATH_MAX];
     struct node backing;
     glob_t found;
@@ -164,7 +169,7 @@ uint64_t topology_drive(struct node node)
 
 uint64_t topology_sector(dev_t device)
 {
-    return read_number(whole_device(device), "queue/logical_block_size");
+    return read_number(topology_whole(device), "queue/logical_block_size");
 }
 
 uint64_t topology_serial(dev_t device)
@@ -173,7 +178,7 @@ uint64_t topology_serial(dev_t device)
                                         "dm/uuid"};
     char text[PATH_MAX];
     uint64_t start = read_number(device, "start");
-    dev_t whole = whole_device(device);
+    dev_t whole = topology_whole(device);
 
     for (size_t i = 0; i < COUNT_OF(names); i++)
         if (read_attribute(whole, names[i], text))

@@ -34,6 +34,10 @@ uint64_t topology_drive(struct node node);
 uint64_t topology_serial(dev_t device);
 /* Finds a read-write mount of `node`, or of anything that rests on it. Returns 0 or -errno. */
 int topology_mount(struct node node, struct disk_probe *probe);
+/* The disk that a partition is on; of any other device, itself. */
+dev_t topology_whole(dev_t device);
+/* Of a loop device, or a partition of one. `path` has PATH_MAX bytes. */
+bool topology_backing_file(dev_t device, char *path);
 /* The logical sector size of a block device, or 0. */
 uint64_t topology_sector(dev_t device);
 

@@ -85,14 +85,23 @@ static void leave_live_state(struct array *array, enum label_job kind)
     label->map_bytes = 0;
 }
 
+static void forget_filled_gaps(struct array *array)
+{
+    FOR_EACH_DATA (array, member)
+        if (member->state == MEMBER_OK && !array->logged && !array->tally.damaged[member->column])
+            entry_of(array, member)->flags &= ~ENTRY_GAPS;
+}
+
 int job_begin_writes(struct job *job, enum label_job kind)
 {
     struct label *label = job->array->label;
 
     if (label->job != kind)
         label->job_row = 0;
-    if (!job->array->volume)
+    if (!job->array->volume) {
         leave_live_state(job->array, kind);
+        forget_filled_gaps(job->array);
+    }
     label->job = kind;
     job->in_label = true;
     return assemble_begin_writes(job->array);
@@ -111,6 +120,9 @@ int job_refuse_absences(struct job *job)
                         "%u members of %s are absent (%s) and parity covers %u; it cannot start "
                         "until enough of them are reconnected",
                         members_absent(array), job->name, names, array->m);
+    if (only_half_built_are_absent(array))
+        return job_fail(job, "the rebuild of %s has not finished; run gpuraid rebuild %s", names,
+                        job->name);
     return job_fail(job,
                     "%u members of %s are absent (%s) and parity covers %u; reconnect them and try "
                     "again. To restore what can be without them, run gpuraid rebuild %s MEMBER... "
@@ -126,6 +138,13 @@ int job_refuse_retired(struct job *job, const struct member *member)
                     "%s (%s) has been replaced; put a new disk there, or to use it again, run "
                     "gpuraid add-spare %s %s",
                     member->name, member->disk->path, job->name, member->name);
+}
+
+int job_refuse_enclosing(struct job *job, const struct member *member)
+{
+    if (!member->encloses || member->disk == member->home)
+        return 0;
+    return job_fail(job, "%s (%s) %s", member->name, member->disk->path, member->detail);
 }
 
 int job_refuse_mounted(struct job *job, const char *name, struct disk *disk, const char *next)

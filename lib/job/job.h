@@ -68,6 +68,8 @@ int job_begin_writes(struct job *job, enum label_job kind);
 int job_refuse_absences(struct job *job);
 /* Refuses a disk that was replaced, unless it is named with --wipe. */
 int job_refuse_retired(struct job *job, const struct member *member);
+/* Refuses a whole disk in the place of a member with no label that was on a partition of it. */
+int job_refuse_enclosing(struct job *job, const struct member *member);
 /* Refuses if it is mounted read-write, adding `next` to the message. Waits. */
 int job_refuse_mounted(struct job *job, const char *name, struct disk *disk, const char *next);
 

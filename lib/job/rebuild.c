@@ -96,7 +96,9 @@ static int check_absences(struct rebuild *rebuild)
     FOR_EACH_MEMBER (rebuild->array, member)
         given_up &= !member_is_absent(rebuild->array, member) || wipe[member->column] ||
                     (member->readable && !member->blank && !rebuild->refill.target[member->column]);
-    return given_up ? 0 : job_refuse_absences(rebuild->job);
+    return given_up || only_half_built_are_absent(rebuild->array)
+               ? 0
+               : job_refuse_absences(rebuild->job);
 }
 
 /* A device keeps its serial number across a reboot, but not its device number. */
@@ -273,8 +275,8 @@ static int finish_member(struct rebuild *rebuild, struct member *member)
                      member->name);
 
         /* Our writes would hide another's, so a file is unedited only once it is read again. */
-        entry->flags =
-            (entry->flags & ENTRY_FAILING) | (member->disk->info.is_file ? ENTRY_MENDING : 0);
+        entry->flags = (entry->flags & (ENTRY_FAILING | ENTRY_GAPS)) |
+                       (member->disk->info.is_file ? ENTRY_MENDING : 0);
         entry->stamp.mtime = 0;
         member->trust = member_trust(array, member);
         member_settle(array, member);

@@ -97,6 +97,7 @@ static void note_unrestored(struct batch *batch, unsigned c, unsigned i,
                     : record->state != BLOCK_UNPROTECTED) {
         record->state = data ? BLOCK_LOST : BLOCK_DAMAGED;
         record->print = block_print(batch, c, i);
+        array->label->entries[c].flags |= data ? ENTRY_GAPS : 0;
     }
 }
 

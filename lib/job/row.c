@@ -21,10 +21,8 @@ uint32_t block_print(const struct batch *batch, unsigned column, unsigned i)
 
 bool damage_may_be_edit(const struct batch *batch, unsigned column, unsigned i)
 {
-    const struct batch_block *block = batch_block(batch, column, i);
-
     return batch_record(batch, i)[column].state == BLOCK_DAMAGED &&
-           block->presence == PRESENCE_READ && block->sum != batch->array->zero_sum;
+           batch_block(batch, column, i)->presence == PRESENCE_READ;
 }
 
 /* For a data block that differs, when its record does not know the bytes. */

@@ -22,8 +22,7 @@ enum verdict block_verdict(const struct batch *batch, unsigned column, unsigned 
 bool block_matches(const struct batch *batch, unsigned column, unsigned i);
 /* The same, or it should be zeros, which are known from the checksum alone. */
 bool block_is_known(const struct batch *batch, unsigned column, unsigned i);
-/* Of a block that differs. Zeros never count, since a rebuild leaves them where it cannot restore.
- */
+/* Of a block that differs. */
 bool damage_may_be_edit(const struct batch *batch, unsigned column, unsigned i);
 /* The print of what was read. */
 uint32_t block_print(const struct batch *batch, unsigned column, unsigned i);

@@ -3,6 +3,7 @@
 #include "array/identify.h"
 #include "array/member.h"
 #include "array/status.h"
+#include "job/claim.h"
 #include "job/grow.h"
 #include "job/rewrite.h"
 #include "job/writers.h"
@@ -15,6 +16,7 @@ struct sync {
     struct array *array;
     struct survey survey;
     struct rewrite rewrite;
+    enum claim claims[MAX_DATA];
 };
 
 /* After a restart the members may no longer be what the operator vouched for. */
@@ -60,6 +62,9 @@ static int check_member(struct job *job, struct member *member)
         job->error.outcome = OUTCOME_USAGE;
         return -1;
     }
+
+    if (job_refuse_enclosing(job, member))
+        return -1;
 
     /* One that sampling does not recognise is left to the guard, which reads all of it. */
     if (data && member->state == MEMBER_FOREIGN && entry->state == ENTRY_OK)
@@ -115,6 +120,8 @@ static void choose_what_to_take(struct sync *sync, struct member *member)
     const struct job_request *request = &sync->job->request;
     unsigned c = member->column;
 
+    if (claims_edits(sync->job, member))
+        sync->claims[c] = member->trust == TRUST_CLEAN ? CLAIM_AGAINST_STAMP : CLAIM_PLAIN;
     if (!sync->array->label->recorded_rows ||
         (member->trust == TRUST_UNKNOWN && request->named[c]) || claims_edits(sync->job, member))
         member->trust = TRUST_CHANGED;
@@ -173,29 +180,6 @@ static int guard(struct sync *sync, const struct member *member)
     return refuse_change(sync->job, member, how);
 }
 
-/* A write through a mapping can have been marked as damage. Where the member has other changes,
- * those explain --changed, and known damage stays out. Where it has none, the marks are meant. */
-static void settle_damage(struct sync *sync, const struct member *member)
-{
-    struct job *job = sync->job;
-    unsigned c = member->column;
-    uint64_t damaged = sync->survey.disputable[c];
-
-    if (!claims_edits(job, member) || !damaged || sync->survey.unreadable[c] ||
-        sync->array->tally.lost[c].count)
-        return;
-    job->takes_damage[c] =
-        !sync->survey.counts.changed[c] && member->extent == entry_of(sync->array, member)->size;
-    if (job->takes_damage[c])
-        job_warn(job, "%" PRIu64 " blocks of %s that were marked as damaged are taken in as edits",
-                 damaged, member->name);
-    else
-        job_warn(job,
-                 "%" PRIu64 " blocks of %s were found damaged before, and are not taken in; only "
-                 "if they are edits too, run this command again",
-                 damaged, member->name);
-}
-
 static uint64_t rows_needed(const struct array *array)
 {
     uint64_t rows = geometry_rows(array->label);
@@ -234,8 +218,9 @@ static int check(struct sync *sync)
     FOR_EACH_DATA (array, member)
         if (guard(sync, member))
             return blame(job, member);
+    claims_settle(job, sync->claims, &sync->survey);
     FOR_EACH_DATA (array, member) {
-        settle_damage(sync, member);
+        sync->rewrite.taken[member->column] &= member->trust == TRUST_CHANGED;
         if (member->has_writer)
             job_warn(job,
                      "%s is open for writing elsewhere, so it may change unseen; sync again once "

@@ -166,6 +166,7 @@ static int check_target(struct job *job, struct target *target)
         return job_fail(job, "cannot open %s (%s): %s; check the path, or replace the disk",
                         target->name, disk->path, disk_open_failure(result));
     if (refuse_alias(job, target) ||
+        (disk == target->member->disk && job_refuse_enclosing(job, target->member)) ||
         job_refuse_mounted(job, target->name, disk, "unmount it first"))
         return -1;
     result = path_lock(disk);

@@ -28,7 +28,7 @@ static int check_path(struct disk *disk)
     int result = disk_look(disk, &now);
 
     if (result)
-        return result;
+        return is_host_error(result) ? 0 : result;
     if (!same_disk(&now, &disk->info))
         return -ESTALE;
     return now.stamp.size >= disk->info.stamp.size ? 0 : -ENODATA;

@@ -67,7 +67,7 @@ static void lock_data(struct array *array, struct member *member)
         array_halt(array, OUTCOME_FAILED,
                    "%s (%s) is mounted or in use; let it go, and use its export instead",
                    member->name, member->disk->path);
-    else if (result)
+    else if (result && !path_halts(array, member->disk, result))
         member_set_unwritable(member, result);
 }
 

@@ -117,14 +117,42 @@ def test_changed_takes_in_what_passed_for_damage(array, scrubbed):
     array.rot("data1", 3)
     if scrubbed:
         array.run("scrub", expect=DEGRADED)
-    assert_changed_keeps(array)
+    assert "taken in as edits" in assert_changed_keeps(array)["warnings"][0]
 
 
 def assert_changed_keeps(array):
     with array.preserving("data1"):
-        array.run("sync", "--changed", "data1")
+        report = array.run("sync", "--changed", "data1")
         array.run("scrub", "--repair")
         array.assert_survives("data1")
+    return report
+
+
+def write_zeros_unseen(array):
+    with open(array["data1"], "r+b") as file, mmap.mmap(file.fileno(), 0) as memory:
+        assert any(memory[3 * BLOCK : 4 * BLOCK])
+        memory[3 * BLOCK : 4 * BLOCK] = bytes(BLOCK)
+    assert counted(array.run("scrub", expect=DEGRADED), "damaged") == {"data1": 1}
+
+
+def test_changed_takes_in_zeros_that_passed_for_damage(array):
+    write_zeros_unseen(array)
+    assert_changed_keeps(array)
+
+
+@pytest.mark.parametrize("scrubbed", [False, True])
+@pytest.mark.parametrize("edited", [False, True])
+def test_changed_for_every_member_leaves_rot_out(array, scrubbed, edited):
+    if edited:
+        array.edit("data2", 3)
+    with array.preserving(*array.data):
+        array.rot("data1", 3)
+        if scrubbed:
+            array.run("scrub", expect=DEGRADED)
+        every = [word for member in array.data for word in ("--changed", member)]
+        assert "not taken in" in array.run("sync", *every, expect=DEGRADED)["warnings"][0]
+        array.run("scrub", "--repair")
+    array.assert_healthy()
 
 
 def test_changed_leaves_known_damage_out_while_there_are_other_edits(array):
@@ -145,6 +173,8 @@ def test_changed_does_not_take_in_the_gaps_of_a_rebuild(array):
         array.run("scrub", expect=DEGRADED)
         array.run("sync", "--changed", "data1", expect=DEGRADED)
         array.run("scrub", "--repair")
+    write_zeros_unseen(array)
+    assert_changed_keeps(array)
 
 
 def test_an_older_copy_that_is_put_in_place_is_not_synced_unasked(site, array):

@@ -79,6 +79,17 @@ def test_a_member_that_qemu_has_open_is_not_served(site, to_export):
     wait_until(array.exports, "the exports")
 
 
+def test_qemu_and_a_member_on_a_loop_device_do_not_share_its_file(site, new_array, disks):
+    array = new_array(export="yes")
+    image = array["data2"]
+    array.configure(data2=disks.loop(image))
+    array = Exported(site, sizes=(), parity=0, **array.section).protect()
+    with qemu_holding(image):
+        assert array.start().exports() == []
+    wait_until(array.exports, "the exports")
+    assert_qemu_is_refused(site, image)
+
+
 @pytest.mark.parametrize("holding", [locked_whole, lambda path: open(path, "r+b")],
                          ids=["lockf", "no-lock"])
 def test_a_file_that_any_writer_has_open_is_not_served(site, new_array, holding):

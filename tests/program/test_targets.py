@@ -5,7 +5,7 @@ import os
 import pytest
 
 from arrays import BLOCK, noise
-from harness import DEGRADED, FAILED, KIB, MIB, patch
+from harness import DEGRADED, FAILED, KIB, LOST, MIB, patch
 
 HUGE = 1 << 40  # far too large to be read ahead
 BETWEEN_SAMPLES = 1536 * KIB + 100
@@ -135,3 +135,32 @@ def test_what_is_written_to_a_wiped_file_after_a_kill_is_saved(site, new_array):
     assert array["data1"].read_bytes() == original
     array.run("put-back", saved["id"])
     assert read(array["data1"], 7 * MIB) == TREASURE
+
+
+@pytest.mark.parametrize("member", ["data1", "parity1"])
+def test_a_whole_disk_in_the_place_of_its_partition_is_not_wiped(site, new_array, disks, member):
+    disk, _, last = disks.partitioned(16 * MIB, MIB, 14 * MIB)
+    array = new_array()
+    array.configure(meta1=site.folder / "meta", **{member: last})
+    if member == "data1":
+        patch(last, 0, noise(MIB))
+    array.protect().configure(**{member: disk})
+    assert "--wipe" not in array.status(expect=DEGRADED)["advice"]
+    for words in (["sync"], ["rebuild"], ["rebuild", "--wipe", member]):
+        assert "--wipe" not in array.refuses(*words, saying=[str(last)])
+    array.configure(**{member: last})
+    array.assert_healthy()
+
+
+def test_a_rebuild_of_more_members_than_parity_covers_goes_on_as_advised(site, new_array):
+    array = new_array(sizes=(8 * MIB,) * 3, parity=1).protect()
+    array.lose("data1", "data2")
+    array.configure(rate_limit="1M")
+    daemon = site.start_daemon()
+    array.run("rebuild", "--wipe", "data1", "--wipe", "data2", "--background")
+    array.wait_for_progress(0.03)
+    daemon.kill()
+    array.configure(rate_limit=None)
+    assert "run gpuraid rebuild a " in array.status()["advice"]
+    array.run("rebuild", expect=LOST)
+    assert set(array.unwell().values()) == {"damaged"}

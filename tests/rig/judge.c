@@ -416,6 +416,16 @@ static bool in_service(struct reply status, unsigned column)
            state_is(status, column, "damaged");
 }
 
+/* Parity with a meta file is known only by its blocks, and those of a torn sync tell nothing. */
+static bool may_be_unrecognisable(const struct model *model, unsigned column)
+{
+    bool bad = false;
+
+    for (unsigned row = 0; row < model->rows; row++)
+        bad |= block_at(model, column, row)->bad;
+    return bad && model->torn_sync && model->bed->spec.meta[column - model->k];
+}
+
 static void see_member(struct model *model, struct reply status, unsigned column)
 {
     struct model_member *member = &model->members[column];
@@ -434,6 +444,8 @@ static void see_member(struct model *model, struct reply status, unsigned column
     if (column >= model->k && member->presence == PRESENT && state_is(status, column, "failed"))
         member->stale |= !medium_readable(disks_find(model->bed->disks, home_path(model, column)),
                                           LABEL_AREA_BYTES, PAGE_BYTES);
+    if (column >= model->k && member->presence == PRESENT && state_is(status, column, "foreign"))
+        member->stale |= may_be_unrecognisable(model, column);
     if (column < model->k && member->presence == PRESENT)
         member->stale = (member->stale && state_is(status, column, "failed")) ||
                         (member->barely_rebuilt && state_is(status, column, "rebuilding"));

@@ -1,0 +1,92 @@
+/*
+ * A write through a mapping can pass for damage, so --changed must be able to take such blocks in.
+ * But scripts pass --changed by habit, and rot that is taken in cannot be repaired. So the blocks
+ * go in only if the command can mean nothing else: each member that it names has some, and none of
+ * those members has an ordinary change.
+ */
+#include "job/claim.h"
+
+#include "array/health.h"
+
+#include <inttypes.h>
+
+/* The differences that are damage by the file's stamp, but that no job has marked yet. */
+static uint64_t unmarked(const enum claim *claims, const struct survey *survey, unsigned c)
+{
+    return claims[c] == CLAIM_AGAINST_STAMP ? survey->counts.changed[c] : 0;
+}
+
+/* Whether the member's marked blocks have a known cause that is not an edit. */
+static bool marks_are_explained(const struct array *array, const struct survey *survey,
+                                const struct member *member)
+{
+    return survey->unreadable[member->column] || array->tally.lost[member->column].count ||
+           entry_of(array, member)->flags & ENTRY_GAPS || member_is_failing(array, member);
+}
+
+static uint64_t marked(const struct array *array, const struct survey *survey,
+                       const struct member *member)
+{
+    return marks_are_explained(array, survey, member) ? 0 : survey->disputable[member->column];
+}
+
+static bool means_damage(const struct array *array, const enum claim *claims,
+                         const struct survey *survey)
+{
+    FOR_EACH_DATA (array, member) {
+        unsigned c = member->column;
+        bool changed = survey->counts.changed[c] > unmarked(claims, survey, c) ||
+                       member->extent != entry_of(array, member)->size;
+
+        if (claims[c] &&
+            (changed || !(unmarked(claims, survey, c) || marked(array, survey, member))))
+            return false;
+    }
+    return true;
+}
+
+static void leave_out(struct job *job, const struct member *member, uint64_t blocks)
+{
+    if (blocks)
+        job_warn(job,
+                 "%" PRIu64 " blocks of %s look like damage, and are not taken in; only if they "
+                 "are edits too, sync again with gpuraid sync %s --changed %s",
+                 blocks, member->name, job->name, member->name);
+}
+
+/* Unmarked blocks are enough to explain the command, so then the marked ones stay out. */
+static void take_in(struct job *job, const struct member *member, uint64_t fresh, uint64_t known)
+{
+    job->takes_damage[member->column] = !fresh;
+    job_warn(job, "%" PRIu64 " blocks of %s %s, and are taken in as edits", fresh ?: known,
+             member->name, fresh ? "differ with no trace of a write" : "were marked as damaged");
+    leave_out(job, member, fresh ? known : 0);
+}
+
+void claims_settle(struct job *job, const enum claim *claims, struct survey *survey)
+{
+    struct array *array = job->array;
+    bool meant = means_damage(array, claims, survey);
+
+    FOR_EACH_DATA (array, member) {
+        unsigned c = member->column;
+        uint64_t fresh = unmarked(claims, survey, c);
+
+        if (!claims[c])
+            continue;
+        if (survey->disputable[c] && marks_are_explained(array, survey, member))
+            job_warn(job,
+                     "%" PRIu64 " damaged blocks of %s are not taken in, since a rebuild or a "
+                     "failing disk may have left them; repair them first",
+                     survey->disputable[c], member->name);
+        if (meant) {
+            take_in(job, member, fresh, marked(array, survey, member));
+            continue;
+        }
+        leave_out(job, member, fresh + marked(array, survey, member));
+        if (claims[c] == CLAIM_AGAINST_STAMP && array->label->recorded_rows) {
+            member->trust = TRUST_CLEAN;
+            survey->counts.changed[c] = 0;
+        }
+    }
+}
