@@ -3,7 +3,6 @@
 #include "array/marks.h"
 #include "array/member.h"
 #include "array/status.h"
-#include "io/run.h"
 
 #include <errno.h>
 #include <xxhash.h>
@@ -170,32 +169,18 @@ int guard_rebuilding(struct span *span, uint8_t *const *writes)
 /* The usual case, with all the members read at once. */
 static bool all_read_as_zeros(struct repair *repair)
 {
-    struct span *span = repair->span;
-    struct group group = {.io = &repair->array->env->io};
-    size_t size = repair->array->label->block_size;
-    int error = 0;
+    int errors[MAX_COLUMNS] = {0};
 
-    for (unsigned c = 0; c < repair->array->columns; c++) {
-        struct run run = {.group = &group, .result = &error};
-
-        for (unsigned i = 0; i < span->count; i++) {
+    repair_transfer(repair, false, errors);
+    for (unsigned i = 0; i < repair->span->count; i++)
+        for (unsigned c = 0; c < repair->array->columns; c++) {
             struct block block = repair_block(repair, i, c);
 
-            if (!*block.disk)
-                continue;
-            if (run.disk != *block.disk)
-                run_end(&run);
-            run.disk = *block.disk;
-            run_add(&run, span_room(span, c, i), block.offset, size);
-        }
-        run_end(&run);
-    }
-    repair_wait(repair, &group, TRACK_READ);
-    for (unsigned i = 0; !error && i < span->count; i++)
-        for (unsigned c = 0; c < repair->array->columns; c++)
-            if (*repair_block(repair, i, c).disk && !is_all_zeros(span_room(span, c, i), size))
+            if (*block.disk && (errors[block.member->column] ||
+                                !is_all_zeros(span_room(repair->span, c, i), block.length)))
                 return false;
-    return !error;
+        }
+    return true;
 }
 
 int guard_first_writes(struct span *span, uint8_t *const *writes)

@@ -3,7 +3,6 @@
 #include "array/health.h"
 #include "array/member.h"
 #include "base/log.h"
-#include "io/run.h"
 #include "volume/guard.h"
 
 #include <errno.h>
@@ -79,26 +78,7 @@ static void save_column(struct repair *repair, unsigned column)
 
 static void write_all(struct repair *repair)
 {
-    struct group group = {.io = &repair->array->env->io};
-
-    for (unsigned c = 0; c < repair->array->columns; c++) {
-        struct run run = {.group = &group, .writing = true};
-
-        for (unsigned i = 0; i < repair->span->count; i++) {
-            struct block block = repair_block(repair, i, c);
-
-            if (!*block.disk)
-                continue;
-            if (run.disk != *block.disk)
-                run_end(&run);
-            run.disk = *block.disk;
-            run.result = &repair->refused[block.member->column];
-            run_add(&run, block.cell->bytes, block.offset, block.length);
-            repair->span->written_bytes += block.length;
-        }
-        run_end(&run);
-    }
-    repair_wait(repair, &group, TRACK_WRITE);
+    repair_transfer(repair, true, repair->refused);
     for (unsigned c = 0; c < repair->array->columns; c++)
         repair->hung |= repair->refused[c] == -ETIMEDOUT;
 }

@@ -60,6 +60,31 @@ void repair_wait(struct repair *repair, struct group *group, enum track track)
     array_spent(repair->array, repair->span->slot, track, began);
 }
 
+void repair_transfer(struct repair *repair, bool writing, int *errors)
+{
+    struct group group = {.io = &repair->array->env->io};
+
+    for (unsigned c = 0; c < repair->array->columns; c++) {
+        struct run run = {.group = &group, .writing = writing};
+
+        for (unsigned i = 0; i < repair->span->count; i++) {
+            struct block block = repair_block(repair, i, c);
+
+            if (!*block.disk)
+                continue;
+            if (run.disk != *block.disk)
+                run_end(&run);
+            run.disk = *block.disk;
+            run.result = &errors[block.member->column];
+            run_add(&run, writing ? block.cell->bytes : span_room(repair->span, c, i), block.offset,
+                    writing ? block.length : round_up(block.length, PAGE_BYTES));
+            repair->span->written_bytes += writing ? block.length : 0;
+        }
+        run_end(&run);
+    }
+    repair_wait(repair, &group, writing ? TRACK_WRITE : TRACK_READ);
+}
+
 static unsigned list_column(struct repair *repair, unsigned column, block_test *test)
 {
     unsigned count = 0;

@@ -41,5 +41,8 @@ void repair_choose(struct repair *repair, block_test *test, struct disk *disk);
 /* Lists in `blocks` the chosen cells of a column that pass the test, if there is one, and reads
  * what their disks hold. Returns how many there are, or 0 once a disk has hung. Waits. */
 unsigned repair_read(struct repair *repair, unsigned column, block_test *test);
+/* Writes all the chosen cells at once, or reads their disks into the cells' own room. `errors` is
+ * by member. Waits. */
+void repair_transfer(struct repair *repair, bool writing, int *errors);
 /* Waits for the group, and counts the time. */
 void repair_wait(struct repair *repair, struct group *group, enum track track);
