@@ -64,7 +64,8 @@ static bool is_zeros_or_ours(const struct repair *repair, const struct block *bl
     return true;
 }
 
-/* It is failed and not stale, so it is not taken back unasked. */
+/* It is failed and not stale, so it is not taken back unasked. That is done with no wait between,
+ * or two writes could each take out the last member that can be spared. */
 static int refuse(struct repair *repair, const struct block *block)
 {
     struct array *array = repair->array;
@@ -76,7 +77,7 @@ static int refuse(struct repair *repair, const struct block *block)
     if (faults_are_bearable(array, &repair->faults)) {
         entry_of(array, member)->flags |= ENTRY_GUARDED;
         member_leave_behind(array, member, ENTRY_FAILED);
-        return 0;
+        return faults_settle(array, &repair->faults) ? -EIO : 0;
     }
     *fault = 0;
     if (repair->span->refusal)
@@ -99,7 +100,7 @@ static int check_column(struct repair *repair, unsigned column, block_test *test
                               : block->cell->state == CELL_GOOD ? block->cell->bytes
                                                                 : NULL;
 
-        if (!result && block->found && !repair->faults.blocks[block->member->column] &&
+        if (!result && block->found && block->member->serving &&
             !is_zeros_or_ours(repair, block, ours))
             result = refuse(repair, block);
     }
