@@ -58,7 +58,7 @@ unsigned members_suspect(const struct array *array)
 struct member *spare_for_move(const struct array *array)
 {
     FOR_EACH_STANDBY (array, standby)
-        if (standby->spare && !array->spare_failed[standby->path])
+        if (standby->spare && !array->troubles[standby->path].failed_as_spare)
             return standby;
     return NULL;
 }
@@ -82,14 +82,14 @@ void member_flag_failing(struct array *array, const struct member *member, const
 
 void member_note_read_error(struct array *array, const struct member *member)
 {
-    struct error_score *score = &array->read_errors[member->path];
+    struct troubles *score = &array->troubles[member->path];
     int64_t halvings = (loop_now(array->loop) - score->halved_at) / ERROR_HALF_LIFE;
 
     score->halved_at += halvings * ERROR_HALF_LIFE;
-    score->count = (score->count >> MIN(halvings, 31)) + 1;
-    if (score->count < MAX_READ_ERRORS)
+    score->read_errors = (score->read_errors >> MIN(halvings, 31)) + 1;
+    if (score->read_errors < MAX_READ_ERRORS)
         return;
-    score->count = 0;
+    score->read_errors = 0;
     member_flag_failing(array, member, "its reads keep giving errors");
 }
 
@@ -107,7 +107,7 @@ void member_flag_suspect(struct array *array, const struct member *member, uint6
 
 void member_note_repaired(struct array *array, const struct member *member, uint64_t damaged)
 {
-    unsigned *scrubs = &array->rotten_scrubs[member->path];
+    unsigned *scrubs = &array->troubles[member->path].rotten_scrubs;
 
     *scrubs = damaged >= MAX_READ_ERRORS ? *scrubs + 1 : 0;
     if (*scrubs < MAX_ROTTEN_SCRUBS || member->state != MEMBER_OK)

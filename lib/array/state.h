@@ -104,10 +104,12 @@ struct block_counters {
     uint64_t damaged, repaired, rebuilt;
 };
 
-/* Recent errors of one member. */
-struct error_score {
-    unsigned count;
+/* What has gone wrong lately with the disk at one path. */
+struct troubles {
+    unsigned read_errors;
     int64_t halved_at;
+    unsigned rotten_scrubs; /* repairs in a row that found much damage there */
+    bool failed_as_spare;   /* a move to it has failed, so none is tried by itself */
 };
 
 enum client_kind {
@@ -142,7 +144,7 @@ struct array {
     struct disk *metas[MAX_PATHS]; /* the same, from `first_home` on */
     struct disk_counters counters[MAX_PATHS];
     struct block_counters blocks[MAX_PATHS];
-    struct error_score read_errors[MAX_PATHS];
+    struct troubles troubles[MAX_PATHS];
     struct client_counters clients[CLIENT_KINDS];
     int64_t stage_time[TRACKS];
     int open_error[MAX_PATHS]; /* of `disks` */
@@ -156,12 +158,11 @@ struct array {
     struct member *members;
     struct tally tally;
     struct log_header *logged; /* an entry that has not been retired, or NULL */
-    int read_only; /* if not 0, the -errno for which no label or record can be written */
-    bool labels_agree;
+    int read_only;         /* if not 0, the -errno for which no label or record can be written */
     unsigned tokens_owed;  /* before the next write is acknowledged */
     unsigned agreed_homes; /* how many held the records when no token was last owed */
     uint64_t failures;     /* counts the times that some were added */
-    bool generation_owed;
+    bool labels_agree, generation_owed;
     bool known; /* this process has seen the array, as `known_uuid` */
     uint8_t known_uuid[UUID_BYTES];
 
@@ -182,9 +183,7 @@ struct array {
     bool served, watched;
     bool rebuild_declined; /* the operator has cancelled one, so none starts by itself */
     bool move_declined;    /* likewise a move of a failing member */
-    unsigned rotten_scrubs[MAX_PATHS]; /* repairs in a row that found much damage there */
-    bool scrub_declined;               /* likewise, or it has failed; until the next scrub */
-    bool spare_failed[MAX_PATHS];      /* a move to it has failed, so none is tried by itself */
+    bool scrub_declined;   /* likewise a scrub, also if one has failed */
     unsigned exports_open;
 
     struct saved_set saved[MAX_DATA]; /* by column: the set that is being added to */
@@ -193,10 +192,10 @@ struct array {
     struct lock lock;
     struct job *job;
     bool job_assembling; /* so a fresh snapshot is on its way */
-    bool resuming;       /* it is being found out whether one was interrupted */
+    bool closing;
+    bool resuming; /* it is being found out whether one was interrupted */
     struct history history[JOB_KINDS];
     struct error refusal; /* of the last sync, if no member's state shows why; or empty */
-    bool closing;
     unsigned callers;
     uint64_t refreshes_wanted, refreshes_done;
     struct waiters changed; /* any of these, or the job's controls */

@@ -113,7 +113,7 @@ struct engine {
     char id[32]; /* "cpu" or "opencl:P.D" */
     char name[128];
     enum engine_kind kind;
-    uint8_t *memory;    /* page-aligned, and pinned for a device; slots are cut from it */
+    uint8_t *memory; /* page-aligned, and pinned for a device; slots are cut from it */
     size_t memory_bytes;
     uint8_t *live_memory; /* more of the same, or NULL; it is for clients' bytes, not for slots */
     size_t live_bytes;

@@ -28,7 +28,7 @@ int run_add_spare(struct job *job)
     if (targets->count && !targets_check(targets) && !targets_make(targets) &&
         !targets_clear(targets)) {
         job_accept(job);
-        array->spare_failed[member->path] = false;
+        array->troubles[member->path].failed_as_spare = false;
         result = labels_write_spare(array, member->disk,
                                     targets->items[0].sampled ||
                                         (member->sampled && !job->request.wipe[member->path]));

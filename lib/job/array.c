@@ -42,7 +42,7 @@ static void replace_spec(struct array *array, const struct array_spec *spec)
     job_displace(array);
     lock_take(array->loop, &array->lock);
     upkeep_stop(array);
-    memset(array->spare_failed, 0, sizeof array->spare_failed);
+    memset(array->troubles, 0, sizeof array->troubles);
     *old = *array;
     spec_take(array, spec);
     array->known = false;

@@ -38,7 +38,7 @@ static int check_move(struct move *move)
                         move->job->name);
     if (!error)
         return 0;
-    move->array->spare_failed[move->standby->path] = true;
+    move->array->troubles[move->standby->path].failed_as_spare = true;
     return job_fail(move->job, "cannot move %s to %s (%s): %s; use another disk",
                     move->member->name, move->standby->name, move->to->path,
                     error == -EBADMSG ? "it does not keep what is written" : strerror(-error));
@@ -138,7 +138,7 @@ static int prepare(struct move *move)
                  targets_clear(targets);
     }
     free(targets);
-    move->array->spare_failed[move->standby->path] =
+    move->array->troubles[move->standby->path].failed_as_spare =
         failed && job->unattended && !job_must_stop(job) && !move->array->dropped;
     if (failed)
         return -1;
@@ -176,7 +176,7 @@ static void change_places(struct move *move)
     entry_of(array, member)->flags &=
         ~(ENTRY_FAILING | ENTRY_SUSPECT | ENTRY_BAD_RECORDS | ENTRY_SAMPLED);
     entry_of(array, member)->flags |= move->sampled ? ENTRY_SAMPLED : 0;
-    array->rotten_scrubs[old_path] = 0;
+    array->troubles[old_path].rotten_scrubs = 0;
     member_note_paths(array, member);
     member_note_target(array, member);
     move->from->mirror = NULL;
