@@ -63,7 +63,8 @@ static void describe_stranger(struct array *array, struct member *member, const 
         member_set(member, MEMBER_FOREIGN, "%s%s", what, placement_cause(site->labels.placement));
     } else if (disk_is_blank(array->env, site->disk) == 1) {
         member->blank = true;
-        member_set(member, array->label ? MEMBER_FOREIGN : MEMBER_MISSING, "%sis blank%s", what,
+        member_set(member, array->label ? MEMBER_FOREIGN : MEMBER_MISSING, "%s%s%s", what,
+                   blank_words(site->disk),
                    array->label && member->column >= array->columns
                        ? "; gpuraid add-spare makes it a spare"
                        : "");

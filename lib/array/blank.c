@@ -21,6 +21,13 @@ static uint64_t sample_offset(uint64_t size, unsigned i)
            CHUNK_BYTES;
 }
 
+const char *blank_words(const struct disk *disk)
+{
+    return divide_up(disk->info.stamp.size, CHUNK_BYTES) <= SAMPLES
+               ? "is blank"
+               : "is blank where it was sampled";
+}
+
 static void zero_overlap(uint8_t *chunk, uint64_t offset, uint64_t start, uint64_t end)
 {
     start = MAX(start, offset);

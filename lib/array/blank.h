@@ -9,6 +9,8 @@ struct zeros_scan {
     uint64_t read_bytes;
 };
 
+/* "is blank", or where the samples are not all of the disk, words that say so. Does not wait. */
+const char *blank_words(const struct disk *disk);
 /* 1 if it is blank, 0 if not, or -errno. */
 int disk_is_blank(struct array_env *env, struct disk *disk);
 /* The same, but not counting the start of either label's area, where a write may have been torn. */

@@ -233,7 +233,7 @@ static void describe_stranger(struct array *array, struct member *member, bool h
         return;
     }
     member_set(member, MEMBER_FOREIGN, "%s",
-               member->blank ? "is blank"
+               member->blank ? blank_words(member->disk)
                : entry->state == ENTRY_REBUILDING
                    ? "is not the copy that was being rebuilt"
                    : "matches none of the checksums that were sampled");

@@ -25,6 +25,24 @@ static void begin_set(struct array *array, const struct member *member, struct s
              (unsigned)loop_random(array->loop));
 }
 
+static int note_refusal(struct array *array, const struct member *member, const struct error *error)
+{
+    array->unsaved = *error;
+    array->unsaved_column = member->column;
+    return -1;
+}
+
+int saved_check_room(struct array *array, const struct member *member, uint64_t blocks,
+                     struct error *error)
+{
+    struct saver *saver = array->env->saver;
+
+    if (saver &&
+        saver->check_room(saver, blocks * (array->label->block_size + EXTENT_HEAD_BYTES), error))
+        return note_refusal(array, member, error);
+    return 0;
+}
+
 static int keep(struct array *array, const struct member *member,
                 const struct saved_extent *extents, unsigned count, struct error *error)
 {
@@ -34,7 +52,7 @@ static int keep(struct array *array, const struct member *member,
     if (!set->id[0] || (!array->job && loop_wall(array->loop) / SECOND - set->time > SET_SECONDS))
         begin_set(array, member, set);
     if (saver->append(saver, set, extents, count, error))
-        return -1;
+        return note_refusal(array, member, error);
     if (!set->bytes)
         log_line(LOG_INFO,
                  "%s: what is overwritten on %s is saved in %s/%s; if it was an edit, run gpuraid "
@@ -97,6 +115,7 @@ void saved_begin_anew(struct array *array)
 {
     lock_take(array->loop, &array->saved_lock);
     memset(array->saved, 0, sizeof array->saved);
+    array->unsaved.text[0] = '\0';
     lock_give(&array->saved_lock);
 }
 

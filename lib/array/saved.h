@@ -7,6 +7,7 @@
 #include "array/array.h"
 
 #define MAX_EXTENT_BYTES MAX_BLOCK_SIZE
+#define EXTENT_HEAD_BYTES 24 /* the room that an extent takes beside its bytes */
 
 struct saved_extent {
     uint64_t offset; /* on the member; a multiple of PAGE_BYTES */
@@ -32,6 +33,8 @@ struct saver {
     int (*append)(struct saver *saver, const struct saved_set *set,
                   const struct saved_extent *extents, unsigned count, struct error *error);
     void (*discard)(struct saver *saver, const struct saved_set *set);
+    /* Fails as append() would for a new set of that many bytes. */
+    int (*check_room)(struct saver *saver, uint64_t bytes, struct error *error);
     const char *folder;
 };
 
@@ -44,6 +47,9 @@ struct member;
  */
 int saved_keep(struct array *array, const struct member *member, const struct saved_extent *extents,
                unsigned count, struct error *error);
+/* Fails as saved_keep() would for that many more blocks, the last of them this member's. Waits. */
+int saved_check_room(struct array *array, const struct member *member, uint64_t blocks,
+                     struct error *error);
 /*
  * For a job that saves everything before it overwrites anything. It starts the member's set, and
  * ends it with saved_confirm() or saved_discard(). Both of these wait.

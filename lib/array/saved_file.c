@@ -252,6 +252,19 @@ static int append(DIR *folder, struct saved_set set, const struct saved_chunk *c
     return result;
 }
 
+static int explain(int result, const char *path, uint64_t limit, struct error *error)
+{
+    if (result == -EFBIG)
+        return error_fail(error,
+                          "%s has no room within saved_limit (%" PRIu64
+                          " bytes); remove files there that you no longer need, or raise the limit",
+                          path, limit);
+    if (result)
+        return error_fail(error, "cannot write to %s: %s; put that right, or set state_dir", path,
+                          strerror(-result));
+    return 0;
+}
+
 int saved_file_append(const char *path, uint64_t limit, const struct saved_set *set,
                       const struct saved_chunk *chunk, struct error *error)
 {
@@ -263,15 +276,19 @@ int saved_file_append(const char *path, uint64_t limit, const struct saved_set *
                      ?: append(folder, *set, chunk);
         closedir(folder);
     }
-    if (result == -EFBIG)
-        return error_fail(error,
-                          "%s has no room within saved_limit (%" PRIu64
-                          " bytes); remove files there that you no longer need, or raise the limit",
-                          path, limit);
-    if (result)
-        return error_fail(error, "cannot write to %s: %s; put that right, or set state_dir", path,
-                          strerror(-result));
-    return 0;
+    return explain(result, path, limit, error);
+}
+
+int saved_file_check_room(const char *path, uint64_t limit, uint64_t bytes, struct error *error)
+{
+    DIR *folder = NULL;
+    int result = make_folder(path) ?: open_folder(path, &folder);
+
+    if (folder) {
+        result = make_room(folder, path, limit, 2 * (uint64_t)HEADER_BYTES + bytes, true);
+        closedir(folder);
+    }
+    return explain(result, path, limit, error);
 }
 
 static bool read_chunk(int fd, struct saved_set *set, uint64_t *position, struct saved_chunk *chunk)

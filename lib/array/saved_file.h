@@ -8,7 +8,6 @@
 #include "array/saved.h"
 #include "base/util.h"
 
-#define EXTENT_HEAD_BYTES 24
 #define SAVED_CHUNK_BYTES (2 * (MIB + 16 * KIB))
 
 /* Encoded extents, on their way to or from a file. */
@@ -27,6 +26,7 @@ bool saved_chunk_next(const struct saved_chunk *chunk, size_t *at, struct saved_
  * and its filesystem from filling up, it removes sets that are old, or else fails. */
 int saved_file_append(const char *path, uint64_t limit, const struct saved_set *set,
                       const struct saved_chunk *chunk, struct error *error);
+int saved_file_check_room(const char *path, uint64_t limit, uint64_t bytes, struct error *error);
 /* Fills in `set` from its `id`, and reads intact extents from `*position`, which starts at 0 and is
  * moved on. Past the last, the chunk is empty. */
 int saved_file_read(const char *path, struct saved_set *set, uint64_t *position,

@@ -11,7 +11,7 @@
 struct call {
     void (*run)(struct call *call);
     char folder[PATH_MAX];
-    uint64_t limit, position;
+    uint64_t limit, position, bytes;
     struct saved_set set;
     struct saved_chunk chunk;
     json_t *list;
@@ -108,6 +108,27 @@ static int append(struct saver *saver, const struct saved_set *set,
     return result;
 }
 
+static void run_check_room(struct call *call)
+{
+    call->result = saved_file_check_room(call->folder, call->limit, call->bytes, &call->error);
+}
+
+static int check_room(struct saver *saver, uint64_t bytes, struct error *error)
+{
+    struct store *store = store_of(saver);
+    struct call *call = take_call(store, error);
+
+    if (!call)
+        return -1;
+    call->limit = *store->limit;
+    call->bytes = bytes;
+
+    int result = make_call(store, run_check_room, error);
+
+    lock_give(&store->lock);
+    return result;
+}
+
 static void run_remove(struct call *call)
 {
     saved_file_remove(call->folder, &call->set);
@@ -184,7 +205,7 @@ struct saver *saved_store_new(const struct io *io, const char *folder, const uin
 
     *store = (struct store){.io = io, .limit = limit, .call = NEW(struct call, 1)};
     snprintf(store->call->folder, sizeof store->call->folder, "%s", folder);
-    store->saver = (struct saver){append, discard, store->call->folder};
+    store->saver = (struct saver){append, discard, check_room, store->call->folder};
     return &store->saver;
 }
 

@@ -23,8 +23,9 @@ enum member_state {
     MEMBER_SPARE,
 };
 
-/* In the stamp of a file that had a writer. No file has it, so the stamp is never found unmoved. */
+/* In the stamp of a file that had a writer. No file has these, so it is never found unmoved. */
 #define DOUBTED_CTIME 0
+#define LOOP_CTIME 1 /* the writer was a loop device, whose every write moves the mtime */
 
 /* What it means when a data block differs from its checksum. */
 enum trust {
@@ -70,7 +71,8 @@ struct member {
     uint64_t extent;    /* of data: the bytes that are read; the rest counts as zeros */
     struct stamp stamp; /* of data, before anything was read */
     enum trust trust;
-    bool has_writer; /* of data: a job has found the file open for writing elsewhere */
+    bool has_writer;       /* of data: a job has found the file open for writing elsewhere */
+    int64_t doubted_ctime; /* what its stamp gets for that */
     unsigned samples, samples_differing; /* of data: blocks that held something, if any were read */
 };
 
@@ -78,6 +80,7 @@ struct member {
 struct tally {
     uint64_t damaged[MAX_COLUMNS], unknown[MAX_COLUMNS];
     bool unreadable[MAX_COLUMNS]; /* some damaged block was never read */
+    uint64_t filled_damaged[MAX_COLUMNS], filled_unknown[MAX_COLUMNS]; /* read, and not zeros */
     uint64_t unsynced_rows;
     bool rewritten;     /* some void block holds new bytes that only a direct sync takes in */
     unsigned worst_row; /* the most blocks that any row lacks */
@@ -188,6 +191,8 @@ struct array {
 
     struct saved_set saved[MAX_DATA]; /* by column: the set that is being added to */
     struct lock saved_lock;
+    struct error unsaved; /* why a save has failed since the last job began; or empty */
+    unsigned unsaved_column;
 
     struct lock lock;
     struct job *job;

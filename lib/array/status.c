@@ -77,6 +77,21 @@ static bool is_touched_since_scrub(const struct array *array, const struct membe
     return is_touched(array, member) && member->stamp.ctime / SECOND > array->label->last_scrub;
 }
 
+/* A rebuild renews the stamp, unless parity was read-only. Then it has not recorded what it lost
+ * either. A device's number and path can each change at a reboot, but its serial number cannot. */
+static bool is_another_device(const struct array *array, const struct member *member)
+{
+    const struct entry *entry = entry_of(array, member);
+
+    if (!is_data(array, member) || member->state != MEMBER_OK || member->disk->info.is_file ||
+        entry->stamp.mtime || array->spec.export || array->label->live)
+        return false;
+    if (entry->stamp.birth && member->stamp.birth)
+        return entry->stamp.birth != member->stamp.birth;
+    return entry->stamp.inode != member->stamp.inode &&
+           strcmp(entry->path, member->disk->path) != 0;
+}
+
 /* Samples are few, so they speak only of a change to most of a member. */
 static bool seems_overwritten(const struct array *array, const struct member *member)
 {
@@ -262,6 +277,12 @@ static bool has_lost(const struct array *array, const struct member *member)
     return is_data(array, member) && array->tally.lost[member->column].count;
 }
 
+static bool lacks_room(const struct array *array, const struct member *member)
+{
+    return array->unsaved.text[0] && member->column == array->unsaved_column &&
+           (is_damaged(array, member) || is_unknown(array, member));
+}
+
 static bool is_partly_covered(const struct array *array, const struct member *member)
 {
     return is_data(array, member) && member->state == MEMBER_OK && !member->disk->info.is_file &&
@@ -287,6 +308,11 @@ static void judge_labelled(const struct array *array, struct verdict *verdict)
     } else if ((member = first(array, is_rewritten)) && member->state != MEMBER_OK) {
         CONCLUDE(verdict, "degraded", OUTCOME_DEGRADED,
                  KEEP_OR_UNDO(name, member->name, "been rewritten"));
+    } else if ((member = first(array, lacks_room))) {
+        CONCLUDE(verdict, "degraded", OUTCOME_DEGRADED,
+                 "a repair of %s cannot save what it would overwrite: %.2000s. Then repeat the "
+                 "repair",
+                 member->name, array->unsaved.text);
     } else if ((member = first(array, is_unknown))) {
         CONCLUDE(verdict, "degraded", OUTCOME_DEGRADED, UNKNOWN_ADVICE(name, member->name));
     } else if ((member = first(array, member_is_failing))) {
@@ -340,6 +366,10 @@ static void add_suspicions(const struct array *array, struct verdict *verdict)
     else if (verdict->outcome == OUTCOME_OK && (member = first(array, had_writer)))
         CONCLUDE(verdict, "unsynced", OUTCOME_UNSYNCED,
                  "once nothing has %s open for writing, run gpuraid sync %s", member->name, name);
+    else if (verdict->outcome == OUTCOME_OK && (member = first(array, is_another_device)))
+        CONCLUDE(verdict, "unsynced", OUTCOME_UNSYNCED,
+                 "%s is not the disk of the last sync; run gpuraid sync %s to compare it",
+                 member->name, name);
     else if (verdict->outcome == OUTCOME_OK && first(array, is_touched_since_scrub))
         CONCLUDE(verdict, "unsynced", OUTCOME_UNSYNCED, "run gpuraid sync %s", name);
 }
@@ -420,6 +450,10 @@ static json_t *detail_json(const struct array *array, const struct member *membe
                            "whether its bytes have");
     if (member->bad_labels)
         return json_string("one of its labels is damaged; the next sync or scrub rewrites it");
+    if (is_data(array, member) && array->volume && array->saved[member->column].bytes)
+        return json_sprintf(
+            "had blocks that differed; if they were edits, run gpuraid put-back %s %s", array->word,
+            array->saved[member->column].id);
     return json_null();
 }
 

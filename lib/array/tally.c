@@ -80,7 +80,10 @@ void tally_row(const struct array *array, struct tally *tally, uint64_t row,
         unsigned state = block->state;
         bool needed =
             lacks(array, member, block) && (member_is_out(member) || state == BLOCK_DAMAGED);
+        bool filled = block->print != PRINT_UNREADABLE && block->print != print_of(array->zero_sum);
 
+        tally->filled_damaged[member->column] += filled && state == BLOCK_DAMAGED;
+        tally->filled_unknown[member->column] += filled && state == BLOCK_UNKNOWN;
         tally->damaged[member->column] += state == BLOCK_DAMAGED || state == BLOCK_LOST;
         tally->unknown[member->column] += state == BLOCK_UNKNOWN;
         tally->unreadable[member->column] |=

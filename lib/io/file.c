@@ -295,6 +295,7 @@ static int probe_file(const struct file *file, struct disk_probe *probe)
     if (result)
         return result;
     find_signature(file->fd, probe);
+    probe->under_loop = topology_under_loop(node_of(&status));
     return topology_mount(node_of(&status), probe);
 }
 

@@ -35,6 +35,7 @@ struct disk_info {
 
 struct disk_probe {
     char signature[64];   /* what libblkid sees, such as "ext4"; or empty */
+    bool under_loop;      /* a file that a writable loop device is attached to */
     char mounted_at[256]; /* a read-write mount of it, or of anything stacked on it; or empty */
 };
 

@@ -89,6 +89,26 @@ static bool same_node(struct node a, struct node b)
     return a.filesystem == b.filesystem && a.inode == b.inode;
 }
 
+bool topology_under_loop(struct node node)
+{
+    char text[PATH_MAX];
+    struct node backing;
+    glob_t found;
+    bool under = false;
+
+    if (node.filesystem && glob("/sys/block/loop*/dev", 0, NULL, &found) == 0) {
+        for (size_t i = 0; !under && i < found.gl_pathc; i++) {
+            dev_t loop =
+                read_line(found.gl_pathv[i], text, sizeof text) ? parse_device(text).inode : 0;
+
+            under = topology_backing_file(loop, text) && find_node(text, &backing) &&
+                    same_node(backing, node) && !read_number(loop, "ro");
+        }
+        globfree(&found);
+    }
+    return under;
+}
+
 static bool contains(const struct stack *stack, struct node node)
 {
     for (unsigned i = 0; i < stack->count; i++)

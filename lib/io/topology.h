@@ -38,6 +38,8 @@ int topology_mount(struct node node, struct disk_probe *probe);
 dev_t topology_whole(dev_t device);
 /* Of a loop device, or a partition of one. `path` has PATH_MAX bytes. */
 bool topology_backing_file(dev_t device, char *path);
+/* Whether a writable loop device is attached to the file. */
+bool topology_under_loop(struct node node);
 /* The logical sector size of a block device, or 0. */
 uint64_t topology_sector(dev_t device);
 

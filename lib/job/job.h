@@ -47,6 +47,13 @@ struct job {
     "%.2000s. To overwrite it unsaved, add --no-save",                                             \
         (member)->name, (error)->text
 
+/* The same, where other blocks of the member may have been saved and overwritten already. */
+#define PARTLY_UNSAVED_TEXT(member, error)                                                         \
+    "some blocks of %s were not overwritten, since they may be edits, and cannot be saved first: " \
+    "%.2000s. To overwrite them unsaved, add --no-save. Other blocks may have been overwritten: "  \
+    "to keep edits, first put back each set that gpuraid saved lists for them",                    \
+        (member)->name, (error)->text
+
 /* Keeps the first cause. Returns -1. */
 int job_fail(struct job *job, const char *format, ...) __attribute__((format(printf, 2, 3)));
 int job_fail_with(struct job *job, const struct error *error);

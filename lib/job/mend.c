@@ -13,6 +13,7 @@ struct mend {
     struct pass pass;
     bool mends[MAX_COLUMNS];
     bool blindly[MAX_COLUMNS]; /* even where a block cannot be read, and so may hide an edit */
+    uint64_t to_save;          /* blocks */
     uint64_t overruled[MAX_COLUMNS]; /* unknown differences that were treated as damage */
 };
 
@@ -93,7 +94,7 @@ static void save_or_spare(struct mend *mend, struct batch *batch, const struct m
     if (!count_writes(batch, member) || !overwrite_save(batch, member, &error))
         return;
     if (mend->mends[member->column])
-        job_warn(batch->job, UNSAVED_TEXT(member, &error));
+        job_warn(batch->job, PARTLY_UNSAVED_TEXT(member, &error));
     mend->mends[member->column] = false;
     for (unsigned i = 0; i < batch->count; i++)
         batch_block(batch, member->column, i)->to_write = false;
@@ -215,6 +216,37 @@ static bool open_for_mending(struct job *job, struct member *member)
     return true;
 }
 
+/* To undo only a part of an edit would leave the member neither old nor new, so all of its blocks
+ * must fit before any is overwritten. Returns false, with a warning, if they do not. */
+static bool has_room(struct mend *mend, struct job *job, const struct member *member)
+{
+    const struct array *array = job->array;
+    unsigned c = member->column;
+    uint64_t blocks = array->read_only ? job->counts.damaged[c] + job->counts.unknown[c]
+                                       : array->tally.filled_damaged[c] +
+                                             job->request.named[c] * array->tally.filled_unknown[c];
+    struct error error;
+
+    if (blocks && !job->request.no_save &&
+        saved_check_room(job->array, member, mend->to_save + blocks, &error)) {
+        job_warn(job, UNSAVED_TEXT(member, &error));
+        return false;
+    }
+    mend->to_save += blocks;
+    return true;
+}
+
+/* While parity is read-only, only the job's counts tell what the scrub has found. */
+static bool needs_mending(const struct job *job, const struct member *member)
+{
+    const struct array *array = job->array;
+    unsigned c = member->column;
+
+    if (array->read_only)
+        return job->request.named[c] && (job->counts.damaged[c] || job->counts.unknown[c]);
+    return array->tally.damaged[c] || (job->request.named[c] && array->tally.unknown[c]);
+}
+
 /* Returns whether there is anything to mend. */
 static bool choose_members(struct mend *mend, struct job *job)
 {
@@ -227,10 +259,10 @@ static bool choose_members(struct mend *mend, struct job *job)
         bool named = job->request.named[c];
 
         mend->pass.reads[c] = member->readable;
-        if (member->state != MEMBER_OK ||
-            !(array->tally.damaged[c] || (named && array->tally.unknown[c])))
+        if (member->state != MEMBER_OK || !needs_mending(job, member))
             continue;
-        mend->mends[c] = !is_data(array, member) || open_for_mending(job, member);
+        mend->mends[c] = !is_data(array, member) ||
+                         (has_room(mend, job, member) && open_for_mending(job, member));
         mend->blindly[c] = !is_data(array, member) || named || member->trust == TRUST_CLEAN;
         any |= mend->mends[c];
     }
@@ -289,8 +321,8 @@ int mend_run(struct job *job)
     struct mend mend = {.pass = {.job = job,
                                  .end = job->array->label->recorded_rows,
                                  .run = mend_batch,
-                                 .skips = skips,
-                                 .wants = wants,
+                                 .skips = job->array->read_only ? NULL : skips,
+                                 .wants = job->array->read_only ? NULL : wants,
                                  .checkpoint = checkpoint}};
     bool failed = choose_members(&mend, job) && (labels_commit(job->array) || pass_run(&mend.pass));
 

@@ -9,6 +9,7 @@
 #include "volume/export.h"
 
 #include <errno.h>
+#include <xxhash.h>
 
 /* What is replaced is saved in runs of up to this many extents, and one loan of bytes. */
 #define RUN_EXTENTS 256
@@ -25,6 +26,7 @@ struct put_back {
     unsigned run_count;
     size_t run_bytes;
     struct window window;
+    struct error unsaved; /* why what is replaced could not be saved; or empty */
 };
 
 static int for_each_extent(struct put_back *put,
@@ -120,12 +122,11 @@ static int read_extent(struct put_back *put, const struct saved_extent *extent)
 
 static int save_run(struct put_back *put)
 {
-    struct error error;
-    int result = saved_keep(put->array, put->member, put->run, put->run_count, &error);
+    int result = saved_keep(put->array, put->member, put->run, put->run_count, &put->unsaved);
 
     put->run_count = 0;
     put->run_bytes = 0;
-    return result ? job_fail_unsaved(put->job, put->member, &error) : 0;
+    return result;
 }
 
 /* The member may have been written to since the repair, so what it holds now is saved in turn. */
@@ -183,6 +184,41 @@ static int write_extent(struct put_back *put, const struct saved_extent *extent)
     return result ? job_fail_write(put->job, put->member, result) : 0;
 }
 
+static int load_row(struct put_back *put, uint64_t row)
+{
+    struct window *window = &put->window;
+
+    if (row >= window->first && row < window->end)
+        return 0;
+    if (window->array && put->array->writing && window_store(window))
+        return -1;
+    return window_load(window, put->array, row, put->array->label->recorded_rows);
+}
+
+/* -1 unless all that the extent replaces is as it was at the last sync. */
+static int check_synced(struct put_back *put, const struct saved_extent *extent)
+{
+    const struct array *array = put->array;
+    const struct member *member = put->member;
+    size_t size = array->label->block_size;
+    uint64_t end = MIN(extent->offset + extent->length, member->disk->info.stamp.size);
+
+    for (uint64_t row = extent->offset / size; row * size < end; row++) {
+        uint64_t bytes = member_bytes(array, member, row);
+
+        if (row >= array->label->recorded_rows || end > member->extent || load_row(put, row) ||
+            disk_read(member->disk, put->buffer, row * size, round_up(bytes, PAGE_BYTES)))
+            return -1;
+        memset(put->buffer + bytes, 0, size - bytes);
+
+        const struct block_record *record = &window_row(&put->window, row)[member->column];
+
+        if (record->state != BLOCK_GOOD || record->sum != XXH3_64bits(put->buffer, size))
+            return -1;
+    }
+    return 0;
+}
+
 /* A block device has no mtime to show the edit, so its records must. */
 static int mark_extent(struct put_back *put, const struct saved_extent *extent)
 {
@@ -192,9 +228,7 @@ static int mark_extent(struct put_back *put, const struct saved_extent *extent)
         MIN(divide_up(extent->offset + extent->length, label->block_size), label->recorded_rows);
 
     for (uint64_t row = extent->offset / label->block_size; row < end; row++) {
-        if ((row < window->first || row >= window->end) &&
-            ((window->array && window_store(window)) ||
-             window_load(window, put->array, row, label->recorded_rows)))
+        if (load_row(put, row))
             return -1;
 
         struct block_record *record = &window_row(window, row)[put->member->column];
@@ -252,31 +286,49 @@ static int with_buffer(struct put_back *put, int (*step)(struct put_back *put))
     return result;
 }
 
-/* The end of a file that is to be shorter again. */
-static int save_cut_off(struct put_back *put)
+/* What is replaced includes the end of a file that is to be shorter again. */
+static int for_each_replaced(struct put_back *put,
+                             int (*visit)(struct put_back *put, const struct saved_extent *extent))
 {
     uint64_t end = resizes(put) ? put->member->disk->info.stamp.size : 0;
 
+    if (for_each_extent(put, visit))
+        return -1;
     for (uint64_t at = round_down(put->set.size, PAGE_BYTES); at < end; at += MAX_EXTENT_BYTES)
-        if (save_replaced(put, &(struct saved_extent){at, MAX_EXTENT_BYTES, NULL}))
+        if (visit(put, &(struct saved_extent){at, MAX_EXTENT_BYTES, NULL}))
             return -1;
     return 0;
 }
 
-/* It reads the whole set, so a damaged one is refused before anything is written. */
+/* The set itself may be what fills the folder. Bytes that match their checksums are no edit. */
+static int do_without_saving(struct put_back *put)
+{
+    struct job *job = put->job;
+
+    if (job->failed)
+        return -1;
+    if (put->export || for_each_replaced(put, check_synced))
+        return job_fail_unsaved(job, put->member, &put->unsaved);
+    put->array->unsaved.text[0] = '\0';
+    job_warn(job, "what this replaces on %s could not be saved, but is as it was at the last sync",
+             put->member->name);
+    return 0;
+}
+
+/* It reads the whole set, so a damaged one is refused before anything is written. A volume's own
+ * repairs may join the new set, so there it is never discarded. */
 static int save_all_replaced(struct put_back *put)
 {
-    /* A volume's own repairs may join the set, so there it is never discarded. */
-    if (put->export)
-        return for_each_extent(put, save_replaced) ?: save_run(put);
-    saved_begin_tentative(put->array, put->member,
-                          resizes(put) ? put->member->disk->info.stamp.size : 0);
-    if (for_each_extent(put, save_replaced) || save_cut_off(put) || save_run(put)) {
-        saved_discard(put->array, put->member);
-        return -1;
+    if (!put->export)
+        saved_begin_tentative(put->array, put->member,
+                              resizes(put) ? put->member->disk->info.stamp.size : 0);
+    if (!for_each_replaced(put, save_replaced) && !save_run(put)) {
+        saved_confirm(put->array, put->member);
+        return 0;
     }
-    saved_confirm(put->array, put->member);
-    return 0;
+    if (!put->export)
+        saved_discard(put->array, put->member);
+    return do_without_saving(put);
 }
 
 int run_put_back(struct job *job)
@@ -290,6 +342,8 @@ int run_put_back(struct job *job)
 
     if (!failed) {
         job_accept(job);
+        job->request.named[put->member->column] =
+            !put->export && !put->member->disk->info.is_file; /* for the report's advice */
         failed = mark_set(put) || with_buffer(put, write_set);
     }
     if (put->export)

@@ -6,7 +6,8 @@
  * - It ends with the mtime of the last sync. Its lost blocks, which no record lists, then count as
  *   unknown differences, and a sync takes those in only when it is told to.
  *
- * A difference on a block device is always unknown, so a device needs neither.
+ * A difference on a block device is always unknown, so a device needs neither. Status knows a new
+ * one from the device of the last sync, and asks for a sync.
  */
 #include "job/read_only.h"
 
@@ -19,6 +20,30 @@ static int refuse(struct job *job)
     return job_fail(job, READ_ONLY_ADVICE(job->array));
 }
 
+static int refuse_in_place(struct job *job, const struct member *member)
+{
+    return job_fail(job,
+                    "while parity is read-only, %s (%s) cannot be restored in place; move that "
+                    "file aside, and run gpuraid rebuild %s %s",
+                    member->name, member->disk->path, job->name, member->name);
+}
+
+/* A repair would move a file's mtime, and no label could say that this was no edit. */
+static int check_repair(struct job *job)
+{
+    if (!memchr(job->request.named, true, sizeof job->request.named))
+        return refuse(job);
+    FOR_EACH_MEMBER (job->array, member) {
+        if (!job->request.named[member->column])
+            continue;
+        if (!is_data(job->array, member))
+            return refuse(job);
+        if (member->disk->info.is_file)
+            return refuse_in_place(job, member);
+    }
+    return 0;
+}
+
 /* A job that nobody asked for would be due again at once, since its end cannot be noted. */
 int read_only_check_job(struct job *job)
 {
@@ -26,9 +51,10 @@ int read_only_check_job(struct job *job)
 
     if (!job->array->read_only || kind == JOB_CREATE)
         return 0;
-    if (job->unattended ||
-        !(kind == JOB_DIFF || kind == JOB_REBUILD || (kind == JOB_SCRUB && !job->request.repair)))
+    if (job->unattended || !(kind == JOB_DIFF || kind == JOB_REBUILD || kind == JOB_SCRUB))
         return refuse(job);
+    if (kind == JOB_SCRUB && job->request.repair && check_repair(job))
+        return -1;
     if (job->array->logged)
         job_warn(job, "a sync was cut short and cannot be finished, so the rows that it was "
                       "changing may show as damaged or lost");
@@ -51,10 +77,7 @@ int read_only_check_targets(struct targets *targets, bool readmits)
             return refuse(job);
         if (disk->open && disk->info.is_file && disk->info.stamp.size >= target->need &&
             (target->own || job->request.wipe[target->member->path]))
-            return job_fail(job,
-                            "while parity is read-only, %s (%s) cannot be rebuilt in place; move "
-                            "that file aside, and run gpuraid rebuild %s %s",
-                            target->name, disk->path, job->name, target->name);
+            return refuse_in_place(job, target->member);
     }
     return 0;
 }

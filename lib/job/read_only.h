@@ -11,7 +11,7 @@ struct last_blocks {
 
 /* Each of these does nothing unless the array is read-only. Those that return -1 fail the job. */
 
-/* Refuses all but a diff, a scrub that does not repair, and a rebuild. */
+/* Refuses all but a diff, a rebuild, and a scrub that repairs only named block devices. */
 int read_only_check_job(struct job *job);
 /* Refuses all but data members, and a file that is at its full size and is not blank. */
 int read_only_check_targets(struct targets *targets, bool readmits);

@@ -91,6 +91,14 @@ static json_t *advice_json(const struct job *job)
     if (job->failed || job->request.dry_run || job->request.kind == JOB_DESTROY)
         return json_null();
     FOR_EACH_DATA (array, member) {
+        if (job->request.kind == JOB_PUT_BACK && job->request.named[member->column])
+            return json_sprintf("run gpuraid sync %s --changed %s", job->name, member->name);
+        if (job->request.kind == JOB_SCRUB && array->read_only &&
+            job->counts.damaged[member->column] + job->counts.unknown[member->column] >
+                job->counts.repaired[member->column])
+            return json_sprintf("parity is read-only, so status will not show that %s differs; "
+                                "make parity writable, and run gpuraid scrub %s again",
+                                member->name, job->name);
         if (job->request.kind != JOB_DIFF)
             break;
         if (job->counts.unknown[member->column])

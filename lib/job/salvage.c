@@ -17,6 +17,11 @@ static bool is_at_risk(const struct batch *batch, const struct member *member, u
     uint64_t end =
         member_offset(array, member, batch->rows[i]) + member_bytes(array, member, batch->rows[i]);
 
+    /* The disk was blank when its rebuild began, so its zeros are no edit. */
+    if (member->state == MEMBER_REBUILDING && entry_of(array, member)->flags & ENTRY_GUARDED &&
+        batch_block(batch, member->column, i)->presence == PRESENCE_READ &&
+        batch_block(batch, member->column, i)->sum == array->zero_sum)
+        return false;
     return end > entry_of(array, member)->size ||
            (row_is_protected(array, batch_record(batch, i)) &&
             !block_matches(batch, member->column, i));

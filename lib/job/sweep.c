@@ -24,7 +24,7 @@ static int refuse(struct job *job, const struct refusal *refusal)
 
     if (refusal->occupied)
         return job_fail(job, OCCUPIED_ADVICE(job->name, member->name));
-    job_fail(job, UNSAVED_TEXT(member, &refusal->error));
+    job_fail(job, PARTLY_UNSAVED_TEXT(member, &refusal->error));
     if (member->state == MEMBER_REBUILDING) {
         member_leave_behind(job->array, member, ENTRY_FAILED);
         faults.blocks[member->column] = -ECANCELED;

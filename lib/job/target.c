@@ -64,6 +64,9 @@ static int refuse_content(struct job *job, const struct target *target)
                  uuid);
     } else if (!disk_probe(target->disk, &probe) && probe.signature[0]) {
         snprintf(found, sizeof found, "holds %s", probe.signature);
+    } else if (target->data_before) {
+        snprintf(found, sizeof found, "is not blank: it holds data shortly before offset %" PRIu64,
+                 target->data_before);
     }
     free(labels.newest);
     if (labels.placement == PLACEMENT_ELSEWHERE || labels.placement == PLACEMENT_UNPROVEN)
@@ -118,6 +121,7 @@ static int is_zeros_from(struct job *job, struct target *target, uint64_t offset
         result =
             job_must_stop(job) ? -ECANCELED : disk_scan_zeros(job->array->env, target->disk, &scan);
     target->sampled = scan.offset < size;
+    target->data_before = result ? 0 : MIN(scan.offset, size);
     return result;
 }
 

@@ -14,8 +14,9 @@ struct target {
 
     char name[20];
     bool absent, created;
-    bool blank;   /* as far as it was read; not known of one that is own, or wiped parity */
-    bool sampled; /* it is blank, but was too large to be read through */
+    bool blank;           /* as far as it was read; not known of one that is own, or wiped parity */
+    bool sampled;         /* it is blank, but was too large to be read through */
+    uint64_t data_before; /* where a reading that found it not blank has stopped, or 0 */
     uint64_t old_size;
     int result;
 };

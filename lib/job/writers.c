@@ -6,7 +6,13 @@ void writers_find(struct array *array, struct member *member)
                          disk_find_writers(member->disk) == WRITERS_SOME;
     if (!member->has_writer)
         return;
-    entry_of(array, member)->stamp.ctime = DOUBTED_CTIME;
+
+    struct disk_probe probe = {0};
+
+    member->doubted_ctime =
+        !disk_probe(member->disk, &probe) && probe.under_loop ? LOOP_CTIME : DOUBTED_CTIME;
+    if (entry_of(array, member)->stamp.ctime != DOUBTED_CTIME)
+        entry_of(array, member)->stamp.ctime = member->doubted_ctime;
     if (member->trust == TRUST_CLEAN)
         member->trust = TRUST_UNKNOWN;
 }
@@ -23,5 +29,5 @@ void stamp_record(struct array *array, const struct member *member)
 
     entry->stamp = member->stamp;
     if (member->has_writer)
-        entry->stamp.ctime = DOUBTED_CTIME;
+        entry->stamp.ctime = member->doubted_ctime;
 }

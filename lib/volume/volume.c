@@ -65,8 +65,8 @@ static void lock_data(struct array *array, struct member *member)
         result = disk_find_writers(member->disk) == WRITERS_SOME ? -EBUSY : path_lock(member->disk);
     if (probe.mounted_at[0] || result == -EBUSY)
         array_halt(array, OUTCOME_FAILED,
-                   "%s (%s) is mounted or in use; let it go, and use its export instead",
-                   member->name, member->disk->path);
+                   "%s (%s) is mounted or in use; let it go, and its export starts", member->name,
+                   member->disk->path);
     else if (result && !path_halts(array, member->disk, result))
         member_set_unwritable(member, result);
 }

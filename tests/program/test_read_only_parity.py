@@ -7,7 +7,7 @@ import pytest
 
 from arrays import BLOCK, counted, lost_blocks, make_ext4
 from disks import command
-from harness import DEGRADED, LOST, MIB, digest, wait_until
+from harness import DEGRADED, LOST, MIB, UNSYNCED, digest, wait_until
 
 ADVICE = "cannot be written to"
 
@@ -134,3 +134,32 @@ def test_read_only_parity_is_used_beside_a_writable_meta_file(site, new_array, d
         assert array.run("scrub", expect=DEGRADED)["damaged_blocks"] == 0
         array.lose("data1")
         assert array.run("rebuild", "data1", expect=DEGRADED)["lost"] == []
+
+
+@pytest.fixture
+def on_device(new_array, disks):
+    """A 3+1 array with data1 on a block device, and a function that remounts its parity."""
+    array, folder = new_array(parity=1), disks.small_filesystem(32 * MIB)
+    array.configure(parity1=folder / "parity", data1=disks.loop(array["data1"]))
+    array.protect()
+    command("mount", "-oremount,ro", folder)
+    return array, lambda: command("mount", "-oremount,rw", folder)
+
+
+def test_a_named_block_device_is_repaired(on_device):
+    array, _ = on_device
+    with array.preserving():
+        array.edit("data1", 7)
+        assert "status will not show" in array.run("scrub", expect=DEGRADED)["advice"]
+        array.refuses("scrub", "--repair", "data2", saying=["gpuraid rebuild a data2"])
+        assert array.run("scrub", "--repair", "data1", expect=DEGRADED)["repaired_blocks"] == 1
+
+
+def test_a_device_that_was_rebuilt_with_a_gap_is_not_healthy_later(on_device, disks):
+    array, make_writable = on_device
+    array.rot("data2", 7)
+    array.configure(data1=disks.blank(MIB))
+    array.run("rebuild", expect=LOST)
+    make_writable()
+    assert "run gpuraid sync a" in array.status(expect=UNSYNCED)["advice"]
+    array.run("sync", expect=DEGRADED)

@@ -242,9 +242,24 @@ def test_put_back_does_not_make_room_by_removing_its_own_set(site, array):
     edited = array["data1"].read_bytes()
     saved = repair(array, "data1")
     os.utime(saved["path"], (1e9, 1e9))
+    assert array.run("put-back", saved["id"])["saved"] == []
+    assert array["data1"].read_bytes() == edited and listed(site) == [saved["id"]]
+    array.edit("data1", 9, seed="later")
     array.refuses("put-back", saved["id"], saying=["saved_limit", "--no-save"])
-    array.run("put-back", saved["id"], "--no-save")
-    assert array["data1"].read_bytes() == edited
+
+
+def test_a_repair_with_room_for_a_part_of_an_edit_undoes_none_of_it(site, new_array, disks):
+    array = new_array(sizes=(32 * MIB,) * 2, parity=1)
+    array.configure(data1=disks.loop(array["data1"]), rate_limit="200M")
+    site.write_config(saved_limit="20M")
+    array.protect().edit("data1", *range(100, 512))
+    with array.preserving("data1"):
+        report = array.run("scrub", "--repair", "data1", expect=DEGRADED)
+    assert "saved_limit" in report["advice"] and listed(site) == []
+    site.write_config(saved_limit="30M")
+    saved = repair(array, "data1")
+    assert array.run("put-back", saved["id"])["advice"] == "run gpuraid sync a --changed data1"
+    array.run("sync", "--changed", "data1")
 
 
 def test_old_sets_are_removed_only_for_a_rebuild_that_goes_ahead(site, new_array):

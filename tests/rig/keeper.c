@@ -58,11 +58,20 @@ static void discard(struct saver *saver, const struct saved_set *set)
     }
 }
 
+/* The room runs out only after this has said yes, which is the harder case. */
+static int check_room(struct saver *saver, uint64_t bytes, struct error *error)
+{
+    (void)saver;
+    (void)bytes;
+    (void)error;
+    return 0;
+}
+
 struct keeper *keeper_new(struct model *model)
 {
     struct keeper *keeper = NEW(struct keeper, 1);
 
-    *keeper = (struct keeper){.saver = {append, discard, "/state"}, .model = model};
+    *keeper = (struct keeper){.saver = {append, discard, check_room, "/state"}, .model = model};
     return keeper;
 }
 

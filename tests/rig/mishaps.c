@@ -44,6 +44,13 @@ static void write_truth(struct model *model, unsigned column, uint64_t offset, u
     medium_edit(bed_medium(model->bed, column), member->truth + offset, offset, length);
 }
 
+/* A member that is all zeros passes for a blank disk, and mishap_wreck() plays that case. */
+static bool has_data_beside(const struct model *model, unsigned column, unsigned row)
+{
+    return !is_all_zeros(truth_at(model, column, 0), row * model->block) ||
+           !is_all_zeros(truth_at(model, column, row + 1), (model->rows - row - 1) * model->block);
+}
+
 static void rewrite_row(struct model *model, unsigned column, unsigned row)
 {
     struct model_member *member = &model->members[column];
@@ -52,7 +59,8 @@ static void rewrite_row(struct model *model, unsigned column, unsigned row)
     announce(model, "the user rewrites row", column, row);
     /* Zeros written over a lost block cannot be told from the zeros that stand in for it. */
     if (sim_one_in(model->sim, 10) && !member->blocks[row].excused &&
-        !oracle_damaged(model, column, row) && !member->blocks[0].given_up)
+        !oracle_damaged(model, column, row) && !member->blocks[0].given_up &&
+        has_data_beside(model, column, row))
         memset(truth_at(model, column, row), 0, length);
     else
         sim_fill(model->sim, truth_at(model, column, row), length);
