@@ -53,6 +53,8 @@ static int keep(struct array *array, const struct member *member,
         begin_set(array, member, set);
     if (saver->append(saver, set, extents, count, error))
         return note_refusal(array, member, error);
+    if (array->volume)
+        memcpy(array->last_healed[member->column], set->id, sizeof set->id);
     if (!set->bytes)
         log_line(LOG_INFO,
                  "%s: what is overwritten on %s is saved in %s/%s; if it was an edit, run gpuraid "

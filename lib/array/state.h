@@ -189,7 +189,8 @@ struct array {
     bool scrub_declined;   /* likewise a scrub, also if one has failed */
     unsigned exports_open;
 
-    struct saved_set saved[MAX_DATA]; /* by column: the set that is being added to */
+    struct saved_set saved[MAX_DATA];           /* by column: the set that is being added to */
+    char last_healed[MAX_DATA][SAVED_ID_BYTES]; /* a volume's latest set, until a put-back */
     struct lock saved_lock;
     struct error unsaved; /* why a save has failed since the last job began; or empty */
     unsigned unsaved_column;

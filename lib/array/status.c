@@ -450,10 +450,10 @@ static json_t *detail_json(const struct array *array, const struct member *membe
                            "whether its bytes have");
     if (member->bad_labels)
         return json_string("one of its labels is damaged; the next sync or scrub rewrites it");
-    if (is_data(array, member) && array->volume && array->saved[member->column].bytes)
+    if (is_data(array, member) && array->last_healed[member->column][0])
         return json_sprintf(
-            "had blocks that differed; if they were edits, run gpuraid put-back %s %s", array->word,
-            array->saved[member->column].id);
+            "had blocks that differed, and gpuraid saved %s lists what they held, last in %s",
+            array->word, array->last_healed[member->column]);
     return json_null();
 }
 

@@ -342,6 +342,7 @@ int run_put_back(struct job *job)
 
     if (!failed) {
         job_accept(job);
+        put->array->last_healed[put->member->column][0] = '\0';
         job->request.named[put->member->column] =
             !put->export && !put->member->disk->info.is_file; /* for the report's advice */
         failed = mark_set(put) || with_buffer(put, write_set);

@@ -162,4 +162,4 @@ def test_a_device_that_was_rebuilt_with_a_gap_is_not_healthy_later(on_device, di
     array.run("rebuild", expect=LOST)
     make_writable()
     assert "run gpuraid sync a" in array.status(expect=UNSYNCED)["advice"]
-    array.run("sync", expect=DEGRADED)
+    array.run("sync", expect=LOST)

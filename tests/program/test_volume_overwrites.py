@@ -31,6 +31,7 @@ def test_a_heal_saves_a_direct_edit_and_it_can_be_put_back(exported):
     exported.assert_readable_alone()
     [saved] = saved_sets(exported)
     assert saved["path"] in exported.daemon.log
+    assert saved["id"] in exported.status()["members"][0]["detail"]
     exported.run("put-back", saved["id"])
     export.content[3 * BLOCK + 5 : 3 * BLOCK + 5 + len(EDIT)] = EDIT
     export.assert_intact()
@@ -48,6 +49,7 @@ def test_with_no_room_to_save_it_a_direct_edit_stays(site, exported, disks):
         exported.export["data1"].assert_intact()
         assert "--no-save" in exported.run("scrub", "--repair", expect=FAILED)["error"]
         assert exported.unwell() == {"data1": "damaged"}
+        assert str(folder) in exported.status()["advice"]
     exported.run("scrub", "--repair", "--no-save")
     exported.assert_readable_alone()
 

@@ -308,6 +308,62 @@ static void restore_health(struct model *model)
     json_decref(status.json);
 }
 
+/* A job sees the file open. The write that follows moves no time, and no repair may undo it. */
+static void write_through_mapping(struct model *model, unsigned column)
+{
+    struct model_member *member = &model->members[column];
+    struct medium *medium = bed_medium(model->bed, column);
+    uint64_t offset = sim_below(model->sim, member->size);
+
+    trace(TRACE_STEPS, "%s is mapped, and written to after a job", name_of(model, column));
+    medium->info.writers = WRITERS_SOME;
+    process_run(model,
+                &(struct job_request){.kind = sim_one_in(model->sim, 2) ? JOB_SYNC : JOB_SCRUB});
+    medium_rot(medium, offset);
+    medium_read(medium, member->truth + offset, offset, 1);
+    member->edited = member->doubtful = true;
+    medium->info.writers = WRITERS_NONE;
+    process_look(model);
+    model->tallies[TALLY_MAPPED_WRITES]++;
+}
+
+static void drop_repair(struct model *model, unsigned column)
+{
+    struct medium *medium = bed_medium(model->bed, column);
+    uint64_t rotten = model->tallies[TALLY_ROT];
+
+    mishap_rot(model, column);
+    if (model->tallies[TALLY_ROT] == rotten)
+        return;
+    trace(TRACE_STEPS, "%s drops the writes of a repair", name_of(model, column));
+    model->request = (struct job_request){.kind = JOB_SCRUB, .repair = true};
+    model->request.named[column] = medium->drops_writes = true;
+
+    struct reply report = bed_job(model->bed, &model->request);
+
+    require(!json_integer_value(json_object_get(report.json, "repaired_blocks")) &&
+                report.outcome != OUTCOME_OK,
+            "a repair that did not last passes for done: %s", reply_text(report));
+    json_decref(report.json);
+    medium->drops_writes = false;
+    model->members[column].doubtful = true;
+    model->tallies[TALLY_DROPPED_REPAIRS]++;
+}
+
+/* What leaves no trace is tried on a healthy array, where nothing else could explain it. */
+static void deceive(struct model *model)
+{
+    unsigned column = any_data(model);
+
+    if (!model->members[column].size)
+        return;
+    if (model->members[column].is_file && sim_one_in(model->sim, 2))
+        write_through_mapping(model, column);
+    else
+        drop_repair(model, column);
+    restore_health(model);
+}
+
 static void play(struct bed *bed, void *tallies)
 {
     struct model model = {.bed = bed, .sim = bed->sim, .tallies = tallies};
@@ -321,6 +377,8 @@ static void play(struct bed *bed, void *tallies)
     for (uint64_t left = 4 + sim_below(model.sim, 12); left; left--)
         take_step(&model);
     restore_health(&model);
+    if (sim_one_in(model.sim, 4))
+        deceive(&model);
 
     /* What it calls healthy must survive the worst that is promised. */
     cut_while_idle(&model);

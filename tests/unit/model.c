@@ -33,6 +33,8 @@ static const char *const tally_names[TALLY_COUNT] = {
     [TALLY_SAVED_EXTENTS] = "extents saved before they were overwritten",
     [TALLY_REFUSED_SAVES] = "saves that had no room",
     [TALLY_SCRIBBLES] = "half-built members written to",
+    [TALLY_MAPPED_WRITES] = "writes through a mapping",
+    [TALLY_DROPPED_REPAIRS] = "repairs that a member dropped",
 };
 
 static const struct model_test test = {
