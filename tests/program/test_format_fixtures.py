@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import LOST, OK, ROOT, wait_until
+from harness import DEGRADED, LOST, OK, ROOT, wait_until
 from on_disk import COMPATIBLE, label_field
 from volumes import Export, assert_same, blank, tool
 
@@ -95,3 +95,12 @@ def test_a_suspect_member_stays_so_until_it_is_scrubbed(site, folder):
     assert site.ok("scrub", "a", "--repair")["repaired_blocks"] == 1
     assert site.status()["state"] == "healthy"
     assert label_field(folder / "disk2", COMPATIBLE, "<I") == 0
+
+
+def test_a_gap_stays_out_of_a_sync_until_it_is_repaired(site, folder):
+    array = Unpacked(site, folder, ROOT / "tests/fixtures/v1-direct-gaps.tar.xz")
+    site.run("sync", "a", "--changed", "data1", expect=DEGRADED)
+    site.ok("scrub", "a", "--repair")
+    assert_same((folder / "data1").read_bytes(), array.expected["data1"])
+    site.ok("sync", "a")
+    assert label_field(folder / "parity1", COMPATIBLE, "<I") == 0
