@@ -10,7 +10,7 @@
  *   -EINVAL means a NULL pointer, or a number outside the range stated for it.
  * - Buffers need no alignment, and are not kept. One that is written must overlap no other.
  * - It blocks until it is done. That is for good if a driver hangs, because OpenCL cannot take back
- * a call, and the library starts no thread to make one. Running out of heap aborts.
+ *   a call, and the library starts no thread to make one. Running out of heap aborts.
  * - One thread at a time may use a codec. Codecs are independent of each other.
  *
  * No single fault on a device reaches the caller. The device does all its work twice, from separate

@@ -185,40 +185,81 @@ static void fail_members(struct array *array, const struct faults *faults)
     status_publish(array);
 }
 
+/* Some homes' labels, on their way. */
+struct label_writes {
+    struct array *array;
+    struct faults *faults;
+    unsigned from, to;
+    size_t room;
+    uint8_t *bytes;                 /* for each home, its label and then a page to read into */
+    uint64_t expected[MAX_COLUMNS]; /* of the copy that is not being written, or 0 */
+};
+
+static uint8_t *label_bytes(const struct label_writes *writes, unsigned column)
+{
+    return writes->bytes + (column - writes->from) * (writes->room + PAGE_BYTES);
+}
+
+static uint64_t copy_offset(const struct member *member, unsigned step)
+{
+    return geometry_label_offset(member->older_label ^ step, member->home->info.stamp.size);
+}
+
+/* A home may be emptied after labels_check() has looked, and rewriting both copies would then hide
+ * that. So the other copy is read while this one is flushed. */
+static void write_copy(struct label_writes *writes, unsigned step)
+{
+    struct array *array = writes->array;
+    struct group group = {.io = &array->env->io};
+    int *results = writes->faults->home, unread[MAX_COLUMNS] = {0};
+    bool written[MAX_COLUMNS] = {0};
+
+    FOR_COLUMNS (array, member, writes->from, writes->to)
+        if ((written[member->column] = member->active && !results[member->column]))
+            group_write(&group, member->home, label_bytes(writes, member->column),
+                        copy_offset(member, step), writes->room, &results[member->column]);
+    group_wait(&group);
+    FOR_COLUMNS (array, member, writes->from, writes->to) {
+        unsigned c = member->column;
+
+        written[c] &= member->active;
+        if (written[c])
+            group_flush(&group, member->home, &results[c]);
+        if (written[c] && writes->expected[c])
+            group_read(&group, member->home, label_bytes(writes, c) + writes->room,
+                       copy_offset(member, !step), PAGE_BYTES, &unread[c]);
+    }
+    group_wait(&group);
+    FOR_COLUMNS (array, member, writes->from, writes->to) {
+        unsigned c = member->column;
+        bool sound = written[c] && !results[c];
+
+        if (sound && writes->expected[c] && !unread[c] &&
+            label_page_sum(label_bytes(writes, c) + writes->room) != writes->expected[c])
+            member_flag_suspect(array, member, 0);
+        /* One that joins between the two steps gets only one copy. */
+        writes->expected[c] =
+            sound && (!step || writes->expected[c]) ? label_page_sum(label_bytes(writes, c)) : 0;
+    }
+}
+
 /* One copy at a time, the older first, so that a power cut leaves the newer or the new. */
 static void write_some(struct array *array, struct label *label, unsigned from, unsigned to,
                        struct faults *faults)
 {
-    size_t room = label_room(label);
-    uint8_t *bytes = arena_take_surely(array->env->metadata, room * (to - from));
-    struct group group = {.io = &array->env->io};
-    bool written[MAX_COLUMNS] = {0}; /* in both copies: one that joins meanwhile gets only one */
+    struct label_writes writes = {array, faults, from, to, label_room(label), NULL, {0}};
+    size_t loan = (writes.room + PAGE_BYTES) * (to - from);
 
-    for (label->self = from; label->self < to; label->self++)
-        label_encode(label, bytes + (label->self - from) * room);
-    FOR_COLUMNS (array, member, from, to)
-        written[member->column] = member->active;
-    for (unsigned step = 0; step < 2; step++) {
-        FOR_COLUMNS (array, member, from, to) {
-            uint64_t offset =
-                geometry_label_offset(member->older_label ^ step, member->home->info.stamp.size);
-            int *result = &faults->home[member->column];
-
-            if (member->active && !*result)
-                group_write(&group, member->home, bytes + (member->column - from) * room, offset,
-                            room, result);
-        }
-        group_wait(&group);
-        FOR_COLUMNS (array, member, from, to)
-            if (member->active)
-                group_flush(&group, member->home, &faults->home[member->column]);
-        group_wait(&group);
+    writes.bytes = arena_take_surely(array->env->metadata, loan);
+    for (label->self = from; label->self < to; label->self++) {
+        label_encode(label, label_bytes(&writes, label->self));
+        writes.expected[label->self] = array->members[label->self].label_sum;
     }
+    write_copy(&writes, 0);
+    write_copy(&writes, 1);
     FOR_COLUMNS (array, member, from, to)
-        member->label_sum = written[member->column] && !faults->home[member->column]
-                                ? label_page_sum(bytes + (member->column - from) * room)
-                                : 0;
-    arena_give(array->env->metadata, bytes, room * (to - from));
+        member->label_sum = member->active ? writes.expected[member->column] : 0;
+    arena_give(array->env->metadata, writes.bytes, loan);
 }
 
 static void write_labels(struct array *array, struct faults *faults)
@@ -232,7 +273,7 @@ static void write_labels(struct array *array, struct faults *faults)
             placement_note(array->label, member->column, member->home);
 
     struct label *label = label_copy(array->label);
-    unsigned at_once = (unsigned)(BUFFER_BYTES / label_room(label));
+    unsigned at_once = (unsigned)(BUFFER_BYTES / (label_room(label) + PAGE_BYTES));
 
     for (unsigned from = array->first_home; from < array->columns; from += at_once)
         write_some(array, label, from, MIN(from + at_once, array->columns), faults);

@@ -126,6 +126,18 @@ static void note_strangers(struct live_model *model, struct reply status)
                 model->manual |= MEMBER(index);
 }
 
+/* The old blocks of a half-built member that has dropped writes look like a stranger's. */
+static void note_occupied(struct live_model *model, struct reply status)
+{
+    const char *advice = json_string_value(json_object_get(status.json, "advice"));
+
+    FOR_EACH_IN (advice &&strstr(advice, "passed for blank") ? model->liars : 0, index)
+        if (json_says(reply_member(status, index, "state"), "failed")) {
+            model->manual |= MEMBER(index);
+            model->nameless |= MEMBER(index);
+        }
+}
+
 static void count_as_whole(struct live_model *model)
 {
     member_set returned = model->suspects & model->in_service;
@@ -169,6 +181,7 @@ bool live_look(struct live_model *model)
     trace_status(model, status);
     model->in_service = find_in_service(model, status);
     note_strangers(model, status);
+    note_occupied(model, status);
     if (!live_died(model) && changes == model->changes) {
         require(live_serving(model->bed) || !live_must_serve(model),
                 "it does not serve, within the promises: %s", reply_text(status));

@@ -21,6 +21,7 @@ struct story {
     /* By row: the disks whose blocks were read and written. */
     uint8_t read[FILLED_ROWS], written[FILLED_ROWS];
     unsigned most_in_flight;
+    unsigned until_emptied; /* the first disk is, after so many more of its reads and writes */
 };
 
 static void observe(void *arg, struct medium *medium, const struct request *request)
@@ -31,6 +32,12 @@ static void observe(void *arg, struct medium *medium, const struct request *requ
 
     if (request->kind != REQUEST_READ && request->kind != REQUEST_WRITE)
         return;
+    if (medium == story->media[0] && story->until_emptied && !--story->until_emptied) {
+        uint64_t size = medium->current.size;
+
+        medium_edit(medium, NULL, 0, 0);
+        medium_edit(medium, NULL, size, 0);
+    }
     TAILQ_FOREACH (other, &story->bed->sim->future, link)
         in_flight++;
     story->most_in_flight = MAX(story->most_in_flight, in_flight);
@@ -258,6 +265,33 @@ static void a_returning_member_restores_what_was_marked_lost(struct story *story
     check_all(story);
 }
 
+/* At each request of a write and its checkpoint in turn, the rewriting of its labels among them. */
+static void a_member_is_made_whole_whenever_it_is_emptied(struct story *story)
+{
+    unsigned moments = 0;
+
+    do {
+        stop(story);
+        start(story);
+        story->until_emptied = ++moments;
+        write_rows(story, 0, 1);
+        let_time_pass(story);
+        if (story->until_emptied)
+            break;
+        state_is(story, "healthy");
+        let_time_pass(story);
+
+        struct reply scrub = bed_finish_job(
+            story->bed, live_start_job(story->bed, &(struct job_request){.kind = JOB_SCRUB}));
+
+        require(scrub.outcome == OUTCOME_OK, "emptied at request %u: %s", moments,
+                reply_text(scrub));
+        json_decref(scrub.json);
+    } while (moments < 100);
+    story->until_emptied = 0;
+    require(moments > 8 && moments < 100, "%u requests are not a checkpoint's", moments);
+}
+
 static void keep_reading(struct story *story)
 {
     struct payload payload;
@@ -371,6 +405,7 @@ int main(void)
         STORY(an_export_outlives_its_enclosure),
         STORY(a_split_is_not_merged),
         STORY(a_returning_member_restores_what_was_marked_lost),
+        STORY(a_member_is_made_whole_whenever_it_is_emptied),
         STORY(a_scrub_yields_to_a_client),
         STORY(a_scrub_that_yields_leaves_slots_to_others),
     };
