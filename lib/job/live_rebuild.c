@@ -14,6 +14,7 @@ struct rebuild {
     struct array *array;
     struct targets targets;
     bool target[MAX_COLUMNS];
+    bool joins[MAX_COLUMNS]; /* it was out of service when it was chosen, and so has been checked */
     struct member *stood_down[MAX_COLUMNS]; /* where the column's former holder is now, or NULL */
     bool checks[MAX_COLUMNS]; /* it has no label to say what it missed, so it is read to find out */
 };
@@ -79,6 +80,7 @@ static bool choose(struct rebuild *rebuild)
         if (any_named && !is_named(rebuild->job, member))
             continue;
         any = rebuild->target[member->column] = true;
+        rebuild->joins[member->column] = !member->serving;
         if (!member->serving)
             add_disks(rebuild, member);
     }
@@ -137,14 +139,14 @@ static void note_joining(struct rebuild *rebuild, struct member *member)
 static int join(struct rebuild *rebuild)
 {
     struct array *array = rebuild->array;
-    bool joins[MAX_COLUMNS] = {0};
+    const bool *joins = rebuild->joins;
 
     /* A batch is replayed only if its participants have it, and those that join have none. */
     if (journal_checkpoint(array->volume))
         return -1;
 
     FOR_EACH_MEMBER (array, member)
-        if ((joins[member->column] = rebuild->target[member->column] && !member->serving))
+        if (joins[member->column])
             note_joining(rebuild, member);
     if (labels_commit(array))
         return -1;
