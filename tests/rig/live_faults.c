@@ -167,6 +167,12 @@ void live_bring_back(struct live_model *model, unsigned index)
     member->afflicted->broken = member->afflicted->drops_writes = false;
     member->afflicted->flaky = 0;
     member->afflicted->write_errors.length = 0;
+    /* A rebuild may have made a new file there meanwhile, of which this is then an old copy. */
+    if ((disks_find(model->bed->disks, member->afflicted_path) ?: member->afflicted) !=
+        member->afflicted) {
+        live_note_liar(model, index);
+        model->confirmed &= ~MEMBER(index);
+    }
     disks_bind(model->bed->disks, member->afflicted_path, member->afflicted);
     disks_wake(model->bed->disks, member->afflicted);
     model->away &= ~MEMBER(index);

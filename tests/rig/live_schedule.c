@@ -282,12 +282,6 @@ static void take_out(struct live_model *model)
         live_fail(model, member);
 }
 
-static void move(struct live_model *model)
-{
-    call_a_little(model);
-    live_move(model);
-}
-
 static void confirm(struct live_model *model)
 {
     member_set absent = model->holders & ~live_plain(model) & (model->away | model->gone);
@@ -311,6 +305,15 @@ static void make_whole(struct live_model *model)
         live_scrub(model, true);
 }
 
+static void move(struct live_model *model)
+{
+    call_a_little(model);
+    if (model->suspects && model->bed->spec.spares)
+        make_whole(model);
+    if (!live_died(model))
+        live_move(model);
+}
+
 static void look(struct live_model *model)
 {
     call_a_little(model);
@@ -328,7 +331,7 @@ static step_function *choose_step(struct live_model *model)
         {work, 24}, {work_long, 1},        {move_hot_spot, 3}, {stop, 3},
         {idle, 2},  {afflict_and_work, 4}, {lose_and_work, 2}, {rot, 3},
         {scrub, 5}, {sync_rows, 3},        {take_out, 1},      {live_read_all, 1},
-        {look, 1},  {lie_and_work, 2},     {flap, 2},          {move, 2},
+        {look, 1},  {lie_and_work, 2},     {flap, 2},          {move, 4},
     };
     unsigned total = 0;
     size_t i = 0;
