@@ -52,6 +52,10 @@ static int check_array(struct job *job)
                    ? -1
                    : job_fail(job, "array %s cannot start: %s", job->name,
                               json_string_value(json_object_get(array->snapshot, "advice")));
+    /* It would make the absent ones stale, and the volume could not start when they return. */
+    if (array->label && kind == JOB_SCRUB && array->spec.export && members_out(array) > array->m)
+        return job_fail(job, "array %s cannot be scrubbed yet: %s", job->name,
+                        json_string_value(json_object_get(array->snapshot, "advice")));
     if (array->label)
         return 0;
 

@@ -3,6 +3,7 @@
 #include "array/marks.h"
 #include "array/member.h"
 #include "array/status.h"
+#include "volume/journal.h"
 #include "volume/locks.h"
 
 #include <errno.h>
@@ -77,6 +78,10 @@ static bool take_turn(struct pass *pass)
     struct volume *volume = pass->job->array->volume;
     struct loop *loop = pass->job->loop;
 
+    /* A rebuild changes every page of records that it passes, faster than the watcher stores them.
+     */
+    while (volume->cache.dirty_count > volume->cache.limit && !journal_checkpoint(volume))
+        continue;
     if (volume->last_request < loop_now(loop) - CLIENTS_BUSY)
         return false;
     lock_take(loop, &volume->job_turn);

@@ -205,3 +205,13 @@ def test_a_block_device_is_held_exclusively_while_it_is_exported(site, disks):
     array.assert_healthy()
     array.stop()
     array.assert_readable_alone()
+
+
+def test_a_scrub_with_too_many_members_out_does_not_keep_the_volume_from_starting(exported):
+    for member in ("data1", "data2"):
+        exported.run("fail", member)
+    exported.export["data1"].scribble()
+    exported.stop()
+    with exported.without("parity1"):
+        exported.run("scrub", expect=None)
+    exported.start().assert_intact()

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from harness import KIB, MIB, is_sanitized
-from volumes import MEMBER_BYTES
+from volumes import MEMBER_BYTES, blank
 from wire import WRITE, Wire, request
 
 TIB = 1 << 40
@@ -46,6 +46,23 @@ def test_scattered_first_writes_to_large_members_stay_inside_memory(site, new_vo
     if is_sanitized() or site.settings["engine"] != "cpu":
         pytest.skip("a sanitizer's or a driver's memory hides the daemon's own")
     assert max(peaks) < (32 + 8) * MIB  # with the program and its libraries
+
+
+def test_a_rebuild_over_many_empty_records_stays_inside_memory(site, new_volume):
+    site.write_config(memory="32M")
+    volume = new_volume(data=8, parity=2, size=4 * TIB).start()
+    volume.run("create")
+    with Wire(site.nbd).go("v") as client:
+        offsets = [n * (client.size // 40 // MIB * MIB) for n in range(40)]
+        send_writes(client, offsets)
+        assert_answered(client, offsets)
+    with volume.stopped():
+        blank(volume["disk1"], 4 * TIB)
+    volume.run("rebuild")
+    status = Path(f"/proc/{volume.daemon.pid}/status").read_text()
+    if is_sanitized() or site.settings["engine"] != "cpu":
+        pytest.skip("a sanitizer's or a driver's memory hides the daemon's own")
+    assert int(re.search(r"VmHWM:\s*(\d+)", status)[1]) * KIB < (32 + 8) * MIB
 
 
 def test_a_hung_member_does_not_hold_up_another_array(site, new_volume, disks):

@@ -374,6 +374,9 @@ static void rebuild(struct live_model *model, member_set members)
     member_set unproven =
         error_says(result, "is not blank") ? members & live_plain(model) & ~model->nameless : 0;
 
+    /* So may one that has dropped writes. */
+    if (error_says(result, "passed for blank"))
+        unproven |= members & model->liars & ~model->nameless;
     model->nameless |= unproven;
     /* With spares, a path need not have a column any more. */
     require_success(result, !model->bed->spec.spares && live_must_serve(model) && !unproven);
