@@ -1,0 +1,91 @@
+#include "array/condition.h"
+
+#include "array/health.h"
+#include "array/member.h"
+
+bool is_damaged(const struct array *array, const struct member *member)
+{
+    return array->tally.damaged[member->column] || member_is_unreliable(array, member) ||
+           entry_of(array, member)->flags & ENTRY_BAD_RECORDS;
+}
+
+/* A block device cannot be known to have changed until it is read. */
+bool is_changed(const struct array *array, const struct member *member)
+{
+    if (!is_data(array, member) || member->state != MEMBER_OK || array->label->live)
+        return false;
+    if (member->disk->info.is_file)
+        return member->stamp.size != entry_of(array, member)->stamp.size ||
+               member->stamp.mtime != entry_of(array, member)->stamp.mtime;
+    return member->stamp.size < entry_of(array, member)->size ||
+           entry_of(array, member)->flags & ENTRY_ACCEPTED;
+}
+
+bool is_shrunk(const struct array *array, const struct member *member)
+{
+    return is_changed(array, member) && array->label->recorded_rows &&
+           member->stamp.size < entry_of(array, member)->size;
+}
+
+/* chmod and mv move ctime alone, but so does an edit whose mtime is put back. */
+bool is_touched(const struct array *array, const struct member *member)
+{
+    return is_data(array, member) && member->state == MEMBER_OK && member->disk->info.is_file &&
+           member->trust == TRUST_UNKNOWN && !array->label->live && array->label->recorded_rows &&
+           !is_changed(array, member);
+}
+
+/* What a scrub has read proves nothing here, since the writer may have written after it. */
+bool had_writer(const struct array *array, const struct member *member)
+{
+    return is_touched(array, member) && entry_of(array, member)->stamp.ctime == DOUBTED_CTIME;
+}
+
+bool is_touched_since_scrub(const struct array *array, const struct member *member)
+{
+    return is_touched(array, member) && member->stamp.ctime / SECOND > array->label->last_scrub;
+}
+
+/* A rebuild renews the stamp, unless parity was read-only. Then it has not recorded what it lost
+ * either. A device's number and path can each change at a reboot, but its serial number cannot. */
+bool is_another_device(const struct array *array, const struct member *member)
+{
+    const struct entry *entry = entry_of(array, member);
+
+    if (!is_data(array, member) || member->state != MEMBER_OK || member->disk->info.is_file ||
+        entry->stamp.mtime || array->spec.export || array->label->live)
+        return false;
+    if (entry->stamp.birth && member->stamp.birth)
+        return entry->stamp.birth != member->stamp.birth;
+    return entry->stamp.inode != member->stamp.inode &&
+           strcmp(entry->path, member->disk->path) != 0;
+}
+
+/* Samples are few, so they speak only of a change to most of a member. */
+bool seems_overwritten(const struct array *array, const struct member *member)
+{
+    return is_data(array, member) && member->state == MEMBER_OK && !array->label->live &&
+           member->samples_differing * 100 > member->samples * MAX(array->spec.max_change, 50U);
+}
+
+bool is_unknown(const struct array *array, const struct member *member)
+{
+    return array->tally.unknown[member->column] > 0;
+}
+
+bool is_rewritten(const struct array *array, const struct member *member)
+{
+    (void)array;
+    return member->rewritten && !member_is_out(member);
+}
+
+bool has_lost(const struct array *array, const struct member *member)
+{
+    return is_data(array, member) && array->tally.lost[member->column].count;
+}
+
+bool is_partly_covered(const struct array *array, const struct member *member)
+{
+    return is_data(array, member) && member->state == MEMBER_OK && !member->disk->info.is_file &&
+           member->stamp.size > entry_of(array, member)->size;
+}

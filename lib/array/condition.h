@@ -1,0 +1,17 @@
+/* What may be amiss with a member of an array that has a label. Nothing here waits. */
+#pragma once
+
+#include "array/state.h"
+
+bool is_damaged(const struct array *array, const struct member *member);
+bool is_changed(const struct array *array, const struct member *member);
+bool is_shrunk(const struct array *array, const struct member *member);
+bool is_touched(const struct array *array, const struct member *member);
+bool had_writer(const struct array *array, const struct member *member);
+bool is_touched_since_scrub(const struct array *array, const struct member *member);
+bool is_another_device(const struct array *array, const struct member *member);
+bool seems_overwritten(const struct array *array, const struct member *member);
+bool is_unknown(const struct array *array, const struct member *member);
+bool is_rewritten(const struct array *array, const struct member *member);
+bool has_lost(const struct array *array, const struct member *member);
+bool is_partly_covered(const struct array *array, const struct member *member);
