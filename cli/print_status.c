@@ -18,12 +18,29 @@ void print_geometry(const json_t *array)
     putchar('\n');
 }
 
-void print_lost(const json_t *range)
+static void print_range(const char *state, const json_t *range)
 {
-    fputs("  lost: ", stdout);
+    printf("  %s: ", state);
     print_text(text_at(range, "member"), 0);
     printf(", %lld bytes at offset %lld\n", integer_at(range, "length"),
            integer_at(range, "offset"));
+}
+
+void print_lost(const json_t *range)
+{
+    print_range("lost", range);
+}
+
+/* An ordinary edit to a block device makes hundreds of them. */
+static void print_undecided(const json_t *array)
+{
+    const json_t *ranges = json_object_get(array, "undecided");
+    size_t count = json_array_size(ranges), shown = MIN(count, (size_t)5);
+
+    for (size_t i = 0; i < shown; i++)
+        print_range("undecided", json_array_get(ranges, i));
+    if (count > shown)
+        printf("  undecided: %zu more, which --json lists\n", count - shown);
 }
 
 void print_progress(const char *kind, const json_t *job)
@@ -172,6 +189,7 @@ static void print_array(const json_t *array, bool daemon)
     print_each(array, "exports", print_export);
     print_each(array, "members", print_member);
     print_each(array, "lost", print_lost);
+    print_undecided(array);
     if (json_is_object(job)) {
         fputs("  job: ", stdout);
         print_progress(text_at(job, "kind"), job);

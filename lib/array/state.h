@@ -84,7 +84,8 @@ struct tally {
     uint64_t unsynced_rows;
     bool rewritten;     /* some void block holds new bytes that only a direct sync takes in */
     unsigned worst_row; /* the most blocks that any row lacks */
-    struct ranges lost[MAX_DATA]; /* by export */
+    struct ranges lost[MAX_DATA];      /* by export */
+    struct ranges undecided[MAX_DATA]; /* likewise: the unknown data blocks */
 };
 
 enum standing {

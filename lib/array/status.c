@@ -190,6 +190,8 @@ void status_publish(struct array *array)
     json_object_set_new(
         array->snapshot, "sync_blocked",
         json_boolean(verdict.outcome == OUTCOME_DEGRADED && array->outcome != OUTCOME_DEGRADED));
+    json_object_set_new(array->snapshot, "undecided", lost_json(array, array->tally.undecided));
+    json_object_set_new(array->snapshot, "parity_read_only", json_boolean(array->read_only));
     if (is_striped(array))
         json_object_update_new(
             array->snapshot,

@@ -7,8 +7,10 @@
 
 void tally_clear(struct tally *tally)
 {
-    for (unsigned c = 0; c < MAX_DATA; c++)
+    for (unsigned c = 0; c < MAX_DATA; c++) {
         ranges_clear(&tally->lost[c]);
+        ranges_clear(&tally->undecided[c]);
+    }
     *tally = (struct tally){0};
 }
 
@@ -94,6 +96,8 @@ void tally_row(const struct array *array, struct tally *tally, uint64_t row,
             (state == BLOCK_LOST || state == BLOCK_VOID ||
              (needed && !may_return && (lacking > array->m || state == BLOCK_REWRITTEN))))
             tally_lose(array, tally->lost, c, row);
+        else if (c < array->k && state == BLOCK_UNKNOWN)
+            tally_lose(array, tally->undecided, c, row);
     }
     tally->unsynced_rows += unsynced;
 }
