@@ -360,7 +360,8 @@ int assemble_begin_writes(struct array *array)
     FOR_EACH_MEMBER (array, member) {
         struct entry *entry = entry_of(array, member);
 
-        if (member->state == MEMBER_OK)
+        /* The old path is all that marks a copy, until it has been compared. */
+        if (member->state == MEMBER_OK && (array->volume || !member_is_copy(array, member)))
             member_note_paths(array, member);
         if (is_data(array, member))
             continue;

@@ -27,6 +27,12 @@ bool is_shrunk(const struct array *array, const struct member *member)
            member->stamp.size < entry_of(array, member)->size;
 }
 
+bool is_grown_copy(const struct array *array, const struct member *member)
+{
+    return member->state == MEMBER_OK && member_is_copy(array, member) &&
+           member->stamp.size > entry_of(array, member)->size;
+}
+
 /* chmod and mv move ctime alone, but so does an edit whose mtime is put back. */
 bool is_touched(const struct array *array, const struct member *member)
 {

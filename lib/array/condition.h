@@ -6,6 +6,7 @@
 bool is_damaged(const struct array *array, const struct member *member);
 bool is_changed(const struct array *array, const struct member *member);
 bool is_shrunk(const struct array *array, const struct member *member);
+bool is_grown_copy(const struct array *array, const struct member *member);
 bool is_touched(const struct array *array, const struct member *member);
 bool had_writer(const struct array *array, const struct member *member);
 bool is_touched_since_scrub(const struct array *array, const struct member *member);

@@ -201,13 +201,35 @@ bool same_disk(const struct disk_info *a, const struct disk_info *b)
            a->stamp.inode == b->stamp.inode;
 }
 
+bool member_is_copy(const struct array *array, const struct member *member)
+{
+    const struct disk_info *info = &member->disk->info;
+
+    if (!is_data(array, member) || !info->is_file || !array->label->recorded_rows ||
+        array->label->live)
+        return false;
+
+    const struct entry *entry = entry_of(array, member);
+
+    return strcmp(entry->path, member->disk->path) != 0 &&
+           (info->stamp.inode != entry->stamp.inode || info->stamp.birth != entry->stamp.birth);
+}
+
+bool member_is_edited_copy(const struct array *array, const struct member *member)
+{
+    const struct stamp *now = &member->disk->info.stamp;
+
+    return member_is_copy(array, member) && (now->size != entry_of(array, member)->stamp.size ||
+                                             now->mtime != entry_of(array, member)->stamp.mtime);
+}
+
 enum trust member_trust(const struct array *array, const struct member *member)
 {
     const struct entry *entry = entry_of(array, member);
     const struct stamp *then = &entry->stamp;
     const struct stamp *now = &member->disk->info.stamp;
 
-    if (!member->disk->info.is_file || array->label->live)
+    if (!member->disk->info.is_file || array->label->live || member_is_copy(array, member))
         return TRUST_UNKNOWN;
     if (now->size != then->size)
         return TRUST_CHANGED;

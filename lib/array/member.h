@@ -49,6 +49,11 @@ void member_note_absence(struct array *array, const struct member *member);
 bool member_is_noted_target(const struct array *array, const struct member *member);
 
 bool same_disk(const struct disk_info *a, const struct disk_info *b);
+/* Whether it is another file than the one in its stamp, and at another path. Copying can misread a
+ * block and gives a new mtime, so the mtime of such a file does not explain a difference. */
+bool member_is_copy(const struct array *array, const struct member *member);
+/* And its size or mtime is not the original's, so it may have been edited as well. */
+bool member_is_edited_copy(const struct array *array, const struct member *member);
 /* Of a data member, from the last stat of its disk. */
 enum trust member_trust(const struct array *array, const struct member *member);
 /* Whether a file may have been written to since `member->stamp` was taken. Waits. */

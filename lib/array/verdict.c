@@ -213,6 +213,9 @@ static void judge_labelled(const struct array *array, struct verdict *verdict)
                  KEEP_OR_UNDO(name, member->name, "been rewritten"));
     } else if ((member = first(array, is_shrunk))) {
         CONCLUDE(verdict, "unsynced", OUTCOME_UNSYNCED, KEEP_OR_UNDO(name, member->name, "shrunk"));
+    } else if ((member = first(array, is_grown_copy))) {
+        CONCLUDE(verdict, "unsynced", OUTCOME_UNSYNCED,
+                 KEEP_OR_UNDO(name, member->name, "a new path and a larger size"));
     } else if (first(array, is_changed) || array->tally.unsynced_rows || is_never_synced(array) ||
                array->logged || array->label->suspect_after) {
         CONCLUDE(verdict, "unsynced", OUTCOME_UNSYNCED, "run gpuraid sync %s", name);
@@ -243,7 +246,8 @@ static void add_suspicions(const struct array *array, struct verdict *verdict)
 
     if (verdict->outcome != OUTCOME_OK && verdict->outcome != OUTCOME_UNSYNCED)
         return;
-    if (first(array, is_shrunk) || (first(array, is_rewritten) && array->spec.max_change < 100))
+    if (first(array, is_shrunk) || first(array, is_grown_copy) ||
+        (first(array, is_rewritten) && array->spec.max_change < 100))
         verdict->outcome = OUTCOME_DEGRADED;
     else if (array->refusal.text[0])
         CONCLUDE(verdict, "unsynced", OUTCOME_DEGRADED, "the last sync was refused: %.4000s",

@@ -36,7 +36,8 @@ struct job {
 
     bool failed;
     struct error error;
-    char culprit[20]; /* the member that a refusal is about, if any */
+    bool left_differences; /* a sync has ended without taking them all in */
+    char culprit[20];      /* the member that a refusal is about, if any */
     enum outcome outcome;
     json_t *report;
 };

@@ -307,7 +307,7 @@ int renew_mended_stamps(struct job *job)
         unsigned c = member->column;
 
         if (result || !survey.pass.reads[c] || !member->readable || survey.counts.unknown[c] ||
-            survey.unreadable[c])
+            survey.unreadable[c] || member->stamp.size != entry_of(array, member)->size)
             continue;
         stamp_record(array, member);
         entry_of(array, member)->flags &= ~ENTRY_MENDING;

@@ -144,7 +144,10 @@ static void note_history(const struct job *job)
         array->history[JOB_SYNC].timetable = array->history[JOB_SCRUB].timetable =
             (struct timetable){0};
     array->history[kind].results[result]++;
-    timetable_note_end(&array->history[kind].timetable, result, loop_now(job->loop));
+    /* The date of the last sync has not moved, but another at once would only read it all again. */
+    timetable_note_end(&array->history[kind].timetable,
+                       job->left_differences && !job->failed ? RESULT_CANCELLED : result,
+                       loop_now(job->loop));
     array->history[kind].failure_told &= result == RESULT_FAILED;
 
     /* Nothing calls for another rebuild, so no success would ever end the count. */

@@ -1,5 +1,6 @@
 /* sync: decides whose changes may be taken in, has the rows rewritten, and renews the stamps. */
 #include "array/assemble.h"
+#include "array/condition.h"
 #include "array/identify.h"
 #include "array/member.h"
 #include "array/status.h"
@@ -86,6 +87,8 @@ static int check_member(struct job *job, struct member *member)
     if (array->label->recorded_rows && !is_vouched_for(job, member)) {
         if (member->stamp.size < entry->size)
             return refuse_change(job, member, "has shrunk");
+        if (is_grown_copy(array, member))
+            return refuse_change(job, member, "is at a new path, and larger than the original");
         if (member->blank)
             return refuse_change(job, member, "is blank");
     }
@@ -282,11 +285,16 @@ int run_sync(struct job *job)
     if (failed)
         return -1;
     FOR_EACH_DATA (array, member) {
+        job->left_differences |= sync.rewrite.held_back[member->column];
         if (sync.rewrite.held_back[member->column])
             continue;
         entry_of(array, member)->flags &= ~ENTRY_ACCEPTED;
         renew_stamp(array, member);
     }
-    array->label->last_sync = loop_wall(array->loop) / SECOND;
+    /* With no date at all, the array would count as having no parity. */
+    if (job->left_differences && array->label->last_sync)
+        job_warn(job, "some differences were not taken in, so this does not count as a sync");
+    else
+        array->label->last_sync = loop_wall(array->loop) / SECOND;
     return 0;
 }

@@ -1,5 +1,7 @@
 #include "job/writers.h"
 
+#include "array/member.h"
+
 void writers_find(struct array *array, struct member *member)
 {
     member->has_writer = member->readable && member->disk->info.is_file &&
@@ -27,6 +29,7 @@ void stamp_record(struct array *array, const struct member *member)
 {
     struct entry *entry = entry_of(array, member);
 
+    member_note_paths(array, member);
     entry->stamp = member->stamp;
     if (member->has_writer)
         entry->stamp.ctime = member->doubted_ctime;
