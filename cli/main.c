@@ -3,6 +3,7 @@
 #include "cli/format.h"
 #include "cli/help.h"
 #include "cli/local.h"
+#include "cli/lost_files.h"
 #include "cli/print.h"
 #include "cli/progress.h"
 #include "cli/remote.h"
@@ -155,6 +156,40 @@ static void silence_events(struct config *config)
     log_setup(LOG_ERR, false);
 }
 
+/* The file is read again, since a status that was carried out here has taken the first copy. */
+static int finish_lost_files(json_t *status, void *arg)
+{
+    struct invocation *invocation = arg;
+    struct config config;
+    struct error error;
+    json_t *reply = load_config(invocation, &config, &error)
+                        ? error_reply(&error)
+                        : lost_files(invocation->command, &config, status);
+
+    config_free(&config);
+    json_decref(status);
+    return finish(reply, invocation);
+}
+
+/* Only the ranges come from the daemon, whose sandbox may not show it the folder. */
+static int name_lost_files(struct invocation *invocation, struct config *config)
+{
+    char *words[] = {"status", "--", (char *)invocation->command->array};
+    struct error error;
+    struct command *status = must(command_from_words(words, COUNT_OF(words), &error));
+    json_t *reply = run_remotely(config, status);
+
+    silence_events(config);
+
+    int outcome = reply ? finish_lost_files(reply, invocation)
+                        : run_locally(config, status, false, finish_lost_files, invocation);
+
+    if (reply)
+        config_free(config);
+    command_free(status);
+    return outcome;
+}
+
 static int carry_out(struct invocation *invocation)
 {
     struct command *command = invocation->command;
@@ -164,6 +199,8 @@ static int carry_out(struct invocation *invocation)
 
     if (load_config(invocation, &config, &error))
         reply = ask_despite(invocation, &config, &error);
+    else if (command->verb == VERB_LOST_FILES)
+        return name_lost_files(invocation, &config);
     else if (command->trace_file && trace_file_check(command->trace_file, &config, &error))
         reply = error_reply(&error);
     else

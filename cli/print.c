@@ -3,6 +3,7 @@
 #include "base/quote.h"
 #include "cli/format.h"
 #include "cli/print_engines.h"
+#include "cli/print_lost_files.h"
 #include "cli/print_stats.h"
 #include "cli/print_status.h"
 #include "cli/print_text.h"
@@ -111,6 +112,7 @@ static void print_job(const struct command *command, const json_t *report)
         printf("  not yet synced: %s\n", bytes_at(report, "unsynced_bytes"));
     print_each(report, "saved", print_saved_by_job);
     print_each(report, "lost", print_lost);
+    print_lost_files_hint(report, text_at(report, "array"));
     print_each(report, "warnings", print_warning);
     if (!failed)
         print_line("  next: ", text_at(report, "advice"));
@@ -193,6 +195,9 @@ void print_reply(const struct command *command, const json_t *reply)
         break;
     case VERB_SAVED:
         print_saved(reply);
+        break;
+    case VERB_LOST_FILES:
+        print_lost_files(reply);
         break;
     case VERB_TEST_EVENT:
         print_line(json_is_true(json_object_get(reply, "daemon"))

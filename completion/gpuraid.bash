@@ -50,6 +50,8 @@ _gpuraid() {
         compopt -o default 2>/dev/null
     elif ((${#words[@]} == 1)) && [[ $usage == *ARRAY* ]]; then
         _gpuraid_offer < <(_gpuraid_names "$file")
+    elif ((${#words[@]} == 2)) && [[ $usage == *FOLDER* && $previous != --export ]]; then
+        compopt -o dirnames 2>/dev/null
     elif [[ $usage == *MEMBER* ]]; then
         _gpuraid_offer < <(_gpuraid_names "$file" "${words[1]}")
     fi

@@ -78,6 +78,8 @@ static int take_value(struct parser *parser, enum option option, const char *val
     } else if (option == OPTION_TRACE) {
         command->trace_file = value;
         command->job.traced = command->bench.traced = true;
+    } else if (option == OPTION_EXPORT) {
+        command->export = value;
     } else if (option == OPTION_UUID) {
         if (uuid_parse(value, uuid))
             return refuse(parser->error, "\"%.200s\" is not a UUID; `status` shows the array's",
@@ -139,6 +141,8 @@ static int take_operand(struct parser *parser, const char *word)
         command->paths[command->path_count++] = word;
     else if (!command->array)
         command->array = word;
+    else if (parser->syntax->verb == VERB_LOST_FILES)
+        command->folder = word;
     else if (parser->syntax->job == JOB_PUT_BACK)
         return take_saved_id(parser, word);
     else

@@ -16,6 +16,7 @@ enum verb {
     VERB_STATUS,
     VERB_STATS,
     VERB_SAVED,
+    VERB_LOST_FILES,
     VERB_RELOAD,
     VERB_TEST_EVENT,
     VERB_JOB,
@@ -30,6 +31,8 @@ struct command {
     const char *array; /* or NULL */
     const char *paths[MAX_WORDS];
     unsigned path_count;      /* VERB_EXAMINE */
+    const char *folder;       /* VERB_LOST_FILES */
+    const char *export;       /* the same, or NULL */
     enum job_control control; /* VERB_CONTROL */
     struct bench_options bench;
     bool watch;             /* VERB_STATUS: the command repeats it; the daemon answers once */

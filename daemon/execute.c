@@ -324,6 +324,9 @@ static json_t *dispatch(struct service *service, struct command *command, struct
         return command->as_metrics ? metrics(service, error) : stats(service);
     case VERB_SAVED:
         return list_saved(service, command->array, error);
+    case VERB_LOST_FILES:
+        error_fail(error, "the daemon may not see the folder; run `gpuraid lost-files`");
+        return NULL;
     case VERB_TEST_EVENT:
         return test_event(service, error);
     case VERB_RELOAD:

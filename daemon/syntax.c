@@ -19,6 +19,7 @@ static const struct {
     {"--block-size", "SIZE", "a power of two from 4K to 1M (default 64K)"},
     {"--duration", "TIME", "for each figure, 1ms to 60s (default 1s)"},
     {"--trace", "FILE", "write a timeline of the batches, which Perfetto opens"},
+    {"--export", "NAME", "the export that FOLDER is on, if gpuraid cannot tell"},
 };
 
 static const struct syntax syntaxes[] = {
@@ -38,6 +39,9 @@ static const struct syntax syntaxes[] = {
     {"rebuild", " ARRAY [MEMBER]... [--wipe MEMBER]... [--no-save]",
      "Restore members at their paths.", " archive data2 --background", VERB_JOB, 1, MAX_WORDS,
      OPTION_WIPE | OPTION_NO_SAVE, .job = JOB_REBUILD},
+    {"lost-files", " ARRAY FOLDER [--export NAME]",
+     "Name the files that lie in lost or undecided ranges.", " archive /mnt/disk1", VERB_LOST_FILES,
+     2, 2, .options = OPTION_EXPORT},
     {"saved", " [ARRAY]", "List what repairs and rebuilds saved before overwriting it.", " archive",
      VERB_SAVED, .most = 1},
     {"put-back", " ARRAY ID [--no-save]", "Write saved bytes to their member again.",

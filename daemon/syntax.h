@@ -20,6 +20,7 @@ enum option {
     OPTION_BLOCK_SIZE = 1 << 12,
     OPTION_DURATION = 1 << 13,
     OPTION_TRACE = 1 << 14,
+    OPTION_EXPORT = 1 << 15,
 };
 
 struct syntax {
