@@ -8,7 +8,7 @@
 
 enum block_state {
     BLOCK_UNPROTECTED, /* no parity covers it, and `sum` means nothing */
-    BLOCK_GOOD,        /* of parity, `print` is of what it held before */
+    BLOCK_GOOD,        /* `print`, if it has one, is of what it held before */
     BLOCK_DAMAGED,     /* `print` is of the wrong bytes that were seen */
     BLOCK_LOST,        /* as damaged, in a row that could not restore it */
     BLOCK_UNKNOWN,     /* differs, by damage or by an edit; `print` is of what was seen */

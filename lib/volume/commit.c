@@ -118,14 +118,32 @@ static void tell_of_fullness(struct volume *volume, const struct member *member,
              volume->array->spec.name, member->name, member->disk->path, strerror(-error));
 }
 
+/* At the ends, data is durable before its parity is written, so that a start after a crash can tell
+ * a torn write from an edit. */
+static bool goes_first(const struct array *array, const struct row_update *update, unsigned column)
+{
+    return column < array->first_home && update->bytes[column] &&
+           row_is_at_an_end(array, update->row);
+}
+
+/* The columns before this one are written first. */
+static unsigned first_columns(const struct commit *commit)
+{
+    for (unsigned i = 0; i < commit->head.count; i++)
+        for (unsigned c = 0; c < commit->array->first_home; c++)
+            if (goes_first(commit->array, commit->updates[i], c))
+                return commit->array->first_home;
+    return 0;
+}
+
 /* A member that joined after the batch was formed is not in its items: its rebuild catches up. */
-static int write_in_place(struct commit *commit, bool fresh)
+static int write_in_place(struct commit *commit, bool fresh, unsigned from, unsigned to)
 {
     struct array *array = commit->array;
-    bool written[MAX_COLUMNS] = {0};
+    bool flushed[MAX_COLUMNS] = {0};
 
     begin_runs(commit, false);
-    for (unsigned c = 0; c < array->columns; c++)
+    for (unsigned c = from; c < to; c++)
         for (unsigned i = 0; i < commit->head.count; i++) {
             const struct row_update *update = commit->updates[i];
 
@@ -139,11 +157,11 @@ static int write_in_place(struct commit *commit, bool fresh)
             run_add(&commit->runs[member->column], update->bytes[c],
                     member_offset(array, member, update->row),
                     member_bytes(array, member, update->row));
-            written[member->column] = true;
+            flushed[member->column] |= fresh || goes_first(array, update, c);
         }
     end_runs(commit);
     FOR_EACH_MEMBER (array, member)
-        if (fresh && written[member->column] && member->serving)
+        if (flushed[member->column] && member->serving)
             group_flush(&commit->group, member->disk, &commit->faults.blocks[member->column]);
     group_wait(&commit->group);
 
@@ -222,7 +240,7 @@ static void run_commit(struct commit *commit)
     struct array *array = commit->array;
     uint64_t sizes[MAX_COLUMNS] = {0};
 
-    if (array->halted || (commit->any_fresh && write_in_place(commit, true)))
+    if (array->halted || (commit->any_fresh && write_in_place(commit, true, 0, array->columns)))
         return;
     FOR_EACH_HOME (array, member)
         sizes[member->column] =
@@ -239,7 +257,11 @@ static void run_commit(struct commit *commit)
         for (unsigned i = 0; i < commit->head.count; i++)
             page_apply(commit->volume, commit->updates[i]->page, commit->updates[i]->row,
                        commit->head.batch, commit->updates[i]->blocks);
-        write_in_place(commit, false);
+
+        unsigned first = first_columns(commit);
+
+        if (!first || !write_in_place(commit, false, 0, first))
+            write_in_place(commit, false, first, array->columns);
     }
     journal_release(commit->volume, (unsigned)half);
 }

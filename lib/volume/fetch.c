@@ -239,6 +239,7 @@ static void checked(struct cook *cook, unsigned i, const struct recipe *recipe,
         if (right || cook->device == DEVICE_NEVER) {
             cell->state = right ? CELL_GOOD : CELL_LACKING;
             cell->faulty = !right;
+            cell->wrong_sum = sums[n];
         }
     }
 }

@@ -3,13 +3,12 @@
 #include "array/health.h"
 #include "array/member.h"
 #include "base/log.h"
+#include "volume/ends.h"
 #include "volume/guard.h"
 
 #include <errno.h>
 
 #define DAMAGE_EVENT_GAP (60 * SECOND)
-/* Partition tables, LUKS headers and superblocks lie within this much of a disk's start. */
-#define MOUNT_TRACE_BYTES (32 * MIB)
 
 static bool is_right(const struct block *block)
 {
@@ -24,7 +23,7 @@ static bool is_explained(const struct repair *repair, const struct block *block)
     const struct member *member = block->member;
 
     if (!member->disk->info.is_file &&
-        (block->offset < MOUNT_TRACE_BYTES || block->offset + MIB >= member->extent))
+        row_is_at_end_of(repair->array, member, span->first + block->i))
         return false;
     return page_batch(span->volume, span_page(span, block->i), span->first + block->i) >
            entry_of(repair->array, member)->missed_after;

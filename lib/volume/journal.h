@@ -6,7 +6,7 @@
 #pragma once
 
 #include "format/journal_entry.h"
-#include "volume/pages.h"
+#include "volume/ends.h"
 
 /* A row's new state. The caller owns it, has the row locked, and holds its page. */
 struct row_update {
@@ -37,5 +37,5 @@ void journal_release(struct volume *volume, unsigned half);
 bool journal_begin_first_write(struct volume *volume, const struct row_update *updates,
                                unsigned count);
 void journal_end_first_write(struct volume *volume);
-/* Applies, in order, the batches that are not retired. */
-int journal_replay(struct volume *volume);
+/* Compares the ends, and applies, in order, the batches that are not retired. */
+int journal_replay(struct volume *volume, struct ends *ends);

@@ -374,8 +374,20 @@ static void end_batch(struct batch *batch)
     free(batch->bytes);
 }
 
+static void note_ends(struct replay *replay, struct ends *ends)
+{
+    struct batch *batch = &replay->batch;
+
+    for (unsigned i = 0; i < batch->head.count; i++) {
+        struct block_record record[MAX_COLUMNS];
+
+        journal_get_item(replay->array->label, batch->bytes, i, &batch->items[i], record);
+        ends_note(ends, replay->array, batch->items[i].row, record);
+    }
+}
+
 /* Every home carries the blocks of data members, so one lists them all. */
-static int save_edits(struct replay *replay)
+static int save_edits(struct replay *replay, struct ends *ends)
 {
     struct array *array = replay->array;
     struct batch *batch = &replay->batch;
@@ -388,10 +400,13 @@ static int save_edits(struct replay *replay)
             if (block->column < array->first_home)
                 edits_note(&replay->edits, batch->items[block->item].row, block->column,
                            block->sum);
+        note_ends(replay, ends);
         end_batch(batch);
     }
     memset(replay->used, 0, sizeof replay->used);
-    return settle(replay) ?: edits_save(&replay->edits, replay->volume);
+    if (settle(replay) || ends_compare(ends, replay->volume))
+        return -1;
+    return edits_save(&replay->edits, replay->volume, ends->edited);
 }
 
 /* A member that lacked an entry may also lack blocks that no later entry gave it. */
@@ -424,7 +439,7 @@ static int heal_row(struct replay *replay, uint64_t row)
     return settle(replay);
 }
 
-int journal_replay(struct volume *volume)
+int journal_replay(struct volume *volume, struct ends *ends)
 {
     struct replay *replay = NEW(struct replay, 1);
 
@@ -432,7 +447,7 @@ int journal_replay(struct volume *volume)
     replay->array = volume->array;
     scan_journals(&replay->scan, replay->array, replay->read_errors);
 
-    int result = settle(replay) ?: save_edits(replay);
+    int result = settle(replay) ?: save_edits(replay, ends);
 
     for (size_t next = 0; !result && next < replay->scan.count;) {
         next = begin_batch(replay, next);

@@ -8,6 +8,7 @@
 
 struct replayed_block {
     uint64_t row, sum;
+    size_t order;
     unsigned column;
     bool spared;
 };
@@ -18,7 +19,8 @@ void edits_note(struct replay_edits *edits, uint64_t row, unsigned column, uint6
         edits->room = MAX(2 * edits->room, 64);
         edits->blocks = must(reallocarray(edits->blocks, edits->room, sizeof *edits->blocks));
     }
-    edits->blocks[edits->count++] = (struct replayed_block){row, sum, column, false};
+    edits->blocks[edits->count] = (struct replayed_block){row, sum, edits->count, column, false};
+    edits->count++;
 }
 
 static int by_place(const void *one, const void *other)
@@ -38,9 +40,35 @@ static bool is_ours(const struct array *array, uint64_t sum, const struct block_
     return sum == old->sum || sum == array->zero_sum;
 }
 
+static uint64_t latest_sum(const struct replayed_block *versions, size_t count)
+{
+    const struct replayed_block *latest = versions;
+
+    for (size_t n = 1; n < count; n++)
+        latest = versions[n].order > latest->order ? &versions[n] : latest;
+    return latest->sum;
+}
+
+static void spare(struct replayed_block *versions, size_t count)
+{
+    for (size_t n = 0; n < count; n++)
+        versions[n].spared = true;
+}
+
+/* Whoever edited a member built on all its blocks as they were, so the replay leaves them. Each is
+ * one more loss in its row. Past m of those, only an edit stays, and only if no member is out. */
+static bool stays_with_edit(const struct array *array, bool ours, unsigned *losses)
+{
+    bool stays = *losses < array->m || (!ours && !members_out(array));
+
+    *losses += stays;
+    return stays;
+}
+
 /* A block of a row that had no parity yet has no checksum, and so is saved too. */
 static int save_block(struct array *array, const struct block_record *old,
-                      const struct replayed_block *versions, size_t count, struct error *error)
+                      struct replayed_block *versions, size_t count, bool edited, unsigned *losses,
+                      struct error *error)
 {
     const struct member *member = &array->members[versions->column];
     size_t size = array->label->block_size, length = member_bytes(array, member, versions->row);
@@ -50,7 +78,13 @@ static int save_block(struct array *array, const struct block_record *old,
 
     if (length && !disk_read(member->disk, bytes, offset, round_up(length, PAGE_BYTES))) {
         memset(bytes + length, 0, size - length);
-        if (!is_ours(array, XXH3_64bits(bytes, size), old, versions, count))
+
+        uint64_t sum = XXH3_64bits(bytes, size);
+        bool ours = is_ours(array, sum, old, versions, count);
+
+        if (edited && (sum == latest_sum(versions, count) || stays_with_edit(array, ours, losses)))
+            spare(versions, count);
+        else if (!ours)
             result = saved_keep(array, member,
                                 &(struct saved_extent){offset, (uint32_t)length, bytes}, 1, error);
     }
@@ -66,15 +100,15 @@ static void leave_or_give_up(struct array *array, struct replayed_block *version
     const struct member *member = &array->members[versions->column];
     bool stays = ++*losses <= array->m;
 
-    for (size_t n = 0; n < count; n++)
-        versions[n].spared = stays;
-    if (stays)
+    if (stays) {
+        spare(versions, count);
         member_flag_suspect(array, member, 0);
+    }
     log_line(LOG_ERR, "%s: a block of %s that may hold an edit %s, since it cannot be saved: %s",
              array->spec.name, member->name, stays ? "stays" : "is replayed unsaved", error->text);
 }
 
-int edits_save(struct replay_edits *edits, struct volume *volume)
+int edits_save(struct replay_edits *edits, struct volume *volume, const bool *edited)
 {
     struct array *array = volume->array;
     unsigned losses = 0;
@@ -94,7 +128,7 @@ int edits_save(struct replay_edits *edits, struct volume *volume)
             losses = members_out(array);
         if (array->members[first->column].serving &&
             save_block(array, &page_row(volume, page, first->row)[first->column], first, count,
-                       &error))
+                       edited[first->column], &losses, &error))
             leave_or_give_up(array, first, count, &losses, &error);
         page_put(volume, page);
     }

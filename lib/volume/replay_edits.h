@@ -1,7 +1,8 @@
 /*
  * A data member may have been written to directly between a crash and the replay, as by a mount or
  * a check of its filesystem. So where the replay is to write a block that holds neither its old
- * bytes nor any that the journal gives it, those are saved first. Loop thread only.
+ * bytes nor any that the journal gives it, those are saved first. A member that is known to have
+ * been edited is left as it is. Loop thread only.
  */
 #pragma once
 
@@ -13,10 +14,12 @@ struct replay_edits {
     size_t count, room;
 };
 
-/* The journal has a version of this block of a data member. Does not wait. */
+/* The journal has a version of this block of a data member. Call it in the order of the
+ * batches. Does not wait. */
 void edits_note(struct replay_edits *edits, uint64_t row, unsigned column, uint64_t sum);
-/* After all have been noted, and before any is replayed. Waits. -1 if the array is halted. */
-int edits_save(struct replay_edits *edits, struct volume *volume);
-/* Whether the block must stay as it is, since it could not be saved. Does not wait. */
+/* After all have been noted, and before any is replayed. `edited` is by member. Waits. -1 if the
+ * array is halted. */
+int edits_save(struct replay_edits *edits, struct volume *volume, const bool *edited);
+/* Whether the block must stay as it is. Does not wait. */
 bool edits_spare(const struct replay_edits *edits, uint64_t row, unsigned column);
 void edits_free(struct replay_edits *edits);

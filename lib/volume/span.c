@@ -150,6 +150,9 @@ int span_mark(struct span *span)
         for (unsigned c = 0; c < columns; c++) {
             updates[n].blocks[c] = span_record(span, i)[c];
             updates[n].blocks[c].state = state_seen(span, i, c);
+            if (c < span->array->first_home && span_record(span, i)[c].state == BLOCK_GOOD &&
+                updates[n].blocks[c].state != BLOCK_GOOD)
+                updates[n].blocks[c].print = PRINT_NONE;
             if (updates[n].blocks[c].state == BLOCK_VOID &&
                 span_record(span, i)[c].state != BLOCK_VOID)
                 updates[n].blocks[c] =

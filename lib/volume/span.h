@@ -17,7 +17,8 @@ enum cell_state {
 
 /* One block. */
 struct cell {
-    uint8_t *bytes; /* the caller may point it into the pool, to have the block put there */
+    uint8_t *bytes;     /* the caller may point it into the pool, to have the block put there */
+    uint64_t wrong_sum; /* of what was read, if that was faulty */
     enum cell_state state;
     bool wanted;
     bool overdue;    /* its member is known to lack it: restore and write it without reading */

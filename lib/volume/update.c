@@ -4,10 +4,12 @@
 #include "array/member.h"
 #include "array/timing.h"
 #include "volume/cook.h"
+#include "volume/ends.h"
 #include "volume/guard.h"
 #include "volume/journal.h"
 
 #include <errno.h>
+#include <xxhash.h>
 
 #define SCATTERED_BYTES (32 * KIB)
 
@@ -97,13 +99,15 @@ static bool is_empty(const struct array *array, const struct block_record *block
     return blocks[array->k].state == BLOCK_UNWRITTEN;
 }
 
-/* Whichever reads less. A delta needs every block that it reads to be there, and sound. */
+/* Whichever reads less; but other exported members may be asleep, and are left alone. A delta needs
+ * every block that it reads to be there, and sound. */
 static enum method choose_method(const struct update *update, unsigned i, bool renew)
 {
     const struct span *span = update->span;
     const struct array *array = update->array;
     const struct block_record *blocks = span_record(span, i);
     unsigned touched = 0, encode_reads = 0;
+    bool wakes = false;
     bool sound = !renew && !row_is_marked(array, blocks) && !is_empty(array, blocks);
 
     for (unsigned c = 0; c < array->columns; c++) {
@@ -111,14 +115,43 @@ static enum method choose_method(const struct update *update, unsigned i, bool r
 
         touched += cover != COVER_NONE;
         encode_reads += c < array->k && cover != COVER_ALL && !span_is_hollow(span, i, c);
+        wakes |= c < array->first_home && !cover && !span_is_hollow(span, i, c);
         if (cover || c >= array->k)
             sound = sound && member_at(array, span->first + i, c)->state == MEMBER_OK;
     }
     if (!touched && !renew)
         return METHOD_NONE;
-    return sound && touched + array->m < encode_reads && 2 * touched + array->m <= MAX_DATA
+    return sound && (wakes || touched + array->m < encode_reads) &&
+                   2 * touched + array->m <= MAX_DATA
                ? METHOD_DELTA
                : METHOD_ENCODE;
+}
+
+/* At the ends, a record tells what its block replaced, so that a write which the disk has dropped
+ * does not pass for an edit. */
+static bool notes_replaced(const struct update *update, unsigned i, unsigned column)
+{
+    const struct array *array = update->array;
+
+    return column < array->first_home && change_at(update, i, column)->cover &&
+           array->members[column].state == MEMBER_OK &&
+           row_is_at_end_of(array, &array->members[column], update->span->first + i);
+}
+
+static uint32_t replaced_print(const struct update *update, unsigned i, unsigned column)
+{
+    const struct cell *old = span_cell(update->span, i, column);
+    const struct block_record *blocks = span_record(update->span, i);
+
+    if (!notes_replaced(update, i, column))
+        return PRINT_NONE;
+    if (old->faulty && !old->healed)
+        return print_of(old->wrong_sum);
+    if (old->state != CELL_GOOD)
+        return PRINT_NONE;
+    return print_of(row_is_protected(update->array, blocks)
+                        ? blocks[column].sum
+                        : XXH3_64bits(old->bytes, update->array->label->block_size));
 }
 
 static void want_blocks(struct update *update, unsigned i)
@@ -128,7 +161,8 @@ static void want_blocks(struct update *update, unsigned i)
 
         if (update->methods[i] == METHOD_DELTA
                 ? !data || change_at(update, i, c)->cover
-                : data && change_at(update, i, c)->cover != COVER_ALL)
+                : data &&
+                      (change_at(update, i, c)->cover != COVER_ALL || notes_replaced(update, i, c)))
             span_cell(update->span, i, c)->wanted = true;
     }
 }
@@ -157,7 +191,8 @@ static bool awaits_member(const struct update *update, unsigned i)
     for (unsigned c = 0; c < update->array->columns; c++) {
         const struct cell *cell = span_cell(update->span, i, c);
 
-        lacking |= c < update->array->k && cell->wanted && cell->state != CELL_GOOD;
+        lacking |= c < update->array->k && change_at(update, i, c)->cover != COVER_ALL &&
+                   cell->wanted && cell->state != CELL_GOOD;
         absent |= cell->absent;
     }
     return lacking && absent;
@@ -225,17 +260,18 @@ static void draft_row(struct update *update, unsigned i)
         const struct cell *old = span_cell(span, i, c);
 
         if (change->made) {
-            next[c] = (struct block_record){array->zero_sum, PRINT_NONE,
+            next[c] = (struct block_record){array->zero_sum, replaced_print(update, i, c),
                                             change->trimmed ? BLOCK_UNWRITTEN : BLOCK_GOOD};
             writes[c] = change->trimmed ? NULL : (uint8_t *)change->bytes;
         } else if (update->methods[i] == METHOD_ENCODE && old->state != CELL_GOOD) {
             next[c] = (struct block_record){array->zero_sum, PRINT_NONE, BLOCK_VOID};
             change->bytes = span_zeros(span, i);
         } else if (update->methods[i] == METHOD_ENCODE) {
-            if (next[c].state != BLOCK_VOID && next[c].state != BLOCK_UNWRITTEN)
-                next[c] =
-                    (struct block_record){next[c].sum, PRINT_NONE,
-                                          old->faulty && !old->healed ? BLOCK_DAMAGED : BLOCK_GOOD};
+            unsigned state = old->faulty && !old->healed ? BLOCK_DAMAGED : BLOCK_GOOD;
+
+            if (next[c].state != BLOCK_VOID && next[c].state != BLOCK_UNWRITTEN &&
+                next[c].state != state)
+                next[c] = (struct block_record){next[c].sum, PRINT_NONE, state};
             change->bytes = old->bytes;
         }
         empty &= next[c].state == BLOCK_UNWRITTEN;

@@ -58,7 +58,8 @@ static bool needs_volume(const struct array *array)
     return is_striped(array) || array->label->live || array->label->map_bytes || missed;
 }
 
-static void try_start(struct array *array, enum look look)
+/* Returns as volume_start(). */
+static bool try_start(struct array *array, enum look look)
 {
     struct error swap;
     bool wanted =
@@ -74,10 +75,17 @@ static void try_start(struct array *array, enum look look)
         check_quorum(array);
     if (wanted && !array->halted && !array->read_only && !array->closing &&
         members_out(array) <= array->m && !refuse_swaps(array, &swap) &&
-        (array->label->live || !was_edited(array)))
-        volume_start(array);
+        (array->label->live || !was_edited(array)) && volume_start(array))
+        return true;
     if (!array->volume && array->label->live)
         tally_clear(&array->tally); /* the journal may overrule any record */
+    return false;
+}
+
+static bool assemble_and_start(struct array *array, enum look look)
+{
+    assemble(array);
+    return array->label && !array->halted && try_start(array, look);
 }
 
 void upkeep_look(struct array *array, enum look look)
@@ -90,11 +98,8 @@ void upkeep_look(struct array *array, enum look look)
     }
     if (look == LOOK_ONLY)
         upkeep_stop(array);
-    if (!array->volume) {
-        assemble(array);
-        if (array->label && !array->halted)
-            try_start(array, look);
-    }
+    if (!array->volume && assemble_and_start(array, look))
+        assemble_and_start(array, LOOK_ONLY);
 
     struct volume *volume = array->volume;
 

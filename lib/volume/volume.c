@@ -127,14 +127,14 @@ static int check_start(struct array *array)
 }
 
 /* After a crash the data members were taken on trust, since only now can samples be judged. */
-static int confirm_data(struct array *array)
+static int confirm_data(struct array *array, const struct ends *ends)
 {
     struct faults faults = {0};
 
     FOR_EACH_DATA (array, member) {
         struct member seen = *member;
 
-        if (member->state != MEMBER_OK)
+        if (member->state != MEMBER_OK || ends->edited[member->column])
             continue;
         identify_member(array, &seen);
         if (!seen.identified)
@@ -158,12 +158,31 @@ static void note_damaged_metadata(struct volume *volume)
     memset(volume->cache.bad_copies, 0, sizeof volume->cache.bad_copies);
 }
 
-void volume_start(struct array *array)
+/* The absent members have failed, durably, before anything is replayed. */
+static int recover(struct volume *volume, struct ends *ends)
 {
+    struct array *array = volume->array;
     struct label *label = array->label;
 
+    if (assemble_begin_writes(array) || cache_start(volume) ||
+        (label->live ? journal_replay(volume, ends) : ends_compare(ends, volume)) ||
+        journal_checkpoint(volume) || (label->live && confirm_data(array, ends)))
+        return -1;
+    FOR_EACH_DATA (array, member)
+        entry_of(array, member)->flags &= ~ENTRY_MENDING;
+    label->edition = loop_random(array->loop);
+    note_damaged_metadata(volume);
+    label->live = true;
+    return labels_advance(array) || ends_mark(ends, volume) ? -1 : 0;
+}
+
+bool volume_start(struct array *array)
+{
+    struct label *label = array->label;
+    struct ends ends = {0};
+
     if (check_start(array))
-        return;
+        return false;
     FOR_EACH_MEMBER (array, member)
         enlist(array, member);
     if (!label->map_bytes && label->recorded_rows < geometry_rows(label))
@@ -174,15 +193,15 @@ void volume_start(struct array *array)
     array->env->volumes++;
     if (label->live)
         guard_give_up(array);
-    /* The absent members have failed, durably, before anything is replayed. */
-    if (assemble_begin_writes(array) || cache_start(volume) ||
-        (label->live && journal_replay(volume)) || journal_checkpoint(volume) ||
-        (label->live && confirm_data(array)))
-        return;
-    label->edition = loop_random(array->loop);
-    note_damaged_metadata(volume);
-    label->live = true;
-    volume->started = labels_advance(array) == 0;
+
+    bool recovered = !recover(volume, &ends), edited = recovered && ends.block_count;
+
+    volume->started = recovered && !edited;
+    memcpy(volume->edited, ends.edited, sizeof volume->edited);
+    ends_free(&ends);
+    if (edited)
+        volume_stop(array);
+    return edited;
 }
 
 /* From here on, anything that moves a file's stamp is someone else's edit. */
@@ -196,7 +215,8 @@ static int renew_stamps(struct array *array)
         entry_of(array, member)->stamp = member->stamp = member->disk->info.stamp;
         /* No export changes a size, so that is an edit already. */
         entry_of(array, member)->stamp.size = entry_of(array, member)->size;
-        entry_of(array, member)->flags &= ~ENTRY_MENDING;
+        if (array->volume->edited[member->column] && member->disk->info.is_file)
+            entry_of(array, member)->stamp.ctime = DOUBTED_CTIME;
         member_settle(array, member);
     }
     return 0;

@@ -42,7 +42,8 @@ struct journal {
 
 struct volume {
     struct array *array;
-    bool started; /* otherwise it only reads records */
+    bool started;          /* otherwise it only reads records */
+    bool edited[MAX_DATA]; /* directly, before it was to start */
     uint64_t rows;
     unsigned group_rows;                 /* locked and written together; they lie in one chunk */
     uint8_t *zeros;                      /* one column of a group */
@@ -68,8 +69,9 @@ void volume_enter(struct volume *volume);
 void volume_leave(struct volume *volume);
 
 /* Makes it the array's volume: fails the absent members, and replays the journal. Waits. On failure
- * the array is halted. */
-void volume_start(struct array *array);
+ * the array is halted. True if it has stopped again, since a data member turned out to have been
+ * edited: then assemble the array anew. */
+bool volume_start(struct array *array);
 /* Waits for its users. Unless the array is halted, it leaves the members needing no recovery. */
 void volume_stop(struct array *array);
 /* Adds up the marked rows, and the unprotected ones. Waits. */

@@ -135,28 +135,40 @@ def test_the_advice_after_a_rebuild_onto_a_larger_disk_works(site, exported, dis
         assert client.size == 2 * MIB
 
 
-def test_a_replay_saves_an_edit_and_none_of_its_own_writes(exported):
-    export = exported.export["data1"]
+MIDDLE = 33 * MIB
+
+
+@pytest.fixture
+def long(site):
+    """An export with rows between its ends, where an edit does not keep it from starting."""
+    array = Exported(site, sizes=(), parity=1, export="yes",
+                     data1=blank(site.folder / "long", 35 * MIB)).serve()
+    array.run("sync")
+    return array
+
+
+def test_a_replay_saves_an_edit_and_none_of_its_own_writes(long):
+    exported, export = long, long.export["data1"]
     export.scribble()
     exported.daemon.kill()
     assert saved_sets(exported.start()) == []
-    export.write(0, 512)
+    export.write(MIDDLE, 512)
     exported.daemon.kill()
-    patch(exported["data1"], 20000, EDIT)
+    patch(exported["data1"], MIDDLE + 20000, EDIT)
     exported.start()
     export.assert_intact()
     [saved] = saved_sets(exported)
     assert EDIT in open(saved["path"], "rb").read()
 
 
-def test_with_nowhere_to_save_an_edit_neither_a_replay_nor_a_part_write_takes_it(site, exported):
-    export = exported.export["data1"]
-    export.write(0, 512)
+def test_with_nowhere_to_save_an_edit_neither_a_replay_nor_a_part_write_takes_it(site, long):
+    exported, export = long, long.export["data1"]
+    export.write(MIDDLE, 512)
     exported.daemon.kill()
     site.write_config(state_dir=blank(site.folder / "no folder"))
-    patch(exported["data1"], 20000, EDIT)
+    patch(exported["data1"], MIDDLE + 20000, EDIT)
     with exported.preserving("data1"), exported.start().export["data1"].connect() as client:
-        assert client.command(WRITE, 0, 1, data=b"x") == ENOSPC
+        assert client.command(WRITE, MIDDLE, 1, data=b"x") == ENOSPC
         export.assert_intact(client)
 
 
