@@ -392,12 +392,23 @@ enum writers disk_find_writers(struct disk *disk)
     return perform(disk, &model) || !info.is_file ? WRITERS_UNKNOWN : info.writers;
 }
 
-int disk_probe(struct disk *disk, struct disk_probe *probe)
+static int probe_disk(struct disk *disk, struct disk_probe *probe, bool mounts_only)
 {
     *probe = (struct disk_probe){0};
-    return perform(disk, &(struct pending){.request.kind = REQUEST_PROBE,
-                                           .findings_out = probe,
-                                           .findings_bytes = sizeof *probe});
+    return perform(disk,
+                   &(struct pending){.request = {.kind = REQUEST_PROBE, .mounts_only = mounts_only},
+                                     .findings_out = probe,
+                                     .findings_bytes = sizeof *probe});
+}
+
+int disk_probe(struct disk *disk, struct disk_probe *probe)
+{
+    return probe_disk(disk, probe, false);
+}
+
+int disk_find_mount(struct disk *disk, struct disk_probe *probe)
+{
+    return probe_disk(disk, probe, true);
 }
 
 int disk_find_holes(struct disk *disk, uint64_t offset, unsigned blocks, struct disk_holes *holes)

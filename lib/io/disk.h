@@ -68,6 +68,8 @@ int disk_stat_writable(struct disk *disk);
  */
 enum writers disk_find_writers(struct disk *disk);
 int disk_probe(struct disk *disk, struct disk_probe *probe);
+/* The same without the signature, so that the disk is not read. */
+int disk_find_mount(struct disk *disk, struct disk_probe *probe);
 /* After an error no bit has been set. */
 int disk_find_holes(struct disk *disk, uint64_t offset, unsigned blocks, struct disk_holes *holes);
 int disk_read(struct disk *disk, void *buffer, uint64_t offset, uint64_t length);

@@ -287,14 +287,16 @@ static void find_signature(int fd, struct disk_probe *probe)
     blkid_free_probe(blkid);
 }
 
-static int probe_file(const struct file *file, struct disk_probe *probe)
+static int probe_file(const struct file *file, const struct request *request)
 {
+    struct disk_probe *probe = request->probe;
     struct statx status;
     int result = get_status(file->fd, "", &status);
 
     if (result)
         return result;
-    find_signature(file->fd, probe);
+    if (!request->mounts_only)
+        find_signature(file->fd, probe);
     probe->under_loop = topology_under_loop(node_of(&status));
     return topology_mount(node_of(&status), probe);
 }
@@ -418,7 +420,7 @@ int file_perform(struct file *file, struct request *request)
     case REQUEST_STAT:
         return stat_file(file, request);
     case REQUEST_PROBE:
-        return probe_file(file, request->probe);
+        return probe_file(file, request);
     case REQUEST_HOLES:
         return find_holes(file, request);
     case REQUEST_FLUSH:

@@ -72,7 +72,8 @@ struct request {
     enum request_kind kind;
     enum open_mode mode;
     bool find_writers;   /* with REQUEST_STAT */
-    bool check_writable; /* the same: -EROFS if what is open for writing has become read-only */
+    bool mounts_only;    /* with REQUEST_PROBE: no signature, so nothing is read */
+    bool check_writable; /* with REQUEST_STAT: -EROFS if a writable one has become read-only */
     void *buffer;        /* page-aligned */
     uint64_t offset;     /* page-aligned for reads and writes */
     uint64_t length;

@@ -58,7 +58,7 @@ void volume_leave(struct volume *volume)
 static void lock_data(struct array *array, struct member *member)
 {
     struct disk_probe probe = {0};
-    int result = disk_probe(member->disk, &probe);
+    int result = disk_find_mount(member->disk, &probe);
 
     /* Not every writer takes a lock: a loop device does not, nor does every hypervisor. */
     if (!result && !probe.mounted_at[0])
