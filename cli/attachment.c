@@ -6,24 +6,12 @@
 #include <glob.h>
 #include <libgen.h>
 #include <limits.h>
-#include <linux/magic.h>
-#include <linux/major.h>
 #include <stdio.h>
 #include <sys/sysmacros.h>
-#include <sys/vfs.h>
 
 #define RECORDS "/run/gpuraid/devices" /* systemd/volume writes them */
 #define RECORD_KEY "GPURAID_EXPORT="
 #define URI_START "nbd+unix:///"
-
-bool may_be_attached(struct node node, const char *path)
-{
-    struct statfs filesystem;
-
-    if (!node.filesystem)
-        return major(node.inode) == NBD_MAJOR;
-    return !statfs(path, &filesystem) && filesystem.f_type == FUSE_SUPER_MAGIC;
-}
 
 static char *recorded_export(dev_t device)
 {

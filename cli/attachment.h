@@ -3,8 +3,6 @@
 
 #include "io/topology.h"
 
-/* Whether the node is an nbd device, or a file at `path` that FUSE serves. */
-bool may_be_attached(struct node node, const char *path);
 /* The export's name, by gpuraid-volume@.service's record or by nbdfuse's command line; or NULL.
  * Release it with free(). */
 char *attached_export(struct node node);

@@ -5,9 +5,12 @@
 #include "cli/mapper.h"
 
 #include <limits.h>
+#include <linux/magic.h>
+#include <linux/major.h>
 #include <stdio.h>
 #include <strings.h>
 #include <sys/sysmacros.h>
+#include <sys/vfs.h>
 
 /* What a filesystem rests on. Extent 0 is the folder, and extent 1 its device. */
 struct descent {
@@ -15,6 +18,18 @@ struct descent {
     unsigned known;               /* the extents before this one have an offset */
     uint64_t offset[MAX_EXTENTS]; /* of the filesystem's device in each */
 };
+
+static bool is_same(struct node a, struct node b)
+{
+    return a.filesystem == b.filesystem && a.inode == b.inode;
+}
+
+static bool is_on_fuse(const char *path)
+{
+    struct statfs filesystem;
+
+    return !statfs(path, &filesystem) && filesystem.f_type == FUSE_SUPER_MAGIC;
+}
 
 static uint64_t device_size(dev_t device)
 {
@@ -65,8 +80,8 @@ static bool meet(const struct descent *descent, const struct stack *member,
         uint64_t start = descent->offset[i];
 
         for (const struct extent *x = member->extents; x < member->extents + member->count; x++)
-            if (x->whole && x->node.filesystem == node.filesystem && x->node.inode == node.inode &&
-                x->start < start + location->size && start < x->end) {
+            if (x->whole && is_same(x->node, node) && x->start < start + location->size &&
+                start < x->end) {
                 location->offset = (int64_t)(start - x->start);
                 return true;
             }
@@ -113,21 +128,32 @@ static const json_t *find_export(const struct location_query *query, const char 
     return found;
 }
 
+static unsigned index_of(const struct stack *stack, struct node node)
+{
+    for (unsigned i = 1; i < stack->count; i++)
+        if (is_same(stack->extents[i].node, node))
+            return i;
+    return 0;
+}
+
 /* Finds the first nbd device or FUSE file below the filesystem, and returns its index or 0. */
 static unsigned find_attachment(const struct stack *stack, uint64_t *size)
 {
     for (unsigned i = 1; i < stack->count; i++) {
-        struct node node = stack->extents[i].node;
-        char path[PATH_MAX] = "";
-        struct stat file = {0};
-
-        if (node.filesystem &&
-            (!topology_backing_file(stack->extents[i - 1].node.inode, path) || stat(path, &file)))
+        if (stack->extents[i].node.filesystem)
             continue;
-        if (may_be_attached(node, path) &&
-            (node.filesystem || topology_whole(node.inode) == node.inode)) {
-            *size = node.filesystem ? (uint64_t)file.st_size : device_size(node.inode);
-            return i;
+
+        dev_t whole = topology_whole(stack->extents[i].node.inode);
+        char path[PATH_MAX];
+        struct stat file;
+
+        if (major(whole) == NBD_MAJOR) {
+            *size = device_size(whole);
+            return index_of(stack, (struct node){0, whole});
+        }
+        if (topology_backing_file(whole, path) && is_on_fuse(path) && !stat(path, &file)) {
+            *size = (uint64_t)file.st_size;
+            return index_of(stack, (struct node){file.st_dev, file.st_ino});
         }
     }
     return 0;
