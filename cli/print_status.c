@@ -2,6 +2,7 @@
 
 #include "base/quote.h"
 #include "cli/format.h"
+#include "cli/print_lost_files.h"
 #include "cli/print_text.h"
 #include "cli/terminal.h"
 
@@ -190,6 +191,7 @@ static void print_array(const json_t *array, bool daemon)
     print_each(array, "members", print_member);
     print_each(array, "lost", print_lost);
     print_undecided(array);
+    print_lost_files_hint(array, text_at(array, "name"));
     if (json_is_object(job)) {
         fputs("  job: ", stdout);
         print_progress(text_at(job, "kind"), job);

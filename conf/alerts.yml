@@ -101,6 +101,30 @@ groups:
           summary: "A sync of {{ $labels.array }} waits for a decision"
           description: "A member may have been overwritten or mounted. gpuraid status gives the choices."
 
+      - alert: GpuraidBytesUnprotected
+        expr: gpuraid_member_unprotected_bytes > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanize1024 }}B of {{ $labels.member }} of {{ $labels.array }} have no parity"
+          description: "They would be lost with the disk. gpuraid status says how to protect them."
+
+      - alert: GpuraidMemberMounted
+        expr: gpuraid_member_mounted == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.member }} of {{ $labels.array }} is mounted read-write"
+          description: "It counts as one loss, and no sync can run. A disk in use needs export = yes."
+
+      - alert: GpuraidEditsUnsynced
+        expr: gpuraid_member_state{state="changed"} == 1
+        for: 1d
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.member }} of {{ $labels.array }} has had unsynced changes for a day"
+          description: "It counts as one loss until they are synced. gpuraid status gives the command."
+
       - alert: GpuraidJobFailing
         expr: gpuraid_job_consecutive_failures > 1
         labels: {severity: warning}

@@ -56,6 +56,9 @@ static const struct figure status_figures[] = {
 static const struct figure member_status_figures[] = {
     {"size", .metric = GAUGE("member_size_bytes", "Its size.")},
     {"damaged_blocks", .metric = GAUGE("member_unrepaired_blocks", "Known damage that remains.")},
+    {"unprotected_bytes",
+     .metric = GAUGE("member_unprotected_bytes", "What lies past its parity.")},
+    {"mounted", .metric = GAUGE("member_mounted", "1 if it is mounted read-write.")},
     {0},
 };
 

@@ -24,6 +24,7 @@ static void on_array_event(void *arg, enum event event, const char *array, const
         [EVENT_DEGRADED] = "degraded",
         [EVENT_DAMAGE] = "damage",
         [EVENT_DATA_LOST] = "data-lost",
+        [EVENT_UNPROTECTED] = "unprotected",
         [EVENT_SYNC_REFUSED] = "sync-refused",
         [EVENT_JOB_FINISHED] = "job-finished",
         [EVENT_JOB_FAILED] = "job-failed",
@@ -70,7 +71,7 @@ static struct saver *open_saver(struct service *service)
 {
     char folder[PATH_MAX];
 
-    state_folder_for_saved(&service->config, folder);
+    state_folder_for(&service->config, "saved", folder);
     return saved_store_new(&service->env.io, folder, &service->config.saved_limit);
 }
 
@@ -102,6 +103,8 @@ struct service *service_new(struct config *config, bool is_daemon, struct error 
     service->metadata_memory = must(aligned_alloc(PAGE_BYTES, config->budget.metadata));
     service->env.metadata = add_arena(service, service->metadata_memory, config->budget.metadata);
     service->env.saver = open_saver(service);
+    state_folder_for(config, "seen", service->seen_folder);
+    service->env.seen_folder = service->seen_folder;
     service_share_caches(service, config);
     service->hasty_env = service->env;
     service->hasty_env.io.timeout = MIN(config->compute.timeout, HASTY_TIMEOUT);

@@ -7,6 +7,8 @@
 #include "daemon/config.h"
 #include "daemon/nbd/server.h"
 
+#include <limits.h>
+
 struct served_array {
     char name[MAX_NAME_BYTES + 1];
     struct array *array;
@@ -19,6 +21,7 @@ struct service {
     /* With a short timeout, to check a configuration: a member that is hung must not hold up every
      * array, and its own makes the same checks before it writes. */
     struct array_env hasty_env;
+    char seen_folder[PATH_MAX];
     uint8_t *metadata_memory, *live_memory;
     struct nbd_server *nbd; /* only in a daemon that started with an array to serve */
     int64_t started;

@@ -42,11 +42,11 @@ static void find_base(const struct config *config, char *path, size_t size)
         snprintf(path, size, "/var/tmp/gpuraid-%ju", (uintmax_t)geteuid());
 }
 
-void state_folder_for_saved(const struct config *config, char path[static PATH_MAX])
+void state_folder_for(const struct config *config, const char *name, char path[static PATH_MAX])
 {
     char base[2 * MAX_PATH_BYTES], real[PATH_MAX];
     const char *file = realpath(config->file, real) ?: config->file;
 
     find_base(config, base, sizeof base);
-    snprintf(path, PATH_MAX, "%s/%016" PRIx64 "/saved", base, XXH3_64bits(file, strlen(file)));
+    snprintf(path, PATH_MAX, "%s/%016" PRIx64 "/%s", base, XXH3_64bits(file, strlen(file)), name);
 }

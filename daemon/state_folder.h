@@ -5,5 +5,5 @@
 
 #include <limits.h>
 
-/* The folder for its saved sets, which need not exist yet. No other configuration file has it. */
-void state_folder_for_saved(const struct config *config, char path[static PATH_MAX]);
+/* Its folder of that name, which need not exist yet. No other configuration file has it. */
+void state_folder_for(const struct config *config, const char *name, char path[static PATH_MAX]);

@@ -17,6 +17,7 @@ enum event {
     EVENT_DEGRADED, /* redundancy is lost */
     EVENT_DAMAGE,
     EVENT_DATA_LOST,
+    EVENT_UNPROTECTED, /* a data member has bytes that parity does not cover */
     EVENT_SYNC_REFUSED,
     EVENT_JOB_FINISHED,
     EVENT_JOB_FAILED, /* perhaps with no operator there to see it */
@@ -29,9 +30,10 @@ struct array_env {
     struct compute *compute; /* may be NULL until a sync, diff, scrub or rebuild is started */
     /* Only for arrays that are served; else NULL. Each is 4 MiB or more. */
     struct arena *payloads, *scratch;
-    size_t cache_bytes;  /* of heap, for the records of each striped or exported array */
-    struct saver *saver; /* see array/saved.h; NULL only in tests, where nothing is then kept */
-    unsigned volumes;    /* how many arrays have one running; they count themselves */
+    size_t cache_bytes;      /* of heap, for the records of each striped or exported array */
+    struct saver *saver;     /* see array/saved.h; NULL only in tests, where nothing is then kept */
+    const char *seen_folder; /* see array/seen.h; NULL only in tests */
+    unsigned volumes;        /* how many arrays have one running; they count themselves */
     struct tuning tuning;
     /* Called besides the log. `member` may be NULL, and so may this. Must not wait. */
     void (*event)(void *arg, enum event event, const char *array, const char *member,

@@ -1,10 +1,13 @@
 #include "array/assemble.h"
 
 #include "array/admit.h"
+#include "array/blank.h"
 #include "array/find.h"
 #include "array/identify.h"
 #include "array/member.h"
+#include "array/mounts.h"
 #include "array/redo.h"
+#include "array/seen.h"
 #include "array/spec.h"
 #include "array/tally.h"
 
@@ -253,6 +256,7 @@ static void check_members(struct array *array)
         return;
     redo_find(array);
     identify_members(array);
+    mounts_find(array);
     lock_bare_parity(array);
     tally_take(array, &array->tally);
 }
@@ -263,10 +267,14 @@ static void place_members(struct array *array, const struct finding *finding)
     FOR_EACH_MEMBER (array, member)
         if (member->home != member->disk)
             admit_unlabelled(array, member, array->open_error[member->column]);
-    if (array->label)
+    if (array->label) {
         check_members(array);
-    else
-        identify_strays(array);
+        return;
+    }
+    identify_strays(array);
+    FOR_EACH_HOME (array, member)
+        if (member->home != member->disk && member->readable)
+            member->has_content = disk_is_blank(array->env, member->disk) == 0;
 }
 
 /* Gives up the locks on whatever has turned out not to be ours. */
@@ -312,6 +320,7 @@ void assemble(struct array *array)
     }
     finding_clear(&finding);
     unlock_strangers(array);
+    seen_update(array);
     if (array->label) {
         array->known = true;
         memcpy(array->known_uuid, array->label->uuid, UUID_BYTES);

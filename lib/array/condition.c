@@ -2,6 +2,7 @@
 
 #include "array/health.h"
 #include "array/member.h"
+#include "array/room.h"
 
 bool is_damaged(const struct array *array, const struct member *member)
 {
@@ -94,4 +95,54 @@ bool is_partly_covered(const struct array *array, const struct member *member)
 {
     return is_data(array, member) && member->state == MEMBER_OK && !member->disk->info.is_file &&
            member->stamp.size > entry_of(array, member)->size;
+}
+
+bool outgrows_parity(const struct array *array, const struct member *member)
+{
+    return is_data(array, member) && member->state == MEMBER_OK &&
+           member->stamp.size > entry_of(array, member)->size &&
+           !parity_fits(array, divide_up(member->stamp.size, array->label->block_size));
+}
+
+/* An export ends where parity does, so nobody can use the rest of an exported device. A file that
+ * has grown is merely edited, as long as the next sync can follow it. */
+uint64_t uncovered_bytes(const struct array *array, const struct member *member)
+{
+    if (array->spec.export || array->label->live ||
+        !(is_partly_covered(array, member) || outgrows_parity(array, member)))
+        return 0;
+    return member->stamp.size - entry_of(array, member)->size;
+}
+
+bool is_uncovered(const struct array *array, const struct member *member)
+{
+    return uncovered_bytes(array, member) > 0;
+}
+
+static bool is_direct_data(const struct array *array, const struct member *member)
+{
+    return is_data(array, member) && !member_is_out(member) && !array->label->live &&
+           array->label->recorded_rows;
+}
+
+bool is_mounted(const struct array *array, const struct member *member)
+{
+    return is_direct_data(array, member) && member->mounted_at[0];
+}
+
+/* A mount writes to the superblock, and the kernel leaves no sign of that on a block device. */
+bool was_mounted(const struct array *array, const struct member *member)
+{
+    return is_direct_data(array, member) && member->seen_mounted && !member->disk->info.is_file;
+}
+
+bool differs_in_samples(const struct array *array, const struct member *member)
+{
+    return is_direct_data(array, member) && member->samples_differing;
+}
+
+bool is_ahead_of_parity(const struct array *array, const struct member *member)
+{
+    return is_changed(array, member) || is_rewritten(array, member) || is_mounted(array, member) ||
+           was_mounted(array, member) || differs_in_samples(array, member);
 }

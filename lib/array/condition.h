@@ -16,3 +16,13 @@ bool is_unknown(const struct array *array, const struct member *member);
 bool is_rewritten(const struct array *array, const struct member *member);
 bool has_lost(const struct array *array, const struct member *member);
 bool is_partly_covered(const struct array *array, const struct member *member);
+bool outgrows_parity(const struct array *array, const struct member *member);
+/* The bytes at its end that a plain sync would not protect. */
+uint64_t uncovered_bytes(const struct array *array, const struct member *member);
+bool is_uncovered(const struct array *array, const struct member *member);
+/* Read-write: now, or at some time since a job last compared all of it. */
+bool is_mounted(const struct array *array, const struct member *member);
+bool was_mounted(const struct array *array, const struct member *member);
+bool differs_in_samples(const struct array *array, const struct member *member);
+/* It holds bytes that parity has not seen, or may at any moment, so it counts as one loss. */
+bool is_ahead_of_parity(const struct array *array, const struct member *member);

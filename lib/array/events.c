@@ -1,5 +1,6 @@
 #include "array/events.h"
 
+#include "array/condition.h"
 #include "array/member.h"
 #include "array/status.h"
 #include "array/tally.h"
@@ -31,6 +32,40 @@ static void tell_of_member(struct array *array, const struct member *member)
         (now == STANDING_JOINING && before == STANDING_FINE))
         array_event(array, EVENT_MEMBER_FAILED, member, "%s (%s) is out (%s): %s", member->name,
                     member->disk->path, member_state_word(array, member), member->detail);
+}
+
+static enum exposure exposure_of(const struct array *array, const struct member *member)
+{
+    if (is_uncovered(array, member))
+        return outgrows_parity(array, member) ? EXPOSURE_NO_ROOM : EXPOSURE_UNCOVERED;
+    if (is_mounted(array, member))
+        return EXPOSURE_MOUNTED;
+    return array->label->last_sync && is_ahead_of_parity(array, member) ? EXPOSURE_EDITED
+                                                                        : EXPOSURE_NONE;
+}
+
+static void tell_of_exposure(struct array *array, const struct member *member)
+{
+    static const char *const words[] = {
+        [EXPOSURE_EDITED] =
+            "has changed since the last sync, and counts as one loss until the next",
+        [EXPOSURE_MOUNTED] = "is mounted read-write, and counts as one loss",
+        [EXPOSURE_UNCOVERED] = "is larger than the part of it that parity covers",
+        [EXPOSURE_NO_ROOM] = "has bytes that parity has no room for",
+    };
+    enum exposure before = array->reported.exposure[member->column];
+    enum exposure now = array->reported.exposure[member->column] = exposure_of(array, member);
+
+    if (now > before)
+        array_event(array, EVENT_UNPROTECTED, member, "%s (%s) %s; gpuraid status says what to do",
+                    member->name, member->disk->path, words[now]);
+}
+
+void events_raise_exposures(struct array *array)
+{
+    FOR_EACH_DATA (array, member)
+        if (array->label && !array->halted)
+            tell_of_exposure(array, member);
 }
 
 static void tell_of_members(struct array *array)
@@ -76,4 +111,6 @@ void events_raise(struct array *array)
         tell_of_members(array);
     else
         tell_unreachable(array);
+    if (!array->job)
+        events_raise_exposures(array);
 }

@@ -5,3 +5,5 @@
 
 /* After the snapshot has been renewed. */
 void events_raise(struct array *array);
+/* The part of that which a job puts off until its end, since a sync is about to take edits in. */
+void events_raise_exposures(struct array *array);

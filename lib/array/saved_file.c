@@ -1,6 +1,7 @@
 #include "array/saved_file.h"
 
 #include "base/fields.h"
+#include "base/folder.h"
 #include "base/log.h"
 #include "format/cursor.h"
 
@@ -8,7 +9,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
-#include <libgen.h>
 #include <stdio.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
@@ -112,53 +112,6 @@ static int write_header(int fd, struct saved_set *set, uint64_t end)
 
     move_header(cursor_writing(bytes, strlen(MAGIC), sizeof bytes), set, &end);
     return write_durably(fd, bytes, sizeof bytes, 0);
-}
-
-static int make_durably(const char *path)
-{
-    if (!access(path, F_OK))
-        return 0;
-    if (mkdir(path, 0700) && errno != EEXIST)
-        return -errno;
-
-    char *copy = must(strdup(path));
-    int parent = open(dirname(copy), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    int result = parent < 0 || fsync(parent) ? -errno : 0;
-
-    if (parent >= 0)
-        close(parent);
-    free(copy);
-    return result;
-}
-
-/* With its parents. */
-static int make_folder(const char *path)
-{
-    char *copy = must(strdup(path));
-    int result = 0;
-
-    for (char *slash = copy; !result && (slash = strchr(slash + 1, '/')); *slash = '/') {
-        *slash = '\0';
-        result = make_durably(copy);
-    }
-    free(copy);
-    return result ? result : make_durably(path);
-}
-
-/* A folder of another user's could show them the members' bytes, or offer false ones. */
-static int open_folder(const char *path, DIR **folder)
-{
-    struct stat status;
-    int fd = open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-
-    if (fd < 0)
-        return -errno;
-    if (fstat(fd, &status) || status.st_uid != geteuid()) {
-        close(fd);
-        return -EPERM;
-    }
-    *folder = must(fdopendir(fd));
-    return 0;
 }
 
 static int open_set(DIR *folder, const char *id, int flags)
@@ -269,7 +222,7 @@ int saved_file_append(const char *path, uint64_t limit, const struct saved_set *
                       const struct saved_chunk *chunk, struct error *error)
 {
     DIR *folder = NULL;
-    int result = make_folder(path) ?: open_folder(path, &folder);
+    int result = folder_make(path) ?: folder_open(path, &folder);
 
     if (folder) {
         result = make_room(folder, path, limit, HEADER_BYTES + chunk->length, set->tentative)
@@ -282,7 +235,7 @@ int saved_file_append(const char *path, uint64_t limit, const struct saved_set *
 int saved_file_check_room(const char *path, uint64_t limit, uint64_t bytes, struct error *error)
 {
     DIR *folder = NULL;
-    int result = make_folder(path) ?: open_folder(path, &folder);
+    int result = folder_make(path) ?: folder_open(path, &folder);
 
     if (folder) {
         result = make_room(folder, path, limit, 2 * (uint64_t)HEADER_BYTES + bytes, true);
@@ -314,7 +267,7 @@ int saved_file_read(const char *path, struct saved_set *set, uint64_t *position,
                     struct saved_chunk *chunk, struct error *error)
 {
     DIR *folder = NULL;
-    int fd = strchr(set->id, '/') ? -ENOENT : open_folder(path, &folder);
+    int fd = strchr(set->id, '/') ? -ENOENT : folder_open(path, &folder);
 
     if (folder) {
         fd = open_set(folder, set->id, O_RDONLY);
@@ -338,7 +291,7 @@ void saved_file_remove(const char *path, const struct saved_set *set)
 {
     DIR *folder = NULL;
 
-    open_folder(path, &folder);
+    folder_open(path, &folder);
     if (!folder)
         return;
     unlinkat(dirfd(folder), set->id, 0);
@@ -357,7 +310,7 @@ static void insert_by_time(json_t *list, json_t *set)
 json_t *saved_file_list(const char *path, struct error *error)
 {
     DIR *folder = NULL;
-    int result = open_folder(path, &folder);
+    int result = folder_open(path, &folder);
 
     if (!folder && result == -ENOENT)
         return json_array();

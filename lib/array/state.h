@@ -44,13 +44,14 @@ struct member {
     enum member_state state;
     char detail[320];
 
-    bool readable;    /* its blocks may be tried: checksums decide whether they are used */
-    bool identified;  /* `disk` is this member, or our own half-built copy of it */
-    bool blank;       /* known only if it is not identified */
-    bool has_content; /* a block that was read to identify it is not zeros */
-    bool rewritten;   /* no sample matches, but it is the same file or device */
-    bool encloses;    /* a member may lie inside it, so that overwriting it is never advised */
-    int holds;        /* the other column whose disk is at this path, or -1 */
+    bool readable;         /* its blocks may be tried: checksums decide whether they are used */
+    bool identified;       /* `disk` is this member, or our own half-built copy of it */
+    bool blank;            /* known only if it is not identified */
+    bool has_content;      /* a block that was read to identify it is not zeros */
+    bool rewritten;        /* no sample matches, but it is the same file or device */
+    bool lacks_filesystem; /* its file is absent, and so is the filesystem that held it */
+    bool encloses;         /* a member may lie inside it, so that overwriting it is never advised */
+    int holds;             /* the other column whose disk is at this path, or -1 */
     uint64_t rebuilt_rows;
 
     bool labelled; /* `home` carries this member's label */
@@ -73,6 +74,8 @@ struct member {
     enum trust trust;
     bool has_writer;       /* of data: a job has found the file open for writing elsewhere */
     int64_t doubted_ctime; /* what its stamp gets for that */
+    char mounted_at[256];  /* of data: a read-write mount that rests on it, or empty */
+    bool seen_mounted;     /* of data: the state folder has noted one since the last comparison */
     unsigned samples, samples_differing; /* of data: blocks that held something, if any were read */
 };
 
@@ -95,9 +98,19 @@ enum standing {
     STANDING_OUT,
 };
 
+/* How much of a data member parity does not protect, from the least to the most. */
+enum exposure {
+    EXPOSURE_NONE,
+    EXPOSURE_EDITED,
+    EXPOSURE_MOUNTED,
+    EXPOSURE_UNCOVERED,
+    EXPOSURE_NO_ROOM,
+};
+
 /* What events have been raised for. */
 struct reported {
     enum standing standing[MAX_PATHS]; /* by path */
+    enum exposure exposure[MAX_DATA];
     unsigned members_out;
     bool unreachable;
     uint64_t lost_bytes;
@@ -167,6 +180,8 @@ struct array {
     unsigned agreed_homes; /* how many held the records when no token was last owed */
     uint64_t failures;     /* counts the times that some were added */
     bool labels_agree, generation_owed;
+    bool remembered; /* the state folder says that it has had a label */
+    int64_t seen_rests_until;
     bool known; /* this process has seen the array, as `known_uuid` */
     uint8_t known_uuid[UUID_BYTES];
 

@@ -49,7 +49,7 @@ const char *member_state_word(const struct array *array, const struct member *me
         return words[member->state];
     if (is_damaged(array, member) || has_lost(array, member))
         return "damaged";
-    return is_changed(array, member) || is_unknown(array, member) ? "changed" : "ok";
+    return is_ahead_of_parity(array, member) || is_unknown(array, member) ? "changed" : "ok";
 }
 
 static json_t *detail_json(const struct array *array, const struct member *member)
@@ -74,16 +74,20 @@ static json_t *detail_json(const struct array *array, const struct member *membe
     if (is_unknown(array, member))
         return json_sprintf("%" PRIu64 " blocks differ, by an edit or by damage",
                             array->tally.unknown[member->column]);
+    if (is_mounted(array, member))
+        return json_string("is mounted read-write, so it counts as one loss");
     if (is_shrunk(array, member))
         return json_string("has shrunk");
     if (entry_of(array, member)->flags & ENTRY_BAD_RECORDS)
         return json_string("some copies of the records are damaged");
-    if (is_partly_covered(array, member))
+    if (is_partly_covered(array, member) || is_uncovered(array, member))
         return json_sprintf("only its first %" PRIu64 " bytes are protected",
                             entry_of(array, member)->size);
-    if (seems_overwritten(array, member))
+    if (differs_in_samples(array, member))
         return json_sprintf("%u of %u sampled blocks differ", member->samples_differing,
                             member->samples);
+    if (was_mounted(array, member))
+        return json_string("has been mounted read-write since the last sync");
     if (had_writer(array, member))
         return json_string("was open for writing, so it may have changed unseen");
     if (is_touched(array, member))
@@ -115,14 +119,16 @@ static json_t *member_json(const struct array *array, const struct member *membe
 
     if (label && data && member->state != MEMBER_OK)
         size = entry_of(array, member)->size;
-    return json_pack("{ss so ss sI ss sI so so sI}", "name", member->name, "path",
+    return json_pack("{ss so ss sI ss sI so so sI sI sb}", "name", member->name, "path",
                      text_json(member->disk->path), "role", role_word(array, member), "data_offset",
                      (json_int_t)(label ? geometry_data_offset(label, column) : 0), "state",
                      member_state_word(array, member), "size", (json_int_t)size, "meta",
                      data || member->home == member->disk ? json_null()
                                                           : text_json(member->home->path),
                      "detail", detail_json(array, member), "damaged_blocks",
-                     (json_int_t)(standby ? 0 : array->tally.damaged[column]));
+                     (json_int_t)(standby ? 0 : array->tally.damaged[column]), "unprotected_bytes",
+                     (json_int_t)(label ? uncovered_bytes(array, member) : 0), "mounted",
+                     member->mounted_at[0] != '\0');
 }
 
 static json_t *time_json(int64_t seconds)
@@ -167,6 +173,8 @@ json_t *status_unknown(const struct array *array)
 
     json_array_foreach (json_object_get(status, "members"), i, member)
         json_object_set_new(member, "state", json_string("missing"));
+    json_object_set_new(status, "undecided", json_array());
+    json_object_set_new(status, "parity_read_only", json_false());
     json_object_set_new(status, "error", json_string("its members have not all answered yet"));
     return status;
 }

@@ -16,6 +16,11 @@
     "gpuraid rebuild %s --wipe %s",                                                                \
         member, array, member
 
+#define MOUNT_ADVICE(member)                                                                       \
+    "%s is missing, since %s; mount it, or if it is gone for good, mount a new one there or "      \
+    "change the path in the configuration",                                                        \
+        (member)->name, (member)->detail
+
 #define PARTLY_COVERED(array, member, size)                                                        \
     "only the first %" PRIu64                                                                      \
     " bytes of %s are protected; before using the rest, run gpuraid sync %s --changed %s",         \

@@ -116,6 +116,16 @@ void tally_unrecorded(const struct array *array, struct tally *tally, uint64_t f
                        MIN(end * block, entry_of(array, member)->size));
 }
 
+void tally_lose_uncovered(const struct array *array, const struct member *member,
+                          struct ranges *lost)
+{
+    const struct entry *entry = entry_of(array, member);
+    bool is_gone = member->state == MEMBER_REBUILDING || !(member->identified || member->rewritten);
+
+    if (is_gone && !array->spec.export && !entry->stamp.mtime && entry->stamp.size > entry->size)
+        ranges_add(&lost[member->column], entry->size, entry->stamp.size);
+}
+
 void tally_take(struct array *array, struct tally *tally)
 {
     struct label *label = array->label;
@@ -138,6 +148,9 @@ void tally_take(struct array *array, struct tally *tally)
     }
     window_free(&window);
     tally_unrecorded(array, tally, label->recorded_rows, geometry_rows(label));
+    FOR_EACH_DATA (array, member)
+        if (members_out(array) <= array->m)
+            tally_lose_uncovered(array, member, tally->lost);
     if (!array->halted && !array->logged && !label->live && !label->map_bytes)
         memcpy(label->zones, marked, sizeof marked);
 }

@@ -65,18 +65,39 @@ static bool is_device_path(const char *path)
     return starts_with(path, "/dev/") && !starts_with(path, "/dev/shm/");
 }
 
+static bool lacks_filesystem(const struct array *array, const struct member *member)
+{
+    (void)array;
+    return member->lacks_filesystem;
+}
+
+/* The state folder can die with the same disk as a meta file, but the parity is still there. */
+static bool is_orphaned_parity(const struct array *array, const struct member *member)
+{
+    return lacks_home(array, member) && member->has_content;
+}
+
 /* `create` makes an absent file, so only an absent device shows that the array is not just new. */
 static void judge_unlabelled(const struct array *array, struct verdict *verdict)
 {
     const struct member *absent = first(array, lacks_home);
-    bool vanished = array->known;
+    const struct member *unmounted = first(array, lacks_filesystem);
+    const struct member *orphan = first(array, is_orphaned_parity);
+    bool vanished = array->known || array->remembered;
 
     FOR_EACH_MEMBER (array, member)
         vanished |=
             member->state == MEMBER_FAILED ||
             (is_data(array, member) && member->state != MEMBER_OK) ||
             (!member->readable && (is_striped(array) || is_device_path(member->disk->path)));
-    if (vanished)
+    if (unmounted)
+        CONCLUDE(verdict, "failed", OUTCOME_FAILED, MOUNT_ADVICE(unmounted));
+    else if (orphan)
+        CONCLUDE(verdict, "failed", OUTCOME_FAILED,
+                 "%s is not blank, and its meta file is absent; bring that file back, or if there "
+                 "is none, run gpuraid create %s --wipe %s",
+                 orphan->name, array->word, orphan->name);
+    else if (vanished)
         CONCLUDE(verdict, "failed", OUTCOME_FAILED,
                  "no label of %s is within reach; reconnect its members, or if all its parity is "
                  "gone for good, run gpuraid create %s",
@@ -106,6 +127,8 @@ static void judge_out(const struct array *array, const struct member *member,
         CONCLUDE(verdict, "failed", OUTCOME_FAILED,
                  "%u members are out and parity covers %u; reconnect them, starting with %s",
                  members_out(array), array->m, member->name);
+    else if (member->lacks_filesystem)
+        CONCLUDE(verdict, "degraded", OUTCOME_DEGRADED, MOUNT_ADVICE(member));
     else if (!member->readable)
         CONCLUDE(verdict, "degraded", OUTCOME_DEGRADED,
                  "reconnect %s, or replace it and run gpuraid rebuild %s", member->name, name);
@@ -178,12 +201,36 @@ static bool lacks_room(const struct array *array, const struct member *member)
            (is_damaged(array, member) || is_unknown(array, member));
 }
 
+/* One member's undecided blocks hold back another's edits in the same rows, so all are named. */
+static void advise_undecided(const struct array *array, struct verdict *verdict)
+{
+    char names[MAX_DATA * sizeof "data128, "], undo[sizeof names] = "";
+    char keep[MAX_DATA * sizeof " --changed data128"] = "";
+
+    members_list(array, is_unknown, names, sizeof names);
+    FOR_EACH_DATA (array, member) {
+        if (!is_unknown(array, member))
+            continue;
+        snprintf(keep + strlen(keep), sizeof keep - strlen(keep), " --changed %s", member->name);
+        snprintf(undo + strlen(undo), sizeof undo - strlen(undo), " %s", member->name);
+    }
+    CONCLUDE(
+        verdict, "degraded", OUTCOME_DEGRADED,
+        "if you changed %.200s, run gpuraid sync %s%s; if not, run gpuraid scrub %s --repair%s",
+        names, array->word, keep, array->word, undo);
+}
+
+static bool lacks_parity(const struct array *array, const struct member *member)
+{
+    return is_uncovered(array, member) && outgrows_parity(array, member);
+}
+
 static void judge_labelled(const struct array *array, struct verdict *verdict)
 {
     const char *name = array->word;
     const struct member *member;
 
-    if ((member = first(array, is_gone) ?: first(array, is_stranger) ?: first(array, is_out))) {
+    if ((member = first(array, lacks_filesystem) ?: first(array, is_gone) ?: first(array, is_stranger) ?: first(array, is_out))) {
         judge_out(array, member, verdict);
     } else if (tally_lost_bytes(array, &array->tally) && (is_striped(array) || array->volume)) {
         CONCLUDE(verdict, "degraded", OUTCOME_LOST,
@@ -202,8 +249,8 @@ static void judge_labelled(const struct array *array, struct verdict *verdict)
                  "a repair of %s cannot save what it would overwrite: %.2000s. Then repeat the "
                  "repair",
                  member->name, array->unsaved.text);
-    } else if ((member = first(array, is_unknown))) {
-        CONCLUDE(verdict, "degraded", OUTCOME_DEGRADED, UNKNOWN_ADVICE(name, member->name));
+    } else if (first(array, is_unknown)) {
+        advise_undecided(array, verdict);
     } else if ((member = first(array, member_is_failing))) {
         advise_replacement(array, member, verdict);
     } else if ((member = first(array, is_damaged))) {
@@ -216,6 +263,9 @@ static void judge_labelled(const struct array *array, struct verdict *verdict)
     } else if ((member = first(array, is_grown_copy))) {
         CONCLUDE(verdict, "unsynced", OUTCOME_UNSYNCED,
                  KEEP_OR_UNDO(name, member->name, "a new path and a larger size"));
+    } else if (array->spec.export && array->label->last_sync &&
+               (member = first(array, is_changed))) {
+        CONCLUDE(verdict, "unsynced", OUTCOME_UNSYNCED, UNKNOWN_ADVICE(name, member->name));
     } else if (first(array, is_changed) || array->tally.unsynced_rows || is_never_synced(array) ||
                array->logged || array->label->suspect_after) {
         CONCLUDE(verdict, "unsynced", OUTCOME_UNSYNCED, "run gpuraid sync %s", name);
@@ -226,7 +276,7 @@ static void judge_labelled(const struct array *array, struct verdict *verdict)
                  "gpuraid reload, and run gpuraid sync %s --changed %s",
                  entry_of(array, member)->size, member->name, name, member->name);
     } else if ((member = first(array, is_partly_covered))) {
-        CONCLUDE(verdict, "healthy", OUTCOME_OK,
+        CONCLUDE(verdict, "unsynced", OUTCOME_UNSYNCED,
                  PARTLY_COVERED(name, member->name, entry_of(array, member)->size));
     } else {
         *verdict = (struct verdict){.state = "healthy", .outcome = OUTCOME_OK};
@@ -249,6 +299,17 @@ static void add_suspicions(const struct array *array, struct verdict *verdict)
     if (first(array, is_shrunk) || first(array, is_grown_copy) ||
         (first(array, is_rewritten) && array->spec.max_change < 100))
         verdict->outcome = OUTCOME_DEGRADED;
+    else if ((member = first(array, lacks_parity)))
+        CONCLUDE(verdict, "degraded", OUTCOME_DEGRADED,
+                 "parity has no room for the last %" PRIu64
+                 " bytes of %s; give each parity member that is too small a larger disk, "
+                 "run gpuraid rebuild %s, and then run gpuraid sync %s --changed %s",
+                 uncovered_bytes(array, member), member->name, name, name, member->name);
+    else if ((member = first(array, is_mounted)))
+        CONCLUDE(verdict, "unsynced", array->refusal.text[0] ? OUTCOME_DEGRADED : OUTCOME_UNSYNCED,
+                 "%s is mounted read-write at %s; unmount it or remount it read-only, and run "
+                 "gpuraid sync %s --changed %s",
+                 member->name, member->mounted_at, name, member->name);
     else if (array->refusal.text[0])
         CONCLUDE(verdict, "unsynced", OUTCOME_DEGRADED, "the last sync was refused: %.4000s",
                  array->refusal.text);
@@ -256,6 +317,12 @@ static void add_suspicions(const struct array *array, struct verdict *verdict)
              !(entry_of(array, member)->flags & ENTRY_ACCEPTED))
         CONCLUDE(verdict, "unsynced", OUTCOME_DEGRADED,
                  KEEP_OR_UNDO(name, member->name, "changed in most of its samples"));
+    else if (verdict->outcome == OUTCOME_OK && (member = first(array, was_mounted)))
+        CONCLUDE(verdict, "unsynced", OUTCOME_UNSYNCED,
+                 "%s has been mounted read-write; run gpuraid sync %s --changed %s", member->name,
+                 name, member->name);
+    else if (verdict->outcome == OUTCOME_OK && (member = first(array, differs_in_samples)))
+        CONCLUDE(verdict, "unsynced", OUTCOME_UNSYNCED, UNKNOWN_ADVICE(name, member->name));
     else if (verdict->outcome == OUTCOME_OK && (member = first(array, had_writer)))
         CONCLUDE(verdict, "unsynced", OUTCOME_UNSYNCED,
                  "once nothing has %s open for writing, run gpuraid sync %s", member->name, name);
@@ -272,10 +339,10 @@ unsigned tolerated_losses(const struct array *array)
 {
     unsigned lacking = MAX(array->tally.worst_row, members_out(array) + members_unreliable(array));
 
-    if (!array->label || is_never_synced(array))
+    if (!array->label || is_never_synced(array) || first(array, is_uncovered))
         return 0;
     FOR_EACH_DATA (array, member)
-        lacking += is_changed(array, member) || is_rewritten(array, member);
+        lacking += is_ahead_of_parity(array, member);
     return array->m - MIN(lacking, array->m);
 }
 

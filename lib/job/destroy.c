@@ -1,5 +1,6 @@
 /* destroy: erases the labels, and removes the meta files. */
 #include "array/blank.h"
+#include "array/seen.h"
 #include "array/status.h"
 #include "job/job.h"
 
@@ -38,6 +39,7 @@ int run_destroy(struct job *job)
         else if (erase(job, member, member->home))
             return -1;
     }
+    seen_forget(array);
     array->known = false;
     array->reported = (struct reported){0};
     return 0;

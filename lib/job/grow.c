@@ -2,48 +2,16 @@
 
 #include "array/labels.h"
 #include "array/member.h"
+#include "array/room.h"
 
 #include <errno.h>
 #include <inttypes.h>
-
-static struct entry grown(const struct array *array, const struct member *member, uint64_t rows)
-{
-    struct entry entry = *entry_of(array, member);
-
-    if (entry.capacity < rows)
-        geometry_extend(array->label, &entry, rows);
-    return entry;
-}
-
-/* The first block device that is too small, or NULL. */
-static const struct disk *too_small(const struct array *array, const struct member *member,
-                                    uint64_t rows, uint64_t *need)
-{
-    struct entry entry = grown(array, member, rows);
-
-    *need = geometry_home_bytes(array->label, &entry);
-    if (!member->home->info.is_file && member->home->info.stamp.size < *need)
-        return member->home;
-    *need = rows * array->label->block_size;
-    return !member->disk->info.is_file && member->disk->info.stamp.size < *need ? member->disk
-                                                                                : NULL;
-}
-
-bool grow_fits(const struct array *array, uint64_t rows)
-{
-    uint64_t need;
-
-    FOR_EACH_PARITY (array, member)
-        if (too_small(array, member, rows, &need))
-            return false;
-    return true;
-}
 
 int grow_check(struct job *job, uint64_t rows)
 {
     FOR_EACH_PARITY (job->array, member) {
         uint64_t need;
-        const struct disk *disk = too_small(job->array, member, rows, &need);
+        const struct disk *disk = disk_too_small(job->array, member, rows, &need);
 
         if (disk)
             return job_fail(
@@ -79,7 +47,7 @@ static int extend(struct job *job, const struct member *member, struct disk *dis
 static int extend_member(struct job *job, struct member *member, uint64_t rows)
 {
     const struct array *array = job->array;
-    struct entry entry = grown(array, member, rows);
+    struct entry entry = entry_grown(array, member, rows);
     uint64_t home_bytes = geometry_home_bytes(array->label, &entry);
     uint64_t parity_bytes = rows * array->label->block_size;
 
@@ -144,7 +112,7 @@ int grow(struct job *job, uint64_t rows)
     if (labels_commit(array))
         return -1;
     FOR_EACH_PARITY (array, member) {
-        struct entry entry = grown(array, member, rows);
+        struct entry entry = entry_grown(array, member, rows);
 
         if (member->active && entry_of(array, member)->capacity < rows)
             faults.home[member->column] = copy_records(array, member, &entry);
@@ -159,7 +127,7 @@ int grow(struct job *job, uint64_t rows)
         /* New rows will lie on the old records, which would pass for a stranger's bytes. */
         if (entry->capacity < rows && member->home == member->disk)
             entry->flags &= ~ENTRY_SAMPLED;
-        *entry = grown(array, member, rows);
+        *entry = entry_grown(array, member, rows);
     }
     return labels_commit(array);
 }

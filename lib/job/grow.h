@@ -3,8 +3,7 @@
 
 #include "job/job.h"
 
-/* Whether no block device is too small. grow_check() refuses if one is. Neither writes. */
-bool grow_fits(const struct array *array, uint64_t rows);
+/* Refuses if a block device is too small. Writes nothing. */
 int grow_check(struct job *job, uint64_t rows);
 /* Extends files, and moves the records: copy, flush, then switch the label. Waits. If it fails,
  * what was protected still is. */

@@ -5,6 +5,7 @@
 #include "array/member.h"
 #include "array/redo.h"
 #include "array/status.h"
+#include "array/tally.h"
 #include "job/mend.h"
 #include "job/read_back.h"
 #include "job/refill.h"
@@ -46,6 +47,7 @@ static void add_data(struct rebuild *rebuild, struct member *member)
         return;
     }
     rebuild->refill.target[member->column] = true;
+    tally_lose_uncovered(rebuild->array, member, rebuild->job->lost);
 
     const struct entry *entry = entry_of(rebuild->array, member);
     struct target *target = targets_add(&rebuild->targets, member, member->disk, entry->size);

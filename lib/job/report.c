@@ -1,5 +1,7 @@
 #include "job/report.h"
 
+#include "array/condition.h"
+#include "array/events.h"
 #include "array/member.h"
 #include "array/status.h"
 #include "array/tally.h"
@@ -80,6 +82,9 @@ static enum outcome judge(const struct job *job, const struct ending *ending, bo
         outcome = outcome_gravest(outcome, OUTCOME_DEGRADED);
     if (kind == JOB_DIFF || kind == JOB_SCRUB)
         return outcome_gravest(outcome, total(counts->changed) ? OUTCOME_UNSYNCED : OUTCOME_OK);
+    FOR_EACH_DATA (job->array, member)
+        if (kind == JOB_SYNC && job->array->label && is_uncovered(job->array, member))
+            return outcome_gravest(outcome, job->array->status_outcome);
     return outcome == OUTCOME_UNSYNCED ? OUTCOME_OK : outcome;
 }
 
@@ -229,6 +234,8 @@ static void raise_events(const struct job *job, const struct ending *ending)
                         "status says what to do",
                         member->name, array->tally.unknown[member->column]);
     tell_of_unrecorded_loss(job);
+    if (!job->failed && !array->closing)
+        events_raise_exposures(array);
     if (is_refused_sync(job))
         array_event(array, EVENT_SYNC_REFUSED, culprit < 0 ? NULL : &array->members[culprit],
                     "sync refused: %s", job->error.text);

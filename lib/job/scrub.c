@@ -2,6 +2,8 @@
 
 #include "array/health.h"
 #include "array/identify.h"
+#include "array/member.h"
+#include "array/seen.h"
 #include "job/mend.h"
 #include "job/pass.h"
 #include "job/row.h"
@@ -175,6 +177,8 @@ int run_scrub(struct job *job)
         job_warn(job, "this scrub went on from where an earlier one was interrupted");
     if (scrub_check(job, first) || (job->request.repair && mend_run(job)))
         return -1;
+    if (!first && !array->read_only && !members_out(array))
+        seen_note_compared(array);
     array->label->last_scrub = loop_wall(array->loop) / SECOND;
     return 0;
 }

@@ -3,6 +3,7 @@
 #include "array/condition.h"
 #include "array/identify.h"
 #include "array/member.h"
+#include "array/seen.h"
 #include "array/status.h"
 #include "job/claim.h"
 #include "job/grow.h"
@@ -105,10 +106,9 @@ static void choose_extent(struct sync *sync, struct member *member)
     bool larger_device = !member->disk->info.is_file && member->stamp.size > covered;
 
     if (member->trust != TRUST_CHANGED) {
-        if (larger_device)
+        if (larger_device && !outgrows_parity(array, member))
             job_warn(sync->job, PARTLY_COVERED(sync->job->name, member->name, covered));
-    } else if (larger_device &&
-               !grow_fits(array, divide_up(member->stamp.size, array->label->block_size))) {
+    } else if (larger_device && outgrows_parity(array, member)) {
         job_warn(sync->job,
                  "only the first %" PRIu64
                  " bytes of %s are protected: a parity member is too small for all of it",
@@ -291,6 +291,7 @@ int run_sync(struct job *job)
         entry_of(array, member)->flags &= ~ENTRY_ACCEPTED;
         renew_stamp(array, member);
     }
+    seen_note_compared(array);
     /* With no date at all, the array would count as having no parity. */
     if (job->left_differences && array->label->last_sync)
         job_warn(job, "some differences were not taken in, so this does not count as a sync");

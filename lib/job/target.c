@@ -3,6 +3,8 @@
 #include "array/blank.h"
 #include "array/find.h"
 #include "array/member.h"
+#include "array/seen.h"
+#include "array/status.h"
 #include "base/parallel.h"
 
 #include <errno.h>
@@ -155,6 +157,13 @@ static int check_content(struct job *job, struct target *target, bool vouched)
     return vouched && result != -ECANCELED ? 1 : result;
 }
 
+/* A file that is made there would fill the filesystem underneath, and be hidden by the mount. */
+static int refuse_bare_folder(struct job *job, const struct target *target)
+{
+    seen_update(job->array);
+    return target->member->lacks_filesystem ? job_fail(job, MOUNT_ADVICE(target->member)) : 0;
+}
+
 static int check_target(struct job *job, struct target *target)
 {
     struct disk *disk = target->disk;
@@ -165,7 +174,7 @@ static int check_target(struct job *job, struct target *target)
     target->absent = result == -ENOENT && !job->unattended && !is_striped(job->array);
     target->blank = target->absent;
     if (target->absent)
-        return 0;
+        return refuse_bare_folder(job, target);
     if (result)
         return job_fail(job, "cannot open %s (%s): %s; check the path, or replace the disk",
                         target->name, disk->path, disk_open_failure(result));

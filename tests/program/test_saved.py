@@ -29,7 +29,7 @@ def test_a_write_through_a_mapping_that_a_repair_undoes_is_on_disk_in_the_state_
     array.rot("data2", 3)
     edited = array["data2"].read_bytes()[3 * BLOCK : 4 * BLOCK]
     output = site.text("scrub", "a", "--repair", expect=OK).stdout
-    files = [path for path in site.state.rglob("*") if path.is_file()]
+    files = [path for path in site.state.glob("*/saved/*") if path.is_file()]
     assert [edited in path.read_bytes() for path in files] == [True]
     assert str(files[0]) in output and files[0].stat().st_mode & 0o077 == 0
 
@@ -90,7 +90,7 @@ def test_parity_and_a_wiped_stranger_are_not_saved(site, array):
     assert array.run("scrub", "--repair")["saved"] == []
     array.configure(data1=site.image("stranger", MIB))
     assert array.run("rebuild", "--wipe", "data1")["saved"] == []
-    assert not site.state.exists()
+    assert not list(site.state.glob("*/saved"))
 
 
 def test_bytes_are_put_back_through_the_export_so_that_parity_follows(site, exported):

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from arrays import BLOCK, noise
-from harness import DEGRADED, FAILED, KIB, LOST, MIB, patch
+from harness import DEGRADED, FAILED, KIB, LOST, MIB, OK, UNSYNCED, patch
 
 HUGE = 1 << 40  # far too large to be read ahead
 BETWEEN_SAMPLES = 1536 * KIB + 100
@@ -56,7 +56,8 @@ def test_a_rebuild_stops_at_what_a_huge_disk_holds(new_array, disks, member):
         assert read(array[member], 130 * MIB) == TREASURE
     array.status(expect=DEGRADED)
     array.run("rebuild", "--wipe", member)
-    assert array.run("scrub")["damaged_blocks"] == 0
+    # The rest of a larger data disk has no parity yet.
+    assert array.run("scrub", expect=UNSYNCED if member == "data1" else OK)["damaged_blocks"] == 0
     assert read(array["data1"], 131 * MIB, MIB) == original
 
 

@@ -1,6 +1,7 @@
 """Troubles that no command and no job meets, of which the daemon must tell all the same."""
 
 import re
+import shutil
 
 import pytest
 
@@ -28,6 +29,7 @@ def test_the_daemon_notices_by_itself(site, new_array, new_volume):
     gone.configure(sync_every="1s")
     late.configure(scrub_every="1d")
     held.configure(rate_limit="1K")
+    shutil.rmtree(site.state)  # so that `gone` and `late` look new
     with late.without("parity1"):
         daemon = site.start_daemon()
         held.run("scrub", "--background")
@@ -38,7 +40,8 @@ def test_the_daemon_notices_by_itself(site, new_array, new_volume):
     volume.lose("spare1")
 
     expected = {"member-failed:dead:data2", "degraded:dead:", "member-failed:v:spare1",
-                "degraded:gone:", "degraded:edited:", "job-failed:held:", "job-finished:late:"}
+                "degraded:gone:", "degraded:edited:", "job-failed:held:", "job-finished:late:",
+                "unprotected:edited:data1"}
     wait_until(lambda: expected <= set(events()), "the events")
     assert sorted(events()) == sorted(expected)
     assert "held: the scheduled sync is overdue, since a scrub of held is paused" in daemon.log

@@ -2,7 +2,21 @@
 
 import time
 
-from harness import DEGRADED
+import pytest
+
+from arrays import BLOCK, make_ext4, noise, record_events
+from harness import DEGRADED, LOST, MIB, OK, UNSYNCED, patch
+
+
+def summary(array, expect):
+    status = array.status(expect=expect)
+    return status["state"], status["tolerates"]
+
+
+def metric(site, name, member):
+    lines = site.text("metrics").stdout.splitlines()
+    return [int(line.split()[-1]) for line in lines
+            if line.startswith(f"gpuraid_{name}{{") and f'member="{member}"' in line]
 
 
 def test_a_sync_that_leaves_differences_behind_does_not_count(site, array):
@@ -13,3 +27,56 @@ def test_a_sync_that_leaves_differences_behind_does_not_count(site, array):
     assert array.status()["last_sync"] == before
     array.run("sync", "--changed", "data1")
     assert array.status()["last_sync"] > before
+
+
+def test_bytes_that_parity_has_no_room_for(site, new_array, disks):
+    array = new_array(sizes=(MIB, MIB), parity=1)
+    array.configure(parity1=disks.blank(MIB), meta1=site.folder / "meta")
+    array.protect().configure(data1=disks.blank(4 * MIB))
+    array.run("rebuild")
+    events = record_events(site)
+    patch(array["data1"], 3 * MIB, b"past the parity")
+    array.run("sync", "--changed", "data1", expect=DEGRADED)
+    assert "unprotected" in events()
+    assert summary(array, DEGRADED) == ("degraded", 0)
+    assert metric(site, "member_unprotected_bytes", "data1") == [3 * MIB]
+
+    array.configure(data1=disks.blank(4 * MIB))
+    assert array.run("rebuild", expect=LOST)["lost"] == [
+        {"member": "data1", "offset": MIB, "length": 3 * MIB}]
+
+    array.configure(parity1=disks.blank(4 * MIB))
+    array.run("rebuild")
+    assert summary(array, UNSYNCED) == ("unsynced", 0)
+    array.run("sync", expect=UNSYNCED)
+    array.run("sync", "--changed", "data1")
+    array.assert_healthy()
+
+
+@pytest.mark.parametrize("kind", ["device", "image"])
+def test_a_member_that_is_mounted_counts_as_a_loss(site, new_array, disks, kind):
+    array = new_array()
+    image = make_ext4(site.folder / "ext4", 2 * MIB)
+    patch(image, MIB, noise(MIB))  # in free space: most samples then stay as they are
+    array.configure(data1=disks.loop(image) if kind == "device" else image)
+    array.protect()
+    with disks.mounted("-o", "ro", array["data1"]):
+        assert summary(array, OK) == ("healthy", 2)
+    events = record_events(site)
+    with disks.mounted(array["data1"]) as folder:
+        status = array.status(expect=UNSYNCED)
+        assert (status["state"], status["tolerates"]) == ("unsynced", 1)
+        assert str(folder) in status["advice"] and events() == ["unprotected"]
+        assert metric(site, "member_mounted", "data1") == [1]
+    assert summary(array, UNSYNCED) == ("unsynced", 1)
+    array.run("sync", "--changed", "data1")
+    array.assert_healthy()
+
+
+def test_one_sample_that_differs_is_enough(site, array, disks):
+    array.configure(data1=disks.loop(array["data1"]))
+    array.run("sync")
+    events = record_events(site)
+    patch(array["data1"], 3 * BLOCK, b"edit")
+    assert summary(array, UNSYNCED) == ("unsynced", 1)
+    assert array.unwell() == {"data1": "changed"} and "unprotected" in events()

@@ -1,0 +1,213 @@
+#include "array/seen.h"
+
+#include "array/member.h"
+#include "array/seen_file.h"
+#include "base/aside.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <libgen.h>
+#include <limits.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+/* After a folder has hung, since each try would leave another thread behind. */
+#define REST (600 * SECOND)
+
+enum purpose {
+    PURPOSE_RECALL,
+    PURPOSE_NOTE,
+    PURPOSE_NOTE_COMPARED,
+    PURPOSE_FORGET,
+};
+
+/* Of one path, beside its sighting. */
+struct place {
+    unsigned column;
+    bool holds_member; /* a file that is in service */
+    bool is_absent;
+    bool in_label;  /* the member was last at this path */
+    bool unmounted; /* the answer: the filesystem of its `mount_point` is missing */
+};
+
+/* All that the thread touches, since after a timeout it outlives its caller. */
+struct call {
+    enum purpose purpose;
+    char folder[PATH_MAX], array[MAX_NAME_BYTES + 1];
+    struct sightings before, now;
+    struct place places[MAX_PATHS + MAX_PARITY];
+    bool remembered;
+};
+
+/* By device numbers: a sandbox's bind mounts would give the daemon other mount points than the
+ * command has. */
+static bool is_top_of_filesystem(const char *folder)
+{
+    char parent[PATH_MAX + sizeof "/.."];
+    struct stat own, above;
+
+    snprintf(parent, sizeof parent, "%s/..", folder);
+    return !stat(folder, &own) && !stat(parent, &above) &&
+           (own.st_dev != above.st_dev || own.st_ino == above.st_ino);
+}
+
+static void set_mount_point(struct sighting *sighting, const char *folder)
+{
+    memset(sighting->mount_point, 0, sizeof sighting->mount_point);
+    if (strlen(folder) < sizeof sighting->mount_point)
+        memcpy(sighting->mount_point, folder, strlen(folder));
+}
+
+static void find_mount_point(struct sighting *sighting)
+{
+    char real[PATH_MAX];
+
+    if (!realpath(sighting->path, real))
+        return;
+
+    char *folder = dirname(real);
+
+    while (folder[1] && !is_top_of_filesystem(folder))
+        folder = dirname(folder);
+    set_mount_point(sighting, folder);
+}
+
+static bool is_empty_folder(const char *path)
+{
+    DIR *folder = opendir(path);
+    unsigned entries = 0;
+
+    if (!folder)
+        return false;
+    while (entries <= 2 && readdir(folder))
+        entries++;
+    closedir(folder);
+    return entries <= 2;
+}
+
+/* With nothing remembered, an empty folder where the member used to be is the sign of it. */
+static bool lacks_filesystem(struct sighting *sighting, bool in_label)
+{
+    char path[sizeof sighting->path];
+
+    if (!access(sighting->path, F_OK) || errno != ENOENT)
+        return false;
+    if (!sighting->mount_point[0]) {
+        const char *folder = dirname(memcpy(path, sighting->path, sizeof path));
+
+        if (!in_label || !is_empty_folder(folder) || is_top_of_filesystem(folder))
+            return false;
+        set_mount_point(sighting, folder);
+    }
+    return !is_top_of_filesystem(sighting->mount_point);
+}
+
+static void compare(struct call *call, struct sighting *now, struct place *place)
+{
+    const struct sighting *before = sighting_of(&call->before, now->path);
+
+    if (before) {
+        call->remembered = true;
+        set_mount_point(now, before->mount_point);
+        now->mounted |= before->mounted && call->purpose != PURPOSE_NOTE_COMPARED;
+    }
+    if (place->holds_member)
+        find_mount_point(now);
+    place->unmounted = place->is_absent && lacks_filesystem(now, place->in_label);
+}
+
+static void run_call(void *arg)
+{
+    struct call *call = arg;
+    struct sightings *now = &call->now;
+
+    seen_file_read(call->folder, call->array, &call->before);
+    for (unsigned i = 0; i < now->count; i++)
+        compare(call, &now->items[i], &call->places[i]);
+    if (call->purpose != PURPOSE_RECALL &&
+        (now->count != call->before.count ||
+         memcmp(now->items, call->before.items, now->count * sizeof *now->items) != 0))
+        seen_file_write(call->folder, call->array, now);
+}
+
+static void add_path(struct call *call, const struct array *array, const struct member *member,
+                     const struct disk *disk)
+{
+    const struct entry *entry =
+        array->label && member->column < array->columns ? entry_of(array, member) : NULL;
+    struct sighting *sighting = &call->now.items[call->now.count];
+
+    snprintf(sighting->path, sizeof sighting->path, "%s", disk->path);
+    sighting->mounted = member->mounted_at[0] != '\0';
+    call->places[call->now.count++] = (struct place){
+        .column = member->column,
+        .holds_member = entry && disk->open && disk->info.is_file &&
+                        (member->state == MEMBER_OK || member->state == MEMBER_REBUILDING),
+        .is_absent = member->state != MEMBER_FAILED && !disk->open && !disk->dead,
+        .in_label = entry && !strcmp(disk == member->disk ? entry->path : entry->meta, disk->path),
+    };
+}
+
+static void take_answers(struct array *array, const struct call *call)
+{
+    array->remembered = call->remembered;
+    for (unsigned i = 0; i < call->now.count; i++) {
+        const struct sighting *sighting = &call->now.items[i];
+        struct member *member = &array->members[call->places[i].column];
+
+        member->seen_mounted = sighting->mounted;
+        if (!call->places[i].unmounted)
+            continue;
+        member->lacks_filesystem = true;
+        member_set(member, MEMBER_MISSING, "%s filesystem is not mounted at %.250s",
+                   strcmp(sighting->path, member->disk->path) ? "its meta file's" : "its",
+                   sighting->mount_point);
+    }
+}
+
+static void consult(struct array *array, enum purpose purpose)
+{
+    if (!array->env->seen_folder || loop_now(array->loop) < array->seen_rests_until)
+        return;
+
+    struct call *call = NEW(struct call, 1);
+
+    call->purpose = purpose;
+    snprintf(call->folder, sizeof call->folder, "%s", array->env->seen_folder);
+    memcpy(call->array, array->spec.name, sizeof call->array);
+    FOR_EACH_PATH (array, member) {
+        if (purpose == PURPOSE_FORGET)
+            break;
+        member->lacks_filesystem = false;
+        add_path(call, array, member, member->disk);
+        if (member->home && member->home != member->disk)
+            add_path(call, array, member, member->home);
+    }
+
+    int result = run_aside(array->loop, run_call, call, array->env->io.timeout);
+
+    if (result == -ETIMEDOUT) {
+        array->seen_rests_until = loop_now(array->loop) + REST;
+        return;
+    }
+    if (!result)
+        take_answers(array, call);
+    free(call);
+}
+
+/* Only the process that holds the array writes its file. */
+void seen_update(struct array *array)
+{
+    consult(array, array->label && !array->locked_out ? PURPOSE_NOTE : PURPOSE_RECALL);
+}
+
+void seen_note_compared(struct array *array)
+{
+    consult(array, PURPOSE_NOTE_COMPARED);
+}
+
+void seen_forget(struct array *array)
+{
+    consult(array, PURPOSE_FORGET);
+}

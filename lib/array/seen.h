@@ -1,0 +1,14 @@
+/*
+ * What the state folder remembers of an array: that it exists, which filesystems hold its files,
+ * and which data members have been mounted. That only makes gpuraid more careful: no label is
+ * chosen by it, and no block is judged by it. These wait. Loop thread only.
+ */
+#pragma once
+
+#include "array/state.h"
+
+/* Tells the array and its members what is remembered, and if it has a label, notes what is new. */
+void seen_update(struct array *array);
+/* A job has compared every data member with its checksums, so earlier mounts no longer matter. */
+void seen_note_compared(struct array *array);
+void seen_forget(struct array *array);

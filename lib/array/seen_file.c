@@ -1,0 +1,96 @@
+/* The file is the sightings as they lie in memory, and then their checksum. */
+#include "array/seen_file.h"
+
+#include "base/folder.h"
+#include "base/util.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <unistd.h>
+#include <xxhash.h>
+
+#define OPEN_FLAGS (O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC)
+#define NAME_BYTES 24
+
+/* An array's name may hold a slash. */
+static void name_file(const char *array, const char *suffix, char name[static NAME_BYTES])
+{
+    snprintf(name, NAME_BYTES, "%016" PRIx64 "%s", XXH3_64bits(array, strlen(array)), suffix);
+}
+
+static unsigned read_items(int fd, struct sightings *sightings)
+{
+    ssize_t length = read(fd, sightings->items, sizeof sightings->items);
+    size_t count = length > 0 ? (size_t)length / sizeof *sightings->items : 0;
+    size_t bytes = count * sizeof *sightings->items;
+    uint64_t sum;
+
+    if (pread(fd, &sum, sizeof sum, (off_t)bytes) != sizeof sum ||
+        sum != XXH3_64bits(sightings->items, bytes))
+        return 0;
+    return (unsigned)count;
+}
+
+void seen_file_read(const char *folder, const char *array, struct sightings *sightings)
+{
+    char name[NAME_BYTES];
+    DIR *opened;
+
+    sightings->count = 0;
+    if (folder_open(folder, &opened))
+        return;
+    name_file(array, "", name);
+
+    int fd = openat(dirfd(opened), name, O_RDONLY | OPEN_FLAGS);
+
+    if (fd >= 0) {
+        sightings->count = read_items(fd, sightings);
+        close(fd);
+    }
+    closedir(opened);
+}
+
+static bool write_items(int folder, const char *name, const struct sightings *sightings)
+{
+    size_t bytes = sightings->count * sizeof *sightings->items;
+    uint64_t sum = XXH3_64bits(sightings->items, bytes);
+    int fd = openat(folder, name, O_WRONLY | O_CREAT | O_TRUNC | OPEN_FLAGS, 0600);
+
+    if (fd < 0)
+        return false;
+
+    bool written = write(fd, sightings->items, bytes) == (ssize_t)bytes &&
+                   write(fd, &sum, sizeof sum) == sizeof sum && !fsync(fd);
+
+    close(fd);
+    return written;
+}
+
+void seen_file_write(const char *folder, const char *array, const struct sightings *sightings)
+{
+    char name[NAME_BYTES], draft[NAME_BYTES];
+    DIR *opened;
+
+    if ((sightings->count && folder_make(folder)) || folder_open(folder, &opened))
+        return;
+
+    int fd = dirfd(opened);
+
+    name_file(array, "", name);
+    name_file(array, ".new", draft);
+    if (!sightings->count)
+        unlinkat(fd, name, 0);
+    else if (!write_items(fd, draft, sightings) || renameat(fd, draft, fd, name))
+        unlinkat(fd, draft, 0);
+    fsync(fd);
+    closedir(opened);
+}
+
+const struct sighting *sighting_of(const struct sightings *sightings, const char *path)
+{
+    for (unsigned i = 0; i < sightings->count; i++)
+        if (strcmp(sightings->items[i].path, path) == 0)
+            return &sightings->items[i];
+    return NULL;
+}
