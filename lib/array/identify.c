@@ -17,6 +17,7 @@
 struct sample {
     struct array *array;
     struct member *member;
+    struct memo *memo; /* or NULL */
     struct window window;
     unsigned telling;                /* rows read whose block should not be zeros */
     unsigned matches[MAX_COLUMNS];   /* of those, how many are each column's */
@@ -84,6 +85,12 @@ static void compare_row(struct sample *sample, uint64_t row, uint64_t sum)
 static int read_row(struct sample *sample, uint64_t row, uint64_t *sum)
 {
     struct array *array = sample->array;
+
+    if (sample->memo && memo_find(sample->memo, row, sum)) {
+        sample->member->has_content |= *sum != array->zero_sum;
+        return 0;
+    }
+
     size_t size = array->label->block_size;
     uint8_t *bytes = arena_take_surely(array->env->metadata, size);
     uint64_t used = member_bytes(array, sample->member, row);
@@ -94,6 +101,8 @@ static int read_row(struct sample *sample, uint64_t row, uint64_t *sum)
         *sum = XXH3_64bits(bytes, size);
         sample->member->has_content |= *sum != array->zero_sum;
     }
+    if (!result && sample->memo)
+        memo_add(sample->memo, row, *sum);
     arena_give(array->env->metadata, bytes, size);
     return result;
 }
@@ -352,6 +361,20 @@ static void describe_known(struct member *member, const struct sample *sample, b
         member_set(member, MEMBER_FAILED, "has been cut short");
 }
 
+/* A job goes by what the disk gives now. The looks that follow it have what its last look read. */
+static struct memo *memo_of(struct array *array, const struct member *member)
+{
+    if (!is_data(array, member))
+        return NULL;
+
+    struct memo *memo = &array->memos[member->column];
+
+    if (array->job || array->volume)
+        memo->count = 0;
+    memo_check(memo, &member->disk->info, member->extent, array->label->block_size);
+    return array->volume ? NULL : memo;
+}
+
 void identify_member(struct array *array, struct member *member)
 {
     struct sample sample = {.array = array, .member = member};
@@ -367,6 +390,7 @@ void identify_member(struct array *array, struct member *member)
 
     bool half_built = should_be_half_built(array, member);
 
+    sample.memo = memo_of(array, member);
     member->identified = half_built ? recognise_half_built(&sample)
                                     : member->trust == TRUST_CLEAN ||
                                           was_being_served(array, member) || recognise(&sample);

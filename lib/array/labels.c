@@ -74,7 +74,8 @@ void faults_flush(struct array *array, struct faults *faults)
     FOR_EACH_MEMBER (array, member) {
         if (member->active && !array->read_only)
             group_flush(&group, member->home, &faults->home[member->column]);
-        if (member->disk != member->home && takes_blocks(array, member))
+        if (member->disk != member->home && takes_blocks(array, member) &&
+            !(is_data(array, member) && disk_is_flushed(member->disk)))
             group_flush(&group, member->disk, &faults->blocks[member->column]);
     }
     group_wait(&group);

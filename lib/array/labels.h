@@ -44,7 +44,7 @@ struct faults {
     int home[MAX_COLUMNS], blocks[MAX_COLUMNS];
 };
 
-/* Flushes the homes, the parity members, and the data members that are being served. */
+/* Flushes the homes, the parity members, and the served data members that were written to. */
 void faults_flush(struct array *array, struct faults *faults);
 void faults_flush_homes(struct array *array, struct faults *faults);
 /* Whether faults_settle() could go on without those members. Does not wait. */

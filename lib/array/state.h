@@ -5,6 +5,7 @@
 #pragma once
 
 #include "array/array.h"
+#include "array/memo.h"
 #include "array/saved.h"
 #include "array/timetable.h"
 #include "base/quote.h"
@@ -162,6 +163,7 @@ struct array {
     struct disk_counters counters[MAX_PATHS];
     struct block_counters blocks[MAX_PATHS];
     struct troubles troubles[MAX_PATHS];
+    struct memo memos[MAX_DATA];
     struct client_counters clients[CLIENT_KINDS];
     int64_t stage_time[TRACKS];
     int open_error[MAX_PATHS]; /* of `disks` */

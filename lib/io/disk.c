@@ -19,6 +19,7 @@ struct pending {
     struct disk_state *state;
     bool started;
     int64_t start_time;
+    uint64_t changes; /* the disk's, when this started */
     TAILQ_ENTRY(pending) in_disk;
 
     /* The caller's, so not to be touched once `group` is NULL, after a timeout. */
@@ -40,6 +41,7 @@ struct disk_state {
     TAILQ_HEAD(, pending) requests; /* oldest first, and the started before the rest */
     struct pending *unstarted;      /* the first, or NULL */
     int64_t deadline;               /* of the oldest */
+    uint64_t changes, flushed;      /* how many have ended, and how many of those are durable */
     bool freed;                     /* by its owner, while hung */
 };
 
@@ -108,6 +110,7 @@ static void start_requests(struct disk_state *state)
         state->unstarted = TAILQ_NEXT(pending, in_disk);
         pending->started = true;
         pending->start_time = loop_now(state->io->loop);
+        pending->changes = state->changes;
         state->disk.in_flight++;
         state->io->storage->submit(state->io->storage, state->handle, &pending->request);
     }
@@ -163,6 +166,22 @@ static void track_openness(struct disk *disk, const struct request *request)
     }
 }
 
+/* An open counts as a change, since earlier writers may have left theirs in the disk's cache. */
+static void track_changes(struct disk_state *state, const struct pending *pending)
+{
+    enum request_kind kind = pending->request.kind;
+
+    if (kind == REQUEST_FLUSH && !pending->request.result)
+        state->flushed = MAX(state->flushed, pending->changes);
+    state->changes += kind == REQUEST_WRITE || kind == REQUEST_OPEN || kind == REQUEST_RESERVE ||
+                      kind == REQUEST_TRUNCATE;
+}
+
+bool disk_is_flushed(struct disk *disk)
+{
+    return !disk->dead && state_of(disk)->flushed == state_of(disk)->changes;
+}
+
 static void completed(struct completion *completion)
 {
     struct pending *pending = CONTAINER_OF(completion, struct pending, request.done);
@@ -174,6 +193,7 @@ static void completed(struct completion *completion)
     TAILQ_REMOVE(&state->requests, pending, in_disk);
     state->disk.in_flight--;
     track_openness(&state->disk, request);
+    track_changes(state, pending);
     if (pending->group) {
         if (state->counters)
             count(state->counters, request, loop_now(state->io->loop) - pending->start_time);

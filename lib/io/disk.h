@@ -47,6 +47,9 @@ void disk_free(struct disk *disk);
 /* Lets a dead disk take requests again. False while it is still hung. */
 bool disk_revive(struct disk *disk);
 
+/* Whether a flush has covered every write of ours that has ended. */
+bool disk_is_flushed(struct disk *disk);
+
 /* Whether a -errno tells of this process or machine, and so says nothing of the disk. */
 bool is_host_error(int error);
 /* The words for a -errno from disk_open(). */

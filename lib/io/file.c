@@ -75,6 +75,7 @@ static int describe(int fd, const struct statx *status, struct disk_info *info)
     if (!info->is_file) {
         info->stamp.birth = topology_serial(node.inode);
         info->whole = topology_whole(node.inode);
+        info->traffic = topology_traffic(info->whole);
         return checked(ioctl(fd, BLKGETSIZE64, &info->stamp.size));
     }
     info->sparse = status->stx_blocks * 512 < status->stx_size;

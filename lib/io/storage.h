@@ -23,8 +23,15 @@ enum writers {
     WRITERS_UNKNOWN,
 };
 
+/* What the kernel has counted for the whole disk that a block device is on. All zeros: unknown. */
+struct traffic {
+    uint64_t sequence; /* differs for each disk that has had the device's number; never 0 */
+    uint64_t written;  /* or discarded, in bytes, by anyone */
+};
+
 struct disk_info {
     struct stamp stamp;
+    struct traffic traffic;
     bool is_file;
     bool sparse;          /* a file with less allocated than its size */
     uint64_t filesystem;  /* with stamp.inode, names it during this boot; 0 for a block device */

@@ -11,6 +11,9 @@
 #include <xxhash.h>
 
 #define SYSFS_SECTOR 512
+/* The fields of a disk's `stat` that count sectors, from 1. */
+#define STAT_WRITTEN 7
+#define STAT_DISCARDED 14
 
 struct node node_of(const struct statx *status)
 {
@@ -66,6 +69,23 @@ dev_t topology_whole(dev_t device)
     if (read_attribute(device, "partition", text) && read_attribute(device, "../dev", text))
         return parse_device(text).inode;
     return device;
+}
+
+struct traffic topology_traffic(dev_t device)
+{
+    char text[PATH_MAX], *next = text;
+    struct traffic traffic = {0};
+
+    if (!read_number(device, "queue/iostats") || !read_attribute(device, "stat", text))
+        return traffic;
+    for (unsigned field = 1; field <= STAT_DISCARDED; field++) {
+        uint64_t number = strtoull(next, &next, 10);
+
+        if (field == STAT_WRITTEN || field == STAT_DISCARDED)
+            traffic.written += number * SYSFS_SECTOR;
+    }
+    traffic.sequence = read_number(device, "diskseq") + 1;
+    return traffic;
 }
 
 bool topology_backing_file(dev_t device, char *path)

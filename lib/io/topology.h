@@ -36,6 +36,8 @@ uint64_t topology_serial(dev_t device);
 int topology_mount(struct node node, struct disk_probe *probe);
 /* The disk that a partition is on; of any other device, itself. */
 dev_t topology_whole(dev_t device);
+/* Of a whole disk. */
+struct traffic topology_traffic(dev_t device);
 /* Of a loop device, or a partition of one. `path` has PATH_MAX bytes. */
 bool topology_backing_file(dev_t device, char *path);
 /* Whether a writable loop device is attached to the file. */

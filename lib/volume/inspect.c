@@ -15,7 +15,8 @@
 
 struct inspection {
     struct array *array;
-    bool thorough;
+    bool thorough, wakes;
+    bool stirred[MAX_COLUMNS]; /* a member with no label that is to be read */
     struct faults faults;
     struct site sites[MAX_PATHS];
     bool revisited[MAX_PATHS];
@@ -43,16 +44,35 @@ static bool looks_different(const struct member *member)
            now.stamp.size != then->stamp.size || now.stamp.mtime != then->stamp.mtime;
 }
 
+/* Whether anyone else may have written to a data member since this was last asked. A file's stamp
+ * moves with our own writes too. */
+static bool has_stirred(struct array *array, const struct member *member)
+{
+    uint64_t *last = &array->volume->foreign_writes[member->column], before = *last;
+    struct disk_info now;
+
+    if (disk_look(member->disk, &now) || (!now.is_file && !now.traffic.sequence))
+        return true;
+    *last = now.is_file ? (uint64_t)now.stamp.ctime
+                        : now.traffic.written - array->counters[member->path].written_bytes;
+    return *last != before;
+}
+
 static void inspect_member(void *arg, unsigned index)
 {
     struct inspection *inspection = arg;
     struct array *array = inspection->array;
     struct member *member = &array->members[index];
 
-    if (member->serving && member->disk != member->home)
+    if (member->serving && member->disk != member->home) {
+        inspection->stirred[index] =
+            inspection->thorough &&
+            (!is_data(array, member) || has_stirred(array, member) || inspection->wakes);
         inspection->faults.blocks[index] =
-            inspection->thorough && !disk_answers(array, member->disk) ? -EIO
-                                                                       : check_path(member->disk);
+            inspection->stirred[index] && !disk_answers(array, member->disk)
+                ? -EIO
+                : check_path(member->disk);
+    }
     if (member->active)
         inspection->faults.home[index] = check_path(member->home);
     if (member->active && inspection->thorough && !inspection->faults.home[index] &&
@@ -60,7 +80,7 @@ static void inspect_member(void *arg, unsigned index)
         inspection->faults.home[index] = member->home->dead ? -ETIMEDOUT : -EIO;
 }
 
-static void sample_row(struct volume *volume, uint64_t row)
+static void sample_row(struct volume *volume, const bool *stirred, uint64_t row)
 {
     struct group_lock *lock = group_find(volume, row / volume->group_rows);
     struct span span;
@@ -71,7 +91,7 @@ static void sample_row(struct volume *volume, uint64_t row)
         span.heals = false;
         FOR_EACH_MEMBER (volume->array, member)
             span_cell(&span, 0, member->column)->wanted =
-                member->state == MEMBER_OK && member->disk != member->home;
+                member->state == MEMBER_OK && stirred[member->column];
         span_fetch(&span);
     }
     span_end(&span);
@@ -80,15 +100,15 @@ static void sample_row(struct volume *volume, uint64_t row)
 
 /* A member with no label shows only by its blocks that it has lost its contents. A wrong one makes
  * it suspect. Each halving of the rows reaches the shorter members too. */
-static void sample_unlabelled(struct array *array)
+static void sample_unlabelled(struct array *array, const bool *stirred)
 {
     struct volume *volume = array->volume;
 
     if (is_striped(array) || !array->env->scratch || !volume->started || !volume->rows)
         return;
     for (unsigned n = 1; n <= SAMPLED_HALVINGS && volume->rows >> n; n++)
-        sample_row(volume, volume->rows >> n);
-    sample_row(volume, 0);
+        sample_row(volume, stirred, volume->rows >> n);
+    sample_row(volume, stirred, 0);
 }
 
 static unsigned path_of(const struct array *array, const struct disk *home)
@@ -180,16 +200,25 @@ static void describe_absent(struct inspection *inspection, struct member *member
     *member = seen;
 }
 
-void inspect_members(struct array *array, bool thorough)
+void inspect_note_quiet(struct array *array)
+{
+    FOR_EACH_DATA (array, member)
+        if (member->serving)
+            has_stirred(array, member);
+}
+
+void inspect_members(struct array *array, enum look look)
 {
     struct inspection *inspection = NEW(struct inspection, 1);
+    bool thorough = look != LOOK_IN_PASSING;
 
     inspection->array = array;
     inspection->thorough = thorough;
+    inspection->wakes = look == LOOK_TO_WORK;
     parallel(array->loop, array->columns, inspect_member, inspection);
     if (!faults_settle(array, &inspection->faults) && !(thorough && labels_verify(array))) {
         if (thorough)
-            sample_unlabelled(array);
+            sample_unlabelled(array, inspection->stirred);
         parallel(array->loop, array->paths, read_absent, inspection);
         sort_returned(inspection);
         FOR_EACH_PATH (array, member)

@@ -1,10 +1,13 @@
 /* Looks at the members of a running volume, for those that have gone or come back. Calls wait. */
 #pragma once
 
-#include "array/state.h"
+#include "volume/upkeep.h"
 
-/* Fails those that have gone, and describes what is at the paths of the absent. Unless `thorough`,
- * it reads nothing from members that seem as they were. The caller holds the array's lock. */
-void inspect_members(struct array *array, bool thorough);
+/* Fails those that have gone, and describes what is at the paths of the absent. A data member in
+ * service is read only before a job, or if someone else may have written to it, so that it may
+ * sleep. The caller holds the array's lock. */
+void inspect_members(struct array *array, enum look look);
+/* Only writes to the data members from now on call for a look at them. */
+void inspect_note_quiet(struct array *array);
 /* Only fails the members whose paths no longer lead to them. It may run beside a job. */
 void inspect_paths(struct array *array);

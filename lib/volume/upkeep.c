@@ -43,7 +43,8 @@ static bool was_edited(const struct array *array)
     FOR_EACH_DATA (array, member)
         if (!member_is_out(member) &&
             (member->trust == TRUST_CHANGED || member->rewritten ||
-             array->tally.unknown[member->column] || member->stamp.size < member->extent ||
+             member_is_edited_copy(array, member) || array->tally.unknown[member->column] ||
+             member->stamp.size < member->extent ||
              entry_of(array, member)->flags & (ENTRY_HALF_SYNCED | ENTRY_ACCEPTED)))
             return true;
     return array->tally.rewritten;
@@ -91,7 +92,7 @@ static bool assemble_and_start(struct array *array, enum look look)
 void upkeep_look(struct array *array, enum look look)
 {
     if (array->volume && !array->halted && look != LOOK_ONLY)
-        inspect_members(array, look != LOOK_IN_PASSING);
+        inspect_members(array, look);
     if (array->volume && array->halted) {
         array_event(array, EVENT_DEGRADED, NULL, "it has stopped: %s", array->fault.text);
         volume_stop(array);

@@ -8,6 +8,7 @@
 #include "array/member.h"
 #include "array/tally.h"
 #include "volume/guard.h"
+#include "volume/inspect.h"
 #include "volume/journal.h"
 
 #include <errno.h>
@@ -193,6 +194,8 @@ bool volume_start(struct array *array)
     array->env->volumes++;
     if (label->live)
         guard_give_up(array);
+
+    inspect_note_quiet(array);
 
     bool recovered = !recover(volume, &ends), edited = recovered && ends.block_count;
 

@@ -42,8 +42,9 @@ struct journal {
 
 struct volume {
     struct array *array;
-    bool started;          /* otherwise it only reads records */
-    bool edited[MAX_DATA]; /* directly, before it was to start */
+    bool started;                      /* otherwise it only reads records */
+    bool edited[MAX_DATA];             /* directly, before it was to start */
+    uint64_t foreign_writes[MAX_DATA]; /* moves when someone else may have written to a member */
     uint64_t rows;
     unsigned group_rows;                 /* locked and written together; they lie in one chunk */
     uint8_t *zeros;                      /* one column of a group */
