@@ -94,7 +94,8 @@ def test_the_files_that_are_named_are_those_that_differ(site, disks, kind):
     array = on_image(site, disks, kind)
     hit = [block_of(array["data1"], name) for name in NAMES[1:]]
     free = SIZES[kind] // BLOCK - 9
-    assert "gpuraid lost-files a FOLDER" in lose(array, *hit, free)
+    for text in (lose(array, *hit, free), site.text("status").stdout):
+        assert "gpuraid lost-files a FOLDER" in text
     with disks.mounted("-oro", array["data1"]) as folder:
         differing = [name for name in NAMES
                      if (folder / os.fsdecode(name)).read_bytes() != content(name)]
@@ -112,6 +113,21 @@ def test_the_files_that_are_named_are_those_that_differ(site, disks, kind):
         below = array.run("lost-files", folder / "sub", expect=LOST)
         assert named(below) == paths(folder, b"sub/folder/deep") and not below["complete"]
         assert holdings(below)[hit[0]] == "unknown"
+
+
+def test_the_last_of_many_extents_is_found_under_each_of_its_names(site, disks):
+    image = disks.image(SIZES["ext4"])
+    fill(disks, image)
+    with disks.mounted(image) as folder, open(folder / "holes", "wb") as file:
+        for number in range(600):
+            os.pwrite(file.fileno(), b"x", 2 * number * BLOCK)
+        os.pwrite(file.fileno(), content(b"holes"), 1200 * BLOCK)
+        os.link(folder / "holes", folder / "sub/link")
+    array = protect(site, disks, image, SIZES["ext4"])
+    lose(array, block_of(image, b"holes"))
+    with disks.mounted("-oro", image) as folder:
+        reply = array.run("lost-files", folder, expect=LOST)
+    assert named(reply) == paths(folder, b"holes", b"sub/link") and reply["complete"]
 
 
 def test_no_file_is_hit_only_if_that_is_known(site, disks):
