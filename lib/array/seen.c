@@ -139,12 +139,12 @@ static void add_path(struct call *call, const struct array *array, const struct 
     struct sighting *sighting = &call->now.items[call->now.count];
 
     snprintf(sighting->path, sizeof sighting->path, "%s", disk->path);
-    sighting->mounted = member->mounted_at[0] != '\0';
+    sighting->mounted = entry && array->label->recorded_rows && member->mounted_at[0];
     call->places[call->now.count++] = (struct place){
         .column = member->column,
         .holds_member = entry && disk->open && disk->info.is_file &&
                         (member->state == MEMBER_OK || member->state == MEMBER_REBUILDING),
-        .is_absent = member->state != MEMBER_FAILED && !disk->open && !disk->dead,
+        .is_absent = !disk->open && !disk->dead,
         .in_label = entry && !strcmp(disk == member->disk ? entry->path : entry->meta, disk->path),
     };
 }
@@ -160,7 +160,8 @@ static void take_answers(struct array *array, const struct call *call)
         if (!call->places[i].unmounted)
             continue;
         member->lacks_filesystem = true;
-        member_set(member, MEMBER_MISSING, "%s filesystem is not mounted at %.250s",
+        member_set(member, member->state == MEMBER_FAILED ? MEMBER_FAILED : MEMBER_MISSING,
+                   "%s filesystem is not mounted at %.250s",
                    strcmp(sighting->path, member->disk->path) ? "its meta file's" : "its",
                    sighting->mount_point);
     }

@@ -265,7 +265,8 @@ static void judge_labelled(const struct array *array, struct verdict *verdict)
                  KEEP_OR_UNDO(name, member->name, "a new path and a larger size"));
     } else if (array->spec.export && array->label->last_sync &&
                (member = first(array, is_changed))) {
-        CONCLUDE(verdict, "unsynced", OUTCOME_UNSYNCED, UNKNOWN_ADVICE(name, member->name));
+        CONCLUDE(verdict, "unsynced", OUTCOME_UNSYNCED,
+                 KEEP_OR_UNDO(name, member->name, "been edited"));
     } else if (first(array, is_changed) || array->tally.unsynced_rows || is_never_synced(array) ||
                array->logged || array->label->suspect_after) {
         CONCLUDE(verdict, "unsynced", OUTCOME_UNSYNCED, "run gpuraid sync %s", name);
