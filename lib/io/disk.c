@@ -391,9 +391,14 @@ int disk_close(struct disk *disk)
     return disk->open ? perform(disk, &(struct pending){.request.kind = REQUEST_CLOSE}) : 0;
 }
 
+int disk_look_open(struct disk *disk, struct disk_info *info)
+{
+    return perform(disk, &(struct pending){.request.kind = REQUEST_STAT, .info_out = info});
+}
+
 int disk_stat(struct disk *disk)
 {
-    return perform(disk, &(struct pending){.request.kind = REQUEST_STAT, .info_out = &disk->info});
+    return disk_look_open(disk, &disk->info);
 }
 
 int disk_stat_writable(struct disk *disk)

@@ -60,6 +60,8 @@ int disk_look(struct disk *disk, struct disk_info *info);
 /* Closes it first, if it is open. */
 int disk_open(struct disk *disk, enum open_mode mode);
 int disk_close(struct disk *disk);
+/* Of what is open. It leaves `disk->info` alone. */
+int disk_look_open(struct disk *disk, struct disk_info *info);
 int disk_stat(struct disk *disk);
 /* The same, of a disk that is open for writing: -EROFS if it no longer takes writes. */
 int disk_stat_writable(struct disk *disk);

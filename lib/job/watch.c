@@ -6,6 +6,7 @@
 #include "array/assemble.h"
 #include "array/health.h"
 #include "array/member.h"
+#include "array/mounts.h"
 #include "array/schedule.h"
 #include "array/status.h"
 #include "base/fields.h"
@@ -157,8 +158,8 @@ static bool is_there(struct disk *disk)
     return !disk_look(disk, &unused);
 }
 
-/* The paths that are there though they were not, or the reverse. It reads nothing, so that disks
- * may sleep. */
+/* The paths that are there though they were not, or the reverse, and the mounts that have come or
+ * gone. It reads nothing, so that disks may sleep. */
 static unsigned count_surprises(const struct array *array)
 {
     unsigned count = 0;
@@ -167,6 +168,7 @@ static unsigned count_surprises(const struct array *array)
         count += !array->closing && is_there(member->disk) != member->readable;
         if (member->home && member->home != member->disk)
             count += !array->closing && is_there(member->home) != member->labelled;
+        count += !array->closing && member_mount_has_changed(array, member);
     }
     return count;
 }

@@ -5,6 +5,7 @@
 #include "array/label_check.h"
 #include "array/marks.h"
 #include "array/member.h"
+#include "array/seen.h"
 #include "base/parallel.h"
 #include "volume/locks.h"
 #include "volume/span.h"
@@ -44,14 +45,16 @@ static bool looks_different(const struct member *member)
            now.stamp.size != then->stamp.size || now.stamp.mtime != then->stamp.mtime;
 }
 
-/* Whether anyone else may have written to a data member since this was last asked. A file's stamp
- * moves with our own writes too. */
+/* Whether anyone else may have written to a data member since this was last asked, or it may
+ * have been reconnected. A file's stamp moves with our own writes too. */
 static bool has_stirred(struct array *array, const struct member *member)
 {
     uint64_t *last = &array->volume->foreign_writes[member->column], before = *last;
     struct disk_info now;
 
-    if (disk_look(member->disk, &now) || (!now.is_file && !now.traffic.sequence))
+    if (disk_look_open(member->disk, &now) ||
+        (!now.is_file &&
+         (!now.traffic.sequence || now.traffic.sequence != member->disk->info.traffic.sequence)))
         return true;
     *last = now.is_file ? (uint64_t)now.stamp.ctime
                         : now.traffic.written - array->counters[member->path].written_bytes;
@@ -224,6 +227,8 @@ void inspect_members(struct array *array, enum look look)
         FOR_EACH_PATH (array, member)
             if (inspection->revisited[member->column])
                 describe_absent(inspection, member);
+        if (thorough || members_out(array))
+            seen_update(array);
     }
     for (unsigned i = 0; i < array->paths; i++)
         free(inspection->sites[i].labels.newest);

@@ -7,8 +7,8 @@ import re
 import pytest
 
 from arrays import BLOCK, noise
-from disks import command
-from harness import DEGRADED, KIB, MIB, OK, patch
+from disks import Disks, command
+from harness import KIB, MIB, OK, patch
 from volumes import Exported, blank, tool
 
 EDIT = noise(3000, "somebody's edit")
@@ -34,8 +34,8 @@ def go_down(array, how):
 
 def decide(array, choice):
     """Runs the first or the second of the commands that status gives."""
-    status = array.status(expect=DEGRADED)
-    assert status["exports"] == []
+    status = array.status()
+    assert status["exports"] == [] and status["state"] != "healthy"
     keep, undo = re.findall(r"run gpuraid ([^;]*)", status["advice"])
     array.site.run(*{"keep": keep, "undo": undo}[choice].split(), expect=None)
 
@@ -50,7 +50,7 @@ def on_devices(site, disks):
 
 @pytest.mark.parametrize("kind, how, choice", [
     ("device", "stop", "keep"), ("device", "kill", "keep"), ("device", "kill", "undo"),
-    ("file", "kill", "keep"), ("file", "kill", "undo")])
+    ("file", "stop", "undo"), ("file", "kill", "keep"), ("file", "kill", "undo")])
 def test_a_file_added_from_a_rescue_system_waits_for_the_operator(site, disks, kind, how, choice):
     image = blank(site.folder / "ext4", 8 * MIB)
     command("/sbin/mkfs.ext4", "-qF", image)
@@ -62,7 +62,7 @@ def test_a_file_added_from_a_rescue_system_waits_for_the_operator(site, disks, k
         client.write(0, bytes(export.content[: 2 * MIB]))
     go_down(array, how)
     with contextlib.ExitStack() as stack:
-        own = type(disks)(stack)
+        own = Disks(stack)
         with own.mounted(member if kind == "device" else own.loop(image)) as folder:
             (folder / "photo").write_bytes(PHOTO)
     edited = member.read_bytes()
@@ -117,7 +117,7 @@ def test_edits_to_one_row_of_more_members_than_parity_covers_are_kept(on_devices
         write_to(on_devices[name], 5000, EDIT)
         export.content[5000 : 5000 + len(EDIT)] = EDIT
     on_devices.start()
-    on_devices.run("sync", "--changed", "data1", "--changed", "data2")
+    decide(on_devices, "keep")
     on_devices.status(expect=OK)
     on_devices.assert_intact()
 

@@ -6,7 +6,7 @@ import pytest
 
 from arrays import record_events
 from disks import command
-from harness import DEGRADED, FAILED, MIB
+from harness import DEGRADED, FAILED, MIB, wait_until
 
 
 def move_to(array, member, folder):
@@ -35,6 +35,23 @@ def test_nothing_is_made_where_a_filesystem_is_missing(site, new_array, disks, m
     disks.stack.callback(command, "umount", "--lazy", folder)
     array.run("rebuild")
     array.assert_healthy()
+
+
+@pytest.mark.parametrize("goes", ["before the start", "in service"])
+def test_nor_for_an_array_that_is_exported(site, new_array, disks, goes):
+    array = new_array(export="yes")
+    with disks.mounted("-t", "tmpfs", "tmpfs") as folder:
+        move_to(array, "data1", folder)
+        array.protect()
+        if goes == "in service":
+            site.start_daemon()
+            wait_until(lambda: array.status()["exports"], "the exports")
+    if goes == "before the start":
+        site.start_daemon()
+    wait_until(lambda: array.unwell(), "the loss")
+    assert f"not mounted at {folder}" in array.status(expect=DEGRADED)["advice"]
+    assert f"not mounted at {folder}" in array.run("rebuild", expect=FAILED)["error"]
+    assert not array["data1"].exists()
 
 
 def test_an_array_whose_parity_files_are_gone_is_not_new(site, array):
