@@ -47,3 +47,11 @@ def test_a_larger_copy_waits_for_a_decision(array):
     assert "--changed data1" in array.status(expect=DEGRADED)["advice"]
     array.run("sync", "--changed", "data1")
     array.assert_survives("data1", "data2")
+
+
+def test_a_copy_that_may_be_edited_is_not_served(site, array):
+    patch(copy_member(array), 3 * BLOCK, b"misread, or edited")
+    array.configure(export="yes")
+    with array.preserving():
+        site.start_daemon()
+        assert array.status()["exports_off"]

@@ -150,6 +150,8 @@ def test_the_text_and_the_rules_pass_promtool_and_agree_with_each_other_and_the_
         case(metrics, ["MetricsStale"], uptime="7+0x12"),
         case(metrics, ["ExportsOff", "HookFailing"], array_exports_off="1+0x12",
              hook_failures_total="0+1x12"),
+        case(metrics, ["BytesUnprotected", "MemberMounted"], member_mounted="1+0x12",
+             member_unprotected_bytes="512+0x12"),
         case(metrics, ["MetricsMissing", "NeverSynced"], time="25h",
              array_last_sync_timestamp_seconds="0+0x300"),
     ]

@@ -5,7 +5,7 @@ import time
 import pytest
 
 from arrays import BLOCK, make_ext4, noise, record_events
-from harness import DEGRADED, LOST, MIB, OK, UNSYNCED, patch
+from harness import DEGRADED, LOST, MIB, OK, UNSYNCED, patch, wait_until
 
 
 def summary(array, expect):
@@ -80,3 +80,14 @@ def test_one_sample_that_differs_is_enough(site, array, disks):
     patch(array["data1"], 3 * BLOCK, b"edit")
     assert summary(array, UNSYNCED) == ("unsynced", 1)
     assert array.unwell() == {"data1": "changed"} and "unprotected" in events()
+
+
+def test_the_daemon_notices_a_mount_by_itself(site, new_array, disks):
+    array = new_array()
+    array.configure(data1=disks.loop(make_ext4(site.folder / "ext4", 2 * MIB)))
+    array.protect()
+    events = record_events(site, "$1:$3")
+    site.start_daemon()
+    array.status(expect=OK)
+    with disks.mounted(array["data1"]):
+        wait_until(lambda: "unprotected:data1" in events(), "the event")
