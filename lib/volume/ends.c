@@ -12,7 +12,8 @@
 #define HEAD_BYTES (32 * MIB)
 #define TAIL_BYTES MIB
 #define READ_BYTES MAX_BLOCK_SIZE
-/* Of one block. A filesystem that stores anything changes more than this. */
+#define SECTOR_BYTES 512
+/* Of one sector. A filesystem that stores anything changes more than this. */
 #define MOST_ROTTEN_BYTES 4
 /* Of one member. Each costs a flush, and the job that keeps or undoes an edit reads all of it. */
 #define MOST_MARKS 64
@@ -113,9 +114,12 @@ static bool is_rot(const struct salvage *salvage, unsigned column, const uint8_t
     const uint8_t *right = salvage_block(salvage, column);
     size_t differing = 0;
 
-    for (size_t at = 0; at < salvage->array->label->block_size; at++)
-        differing += found[at] != right[at];
-    return salvage->known[column] && differing <= MOST_ROTTEN_BYTES;
+    for (size_t at = 0; at < salvage->array->label->block_size; at++) {
+        differing = (at % SECTOR_BYTES ? differing : 0) + (found[at] != right[at]);
+        if (differing > MOST_ROTTEN_BYTES)
+            return false;
+    }
+    return salvage->known[column];
 }
 
 static bool is_edit(struct comparison *comparison, const struct member *member, uint64_t row,

@@ -15,6 +15,7 @@ struct ends {
     struct edited_block *blocks;
     size_t block_count;
     bool edited[MAX_DATA];
+    bool in_journal[MAX_DATA]; /* set by the replay: it has blocks for that member, anywhere */
 };
 
 /* These three do not wait. */

@@ -397,9 +397,11 @@ static int save_edits(struct replay *replay, struct ends *ends)
         for (unsigned home = array->first_home; home < array->columns && !batch->bytes; home++)
             check_entry(replay, home);
         FOR_EACH_BLOCK (&batch->entries[array->first_home], block)
-            if (block->column < array->first_home)
+            if (block->column < array->first_home) {
+                ends->in_journal[block->column] = true;
                 edits_note(&replay->edits, batch->items[block->item].row, block->column,
                            block->sum);
+            }
         note_ends(replay, ends);
         end_batch(batch);
     }

@@ -177,6 +177,16 @@ static int recover(struct volume *volume, struct ends *ends)
     return labels_advance(array) || ends_mark(ends, volume) ? -1 : 0;
 }
 
+/* Nothing was served, so a data member that is only late has missed nothing, unless the journal had
+ * blocks for it. As a stale one it would have to be rebuilt, from rows that the edit has weakened.
+ */
+static void excuse_absent(struct array *array, const struct label *before, const struct ends *ends)
+{
+    FOR_EACH_DATA (array, member)
+        if (member->state == MEMBER_MISSING && !ends->in_journal[member->column])
+            *entry_of(array, member) = before->entries[member->column];
+}
+
 bool volume_start(struct array *array)
 {
     struct label *label = array->label;
@@ -184,6 +194,9 @@ bool volume_start(struct array *array)
 
     if (check_start(array))
         return false;
+
+    struct label *before = label_copy(label);
+
     FOR_EACH_MEMBER (array, member)
         enlist(array, member);
     if (!label->map_bytes && label->recorded_rows < geometry_rows(label))
@@ -201,9 +214,12 @@ bool volume_start(struct array *array)
 
     volume->started = recovered && !edited;
     memcpy(volume->edited, ends.edited, sizeof volume->edited);
-    ends_free(&ends);
-    if (edited)
+    if (edited) {
+        excuse_absent(array, before, &ends);
         volume_stop(array);
+    }
+    ends_free(&ends);
+    free(before);
     return edited;
 }
 

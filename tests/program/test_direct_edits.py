@@ -154,3 +154,19 @@ def test_a_write_that_the_disk_dropped_is_no_edit(on_devices):
     assert on_devices.exports()
     on_devices.wait_until_healthy()
     on_devices.assert_readable_alone()
+
+
+@pytest.mark.parametrize("how", ["stop", "kill"])
+def test_a_member_that_is_late_meanwhile_needs_no_rebuild(site, on_devices, how):
+    link, device = site.folder / "by-id", on_devices["data2"]
+    with on_devices.stopped():
+        link.symlink_to(device)
+        on_devices.configure(data2=link)
+    go_down(on_devices, how)
+    link.unlink()
+    write_to(on_devices["data1"], 5000, EDIT)
+    assert on_devices.start().unwell() == {"data1": "changed", "data2": "missing"}
+    link.symlink_to(device)
+    decide(on_devices, "undo")
+    on_devices.status(expect=OK)
+    on_devices.assert_readable_alone()

@@ -45,6 +45,7 @@ class Member:
         self.data_offset = 0
         self.target, self.size = self.image, size
         self.switches = None
+        self.went_back = False
         self.copy = []
         self.image.write_bytes(content)
         os.truncate(self.image, size)
@@ -105,6 +106,7 @@ class Member:
                          for start, end in extents(self.image, 0, self.size)]
 
     def put_copy_back(self, dice):
+        self.went_back = True
         with self.mapped() as memory:
             for start, content in self.copy:
                 for at in range(0, len(content), PAGE):

@@ -110,8 +110,17 @@ class Rig:
             advised = re.search(rf"gpuraid fail {NAME} (\w+)", status["advice"] or "")
             if advised and advised[1] in self.victims:
                 self.run("fail", advised[1])
+            self.undo_old_copies(status)
             time.sleep(0.1)
         self.life = Life(serving=True)
+
+    def undo_old_copies(self, status):
+        """To a start, a data member that has gone back to an old copy is an edited one."""
+        states = {member["name"]: member["state"] for member in status["members"]}
+        for name in {span["member"] for span in status["undecided"]}:
+            if name in self.victims and self.members[name].went_back:
+                self.run(*["rebuild", "--wipe"] if states[name] == "foreign"
+                         else ["scrub", "--repair"], name)
 
     def check_memory(self):
         status = Path(f"/proc/{self.daemon.pid}/status").read_text()
