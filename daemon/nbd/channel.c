@@ -13,8 +13,8 @@
 /* A connection holds this fraction of the room for payloads at most, or else a single payload. */
 #define SHARES 16
 
-/* Each request in hand takes a fiber, so connections share this many. */
-#define ALL_TRANSFERS 1024
+/* A connection has this many transfers whatever the others do. It borrows the rest. */
+#define OWN_TRANSFERS 2
 
 /* A client that moves bytes at 250 MB/s keeps up. The socket's buffer takes up to 8 MiB even from a
  * client that reads nothing, and the time earned by that must stay small for all connections. */
@@ -26,8 +26,6 @@
 
 STAILQ_HEAD(transfers, transfer);
 
-static atomic_uint channel_count;
-
 struct channel {
     struct loop *loop;
     int fd;
@@ -35,7 +33,7 @@ struct channel {
     int64_t patience;
     pthread_t receiver, sender;
     struct transfer transfers[MAX_TRANSFERS];
-    uint8_t *smalls;
+    uint8_t *smalls; /* of its own transfers, which are the first */
     atomic_uint_fast64_t moved; /* bytes of large writes and of replies */
     atomic_bool reclaiming;     /* the payload that the receiver is filling */
     _Atomic(const char *) breach;
@@ -53,7 +51,7 @@ struct channel {
 
     pthread_mutex_t mutex; /* guards the rest */
     pthread_cond_t receiver_news, sender_news;
-    struct transfers unused, for_loop, for_sender;
+    struct transfers unused_own, unused, for_loop, for_sender;
     struct transfer *fillable;
     unsigned in_use;
     size_t charged;
@@ -195,19 +193,42 @@ static size_t charge_of(const struct nbd_request *request, const struct export_l
     return length ? round_up(request->offset % limits->block_size + length, limits->block_size) : 0;
 }
 
+/* With the mutex held. NULL only while it has others in use, whose release wakes the receiver. */
+static struct transfer *take_transfer(struct channel *channel)
+{
+    if (!STAILQ_EMPTY(&channel->unused_own))
+        return pop(&channel->unused_own);
+
+    struct transfer *transfer = STAILQ_FIRST(&channel->unused);
+
+    if (!transfer)
+        return NULL;
+    transfer->small =
+        credit_borrow(channel->terms.limits.payload_room, channel->in_use - OWN_TRANSFERS);
+    return transfer->small ? pop(&channel->unused) : NULL;
+}
+
+/* With the mutex held. */
+static void return_transfer(struct channel *channel, struct transfer *transfer)
+{
+    bool own = transfer < channel->transfers + OWN_TRANSFERS;
+
+    if (!own)
+        credit_return(transfer->small);
+    STAILQ_INSERT_HEAD(own ? &channel->unused_own : &channel->unused, transfer, link);
+}
+
 /* Blocks until the connection's limits allow for the request. */
 static struct transfer *admit(struct channel *channel, const struct nbd_request *request)
 {
     size_t charge = charge_of(request, &channel->terms.limits);
     size_t share = channel->terms.limits.payload_room / SHARES;
+    struct transfer *transfer;
 
     pthread_mutex_lock(&channel->mutex);
-    while (channel->in_use >= MIN(MAX_TRANSFERS, divide_up(ALL_TRANSFERS, channel_count)) ||
-           (channel->charged && channel->charged + charge > share))
+    while ((channel->charged && channel->charged + charge > share) ||
+           !(transfer = take_transfer(channel)))
         pthread_cond_wait(&channel->receiver_news, &channel->mutex);
-
-    struct transfer *transfer = pop(&channel->unused);
-
     channel->in_use++;
     channel->charged += charge;
     pthread_mutex_unlock(&channel->mutex);
@@ -394,7 +415,7 @@ static int start_threads(struct channel *channel)
 
 static void dispose(struct channel *channel)
 {
-    channel_count--;
+    credit_leave();
     pthread_cond_destroy(&channel->receiver_news);
     pthread_cond_destroy(&channel->sender_news);
     pthread_mutex_destroy(&channel->mutex);
@@ -413,7 +434,7 @@ struct channel *channel_new(struct loop *loop, int fd, const struct terms *terms
         .fd = fd,
         .terms = *terms,
         .patience = patience,
-        .smalls = must(malloc(MAX_TRANSFERS * SMALL_BYTES)),
+        .smalls = must(malloc(OWN_TRANSFERS * SMALL_BYTES)),
         .news = news,
         .collected = STAILQ_HEAD_INITIALIZER(channel->collected),
         .replies = STAILQ_HEAD_INITIALIZER(channel->replies),
@@ -423,18 +444,22 @@ struct channel *channel_new(struct loop *loop, int fd, const struct terms *terms
         .mutex = PTHREAD_MUTEX_INITIALIZER,
         .receiver_news = PTHREAD_COND_INITIALIZER,
         .sender_news = PTHREAD_COND_INITIALIZER,
+        .unused_own = STAILQ_HEAD_INITIALIZER(channel->unused_own),
         .unused = STAILQ_HEAD_INITIALIZER(channel->unused),
         .for_loop = STAILQ_HEAD_INITIALIZER(channel->for_loop),
         .for_sender = STAILQ_HEAD_INITIALIZER(channel->for_sender),
         .bell.run = answer_bell,
     };
     for (size_t i = 0; i < MAX_TRANSFERS; i++) {
-        channel->transfers[i].small = channel->smalls + i * SMALL_BYTES;
-        channel->transfers[i].due = NEVER;
-        STAILQ_INSERT_TAIL(&channel->unused, &channel->transfers[i], link);
+        struct transfer *transfer = &channel->transfers[i];
+
+        transfer->small = i < OWN_TRANSFERS ? channel->smalls + i * SMALL_BYTES : NULL;
+        transfer->due = NEVER;
+        STAILQ_INSERT_TAIL(transfer->small ? &channel->unused_own : &channel->unused, transfer,
+                           link);
     }
 
-    channel_count++;
+    credit_join();
 
     int failure = start_threads(channel);
 
@@ -556,7 +581,7 @@ void channel_push(struct channel *channel)
     for (struct transfer *transfer; (transfer = pop(&channel->released));) {
         channel->in_use--;
         channel->charged -= transfer->charge;
-        STAILQ_INSERT_HEAD(&channel->unused, transfer, link);
+        return_transfer(channel, transfer);
     }
     STAILQ_CONCAT(&channel->for_sender, &channel->replies);
     if (channel->to_fill)

@@ -13,11 +13,10 @@
 #pragma once
 
 #include "base/util.h"
+#include "daemon/nbd/credit.h"
 #include "daemon/nbd/request.h"
 
 #define MAX_TRANSFERS 64 /* of one connection; further requests wait in the socket */
-/* A write up to this size comes with its request. Copying it costs less than asking for room. */
-#define SMALL_BYTES (16 * KIB)
 
 enum transfer_stage {
     TRANSFER_ASKED,   /* answer it, with channel_reply(); a write's bytes are in `small` */

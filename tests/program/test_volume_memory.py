@@ -1,6 +1,7 @@
 """A volume stays inside `memory`, and leaves some of it to the others."""
 
 import re
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -60,6 +61,21 @@ def test_a_rebuild_over_many_empty_records_stays_inside_memory(site, new_volume)
         blank(volume["disk1"], 4 * TIB)
     volume.run("rebuild")
     status = Path(f"/proc/{volume.daemon.pid}/status").read_text()
+    if is_sanitized() or site.settings["engine"] != "cpu":
+        pytest.skip("a sanitizer's or a driver's memory hides the daemon's own")
+    assert int(re.search(r"VmHWM:\s*(\d+)", status)[1]) * KIB < (32 + 8) * MIB
+
+
+def test_connections_that_come_one_by_one_stay_inside_memory(site, new_volume):
+    site.write_config(memory="32M")
+    new_volume().serve()
+    with ExitStack() as stack:
+        for _ in range(60):
+            client = stack.enter_context(Wire(site.nbd).go("v"))
+            client.send(b"".join(request(WRITE, n * 16 * KIB, 16 * KIB, cookie=n) + block(n) * 4
+                                 for n in range(40)))
+            assert_answered(client, range(40))
+        status = Path(f"/proc/{site.daemons[-1].pid}/status").read_text()
     if is_sanitized() or site.settings["engine"] != "cpu":
         pytest.skip("a sanitizer's or a driver's memory hides the daemon's own")
     assert int(re.search(r"VmHWM:\s*(\d+)", status)[1]) * KIB < (32 + 8) * MIB
