@@ -33,7 +33,7 @@ struct channel {
     int64_t patience;
     pthread_t receiver, sender;
     struct transfer transfers[MAX_TRANSFERS];
-    uint8_t *smalls; /* of its own transfers, which are the first */
+    uint8_t *smalls;            /* of its own transfers, which are the first */
     atomic_uint_fast64_t moved; /* bytes of large writes and of replies */
     atomic_bool reclaiming;     /* the payload that the receiver is filling */
     _Atomic(const char *) breach;

@@ -139,18 +139,22 @@ static uint32_t features_in_use(const struct label *label)
     for (unsigned c = 0; c < label->k + label->m; c++)
         flags |= label->entries[c].flags;
     return (flags & (ENTRY_FAILING | ENTRY_SUSPECT) ? FEATURE_MEMBER_HEALTH : 0) |
+           (flags & ENTRY_RELEASED ? FEATURE_RELEASE : 0) |
            (flags & (ENTRY_SAMPLED | ENTRY_GUARDED | ENTRY_WIPED | ENTRY_GAPS)
                 ? FEATURE_OVERWRITE_GUARDS
                 : 0);
 }
 
 /* A writer that does not know a feature clears its bit, but keeps the entries' flags, which may
- * then be out of date. The others only ask for more care, but this one is a permission. */
+ * then be out of date. The others only ask for more care, but these are permissions. */
 static void drop_outdated_flags(struct label *label)
 {
-    for (unsigned c = 0; c < label->k + label->m; c++)
+    for (unsigned c = 0; c < label->k + label->m; c++) {
         if (!(label->compatible & FEATURE_OVERWRITE_GUARDS))
             label->entries[c].flags &= ~ENTRY_WIPED;
+        if (!(label->compatible & FEATURE_RELEASE))
+            label->entries[c].flags &= ~ENTRY_RELEASED;
+    }
 }
 
 void label_encode(const struct label *label, uint8_t *bytes)

@@ -48,12 +48,14 @@ enum entry_flag {
     ENTRY_GUARDED = 1 << 12, /* the unfinished rebuild may overwrite only zeros */
     ENTRY_WIPED = 1 << 13,   /* the unfinished rebuild may overwrite anything, and saves nothing */
     ENTRY_GAPS = 1 << 14,    /* blocks that are marked as damaged may be gaps that a rebuild left */
+    ENTRY_RELEASED = 1 << 15, /* the operator may edit it until the next sync */
 };
 
 /* A label has each of these only while one of its entries has a flag that belongs to it. */
 enum compatible_feature {
     FEATURE_MEMBER_HEALTH = 1 << 0,    /* ENTRY_FAILING and ENTRY_SUSPECT */
     FEATURE_OVERWRITE_GUARDS = 1 << 1, /* those from ENTRY_SAMPLED to ENTRY_GAPS */
+    FEATURE_RELEASE = 1 << 2,          /* ENTRY_RELEASED */
 };
 
 /* A member, as the label has it. */

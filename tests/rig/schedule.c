@@ -186,6 +186,9 @@ static void use_copy(struct model *model)
 {
     unsigned column = any_column(model);
 
+    /* A second member to choose from, so that more of the copies are put back. */
+    if (!model->members[column].old_copy)
+        column = any_column(model);
     if (!model->members[column].old_copy)
         mishap_take_copy(model, column);
     else if (column < model->k || oracle_absent(model) < model->m)
