@@ -5,6 +5,7 @@
 #include "array/status.h"
 #include "job/sweep.h"
 #include "job/target.h"
+#include "volume/ends.h"
 #include "volume/journal.h"
 #include "volume/upkeep.h"
 
@@ -290,6 +291,9 @@ static int fill(struct rebuild *rebuild)
         entry->flags |= member->home ? ENTRY_HOLDS_RECORDS | ENTRY_WRITTEN : 0;
         member->state = MEMBER_OK;
     }
+    FOR_EACH_DATA (array, member)
+        if (rebuild->target[member->column])
+            ends_survey(array->volume, member->column);
     return 0;
 }
 
@@ -342,11 +346,31 @@ static int refuse_occupied(struct job *job, const struct member *member)
     return job_fail(job, OCCUPIED_ADVICE(job->name, member->name));
 }
 
+/* A catch-up would undo an edit, and a block device has no mtime to show one. */
+static int refuse_edited(struct job *job, const struct member *member)
+{
+    struct array *array = job->array;
+    struct entry *entry = entry_of(array, member);
+
+    if (!is_data(array, member) || member->serving || !member->identified ||
+        member->disk->info.is_file || entry->flags & ENTRY_REPLACED ||
+        job->request.wipe[member->path] || !ends_show_edit(array->volume, member))
+        return 0;
+    entry->flags |= ENTRY_GUARDED;
+    member_leave_behind(array, member, ENTRY_FAILED);
+    labels_commit(array);
+    return job_fail(job,
+                    "%s has been written to while its export went on without it; copy what you "
+                    "want from it, then run gpuraid rebuild %s --wipe %s",
+                    member->name, job->name, member->name);
+}
+
 static int refuse_unwanted(struct rebuild *rebuild)
 {
     FOR_EACH_MEMBER (rebuild->array, member)
         if (rebuild->target[member->column] &&
-            (job_refuse_retired(rebuild->job, member) || refuse_occupied(rebuild->job, member)))
+            (job_refuse_retired(rebuild->job, member) || refuse_occupied(rebuild->job, member) ||
+             refuse_edited(rebuild->job, member)))
             return -1;
     return 0;
 }

@@ -1,8 +1,8 @@
 /*
  * The ends of an exported data member hold its partition table, LUKS header and superblocks, so any
- * mount changes them. They are compared with their checksums before a volume serves, since it would
- * take an edit for damage, and undo it. docs/volumes-safety.md says how an edit is told from rot
- * and from a torn write. Loop thread only.
+ * mount changes them. The start of each partition counts as an end too. They are compared with
+ * their checksums before a volume serves, since it would take an edit for damage, and undo it.
+ * docs/volumes-safety.md says how an edit is told from rot and from a torn write. Loop thread only.
  */
 #pragma once
 
@@ -15,10 +15,26 @@ struct ends {
     struct edited_block *blocks;
     size_t block_count;
     bool edited[MAX_DATA];
-    bool in_journal[MAX_DATA]; /* set by the replay: it has blocks for that member, anywhere */
+
+    /* Set by the replay. */
+    bool in_journal[MAX_DATA];           /* it has blocks for that member, anywhere */
+    const struct replay_edits *versions; /* of those blocks, during the comparison */
 };
 
-/* These three do not wait. */
+/* Finds a member's partitions, and so its ends. Waits. */
+void ends_survey(struct volume *volume, unsigned column);
+/* Of every data member. -1 if halted. */
+int ends_survey_all(struct volume *volume);
+/* A client has written to an export. Waits, if its partitions may have changed. */
+void ends_note_write(struct volume *volume, unsigned column, uint64_t offset, uint64_t length);
+
+/* From here to ends_note(), nothing waits. */
+void ends_list(const struct array *array, const struct member *member, struct ranges *rows);
+bool row_may_hold_superblock(const struct array *array, const struct member *member, uint64_t row);
+void ends_note_read(struct volume *volume, unsigned column, uint64_t length);
+bool differs_like_rot(const uint8_t *found, const uint8_t *right, size_t length);
+/* Whether a block with this checksum holds what the last write to it was to replace. */
+bool is_dropped_write(const struct block_record *record, uint64_t sum);
 bool row_is_at_end_of(const struct array *array, const struct member *member, uint64_t row);
 /* Of any data member. */
 bool row_is_at_an_end(const struct array *array, uint64_t row);
@@ -28,6 +44,9 @@ void ends_note(struct ends *ends, const struct array *array, uint64_t row,
 
 /* Finds the members that were edited, before anything is replayed. Waits. -1 if halted. */
 int ends_compare(struct ends *ends, struct volume *volume);
+/* Whether a data member that is about to catch up was edited while it was out. Waits. */
+bool ends_show_edit(struct volume *volume, const struct member *member);
 /* Marks the edited blocks as undecided, which keeps a volume from starting. Waits. -1 if halted. */
 int ends_mark(const struct ends *ends, struct volume *volume);
+int ends_mark_block(struct volume *volume, const struct edited_block *block);
 void ends_free(struct ends *ends);

@@ -5,6 +5,7 @@
 #include "array/timing.h"
 #include "io/run.h"
 #include "volume/cook.h"
+#include "volume/doubt.h"
 #include "volume/heal.h"
 
 #include <errno.h>
@@ -358,6 +359,8 @@ int span_fetch(struct span *span)
             if (!result)
                 result = restore(&fetch);
         } while (!result && recall_overdue(&fetch));
+        if (!result && !is_striped(span->array))
+            result = span_find_edit(span);
         if (!result && span->heals)
             result = span_heal(span);
         if (!result && !span->scrubs)

@@ -406,6 +406,7 @@ static int save_edits(struct replay *replay, struct ends *ends)
         end_batch(batch);
     }
     memset(replay->used, 0, sizeof replay->used);
+    ends->versions = &replay->edits;
     if (settle(replay) || ends_compare(ends, replay->volume))
         return -1;
     return edits_save(&replay->edits, replay->volume, ends->edited);

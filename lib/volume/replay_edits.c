@@ -23,6 +23,18 @@ void edits_note(struct replay_edits *edits, uint64_t row, unsigned column, uint6
     edits->count++;
 }
 
+bool edits_has_version(const struct replay_edits *edits, uint64_t row, unsigned column,
+                       uint64_t sum)
+{
+    for (size_t n = 0; edits && n < edits->count; n++) {
+        const struct replayed_block *block = &edits->blocks[n];
+
+        if (block->row == row && block->column == column && block->sum == sum)
+            return true;
+    }
+    return false;
+}
+
 static int by_place(const void *one, const void *other)
 {
     const struct replayed_block *a = one, *b = other;
@@ -126,9 +138,12 @@ int edits_save(struct replay_edits *edits, struct volume *volume, const bool *ed
             count++;
         if (!n || first[-1].row != first->row)
             losses = members_out(array);
-        if (array->members[first->column].serving &&
-            save_block(array, &page_row(volume, page, first->row)[first->column], first, count,
-                       edited[first->column], &losses, &error))
+        /* No block shows that such a member is the right disk, so nothing is written to it. */
+        if (array->members[first->column].rewritten)
+            spare(first, count);
+        else if (array->members[first->column].serving &&
+                 save_block(array, &page_row(volume, page, first->row)[first->column], first, count,
+                            edited[first->column], &losses, &error))
             leave_or_give_up(array, first, count, &losses, &error);
         page_put(volume, page);
     }

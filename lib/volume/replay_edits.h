@@ -17,6 +17,9 @@ struct replay_edits {
 /* The journal has a version of this block of a data member. Call it in the order of the
  * batches. Does not wait. */
 void edits_note(struct replay_edits *edits, uint64_t row, unsigned column, uint64_t sum);
+/* Whether one that was noted has this checksum. Takes NULL. Does not wait. */
+bool edits_has_version(const struct replay_edits *edits, uint64_t row, unsigned column,
+                       uint64_t sum);
 /* After all have been noted, and before any is replayed. `edited` is by member. Waits. -1 if the
  * array is halted. */
 int edits_save(struct replay_edits *edits, struct volume *volume, const bool *edited);

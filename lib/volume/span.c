@@ -36,7 +36,7 @@ int span_begin(struct span *span, struct volume *volume, uint64_t first, unsigne
     else
         for (unsigned i = 0; i < span->page_count; i++)
             get_page(span, i);
-    if (array->halted)
+    if (array->halted || volume->held)
         return -EIO;
     for (unsigned i = 0, page = 0, at = first % per_page; i < count; i++, at++) {
         if (at == per_page) {
@@ -118,6 +118,15 @@ static unsigned state_seen(const struct span *span, unsigned i, unsigned column)
     return cell->faulty ? BLOCK_DAMAGED : state;
 }
 
+/* By its print, a later start knows a lost block that may hold an edit. */
+static uint32_t print_seen(const struct span *span, unsigned i, unsigned column)
+{
+    const struct cell *cell = span_cell(span, i, column);
+
+    return span->volume->guarded[column].doubted && cell->faulty ? print_of(cell->wrong_sum)
+                                                                 : PRINT_NONE;
+}
+
 static bool needs_marks(const struct span *span, unsigned i)
 {
     for (unsigned c = 0; c < span->array->columns; c++)
@@ -152,7 +161,7 @@ int span_mark(struct span *span)
             updates[n].blocks[c].state = state_seen(span, i, c);
             if (c < span->array->first_home && span_record(span, i)[c].state == BLOCK_GOOD &&
                 updates[n].blocks[c].state != BLOCK_GOOD)
-                updates[n].blocks[c].print = PRINT_NONE;
+                updates[n].blocks[c].print = print_seen(span, i, c);
             if (updates[n].blocks[c].state == BLOCK_VOID &&
                 span_record(span, i)[c].state != BLOCK_VOID)
                 updates[n].blocks[c] =

@@ -93,7 +93,8 @@ void upkeep_look(struct array *array, enum look look)
 {
     if (array->volume && !array->halted && look != LOOK_ONLY)
         inspect_members(array, look);
-    if (array->volume && array->halted) {
+    if (array->volume && (array->halted || array->volume->held)) {
+        array->scrub_declined &= array->halted;
         array_event(array, EVENT_DEGRADED, NULL, "it has stopped: %s", array->fault.text);
         volume_stop(array);
     }

@@ -31,6 +31,7 @@ struct volume *volume_new(struct array *array)
     volume->zeros = NEW(uint8_t, (size_t)volume->group_rows * label->block_size);
     volume->last_request = INT64_MIN;
     volume->marks = 1;
+    volume->guarded = NEW(struct guarded, array->first_home + 1);
     volume->journal.retiring = label->retired;
     matrix_encode(array->k, array->m, volume->code);
     STAILQ_INIT(&volume->journal.queue);
@@ -41,6 +42,7 @@ struct volume *volume_new(struct array *array)
 void volume_free(struct volume *volume)
 {
     cache_free(volume);
+    free(volume->guarded);
     free(volume->zeros);
     free(volume);
 }
@@ -165,9 +167,10 @@ static int recover(struct volume *volume, struct ends *ends)
     struct array *array = volume->array;
     struct label *label = array->label;
 
-    if (assemble_begin_writes(array) || cache_start(volume) ||
+    if (assemble_begin_writes(array) || cache_start(volume) || ends_survey_all(volume) ||
         (label->live ? journal_replay(volume, ends) : ends_compare(ends, volume)) ||
-        journal_checkpoint(volume) || (label->live && confirm_data(array, ends)))
+        journal_checkpoint(volume) ||
+        (label->live && (confirm_data(array, ends) || ends_survey_all(volume))))
         return -1;
     FOR_EACH_DATA (array, member)
         entry_of(array, member)->flags &= ~ENTRY_MENDING;
@@ -192,6 +195,11 @@ bool volume_start(struct array *array)
     struct label *label = array->label;
     struct ends ends = {0};
 
+    /* After a crash, only its ends can show whether such a member was edited. If it were left
+     * out instead, its catch-up would undo the edit. */
+    FOR_EACH_DATA (array, member)
+        if (member->rewritten && entry_of(array, member)->state == ENTRY_OK)
+            member->state = MEMBER_OK;
     if (check_start(array))
         return false;
 
@@ -210,10 +218,11 @@ bool volume_start(struct array *array)
 
     inspect_note_quiet(array);
 
-    bool recovered = !recover(volume, &ends), edited = recovered && ends.block_count;
+    bool recovered = !recover(volume, &ends),
+         edited = recovered && memchr(ends.edited, true, sizeof ends.edited);
 
     volume->started = recovered && !edited;
-    memcpy(volume->edited, ends.edited, sizeof volume->edited);
+    volume->first_batch = array->batch;
     if (edited) {
         excuse_absent(array, before, &ends);
         volume_stop(array);
@@ -234,7 +243,7 @@ static int renew_stamps(struct array *array)
         entry_of(array, member)->stamp = member->stamp = member->disk->info.stamp;
         /* No export changes a size, so that is an edit already. */
         entry_of(array, member)->stamp.size = entry_of(array, member)->size;
-        if (array->volume->edited[member->column] && member->disk->info.is_file)
+        if (array->volume->guarded[member->column].doubted && member->disk->info.is_file)
             entry_of(array, member)->stamp.ctime = DOUBTED_CTIME;
         member_settle(array, member);
     }
@@ -253,6 +262,8 @@ void volume_stop(struct array *array)
 
     volume->started = false;
     wait_until_idle(volume);
+    if (volume->held && !array->halted)
+        ends_mark_block(volume, &volume->edit);
     if (!array->halted && !journal_checkpoint(volume) && !renew_stamps(array)) {
         array->label->live = false;
         labels_advance(array);

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "array/labels.h"
+#include "volume/partitions.h"
 #include "volume/share.h"
 
 #define LOCK_BUCKETS 256
@@ -40,10 +41,27 @@ struct journal {
     struct waiters changed;
 };
 
+struct edited_block {
+    uint64_t row, sum;
+    unsigned column;
+};
+
+/* What keeps a direct edit of an exported member from being undone: ends.h and doubt.h. */
+struct guarded {
+    struct partitions partitions;
+    struct lock survey;
+    uint64_t first_reads; /* bytes that clients have yet to read before it counts as unedited */
+    bool doubted;         /* it has been edited, or `doubted_row` differs and could not be judged */
+    uint64_t doubted_row;
+};
+
 struct volume {
     struct array *array;
-    bool started;                      /* otherwise it only reads records */
-    bool edited[MAX_DATA];             /* directly, before it was to start */
+    bool started; /* otherwise it only reads records */
+    bool held;    /* it has met `edit`, and waits to be stopped */
+    struct edited_block edit;
+    struct guarded *guarded;           /* by exported member */
+    uint64_t first_batch;              /* later ones were written since it started */
     uint64_t foreign_writes[MAX_DATA]; /* moves when someone else may have written to a member */
     uint64_t rows;
     unsigned group_rows;                 /* locked and written together; they lie in one chunk */

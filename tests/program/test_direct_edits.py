@@ -8,8 +8,10 @@ import pytest
 
 from arrays import BLOCK, noise
 from disks import Disks, command
-from harness import KIB, MIB, OK, patch
+from harness import FAILED, KIB, MIB, OK, patch, wait_until
+from on_disk import journal_heads
 from volumes import Exported, blank, tool
+from wire import EIO, READ, WRITE
 
 EDIT = noise(3000, "somebody's edit")
 PHOTO = noise(200 * KIB, "photo")
@@ -170,3 +172,178 @@ def test_a_member_that_is_late_meanwhile_needs_no_rebuild(site, on_devices, how)
     decide(on_devices, "undo")
     on_devices.status(expect=OK)
     on_devices.assert_readable_alone()
+
+
+def flip(array, member, at):
+    write_to(array[member], at, bytes([array.export[member].content[at] ^ 0x55]))
+
+
+@contextlib.contextmanager
+def late(array, member):
+    """The array is stopped on entry. It starts without that member, which returns on exit."""
+    link, device = array.site.folder / "by-id", array[member]
+    array.configure(**{member: link})
+    yield array.start()
+    link.symlink_to(device)
+
+
+def test_with_no_parity_to_spare_one_rotten_block_holds_no_export(on_devices):
+    at = 5 * BLOCK
+    on_devices.stop()
+    flip(on_devices, "data1", at)
+    with late(on_devices, "data2"):
+        for export in on_devices.export.values():
+            export.write(0, BLOCK)
+            with export.connect() as client:
+                assert client.read(0, at) == export.content[:at]
+                assert client.command(READ, at, BLOCK) == EIO
+    on_devices.wait_until_healthy()
+    on_devices.assert_readable_alone()
+
+
+@pytest.mark.parametrize("restart", [False, True])
+def test_an_edit_that_passed_for_such_rot_waits_once_it_can_be_told(on_devices, restart):
+    at, export = 5 * BLOCK, on_devices.export["data1"]
+    on_devices.stop()
+    write_to(on_devices["data1"], at, EDIT)
+    with late(on_devices, "data2"):
+        with export.connect() as client:
+            assert client.command(READ, at, BLOCK) == EIO
+        if restart:
+            on_devices.daemon.kill()
+            on_devices.start()
+    wait_until(lambda: "--changed" in (on_devices.status()["advice"] or ""), "the edit to show")
+    decide(on_devices, "keep")
+    export.content[at : at + len(EDIT)] = EDIT
+    on_devices.wait_until_healthy()
+    on_devices.assert_intact()
+
+
+def test_with_no_parity_to_spare_two_differing_blocks_are_an_edit(on_devices):
+    on_devices.stop()
+    for at in (5 * BLOCK, 7 * BLOCK):
+        write_to(on_devices["data1"], at, EDIT)
+    with late(on_devices, "data2"):
+        assert on_devices.exports() == []
+
+
+def test_a_power_cut_that_kept_only_the_parity_of_two_writes_is_no_edit(site, disks):
+    """Release 0.1.0 did not flush data before its parity, and so could leave this."""
+    patch(image := disks.image(MIB), 0, noise(MIB))
+    array = serve(site, data1=disks.loop(image), block_size="4K")
+    export = array.export["data1"]
+    array.stop()
+    while True:  # until no checkpoint falls between the writes and the kill
+        assert array.start().exports()
+        old = bytes(export.content[: 4 * KIB])
+        export.write(0, 4 * KIB)
+        export.write(0, 4 * KIB)
+        array.daemon.kill()
+        if len(journal_heads(array["parity1"])) == 2:
+            break
+    write_to(array["data1"], 0, old)
+    assert array.start().exports()
+    array.assert_intact()
+
+
+FAR = 34 * MIB
+TABLES = {
+    "mbr": f"start=2048, size=2048\nstart={FAR // 512}",
+    "logical": f"start=2048, type=5\nstart=4096, size=2048\nstart={FAR // 512}",
+    "gpt": f"label: gpt\nstart=2048, size=2048\nstart={FAR // 512}",
+}
+
+
+def far_filesystem(disks, table=None):
+    """An image whose ext4 touches neither end."""
+    image = disks.image(FAR + 6 * MIB)
+    if table:
+        tool("/sbin/sfdisk", image, input=TABLES[table].encode())
+    command("/sbin/mkfs.ext4", "-qF", "-b4096", "-O^has_journal", f"-Eoffset={FAR}", image, "1024")
+    patch(image, 3 * MIB, noise(BLOCK))
+    return image
+
+
+def add_photo(member):
+    with contextlib.ExitStack() as stack:
+        own = Disks(stack)
+        with own.mounted(own.loop(member, f"--offset={FAR}")) as folder:
+            (folder / "photo").write_bytes(PHOTO)
+    return member.read_bytes()
+
+
+@pytest.mark.parametrize("table, how", [("mbr", "stop"), ("logical", "kill"), ("gpt", "kill")])
+def test_a_mount_of_a_partition_far_from_the_ends_is_noticed(site, disks, table, how):
+    array = serve(site, data1=disks.loop(far_filesystem(disks, table)))
+    go_down(array, how)
+    array.export["data1"].content[:] = add_photo(array["data1"])
+    array.start()
+    decide(array, "keep")
+    array.status(expect=OK)
+    array.assert_intact()
+
+
+@pytest.mark.parametrize("how, choice", [("stop", "keep"), ("kill", "keep"), ("kill", "undo")])
+def test_a_filesystem_that_no_table_shows_is_noticed_when_it_is_read(site, disks, how, choice):
+    """As one in a logical volume is."""
+    array = serve(site, data1=disks.loop(far_filesystem(disks)))
+    export = array.export["data1"]
+    go_down(array, how)
+    edited = add_photo(array["data1"])
+    with array.start().export["data1"].connect() as client:
+        assert client.command(READ, FAR + KIB, KIB) == EIO
+        assert client.command(WRITE, FAR, BLOCK, data=bytes(BLOCK)) == EIO
+    assert array.unwell() == {"data1": "changed"} and array["data1"].read_bytes() == edited
+    decide(array, choice)
+    if choice == "keep":
+        export.content[:] = edited
+    array.status(expect=OK)
+    array.assert_intact()
+
+
+def test_rot_far_from_the_ends_is_mended_when_it_is_read(site, disks):
+    array = serve(site, data1=disks.loop(far_filesystem(disks)))
+    with array.stopped():
+        flip(array, "data1", FAR + KIB)
+    array.assert_intact()
+    array.assert_readable_alone()
+
+
+def test_a_partition_that_is_made_through_the_export_is_an_end_at_once(site, disks):
+    """Or a write that its disk dropped would pass for an edit at the next start."""
+    array = serve(site, data1=disks.loop(far_filesystem(disks)))
+    export = array.export["data1"]
+    export.content[:512] = far_filesystem(disks, "mbr").read_bytes()[:512]
+    old = bytes(export.content[FAR:][:BLOCK])
+    with export.connect() as client:
+        client.write(0, bytes(export.content[:512]))
+    export.write(FAR, BLOCK)
+    with array.stopped():
+        write_to(array["data1"], FAR, old)
+    array.assert_intact()
+
+
+def test_a_device_with_no_serial_number_that_was_rewritten_after_a_crash_waits(on_devices):
+    export = on_devices.export["data1"]
+    export.write(0, 512)
+    on_devices.daemon.kill()
+    export.content[:] = noise(MIB, "another filesystem")
+    write_to(on_devices["data1"], 0, export.content)
+    on_devices.start()
+    decide(on_devices, "keep")
+    on_devices.status(expect=OK)
+    on_devices.assert_intact()
+
+
+def test_an_edited_device_that_is_late_is_not_caught_up_unasked(on_devices):
+    on_devices.stop()
+    write_to(device := on_devices["data1"], 5000, EDIT)
+    with late(on_devices, "data1"):
+        assert on_devices.exports()
+    wait_until(lambda: "--wipe data1" in (on_devices.status()["advice"] or ""), "the refusal")
+    on_devices.run("rebuild", expect=FAILED)
+    assert EDIT in device.read_bytes()
+    on_devices.run("rebuild", "--wipe", "data1")
+    on_devices.assert_readable_alone()
+    [saved] = on_devices.run("saved")["saved"]
+    assert EDIT in open(saved["path"], "rb").read()

@@ -1,0 +1,322 @@
+/* Compares the ends of data members with their records, and tells an edit from damage. */
+#include "array/health.h"
+#include "array/marks.h"
+#include "array/member.h"
+#include "array/salvage.h"
+#include "base/parallel.h"
+#include "volume/journal.h"
+#include "volume/replay_edits.h"
+
+#include <xxhash.h>
+
+/* More than a mount reads. Damage in so small a part of a disk seldom stops a volume. */
+#define FIRST_READ_BYTES (256 * MIB)
+#define READ_BYTES MAX_BLOCK_SIZE
+#define SECTOR_BYTES 512
+/* Of one sector. A filesystem that stores anything changes more than this. */
+#define MOST_ROTTEN_BYTES 4
+/* Of one member. Each costs a flush, and the job that keeps or undoes an edit reads all of it. */
+#define MOST_MARKS 64
+
+struct journaled_end {
+    uint64_t row;
+    struct block_record *record; /* the latest */
+};
+
+enum finding {
+    FOUND_OURS, /* perhaps a torn write, which the replay mends */
+    FOUND_DAMAGE,
+    FOUND_EDIT,
+    FOUND_DOUBT, /* damage or an edit: the right bytes cannot be had to compare it with */
+};
+
+struct comparison {
+    struct ends *ends;
+    struct volume *volume;
+    bool rotten[MAX_DATA];
+    bool matched[MAX_DATA]; /* by a block that is not zeros */
+    unsigned doubts[MAX_DATA];
+};
+
+static struct block_record *journaled_record(const struct ends *ends, uint64_t row)
+{
+    for (size_t n = 0; n < ends->journaled_count; n++)
+        if (ends->journaled[n].row == row)
+            return ends->journaled[n].record;
+    return NULL;
+}
+
+void ends_note(struct ends *ends, const struct array *array, uint64_t row,
+               const struct block_record *record)
+{
+    if (!row_is_at_an_end(array, row))
+        return;
+
+    struct block_record *latest = journaled_record(ends, row);
+
+    if (!latest) {
+        latest = NEW(struct block_record, array->columns);
+        ends->journaled =
+            must(reallocarray(ends->journaled, ends->journaled_count + 1, sizeof *ends->journaled));
+        ends->journaled[ends->journaled_count++] = (struct journaled_end){row, latest};
+    }
+    memcpy(latest, record, array->columns * sizeof *record);
+}
+
+/* Into the heap, with zeros past the member's end. False if they cannot be read. */
+static bool read_rows(struct array *array, const struct member *member, uint64_t first,
+                      uint64_t count, uint8_t *bytes)
+{
+    uint64_t offset = member_offset(array, member, first), room = count * array->label->block_size;
+    uint64_t length = MIN(room, member->extent - offset);
+    uint8_t *loan = arena_take_surely(array->env->metadata, room);
+    bool read = !disk_read(member->disk, loan, offset, round_up(length, PAGE_BYTES));
+
+    if (read) {
+        memcpy(bytes, loan, length);
+        memset(bytes + length, 0, room - length);
+    }
+    arena_give(array->env->metadata, loan, room);
+    return read;
+}
+
+/* At the ends, a write flushes a row's data before it begins on the parity. So once the parity is
+ * in place, no data block can be torn. A replay keeps no such order, and zeros may have been there
+ * before. */
+static bool was_written_whole(const struct salvage *salvage, const struct member *member)
+{
+    const struct array *array = salvage->array;
+    unsigned witnesses = 0;
+
+    FOR_EACH_PARITY (array, parity) {
+        if (parity->serving && !salvage->in_place[parity->column])
+            return false;
+        witnesses += parity->serving;
+    }
+    return witnesses && !(entry_of(array, member)->flags & ENTRY_MENDING) &&
+           salvage->record[member->column].sum != array->zero_sum;
+}
+
+bool differs_like_rot(const uint8_t *found, const uint8_t *right, size_t length)
+{
+    size_t differing = 0;
+
+    for (size_t at = 0; at < length; at++) {
+        differing = (at % SECTOR_BYTES ? differing : 0) + (found[at] != right[at]);
+        if (differing > MOST_ROTTEN_BYTES)
+            return false;
+    }
+    return true;
+}
+
+bool is_dropped_write(const struct block_record *record, uint64_t sum)
+{
+    return record->state == BLOCK_GOOD && print_of(sum) == record->print;
+}
+
+/* With every member there, blocks that keep each other from being restored were changed together.
+ */
+static bool lacks_a_member(const struct array *array, const struct block_record *record)
+{
+    for (unsigned c = 0; c < array->first_home; c++)
+        if (record[c].state == BLOCK_LOST)
+            return true;
+    return members_out(array);
+}
+
+static enum finding judge(const struct comparison *comparison, const struct member *member,
+                          uint64_t row, const struct block_record *record, const uint8_t *found,
+                          uint64_t sum)
+{
+    struct array *array = comparison->volume->array;
+    bool journaled = journaled_record(comparison->ends, row);
+    unsigned c = member->column;
+    enum finding finding = FOUND_EDIT;
+    struct salvage salvage;
+
+    if (record[c].state == BLOCK_UNKNOWN || (comparison->ends->edited[c] && !journaled))
+        return FOUND_EDIT;
+    salvage_begin(&salvage, array, row, record);
+    salvage_restore(&salvage);
+    if (journaled && !was_written_whole(&salvage, member))
+        finding = FOUND_OURS;
+    else if (is_dropped_write(&record[c], sum) ||
+             (salvage.known[c] &&
+              differs_like_rot(found, salvage_block(&salvage, c), array->label->block_size)))
+        finding = FOUND_DAMAGE;
+    else if (!salvage.known[c] && lacks_a_member(array, record))
+        finding = FOUND_DOUBT;
+    salvage_end(&salvage);
+    return finding;
+}
+
+/* A mount changes a superblock, and seldom only one block. Nothing can overwrite a block that is in
+ * doubt, so one that lies elsewhere and alone need not keep the volume down. */
+static void take_finding(struct comparison *comparison, const struct edited_block *block,
+                         enum finding finding, bool lost)
+{
+    struct ends *ends = comparison->ends;
+    const struct array *array = comparison->volume->array;
+    unsigned c = block->column;
+    struct guarded *guarded = &comparison->volume->guarded[c];
+
+    if (finding == FOUND_DOUBT && !lost &&
+        (comparison->doubts[c]++ || row_may_hold_superblock(array, &array->members[c], block->row)))
+        finding = FOUND_EDIT;
+    comparison->rotten[c] |= finding == FOUND_DAMAGE || (finding == FOUND_DOUBT && !lost);
+    guarded->doubted |=
+        array->members[c].serving && (finding == FOUND_DOUBT || finding == FOUND_EDIT);
+    if (finding == FOUND_DOUBT)
+        guarded->doubted_row = block->row;
+    if (finding != FOUND_EDIT)
+        return;
+    ends->blocks = must(reallocarray(ends->blocks, ends->block_count + 1, sizeof *ends->blocks));
+    ends->blocks[ends->block_count++] = *block;
+    ends->edited[c] = true;
+}
+
+/* Zeros hold nothing to keep, and are what a member reads as when it has lost its contents. Nor
+ * does a block that holds what it did before some write in the journal. */
+static void compare_block(struct comparison *comparison, const struct member *member, uint64_t row,
+                          const uint8_t *found)
+{
+    struct volume *volume = comparison->volume;
+    const struct array *array = volume->array;
+    struct edited_block block = {row, XXH3_64bits(found, array->label->block_size), member->column};
+    struct page *page = page_get(volume, row / records_per_page(array->label));
+
+    if (!page)
+        return;
+
+    const struct block_record *stored = page_row(volume, page, row);
+    const struct block_record *record = journaled_record(comparison->ends, row) ?: stored;
+    const struct block_record *own = &record[block.column];
+    bool lost = own->state == BLOCK_LOST && own->print == print_of(block.sum);
+    bool missed =
+        !member->serving && page_batch(volume, page, row) > entry_of(array, member)->missed_after;
+
+    if (row_is_protected(array, record) && block.sum != array->zero_sum && !missed) {
+        if (block.sum == own->sum || block.sum == stored[block.column].sum ||
+            edits_has_version(comparison->ends->versions, row, block.column, block.sum))
+            comparison->matched[block.column] = true;
+        else if (own->state == BLOCK_GOOD || own->state == BLOCK_UNKNOWN || lost)
+            take_finding(comparison, &block,
+                         judge(comparison, member, row, record, found, block.sum), lost);
+    }
+    page_put(volume, page);
+}
+
+/* An unreadable block is damage, which the volume deals with. It must not hide its neighbours. */
+static void compare_rows(struct comparison *comparison, const struct member *member, uint64_t first,
+                         uint64_t end)
+{
+    struct array *array = comparison->volume->array;
+    size_t size = array->label->block_size;
+    uint8_t *bytes = NEW(uint8_t, READ_BYTES);
+
+    for (uint64_t count; first < end && !array->halted; first += count) {
+        count = MIN(end - first, READ_BYTES / size);
+
+        bool read = read_rows(array, member, first, count, bytes);
+
+        if (!read && !disk_answers(array, member->disk))
+            break;
+        for (uint64_t i = 0; i < count; i++)
+            if (read || read_rows(array, member, first + i, 1, bytes + i * size))
+                compare_block(comparison, member, first + i, bytes + i * size);
+    }
+    free(bytes);
+}
+
+static void compare_ends(struct comparison *comparison, const struct member *member)
+{
+    struct ranges rows = {0};
+
+    ends_list(comparison->volume->array, member, &rows);
+    for (unsigned n = 0; n < rows.count; n++)
+        compare_rows(comparison, member, rows.items[n].start, rows.items[n].end);
+    ranges_clear(&rows);
+}
+
+static void compare_member(void *arg, unsigned column)
+{
+    struct comparison *comparison = arg;
+    struct array *array = comparison->volume->array;
+    struct member *member = &array->members[column];
+
+    if (member->state != MEMBER_OK || member->trust == TRUST_CLEAN)
+        return;
+    compare_ends(comparison, member);
+    comparison->volume->guarded[column].first_reads = FIRST_READ_BYTES;
+    member->rewritten &= !comparison->matched[column];
+    comparison->ends->edited[column] |= member->rewritten;
+    if (comparison->rotten[column] && !comparison->ends->edited[column])
+        member_flag_suspect(array, member, 0);
+}
+
+bool ends_show_edit(struct volume *volume, const struct member *member)
+{
+    struct ends ends = {0};
+
+    ends_survey(volume, member->column);
+    compare_ends(&(struct comparison){.ends = &ends, .volume = volume}, member);
+    ends_free(&ends);
+    return ends.edited[member->column];
+}
+
+int ends_compare(struct ends *ends, struct volume *volume)
+{
+    struct array *array = volume->array;
+
+    if (!is_striped(array))
+        parallel(array->loop, array->first_home, compare_member,
+                 &(struct comparison){.ends = ends, .volume = volume});
+    if (!ends->journaled_count)
+        return array->halted ? -1 : 0;
+    /* So that the next start knows of the replay, if that is cut short. */
+    FOR_EACH_DATA (array, member)
+        entry_of(array, member)->flags |= ENTRY_MENDING;
+    return labels_commit(array);
+}
+
+int ends_mark_block(struct volume *volume, const struct edited_block *block)
+{
+    const struct array *array = volume->array;
+    struct block_record record[MAX_COLUMNS];
+    uint8_t *nothing[MAX_COLUMNS] = {0};
+    struct row_update update = {.row = block->row,
+                                .page =
+                                    page_get(volume, block->row / records_per_page(array->label)),
+                                .blocks = record,
+                                .bytes = nothing};
+
+    if (!update.page)
+        return -1;
+    memcpy(record, page_row(volume, update.page, block->row), array->columns * sizeof *record);
+    record[block->column].state = BLOCK_UNKNOWN;
+    record[block->column].print = print_of(block->sum);
+
+    int result = journal_commit(volume, &update, 1);
+
+    page_put(volume, update.page);
+    return result ? -1 : 0;
+}
+
+int ends_mark(const struct ends *ends, struct volume *volume)
+{
+    unsigned marked[MAX_DATA] = {0};
+
+    for (size_t n = 0; n < ends->block_count; n++)
+        if (marked[ends->blocks[n].column]++ < MOST_MARKS &&
+            ends_mark_block(volume, &ends->blocks[n]))
+            return -1;
+    return 0;
+}
+
+void ends_free(struct ends *ends)
+{
+    for (size_t n = 0; n < ends->journaled_count; n++)
+        free(ends->journaled[n].record);
+    free(ends->journaled);
+    free(ends->blocks);
+}
