@@ -113,6 +113,7 @@ static void print_job(const struct command *command, const json_t *report)
     print_each(report, "saved", print_saved_by_job);
     print_each(report, "lost", print_lost);
     print_lost_files_hint(report, text_at(report, "array"));
+    print_each(report, "notes", print_array_note);
     print_each(report, "warnings", print_warning);
     if (!failed)
         print_line("  next: ", text_at(report, "advice"));

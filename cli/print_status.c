@@ -132,6 +132,11 @@ static void print_export(const json_t *name)
     print_line("  export ", json_string_value(name) ?: "");
 }
 
+void print_array_note(const json_t *note)
+{
+    print_line("  note: ", json_string_value(note) ?: "");
+}
+
 static void print_member(const json_t *member)
 {
     printf("  %-9s ", text_at(member, "name"));
@@ -189,6 +194,7 @@ static void print_array(const json_t *array, bool daemon)
         print_dates(array, "scrub", daemon);
     print_each(array, "exports", print_export);
     print_each(array, "members", print_member);
+    print_each(array, "notes", print_array_note);
     print_each(array, "lost", print_lost);
     print_undecided(array);
     print_lost_files_hint(array, text_at(array, "name"));

@@ -9,3 +9,4 @@ void print_status(const json_t *reply);
 void print_geometry(const json_t *array);
 void print_lost(const json_t *range);
 void print_progress(const char *kind, const json_t *job);
+void print_array_note(const json_t *note);

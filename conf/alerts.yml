@@ -117,6 +117,14 @@ groups:
           summary: "{{ $labels.member }} of {{ $labels.array }} is mounted read-write"
           description: "It counts as one loss, and no sync can run. A disk in use needs export = yes."
 
+      - alert: GpuraidMemberReleased
+        expr: gpuraid_member_released == 1
+        for: 6h
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.member }} of {{ $labels.array }} is still released"
+          description: "It counts as one loss. Unmount it, and run gpuraid sync."
+
       - alert: GpuraidEditsUnsynced
         expr: gpuraid_member_state{state="changed"} == 1
         for: 1d

@@ -58,6 +58,9 @@ static const struct figure member_status_figures[] = {
     {"damaged_blocks", .metric = GAUGE("member_unrepaired_blocks", "Known damage that remains.")},
     {"unprotected_bytes",
      .metric = GAUGE("member_unprotected_bytes", "What lies past its parity.")},
+    {"released", .metric = GAUGE("member_released", "1 until the next sync, after a release.")},
+    {"write_protected",
+     .metric = GAUGE("member_write_protected", "1 if it is read-only to other programs.")},
     {"mounted", .metric = GAUGE("member_mounted", "1 if it is mounted read-write.")},
     {0},
 };

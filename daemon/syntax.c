@@ -31,6 +31,8 @@ static const struct syntax syntaxes[] = {
     {"sync", " ARRAY [--changed MEMBER]... [--accept-lost]", "Bring parity up to date.",
      " archive --changed data2", VERB_JOB, 1, 1, OPTION_CHANGED | OPTION_ACCEPT_LOST,
      .job = JOB_SYNC},
+    {"release", " ARRAY MEMBER...", "Let data disks be changed, until the next sync.",
+     " archive data2", VERB_JOB, 2, MAX_WORDS, .job = JOB_RELEASE},
     {"diff", " ARRAY", "Say what differs from the last sync.", " archive", VERB_JOB, 1, 1,
      .job = JOB_DIFF},
     {"scrub", " ARRAY [--repair [MEMBER]... [--no-save]]",

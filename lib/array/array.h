@@ -114,9 +114,10 @@ enum job_kind {
     JOB_DESTROY,
     JOB_ADD_SPARE,
     JOB_PUT_BACK,
+    JOB_RELEASE,
 };
 
-#define JOB_KINDS (JOB_PUT_BACK + 1)
+#define JOB_KINDS (JOB_RELEASE + 1)
 #define SAVED_ID_BYTES 48
 
 /* Its command. */

@@ -2,6 +2,7 @@
 
 #include "array/health.h"
 #include "array/member.h"
+#include "array/protection.h"
 #include "array/room.h"
 
 bool is_damaged(const struct array *array, const struct member *member)
@@ -145,6 +146,7 @@ bool differs_in_samples(const struct array *array, const struct member *member)
 
 bool is_ahead_of_parity(const struct array *array, const struct member *member)
 {
-    return is_changed(array, member) || is_rewritten(array, member) || is_mounted(array, member) ||
-           was_mounted(array, member) || differs_in_samples(array, member);
+    return (is_released(array, member) && !member_is_out(member)) || is_changed(array, member) ||
+           is_rewritten(array, member) || is_mounted(array, member) || was_mounted(array, member) ||
+           differs_in_samples(array, member);
 }

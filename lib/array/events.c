@@ -2,6 +2,7 @@
 
 #include "array/condition.h"
 #include "array/member.h"
+#include "array/protection.h"
 #include "array/status.h"
 #include "array/tally.h"
 #include "base/fields.h"
@@ -40,6 +41,8 @@ static enum exposure exposure_of(const struct array *array, const struct member 
         return outgrows_parity(array, member) ? EXPOSURE_NO_ROOM : EXPOSURE_UNCOVERED;
     if (is_mounted(array, member))
         return EXPOSURE_MOUNTED;
+    if (is_released(array, member))
+        return EXPOSURE_RELEASED;
     return array->label->last_sync && is_ahead_of_parity(array, member) ? EXPOSURE_EDITED
                                                                         : EXPOSURE_NONE;
 }
@@ -49,6 +52,7 @@ static void tell_of_exposure(struct array *array, const struct member *member)
     static const char *const words[] = {
         [EXPOSURE_EDITED] =
             "has changed since the last sync, and counts as one loss until the next",
+        [EXPOSURE_RELEASED] = "is released, and counts as one loss until the next sync",
         [EXPOSURE_MOUNTED] = "is mounted read-write, and counts as one loss",
         [EXPOSURE_UNCOVERED] = "is larger than the part of it that parity covers",
         [EXPOSURE_NO_ROOM] = "has bytes that parity has no room for",

@@ -229,6 +229,8 @@ enum trust member_trust(const struct array *array, const struct member *member)
     const struct stamp *then = &entry->stamp;
     const struct stamp *now = &member->disk->info.stamp;
 
+    if (!member->disk->info.is_file && entry->flags & ENTRY_RELEASED && now->birth == then->birth)
+        return TRUST_CHANGED;
     if (!member->disk->info.is_file || array->label->live || member_is_copy(array, member))
         return TRUST_UNKNOWN;
     if (now->size != then->size)

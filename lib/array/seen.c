@@ -25,7 +25,9 @@ enum purpose {
 /* Of one path, beside its sighting. */
 struct place {
     unsigned column;
-    bool holds_member; /* a file that is in service */
+    enum protection protection;
+    struct stamp device; /* of a data block device that is open; else zeros */
+    bool holds_member;   /* a file that is in service */
     bool is_absent;
     bool in_label;  /* the member was last at this path */
     bool unmounted; /* the answer: the filesystem of its `mount_point` is missing */
@@ -103,6 +105,20 @@ static bool lacks_filesystem(struct sighting *sighting, bool in_label)
     return !is_top_of_filesystem(sighting->mount_point);
 }
 
+static void compare_protection(const struct sighting *before, struct sighting *now,
+                               const struct place *place)
+{
+    if (place->protection == PROTECTION_ON) {
+        now->write_protected = true;
+        now->serial = place->device.birth;
+        now->size = place->device.size;
+    } else if (place->protection == PROTECTION_AS_BEFORE && before) {
+        now->write_protected = before->write_protected;
+        now->serial = before->serial;
+        now->size = before->size;
+    }
+}
+
 static void compare(struct call *call, struct sighting *now, struct place *place)
 {
     const struct sighting *before = sighting_of(&call->before, now->path);
@@ -112,6 +128,7 @@ static void compare(struct call *call, struct sighting *now, struct place *place
         set_mount_point(now, before->mount_point);
         now->mounted |= before->mounted && call->purpose != PURPOSE_NOTE_COMPARED;
     }
+    compare_protection(before, now, place);
     if (place->holds_member)
         find_mount_point(now);
     place->unmounted = place->is_absent && lacks_filesystem(now, place->in_label);
@@ -142,6 +159,9 @@ static void add_path(struct call *call, const struct array *array, const struct 
     sighting->mounted = entry && array->label->recorded_rows && member->mounted_at[0];
     call->places[call->now.count++] = (struct place){
         .column = member->column,
+        .protection = member->protection,
+        .device = is_data(array, member) && disk->open && !disk->info.is_file ? disk->info.stamp
+                                                                              : (struct stamp){0},
         .holds_member = entry && disk->open && disk->info.is_file &&
                         (member->state == MEMBER_OK || member->state == MEMBER_REBUILDING),
         .is_absent = !disk->open && !disk->dead,
@@ -157,6 +177,7 @@ static void take_answers(struct array *array, const struct call *call)
         struct member *member = &array->members[call->places[i].column];
 
         member->seen_mounted = sighting->mounted;
+        member->seen_protected = sighting_protects(sighting, &call->places[i].device, true);
         if (!call->places[i].unmounted)
             continue;
         member->lacks_filesystem = true;
@@ -201,6 +222,11 @@ static void consult(struct array *array, enum purpose purpose)
 void seen_update(struct array *array)
 {
     consult(array, array->label && !array->locked_out ? PURPOSE_NOTE : PURPOSE_RECALL);
+}
+
+void seen_note_protection(struct array *array)
+{
+    consult(array, PURPOSE_NOTE);
 }
 
 void seen_note_compared(struct array *array)

@@ -1,7 +1,7 @@
 /*
  * What the state folder remembers of an array: that it exists, which filesystems hold its files,
- * and which data members have been mounted. That only makes gpuraid more careful: no label is
- * chosen by it, and no block is judged by it. These wait. Loop thread only.
+ * and which data members have been mounted or are write-protected. That only makes gpuraid more
+ * careful: no label is chosen by it, and no block is judged by it. These wait. Loop thread only.
  */
 #pragma once
 
@@ -9,6 +9,8 @@
 
 /* Tells the array and its members what is remembered, and if it has a label, notes what is new. */
 void seen_update(struct array *array);
+/* Notes each member's `protection`, even with no label. */
+void seen_note_protection(struct array *array);
 /* A job has compared every data member with its checksums, so earlier mounts no longer matter. */
 void seen_note_compared(struct array *array);
 void seen_forget(struct array *array);

@@ -32,6 +32,15 @@ static unsigned read_items(int fd, struct sightings *sightings)
     return (unsigned)count;
 }
 
+static void read_file(DIR *folder, const char *name, struct sightings *sightings)
+{
+    int fd = openat(dirfd(folder), name, O_RDONLY | OPEN_FLAGS);
+
+    sightings->count = fd < 0 ? 0 : read_items(fd, sightings);
+    if (fd >= 0)
+        close(fd);
+}
+
 void seen_file_read(const char *folder, const char *array, struct sightings *sightings)
 {
     char name[NAME_BYTES];
@@ -41,14 +50,26 @@ void seen_file_read(const char *folder, const char *array, struct sightings *sig
     if (folder_open(folder, &opened))
         return;
     name_file(array, "", name);
-
-    int fd = openat(dirfd(opened), name, O_RDONLY | OPEN_FLAGS);
-
-    if (fd >= 0) {
-        sightings->count = read_items(fd, sightings);
-        close(fd);
-    }
+    read_file(opened, name, sightings);
     closedir(opened);
+}
+
+bool seen_file_read_nth(const char *folder, unsigned n, struct sightings *sightings)
+{
+    const struct dirent *entry;
+    DIR *opened;
+
+    if (folder_open(folder, &opened))
+        return false;
+    while ((entry = readdir(opened)) && (strchr(entry->d_name, '.') || n--))
+        continue;
+
+    bool found = entry;
+
+    if (found)
+        read_file(opened, entry->d_name, sightings);
+    closedir(opened);
+    return found;
 }
 
 static bool write_items(int folder, const char *name, const struct sightings *sightings)
@@ -93,4 +114,10 @@ const struct sighting *sighting_of(const struct sightings *sightings, const char
         if (strcmp(sightings->items[i].path, path) == 0)
             return &sightings->items[i];
     return NULL;
+}
+
+bool sighting_protects(const struct sighting *sighting, const struct stamp *device, bool at_path)
+{
+    return sighting->write_protected && sighting->size == device->size &&
+           sighting->serial == device->birth && (at_path || device->birth);
 }

@@ -35,6 +35,13 @@ enum trust {
     TRUST_CHANGED, /* an edit */
 };
 
+/* Whether a data block device is to carry the read-only flag. */
+enum protection {
+    PROTECTION_AS_BEFORE, /* as the state folder remembers */
+    PROTECTION_ON,
+    PROTECTION_OFF,
+};
+
 /* What one assembly has found out about a member. */
 struct member {
     unsigned column; /* its entry in the label; past the last, it is on standby */
@@ -78,6 +85,11 @@ struct member {
     char mounted_at[256];  /* of data: a read-write mount that rests on it, or empty */
     bool seen_mounted;     /* of data: the state folder has noted one since the last comparison */
     unsigned samples, samples_differing; /* of data: blocks that held something, if any were read */
+
+    enum protection protection;
+    bool seen_protected;  /* the state folder says so of the device at its path */
+    bool write_protected; /* it has the flag, or gets it as soon as we stop writing */
+    int protection_error; /* -errno, if it should have the flag and has not */
 };
 
 /* What the records say is wrong. */
@@ -103,6 +115,7 @@ enum standing {
 enum exposure {
     EXPOSURE_NONE,
     EXPOSURE_EDITED,
+    EXPOSURE_RELEASED,
     EXPOSURE_MOUNTED,
     EXPOSURE_UNCOVERED,
     EXPOSURE_NO_ROOM,

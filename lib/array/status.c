@@ -4,6 +4,8 @@
 #include "array/events.h"
 #include "array/health.h"
 #include "array/member.h"
+#include "array/protection.h"
+#include "array/protection_text.h"
 #include "array/tally.h"
 #include "array/verdict.h"
 #include "base/fields.h"
@@ -76,6 +78,8 @@ static json_t *detail_json(const struct array *array, const struct member *membe
                             array->tally.unknown[member->column]);
     if (is_mounted(array, member))
         return json_string("is mounted read-write, so it counts as one loss");
+    if (is_released(array, member))
+        return json_string("is released, so it counts as one loss");
     if (is_shrunk(array, member))
         return json_string("has shrunk");
     if (entry_of(array, member)->flags & ENTRY_BAD_RECORDS)
@@ -119,7 +123,7 @@ static json_t *member_json(const struct array *array, const struct member *membe
 
     if (label && data && member->state != MEMBER_OK)
         size = entry_of(array, member)->size;
-    return json_pack("{ss so ss sI ss sI so so sI sI sb}", "name", member->name, "path",
+    return json_pack("{ss so ss sI ss sI so so sI sI sb sb sb}", "name", member->name, "path",
                      text_json(member->disk->path), "role", role_word(array, member), "data_offset",
                      (json_int_t)(label ? geometry_data_offset(label, column) : 0), "state",
                      member_state_word(array, member), "size", (json_int_t)size, "meta",
@@ -128,7 +132,8 @@ static json_t *member_json(const struct array *array, const struct member *membe
                      "detail", detail_json(array, member), "damaged_blocks",
                      (json_int_t)(standby ? 0 : array->tally.damaged[column]), "unprotected_bytes",
                      (json_int_t)(label ? uncovered_bytes(array, member) : 0), "mounted",
-                     member->mounted_at[0] != '\0');
+                     member->mounted_at[0] != '\0', "released", is_released(array, member),
+                     "write_protected", member->write_protected);
 }
 
 static json_t *time_json(int64_t seconds)
@@ -174,6 +179,7 @@ json_t *status_unknown(const struct array *array)
     json_array_foreach (json_object_get(status, "members"), i, member)
         json_object_set_new(member, "state", json_string("missing"));
     json_object_set_new(status, "undecided", json_array());
+    json_object_set_new(status, "notes", json_array());
     json_object_set_new(status, "parity_read_only", json_false());
     json_object_set_new(status, "error", json_string("its members have not all answered yet"));
     return status;
@@ -199,6 +205,7 @@ void status_publish(struct array *array)
         array->snapshot, "sync_blocked",
         json_boolean(verdict.outcome == OUTCOME_DEGRADED && array->outcome != OUTCOME_DEGRADED));
     json_object_set_new(array->snapshot, "undecided", lost_json(array, array->tally.undecided));
+    json_object_set_new(array->snapshot, "notes", protection_notes(array));
     json_object_set_new(array->snapshot, "parity_read_only", json_boolean(array->read_only));
     if (is_striped(array))
         json_object_update_new(

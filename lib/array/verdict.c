@@ -4,6 +4,7 @@
 #include "array/health.h"
 #include "array/identify.h"
 #include "array/member.h"
+#include "array/protection.h"
 #include "array/status.h"
 #include "array/tally.h"
 #include "base/text.h"
@@ -267,6 +268,10 @@ static void judge_labelled(const struct array *array, struct verdict *verdict)
                (member = first(array, is_changed))) {
         CONCLUDE(verdict, "unsynced", OUTCOME_UNSYNCED,
                  KEEP_OR_UNDO(name, member->name, "been edited"));
+    } else if ((member = first(array, is_released))) {
+        CONCLUDE(verdict, "unsynced", OUTCOME_UNSYNCED,
+                 "%s is released; once you have changed it and unmounted it, run gpuraid sync %s",
+                 member->name, name);
     } else if (first(array, is_changed) || array->tally.unsynced_rows || is_never_synced(array) ||
                array->logged || array->label->suspect_after) {
         CONCLUDE(verdict, "unsynced", OUTCOME_UNSYNCED, "run gpuraid sync %s", name);
@@ -309,8 +314,10 @@ static void add_suspicions(const struct array *array, struct verdict *verdict)
     else if ((member = first(array, is_mounted)))
         CONCLUDE(verdict, "unsynced", array->refusal.text[0] ? OUTCOME_DEGRADED : OUTCOME_UNSYNCED,
                  "%s is mounted read-write at %s; unmount it or remount it read-only, and run "
-                 "gpuraid sync %s --changed %s",
-                 member->name, member->mounted_at, name, member->name);
+                 "gpuraid sync %s%s%s",
+                 member->name, member->mounted_at, name,
+                 is_released(array, member) ? "" : " --changed ",
+                 is_released(array, member) ? "" : member->name);
     else if (array->refusal.text[0])
         CONCLUDE(verdict, "unsynced", OUTCOME_DEGRADED, "the last sync was refused: %.4000s",
                  array->refusal.text);

@@ -162,7 +162,7 @@ static void track_openness(struct disk *disk, const struct request *request)
         disk->open = true;
         disk->writable = request->mode != OPEN_READ;
     } else if (request->kind == REQUEST_CLOSE && request->result != -ECANCELED) {
-        disk->open = disk->writable = false;
+        disk->open = disk->writable = disk->protects = false;
     }
 }
 
@@ -370,6 +370,8 @@ int disk_open(struct disk *disk, enum open_mode mode)
     struct pending model = {.request = {.kind = REQUEST_OPEN, .mode = mode},
                             .info_out = &disk->info};
 
+    if (mode == OPEN_WRITE && disk->owns_flag)
+        model.request.mode = OPEN_WRITE_PROTECTED;
     disk_close(disk);
     return perform(disk, &model);
 }
@@ -480,4 +482,16 @@ int disk_restamp(struct disk *disk, uint64_t size, int64_t mtime)
 int disk_remove(struct disk *disk)
 {
     return perform(disk, &(struct pending){.request.kind = REQUEST_REMOVE});
+}
+
+int disk_protect(struct disk *disk, bool on)
+{
+    int result =
+        perform(disk, &(struct pending){.request.kind = on ? REQUEST_PROTECT : REQUEST_UNPROTECT});
+
+    if (!result) {
+        disk->protects = on && disk->writable;
+        disk->info.read_only = on && !disk->writable;
+    }
+    return result;
 }

@@ -27,10 +27,13 @@ struct disk_counters {
 struct disk {
     char *path;
     bool open, writable;
+    bool protects;         /* it is open for writing, and the close will set its read-only flag */
     bool dead;             /* a request has timed out */
     unsigned in_flight;    /* a dead disk is hung until this is 0 */
     struct disk_info info; /* as of the last open or stat */
 
+    /* Set by the owner. An open for writing takes the read-only flag for its own, and lifts it. */
+    bool owns_flag;
     /* Set by the owner. Flushes, and writes that start in the range, also go to the mirror. Their
      * errors go to the mirror's `mirror_error`, and never to the caller. */
     struct disk *mirror;
@@ -86,6 +89,8 @@ int disk_truncate(struct disk *disk, uint64_t size);
 /* The same, and sets its mtime. */
 int disk_restamp(struct disk *disk, uint64_t size, int64_t mtime);
 int disk_remove(struct disk *disk);
+/* Of a block device. -EBUSY if something else is writing to it. */
+int disk_protect(struct disk *disk, bool on);
 
 /*
  * Requests that run at once, on any disks. Start from `{.io = io}`, add requests, then wait. A

@@ -1,6 +1,7 @@
 #include "io/file.h"
 
 #include "base/util.h"
+#include "io/read_only_flag.h"
 #include "io/sharing.h"
 #include "io/topology.h"
 
@@ -36,6 +37,10 @@ static int close_file(struct file *file)
 {
     int fd = file->fd;
 
+    /* While our claim still keeps every mount out. */
+    if (file->protects)
+        flag_set_claimed(fd);
+    file->claimed = file->protects = false;
     if (file->backing_fd >= 0)
         close(file->backing_fd);
     file->fd = file->backing_fd = -1;
@@ -74,6 +79,7 @@ static int describe(int fd, const struct statx *status, struct disk_info *info)
                                .drive = topology_drive(node)};
     if (!info->is_file) {
         info->stamp.birth = topology_serial(node.inode);
+        info->read_only = flag_is_set(fd);
         info->whole = topology_whole(node.inode);
         info->traffic = topology_traffic(info->whole);
         return checked(ioctl(fd, BLKGETSIZE64, &info->stamp.size));
@@ -253,15 +259,19 @@ static int prepare(struct file *file, enum open_mode mode, struct disk_info *inf
         return -errno;
     if (mode == OPEN_READ)
         return 0;
+    result = take_lock(file, info);
+    file->claimed = file->is_device;
+    if (!result && mode == OPEN_WRITE_PROTECTED && info->read_only)
+        file->protects = !flag_clear(file->fd);
     /* A read-only device can be opened for writing, and refuses only the writes. */
-    return file->is_device && has_become_read_only(file) ? -EROFS : take_lock(file, info);
+    return !result && file->is_device && has_become_read_only(file) ? -EROFS : result;
 }
 
 static int open_file(struct file *file, enum open_mode mode, struct disk_info *info)
 {
     close_file(file);
 
-    int result = mode == OPEN_CREATE ? create(file) : open_existing(file, mode == OPEN_WRITE);
+    int result = mode == OPEN_CREATE ? create(file) : open_existing(file, mode != OPEN_READ);
 
     if (!result)
         result = prepare(file, mode, info);
@@ -389,6 +399,18 @@ static int remove_file(const struct file *file)
     return unlink(target) < 0 ? -errno : flush_folder(dirname(target));
 }
 
+static int protect(struct file *file)
+{
+    if (!file->claimed)
+        return flag_set(file->fd);
+
+    /* Clearing a flag that is clear tells now whether we will be allowed to set it. */
+    int result = checked(ioctl(file->fd, BLKROSET, &(int){0}));
+
+    file->protects = !result;
+    return result;
+}
+
 /* Other requests may go through the page cache meanwhile, which the kernel keeps coherent. */
 int file_write_tail(struct file *file, const void *buffer, uint64_t offset, uint64_t length)
 {
@@ -433,6 +455,11 @@ int file_perform(struct file *file, struct request *request)
         return truncate_file(file, request->offset, request->info.stamp.mtime);
     case REQUEST_REMOVE:
         return remove_file(file);
+    case REQUEST_PROTECT:
+        return protect(file);
+    case REQUEST_UNPROTECT:
+        file->protects = false;
+        return flag_clear(file->fd);
     case REQUEST_CLOSE:
         return close_file(file);
     default:

@@ -33,6 +33,7 @@ struct disk_info {
     struct stamp stamp;
     struct traffic traffic;
     bool is_file;
+    bool read_only;       /* a block device that has the kernel's flag */
     bool sparse;          /* a file with less allocated than its size */
     uint64_t filesystem;  /* with stamp.inode, names it during this boot; 0 for a block device */
     uint64_t drive;       /* equal for members on the same physical device, as far as is known */
@@ -54,8 +55,9 @@ struct disk_holes {
 };
 
 enum open_mode {
-    OPEN_READ,   /* takes no lock */
-    OPEN_WRITE,  /* flock() or O_EXCL, and QEMU's locks: -EBUSY if another holds it */
+    OPEN_READ,            /* takes no lock */
+    OPEN_WRITE,           /* flock() or O_EXCL, and QEMU's locks: -EBUSY if another holds it */
+    OPEN_WRITE_PROTECTED, /* as OPEN_WRITE, and clears a device's read-only flag until the close */
     OPEN_CREATE, /* as OPEN_WRITE, of a new file with a durable name: -EEXIST if there is one */
 };
 
@@ -71,6 +73,8 @@ enum request_kind {
     REQUEST_TRUNCATE, /* sets a file's size to `offset`, and its mtime if `info` has one */
     REQUEST_REMOVE,   /* unlinks the open file, if it is still the one at the path */
     REQUEST_CLOSE,    /* gives up the lock; the handle may be opened again */
+    REQUEST_PROTECT,  /* sets a device's read-only flag; if it is open for writing, at the close */
+    REQUEST_UNPROTECT,
     REQUEST_HOLES, /* sets the bits of `holes`, for the blocks in `offset` and `length` of a file */
 };
 

@@ -314,16 +314,20 @@ struct mount_search {
     struct disk_probe *probe;
 };
 
+static bool rests_on(const struct mount *mount, struct node node)
+{
+    struct stack stack = {0};
+
+    push_mount(&stack, mount);
+    descend(&stack);
+    return contains(&stack, node);
+}
+
 static bool note_if_over(const struct mount *mount, void *arg)
 {
     struct mount_search *search = arg;
-    struct stack stack = {0};
 
-    if (!mount->writable)
-        return false;
-    push_mount(&stack, mount);
-    descend(&stack);
-    if (!contains(&stack, search->node))
+    if (!mount->writable || !rests_on(mount, search->node))
         return false;
     snprintf(search->probe->mounted_at, sizeof search->probe->mounted_at, "%s", mount->point);
     return true;
@@ -333,6 +337,37 @@ int topology_mount(struct node node, struct disk_probe *probe)
 {
     probe->mounted_at[0] = '\0';
     return visit_mounts(note_if_over, &(struct mount_search){node, probe});
+}
+
+struct usage_search {
+    struct node node;
+    enum usage usage;
+};
+
+static bool note_usage(const struct mount *mount, void *arg)
+{
+    struct usage_search *search = arg;
+
+    if (rests_on(mount, search->node))
+        search->usage = MAX(search->usage, mount->writable ? USAGE_WRITTEN : USAGE_READ);
+    return search->usage == USAGE_WRITTEN;
+}
+
+enum usage topology_usage(dev_t device)
+{
+    struct usage_search search = {{0, device}, USAGE_NONE};
+    char text[PATH_MAX];
+    glob_t found;
+
+    attribute_path(device, "{.,[a-z]*[0-9]}/holders/*/ro", text);
+    if (glob(text, GLOB_BRACE, NULL, &found) == 0)
+        for (size_t i = 0; i < found.gl_pathc; i++) {
+            bool reads = read_line(found.gl_pathv[i], text, sizeof text) && text[0] == '1';
+
+            search.usage = MAX(search.usage, reads ? USAGE_READ : USAGE_WRITTEN);
+        }
+    globfree(&found);
+    return visit_mounts(note_usage, &search) ? USAGE_WRITTEN : search.usage;
 }
 
 struct source_search {

@@ -34,6 +34,15 @@ uint64_t topology_drive(struct node node);
 uint64_t topology_serial(dev_t device);
 /* Finds a read-write mount of `node`, or of anything that rests on it. Returns 0 or -errno. */
 int topology_mount(struct node node, struct disk_probe *probe);
+
+enum usage {
+    USAGE_NONE,
+    USAGE_READ,    /* by read-only mounts, or by read-only mappings such as LUKS, and no others */
+    USAGE_WRITTEN, /* or there is no telling */
+};
+
+/* What rests on a block device, or on its partitions. */
+enum usage topology_usage(dev_t device);
 /* The disk that a partition is on; of any other device, itself. */
 dev_t topology_whole(dev_t device);
 /* Of a whole disk. */

@@ -1,9 +1,11 @@
-/* destroy: erases the labels, and removes the meta files. */
+/* destroy: erases the labels, removes the meta files, and lifts the write protection. */
 #include "array/blank.h"
+#include "array/protection.h"
 #include "array/seen.h"
 #include "array/status.h"
 #include "job/job.h"
 
+#include <errno.h>
 #include <strings.h>
 
 static int erase(struct job *job, const struct member *member, struct disk *disk)
@@ -40,6 +42,13 @@ int run_destroy(struct job *job)
             return -1;
     }
     seen_forget(array);
+    FOR_EACH_DATA (array, member) {
+        int result = member->write_protected ? protection_lift(member) : 0;
+
+        if (result && result != -EROFS)
+            job_warn(job, "%s (%s) is still write-protected: %s; blockdev --setrw lifts that",
+                     member->name, member->disk->path, strerror(-result));
+    }
     array->known = false;
     array->reported = (struct reported){0};
     return 0;

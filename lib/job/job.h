@@ -92,6 +92,7 @@ int run_fail(struct job *job);
 int run_destroy(struct job *job);
 int run_add_spare(struct job *job);
 int run_put_back(struct job *job);
+int run_release(struct job *job);
 /* In their place while a volume runs. */
 int run_live_sync(struct job *job);
 int run_live_scrub(struct job *job);

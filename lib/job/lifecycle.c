@@ -31,6 +31,7 @@ static int (*const runners[][2])(struct job *job) = {
     [JOB_DESTROY] = {run_destroy, run_destroy},
     [JOB_ADD_SPARE] = {run_add_spare, run_add_spare},
     [JOB_PUT_BACK] = {run_put_back, run_put_back},
+    [JOB_RELEASE] = {run_release, run_release},
 };
 
 static bool unmakes(const struct job *job)
@@ -43,7 +44,8 @@ static int check_array(struct job *job)
     const struct array *array = job->array;
     enum job_kind kind = job->request.kind;
 
-    if (kind == JOB_CREATE || (kind == JOB_DESTROY && array->label && !array->locked_out))
+    if (kind == JOB_CREATE || (kind == JOB_RELEASE && !array->locked_out) ||
+        (kind == JOB_DESTROY && array->label && !array->locked_out))
         return 0;
     if (array->halted)
         return kind == JOB_FAIL && array->awaits_fail ? 0 : job_fail_with(job, &array->fault);

@@ -49,7 +49,7 @@ int read_only_check_job(struct job *job)
 {
     enum job_kind kind = job->request.kind;
 
-    if (!job->array->read_only || kind == JOB_CREATE)
+    if (!job->array->read_only || kind == JOB_CREATE || kind == JOB_RELEASE)
         return 0;
     if (job->unattended || !(kind == JOB_DIFF || kind == JOB_REBUILD || kind == JOB_SCRUB))
         return refuse(job);

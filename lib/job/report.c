@@ -3,6 +3,7 @@
 #include "array/condition.h"
 #include "array/events.h"
 #include "array/member.h"
+#include "array/protection_text.h"
 #include "array/status.h"
 #include "array/tally.h"
 #include "base/log.h"
@@ -16,7 +17,7 @@ const char *job_word(enum job_kind kind)
         [JOB_NONE] = "none",         [JOB_SYNC] = "sync",       [JOB_SCRUB] = "scrub",
         [JOB_REBUILD] = "rebuild",   [JOB_DIFF] = "diff",       [JOB_CREATE] = "create",
         [JOB_FAIL] = "fail",         [JOB_DESTROY] = "destroy", [JOB_ADD_SPARE] = "add-spare",
-        [JOB_PUT_BACK] = "put-back",
+        [JOB_PUT_BACK] = "put-back", [JOB_RELEASE] = "release",
     };
 
     return words[kind];
@@ -74,7 +75,7 @@ static enum outcome judge(const struct job *job, const struct ending *ending, bo
     if (job->failed)
         return job->error.outcome;
     if (kind == JOB_CREATE || kind == JOB_FAIL || kind == JOB_DESTROY || kind == JOB_ADD_SPARE ||
-        kind == JOB_PUT_BACK)
+        kind == JOB_PUT_BACK || kind == JOB_RELEASE)
         return OUTCOME_OK;
     if (lost)
         return OUTCOME_LOST;
@@ -112,6 +113,15 @@ static json_t *advice_json(const struct job *job)
             return json_sprintf("run gpuraid scrub %s --repair", job->name);
     }
     return json_deep_copy(json_object_get(array->snapshot, "advice"));
+}
+
+static json_t *notes_json(const struct job *job)
+{
+    enum job_kind kind = job->request.kind;
+
+    if (job->failed || (kind != JOB_CREATE && kind != JOB_SYNC && kind != JOB_REBUILD))
+        return json_array();
+    return kind == JOB_CREATE ? protection_forecast(job->array) : protection_notes(job->array);
 }
 
 static bool is_refused_sync(const struct job *job)
@@ -265,6 +275,7 @@ void report_ending(struct job *job, const struct ending *ending)
         "damaged_blocks", (json_int_t)total(job->counts.damaged), "repaired_blocks",
         (json_int_t)total(job->counts.repaired), "members", members_json(job), "lost",
         lost_json(array, job->lost), "warnings", job->warnings, "advice", advice_json(job));
+    json_object_set_new(job->report, "notes", notes_json(job));
     json_object_set_new(job->report, "saved", saved_lately(array));
     if (json_array_size(job->actions))
         json_object_set(job->report, "actions", job->actions);

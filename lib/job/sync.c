@@ -3,6 +3,7 @@
 #include "array/condition.h"
 #include "array/identify.h"
 #include "array/member.h"
+#include "array/protection.h"
 #include "array/seen.h"
 #include "array/status.h"
 #include "job/claim.h"
@@ -216,6 +217,7 @@ static int check(struct sync *sync)
     if (grow_check(job, rows_needed(array)))
         return -1;
     job_accept(job);
+    protection_extend_to_released(array);
     if ((array->logged && assemble_begin_writes(array)) || survey_run(&sync->survey, job))
         return -1;
     FOR_EACH_DATA (array, member)
@@ -240,7 +242,7 @@ static void renew_stamp(struct array *array, const struct member *member)
 
     stamp_record(array, member);
     entry->size = entry->synced_size = member->extent;
-    entry->flags &= ~(ENTRY_MENDING | ENTRY_HALF_SYNCED);
+    entry->flags &= ~(ENTRY_MENDING | ENTRY_HALF_SYNCED | ENTRY_RELEASED);
 }
 
 static int prepare(struct sync *sync)
@@ -272,7 +274,11 @@ static int prepare(struct sync *sync)
         if (!array->label->recorded_rows)
             renew_stamp(array, member);
     }
-    return labels_commit(array);
+    if (labels_commit(array))
+        return -1;
+    if (!array->label->recorded_rows)
+        protection_update(array);
+    return 0;
 }
 
 int run_sync(struct job *job)

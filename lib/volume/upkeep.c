@@ -4,6 +4,7 @@
 #include "array/health.h"
 #include "array/identify.h"
 #include "array/member.h"
+#include "array/protection.h"
 #include "array/status.h"
 #include "array/tally.h"
 #include "volume/inspect.h"
@@ -45,7 +46,8 @@ static bool was_edited(const struct array *array)
             (member->trust == TRUST_CHANGED || member->rewritten ||
              member_is_edited_copy(array, member) || array->tally.unknown[member->column] ||
              member->stamp.size < member->extent ||
-             entry_of(array, member)->flags & (ENTRY_HALF_SYNCED | ENTRY_ACCEPTED)))
+             entry_of(array, member)->flags &
+                 (ENTRY_HALF_SYNCED | ENTRY_ACCEPTED | ENTRY_RELEASED)))
             return true;
     return array->tally.rewritten;
 }
@@ -113,5 +115,6 @@ void upkeep_look(struct array *array, enum look look)
         volume->tallied_unreliable = members_unreliable(array);
         volume_tally(volume, &array->tally);
     }
+    protection_update(array);
     status_publish(array);
 }

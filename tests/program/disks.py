@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import PATIENCE, patch, wait_until
+from harness import PATIENCE, patch, unprotected, wait_until
 
 # For nbdkit's eval plugin, which passes a request's length as $3 and its offset as $4.
 FAULT = """
@@ -112,7 +112,9 @@ class Disks:
         device = command_or_skip(
             "losetup", "--find", "--show", f"--sector-size={sector}", *options, image)
         self.stack.callback(command, "losetup", "--detach", device)
-        return Path(device)
+        # The flag outlives the image, and would pass to the next test that gets this number.
+        self.stack.callback(unprotected, device)
+        return Path(unprotected(device))
 
     def blank(self, size, sector=512):
         return self.loop(self.image(size), sector=sector)

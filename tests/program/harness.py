@@ -53,9 +53,16 @@ def digests(paths):
     return {path: digest(path) if Path(path).exists() else None for path in paths}
 
 
+def unprotected(path):
+    """Clears a device's read-only flag behind gpuraid's back: a rescue system has none."""
+    if Path(path).is_block_device():
+        subprocess.run(["/sbin/blockdev", "--setrw", path], check=True)
+    return path
+
+
 def patch(path, offset, data):
     """Overwrites bytes in place, as a user's edit would."""
-    with open(path, "r+b") as file:
+    with open(unprotected(path), "r+b") as file:
         file.seek(offset)
         file.write(data)
 

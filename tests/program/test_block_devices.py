@@ -6,7 +6,7 @@ import re
 import pytest
 
 from arrays import BLOCK, counted, make_ext4, noise, swap
-from harness import DEGRADED, FAILED, MIB, digest, patch
+from harness import DEGRADED, FAILED, MIB, digest, patch, unprotected
 
 ROOMY = 24 * MIB
 
@@ -27,7 +27,7 @@ def replace(array, member, device):
 
 
 def write_through(path, offset, data):
-    with open(path, "r+b") as device:
+    with open(unprotected(path), "r+b") as device:
         os.pwrite(device.fileno(), data, offset)
         os.fsync(device)
 
@@ -152,7 +152,7 @@ def test_sync_refuses_a_member_that_is_mounted_read_write(new_array, disks, kind
     array.protect()
     with disks.mounted("-oro", device):
         array.run("sync")
-    with disks.mounted(device) as folder, array.preserving(*array.parity):
+    with disks.mounted(unprotected(device)) as folder, array.preserving(*array.parity):
         for words in ([], ["--changed", "data2"]):
             error = array.run("sync", *words, expect=FAILED)["error"]
             assert "data2" in error and str(folder) in error

@@ -8,7 +8,7 @@ import pytest
 
 from arrays import BLOCK, noise
 from disks import Disks, command
-from harness import FAILED, KIB, MIB, OK, patch, wait_until
+from harness import FAILED, KIB, MIB, OK, patch, unprotected, wait_until
 from on_disk import journal_heads
 from volumes import Exported, blank, tool
 from wire import EIO, READ, WRITE
@@ -18,7 +18,7 @@ PHOTO = noise(200 * KIB, "photo")
 
 
 def write_to(path, offset, data):
-    with open(path, "r+b") as file:
+    with open(unprotected(path), "r+b") as file:
         os.pwrite(file.fileno(), data, offset)
         os.fsync(file.fileno())
 
@@ -65,7 +65,7 @@ def test_a_file_added_from_a_rescue_system_waits_for_the_operator(site, disks, k
     go_down(array, how)
     with contextlib.ExitStack() as stack:
         own = Disks(stack)
-        with own.mounted(member if kind == "device" else own.loop(image)) as folder:
+        with own.mounted(unprotected(member) if kind == "device" else own.loop(image)) as folder:
             (folder / "photo").write_bytes(PHOTO)
     edited = member.read_bytes()
     assert array.start().unwell() == {"data1": "changed"}

@@ -10,7 +10,7 @@ import pytest
 
 from arrays import BLOCK, counted, lost_blocks, noise
 from disks import command
-from harness import DEGRADED, LOST, MIB, UNSYNCED
+from harness import DEGRADED, LOST, MIB, UNSYNCED, unprotected
 
 
 @contextlib.contextmanager
@@ -91,7 +91,7 @@ def test_a_repair_that_writes_nothing_passes_no_verdict(new_array, disks):
     array.configure(data1=disks.blank(4 * MIB))
     command("/sbin/mkfs.ext4", "-qF", "-O", "^has_journal", array["data1"])
     array.protect()
-    with disks.mounted(array["data1"]) as folder:
+    with disks.mounted(unprotected(array["data1"])) as folder:
         (folder / "file").write_bytes(noise(BLOCK))
         command("sync", "--file-system", folder)
         assert "mounted" in array.run("scrub", "--repair", "data1", expect=DEGRADED)["warnings"][0]

@@ -104,3 +104,10 @@ def test_a_gap_stays_out_of_a_sync_until_it_is_repaired(site, folder):
     assert_same((folder / "data1").read_bytes(), array.expected["data1"])
     site.ok("sync", "a")
     assert label_field(folder / "parity1", COMPATIBLE, "<I") == 0
+
+
+def test_a_released_member_stays_so_until_a_sync(site, folder):
+    Unpacked(site, folder, ROOT / "tests/fixtures/v1-direct-released.tar.xz")
+    assert [m["name"] for m in site.status()["members"] if m["released"]] == ["data2"]
+    site.ok("sync", "a")
+    assert not label_field(folder / "parity1", COMPATIBLE, "<I") & 4

@@ -9,7 +9,7 @@ BY_ID = "/dev/disk/by-id/gpuraid-test"
 
 
 def helper(site, program, *words, **options):
-    folder = "udev" if program == "claim-member" else "systemd"
+    folder = "udev" if program in ("claim-member", "write-protect") else "systemd"
     (site.folder / f"logs/{len(site.processes)}-{folder}").mkdir()
     return site.spawn(f"{folder}/{program}", *words, **options)
 

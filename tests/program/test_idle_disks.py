@@ -6,7 +6,7 @@ import pytest
 
 from arrays import BLOCK, noise
 from disks import command
-from harness import DEGRADED, MIB, OK, wait_until
+from harness import DEGRADED, MIB, OK, unprotected, wait_until
 from volumes import Exported
 
 
@@ -66,5 +66,5 @@ def test_disks_that_are_not_exported_are_read_only_after_a_write(array):
     before = requests(*devices)
     ask(array)
     assert requests(*devices) == before
-    array["data2"].write_bytes(noise(MIB, "something else"))
+    unprotected(array["data2"]).write_bytes(noise(MIB, "something else"))
     assert list(array.unwell()) == ["data2"]

@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from harness import DEGRADED, FAILED, MIB, PATIENCE, wait_until
+from harness import DEGRADED, FAILED, MIB, PATIENCE, unprotected, wait_until
 from volumes import Exported, tool
 
 
@@ -67,12 +67,12 @@ def test_qemu_cannot_open_a_member_that_is_served(site, to_export):
             assert_qemu_is_refused(site, array[member])
     tool("qemu-img", "info", "--force-share", array["data2"])
     array.stop()
-    tool("qemu-io", "-f", "raw", "-c", "read 0 4k", array["data2"])
+    tool("qemu-io", "-f", "raw", "-c", "read 0 4k", unprotected(array["data2"]))
 
 
 def test_a_member_that_qemu_has_open_is_not_served(site, to_export):
     array = to_export
-    with qemu_serving(array["data2"], site.folder):
+    with qemu_serving(unprotected(array["data2"]), site.folder):
         status = array.start().status(expect=FAILED)
         assert status["exports"] == []
         assert "data2" in status["error"] and "in use" in status["error"]

@@ -9,7 +9,7 @@ import pytest
 
 from arrays import Array, noise
 from disks import command
-from harness import DEGRADED, FAILED, KIB, LOST, MIB, OK, patch
+from harness import DEGRADED, FAILED, KIB, LOST, MIB, OK, patch, unprotected
 from volumes import Exported, blank
 
 BLOCK = 4 * KIB
@@ -175,7 +175,7 @@ def test_undecided_ranges_of_a_partitioned_disk(site, disks):
     fill(disks, second)
     array = protect(site, disks, disk, 10 * MIB)
     start = disk.read_bytes().index(content(b"plain")) // BLOCK + 2
-    with open(disk, "r+b") as file:
+    with open(unprotected(disk), "r+b") as file:
         for block in (300, start):
             os.pwrite(file.fileno(), b"rot", block * BLOCK + 600)
         os.fsync(file.fileno())

@@ -5,7 +5,7 @@ import time
 import pytest
 
 from arrays import BLOCK, make_ext4, noise, record_events
-from harness import DEGRADED, LOST, MIB, OK, UNSYNCED, patch, wait_until
+from harness import DEGRADED, LOST, MIB, OK, UNSYNCED, patch, unprotected, wait_until
 
 
 def summary(array, expect):
@@ -63,7 +63,7 @@ def test_a_member_that_is_mounted_counts_as_a_loss(site, new_array, disks, kind)
     with disks.mounted("-o", "ro", array["data1"]):
         assert summary(array, OK) == ("healthy", 2)
     events = record_events(site)
-    with disks.mounted(array["data1"]) as folder:
+    with disks.mounted(unprotected(array["data1"])) as folder:
         status = array.status(expect=UNSYNCED)
         assert (status["state"], status["tolerates"]) == ("unsynced", 1)
         assert str(folder) in status["advice"] and events() == ["unprotected"]
@@ -89,5 +89,5 @@ def test_the_daemon_notices_a_mount_by_itself(site, new_array, disks):
     events = record_events(site, "$1:$3")
     site.start_daemon()
     array.status(expect=OK)
-    with disks.mounted(array["data1"]):
+    with disks.mounted(unprotected(array["data1"])):
         wait_until(lambda: "unprotected:data1" in events(), "the event")

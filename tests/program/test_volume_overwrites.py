@@ -6,7 +6,7 @@ import re
 import pytest
 
 from arrays import BLOCK, noise
-from harness import DEGRADED, FAILED, KIB, MIB, OK, patch, wait_until
+from harness import DEGRADED, FAILED, KIB, MIB, OK, patch, unprotected, wait_until
 from volumes import Exported, blank
 from wire import EIO, ENOSPC, WRITE
 
@@ -62,7 +62,7 @@ def test_a_device_that_was_edited_while_away_has_the_edit_saved(site, exported, 
     link.unlink()
     assert exported.unwell() == {"data1": "missing"}
     exported.export["data1"].write(0, BLOCK)
-    with open(device, "r+b") as file:
+    with open(unprotected(device), "r+b") as file:
         os.pwrite(file.fileno(), EDIT, 1024)
         os.fsync(file.fileno())
     link.symlink_to(device)

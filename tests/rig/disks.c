@@ -219,6 +219,9 @@ static int use_open_medium(const struct operation *operation)
     case REQUEST_PROBE:
         *request->probe = medium->probe;
         return 0;
+    case REQUEST_PROTECT:
+    case REQUEST_UNPROTECT:
+        return 0; /* the schedules' edits stand for those that the flag does not reach */
     case REQUEST_READ:
         return read_medium(medium, request);
     case REQUEST_HOLES:

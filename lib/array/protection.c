@@ -1,0 +1,95 @@
+#include "array/protection.h"
+
+#include "array/seen.h"
+
+static bool is_open_device(const struct member *member)
+{
+    return member->disk->open && !member->disk->dead && !member->disk->info.is_file;
+}
+
+static bool has_parity(const struct array *array)
+{
+    FOR_EACH_HOME (array, member)
+        if (entry_of(array, member)->flags & ENTRY_WRITTEN)
+            return true;
+    return array->label->recorded_rows;
+}
+
+bool is_released(const struct array *array, const struct member *member)
+{
+    return array->label && is_data(array, member) &&
+           entry_of(array, member)->flags & ENTRY_RELEASED;
+}
+
+/* A stranger at a member's path is left as it is. */
+static bool is_ours(const struct member *member)
+{
+    return member->identified || member->rewritten || member->serving || member->state == MEMBER_OK;
+}
+
+static void protect(struct member *member)
+{
+    member->protection_error = disk_protect(member->disk, true);
+    member->write_protected = !member->protection_error;
+}
+
+int protection_lift(struct member *member)
+{
+    int result = is_open_device(member) ? disk_protect(member->disk, false) : 0;
+
+    member->write_protected &= result != 0;
+    return result;
+}
+
+/* A label that cannot be written cannot note a release either. */
+static bool label_decides(const struct array *array)
+{
+    return array->label && !array->read_only && (!array->halted || array->spec.export);
+}
+
+static enum protection choose(const struct array *array, const struct member *member)
+{
+    if (!label_decides(array))
+        return PROTECTION_AS_BEFORE;
+    if (!has_parity(array) || is_released(array, member))
+        return PROTECTION_OFF;
+    return is_open_device(member) && is_ours(member) ? PROTECTION_ON : PROTECTION_AS_BEFORE;
+}
+
+/* The state folder comes first, since udev goes by it, and may look at any moment. */
+void protection_update(struct array *array)
+{
+    bool news = false;
+
+    FOR_EACH_DATA (array, member) {
+        enum protection before = member->protection;
+
+        member->protection = choose(array, member);
+        news |= member->protection != before &&
+                (member->protection == PROTECTION_ON ? !member->seen_protected
+                                                     : is_released(array, member));
+    }
+    if (news && !array->locked_out)
+        seen_note_protection(array);
+    FOR_EACH_DATA (array, member) {
+        bool wanted = member->protection == PROTECTION_ON ||
+                      (member->protection == PROTECTION_AS_BEFORE && member->seen_protected);
+
+        if (!is_open_device(member) || member->disk->protects)
+            continue;
+        member->write_protected = member->disk->info.read_only;
+        if (array->locked_out)
+            continue;
+        if (wanted)
+            protect(member);
+        else if (is_released(array, member) && is_ours(member))
+            protection_lift(member);
+    }
+}
+
+void protection_extend_to_released(struct array *array)
+{
+    FOR_EACH_DATA (array, member)
+        if (is_open_device(member) && has_parity(array))
+            protect(member);
+}
