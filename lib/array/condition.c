@@ -141,7 +141,7 @@ bool was_mounted(const struct array *array, const struct member *member)
 
 bool differs_in_samples(const struct array *array, const struct member *member)
 {
-    return is_direct_data(array, member) && member->samples_differing;
+    return is_direct_data(array, member) && (member->samples_differing || member->ends_differ);
 }
 
 bool is_ahead_of_parity(const struct array *array, const struct member *member)

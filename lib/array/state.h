@@ -85,6 +85,7 @@ struct member {
     char mounted_at[256];  /* of data: a read-write mount that rests on it, or empty */
     bool seen_mounted;     /* of data: the state folder has noted one since the last comparison */
     unsigned samples, samples_differing; /* of data: blocks that held something, if any were read */
+    bool ends_differ; /* of a data block device */
 
     enum protection protection;
     bool seen_protected;  /* the state folder says so of the device at its path */

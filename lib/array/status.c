@@ -87,6 +87,8 @@ static json_t *detail_json(const struct array *array, const struct member *membe
     if (is_partly_covered(array, member) || is_uncovered(array, member))
         return json_sprintf("only its first %" PRIu64 " bytes are protected",
                             entry_of(array, member)->size);
+    if (differs_in_samples(array, member) && member->ends_differ)
+        return json_string("differs where a mount leaves its traces");
     if (differs_in_samples(array, member))
         return json_sprintf("%u of %u sampled blocks differ", member->samples_differing,
                             member->samples);

@@ -132,6 +132,16 @@ static bool share_drive(const struct disk *a, const struct disk *b)
     return a && b && a->open && b->open && a->info.drive == b->info.drive;
 }
 
+static void warn_of_few_homes(struct job *job)
+{
+    const struct array *array = job->array;
+
+    if (array->spec.export && array->m == 1 && !array->metas[0])
+        job_warn(job, "parity1 holds the only journal and checksums, so the exports stop if it "
+                      "dies. To avoid that, set meta1 to a file on another disk before you create "
+                      "the array");
+}
+
 /* One warning for each device, however many share it. */
 static void warn_of_shared_drives(struct job *job)
 {
@@ -239,6 +249,7 @@ int run_create(struct job *job)
     if (!failed) {
         list_actions(&targets);
         warn_of_shared_drives(job);
+        warn_of_few_homes(job);
     }
     if (failed || job->request.dry_run) {
         free(label);

@@ -2,8 +2,6 @@
 
 #include "base/parallel.h"
 
-#define HEAD_BYTES (32 * MIB)
-#define TAIL_BYTES MIB
 /* From a filesystem's start, these hold the superblock of ext4, XFS and Btrfs. */
 #define SUPERBLOCK_BYTES (128 * KIB)
 
@@ -41,15 +39,7 @@ bool row_is_at_end_of(const struct array *array, const struct member *member, ui
 
 void ends_list(const struct array *array, const struct member *member, struct ranges *rows)
 {
-    const struct partitions *partitions = &array->volume->guarded[member->column].partitions;
-    uint64_t size = array->label->block_size, end = divide_up(member->extent, size);
-
-    for (unsigned n = 0; n < partitions->count; n++)
-        if (partitions->starts[n] < member->extent)
-            ranges_add(rows, partitions->starts[n] / size,
-                       MIN(divide_up(partitions->starts[n] + HEAD_BYTES, size), end));
-    if (end)
-        ranges_add(rows, (member->extent - MIN(member->extent, TAIL_BYTES)) / size, end);
+    partitions_list_ends(&array->volume->guarded[member->column].partitions, member->extent, array->label->block_size, rows);
 }
 
 void ends_survey(struct volume *volume, unsigned column)

@@ -7,6 +7,7 @@
 #include "array/protection.h"
 #include "array/status.h"
 #include "array/tally.h"
+#include "array/tripwire.h"
 #include "volume/inspect.h"
 #include "volume/volume.h"
 
@@ -115,6 +116,8 @@ void upkeep_look(struct array *array, enum look look)
         volume->tallied_unreliable = members_unreliable(array);
         volume_tally(volume, &array->tally);
     }
+    if (array->label && !volume && !array->halted)
+        (look == LOOK_TO_WORK ? tripwire_recall : tripwire_check)(array);
     protection_update(array);
     status_publish(array);
 }

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "array/labels.h"
-#include "volume/partitions.h"
+#include "array/partitions.h"
 #include "volume/share.h"
 
 #define LOCK_BUCKETS 256

@@ -5,6 +5,7 @@ import time
 import pytest
 
 from arrays import BLOCK, make_ext4, noise, record_events
+from disks import command
 from harness import DEGRADED, LOST, MIB, OK, UNSYNCED, patch, unprotected, wait_until
 
 
@@ -80,6 +81,26 @@ def test_one_sample_that_differs_is_enough(site, array, disks):
     patch(array["data1"], 3 * BLOCK, b"edit")
     assert summary(array, UNSYNCED) == ("unsynced", 1)
     assert array.unwell() == {"data1": "changed"} and "unprotected" in events()
+
+
+@pytest.mark.parametrize("with_daemon", [False, True])
+def test_a_mount_of_a_later_partition_elsewhere_is_noticed(site, new_array, disks, with_daemon):
+    array = new_array(sizes=(MIB, MIB), parity=1)
+    disk, _, second = disks.partitioned(48 * MIB, MIB, 40 * MIB + 5 * BLOCK)
+    patch(disk, 34 * MIB, noise(6 * MIB))  # so that the samples are taken in the first partition
+    command("/sbin/mkfs.ext4", "-qF", "-O", "^has_journal", second)
+    array.configure(data1=disk)
+    array.protect()
+    if with_daemon:
+        site.start_daemon()
+    assert summary(array, OK) == ("healthy", 1)
+    unprotected(disk)
+    with disks.mounted(second):
+        pass
+    assert summary(array, UNSYNCED) == ("unsynced", 0)
+    assert "traces" in array.status()["members"][0]["detail"]
+    array.run("sync", "--changed", "data1")
+    array.assert_healthy()
 
 
 def test_the_daemon_notices_a_mount_by_itself(site, new_array, disks):

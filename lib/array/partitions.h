@@ -1,5 +1,5 @@
 /*
- * Where the partitions of an exported data member begin, by its MBR or GPT. No checksum of a table
+ * Where the partitions of a data member begin, by its MBR or GPT. No checksum of a table
  * is checked, since a start that is not real costs only some reading. Loop thread only.
  */
 #pragma once
@@ -7,6 +7,9 @@
 #include "array/state.h"
 
 #define MAX_STARTS 256
+/* The ends of a member: so much from each start, and so much before its end. */
+#define HEAD_BYTES (32 * MIB)
+#define TAIL_BYTES MIB
 
 struct partitions {
     uint64_t starts[MAX_STARTS]; /* in bytes. The first is 0, for the member itself. */
@@ -19,3 +22,5 @@ void partitions_read(struct partitions *partitions, struct array *array,
                      const struct member *member);
 /* Whether a write to these bytes of the member can change them. Does not wait. */
 bool partitions_depend_on(const struct partitions *partitions, uint64_t offset, uint64_t length);
+/* Adds the rows of the ends of a member of `extent` bytes. Does not wait. */
+void partitions_list_ends(const struct partitions *partitions, uint64_t extent, uint64_t block_size, struct ranges *rows);

@@ -1,4 +1,4 @@
-#include "volume/partitions.h"
+#include "array/partitions.h"
 
 #include <endian.h>
 
@@ -131,4 +131,16 @@ bool partitions_depend_on(const struct partitions *partitions, uint64_t offset, 
             partitions->starts[n] < offset + length)
             return true;
     return partitions->gpt && offset < GPT_BYTES;
+}
+
+void partitions_list_ends(const struct partitions *partitions, uint64_t extent, uint64_t block_size, struct ranges *rows)
+{
+    uint64_t end = divide_up(extent, block_size);
+
+    for (unsigned n = 0; n < partitions->count; n++)
+        if (partitions->starts[n] < extent)
+            ranges_add(rows, partitions->starts[n] / block_size,
+                       MIN(divide_up(partitions->starts[n] + HEAD_BYTES, block_size), end));
+    if (end)
+        ranges_add(rows, (extent - MIN(extent, TAIL_BYTES)) / block_size, end);
 }
