@@ -136,6 +136,13 @@ static void judge_out(const struct array *array, const struct member *member,
     else if (member->encloses)
         CONCLUDE(verdict, "degraded", OUTCOME_DEGRADED, "check the path of %s, since it %s",
                  member->name, member->detail);
+    else if (member_is_occupied(array, member) && is_data(array, member) &&
+             member_missed_writes(array, member) &&
+             !(entry_of(array, member)->flags & ENTRY_REPLACED))
+        CONCLUDE(verdict, "degraded", OUTCOME_DEGRADED,
+                 "%s has been written to while its export went on without it; copy what you want "
+                 "from it, then run gpuraid rebuild %s --wipe %s",
+                 member->name, name, member->name);
     else if (member_is_occupied(array, member))
         CONCLUDE(verdict, "degraded", OUTCOME_DEGRADED, OCCUPIED_ADVICE(name, member->name));
     else if (member->retired && !spare_for_move(array))
