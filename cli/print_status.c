@@ -127,6 +127,18 @@ static void print_dates(const json_t *array, const char *kind, bool daemon)
     putchar('\n');
 }
 
+static void print_ends(const json_t *ends)
+{
+    if (!*text_at(ends, "detail") || text_is(ends, "state", "exported"))
+        return;
+    printf("  copies of the ends: %s", text_at(ends, "state"));
+    if (text_is(ends, "state", "partial")) {
+        printf(", %s", bytes_at(ends, "kept_bytes"));
+        printf(" of %s", bytes_at(ends, "wanted_bytes"));
+    }
+    print_line("; ", text_at(ends, "detail"));
+}
+
 static void print_export(const json_t *name)
 {
     print_line("  export ", json_string_value(name) ?: "");
@@ -192,6 +204,8 @@ static void print_array(const json_t *array, bool daemon)
         print_dates(array, "sync", daemon);
     if (*text_at(array, "uuid"))
         print_dates(array, "scrub", daemon);
+    if (number_at(array, "last_sync"))
+        print_ends(json_object_get(array, "ends"));
     print_each(array, "exports", print_export);
     print_each(array, "members", print_member);
     print_each(array, "notes", print_array_note);

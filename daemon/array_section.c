@@ -52,14 +52,16 @@ static int read_count(struct reader *reader, enum quantity kind, unsigned least,
     return failed;
 }
 
-static int read_export(struct reader *reader, struct array_spec *spec)
+static int read_switch(struct reader *reader, bool *result, bool meaning_of_yes)
 {
     static const char *const words[][2] = {
         {"no", "yes"}, {"false", "true"}, {"off", "on"}, {"0", "1"}};
 
     for (size_t i = 0; i < COUNT_OF(words); i++) {
-        spec->export = value_is(reader, words[i][1]);
-        if (spec->export || value_is(reader, words[i][0]))
+        bool yes = value_is(reader, words[i][1]);
+
+        *result = yes == meaning_of_yes;
+        if (yes || value_is(reader, words[i][0]))
             return 0;
     }
     return expected(reader, "yes or no");
@@ -95,12 +97,14 @@ static int read_inplace_setting(struct reader *reader, struct array_config *arra
     if (key_is(reader, "max_change"))
         return read_count(reader, QUANTITY_PERCENT, 0, 100, "from 0% to 100%", &spec->max_change);
     if (key_is(reader, "export"))
-        return read_export(reader, spec);
+        return read_switch(reader, &spec->export, true);
+    if (key_is(reader, "copy_ends"))
+        return read_switch(reader, &spec->no_copies, false);
     if (key_is(reader, "sync_every"))
         return read_interval(reader, &spec->sync_every);
     return unknown_key(reader, "an inplace array",
                        "layout, dataN, parityN, metaN, block_size, export, max_change, "
-                       "sync_every, scrub_every, rate_limit");
+                       "copy_ends, sync_every, scrub_every, rate_limit");
 }
 
 /* Until its section ends, the spares' paths are kept from MAX_COLUMNS on. */

@@ -362,6 +362,8 @@ int assemble_begin_writes(struct array *array)
     if (array->writing || array->read_only)
         return array->halted ? -1 : 0;
     array->writing = true;
+    if (array->volume)
+        label_outdate_copies(array->label);
     /* The labels that were found may be on only some homes. Until all have them, going on takes
      * half of all the array's homes, or else each one that is here. */
     array->agreed_homes = MIN(array->columns - array->first_home, 2 * homes_count(array, NULL));

@@ -65,7 +65,8 @@ bool spec_same_members(const struct array_spec *a, const struct array_spec *b)
 {
     bool same = a->k == b->k && a->m == b->m && a->block_size == b->block_size &&
                 a->layout == b->layout && a->spares == b->spares &&
-                a->chunk_size == b->chunk_size && a->export == b->export;
+                a->chunk_size == b->chunk_size && a->export == b->export &&
+                a->no_copies == b->no_copies;
 
     for (unsigned c = 0; same && c < a->k + a->m + a->spares; c++)
         same =

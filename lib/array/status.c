@@ -1,6 +1,7 @@
 #include "array/status.h"
 
 #include "array/condition.h"
+#include "array/copies_status.h"
 #include "array/events.h"
 #include "array/health.h"
 #include "array/member.h"
@@ -180,6 +181,7 @@ json_t *status_unknown(const struct array *array)
 
     json_array_foreach (json_object_get(status, "members"), i, member)
         json_object_set_new(member, "state", json_string("missing"));
+    json_object_set_new(status, "ends", json_null());
     json_object_set_new(status, "undecided", json_array());
     json_object_set_new(status, "notes", json_array());
     json_object_set_new(status, "parity_read_only", json_false());
@@ -206,6 +208,7 @@ void status_publish(struct array *array)
     json_object_set_new(
         array->snapshot, "sync_blocked",
         json_boolean(verdict.outcome == OUTCOME_DEGRADED && array->outcome != OUTCOME_DEGRADED));
+    json_object_set_new(array->snapshot, "ends", copies_json(array));
     json_object_set_new(array->snapshot, "undecided", lost_json(array, array->tally.undecided));
     json_object_set_new(array->snapshot, "notes", protection_notes(array));
     json_object_set_new(array->snapshot, "parity_read_only", json_boolean(array->read_only));

@@ -1,5 +1,6 @@
 #include "array/tally.h"
 
+#include "array/copies_status.h"
 #include "array/health.h"
 #include "array/member.h"
 #include "array/window.h"
@@ -65,15 +66,17 @@ void tally_row(const struct array *array, struct tally *tally, uint64_t row,
     bool covered = row_is_protected(array, blocks);
     bool may_return = members_out(array) > array->m;
     bool unsynced = !covered;
-    unsigned lacking = 0, doubtful = 0;
+    unsigned lacking = 0, copied = 0, doubtful = 0;
 
     for (unsigned c = 0; c < array->columns; c++) {
         const struct member *member = member_at(array, row, c);
 
-        if (lacks(array, member, &blocks[c]))
+        if (lacks(array, member, &blocks[c])) {
             lacking++;
-        else
+            copied += covered && copies_cover(array, c, row);
+        } else {
             doubtful += member_is_unreliable(array, member);
+        }
     }
     tally->worst_row = MAX(tally->worst_row, lacking + doubtful);
     for (unsigned c = 0; c < array->columns; c++) {
@@ -82,6 +85,7 @@ void tally_row(const struct array *array, struct tally *tally, uint64_t row,
         unsigned state = block->state;
         bool needed =
             lacks(array, member, block) && (member_is_out(member) || state == BLOCK_DAMAGED);
+        bool beyond = lacking - copied > array->m && !(covered && copies_cover(array, c, row));
         bool filled = block->print != PRINT_UNREADABLE && block->print != print_of(array->zero_sum);
 
         tally->filled_damaged[member->column] += filled && state == BLOCK_DAMAGED;
@@ -92,9 +96,8 @@ void tally_row(const struct array *array, struct tally *tally, uint64_t row,
             state == BLOCK_DAMAGED && block->print == PRINT_UNREADABLE;
         tally->rewritten |= state == BLOCK_REWRITTEN;
         unsynced |= state == BLOCK_REWRITTEN;
-        if (c < array->k &&
-            (state == BLOCK_LOST || state == BLOCK_VOID ||
-             (needed && !may_return && (lacking > array->m || state == BLOCK_REWRITTEN))))
+        if (c < array->k && (state == BLOCK_LOST || state == BLOCK_VOID ||
+                             (needed && !may_return && (beyond || state == BLOCK_REWRITTEN))))
             tally_lose(array, tally->lost, c, row);
         else if (c < array->k && state == BLOCK_UNKNOWN)
             tally_lose(array, tally->undecided, c, row);

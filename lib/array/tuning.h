@@ -11,16 +11,19 @@ struct reach {
     uint64_t share_waits;
     uint64_t generations_outrun;
     uint64_t rows_restored, rows_skipped; /* of batches that some home lacked */
+    uint64_t copies_served, copies_stood_in;
 };
 
 struct tuning {
     size_t min_cache_pages;     /* of records, however small the cache's share of memory is */
     uint32_t min_granule_pages; /* of a new map */
     size_t most_owed_granules;
-    size_t group_bytes;  /* of one column of the rows that are locked together, at most */
-    size_t share_bytes;  /* of an arena, for one volume */
-    uint64_t batch_gap;  /* even: the numbers that each batch skips, as if days had passed */
-    struct reach *reach; /* or NULL */
+    size_t group_bytes;   /* of one column of the rows that are locked together, at most */
+    size_t share_bytes;   /* of an arena, for one volume */
+    uint64_t batch_gap;   /* even: the numbers that each batch skips, as if days had passed */
+    uint64_t end_bytes;   /* that are copied from each end of a data member */
+    unsigned most_copies; /* of those blocks, that a home has room for */
+    struct reach *reach;  /* or NULL */
 };
 
 #define REACHED(env, path) ((env)->tuning.reach ? (void)(env)->tuning.reach->path++ : (void)0)

@@ -13,10 +13,12 @@
 #define BODY_AT 32
 #define ENTRIES_AT 4352
 #define ENTRY_BYTES 136 /* without the bytes of its two paths */
+#define COPIES_BYTES(m) (20 + 20 * (size_t)(m))
 
 static const uint8_t magic[CHECKSUM_AT] = {'G', 'P', 'U', 'R', 'A', 'I', 'D', 'L'};
 
-static_assert(ENTRIES_AT + MAX_COLUMNS * (ENTRY_BYTES + 2 * MAX_PATH_BYTES) + MAX_MAP_BYTES <=
+static_assert(ENTRIES_AT + MAX_COLUMNS * (ENTRY_BYTES + 2 * MAX_PATH_BYTES) + MAX_MAP_BYTES +
+                      COPIES_BYTES(MAX_PARITY) <=
                   LABEL_AREA_BYTES,
               "the largest label fits its area");
 
@@ -98,6 +100,22 @@ static void move_entry(struct cursor *cursor, struct entry *entry)
     move_path(cursor, entry->meta);
 }
 
+static void move_copies(struct cursor *cursor, struct label *label)
+{
+    cursor_u32(cursor, &label->copies.state);
+    cursor_u32(cursor, &label->copies.wanted);
+    cursor_u32(cursor, &label->copies.kept);
+    cursor_u64(cursor, &label->copies.digest);
+    for (unsigned c = label->k; c < label->k + label->m; c++) {
+        struct home_copies *own = &label->entries[c].copies;
+
+        cursor_u64(cursor, &own->offset);
+        cursor_u32(cursor, &own->slots);
+        cursor_u32(cursor, &own->held);
+        cursor_u32(cursor, &own->shortfall);
+    }
+}
+
 static size_t fixed_bytes(unsigned k, unsigned m)
 {
     return sizeof(struct label) + (k + m) * sizeof(struct entry);
@@ -120,7 +138,8 @@ struct label *label_new(unsigned k, unsigned m)
 
 static size_t label_length(const struct label *label)
 {
-    size_t length = ENTRIES_AT + label->map_bytes;
+    size_t length =
+        ENTRIES_AT + label->map_bytes + (label->copies.state ? COPIES_BYTES(label->m) : 0);
 
     for (unsigned c = 0; c < label->k + label->m; c++)
         length += ENTRY_BYTES + strlen(label->entries[c].path) + strlen(label->entries[c].meta);
@@ -165,7 +184,7 @@ void label_encode(const struct label *label, uint8_t *bytes)
 
     memset(bytes, 0, label_room(label));
     memcpy(bytes, magic, sizeof magic);
-    body.compatible = features_in_use(label);
+    body.compatible = features_in_use(label) | (label->copies.state ? FEATURE_END_COPIES : 0);
     move_preamble(&cursor, &preamble);
     move_body(&cursor, &body);
     for (unsigned c = 0; c < label->k + label->m; c++) {
@@ -174,6 +193,12 @@ void label_encode(const struct label *label, uint8_t *bytes)
         move_entry(&cursor, &entry);
     }
     cursor_bytes(&cursor, label_map(label), label->map_bytes);
+    if (label->copies.state) {
+        struct label *copy = label_copy(label);
+
+        move_copies(&cursor, copy);
+        free(copy);
+    }
     assert(!cursor.overrun && cursor.at == preamble.length);
     store_u64(bytes + CHECKSUM_AT, XXH3_64bits(bytes + PREAMBLE_AT, cursor.at - PREAMBLE_AT));
 }
@@ -222,6 +247,10 @@ static bool entry_in_range(const struct label *label, unsigned column)
         return false;
     if (column < label_first_home(label))
         return true;
+    if (entry->copies.offset % label->block_size || entry->copies.offset > 16 * MAX_MEMBER_BYTES ||
+        entry->copies.shortfall > SHORTFALL_TOO_MANY || label->copies.state > COPIES_SETTLED ||
+        (label->copies.state && label->layout != LAYOUT_INPLACE))
+        return false;
     if (label->layout == LAYOUT_STRIPED &&
         (entry->capacity != geometry_rows(label) || entry->flags & ENTRY_HAS_META ||
          entry->capacity % (label->chunk_size / label->block_size) ||
@@ -262,6 +291,8 @@ enum label_verdict label_decode(const uint8_t *bytes, size_t length, struct labe
     for (unsigned c = 0; c < body.k + body.m; c++)
         move_entry(&cursor, &decoded->entries[c]);
     cursor_bytes(&cursor, label_map(decoded), body.map_bytes);
+    if (body.compatible & FEATURE_END_COPIES)
+        move_copies(&cursor, decoded);
     for (unsigned c = 0; c < body.k + body.m; c++)
         sound = sound && !cursor.overrun && entry_in_range(decoded, c);
     if (!sound || !geometry_map_fits(decoded)) {

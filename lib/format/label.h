@@ -56,6 +56,37 @@ enum compatible_feature {
     FEATURE_MEMBER_HEALTH = 1 << 0,    /* ENTRY_FAILING and ENTRY_SUSPECT */
     FEATURE_OVERWRITE_GUARDS = 1 << 1, /* those from ENTRY_SAMPLED to ENTRY_GAPS */
     FEATURE_RELEASE = 1 << 2,          /* ENTRY_RELEASED */
+    FEATURE_END_COPIES = 1 << 3,       /* unlike those: while `copies.state` is not COPIES_NONE */
+};
+
+/* Why a home lacks some copies of the ends. */
+enum shortfall {
+    SHORTFALL_NONE,
+    SHORTFALL_NO_ROOM,
+    SHORTFALL_OCCUPIED,
+    SHORTFALL_UNWRITABLE,
+    SHORTFALL_NO_ORIGINAL,
+    SHORTFALL_TOO_MANY,
+};
+
+/* A home's copies of the ends. Use its area only through format/copy_area.h. */
+struct home_copies {
+    uint64_t offset;
+    uint32_t slots, held; /* in blocks */
+    uint32_t shortfall;
+};
+
+enum copies_state {
+    COPIES_NONE,
+    COPIES_OUTDATED, /* the records may have changed since the copies were counted */
+    COPIES_SETTLED,
+};
+
+/* The copies of the ends on all homes together. */
+struct label_copies {
+    uint32_t state;
+    uint32_t wanted, kept; /* different blocks */
+    uint64_t digest;       /* of the wanted blocks' checksums; 0 while copies are being written */
 };
 
 /* A member, as the label has it. */
@@ -70,6 +101,7 @@ struct entry {
     uint64_t records_offset, capacity; /* in its home; the capacity is in rows */
     struct stamp stamp;                /* of a data member, when it last matched the records */
     uint64_t inode, birth;             /* of the file or device that we have been writing to */
+    struct home_copies copies;
     char path[MAX_PATH_BYTES + 1], meta[MAX_PATH_BYTES + 1];
 };
 
@@ -100,6 +132,7 @@ struct label {
     int64_t last_sync, last_scrub;  /* seconds since 1970, or 0 */
     uint32_t job;                   /* unfinished */
     uint64_t job_row;
+    struct label_copies copies;
     uint8_t zones[ZONE_BITS / 8]; /* a clear bit: every block in those zones is good */
     struct entry entries[];       /* by column */
 };
@@ -125,6 +158,13 @@ static inline uint8_t *label_map(const struct label *label)
 static inline unsigned label_first_home(const struct label *label)
 {
     return label->layout == LAYOUT_STRIPED ? 0 : label->k;
+}
+
+/* Call it before the records of data blocks change. */
+static inline void label_outdate_copies(struct label *label)
+{
+    if (label->copies.state == COPIES_SETTLED)
+        label->copies.state = COPIES_OUTDATED;
 }
 
 /* Whole pages that are sure to hold it. */

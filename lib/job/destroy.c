@@ -1,12 +1,21 @@
-/* destroy: erases the labels, removes the meta files, and lifts the write protection. */
+/* destroy: erases the labels and the copies of the ends, removes the meta files, and lifts the
+ * write protection. */
 #include "array/blank.h"
 #include "array/protection.h"
 #include "array/seen.h"
 #include "array/status.h"
+#include "job/copies_room.h"
 #include "job/job.h"
 
 #include <errno.h>
 #include <strings.h>
+
+static int fail_to_erase(struct job *job, const struct member *member, const struct disk *disk,
+                         int error)
+{
+    return job_fail(job, "cannot erase %s (%s): %s; run the command again once that is put right",
+                    member->name, disk->path, strerror(-error));
+}
 
 static int erase(struct job *job, const struct member *member, struct disk *disk)
 {
@@ -14,10 +23,7 @@ static int erase(struct job *job, const struct member *member, struct disk *disk
 
     if (!result && disk != member->disk && disk->info.is_file)
         result = disk_remove(disk);
-    if (!result)
-        return 0;
-    return job_fail(job, "cannot erase %s (%s): %s; run the command again once that is put right",
-                    member->name, disk->path, strerror(-result));
+    return result ? fail_to_erase(job, member, disk, result) : 0;
 }
 
 int run_destroy(struct job *job)
@@ -32,6 +38,10 @@ int run_destroy(struct job *job)
                         job->request.uuid, job->name);
     job_accept(job);
     FOR_COLUMNS (array, member, array->first_home, array->paths) {
+        int result = is_striped(array) ? 0 : copies_erase_traces(array, member);
+
+        if (result)
+            return fail_to_erase(job, member, member->home, result);
         if (member->disk != member->home && member->identified && member->disk->writable &&
             erase(job, member, member->disk))
             return -1;

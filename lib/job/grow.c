@@ -3,6 +3,7 @@
 #include "array/labels.h"
 #include "array/member.h"
 #include "array/room.h"
+#include "job/copies_keep.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -23,7 +24,7 @@ int grow_check(struct job *job, uint64_t rows)
     return 0;
 }
 
-static int extend(struct job *job, const struct member *member, struct disk *disk, uint64_t size)
+static int extend(struct disk *disk, uint64_t size)
 {
     uint64_t old = disk->info.stamp.size;
     int result = disk_reserve(disk, old, size - old);
@@ -35,13 +36,27 @@ static int extend(struct job *job, const struct member *member, struct disk *dis
 
     int stat_result = disk_stat(disk);
 
-    if (!result && !stat_result)
-        return 0;
+    return result ?: stat_result;
+}
+
+int grow_home(struct member *member, uint64_t size)
+{
+    int result = extend(member->home, size);
+
+    if (!result) {
+        member->older_label = 1;
+        member->label_sum = 0; /* the new end has no label yet, and has not lost one */
+    }
+    return result;
+}
+
+static int refuse_growth(struct job *job, const struct member *member, const struct disk *disk,
+                         uint64_t size, int error)
+{
     return job_fail(job,
                     "cannot grow %s (%s) to %" PRIu64 " bytes: %s; what was protected still is. "
                     "Make room, then run gpuraid sync %s again",
-                    member->name, disk->path, size, strerror(result ? -result : -stat_result),
-                    job->name);
+                    member->name, disk->path, size, strerror(-error), job->name);
 }
 
 static int extend_member(struct job *job, struct member *member, uint64_t rows)
@@ -50,15 +65,14 @@ static int extend_member(struct job *job, struct member *member, uint64_t rows)
     struct entry entry = entry_grown(array, member, rows);
     uint64_t home_bytes = geometry_home_bytes(array->label, &entry);
     uint64_t parity_bytes = rows * array->label->block_size;
+    int result;
 
-    if (member->home->info.stamp.size < home_bytes) {
-        if (extend(job, member, member->home, home_bytes + SLACK_BYTES))
-            return -1;
-        member->older_label = 1;
-        member->label_sum = 0; /* the new end has no label yet, and has not lost one */
-    }
-    if (member->disk->info.stamp.size < parity_bytes)
-        return extend(job, member, member->disk, parity_bytes);
+    if (member->home->info.stamp.size < home_bytes &&
+        (result = grow_home(member, home_bytes + SLACK_BYTES)))
+        return refuse_growth(job, member, member->home, home_bytes + SLACK_BYTES, result);
+    if (member->disk->info.stamp.size < parity_bytes &&
+        (result = extend(member->disk, parity_bytes)))
+        return refuse_growth(job, member, member->disk, parity_bytes, result);
     return 0;
 }
 
@@ -105,12 +119,11 @@ int grow(struct job *job, uint64_t rows)
             return -1;
         moves |= entry_of(array, member)->capacity < rows;
     }
+    /* The second label goes to the new end before anything can land on the old one. */
+    if ((moves && labels_commit(array)) || copies_make_way(job, rows))
+        return -1;
     if (!moves)
         return 0;
-
-    /* The second label goes to the new end before the records can land on the old one. */
-    if (labels_commit(array))
-        return -1;
     FOR_EACH_PARITY (array, member) {
         struct entry entry = entry_grown(array, member, rows);
 

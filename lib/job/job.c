@@ -102,6 +102,8 @@ int job_begin_writes(struct job *job, enum label_job kind)
         leave_live_state(job->array, kind);
         forget_filled_gaps(job->array);
     }
+    if (kind == LABEL_JOB_SYNC)
+        label_outdate_copies(label);
     label->job = kind;
     job->in_label = true;
     return assemble_begin_writes(job->array);

@@ -1,7 +1,7 @@
 /* A job, as the code that does its work sees it. It holds the array's lock. Loop thread only. */
 #pragma once
 
-#include "array/state.h"
+#include "array/copies.h"
 
 /* Blocks, by column. */
 struct counts {
@@ -31,6 +31,7 @@ struct job {
     bool takes_damage[MAX_DATA];  /* what the records call damage, the operator calls edits */
     bool unsaved[MAX_DATA];       /* it has warned of bytes that were too damaged to be saved */
     struct ranges lost[MAX_DATA]; /* besides those that the records hold */
+    struct copies copies;         /* of the ends; empty until row_find_copies() needs them */
     json_t *warnings, *actions;
     struct trace *trace; /* or NULL */
 

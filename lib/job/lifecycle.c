@@ -4,7 +4,7 @@
 #include "array/labels.h"
 #include "array/member.h"
 #include "array/status.h"
-#include "job/job.h"
+#include "job/copies_keep.h"
 #include "job/read_only.h"
 #include "job/report.h"
 #include "volume/upkeep.h"
@@ -127,6 +127,7 @@ static void work(struct job *job)
     if (!check_array(job) && !read_only_check_job(job) && !fit_unattended_scrub(job) &&
         runners[kind][array->volume || (kind == JOB_FAIL && array->awaits_fail)](job))
         job_fail_with(job, &array->fault);
+    copies_after_job(job);
     end_writes(job);
 }
 

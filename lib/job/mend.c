@@ -146,8 +146,10 @@ static int mend_batch(struct pass *pass, struct batch *batch)
         result = batch_compute(batch, &plan);
     if (result)
         return result;
-    for (unsigned i = 0; i < batch->count; i++)
+    for (unsigned i = 0; i < batch->count; i++) {
+        row_find_copies(batch, i);
         choose_blocks(mend, batch, i);
+    }
     FOR_EACH_DATA (batch->array, member)
         save_or_spare(mend, batch, member);
     for (unsigned i = 0; i < batch->count; i++)

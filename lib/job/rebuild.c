@@ -195,8 +195,14 @@ static int start_parity(struct rebuild *rebuild, struct member *member, bool res
         member->rebuilt_rows = 0;
     if (member->active)
         return 0;
+
+    /* Its own old home may still have copies of the ends that no other has. */
+    struct home_copies area = {.offset = entry->copies.offset, .slots = entry->copies.slots};
+
     if (!member->rebuilt_rows)
         place_home(array->label, entry, member->home, geometry_rows(array->label));
+    if (member->labelled)
+        entry->copies = area;
 
     int result = redo_erase(array, member->home);
 

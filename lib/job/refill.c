@@ -172,8 +172,10 @@ static int refill_batch(struct pass *pass, struct batch *batch)
     if (!result && memchr(slow, true, batch->count)) {
         result = batch_read(batch, everything, slow);
         for (unsigned i = 0; !result && i < batch->count; i++)
-            if (slow[i])
+            if (slow[i]) {
                 batch_hash_row(batch, i);
+                row_find_copies(batch, i);
+            }
         if (!result)
             batch_doubt(batch);
     }

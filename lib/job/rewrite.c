@@ -77,6 +77,7 @@ static int restore_kept(struct draft *draft)
     if (result)
         return result;
     batch_hash_row(batch, draft->i);
+    row_find_copies(batch, draft->i);
     row_restore(batch, draft->i, draft->keep);
     return 0;
 }

@@ -2,6 +2,7 @@
 
 #include "array/member.h"
 #include "array/tally.h"
+#include "job/stand_in.h"
 
 bool block_matches(const struct batch *batch, unsigned column, unsigned i)
 {
@@ -88,12 +89,47 @@ enum verdict block_verdict(const struct batch *batch, unsigned column, unsigned 
     return verdict_by_trust(batch, column);
 }
 
-bool block_is_known(const struct batch *batch, unsigned column, unsigned i)
+static bool is_at_hand(const struct batch *batch, unsigned column, unsigned i)
 {
     const struct block_record *blocks = batch_record(batch, i);
 
     return block_matches(batch, column, i) ||
            (row_is_protected(batch->array, blocks) && blocks[column].sum == batch->array->zero_sum);
+}
+
+/* Its index among the copies of the ends, or -1. */
+static int copy_of(const struct batch *batch, unsigned column, unsigned i)
+{
+    const struct block_record *blocks = batch_record(batch, i);
+
+    return row_is_protected(batch->array, blocks)
+               ? copies_find(&batch->job->copies, blocks[column].sum)
+               : -1;
+}
+
+bool block_is_known(const struct batch *batch, unsigned column, unsigned i)
+{
+    return is_at_hand(batch, column, i) || copy_of(batch, column, i) >= 0;
+}
+
+/* The log's lock keeps the records on the homes still, and lets only one fiber do the reading. */
+void row_find_copies(struct batch *batch, unsigned i)
+{
+    struct array *array = batch->array;
+    bool needed = false;
+
+    for (unsigned c = 0; c < array->k; c++)
+        needed |= !is_at_hand(batch, c, i) && is_end_row(array, c, batch->rows[i]);
+    if (!needed || array->label->copies.state == COPIES_NONE || batch->job->copies.array)
+        return;
+    lock_take(array->loop, &array->log_lock);
+    if (!batch->job->copies.array) {
+        struct copies copies;
+
+        copies_load(&copies, array);
+        batch->job->copies = copies;
+    }
+    lock_give(&array->log_lock);
 }
 
 enum outlook row_outlook(const struct batch *batch, unsigned i)
@@ -188,26 +224,44 @@ static void accept_block(struct batch *batch, unsigned column, unsigned i, const
     block->presence = PRESENCE_READ;
 }
 
+/* A copy has to be read first, so it stands in only where the row lacks k other blocks. */
+static void choose_inputs(const struct batch *batch, unsigned i, unsigned shunned,
+                          struct plan *plan, int *copies)
+{
+    const struct array *array = batch->array;
+
+    for (unsigned c = 0; c < array->columns && plan->inputs < array->k; c++)
+        if (c != shunned && is_at_hand(batch, c, i)) {
+            copies[plan->inputs] = -1;
+            plan->input[plan->inputs++] = (uint8_t)c;
+        }
+    for (unsigned c = 0; c < array->columns && plan->inputs < array->k; c++)
+        if (c != shunned && !is_at_hand(batch, c, i) &&
+            (copies[plan->inputs] = copy_of(batch, c, i)) >= 0)
+            plan->input[plan->inputs++] = (uint8_t)c;
+}
+
 /* Decodes without column `shunned`. Returns whether nothing is left to try. */
 static bool try_restore(struct batch *batch, unsigned i, const bool *wanted, unsigned shunned)
 {
     const struct array *array = batch->array;
     struct plan plan = {0};
     bool usable[MAX_COLUMNS];
+    int copies[MAX_DATA];
     bool done = true;
 
-    for (unsigned c = 0; c < array->columns; c++) {
-        usable[c] = block_matches(batch, c, i);
-        if (plan.inputs < array->k && c != shunned && block_is_known(batch, c, i))
-            plan.input[plan.inputs++] = (uint8_t)c;
-    }
+    choose_inputs(batch, i, shunned, &plan, copies);
     if (plan.inputs < array->k)
         return true;
-    for (unsigned c = 0; c < array->columns; c++)
-        if (wanted[c] && !usable[c])
+    for (unsigned c = 0; c < array->columns; c++) {
+        usable[c] = block_matches(batch, c, i);
+        if (wanted[c] && !usable[c] && !memchr(plan.input, (int)c, plan.inputs))
             plan_add_output(&plan, array, c);
-    if (plan.outputs)
+    }
+    if (plan.outputs) {
         batch_compute_row(batch, i, &plan, usable);
+        stand_ins_add(batch, i, &plan, copies);
+    }
     for (unsigned n = 0; n < plan.outputs; n++) {
         unsigned c = plan.output[n];
 
@@ -224,9 +278,20 @@ void row_restore(struct batch *batch, unsigned i, const bool *wanted)
 {
     const struct array *array = batch->array;
 
-    for (unsigned c = 0; c < array->columns; c++)
-        if (wanted[c] && !block_matches(batch, c, i) && block_is_known(batch, c, i))
+    for (unsigned c = 0; c < array->columns; c++) {
+        if (!wanted[c] || block_matches(batch, c, i))
+            continue;
+
+        int copy = copy_of(batch, c, i);
+
+        if (is_at_hand(batch, c, i)) {
             accept_block(batch, c, i, array->zeros);
+        } else if (copy >= 0 &&
+                   copies_read(&batch->job->copies, (unsigned)copy, batch_spare(batch, 0, i))) {
+            accept_block(batch, c, i, batch_spare(batch, 0, i));
+            REACHED(array->env, copies_served);
+        }
+    }
     if (try_restore(batch, i, wanted, array->columns))
         return;
     for (unsigned c = array->k; c < array->columns; c++)

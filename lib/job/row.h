@@ -20,14 +20,17 @@ enum outlook {
 enum verdict block_verdict(const struct batch *batch, unsigned column, unsigned i);
 /* Whether it was read, and is what the row's parity was computed from. */
 bool block_matches(const struct batch *batch, unsigned column, unsigned i);
-/* The same, or it should be zeros, which are known from the checksum alone. */
+/* The same; or it should be zeros, which are known from the checksum alone; or row_find_copies()
+ * has found a copy of it. */
 bool block_is_known(const struct batch *batch, unsigned column, unsigned i);
 /* Of a block that differs. */
 bool damage_may_be_edit(const struct batch *batch, unsigned column, unsigned i);
 /* The print of what was read. */
 uint32_t block_print(const struct batch *batch, unsigned column, unsigned i);
 
-/* Once everything readable has been read. */
+/* If a data block of the row is not known, reads the copies of the ends, once in a job. Waits. */
+void row_find_copies(struct batch *batch, unsigned i);
+/* Once everything readable has been read, and row_find_copies() has looked. */
 enum outlook row_outlook(const struct batch *batch, unsigned i);
 /* Adds the row's verdicts to the batch's counts. */
 void row_count(struct batch *batch, unsigned i);

@@ -64,6 +64,8 @@ static int check_batch(struct pass *pass, struct batch *batch)
     result = batch_compute(batch, &plan);
     for (unsigned i = 0; !result && plan.outputs && i < batch->count; i++)
         result = check_parity(batch, i);
+    for (unsigned i = 0; !result && i < batch->count; i++)
+        row_find_copies(batch, i);
     for (unsigned i = 0; !result && i < batch->count; i++) {
         struct block_record blocks[MAX_COLUMNS];
         enum outlook outlook = row_outlook(batch, i);

@@ -31,6 +31,7 @@ void place_home(const struct label *label, struct entry *entry, const struct dis
         if (home_need(label, entry, rows + step) + SLACK_BYTES <= home->info.stamp.size)
             rows += step;
     geometry_place(label, entry, rows);
+    entry->copies = (struct home_copies){0};
 }
 
 struct target *targets_add(struct targets *targets, struct member *member, struct disk *disk,

@@ -206,6 +206,9 @@ def new_array(site):
         memory = Site(folder)
 
         def make(name="a", sizes=(MIB, MIB, MIB), parity=2, **keys):
+            # Such small members are all ends. Their copies would hide what parity does, or fails to.
+            if sizes and "export" not in keys:
+                keys.setdefault("copy_ends", "no")
             section = memory.add_array(name, sizes, parity, **keys)
             return Array(site, name, sizes=(), parity=0, **section)
 

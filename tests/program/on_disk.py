@@ -10,7 +10,10 @@ LABEL_AREA = 512 * KIB
 
 # Offsets in a label, and in one of its entries.
 COMPATIBLE, LOG_BYTES, GENERATION, RETIRED, ENTRIES = 112, 144, 152, 184, 4352
+K, BLOCK_SIZE, JOB, MAP_BYTES = 116, 124, 132, 248
 FLAGS, MISSED_AFTER, PATHS = 4, 112, 128
+
+END_COPIES = 8
 
 
 def read(path, offset, length):
@@ -42,6 +45,19 @@ def set_label_field(path, offset, value, layout="<Q"):
         struct.pack_into(layout, label, offset, value)
         struct.pack_into("<Q", label, 8, XXH3(bytes(label[16:]), len(label) - 16))
         patch(path, start, label)
+
+
+def copy_area(path, member):
+    """The offset and length of a home's copies of the ends."""
+    k, m = (label_field(path, at, "<I") for at in (K, K + 4))
+    at = entry_offset(path, k + m) + label_field(path, MAP_BYTES, "<I") + 20 + 20 * (member - k)
+    slots = label_field(path, at + 8, "<I")
+    return label_field(path, at), slots * label_field(path, BLOCK_SIZE, "<I")
+
+
+def forget_end_copies(path):
+    """As a release that does not know the feature does when it writes the labels."""
+    set_label_field(path, COMPATIBLE, label_field(path, COMPATIBLE, "<I") & ~END_COPIES, "<I")
 
 
 def journal_heads(path):

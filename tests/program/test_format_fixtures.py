@@ -76,12 +76,15 @@ def test_every_byte_is_restored(site, folder, archive, choice):
         assert daemon.stop().status == OK
 
     array.replace_members()
-    site.run("rebuild", "a", expect=LOST if lost else OK)
+    changed = [f"--changed={name}" for name in array.facts.get("edited", [])]
+    site.run("rebuild", "a", expect=LOST if lost else DEGRADED if changed else OK)
     if not array.striped:
         for name, content in array.expected.items():
             assert_same((folder / name).read_bytes(), content)
 
-    site.run("sync", "a", expect=LOST if lost else OK)
+    site.run("sync", "a", *changed, expect=None if changed else LOST if lost else OK)
+    if changed:
+        site.ok("scrub", "a", "--repair")
     assert site.run("scrub", "a", expect=LOST if lost else OK)["damaged_blocks"] == 0
     status = site.status()
     assert status["lost"] == lost
@@ -103,7 +106,7 @@ def test_a_gap_stays_out_of_a_sync_until_it_is_repaired(site, folder):
     site.ok("scrub", "a", "--repair")
     assert_same((folder / "data1").read_bytes(), array.expected["data1"])
     site.ok("sync", "a")
-    assert label_field(folder / "parity1", COMPATIBLE, "<I") == 0
+    assert not label_field(folder / "parity1", COMPATIBLE, "<I") & 2
 
 
 def test_a_released_member_stays_so_until_a_sync(site, folder):

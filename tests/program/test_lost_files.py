@@ -47,7 +47,7 @@ def block_of(image, name):
 
 def protect(site, disks, member, size, **keys):
     return Array(site, sizes=(), parity=1, data1=member, data2=disks.image(size), block_size="4K",
-                 **keys).protect()
+                 copy_ends="no", **keys).protect()
 
 
 def lose(array, *blocks):

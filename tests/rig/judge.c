@@ -1,6 +1,7 @@
 #include "tests/rig/judge.h"
 
 #include "base/util.h"
+#include "tests/rig/copies.h"
 #include "tests/rig/keeper.h"
 #include "tests/rig/oracle.h"
 #include "tests/rig/reference.h"
@@ -481,6 +482,7 @@ void judge_status(struct model *model, struct reply status)
         take_lost_list(model, status);
         for (unsigned c = 0; c < columns(model); c++)
             see_member(model, status, c);
+        copies_judge(model, status);
         if (model->parity_due)
             check_all_parity(model, model->parity_mended);
     }

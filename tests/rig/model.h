@@ -46,6 +46,10 @@ enum tally {
     TALLY_SCRIBBLES,
     TALLY_MAPPED_WRITES,
     TALLY_DROPPED_REPAIRS,
+    TALLY_COPIES_SERVED,
+    TALLY_COPIES_STOOD_IN,
+    TALLY_COPIES_PAST_TORN_SYNC,
+    TALLY_SHORT_OF_COPIES,
     TALLY_COUNT,
 };
 
@@ -59,6 +63,7 @@ struct model_block {
     bool unprotected; /* or may be */
     bool written_off; /* a sync may have made parity of other bytes in its place */
     bool given_up;    /* a rebuild listed it as lost, and left other bytes in its place */
+    unsigned copied;  /* a bit for each parity member whose home must have its only version */
 
     bool bad;     /* of parity: it may be wrong */
     bool excused; /* it has been bad in a row with more than m bad blocks, so it may be listed */
@@ -122,6 +127,7 @@ struct model {
     struct sim *sim;
     uint64_t *tallies;
     struct keeper *keeper;
+    struct reach reach;
     unsigned k, m, rows; /* `rows` is the most that a member may grow to */
     size_t block;
     struct model_member members[MODEL_MAX_DATA + MODEL_MAX_PARITY];

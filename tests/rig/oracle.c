@@ -2,6 +2,7 @@
 
 #include "base/util.h"
 #include "format/geometry.h"
+#include "tests/rig/copies.h"
 
 static uint64_t offset_of(const struct model *model, unsigned column, unsigned row)
 {
@@ -65,23 +66,31 @@ bool oracle_intact(const struct model *model, unsigned column)
            (!member->stale || model->m == 1);
 }
 
-bool oracle_labels_valid(const struct model *model, unsigned column)
+struct label *oracle_label(const struct medium *home, unsigned copy)
 {
     static uint8_t bytes[LABEL_AREA_BYTES];
+    uint64_t offset = geometry_label_offset(copy, home->current.size);
+    struct label *label = NULL;
+
+    medium_read(home, bytes, offset, PAGE_BYTES);
+
+    size_t span = label_span(bytes);
+
+    medium_read(home, bytes, offset, span);
+    if (medium_readable(home, offset, span))
+        label_decode(bytes, span, &label);
+    return label;
+}
+
+bool oracle_labels_valid(const struct model *model, unsigned column)
+{
     const struct medium *home = disks_find(model->bed->disks, home_path(model, column));
     bool valid = true;
 
     for (unsigned copy = 0; valid && copy < 2; copy++) {
-        uint64_t offset = geometry_label_offset(copy, home->current.size);
-        struct label *label = NULL;
+        struct label *label = oracle_label(home, copy);
 
-        medium_read(home, bytes, offset, PAGE_BYTES);
-
-        size_t span = label_span(bytes);
-
-        medium_read(home, bytes, offset, span);
-        valid =
-            medium_readable(home, offset, span) && label_decode(bytes, span, &label) == LABEL_VALID;
+        valid = label;
         free(label);
     }
     return valid;
@@ -124,7 +133,7 @@ bool oracle_within_promise(const struct model *model, unsigned row)
     unsigned count = 0;
 
     for (unsigned c = 0; c < columns(model); c++)
-        count += counts_against_row(model, c, row);
+        count += counts_against_row(model, c, row) && !block_at(model, c, row)->copied;
     return count <= model->m && !block_at(model, 0, row)->unprotected;
 }
 
@@ -184,6 +193,7 @@ void oracle_reckon(struct model *model)
         if (model->members[c].presence == AWAY && model->members[c].may_fail)
             model->members[c].stale = true;
     }
+    copies_reckon(model);
     for (unsigned row = 0; row < model->rows; row++) {
         bool within = oracle_within_promise(model, row);
         unsigned marks = 0;
@@ -192,7 +202,8 @@ void oracle_reckon(struct model *model)
             struct model_block *block = block_at(model, c, row);
             bool listable = oracle_may_be_listed(model, c, row);
 
-            block->excused |= (listable && !within) || is_lost_growth(model, c, row);
+            block->excused |=
+                (listable && !within && !block->copied) || is_lost_growth(model, c, row);
             block->marked |=
                 listable && model->members[c].presence == PRESENT && !model->members[c].stale;
             marks +=
@@ -218,6 +229,8 @@ void oracle_sync_may_take(struct model *model)
 
             if (row < used || block->version_count)
                 add_version(model, block, truth_at(model, d, row));
+            if (block->version_count > 1 || model->members[d].size_count > 1)
+                block->copied = 0;
             block->unprotected |= row >= used;
             block->written_off |= block->excused;
         }

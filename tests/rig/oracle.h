@@ -12,13 +12,15 @@ bool oracle_damaged(const struct model *model, unsigned column, unsigned row);
 bool oracle_synced(const struct model *model, unsigned column, unsigned row);
 bool oracle_has_version(const struct model *model, const struct model_block *block,
                         const uint8_t *bytes, size_t length);
-/* Whether the row has at most m bad blocks, in every state that it may be in. */
+/* Whether the row has at most m bad blocks that have no copy, in every state that it may be in. */
 bool oracle_within_promise(const struct model *model, unsigned row);
 /* Whether the block would be lost data in a row that is not. */
 bool oracle_may_be_listed(const struct model *model, unsigned column, unsigned row);
 
 /* Whether a parity member surely has all the records, and the newest label. */
 bool oracle_intact(const struct model *model, unsigned column);
+/* NULL unless that copy is valid. The caller frees it. */
+struct label *oracle_label(const struct medium *home, unsigned copy);
 bool oracle_labels_valid(const struct model *model, unsigned column);
 /* Whether the checksums would outlive this member. */
 bool oracle_can_spare(const struct model *model, unsigned column);

@@ -1,5 +1,6 @@
 /* One schedule: an array of a random shape, and the random steps of its life. */
 #include "base/util.h"
+#include "tests/rig/copies.h"
 #include "tests/rig/keeper.h"
 #include "tests/rig/mishaps.h"
 #include "tests/rig/oracle.h"
@@ -282,6 +283,7 @@ static void make_array(struct model *model)
     trace(TRACE_STEPS, "%u+%u, up to %u rows of %zu", model->k, model->m, model->rows,
           model->block);
     bed_shape(model->bed, model->k, model->m, model->block);
+    copies_choose_shape(model);
     for (unsigned c = 0; c < columns(model); c++) {
         struct model_member *member = &model->members[c];
 
@@ -308,6 +310,7 @@ static void restore_health(struct model *model)
     struct reply status = bed_status(model->bed);
 
     require(status.outcome == OUTCOME_OK, "not healthy in the end: %s", reply_text(status));
+    copies_require_all_that_fit(model, status);
     json_decref(status.json);
 }
 
@@ -392,6 +395,8 @@ static void play(struct bed *bed, void *tallies)
     bed_shut_down(bed);
     keeper_free(model.keeper);
     model.tallies[TALLY_WRITES_AT_RISK] += bed->disks->writes_at_risk;
+    model.tallies[TALLY_COPIES_SERVED] += model.reach.copies_served;
+    model.tallies[TALLY_COPIES_STOOD_IN] += model.reach.copies_stood_in;
     model.tallies[TALLY_ENGINES_DROPPED] += bed->engines_dropped;
     for (unsigned c = 0; c < columns(&model); c++) {
         for (unsigned row = 0; row < model.rows; row++)

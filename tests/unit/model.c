@@ -35,6 +35,10 @@ static const char *const tally_names[TALLY_COUNT] = {
     [TALLY_SCRIBBLES] = "half-built members written to",
     [TALLY_MAPPED_WRITES] = "writes through a mapping",
     [TALLY_DROPPED_REPAIRS] = "repairs that a member dropped",
+    [TALLY_COPIES_SERVED] = "blocks restored from their copies",
+    [TALLY_COPIES_STOOD_IN] = "copies that stood in for another block of the row",
+    [TALLY_COPIES_PAST_TORN_SYNC] = "copies seen to outlast an interrupted sync",
+    [TALLY_SHORT_OF_COPIES] = "times that some copies were lacking",
 };
 
 static const struct model_test test = {

@@ -1,0 +1,113 @@
+#include "job/copies_room.h"
+
+#include "array/room.h"
+#include "job/grow.h"
+
+#define ERASE_BYTES MAX_BLOCK_SIZE
+
+/* An area lies against the records. So it grows without moving, and parity reaches it last. */
+static struct area area_in(struct area gap, enum gap which, uint64_t bytes)
+{
+    bytes = MIN(bytes, area_bytes(gap));
+    return which == GAP_BEFORE_RECORDS ? (struct area){gap.end - bytes, gap.end}
+                                       : (struct area){gap.start, gap.start + bytes};
+}
+
+static struct area fit(const struct array *array, const struct member *member, uint64_t bytes,
+                       uint64_t rows, enum gap which)
+{
+    struct entry grown = entry_grown(array, member, rows);
+    struct area gap =
+        copy_area_gap(array->label, &grown, rows, member->home->info.stamp.size, which);
+
+    /* Records that are about to move still lie in what will be the gap before them. */
+    if (which == GAP_BEFORE_RECORDS && grown.capacity != entry_of(array, member)->capacity)
+        return (struct area){0};
+    return area_in(gap, which, bytes);
+}
+
+struct area copies_plan_area(struct array *array, struct member *member, unsigned count,
+                             uint64_t rows)
+{
+    uint64_t need =
+        (uint64_t)MIN(count, array->env->tuning.most_copies ?: count) * array->label->block_size;
+    struct area old = copies_area_of(array, member);
+    uint64_t bytes = MAX(need, area_bytes(old));
+    struct area before = fit(array, member, bytes, rows, GAP_BEFORE_RECORDS);
+    struct area after = fit(array, member, bytes, rows, GAP_AFTER_RECORDS);
+
+    if (area_bytes(before) >= need &&
+        (area_bytes(after) < need || area_bytes(area_overlap(old, before))))
+        return before;
+    if (area_bytes(after) < need && member->home->info.is_file &&
+        !grow_home(member, round_up(after.start + need, MIB) + LABEL_AREA_BYTES))
+        after = fit(array, member, bytes, rows, GAP_AFTER_RECORDS);
+    return area_bytes(before) > area_bytes(after) && area_bytes(after) < need ? before : after;
+}
+
+bool copies_are_in_the_way(const struct array *array, const struct member *member, uint64_t rows)
+{
+    struct entry grown = entry_grown(array, member, rows);
+
+    return area_bytes(copy_area(array->label, &grown, rows, member->home->info.stamp.size)) <
+           area_bytes(copies_area_of(array, member));
+}
+
+/* Zeros are not written again, so that a sparse file stays so. */
+static int erase_range(struct array *array, struct disk *disk, uint64_t start, uint64_t end)
+{
+    int result = 0;
+
+    end = MIN(end, round_down(disk->info.stamp.size, PAGE_BYTES));
+    for (uint64_t length; !result && start < end; start += length) {
+        length = MIN(end - start, ERASE_BYTES);
+
+        uint8_t *bytes = arena_take_surely(array->env->metadata, length);
+
+        if (disk_read(disk, bytes, start, length) || !is_all_zeros(bytes, length))
+            result = disk_write(disk, memset(bytes, 0, length), start, length);
+        arena_give(array->env->metadata, bytes, length);
+    }
+    return result;
+}
+
+int copies_erase(struct array *array, struct disk *home, struct area area, struct area except)
+{
+    struct area kept = area_overlap(area, except);
+
+    if (area_bytes(kept) == area_bytes(area))
+        return 0;
+    return erase_range(array, home, area.start, kept.start)
+               ?: erase_range(array, home, MAX(area.start, kept.end), area.end)
+                      ?: disk_flush(home);
+}
+
+/* A release that does not know of the copies forgets their area, and so can a power cut while it
+ * moves. So both gaps are erased as far as an area can reach, unless they may hold a stranger's
+ * bytes. Parity gives a block away wherever the rest of its row is zeros. */
+int copies_erase_traces(struct array *array, const struct member *member)
+{
+    const struct label *label = array->label;
+    const struct entry *entry = entry_of(array, member);
+    uint64_t reach = array->k * (END_HEAD_BYTES + END_TAIL_BYTES + label->block_size);
+    uint64_t parity = geometry_data_offset(label, member->column);
+    uint64_t head = MIN(END_HEAD_BYTES, label->recorded_rows * label->block_size);
+    int result = 0;
+
+    if (member->identified && member->disk->writable)
+        result = erase_range(array, member->disk, parity, parity + head);
+    if (result || !member->labelled)
+        return result;
+    for (enum gap which = 0; which <= GAP_AFTER_RECORDS; which++) {
+        struct area area = fit(array, member, reach, geometry_rows(label), which);
+
+        if (!(entry->flags & ENTRY_SAMPLED) || member->home != member->disk)
+            result = result ?: erase_range(array, member->home, area.start, area.end);
+    }
+
+    struct area area = copies_area_of(array, member);
+
+    result = result ?: erase_range(array, member->home, area.start, area.end);
+    result = result ?: erase_range(array, member->home, LOG_OFFSET, LOG_OFFSET + label->log_bytes);
+    return result ?: disk_flush(member->home);
+}

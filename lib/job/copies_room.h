@@ -1,0 +1,16 @@
+/* The room that the copies of the ends take in a home. Everything here waits. Loop thread only. */
+#pragma once
+
+#include "array/copies.h"
+
+/* The area for `count` blocks, or for as many as fit, that stays free when parity grows to `rows`.
+ * It may extend a file, which then needs its labels written before the area is. */
+struct area copies_plan_area(struct array *array, struct member *member, unsigned count,
+                             uint64_t rows);
+/* Whether growing to `rows` would take some of the member's area. Does not wait. */
+bool copies_are_in_the_way(const struct array *array, const struct member *member, uint64_t rows);
+
+/* Each zeroes and flushes, and returns 0 or -errno. First the slots of `area` outside `except`. */
+int copies_erase(struct array *array, struct disk *home, struct area area, struct area except);
+/* Everywhere on a parity member that the ends may be read: in copies, the log and the parity. */
+int copies_erase_traces(struct array *array, const struct member *member);
