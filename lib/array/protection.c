@@ -56,6 +56,14 @@ static enum protection choose(const struct array *array, const struct member *me
     return is_open_device(member) && is_ours(member) ? PROTECTION_ON : PROTECTION_AS_BEFORE;
 }
 
+/* Under a running volume, a member's path may have been given another disk since it was seen. */
+static bool is_news(const struct array *array, const struct member *member)
+{
+    if (member->protection == PROTECTION_ON)
+        return !member->seen_protected || array->volume;
+    return is_released(array, member);
+}
+
 /* The state folder comes first, since udev goes by it, and may look at any moment. */
 void protection_update(struct array *array)
 {
@@ -65,9 +73,7 @@ void protection_update(struct array *array)
         enum protection before = member->protection;
 
         member->protection = choose(array, member);
-        news |= member->protection != before &&
-                (member->protection == PROTECTION_ON ? !member->seen_protected
-                                                     : is_released(array, member));
+        news |= member->protection != before && is_news(array, member);
     }
     if (news && !array->locked_out)
         seen_note_protection(array);

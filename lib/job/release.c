@@ -29,7 +29,7 @@ static int check_member(struct job *job, const struct member *member)
     return 0;
 }
 
-/* An edit to a survivor would destroy what is left of a data member that is out. */
+/* An edit to a survivor would destroy what parity holds of a data member that is out or damaged. */
 static int check_cost(struct job *job)
 {
     const struct array *array = job->array;
@@ -38,17 +38,18 @@ static int check_cost(struct job *job)
 
     FOR_EACH_MEMBER (array, member) {
         bool named = job->request.named[member->column];
+        bool lacks = member_is_out(member) || (array->tally.damaged[member->column] && !named);
 
-        if (is_data(array, member) && member_is_out(member))
+        if (is_data(array, member) && lacks)
             lacking = member;
-        losses += member_is_out(member) || named || is_ahead_of_parity(array, member);
+        losses += lacks || named || is_ahead_of_parity(array, member);
         added += named && !member_is_out(member) && !is_released(array, member);
     }
     if (lacking && added && losses > array->m)
-        return job_fail(job,
-                        "a change to another member now would cost %s its data; run gpuraid "
-                        "rebuild %s first",
-                        lacking->name, job->name);
+        return job_fail(
+            job, "a change to another member now could cost %s its data; first run gpuraid %s %s%s",
+            lacking->name, member_is_out(lacking) ? "rebuild" : "scrub", job->name,
+            member_is_out(lacking) ? "" : " --repair");
     if (added)
         job_warn(job,
                  "until the next sync, each released member counts as one loss, so %s %s. That "

@@ -205,3 +205,10 @@ def test_what_release_refuses(site, array):
     array.configure(data2=site.folder / "dead")
     array.refuses("release", "data1", saying=["cost data2 its data", "gpuraid rebuild a"])
     assert is_protected(array["data1"])
+
+
+def test_known_damage_is_repaired_before_a_release(new_array):
+    array = new_array(parity=1)
+    array.protect().rot("data2", 3)
+    array.run("scrub", expect=DEGRADED)
+    array.refuses("release", "data1", saying=["cost data2 its data", "gpuraid scrub a --repair"])
