@@ -45,6 +45,17 @@ static uint64_t device_size(dev_t device)
     return sectors * 512;
 }
 
+/* Btrfs has made-up devices between a folder and the real one. */
+static void drop_made_up(struct stack *stack)
+{
+    unsigned kept = 0;
+
+    for (unsigned i = 0; i < stack->count; i++)
+        if (stack->extents[i].node.filesystem || major(stack->extents[i].node.inode))
+            stack->extents[kept++] = stack->extents[i];
+    stack->count = kept;
+}
+
 /*
  * The stack has the offsets of partitions and loop devices. Below any other device it says only
  * "somewhere", and starts again from 0. A file has no one offset in what is below it.
@@ -55,7 +66,10 @@ static void descend(const struct location_query *query, struct descent *descent)
     uint64_t base = 0, step;
 
     topology_stack(query->folder, &descent->stack);
-    if (descent->stack.count < 2 || !major(query->device))
+    if (!major(query->device))
+        return;
+    drop_made_up(&descent->stack);
+    if (descent->stack.count < 2 || !is_same(extents[1].node, (struct node){0, query->device}))
         return;
     for (descent->known = 2; descent->known < descent->stack.count; descent->known++) {
         unsigned i = descent->known;

@@ -6,6 +6,7 @@
 
 #include "base/fields.h"
 #include "base/text.h"
+#include "cli/btrfs.h"
 #include "cli/locate.h"
 #include "cli/owners.h"
 #include "daemon/execute.h"
@@ -110,12 +111,12 @@ static void check_status(struct inquiry *inquiry)
 /* NULL if it can be. FIEMAP's offsets are those of the device only on some filesystems. */
 static const char *why_unmappable(const struct inquiry *inquiry)
 {
-    if (inquiry->filesystem.f_type == BTRFS_SUPER_MAGIC)
-        return "Btrfs does not say where on a disk a file lies; run btrfs scrub, which names "
-               "damaged files in the kernel's log";
-    if (inquiry->filesystem.f_type != EXT4_SUPER_MAGIC &&
+    if (inquiry->filesystem.f_type == BTRFS_SUPER_MAGIC && !inquiry->owners.btrfs)
+        return "only root can map a Btrfs, and only one that has a single device; run btrfs scrub, "
+               "which names damaged files in the kernel's log";
+    if (!inquiry->owners.btrfs && inquiry->filesystem.f_type != EXT4_SUPER_MAGIC &&
         inquiry->filesystem.f_type != XFS_SUPER_MAGIC)
-        return "only ext2, ext3, ext4 and XFS can be mapped";
+        return "only ext2, ext3, ext4, XFS and Btrfs can be mapped";
     if (!inquiry->location.exact)
         return "the filesystem's place in the member is not known: a device under it is not one "
                "unbroken slice, or is a file in another filesystem, or only root may ask";
@@ -293,6 +294,8 @@ static int open_folder(struct inquiry *inquiry, const char *folder, struct error
         fstat(inquiry->fd, &status) || fstatfs(inquiry->fd, &inquiry->filesystem))
         return error_fail(error, "cannot open the folder %s: %s", folder, strerror(errno));
     inquiry->owners.device = status.st_dev;
+    if (inquiry->filesystem.f_type == BTRFS_SUPER_MAGIC)
+        inquiry->owners.btrfs = btrfs_open(inquiry->fd);
     return 0;
 }
 
@@ -308,8 +311,10 @@ static int prepare(struct inquiry *inquiry, const struct command *command,
         open_folder(inquiry, command->folder, error))
         return -1;
 
+    const struct owners *owners = &inquiry->owners;
     struct location_query query = {.folder = inquiry->folder,
-                                   .device = inquiry->owners.device,
+                                   .device =
+                                       owners->btrfs ? btrfs_device(owners->btrfs) : owners->device,
                                    .spec = &array->spec,
                                    .status = inquiry->status,
                                    .only_served = config->served_count == 1,
@@ -332,6 +337,7 @@ json_t *lost_files(const struct command *command, const struct config *config,
     json_t *reply =
         prepare(&inquiry, command, config, &error) ? error_reply(&error) : answer(&inquiry);
 
+    btrfs_close(inquiry.owners.btrfs);
     if (inquiry.fd >= 0)
         close(inquiry.fd);
     return reply;

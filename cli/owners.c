@@ -4,6 +4,7 @@
 #include "base/quote.h"
 #include "base/text.h"
 #include "base/util.h"
+#include "cli/btrfs.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -23,6 +24,7 @@ const char *const range_state_words[RANGE_STATES] = {"lost", "undecided"};
 struct walk {
     struct owners *owners;
     struct fiemap *map;
+    uint64_t mount; /* of the top folder */
 };
 
 /* "path" cannot hold every name, since JSON is UTF-8; "quoted" does, for a shell or a person. */
@@ -49,8 +51,7 @@ static void leave_unsearched(struct walk *walk, const char *path, const char *ca
     json_array_append_new(walk->owners->unsearched, entry);
 }
 
-/* Gives `owner` the wanted bytes of an extent of the device, and counts them in `bytes`. */
-static void claim(struct owners *owners, enum owner owner, uint64_t physical, uint64_t length,
+void owners_claim(struct owners *owners, enum owner owner, uint64_t physical, uint64_t length,
                   uint64_t bytes[static RANGE_STATES])
 {
     int64_t start = (int64_t)physical + owners->offset, end = start + (int64_t)length;
@@ -59,7 +60,8 @@ static void claim(struct owners *owners, enum owner owner, uint64_t physical, ui
         struct range rest = {(uint64_t)MAX(start, 0), (uint64_t)MAX(end, 0)}, hit;
 
         for (; spans_first(&owners->wanted[state], rest, &hit); rest.start = hit.end) {
-            spans_add(&owners->owned[owner], hit.start, hit.end);
+            if (owner != OWNER_UNKNOWN)
+                spans_add(&owners->owned[owner], hit.start, hit.end);
             bytes[state] += hit.end - hit.start;
         }
     }
@@ -83,9 +85,11 @@ static int claim_extents(struct walk *walk, int fd, uint64_t bytes[static RANGE_
             const struct fiemap_extent *extent = &map->fm_extents[i];
 
             if (extent->fe_flags & FIEMAP_EXTENT_UNWRITTEN)
-                claim(walk->owners, OWNER_FREE, extent->fe_physical, extent->fe_length, unwritten);
+                owners_claim(walk->owners, OWNER_FREE, extent->fe_physical, extent->fe_length,
+                             unwritten);
             else if (!(extent->fe_flags & FIEMAP_EXTENT_UNKNOWN))
-                claim(walk->owners, OWNER_FILE, extent->fe_physical, extent->fe_length, bytes);
+                owners_claim(walk->owners, OWNER_FILE, extent->fe_physical, extent->fe_length,
+                             bytes);
             if (extent->fe_flags & FIEMAP_EXTENT_LAST)
                 return 0;
             next = extent->fe_logical + extent->fe_length;
@@ -104,7 +108,7 @@ static bool is_realtime(int fd)
 }
 
 /* XFS does not map folders. Their blocks stay unclaimed, and so are reported as unknown. */
-static void map_file(struct walk *walk, int fd, const char *path, bool is_folder)
+static void map_file(struct walk *walk, int fd, const char *path, uint64_t inode, bool is_folder)
 {
     uint64_t bytes[RANGE_STATES] = {0};
 
@@ -113,7 +117,8 @@ static void map_file(struct walk *walk, int fd, const char *path, bool is_folder
         return;
     }
 
-    int result = claim_extents(walk, fd, bytes);
+    int result = walk->owners->btrfs ? btrfs_claim_file(walk->owners, fd, inode, bytes)
+                                     : claim_extents(walk, fd, bytes);
 
     if (result && !(is_folder && result == -EOPNOTSUPP))
         leave_unsearched(walk, path, strerror(-result));
@@ -136,6 +141,17 @@ int owners_open_folder(int parent, const char *name)
     return fd < 0 && errno == EPERM ? openat(parent, name, flags) : fd;
 }
 
+/* 0 if it is not known. */
+static uint64_t mount_of(int parent, const char *name)
+{
+    struct statx status;
+
+    return statx(parent, name, AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT, STATX_MNT_ID, &status) ||
+                   !(status.stx_mask & STATX_MNT_ID)
+               ? 0
+               : status.stx_mnt_id;
+}
+
 static void walk_folder(struct walk *walk, int fd, const char *path, unsigned depth);
 
 /* NOLINTNEXTLINE(misc-no-recursion): MAX_DEPTH bounds it. */
@@ -152,7 +168,12 @@ static void visit(struct walk *walk, int parent, const char *name, const char *p
 
     if (!is_folder && !S_ISREG(status.st_mode))
         return;
-    if (status.st_dev != walk->owners->device || depth > MAX_DEPTH) {
+
+    /* Each subvolume of a Btrfs has a device number of its own. */
+    bool is_here = status.st_dev == walk->owners->device ||
+                   (walk->owners->btrfs && walk->mount && mount_of(parent, name) == walk->mount);
+
+    if (!is_here || depth > MAX_DEPTH) {
         leave_unsearched(walk, path,
                          depth > MAX_DEPTH ? "it lies too deep"
                                            : "another filesystem is mounted there");
@@ -166,7 +187,7 @@ static void visit(struct walk *walk, int parent, const char *name, const char *p
         leave_unsearched(walk, path, strerror(errno));
         return;
     }
-    map_file(walk, fd, path, is_folder);
+    map_file(walk, fd, path, status.st_ino, is_folder);
     if (is_folder)
         walk_folder(walk, fd, path, depth + 1);
     else
@@ -206,8 +227,8 @@ static void claim_record(struct owners *owners, const struct fsmap *record)
 
     if (record->fmr_device == owners->device && record->fmr_flags & FMR_OF_SPECIAL_OWNER &&
         record->fmr_owner != FMR_OWN_UNKNOWN)
-        claim(owners, record->fmr_owner == FMR_OWN_FREE ? OWNER_FREE : OWNER_METADATA,
-              record->fmr_physical, record->fmr_length, bytes);
+        owners_claim(owners, record->fmr_owner == FMR_OWN_FREE ? OWNER_FREE : OWNER_METADATA,
+                     record->fmr_physical, record->fmr_length, bytes);
 }
 
 /* What a failure leaves unclaimed is reported as unknown. */
@@ -256,9 +277,12 @@ static void map_space(struct owners *owners, int fd)
 void owners_find(struct owners *owners, int folder, const char *path)
 {
     size_t map_bytes = sizeof(struct fiemap) + RECORDS_AT_ONCE * sizeof(struct fiemap_extent);
-    struct walk walk = {owners, must(calloc(1, map_bytes))};
+    struct walk walk = {owners, must(calloc(1, map_bytes)), mount_of(folder, ".")};
 
-    map_space(owners, folder);
+    if (owners->btrfs)
+        btrfs_claim_space(owners, folder);
+    else
+        map_space(owners, folder);
     visit(&walk, folder, ".", path, 0);
     free(walk.map);
 }

@@ -1,4 +1,4 @@
-/* Asks a mounted ext4 or XFS what lies in some ranges of its device. Writes nothing. Blocks. */
+/* Asks a mounted filesystem what lies in some ranges of its device. Writes nothing. Blocks. */
 #pragma once
 
 #include "cli/spans.h"
@@ -23,7 +23,8 @@ enum owner {
 
 /* Every offset here is in the member, in which the filesystem's device starts at `offset`. */
 struct owners {
-    dev_t device;
+    dev_t device;        /* of the folder */
+    struct btrfs *btrfs; /* or NULL */
     int64_t offset;
     struct spans wanted[RANGE_STATES]; /* settled, and all on the device */
 
@@ -34,6 +35,10 @@ struct owners {
 
 extern const char *const range_state_words[RANGE_STATES];
 
+/* Gives `owner` the wanted bytes of an extent of the device, and counts them in `bytes`. With
+ * OWNER_UNKNOWN it only counts. */
+void owners_claim(struct owners *owners, enum owner owner, uint64_t physical, uint64_t length,
+                  uint64_t bytes[static RANGE_STATES]);
 /* Opens a folder so that reading it leaves its atime alone, if the caller may ask for that. */
 int owners_open_folder(int parent, const char *name);
 /* Finds the files under a folder, and the free space and metadata. `path` is its absolute one. */

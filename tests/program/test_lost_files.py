@@ -70,6 +70,11 @@ def unquote(words):
     return sorted(output.split(b"\0")[:-1])
 
 
+def read(folder, name):
+    """As much as can be read."""
+    return subprocess.run(["cat", folder / os.fsdecode(name)], capture_output=True).stdout
+
+
 def named(reply):
     return unquote(file["quoted"] for file in reply["files"]) if reply["files"] else []
 
@@ -89,7 +94,7 @@ def on_image(site, disks, kind="ext4"):
     return protect(site, disks, image, SIZES[kind])
 
 
-@pytest.mark.parametrize("kind", ["ext4", "xfs"])
+@pytest.mark.parametrize("kind", ["ext4", "xfs", "btrfs"])
 def test_the_files_that_are_named_are_those_that_differ(site, disks, kind):
     array = on_image(site, disks, kind)
     hit = [block_of(array["data1"], name) for name in NAMES[1:]]
@@ -97,8 +102,7 @@ def test_the_files_that_are_named_are_those_that_differ(site, disks, kind):
     for text in (lose(array, *hit, free), site.text("status").stdout):
         assert "gpuraid lost-files a FOLDER" in text
     with disks.mounted("-oro", array["data1"]) as folder:
-        differing = [name for name in NAMES
-                     if (folder / os.fsdecode(name)).read_bytes() != content(name)]
+        differing = [name for name in NAMES if read(folder, name) != content(name)]
         reply = array.run("lost-files", folder, expect=LOST)
         assert named(reply) == paths(folder, *differing) and differing == NAMES[1:]
         assert {file["lost_bytes"] for file in reply["files"]} == {BLOCK} and reply["complete"]
@@ -160,11 +164,38 @@ def test_a_lost_inode_is_metadata_and_its_file_is_not_passed_over(site, disks):
         assert "cannot tell" in site.text("lost-files", "a", folder).stdout.splitlines()[0]
 
 
-def test_btrfs_cannot_be_mapped_and_says_so(site, disks):
-    array = on_image(site, disks, "btrfs")
-    block = block_of(array["data1"], b"plain")
+def test_btrfs_on_a_partition_with_a_snapshot_and_compression(site, disks):
+    disk, _, second = disks.partitioned(SIZES["btrfs"], MIB, 2 * MIB)
+    image = command("losetup", "-nO", "BACK-FILE", disk)
+    fill(disks, second, "btrfs")
+    with disks.mounted("-ocompress-force=zlib,nodiscard", second) as folder:
+        (folder / "packed").write_bytes(content(b"packed") + bytes(20 * BLOCK))
+        (folder / "gone").write_bytes(content(b"gone"))
+        command("btrfs", "filesystem", "sync", folder)
+        (folder / "gone").unlink()
+        command("btrfs", "subvolume", "snapshot", folder, folder / "old")
+    array = protect(site, disks, disk, SIZES["btrfs"])
+    packed, gone = block_of(image, b"packed"), block_of(image, b"gone")
+    superblock = (2 + 64) * MIB // BLOCK
+    for block in (packed, gone, superblock):
+        patch(image, block * BLOCK + 600, b"rot")
+    array.run("scrub", expect=DEGRADED)
+    with disks.mounted("-oro", second) as folder:
+        reply = array.run("lost-files", folder, expect=DEGRADED)
+        assert read(folder, b"packed")[: 5 * BLOCK] != content(b"packed")
+    assert named(reply) == paths(folder, b"packed", b"old/packed")
+    assert holdings(reply) == {packed: "file", gone: "free", superblock: "metadata"}
+
+
+def test_a_btrfs_of_two_devices_cannot_be_mapped_and_says_so(site, disks):
+    image, other = disks.image(SIZES["btrfs"]), disks.blank(256 * MIB)
+    fill(disks, image, "btrfs")
+    with disks.mounted(image) as folder:
+        command("btrfs", "device", "add", other, folder)
+    array = protect(site, disks, image, SIZES["btrfs"])
+    block = block_of(image, b"plain")
     lose(array, block)
-    with disks.mounted("-oro", array["data1"]) as folder:
+    with disks.mounted("-oro", f"-odevice={other}", image) as folder:
         reply = array.run("lost-files", folder, expect=LOST)
     assert holdings(reply) == {block: "unknown"} and not reply["complete"]
     assert "btrfs scrub" in reply["notes"][-1]
@@ -223,8 +254,7 @@ def test_a_filesystem_on_a_striped_volume(site, disks, new_volume):
     volume.run("scrub", "--repair", expect=LOST)
     with disks.attached(volume.export.uri) as device, disks.mounted("-oro", device) as folder:
         reply = volume.run("lost-files", folder, expect=LOST)
-        failing = [name for name in NAMES if subprocess.run(
-            ["cat", folder / os.fsdecode(name)], capture_output=True).returncode]
+        failing = [name for name in NAMES if read(folder, name) != content(name)]
     assert named(reply) == paths(folder, *failing) and b"plain" in failing
 
 
