@@ -267,7 +267,7 @@ def far_filesystem(disks, table=None):
 def add_photo(member):
     with contextlib.ExitStack() as stack:
         own = Disks(stack)
-        with own.mounted(own.loop(member, f"--offset={FAR}")) as folder:
+        with own.mounted(own.loop(unprotected(member), f"--offset={FAR}")) as folder:
             (folder / "photo").write_bytes(PHOTO)
     return member.read_bytes()
 
