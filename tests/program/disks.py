@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import shutil
 import struct
 import subprocess
@@ -136,7 +137,10 @@ class Disks:
     @contextlib.contextmanager
     def mounted(self, *arguments):
         folder = self.new_folder()
-        command_or_skip("mount", *arguments, folder)
+        done = subprocess.run(["mount", *arguments, folder], capture_output=True, text=True)
+        if re.search("unknown filesystem type|permission denied|not permitted", done.stderr):
+            pytest.skip(f"mount does not work on this machine: {done.stderr.strip()}")
+        assert done.returncode == 0, done.stderr
         try:
             yield folder
         finally:
