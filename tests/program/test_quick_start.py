@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from pathlib import Path
 
 import pytest
 
@@ -16,7 +17,7 @@ class Reader:
 
     def __init__(self, site):
         self.site, self.daemon = site, None
-        self.data = {}
+        self.data = {}  # of the latest section
         self.attached, self.restored = [], []
 
     def follow(self, text):
@@ -26,14 +27,16 @@ class Reader:
                 (self.configure if language == "ini" else self.type)(line)
 
     def configure(self, line):
-        """Adds a line to the file. Data members hold data, disks are blank, parity is absent."""
+        """Adds a line. Data members hold data, other disks are blank, and files are absent."""
+        if line.startswith("["):
+            self.data = {}
         if found := re.fullmatch(r"(\w+) = /(.+)", line):
             path = self.site.folder / found[2]
             path.parent.mkdir(parents=True, exist_ok=True)
             if found[1].startswith("data"):
                 path.write_bytes(noise(MIB, line))
                 self.data.update(digests([path]))
-            elif found[1].startswith("disk"):
+            elif found[2].startswith("dev/"):
                 blank(path)
             line = f"{found[1]} = {path}"
         with self.site.config.open("a") as file:
@@ -42,7 +45,7 @@ class Reader:
     def type(self, line):
         match shlex.split(line, comments=True):
             case ["gpuraid", "rebuild", *_]:
-                self.restored = list(self.data)
+                self.restored = self.data
                 for path in self.restored:
                     path.unlink()
                 run_line(self.site, line)
@@ -57,7 +60,7 @@ class Reader:
                 # `make test-system` installs it.
                 assert "\nPackage: gpuraid\n" in (ROOT / "debian/control").read_text()
             case ["systemctl", "start", unit] if unit.startswith("gpuraid-volume@"):
-                self.attach(unit.partition("@")[2])
+                self.attach(unit.partition("@")[2].replace("-", "/"))
             case _:
                 raise LookupError(f"nothing stands in for: {line}")
 
@@ -70,21 +73,24 @@ class Reader:
     def attach(self, name):
         """For the unit and the kernel's client, which `make test-system` tries."""
         assert (ROOT / "systemd/gpuraid-volume@.service").exists()
-        size = self.site.status(name)["size"]
-        assert size % 4096 == 0
-        export = Export(self.site, name, bytes(size))
+        array, _, member = name.partition("/")
+        status = self.site.status(array)
+        paths = {member["name"]: Path(member["path"]) for member in status["members"]}
+        content = paths[member].read_bytes() if member else bytes(status["size"])
+        assert len(content) % 4096 == 0
+        export = Export(self.site, name, content)
         export.scribble(5)
         export.assert_intact()
         self.attached.append(name)
 
 
-def test_the_quick_start_protects_images_and_serves_a_volume(site):
+def test_the_quick_start_exports_disks_protects_images_and_serves_a_volume(site):
     reader = Reader(site)
     reader.follow((ROOT / "README.md").read_text())
-    assert reader.restored and digests(reader.restored) == reader.data
-    assert reader.attached == ["fast"]
+    assert reader.restored and digests(reader.restored) == reader.restored
+    assert reader.attached == ["home/data1", "fast"]
     states = {array["name"]: array["state"] for array in site.ok("status")["arrays"]}
-    assert states == {"archive": "healthy", "fast": "healthy"}
+    assert states == {"home": "healthy", "archive": "healthy", "fast": "healthy"}
 
 
 def test_a_command_with_no_stand_in_fails(site):
