@@ -156,6 +156,7 @@ static void print_member(const json_t *member)
     printf(" %10s  ", integer_at(member, "size") ? bytes_at(member, "size") : "-");
     print_line("", text_at(member, "path"));
     print_line("            meta file: ", text_at(member, "meta"));
+    print_line("            meta file: ", text_at(member, "meta_copy"));
     print_line("            ", text_at(member, "detail"));
 }
 

@@ -92,6 +92,8 @@ static int read_inplace_setting(struct reader *reader, struct array_config *arra
     if (key_is_numbered(reader, "parity"))
         return read_member(reader, "parity", MAX_PARITY, spec->path + MAX_DATA,
                            array->path_line + MAX_DATA);
+    if (key_is_numbered(reader, "meta_copy"))
+        return read_member(reader, "meta_copy", MAX_PARITY, spec->meta_copy, array->meta_copy_line);
     if (key_is_numbered(reader, "meta"))
         return read_member(reader, "meta", MAX_PARITY, spec->meta, array->meta_line);
     if (key_is(reader, "max_change"))
@@ -103,7 +105,7 @@ static int read_inplace_setting(struct reader *reader, struct array_config *arra
     if (key_is(reader, "sync_every"))
         return read_interval(reader, &spec->sync_every);
     return unknown_key(reader, "an inplace array",
-                       "layout, dataN, parityN, metaN, block_size, export, max_change, "
+                       "layout, dataN, parityN, metaN, meta_copyN, block_size, export, max_change, "
                        "copy_ends, sync_every, scrub_every, rate_limit");
 }
 
@@ -255,6 +257,10 @@ static int finish_inplace(struct reader *reader, struct array_config *array)
         if (spec->meta[r])
             return refuse_at(reader, array->meta_line[r], "meta%u is set but parity%u is not",
                              r + 1, r + 1);
+    for (unsigned r = 0; r < MAX_PARITY; r++)
+        if (spec->meta_copy[r] && !spec->meta[r])
+            return refuse_at(reader, array->meta_copy_line[r],
+                             "meta_copy%u is set but meta%u is not", r + 1, r + 1);
     move_paths(array, MAX_DATA, spec->k, spec->m);
     return 0;
 }

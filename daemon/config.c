@@ -300,8 +300,10 @@ void config_free(struct config *config)
     for (unsigned i = 0; i < config->array_count; i++) {
         for (unsigned column = 0; column < MAX_PATHS; column++)
             free(config->arrays[i].spec.path[column]);
-        for (unsigned r = 0; r < MAX_PARITY; r++)
+        for (unsigned r = 0; r < MAX_PARITY; r++) {
             free(config->arrays[i].spec.meta[r]);
+            free(config->arrays[i].spec.meta_copy[r]);
+        }
     }
     free(config->arrays);
     free(config->state_dir);
@@ -342,5 +344,9 @@ unsigned config_paths(const struct array_config *array, struct listed_path *path
     for (unsigned r = 0; r < spec->m; r++)
         if (spec->meta[r])
             paths[count++] = list_path(spec->meta[r], "meta", r, array->meta_line[r]);
+    for (unsigned r = 0; r < spec->m; r++)
+        if (spec->meta_copy[r])
+            paths[count++] =
+                list_path(spec->meta_copy[r], "meta_copy", r, array->meta_copy_line[r]);
     return count;
 }

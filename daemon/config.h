@@ -15,7 +15,7 @@
 struct array_config {
     struct array_spec spec;
     unsigned line, block_size_line, chunk_size_line, parity_line;
-    unsigned path_line[MAX_PATHS], meta_line[MAX_PARITY];
+    unsigned path_line[MAX_PATHS], meta_line[MAX_PARITY], meta_copy_line[MAX_PARITY];
 };
 
 struct config {
@@ -57,7 +57,7 @@ struct listed_path {
     unsigned line;
 };
 
-#define MAX_LISTED_PATHS (MAX_PATHS + MAX_PARITY)
+#define MAX_LISTED_PATHS (MAX_PATHS + 2 * MAX_PARITY)
 
 /* Returns how many it stored. */
 unsigned config_paths(const struct array_config *array, struct listed_path *paths);

@@ -53,10 +53,11 @@ struct array_spec {
     bool no_copies;      /* inplace: parity keeps no copies of the data members' ends */
     /* Absolute. inplace: the data, then the parity. striped: k+m disks, then the spares. */
     char *path[MAX_PATHS];
-    char *meta[MAX_PARITY]; /* absolute, or NULL */
-    uint32_t block_size;    /* a power of two */
-    unsigned max_change;    /* per cent */
-    uint64_t rate_limit;    /* bytes a second, or 0 */
+    char *meta[MAX_PARITY];      /* absolute, or NULL */
+    char *meta_copy[MAX_PARITY]; /* likewise; only beside a `meta` */
+    uint32_t block_size;         /* a power of two */
+    unsigned max_change;         /* per cent */
+    uint64_t rate_limit;         /* bytes a second, or 0 */
     /* 0: never. */
     int64_t sync_every, scrub_every;
 };

@@ -10,11 +10,13 @@
 #include "array/seen.h"
 #include "array/spec.h"
 #include "array/tally.h"
+#include "array/twin_copy.h"
 
 #include <errno.h>
 
 void assemble_reset(struct array *array)
 {
+    twins_unlink(array);
     for (unsigned c = 0; c < array->paths; c++) {
         array->members[c] = (struct member){.column = c, .holds = -1};
         member_attach(array, &array->members[c], c);
@@ -254,6 +256,7 @@ static void check_members(struct array *array)
     refuse_aliases(array);
     if (is_striped(array))
         return;
+    twins_admit(array);
     redo_find(array);
     identify_members(array);
     mounts_find(array);
@@ -311,6 +314,10 @@ void assemble(struct array *array)
 
     assemble_reset(array);
     find_and_lock(array, &finding);
+    if (twins_replace_unwritable(array, &finding)) {
+        finding_clear(&finding);
+        find_and_lock(array, &finding);
+    }
     halt_on_host_errors(array, &finding);
     adopt(array, &finding);
     place_members(array, &finding);
@@ -322,6 +329,7 @@ void assemble(struct array *array)
     unlock_strangers(array);
     seen_update(array);
     if (array->label) {
+        twins_refuse_doubtful(array);
         array->known = true;
         memcpy(array->known_uuid, array->label->uuid, UUID_BYTES);
     }
@@ -336,6 +344,8 @@ void assemble_release(struct array *array)
         if (member->home && !member->active &&
             (!member->home->writable || !(member->labelled || member->spare)))
             disk_close(member->home);
+        if (twin_of(array, member) && !member->home->mirror)
+            disk_close(twin_of(array, member)->disk);
     }
 }
 
@@ -381,6 +391,7 @@ int assemble_begin_writes(struct array *array)
         if (member->state != MEMBER_OK && entry->state == ENTRY_OK)
             member_leave_behind(array, member, ENTRY_STALE);
     }
+    twins_level_logs(array);
     if (assemble_make_homes_sound(array) || labels_advance(array))
         return -1;
     return array->logged ? redo_recover(array) : 0;

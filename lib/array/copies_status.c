@@ -21,7 +21,7 @@ bool copies_cover(const struct array *array, unsigned column, uint64_t row)
     if (array->label->copies.state == COPIES_SETTLED && column < array->k &&
         is_end_row(array, column, row))
         FOR_EACH_PARITY (array, member)
-            if (has_all(array, member))
+            if (member->state == MEMBER_OK && has_all(array, member))
                 return true;
     return false;
 }

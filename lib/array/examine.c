@@ -73,6 +73,8 @@ static json_t *config_json(const struct label *label)
         print_path(out, "parity", r + 1, entry->path);
         if (entry->flags & ENTRY_HAS_META)
             print_path(out, "meta", r + 1, entry->meta);
+        if (entry->meta_copy.pairing)
+            print_path(out, "meta_copy", r + 1, entry->meta_copy.path);
     }
     fprintf(out, "block_size = %uK\n", label->block_size / 1024);
     if (!striped)
@@ -100,11 +102,13 @@ static json_t *entries_json(const struct label *label)
 
         member_name(label->layout, label->k, label->k + label->m, c, name, sizeof name);
         json_array_append_new(
-            list, json_pack("{ss so so so ss sI sI}", "name", name, "path", text_json(entry->path),
-                            "config_path", value_json(entry->path), "meta",
-                            entry->meta[0] ? text_json(entry->meta) : json_null(), "state",
-                            states[entry->state], "size", (json_int_t)size, "generation",
-                            (json_int_t)entry->generation));
+            list,
+            json_pack("{ss so so so so ss sI sI}", "name", name, "path", text_json(entry->path),
+                      "config_path", value_json(entry->path), "meta",
+                      entry->meta[0] ? text_json(entry->meta) : json_null(), "meta_copy",
+                      entry->meta_copy.pairing ? text_json(entry->meta_copy.path) : json_null(),
+                      "state", states[entry->state], "size", (json_int_t)size, "generation",
+                      (json_int_t)entry->generation));
     }
     return list;
 }

@@ -2,6 +2,7 @@
 
 #include "array/member.h"
 #include "array/spec.h"
+#include "array/twin.h"
 #include "base/parallel.h"
 
 #include <errno.h>
@@ -73,8 +74,10 @@ static void open_path(void *arg, unsigned path)
 
     if (path < array->first_home || array->metas[path - array->first_home])
         array->open_error[path] = path_open(array, array->disks[path]);
-    if (path >= array->first_home)
-        site_read(array, &search->finding->sites[path - array->first_home], path);
+    if (path < array->first_home)
+        return;
+    site_read(array, &search->finding->sites[path - array->first_home], path);
+    twin_choose_home(array, &search->finding->sites[path - array->first_home]);
 }
 
 static unsigned site_count(const struct array *array)

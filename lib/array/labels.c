@@ -4,6 +4,7 @@
 #include "array/label_check.h"
 #include "array/member.h"
 #include "array/status.h"
+#include "array/twin.h"
 #include "base/parallel.h"
 
 #include <errno.h>
@@ -166,6 +167,8 @@ static void fail_members(struct array *array, const struct faults *faults)
 {
     const struct member *first = NULL;
 
+    if (twins_drop_failed(array))
+        owe_tokens(array, true);
     FOR_EACH_MEMBER (array, member)
         if (!first && fault_of(array, member, faults))
             first = member;
@@ -266,6 +269,7 @@ static void write_some(struct array *array, struct label *label, unsigned from, 
 static void write_labels(struct array *array, struct faults *faults)
 {
     array->label->sequence++;
+    twins_note(array);
     FOR_EACH_MEMBER (array, member)
         if (is_data(array, member) ? entry_of(array, member)->state == ENTRY_OK : member->active)
             entry_of(array, member)->generation = array->label->generation;

@@ -1,6 +1,7 @@
 #include "array/member.h"
 
 #include "array/status.h"
+#include "array/twin.h"
 
 #include <errno.h>
 #include <stdarg.h>
@@ -157,7 +158,7 @@ void member_note_paths(struct array *array, const struct member *member)
 
     snprintf(entry->path, sizeof entry->path, "%s", member->disk->path);
     if (member->home && member->home != member->disk)
-        snprintf(entry->meta, sizeof entry->meta, "%s", member->home->path);
+        snprintf(entry->meta, sizeof entry->meta, "%s", meta_path(array, member, false));
 }
 
 void member_note_leaving(struct array *array, const struct member *member)

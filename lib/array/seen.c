@@ -2,6 +2,7 @@
 
 #include "array/member.h"
 #include "array/seen_file.h"
+#include "array/twin.h"
 #include "base/aside.h"
 
 #include <dirent.h>
@@ -29,7 +30,9 @@ struct place {
     struct stamp device; /* of a data block device that is open; else zeros */
     bool holds_member;   /* a file that is in service */
     bool is_absent;
-    bool in_label;  /* the member was last at this path */
+    bool in_label; /* the member was last at this path */
+    bool is_twin;
+    bool doubted;   /* the labels may be outdated, so a later generation is not forgotten */
     bool unmounted; /* the answer: the filesystem of its `mount_point` is missing */
 };
 
@@ -125,6 +128,8 @@ static void compare(struct call *call, struct sighting *now, struct place *place
 
     if (before) {
         call->remembered = true;
+        if (place->doubted)
+            now->generation = MAX(now->generation, before->generation);
         set_mount_point(now, before->mount_point);
         now->mounted |= before->mounted && call->purpose != PURPOSE_NOTE_COMPARED;
     }
@@ -157,15 +162,21 @@ static void add_path(struct call *call, const struct array *array, const struct 
 
     snprintf(sighting->path, sizeof sighting->path, "%s", disk->path);
     sighting->mounted = entry && array->label->recorded_rows && member->mounted_at[0];
+    if (entry && disk == member->disk && twin_of(array, member))
+        sighting->generation = array->label->generation;
     call->places[call->now.count++] = (struct place){
         .column = member->column,
+        .is_twin = disk != member->disk && disk != member->home,
+        .doubted = !entry || !member->active || twin_is_doubted(array, member),
         .protection = member->protection,
         .device = is_data(array, member) && disk->open && !disk->info.is_file ? disk->info.stamp
                                                                               : (struct stamp){0},
         .holds_member = entry && disk->open && disk->info.is_file &&
                         (member->state == MEMBER_OK || member->state == MEMBER_REBUILDING),
         .is_absent = !disk->open && !disk->dead,
-        .in_label = entry && !strcmp(disk == member->disk ? entry->path : entry->meta, disk->path),
+        .in_label =
+            entry && (!strcmp(disk == member->disk ? entry->path : entry->meta, disk->path) ||
+                      !strcmp(entry->meta_copy.path, disk->path)),
     };
 }
 
@@ -175,7 +186,15 @@ static void take_answers(struct array *array, const struct call *call)
     for (unsigned i = 0; i < call->now.count; i++) {
         const struct sighting *sighting = &call->now.items[i];
         struct member *member = &array->members[call->places[i].column];
+        struct twin *twin = twin_of(array, member);
 
+        if (call->places[i].is_twin) {
+            twin->lacks_filesystem = call->places[i].unmounted;
+            continue;
+        }
+        /* A power cut can leave the twin one write of the labels behind. */
+        if (twin && array->label && !strcmp(sighting->path, member->disk->path))
+            twin->seen_newer = sighting->generation > array->label->generation + 1;
         member->seen_mounted = sighting->mounted;
         member->seen_protected = sighting_protects(sighting, &call->places[i].device, true);
         if (!call->places[i].unmounted)
@@ -205,6 +224,8 @@ static void consult(struct array *array, enum purpose purpose)
         add_path(call, array, member, member->disk);
         if (member->home && member->home != member->disk)
             add_path(call, array, member, member->home);
+        if (twin_of(array, member))
+            add_path(call, array, member, twin_of(array, member)->disk);
     }
 
     int result = run_aside(array->loop, run_call, call, array->env->io.timeout);

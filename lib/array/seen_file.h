@@ -13,6 +13,7 @@ struct sighting {
     uint8_t mounted;                      /* a filesystem on it has been mounted read-write */
     uint8_t write_protected;
     uint64_t serial, size; /* of the device that is write-protected; 0 for no serial number */
+    uint64_t generation;   /* of the array's labels, beside a parity member with two meta files */
 };
 
 struct sightings {

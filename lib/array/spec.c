@@ -26,7 +26,11 @@ void spec_take(struct array *array, const struct array_spec *spec)
         array->disks[c] = disk_new(&array->env->io, spec->path[c], &array->counters[c]);
         array->disks[c]->owns_flag = c < array->first_home;
     }
+    array->twins = NEW(struct twin, array->m);
     for (unsigned r = 0; r < array->m; r++) {
+        array->spec.meta_copy[r] = copy_path(spec->meta_copy[r]);
+        if (spec->meta_copy[r])
+            array->twins[r].disk = disk_new(&array->env->io, spec->meta_copy[r], NULL);
         array->spec.meta[r] = copy_path(spec->meta[r]);
         array->metas[r] =
             spec->meta[r] ? disk_new(&array->env->io, spec->meta[r], &array->counters[spec->k + r])
@@ -50,8 +54,11 @@ void spec_drop(struct array *array)
     }
     for (unsigned r = 0; r < array->m; r++) {
         disk_free(array->metas[r]);
+        disk_free(array->twins[r].disk);
         free(array->spec.meta[r]);
+        free(array->spec.meta_copy[r]);
     }
+    free(array->twins);
     free(array->members);
     free(array->zeros);
 }
@@ -69,8 +76,9 @@ bool spec_same_members(const struct array_spec *a, const struct array_spec *b)
                 a->no_copies == b->no_copies;
 
     for (unsigned c = 0; same && c < a->k + a->m + a->spares; c++)
-        same =
-            same_path(a->path[c], b->path[c]) && (c >= a->m || same_path(a->meta[c], b->meta[c]));
+        same = same_path(a->path[c], b->path[c]) &&
+               (c >= a->m ||
+                (same_path(a->meta[c], b->meta[c]) && same_path(a->meta_copy[c], b->meta_copy[c])));
     return same;
 }
 

@@ -85,12 +85,34 @@ struct member {
     char mounted_at[256];  /* of data: a read-write mount that rests on it, or empty */
     bool seen_mounted;     /* of data: the state folder has noted one since the last comparison */
     unsigned samples, samples_differing; /* of data: blocks that held something, if any were read */
-    bool ends_differ; /* of a data block device */
+    bool ends_differ;                    /* of a data block device */
 
     enum protection protection;
     bool seen_protected;  /* the state folder says so of the device at its path */
     bool write_protected; /* it has the flag, or gets it as soon as we stop writing */
     int protection_error; /* -errno, if it should have the flag and has not */
+};
+
+enum twin_state {
+    TWIN_BEHIND, /* ours, but it lacks writes */
+    TWIN_IN_STEP,
+    TWIN_ABSENT,
+    TWIN_BLANK,
+    TWIN_FOREIGN,
+    TWIN_UNUSABLE,
+};
+
+/* Of two meta files, the one that is not the home. See array/twin.h. */
+struct twin {
+    struct disk *disk; /* or NULL */
+    enum twin_state state;
+    char detail[160]; /* what is wrong with it, or empty */
+    bool labelled;    /* it has this member's label */
+    bool ran_alone;   /* which says that it was used without the other file */
+    bool unsettled;   /* it is in step, but a crash may have kept the last writes from it */
+    bool lacks_filesystem;
+    bool seen_newer; /* the state folder has seen a later generation than the home has */
+    bool told;       /* an event has said that it is amiss */
 };
 
 /* What the records say is wrong. */
@@ -174,6 +196,7 @@ struct array {
     unsigned paths;                /* the columns, and the spares */
     struct disk *disks[MAX_PATHS]; /* by configured path */
     struct disk *metas[MAX_PATHS]; /* the same, from `first_home` on */
+    struct twin *twins;            /* m of them, beside `metas`, with which they trade disks */
     struct disk_counters counters[MAX_PATHS];
     struct block_counters blocks[MAX_PATHS];
     struct troubles troubles[MAX_PATHS];
@@ -184,7 +207,9 @@ struct array {
     uint8_t *zeros;            /* one block */
     uint64_t zero_sum;
 
-    const bool *disowned; /* by path, or NULL: homes that the operator has given up */
+    const bool *disowned;       /* by path, or NULL: homes that the operator has given up */
+    bool gives_up_twins;        /* and any meta file that is not here */
+    uint64_t written_tokens[2]; /* of the last label that this process wrote */
 
     /* Set by assembly. */
     struct label *label; /* the newest, or NULL if there is none */

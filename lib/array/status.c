@@ -8,11 +8,13 @@
 #include "array/protection.h"
 #include "array/protection_text.h"
 #include "array/tally.h"
+#include "array/twin.h"
 #include "array/verdict.h"
 #include "base/fields.h"
 #include "base/text.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <uuid/uuid.h>
 
 const char *layout_word(enum layout layout)
@@ -50,7 +52,7 @@ const char *member_state_word(const struct array *array, const struct member *me
         return "replaced";
     if (member->state != MEMBER_OK || !array->label || member->column >= array->columns)
         return words[member->state];
-    if (is_damaged(array, member) || has_lost(array, member))
+    if (is_damaged(array, member) || twin_is_amiss(array, member) || has_lost(array, member))
         return "damaged";
     return is_ahead_of_parity(array, member) || is_unknown(array, member) ? "changed" : "ok";
 }
@@ -83,6 +85,13 @@ static json_t *detail_json(const struct array *array, const struct member *membe
         return json_string("is released, so it counts as one loss");
     if (is_shrunk(array, member))
         return json_string("has shrunk");
+    if (twin_is_amiss(array, member)) {
+        const struct twin *twin = twin_of(array, member);
+        char text[MAX_PATH_BYTES + sizeof twin->detail + 20];
+
+        snprintf(text, sizeof text, "its meta file %s %s", twin->disk->path, twin->detail);
+        return text_json(text);
+    }
     if (entry_of(array, member)->flags & ENTRY_BAD_RECORDS)
         return json_string("some copies of the records are damaged");
     if (is_partly_covered(array, member) || is_uncovered(array, member))
@@ -116,6 +125,13 @@ static const char *role_word(const struct array *array, const struct member *mem
     return is_striped(array) ? "disk" : is_data(array, member) ? "data" : "parity";
 }
 
+static json_t *meta_json(const struct array *array, const struct member *member, bool copy)
+{
+    const char *path = meta_path(array, member, copy);
+
+    return path ? text_json(path) : json_null();
+}
+
 static json_t *member_json(const struct array *array, const struct member *member)
 {
     const struct label *label = array->label;
@@ -126,12 +142,11 @@ static json_t *member_json(const struct array *array, const struct member *membe
 
     if (label && data && member->state != MEMBER_OK)
         size = entry_of(array, member)->size;
-    return json_pack("{ss so ss sI ss sI so so sI sI sb sb sb}", "name", member->name, "path",
+    return json_pack("{ss so ss sI ss sI so so so sI sI sb sb sb}", "name", member->name, "path",
                      text_json(member->disk->path), "role", role_word(array, member), "data_offset",
                      (json_int_t)(label ? geometry_data_offset(label, column) : 0), "state",
                      member_state_word(array, member), "size", (json_int_t)size, "meta",
-                     data || member->home == member->disk ? json_null()
-                                                          : text_json(member->home->path),
+                     meta_json(array, member, false), "meta_copy", meta_json(array, member, true),
                      "detail", detail_json(array, member), "damaged_blocks",
                      (json_int_t)(standby ? 0 : array->tally.damaged[column]), "unprotected_bytes",
                      (json_int_t)(label ? uncovered_bytes(array, member) : 0), "mounted",
@@ -222,4 +237,5 @@ void status_publish(struct array *array)
     if (array->halted)
         json_object_set_new(array->snapshot, "error", text_json(array->fault.text));
     events_raise(array);
+    twins_tell(array);
 }

@@ -7,6 +7,7 @@
 #include "array/protection.h"
 #include "array/status.h"
 #include "array/tally.h"
+#include "array/twin.h"
 #include "base/text.h"
 
 #include <stdio.h>
@@ -263,6 +264,9 @@ static void judge_labelled(const struct array *array, struct verdict *verdict)
         advise_replacement(array, member, verdict);
     } else if ((member = first(array, is_damaged))) {
         advise_repair(array, member, verdict);
+    } else if ((member = first(array, twin_is_amiss))) {
+        *verdict = (struct verdict){.state = "degraded", .outcome = OUTCOME_DEGRADED};
+        twins_advise(array, member, verdict->advice, sizeof verdict->advice);
     } else if ((member = first(array, is_rewritten))) {
         CONCLUDE(verdict, "unsynced", OUTCOME_UNSYNCED,
                  KEEP_OR_UNDO(name, member->name, "been rewritten"));

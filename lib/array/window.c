@@ -1,6 +1,7 @@
 #include "array/window.h"
 
 #include "array/member.h"
+#include "array/twin.h"
 #include "io/run.h"
 
 #include <errno.h>
@@ -54,7 +55,8 @@ static bool merge_page(struct merge *merge, unsigned page, const uint8_t *bytes)
 }
 
 /* Returns the last read error, or 0. */
-static int merge_copy(struct merge *merge, const struct member *member, unsigned copy)
+static int merge_copy(struct merge *merge, const struct member *member, struct disk *disk,
+                      unsigned copy)
 {
     struct window *window = merge->window;
     const struct array *array = window->array;
@@ -62,12 +64,12 @@ static int merge_copy(struct merge *merge, const struct member *member, unsigned
     uint64_t offset =
         geometry_page_offset(array->label, entry_of(array, member), copy, window->first_page);
     uint8_t *bytes = arena_take_surely(array->env->metadata, pages * PAGE_BYTES);
-    int whole = disk_read(member->home, bytes, offset, pages * PAGE_BYTES);
+    int whole = disk_read(disk, bytes, offset, pages * PAGE_BYTES);
     int error = 0;
 
     for (unsigned page = 0; page < pages; page++) {
         size_t at = page * PAGE_BYTES;
-        int result = whole ? disk_read(member->home, bytes + at, offset + at, PAGE_BYTES) : 0;
+        int result = whole ? disk_read(disk, bytes + at, offset + at, PAGE_BYTES) : 0;
 
         if (result || !merge_page(merge, page, bytes + at)) {
             window->uneven[page] = true;
@@ -79,18 +81,29 @@ static int merge_copy(struct merge *merge, const struct member *member, unsigned
     return error;
 }
 
-/* Returns false if the home as a whole has stopped answering. */
-static bool merge_home(struct merge *merge, const struct member *member)
+/* Returns false if the disk as a whole has stopped answering. */
+static bool merge_disk(struct merge *merge, const struct member *member, struct disk *disk)
 {
     struct array *array = merge->window->array;
+    unsigned *bad_copies = &merge->window->bad_copies[member->column - array->k];
+    unsigned before = *bad_copies;
     bool errors = false;
 
     for (unsigned copy = 0; copy < RECORD_COPIES; copy++)
-        errors |= merge_copy(merge, member, copy) != 0;
-    if (!errors || disk_answers(array, member->home))
+        errors |= merge_copy(merge, member, disk, copy) != 0;
+    if (!errors || disk_answers(array, disk))
         return true;
-    merge->window->bad_copies[member->column - array->k] = 0;
+    *bad_copies = before;
     return false;
+}
+
+static bool merge_home(struct merge *merge, const struct member *member)
+{
+    struct disk *twin = twin_in_step(merge->window->array, member);
+
+    if (twin && !merge_disk(merge, member, twin))
+        twin->mirror_error = -EIO;
+    return merge_disk(merge, member, member->home);
 }
 
 int window_load(struct window *window, struct array *array, uint64_t first, uint64_t end)

@@ -14,11 +14,13 @@
 #define ENTRIES_AT 4352
 #define ENTRY_BYTES 136 /* without the bytes of its two paths */
 #define COPIES_BYTES(m) (20 + 20 * (size_t)(m))
+#define META_COPY_BYTES 24 /* without the bytes of its path */
 
 static const uint8_t magic[CHECKSUM_AT] = {'G', 'P', 'U', 'R', 'A', 'I', 'D', 'L'};
 
 static_assert(ENTRIES_AT + MAX_COLUMNS * (ENTRY_BYTES + 2 * MAX_PATH_BYTES) + MAX_MAP_BYTES +
-                      COPIES_BYTES(MAX_PARITY) <=
+                      COPIES_BYTES(MAX_PARITY) +
+                      MAX_PARITY * (size_t)(META_COPY_BYTES + MAX_PATH_BYTES) <=
                   LABEL_AREA_BYTES,
               "the largest label fits its area");
 
@@ -116,6 +118,30 @@ static void move_copies(struct cursor *cursor, struct label *label)
     }
 }
 
+/* What follows the granule map. */
+static void move_extensions(struct cursor *cursor, struct label *label, uint32_t features)
+{
+    if (features & FEATURE_END_COPIES)
+        move_copies(cursor, label);
+    for (unsigned c = label->k; features & FEATURE_META_COPIES && c < label->k + label->m; c++) {
+        struct meta_copy *copy = &label->entries[c].meta_copy;
+
+        cursor_u32(cursor, &copy->pairing);
+        cursor_u64(cursor, &copy->inode);
+        cursor_u64(cursor, &copy->birth);
+        move_path(cursor, copy->path);
+    }
+}
+
+static uint32_t extensions_in_use(const struct label *label)
+{
+    uint32_t features = label->copies.state ? FEATURE_END_COPIES : 0;
+
+    for (unsigned c = label->k; c < label->k + label->m; c++)
+        features |= label->entries[c].meta_copy.pairing ? FEATURE_META_COPIES : 0;
+    return features;
+}
+
 static size_t fixed_bytes(unsigned k, unsigned m)
 {
     return sizeof(struct label) + (k + m) * sizeof(struct entry);
@@ -143,6 +169,9 @@ static size_t label_length(const struct label *label)
 
     for (unsigned c = 0; c < label->k + label->m; c++)
         length += ENTRY_BYTES + strlen(label->entries[c].path) + strlen(label->entries[c].meta);
+    if (extensions_in_use(label) & FEATURE_META_COPIES)
+        for (unsigned c = label->k; c < label->k + label->m; c++)
+            length += META_COPY_BYTES + strlen(label->entries[c].meta_copy.path);
     return length;
 }
 
@@ -184,7 +213,7 @@ void label_encode(const struct label *label, uint8_t *bytes)
 
     memset(bytes, 0, label_room(label));
     memcpy(bytes, magic, sizeof magic);
-    body.compatible = features_in_use(label) | (label->copies.state ? FEATURE_END_COPIES : 0);
+    body.compatible = features_in_use(label) | extensions_in_use(label);
     move_preamble(&cursor, &preamble);
     move_body(&cursor, &body);
     for (unsigned c = 0; c < label->k + label->m; c++) {
@@ -193,10 +222,10 @@ void label_encode(const struct label *label, uint8_t *bytes)
         move_entry(&cursor, &entry);
     }
     cursor_bytes(&cursor, label_map(label), label->map_bytes);
-    if (label->copies.state) {
+    if (extensions_in_use(label)) {
         struct label *copy = label_copy(label);
 
-        move_copies(&cursor, copy);
+        move_extensions(&cursor, copy, body.compatible);
         free(copy);
     }
     assert(!cursor.overrun && cursor.at == preamble.length);
@@ -248,7 +277,8 @@ static bool entry_in_range(const struct label *label, unsigned column)
     if (column < label_first_home(label))
         return true;
     if (entry->copies.offset % label->block_size || entry->copies.offset > 16 * MAX_MEMBER_BYTES ||
-        entry->copies.shortfall > SHORTFALL_TOO_MANY || label->copies.state > COPIES_SETTLED ||
+        entry->copies.shortfall > SHORTFALL_TOO_MANY || entry->meta_copy.pairing > PAIRING_ALONE ||
+        label->copies.state > COPIES_SETTLED ||
         (label->copies.state && label->layout != LAYOUT_INPLACE))
         return false;
     if (label->layout == LAYOUT_STRIPED &&
@@ -291,8 +321,7 @@ enum label_verdict label_decode(const uint8_t *bytes, size_t length, struct labe
     for (unsigned c = 0; c < body.k + body.m; c++)
         move_entry(&cursor, &decoded->entries[c]);
     cursor_bytes(&cursor, label_map(decoded), body.map_bytes);
-    if (body.compatible & FEATURE_END_COPIES)
-        move_copies(&cursor, decoded);
+    move_extensions(&cursor, decoded, body.compatible);
     for (unsigned c = 0; c < body.k + body.m; c++)
         sound = sound && !cursor.overrun && entry_in_range(decoded, c);
     if (!sound || !geometry_map_fits(decoded)) {

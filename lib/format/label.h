@@ -57,6 +57,7 @@ enum compatible_feature {
     FEATURE_OVERWRITE_GUARDS = 1 << 1, /* those from ENTRY_SAMPLED to ENTRY_GAPS */
     FEATURE_RELEASE = 1 << 2,          /* ENTRY_RELEASED */
     FEATURE_END_COPIES = 1 << 3,       /* unlike those: while `copies.state` is not COPIES_NONE */
+    FEATURE_META_COPIES = 1 << 4,      /* while some entry has a `meta_copy.pairing` */
 };
 
 /* Why a home lacks some copies of the ends. */
@@ -89,6 +90,19 @@ struct label_copies {
     uint64_t digest;       /* of the wanted blocks' checksums; 0 while copies are being written */
 };
 
+enum pairing {
+    PAIRING_NONE,
+    PAIRING_BOTH,  /* both meta files take every write */
+    PAIRING_ALONE, /* only the one that has this label does */
+};
+
+/* A parity member's second meta file. */
+struct meta_copy {
+    uint32_t pairing;
+    uint64_t inode, birth; /* of the file that is being made, if the inode is not 0 */
+    char path[MAX_PATH_BYTES + 1];
+};
+
 /* A member, as the label has it. */
 struct entry {
     uint32_t state, flags;
@@ -102,6 +116,7 @@ struct entry {
     struct stamp stamp;                /* of a data member, when it last matched the records */
     uint64_t inode, birth;             /* of the file or device that we have been writing to */
     struct home_copies copies;
+    struct meta_copy meta_copy;
     char path[MAX_PATH_BYTES + 1], meta[MAX_PATH_BYTES + 1];
 };
 

@@ -18,6 +18,7 @@ struct pending {
     struct request request;
     struct disk_state *state;
     bool started;
+    bool drains;
     int64_t start_time;
     uint64_t changes; /* the disk's, when this started */
     TAILQ_ENTRY(pending) in_disk;
@@ -96,7 +97,8 @@ void disk_free(struct disk *disk)
 /* Opening and closing run alone, or another request could meet a descriptor of some other file. */
 static bool runs_alone(const struct pending *pending)
 {
-    return pending->request.kind == REQUEST_OPEN || pending->request.kind == REQUEST_CLOSE;
+    return pending->drains || pending->request.kind == REQUEST_OPEN ||
+           pending->request.kind == REQUEST_CLOSE;
 }
 
 static void start_requests(struct disk_state *state)
@@ -306,6 +308,25 @@ static struct pending transfer(enum request_kind kind, const void *buffer, uint6
                                         .length = length}};
 }
 
+/* A mirror that has missed a write gets no more, so it never looks newer than it is. */
+static void add_to_mirror(struct group *group, const struct disk *disk, const struct pending *model)
+{
+    if (disk->mirror && !disk->mirror->mirror_error)
+        add(group, disk->mirror, model, &disk->mirror->mirror_error);
+}
+
+static int resize(struct disk *disk, const struct pending *model)
+{
+    struct group group = {.io = state_of(disk)->io};
+    int result = 0;
+
+    add(&group, disk, model, &result);
+    if (disk->mirror_end == UINT64_MAX)
+        add_to_mirror(&group, disk, model);
+    group_wait(&group);
+    return result;
+}
+
 void group_read(struct group *group, struct disk *disk, void *buffer, uint64_t offset,
                 uint64_t length, int *result)
 {
@@ -320,8 +341,8 @@ void group_write(struct group *group, struct disk *disk, const void *buffer, uin
     struct pending model = transfer(REQUEST_WRITE, buffer, offset, length);
 
     add(group, disk, &model, result);
-    if (disk->mirror && offset >= disk->mirror_start && offset < disk->mirror_end)
-        add(group, disk->mirror, &model, &disk->mirror->mirror_error);
+    if (offset >= disk->mirror_start && offset < disk->mirror_end)
+        add_to_mirror(group, disk, &model);
 }
 
 void group_flush(struct group *group, struct disk *disk, int *result)
@@ -329,8 +350,7 @@ void group_flush(struct group *group, struct disk *disk, int *result)
     struct pending model = {.request.kind = REQUEST_FLUSH};
 
     add(group, disk, &model, result);
-    if (disk->mirror)
-        add(group, disk->mirror, &model, &disk->mirror->mirror_error);
+    add_to_mirror(group, disk, &model);
 }
 
 int disk_read(struct disk *disk, void *buffer, uint64_t offset, uint64_t length)
@@ -403,6 +423,11 @@ int disk_stat(struct disk *disk)
     return disk_look_open(disk, &disk->info);
 }
 
+int disk_drain(struct disk *disk)
+{
+    return perform(disk, &(struct pending){.request.kind = REQUEST_STAT, .drains = true});
+}
+
 int disk_stat_writable(struct disk *disk)
 {
     return perform(disk,
@@ -461,7 +486,7 @@ int disk_reserve(struct disk *disk, uint64_t offset, uint64_t length)
                                             .offset = offset + done,
                                             .length = MIN(length - done, RESERVE_STEP)}};
 
-        result = perform(disk, &model);
+        result = resize(disk, &model);
     }
     return result;
 }
@@ -476,7 +501,7 @@ int disk_restamp(struct disk *disk, uint64_t size, int64_t mtime)
     struct pending model = {
         .request = {.kind = REQUEST_TRUNCATE, .offset = size, .info.stamp.mtime = mtime}};
 
-    return perform(disk, &model);
+    return resize(disk, &model);
 }
 
 int disk_remove(struct disk *disk)

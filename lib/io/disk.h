@@ -34,8 +34,9 @@ struct disk {
 
     /* Set by the owner. An open for writing takes the read-only flag for its own, and lifts it. */
     bool owns_flag;
-    /* Set by the owner. Flushes, and writes that start in the range, also go to the mirror. Their
-     * errors go to the mirror's `mirror_error`, and never to the caller. */
+    /* Set by the owner. Flushes, and writes that start in the range, also go to the mirror, and
+     * so do changes of size if the range has no end. An error goes to the mirror's `mirror_error`,
+     * never to the caller, and stops the mirroring while it is there. */
     struct disk *mirror;
     uint64_t mirror_start, mirror_end;
     int mirror_error;
@@ -66,6 +67,8 @@ int disk_close(struct disk *disk);
 /* Of what is open. It leaves `disk->info` alone. */
 int disk_look_open(struct disk *disk, struct disk_info *info);
 int disk_stat(struct disk *disk);
+/* Returns once every request that was made before it has ended. */
+int disk_drain(struct disk *disk);
 /* The same, of a disk that is open for writing: -EROFS if it no longer takes writes. */
 int disk_stat_writable(struct disk *disk);
 /*

@@ -4,6 +4,7 @@
 #include "array/schedule.h"
 #include "array/spec.h"
 #include "array/status.h"
+#include "array/twin.h"
 #include "base/fields.h"
 #include "job/job.h"
 #include "volume/export.h"
@@ -99,6 +100,8 @@ static void refresh(void *arg)
 
         if (!array->job && !array->closing) {
             lock_take(array->loop, &array->lock);
+            if (array->volume)
+                twins_look(array);
             upkeep_look(array, LOOK_TO_SERVE);
             assemble_release(array);
             lock_give(&array->lock);

@@ -401,7 +401,7 @@ static int update(struct keeping *keeping)
     }
     if (extended && labels_commit(array))
         return -1;
-    if (same && !scrubs && all_shelves(keeping, is_complete))
+    if (same && keeping->job->request.kind == JOB_SYNC && all_shelves(keeping, is_complete))
         return 0;
     parallel(array->loop, keeping->shelf_count, survey_shelf, keeping);
     if (same && all_shelves(keeping, is_flawless))

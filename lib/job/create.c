@@ -2,6 +2,7 @@
 #include "array/assemble.h"
 #include "array/labels.h"
 #include "array/member.h"
+#include "array/twin.h"
 #include "base/text.h"
 #include "job/target.h"
 
@@ -109,6 +110,9 @@ static void list_targets(struct targets *targets, const struct label *label)
         home->may_grow = true;
         if (member->disk != member->home)
             targets_add(targets, member, member->disk, rows * label->block_size)->may_grow = true;
+        if (twin_of(targets->job->array, member))
+            targets_add(targets, member, twin_of(targets->job->array, member)->disk, home->need)
+                ->may_grow = true;
     }
 }
 
@@ -146,13 +150,15 @@ static void warn_of_few_homes(struct job *job)
 static void warn_of_shared_drives(struct job *job)
 {
     const struct array *array = job->array;
-    const struct disk *disks[MAX_COLUMNS + MAX_PARITY] = {0};
-    unsigned count = array->columns + array->m;
+    const struct disk *disks[MAX_COLUMNS + 2 * MAX_PARITY] = {0};
+    unsigned metas = array->columns + array->m, count = metas + array->m;
 
     memcpy(disks, array->disks, array->columns * sizeof(struct disk *));
     memcpy(disks + array->columns, array->metas, array->m * sizeof(struct disk *));
+    for (unsigned r = 0; r < array->m; r++)
+        disks[metas + r] = array->twins[r].disk;
     for (unsigned a = 0; a < count; a++) {
-        char names[(MAX_COLUMNS + MAX_PARITY) * 12] = "";
+        char names[(MAX_COLUMNS + 2 * MAX_PARITY) * 14] = "";
         const struct disk *first = disks[a];
         unsigned sharing = 0;
 
@@ -166,7 +172,8 @@ static void warn_of_shared_drives(struct job *job)
             if (b < array->columns)
                 snprintf(end, left, "%s%s", comma, array->members[b].name);
             else
-                snprintf(end, left, "%smeta%u", comma, b - array->columns + 1);
+                snprintf(end, left, "%s%s%u", comma, meta_key(array, disks[b]),
+                         (b - array->columns) % array->m + 1);
             disks[b] = NULL;
             sharing++;
         }
@@ -206,6 +213,12 @@ static int write_labels(struct targets *targets, struct label *label)
             place_home(label, entry_of(array, member), member->home, rows);
         if (targets_find(targets, member)->sampled)
             entry_of(array, member)->flags |= ENTRY_SAMPLED;
+        if (twin_of(array, member)) {
+            const struct stamp *stamp = &twin_of(array, member)->disk->info.stamp;
+
+            entry_of(array, member)->meta_copy =
+                (struct meta_copy){.inode = stamp->inode, .birth = stamp->birth};
+        }
         member->active = true;
     }
     if (!labels_advance(array) && !array->dropped)

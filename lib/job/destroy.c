@@ -4,6 +4,7 @@
 #include "array/protection.h"
 #include "array/seen.h"
 #include "array/status.h"
+#include "array/twin.h"
 #include "job/copies_room.h"
 #include "job/job.h"
 
@@ -26,6 +27,23 @@ static int erase(struct job *job, const struct member *member, struct disk *disk
     return result ? fail_to_erase(job, member, disk, result) : 0;
 }
 
+/* Emptying it first leaves nothing to read through another link to it. */
+static int erase_twin(struct job *job, const struct member *member, struct twin *twin)
+{
+    struct disk *disk = twin->disk;
+
+    twin_examine(job->array, member);
+    if (twin->state != TWIN_BEHIND) {
+        if (twin->state != TWIN_ABSENT)
+            job_warn(job, "%s was left as it is, since it %s", disk->path, twin->detail);
+        return 0;
+    }
+
+    int result = path_lock(disk) ?: disk_truncate(disk, 0) ?: disk_flush(disk) ?: disk_remove(disk);
+
+    return result ? fail_to_erase(job, member, disk, result) : 0;
+}
+
 int run_destroy(struct job *job)
 {
     struct array *array = job->array;
@@ -42,6 +60,9 @@ int run_destroy(struct job *job)
 
         if (result)
             return fail_to_erase(job, member, member->home, result);
+        if (twin_of(array, member) && member->labelled &&
+            erase_twin(job, member, twin_of(array, member)))
+            return -1;
         if (member->disk != member->home && member->identified && member->disk->writable &&
             erase(job, member, member->disk))
             return -1;

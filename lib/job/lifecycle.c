@@ -4,9 +4,11 @@
 #include "array/labels.h"
 #include "array/member.h"
 #include "array/status.h"
+#include "array/twin.h"
 #include "job/copies_keep.h"
 #include "job/read_only.h"
 #include "job/report.h"
+#include "job/twin_keep.h"
 #include "volume/upkeep.h"
 
 #include <stdio.h>
@@ -104,6 +106,8 @@ static void end_writes(struct job *job)
 static void look_again(struct array *array, enum look look)
 {
     array->job_assembling = true;
+    if (array->volume)
+        twins_look(array);
     upkeep_look(array, look);
     array->job_assembling = false;
     loop_wake(&array->changed);
@@ -120,14 +124,17 @@ static void work(struct job *job)
         return;
     }
     array->disowned = kind == JOB_REBUILD ? job->request.wipe : NULL;
+    array->gives_up_twins = kind == JOB_REBUILD && !job->unattended;
     look_again(array, unmakes(job) ? LOOK_ONLY : kind == JOB_DIFF ? LOOK_TO_SERVE : LOOK_TO_WORK);
     array->disowned = NULL;
+    array->gives_up_twins = false;
     array->dropped = false;
     saved_begin_anew(array);
     if (!check_array(job) && !read_only_check_job(job) && !fit_unattended_scrub(job) &&
         runners[kind][array->volume || (kind == JOB_FAIL && array->awaits_fail)](job))
         job_fail_with(job, &array->fault);
     copies_after_job(job);
+    twins_after_job(job);
     end_writes(job);
 }
 

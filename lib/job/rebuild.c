@@ -12,6 +12,7 @@
 #include "job/salvage.h"
 #include "job/scrub.h"
 #include "job/target.h"
+#include "job/twin_keep.h"
 #include "job/writers.h"
 
 /* What may be overwritten. With neither, it is anything, but a data member's edits are saved. */
@@ -377,7 +378,8 @@ int run_rebuild(struct job *job)
         targets_check(&rebuild.targets))
         return -1;
     if (!rebuild.targets.count && !readmits) {
-        job_warn(job, "no member needs rebuilding");
+        if (!twins_need_rebuild(job->array))
+            job_warn(job, "no member needs rebuilding");
         return job->unattended ? job_begin_writes(job, LABEL_JOB_REBUILD) : 0;
     }
     if (save_edits(&rebuild) || targets_make(&rebuild.targets))

@@ -5,6 +5,7 @@
 #include "array/member.h"
 #include "array/seen.h"
 #include "array/status.h"
+#include "array/twin.h"
 #include "base/parallel.h"
 
 #include <errno.h>
@@ -45,7 +46,7 @@ struct target *targets_add(struct targets *targets, struct member *member, struc
     if (disk == member->disk)
         memcpy(target->name, member->name, sizeof target->name);
     else
-        snprintf(target->name, sizeof target->name, "meta%u",
+        snprintf(target->name, sizeof target->name, "%s%u", meta_key(targets->job->array, disk),
                  member->column - targets->job->array->k + 1);
     return target;
 }

@@ -297,7 +297,7 @@ def test_the_example_is_valid_and_shows_the_true_defaults(site):
     hook.parent.mkdir(parents=True)
     hook.touch(0o755)
     plain, full = check(site, example), check(site, example.replace("\n;", "\n"))
-    assert full["arrays"][0]["paths"].pop("meta1")
+    assert full["arrays"][0]["paths"].pop("meta1") and full["arrays"][0]["paths"].pop("meta_copy1")
     plain["arrays"][0]["rate_limit"] = 500 * MIB
     assert plain == full
 

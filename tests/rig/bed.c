@@ -43,8 +43,10 @@ void bed_run(uint64_t seed, bool real_time, void (*main)(struct bed *bed, void *
     loop_run(bed->sim->loop, launch, &(struct launch){bed, main, arg});
     for (unsigned c = 0; c < MAX_COLUMNS; c++)
         free(bed->spec.path[c]);
-    for (unsigned r = 0; r < MAX_PARITY; r++)
+    for (unsigned r = 0; r < MAX_PARITY; r++) {
         free(bed->spec.meta[r]);
+        free(bed->spec.meta_copy[r]);
+    }
     region_give(bed->metadata, METADATA_BYTES);
     disks_free(bed->disks);
     sim_free(bed->sim);

@@ -14,6 +14,10 @@ static void make_members(struct bed *bed, struct trial *trial)
     size_t bytes = trial_bytes(trial);
 
     bed_shape(bed, trial->k, trial->m, trial->block_size);
+    if (trial->meta_files)
+        bed_set_path(&bed->spec.meta[0], "/srv", "meta", 0);
+    if (trial->meta_files > 1)
+        bed_set_path(&bed->spec.meta_copy[0], "/srv", "meta_copy", 0);
     for (unsigned c = 0; c < trial->k + trial->m; c++)
         trial->columns[c] = NEW(uint8_t, bytes);
     for (unsigned d = 0; d < trial->k; d++) {

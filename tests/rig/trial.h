@@ -7,7 +7,8 @@ struct trial {
     unsigned k, m, rows;
     uint32_t block_size;
     bool most_empty;
-    unsigned patterns; /* how many random ones; 0 for all */
+    unsigned meta_files; /* of the first parity member */
+    unsigned patterns;   /* how many random ones; 0 for all */
     const struct compute_options *real;
 
     enum job_kind faulty_job;

@@ -1,0 +1,375 @@
+#include "array/twin.h"
+
+#include "array/blank.h"
+#include "array/member.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+
+/* Meta files are known by their labels, so a member's may be listed under another's number. */
+static int site_of(const struct array *array, const struct member *member)
+{
+    for (unsigned r = 0; member->home && r < array->m; r++)
+        if (array->metas[r] == member->home)
+            return (int)r;
+    return -1;
+}
+
+struct twin *twin_of(const struct array *array, const struct member *member)
+{
+    int r = site_of(array, member);
+
+    return r >= 0 && array->twins[r].disk ? &array->twins[r] : NULL;
+}
+
+const char *meta_path(const struct array *array, const struct member *member, bool copy)
+{
+    int r = site_of(array, member);
+
+    return r < 0 ? NULL : (copy ? array->spec.meta_copy : array->spec.meta)[r];
+}
+
+const char *meta_key(const struct array *array, const struct disk *disk)
+{
+    for (unsigned r = 0; r < array->m; r++)
+        if (array->spec.meta_copy[r] && !strcmp(array->spec.meta_copy[r], disk->path))
+            return "meta_copy";
+    return "meta";
+}
+
+struct disk *twin_in_step(const struct array *array, const struct member *member)
+{
+    const struct twin *twin = twin_of(array, member);
+
+    return twin && twin->state == TWIN_IN_STEP && member->active && member->home->mirror &&
+                   !twin->disk->mirror_error
+               ? twin->disk
+               : NULL;
+}
+
+bool twin_is_amiss(const struct array *array, const struct member *member)
+{
+    const struct twin *twin = twin_of(array, member);
+
+    return twin && array->label && member->active && twin->detail[0];
+}
+
+static void unlink_twin(struct array *array, struct twin *twin)
+{
+    array->metas[twin - array->twins]->mirror = NULL;
+}
+
+void twin_set(struct array *array, struct twin *twin, enum twin_state state, const char *format,
+              ...)
+{
+    va_list args;
+
+    va_start(args, format);
+    vsnprintf(twin->detail, sizeof twin->detail, format, args);
+    va_end(args);
+    twin->state = state;
+    if (state != TWIN_IN_STEP)
+        unlink_twin(array, twin);
+}
+
+void twin_link(struct member *member, struct twin *twin, bool with_labels)
+{
+    struct disk *home = member->home;
+
+    if (!home->mirror)
+        twin->disk->mirror_error = 0;
+    home->mirror = twin->disk;
+    home->mirror_start = with_labels ? 0 : LOG_OFFSET;
+    home->mirror_end = with_labels ? UINT64_MAX : geometry_label_offset(1, home->info.stamp.size);
+}
+
+void twins_unlink(struct array *array)
+{
+    for (struct twin *twin = array->twins; twin < array->twins + array->m; twin++) {
+        if (!twin->disk)
+            continue;
+        twin_set(array, twin, TWIN_BEHIND, "has yet to be made");
+        twin->ran_alone = twin->labelled = twin->unsettled = false;
+    }
+}
+
+bool twins_drop_failed(struct array *array)
+{
+    bool any = false;
+
+    FOR_EACH_HOME (array, member) {
+        struct twin *twin = twin_of(array, member);
+
+        if (!twin || !member->home->mirror || !twin->disk->mirror_error)
+            continue;
+        twin_set(array, twin, TWIN_UNUSABLE, "has failed: %s", strerror(-twin->disk->mirror_error));
+        any = true;
+    }
+    return any;
+}
+
+void twins_note(struct array *array)
+{
+    array->written_tokens[0] = array->label->token;
+    array->written_tokens[1] = array->label->previous_token;
+    FOR_EACH_HOME (array, member) {
+        struct twin *twin = twin_of(array, member);
+        struct meta_copy *copy = &entry_of(array, member)->meta_copy;
+
+        if (!twin) {
+            *copy = (struct meta_copy){0};
+            continue;
+        }
+        if (!member->active && member->home->mirror)
+            twin_set(array, twin, TWIN_BEHIND, "is out of date");
+        copy->pairing = twin_in_step(array, member) ? PAIRING_BOTH : PAIRING_ALONE;
+        snprintf(copy->path, sizeof copy->path, "%s", meta_path(array, member, true));
+    }
+}
+
+void twins_advise(const struct array *array, const struct member *member, char *text, size_t size)
+{
+    const struct twin *twin = twin_of(array, member);
+    const char *first = twin->lacks_filesystem         ? "mount its filesystem, then "
+                        : twin->state == TWIN_ABSENT   ? "bring it back, or to make it anew, "
+                        : twin->state == TWIN_FOREIGN  ? "move it away or change the path, then "
+                        : twin->state == TWIN_UNUSABLE ? "put that right or change the path, then "
+                                                       : "";
+
+    snprintf(text, size, "%s has only one sound meta file, since %s %s; %srun gpuraid rebuild %s",
+             member->name, twin->disk->path, twin->detail, first, array->word);
+}
+
+void twins_tell(struct array *array)
+{
+    FOR_EACH_HOME (array, member) {
+        struct twin *twin = twin_of(array, member);
+
+        if (!twin || !array->label)
+            continue;
+        if (twin_is_amiss(array, member) && !twin->told)
+            array_event(array, EVENT_DEGRADED, member, "the meta file %s of %s %s",
+                        twin->disk->path, member->name, twin->detail);
+        twin->told = twin_is_amiss(array, member);
+    }
+}
+
+static void trade_places(struct array *array, unsigned r)
+{
+    struct disk *home = array->metas[r];
+
+    array->metas[r] = array->twins[r].disk;
+    array->twins[r].disk = home;
+}
+
+static unsigned valid_copies(const struct site *site)
+{
+    return (site->labels.verdict[0] == LABEL_VALID) + (site->labels.verdict[1] == LABEL_VALID);
+}
+
+/* How sure it is, before any label has been chosen, that this is a home of ours. */
+static unsigned standing(const struct array *array, const struct site *site)
+{
+    const struct label *label = site->labels.newest;
+
+    if (labels_too_new(&site->labels))
+        return 4;
+    if (!label || label->self == SELF_SPARE)
+        return 0;
+    if (array->known && !memcmp(label->uuid, array->known_uuid, UUID_BYTES))
+        return 3;
+    return strcmp(label->name, array->spec.name) ? 1 : 2;
+}
+
+static bool is_better(const struct array *array, const struct site *a, const struct site *b)
+{
+    const struct label *own = a->labels.newest, *other = b->labels.newest;
+
+    if (!same_array(own, other) || own->self != other->self)
+        return standing(array, a) > standing(array, b);
+    if (label_newer(own, other) || label_newer(other, own))
+        return label_newer(own, other);
+    return valid_copies(a) > valid_copies(b);
+}
+
+static void read_twin(struct array *array, const struct twin *twin, struct site *site)
+{
+    *site = (struct site){.disk = twin->disk, .error = path_open(array, twin->disk)};
+    if (!site->error)
+        site->error = labels_read(array->env, site->disk, &site->labels);
+}
+
+void twin_choose_home(struct array *array, struct site *site)
+{
+    unsigned r = site->path - array->first_home;
+    struct site other;
+
+    if (r >= array->m || !array->twins[r].disk)
+        return;
+    read_twin(array, &array->twins[r], &other);
+    other.path = site->path;
+    if (is_better(array, &other, site)) {
+        free(site->labels.newest);
+        *site = other;
+        trade_places(array, r);
+    } else {
+        free(other.labels.newest);
+    }
+}
+
+/* Only of two files that are as good does the one that was the home stay so. */
+bool twins_replace_unwritable(struct array *array, const struct finding *finding)
+{
+    bool any = false;
+
+    for (unsigned r = 0; !array->halted && r < array->m; r++) {
+        if (!array->twins[r].disk || !finding->sites[r].unwritable)
+            continue;
+        trade_places(array, r);
+        any = true;
+    }
+    return any;
+}
+
+/* A power cut can keep one write of the labels from the twin, but then no write has followed. */
+static bool is_in_step(const struct array *array, const struct member *member,
+                       const struct site *site)
+{
+    const struct label *label = array->label, *own = site->labels.newest;
+
+    return entry_of(array, member)->meta_copy.pairing == PAIRING_BOTH &&
+           label_keeps_up(own, label) && own->sequence + 1 >= label->sequence &&
+           site->disk->info.stamp.size == member->home->info.stamp.size;
+}
+
+/* A file that was cut off as it was being made has no label yet. */
+static bool was_begun(const struct array *array, const struct member *member,
+                      const struct disk *disk)
+{
+    const struct meta_copy *copy = &entry_of(array, member)->meta_copy;
+
+    return copy->inode == disk->info.stamp.inode && copy->birth == disk->info.stamp.birth;
+}
+
+static void judge(struct array *array, const struct member *member, bool may_be_in_step)
+{
+    struct twin *twin = twin_of(array, member);
+    struct site site;
+
+    read_twin(array, twin, &site);
+
+    const struct label *own = site.labels.newest;
+
+    twin->labelled = same_array(own, array->label) && own->self == member->column;
+    twin->ran_alone = twin->labelled && !label_keeps_up(own, array->label) &&
+                      own->entries[own->self].meta_copy.pairing == PAIRING_ALONE;
+    if (site.error == -ENOENT)
+        twin_set(array, twin, TWIN_ABSENT, "is absent");
+    else if (site.error)
+        twin_set(array, twin, TWIN_UNUSABLE, "cannot be read: %s", disk_open_failure(site.error));
+    else if (!twin->disk->info.is_file || !member->home->info.is_file)
+        twin_set(array, twin, TWIN_UNUSABLE, "cannot be used: both must be files, not devices");
+    else if (twin->labelled && may_be_in_step &&
+             (array->locked_out || is_in_step(array, member, &site)))
+        twin_set(array, twin, TWIN_IN_STEP, "%s",
+                 valid_copies(&site) < 2 && !array->locked_out ? "has a damaged label" : "");
+    else if (twin->labelled)
+        twin_set(array, twin, TWIN_BEHIND, "is out of date");
+    else if (!own && !labels_too_new(&site.labels) && was_begun(array, member, twin->disk))
+        twin_set(array, twin, TWIN_BEHIND, "was not finished");
+    else if (!own && disk_is_blank(array->env, twin->disk) == 1)
+        twin_set(array, twin, TWIN_BLANK, "is blank");
+    else
+        twin_set(array, twin, TWIN_FOREIGN, "%s",
+                 own ? "belongs to another member or array" : "has no label, and is not blank");
+    free(site.labels.newest);
+}
+
+void twin_examine(struct array *array, const struct member *member)
+{
+    judge(array, member, false);
+}
+
+void twins_admit(struct array *array)
+{
+    FOR_EACH_HOME (array, member) {
+        struct twin *twin = twin_of(array, member);
+
+        if (!twin || !member->active)
+            continue;
+        judge(array, member, true);
+        if (twin->state != TWIN_IN_STEP || array->read_only || array->locked_out)
+            continue;
+
+        int result = path_lock(twin->disk);
+
+        if (result) {
+            twin_set(array, twin, TWIN_UNUSABLE, "cannot be written to: %s", strerror(-result));
+            continue;
+        }
+        twin_link(member, twin, true);
+        twin->unsettled = array->label->live || array->label->job;
+    }
+}
+
+/*
+ * Two files that have each been used alone have different histories. A file that is here alone
+ * cannot say whether the other went on without it, and if it did, a replay of its journal would
+ * undo later writes. Another home that is current would know.
+ */
+void twins_refuse_doubtful(struct array *array)
+{
+    const struct label *label = array->label;
+    bool watched_it =
+        label->token == array->written_tokens[0] || label->token == array->written_tokens[1];
+
+    FOR_EACH_HOME (array, member) {
+        const struct twin *twin = twin_of(array, member);
+        uint32_t pairing = entry_of(array, member)->meta_copy.pairing;
+
+        if (!twin || !member->active || homes_count(array, member->home))
+            continue;
+        if (twin->ran_alone && pairing == PAIRING_ALONE)
+            array_halt(array, OUTCOME_FAILED,
+                       "the meta files %s and %s have each been used without the other; move away "
+                       "the one that missed the last sync or write, then run gpuraid rebuild %s",
+                       member->home->path, twin->disk->path, array->word);
+        else if (twin_is_doubted(array, member) &&
+                 (twin->seen_newer || (label->live && !watched_it)))
+            array_halt(array, OUTCOME_FAILED,
+                       "%s %s, and %s may be out of date. Bring the first back, or if it is gone "
+                       "for good, run gpuraid rebuild %s",
+                       twin->disk->path, twin->detail, member->home->path, array->word);
+    }
+}
+
+bool twin_is_doubted(const struct array *array, const struct member *member)
+{
+    const struct twin *twin = twin_of(array, member);
+
+    return twin && member->active && !twin->labelled && twin->state != TWIN_BEHIND &&
+           !array->gives_up_twins && entry_of(array, member)->meta_copy.pairing == PAIRING_BOTH;
+}
+
+void twins_look(struct array *array)
+{
+    FOR_EACH_HOME (array, member) {
+        struct twin *twin = twin_of(array, member);
+        struct disk_info now;
+
+        if (!twin || !member->active || array->halted)
+            continue;
+
+        bool linked = member->home->mirror;
+
+        if (linked && !disk_look(twin->disk, &now) && same_disk(&now, &twin->disk->info) &&
+            now.stamp.size == member->home->info.stamp.size)
+            continue;
+        if (linked) {
+            twin_set(array, twin, TWIN_ABSENT, "is absent");
+            labels_advance(array);
+        }
+        twin_examine(array, member);
+    }
+}
