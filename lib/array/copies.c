@@ -7,10 +7,8 @@
 #include <xxhash.h>
 
 #define SCAN_BYTES MAX_BLOCK_SIZE
-/* The list is cut off at this much memory, but never before the ends of the widest array at the
- * default block size. */
-#define LIST_BYTES (4 * MIB)
-#define LEAST_BLOCKS (MAX_DATA * ((END_HEAD_BYTES + END_TAIL_BYTES) / (64 * KIB) + 1))
+/* To bound the memory: all the ends of the widest array, at the default block size. */
+#define MOST_BLOCKS ((unsigned)(MAX_DATA * ((END_HEAD_BYTES + END_TAIL_BYTES) / (64 * KIB) + 1)))
 /* A block of the tail is worth as much as one that is this many times as deep in the head. */
 #define TAIL_WEIGHT 4
 
@@ -87,12 +85,6 @@ static int compare_indexed(const void *left, const void *right, void *blocks)
     return compare_sums(&all[*(const uint32_t *)left], &all[*(const uint32_t *)right]);
 }
 
-static unsigned most_blocks(const struct array *array)
-{
-    return (unsigned)MAX(LEAST_BLOCKS, LIST_BYTES / (sizeof(struct end_block) + sizeof(uint32_t) +
-                                                     array->m * sizeof(uint64_t)));
-}
-
 /* Drops repeats, sorts by value, and cuts the list off. */
 static void tidy(struct copies *copies)
 {
@@ -103,7 +95,7 @@ static void tidy(struct copies *copies)
         if (!distinct || copies->blocks[n].sum != copies->blocks[distinct - 1].sum)
             copies->blocks[distinct++] = copies->blocks[n];
     qsort(copies->blocks, distinct, sizeof *copies->blocks, compare_values);
-    copies->count = MIN(distinct, most_blocks(copies->array));
+    copies->count = MIN(distinct, MOST_BLOCKS);
     copies->omitted += distinct - copies->count;
 }
 
@@ -161,7 +153,7 @@ int copies_list(struct copies *copies, struct array *array)
         for (enum end end = END_HEAD; end < ENDS; end++)
             listing.room += rows_at(array, c, end).end - rows_at(array, c, end).first;
     }
-    listing.room = MIN(listing.room, most_blocks(array) + most_blocks(array) / 2);
+    listing.room = MIN(listing.room, MOST_BLOCKS + MOST_BLOCKS / 2);
     *copies = (struct copies){.array = array, .blocks = NEW(struct end_block, listing.room)};
 
     int result = list_rows(&listing, heads, END_HEAD, 0, array->k);

@@ -208,7 +208,6 @@ struct array {
     uint64_t zero_sum;
 
     const bool *disowned;       /* by path, or NULL: homes that the operator has given up */
-    bool gives_up_twins;        /* and any meta file that is not here */
     uint64_t written_tokens[2]; /* of the last label that this process wrote */
 
     /* Set by assembly. */
@@ -255,6 +254,7 @@ struct array {
     struct lock lock;
     struct job *job;
     bool job_assembling; /* so a fresh snapshot is on its way */
+    bool gives_up_twins; /* the operator does without a second meta file that is not here */
     bool closing;
     bool resuming; /* it is being found out whether one was interrupted */
     struct history history[JOB_KINDS];

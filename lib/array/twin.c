@@ -186,7 +186,7 @@ static bool is_better(const struct array *array, const struct site *a, const str
 {
     const struct label *own = a->labels.newest, *other = b->labels.newest;
 
-    if (!same_array(own, other) || own->self != other->self)
+    if (!own || !other || !same_array(own, other) || own->self != other->self)
         return standing(array, a) > standing(array, b);
     if (label_newer(own, other) || label_newer(other, own))
         return label_newer(own, other);
@@ -261,7 +261,7 @@ static void judge(struct array *array, const struct member *member, bool may_be_
 
     const struct label *own = site.labels.newest;
 
-    twin->labelled = same_array(own, array->label) && own->self == member->column;
+    twin->labelled = own && same_array(own, array->label) && own->self == member->column;
     twin->ran_alone = twin->labelled && !label_keeps_up(own, array->label) &&
                       own->entries[own->self].meta_copy.pairing == PAIRING_ALONE;
     if (site.error == -ENOENT)

@@ -221,7 +221,7 @@ static void write_chunk(struct keeping *keeping, placing *place)
     struct array *array = keeping->array;
     size_t length = keeping->count * keeping->block;
     struct group group = {.io = &array->env->io};
-    bool had[MAX_PARITY][CHUNK_BLOCKS];
+    bool had[MAX_PARITY][CHUNK_BLOCKS] = {0};
     int errors[MAX_PARITY] = {0};
 
     for (unsigned i = 0; i < keeping->count; i++) {

@@ -173,7 +173,7 @@ static void warn_of_shared_drives(struct job *job)
                 snprintf(end, left, "%s%s", comma, array->members[b].name);
             else
                 snprintf(end, left, "%s%s%u", comma, meta_key(array, disks[b]),
-                         (b - array->columns) % array->m + 1);
+                         b - (b < metas ? array->columns : metas) + 1);
             disks[b] = NULL;
             sharing++;
         }

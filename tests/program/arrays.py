@@ -206,7 +206,7 @@ def new_array(site):
         memory = Site(folder)
 
         def make(name="a", sizes=(MIB, MIB, MIB), parity=2, **keys):
-            # Such small members are all ends. Their copies would hide what parity does, or fails to.
+            # Such small members are all ends. Their copies would hide a fault in the parity.
             if sizes and "export" not in keys:
                 keys.setdefault("copy_ends", "no")
             section = memory.add_array(name, sizes, parity, **keys)

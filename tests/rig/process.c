@@ -53,6 +53,10 @@ static void strike(struct model *model)
         mishap_edit(model, any_data(model));
         break;
     default:
+        /* With no names, a rebuild makes a new file for one that has just been unplugged. */
+        if (model->mishap == MISHAP_VANISH && model->request.kind == JOB_REBUILD &&
+            model->rebuild_all && !model->writes)
+            break;
         mishap_afflict(model, any_column(model), model->mishap);
     }
     oracle_reckon(model);
