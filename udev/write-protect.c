@@ -33,17 +33,24 @@ static bool is_listed(const struct config *config, const char *path)
     return false;
 }
 
-/* After a reboot, a name such as /dev/sdb may be the system's disk. So a device that udev has
- * found must have the member's serial number, or else the link by which the member is listed. */
+/* After a reboot, a name such as /dev/sdb may be the system's disk, so it counts only with a serial
+ * number. That alone will not do either, since a USB enclosure may give all its disks the same. */
+static bool is_at_path(const struct sighting *sighting, const char *device)
+{
+    return is_linked(sighting->path) || (sighting->serial && !strcmp(device, sighting->path));
+}
+
 static int apply(const struct sighting *sighting, const char *device, enum request_kind kind)
 {
     struct request request = {.kind = REQUEST_OPEN, .mode = OPEN_READ};
     struct file file;
     int result = 0;
 
+    if (device && !is_at_path(sighting, device))
+        return 0;
     file_init(&file, device ?: sighting->path);
     if (!file_perform(&file, &request) && !request.info.is_file &&
-        sighting_protects(sighting, &request.info.stamp, !device || is_linked(sighting->path)))
+        sighting_protects(sighting, &request.info.stamp))
         result = file_perform(&file, &(struct request){.kind = kind});
     /* A busy one is being served, or is mounted read-write, which status tells of. */
     if (result == -EBUSY || result == -EROFS)

@@ -6,6 +6,7 @@
 #include "array/identify.h"
 #include "array/member.h"
 #include "array/mounts.h"
+#include "array/protection.h"
 #include "array/redo.h"
 #include "array/seen.h"
 #include "array/spec.h"
@@ -328,6 +329,7 @@ void assemble(struct array *array)
     finding_clear(&finding);
     unlock_strangers(array);
     seen_update(array);
+    protection_claim(array);
     if (array->label) {
         twins_refuse_doubtful(array);
         array->known = true;

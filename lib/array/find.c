@@ -39,7 +39,9 @@ int path_lock(struct disk *disk)
 
 bool path_halts(struct array *array, const struct disk *disk, int error)
 {
-    if (is_host_error(error))
+    if (error == -EPROTECTED)
+        array_halt(array, OUTCOME_FAILED, "%s %s", disk->path, disk_open_failure(error));
+    else if (is_host_error(error))
         array_halt(array, OUTCOME_FAILED,
                    "cannot open %s: %s. The disk is not at fault; raise the limit on open files or "
                    "memory, and try again",

@@ -1,10 +1,27 @@
 #include "array/mounts.h"
 
+/* The count is of the whole disk, so it says nothing of one partition. */
+static void count_foreign_writes(struct array *array, const struct member *member)
+{
+    struct foreign_writes *writes = &array->foreign_writes[member->column];
+    const struct disk_info *info = &member->disk->info;
+    struct traffic now = {0};
+
+    if (member->readable && info->whole == info->stamp.inode && array->label->recorded_rows &&
+        entry_of(array, member)->state == ENTRY_OK && !array->spec.export && !array->label->live)
+        now = (struct traffic){info->traffic.sequence,
+                               info->traffic.written - array->counters[member->path].written_bytes};
+    writes->seen = now.sequence && now.sequence == writes->traffic.sequence &&
+                   (writes->seen || now.written != writes->traffic.written);
+    writes->traffic = now;
+}
+
 void mounts_find(struct array *array)
 {
     FOR_EACH_DATA (array, member) {
         struct disk_probe probe;
 
+        count_foreign_writes(array, member);
         if (member->readable && !disk_find_mount(member->disk, &probe))
             memcpy(member->mounted_at, probe.mounted_at, sizeof member->mounted_at);
     }

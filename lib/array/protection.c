@@ -1,5 +1,7 @@
 #include "array/protection.h"
 
+#include "array/condition.h"
+#include "array/member.h"
 #include "array/seen.h"
 
 static bool is_open_device(const struct member *member)
@@ -19,6 +21,27 @@ bool is_released(const struct array *array, const struct member *member)
 {
     return array->label && is_data(array, member) &&
            entry_of(array, member)->flags & ENTRY_RELEASED;
+}
+
+const struct member *endangered_by_edits(const struct array *array, const bool *named)
+{
+    const struct member *lacking = NULL;
+    unsigned losses = 0;
+
+    FOR_EACH_MEMBER (array, member) {
+        bool edited = (named && named[member->column]) || is_released(array, member);
+        bool lacks = member_is_out(member) || (array->tally.damaged[member->column] && !edited);
+
+        if (is_data(array, member) && lacks)
+            lacking = member;
+        losses += lacks || edited || is_ahead_of_parity(array, member);
+    }
+    return losses > array->m ? lacking : NULL;
+}
+
+bool is_release_suspended(const struct array *array, const struct member *member)
+{
+    return is_released(array, member) && !member_is_out(member) && endangered_by_edits(array, NULL);
 }
 
 /* A stranger at a member's path is left as it is. */
@@ -51,9 +74,15 @@ static enum protection choose(const struct array *array, const struct member *me
 {
     if (!label_decides(array))
         return PROTECTION_AS_BEFORE;
-    if (!has_parity(array) || is_released(array, member))
+    if (!has_parity(array) || (is_released(array, member) && !is_release_suspended(array, member)))
         return PROTECTION_OFF;
     return is_open_device(member) && is_ours(member) ? PROTECTION_ON : PROTECTION_AS_BEFORE;
+}
+
+void protection_claim(struct array *array)
+{
+    FOR_EACH_DATA (array, member)
+        member->disk->owns_flag = is_ours(member) || member->seen_protected;
 }
 
 /* Under a running volume, a member's path may have been given another disk since it was seen. */
@@ -77,9 +106,11 @@ void protection_update(struct array *array)
     }
     if (news && !array->locked_out)
         seen_note_protection(array);
+    protection_claim(array);
     FOR_EACH_DATA (array, member) {
         bool wanted = member->protection == PROTECTION_ON ||
-                      (member->protection == PROTECTION_AS_BEFORE && member->seen_protected);
+                      (!label_decides(array) && member->protection == PROTECTION_AS_BEFORE &&
+                       member->seen_protected);
 
         if (!is_open_device(member) || member->disk->protects)
             continue;
@@ -96,6 +127,7 @@ void protection_update(struct array *array)
 void protection_extend_to_released(struct array *array)
 {
     FOR_EACH_DATA (array, member)
-        if (is_open_device(member) && has_parity(array))
+        if (is_open_device(member) && is_released(array, member) &&
+            (member->identified || member->rewritten))
             protect(member);
 }

@@ -8,8 +8,15 @@
 
 #include "array/state.h"
 
-/* Does not wait. */
+/* The first four do not wait. */
 bool is_released(const struct array *array, const struct member *member);
+/* A data member that is out or damaged, and that parity could no longer restore after edits to the
+ * released members and to those in `named`, which may be NULL. Or NULL. */
+const struct member *endangered_by_edits(const struct array *array, const bool *named);
+/* For that reason, a released member is protected again for now. */
+bool is_release_suspended(const struct array *array, const struct member *member);
+/* Says whose flag an open for writing may lift. On any other disk it is the operator's own. */
+void protection_claim(struct array *array);
 
 /* Makes each flag what the label says, or with no label to go by, what the state folder does. */
 void protection_update(struct array *array);

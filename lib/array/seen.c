@@ -161,7 +161,9 @@ static void add_path(struct call *call, const struct array *array, const struct 
     struct sighting *sighting = &call->now.items[call->now.count];
 
     snprintf(sighting->path, sizeof sighting->path, "%s", disk->path);
-    sighting->mounted = entry && array->label->recorded_rows && member->mounted_at[0];
+    sighting->mounted = entry && array->label->recorded_rows &&
+                        (member->mounted_at[0] ||
+                         (is_data(array, member) && array->foreign_writes[member->column].seen));
     if (entry && disk == member->disk && twin_of(array, member))
         sighting->generation = array->label->generation;
     call->places[call->now.count++] = (struct place){
@@ -196,7 +198,7 @@ static void take_answers(struct array *array, const struct call *call)
         if (twin && array->label && !strcmp(sighting->path, member->disk->path))
             twin->seen_newer = sighting->generation > array->label->generation + 1;
         member->seen_mounted = sighting->mounted;
-        member->seen_protected = sighting_protects(sighting, &call->places[i].device, true);
+        member->seen_protected = sighting_protects(sighting, &call->places[i].device);
         if (!call->places[i].unmounted)
             continue;
         member->lacks_filesystem = true;
@@ -252,6 +254,7 @@ void seen_note_protection(struct array *array)
 
 void seen_note_compared(struct array *array)
 {
+    memset(array->foreign_writes, 0, sizeof array->foreign_writes);
     consult(array, PURPOSE_NOTE_COMPARED);
 }
 

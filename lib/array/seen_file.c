@@ -116,8 +116,8 @@ const struct sighting *sighting_of(const struct sightings *sightings, const char
     return NULL;
 }
 
-bool sighting_protects(const struct sighting *sighting, const struct stamp *device, bool at_path)
+bool sighting_protects(const struct sighting *sighting, const struct stamp *device)
 {
     return sighting->write_protected && sighting->size == device->size &&
-           sighting->serial == device->birth && (at_path || device->birth);
+           sighting->serial == device->birth;
 }

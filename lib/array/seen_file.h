@@ -10,7 +10,7 @@
 struct sighting {
     char path[MAX_PATH_BYTES + 1];
     char mount_point[MAX_PATH_BYTES + 1]; /* of the filesystem that held the file; or empty */
-    uint8_t mounted;                      /* a filesystem on it has been mounted read-write */
+    uint8_t mounted;                      /* it has been mounted read-write, or written to */
     uint8_t write_protected;
     uint64_t serial, size; /* of the device that is write-protected; 0 for no serial number */
     uint64_t generation;   /* of the array's labels, beside a parity member with two meta files */
@@ -26,7 +26,7 @@ void seen_file_read(const char *folder, const char *array, struct sightings *sig
 bool seen_file_read_nth(const char *folder, unsigned n, struct sightings *sightings);
 /* With no sightings, it removes the file. */
 void seen_file_write(const char *folder, const char *array, const struct sightings *sightings);
-/* Whether it says that this device is write-protected. `at_path`: the device is at its path. */
-bool sighting_protects(const struct sighting *sighting, const struct stamp *device, bool at_path);
+/* Whether it says that this device, which is at its path, is write-protected. */
+bool sighting_protects(const struct sighting *sighting, const struct stamp *device);
 /* Or NULL. */
 const struct sighting *sighting_of(const struct sightings *sightings, const char *path);

@@ -24,7 +24,6 @@ void spec_take(struct array *array, const struct array_spec *spec)
     for (unsigned c = 0; c < array->paths; c++) {
         array->spec.path[c] = copy_path(spec->path[c]);
         array->disks[c] = disk_new(&array->env->io, spec->path[c], &array->counters[c]);
-        array->disks[c]->owns_flag = c < array->first_home;
     }
     array->twins = NEW(struct twin, array->m);
     for (unsigned r = 0; r < array->m; r++) {

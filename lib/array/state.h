@@ -144,6 +144,12 @@ enum exposure {
     EXPOSURE_NO_ROOM,
 };
 
+/* What others have written to a data block device, by the kernel's count. */
+struct foreign_writes {
+    struct traffic traffic; /* less our own writes; all zeros if there is nothing to compare */
+    bool seen;              /* since a job last compared all of the member */
+};
+
 /* What events have been raised for. */
 struct reported {
     enum standing standing[MAX_PATHS]; /* by path */
@@ -201,6 +207,7 @@ struct array {
     struct block_counters blocks[MAX_PATHS];
     struct troubles troubles[MAX_PATHS];
     struct memo memos[MAX_DATA];
+    struct foreign_writes foreign_writes[MAX_DATA];
     struct client_counters clients[CLIENT_KINDS];
     int64_t stage_time[TRACKS];
     int open_error[MAX_PATHS]; /* of `disks` */

@@ -81,6 +81,9 @@ static json_t *detail_json(const struct array *array, const struct member *membe
                             array->tally.unknown[member->column]);
     if (is_mounted(array, member))
         return json_string("is mounted read-write, so it counts as one loss");
+    if (is_release_suspended(array, member))
+        return json_string(
+            "is released, but must not be changed until the other members are whole");
     if (is_released(array, member))
         return json_string("is released, so it counts as one loss");
     if (is_shrunk(array, member))
@@ -103,7 +106,7 @@ static json_t *detail_json(const struct array *array, const struct member *membe
         return json_sprintf("%u of %u sampled blocks differ", member->samples_differing,
                             member->samples);
     if (was_mounted(array, member))
-        return json_string("has been mounted read-write since the last sync");
+        return json_string("has been mounted read-write, or written to, since the last sync");
     if (had_writer(array, member))
         return json_string("was open for writing, so it may have changed unseen");
     if (is_touched(array, member))

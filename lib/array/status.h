@@ -18,7 +18,8 @@
 
 #define MOUNT_ADVICE(member)                                                                       \
     "%s is missing, since %s; mount it, or if it is gone for good, mount a new one there or "      \
-    "change the path in the configuration",                                                        \
+    "change the path in the configuration. If none belongs there, make an empty file at that "     \
+    "path",                                                                                        \
         (member)->name, (member)->detail
 
 #define PARTLY_COVERED(array, member, size)                                                        \

@@ -125,7 +125,8 @@ void tally_lose_uncovered(const struct array *array, const struct member *member
     const struct entry *entry = entry_of(array, member);
     bool is_gone = member->state == MEMBER_REBUILDING || !(member->identified || member->rewritten);
 
-    if (is_gone && !array->spec.export && !entry->stamp.mtime && entry->stamp.size > entry->size)
+    if (is_gone && (!array->spec.export || entry->flags & ENTRY_OUTGROWN) && !entry->stamp.mtime &&
+        entry->stamp.size > entry->size)
         ranges_add(&lost[member->column], entry->size, entry->stamp.size);
 }
 

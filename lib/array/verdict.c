@@ -234,6 +234,19 @@ static bool lacks_parity(const struct array *array, const struct member *member)
     return is_uncovered(array, member) && outgrows_parity(array, member);
 }
 
+static void advise_larger_export(const struct array *array, const struct member *member,
+                                 struct verdict *verdict)
+{
+    bool in_use = is_uncovered(array, member);
+
+    CONCLUDE(verdict, in_use ? "unsynced" : "healthy", in_use ? OUTCOME_UNSYNCED : OUTCOME_OK,
+             "only the first %" PRIu64 " bytes of %s are protected and exported; to use the rest, "
+             "%sset export = no, run gpuraid reload, and run gpuraid sync %s --changed %s",
+             entry_of(array, member)->size, member->name,
+             outgrows_parity(array, member) ? "first move the parity to larger disks, then " : "",
+             array->word, member->name);
+}
+
 static void judge_labelled(const struct array *array, struct verdict *verdict)
 {
     const char *name = array->word;
@@ -287,11 +300,7 @@ static void judge_labelled(const struct array *array, struct verdict *verdict)
                array->logged || array->label->suspect_after) {
         CONCLUDE(verdict, "unsynced", OUTCOME_UNSYNCED, "run gpuraid sync %s", name);
     } else if ((member = first(array, is_partly_covered)) && array->spec.export) {
-        CONCLUDE(verdict, "healthy", OUTCOME_OK,
-                 "only the first %" PRIu64
-                 " bytes of %s are protected and exported; to use the rest, set export = no, run "
-                 "gpuraid reload, and run gpuraid sync %s --changed %s",
-                 entry_of(array, member)->size, member->name, name, member->name);
+        advise_larger_export(array, first(array, is_uncovered) ?: member, verdict);
     } else if ((member = first(array, is_partly_covered))) {
         CONCLUDE(verdict, "unsynced", OUTCOME_UNSYNCED,
                  PARTLY_COVERED(name, member->name, entry_of(array, member)->size));
@@ -302,6 +311,12 @@ static void judge_labelled(const struct array *array, struct verdict *verdict)
         CONCLUDE(verdict, "degraded", OUTCOME_DEGRADED, READ_ONLY_ADVICE(array));
     if (verdict->outcome != OUTCOME_FAILED && tally_lost_bytes(array, &array->tally))
         verdict->outcome = OUTCOME_LOST;
+}
+
+/* Until the journal is replayed, the data members cannot be compared with their checksums. */
+static bool awaits_replay(const struct array *array)
+{
+    return array->label->live && !array->volume && !array->locked_out && !is_striped(array);
 }
 
 /* What no job has confirmed, and so only `status` ends with. A sync that a guard stops, or will
@@ -320,8 +335,9 @@ static void add_suspicions(const struct array *array, struct verdict *verdict)
         CONCLUDE(verdict, "degraded", OUTCOME_DEGRADED,
                  "parity has no room for the last %" PRIu64
                  " bytes of %s; give each parity member that is too small a larger disk, "
-                 "run gpuraid rebuild %s, and then run gpuraid sync %s --changed %s",
-                 uncovered_bytes(array, member), member->name, name, name, member->name);
+                 "run gpuraid rebuild %s, and then%s run gpuraid sync %s --changed %s",
+                 uncovered_bytes(array, member), member->name, name,
+                 array->spec.export ? ", with export = no," : "", name, member->name);
     else if ((member = first(array, is_mounted)))
         CONCLUDE(verdict, "unsynced", array->refusal.text[0] ? OUTCOME_DEGRADED : OUTCOME_UNSYNCED,
                  "%s is mounted read-write at %s; unmount it or remount it read-only, and run "
@@ -336,10 +352,15 @@ static void add_suspicions(const struct array *array, struct verdict *verdict)
              !(entry_of(array, member)->flags & ENTRY_ACCEPTED))
         CONCLUDE(verdict, "unsynced", OUTCOME_DEGRADED,
                  KEEP_OR_UNDO(name, member->name, "changed in most of its samples"));
+    else if (verdict->outcome == OUTCOME_OK && awaits_replay(array))
+        CONCLUDE(verdict, "unsynced", OUTCOME_UNSYNCED,
+                 "%s was not stopped cleanly, so an edit to a member would not show yet; start the "
+                 "daemon, or run gpuraid sync %s",
+                 array->spec.name, name);
     else if (verdict->outcome == OUTCOME_OK && (member = first(array, was_mounted)))
         CONCLUDE(verdict, "unsynced", OUTCOME_UNSYNCED,
-                 "%s has been mounted read-write; run gpuraid sync %s --changed %s", member->name,
-                 name, member->name);
+                 "%s has been mounted read-write, or written to; run gpuraid sync %s --changed %s",
+                 member->name, name, member->name);
     else if (verdict->outcome == OUTCOME_OK && (member = first(array, differs_in_samples)))
         CONCLUDE(verdict, "unsynced", OUTCOME_UNSYNCED, UNKNOWN_ADVICE(name, member->name));
     else if (verdict->outcome == OUTCOME_OK && (member = first(array, had_writer)))

@@ -188,6 +188,7 @@ static uint32_t features_in_use(const struct label *label)
         flags |= label->entries[c].flags;
     return (flags & (ENTRY_FAILING | ENTRY_SUSPECT) ? FEATURE_MEMBER_HEALTH : 0) |
            (flags & ENTRY_RELEASED ? FEATURE_RELEASE : 0) |
+           (flags & ENTRY_OUTGROWN ? FEATURE_OUTGROWN : 0) |
            (flags & (ENTRY_SAMPLED | ENTRY_GUARDED | ENTRY_WIPED | ENTRY_GAPS)
                 ? FEATURE_OVERWRITE_GUARDS
                 : 0);

@@ -49,6 +49,7 @@ enum entry_flag {
     ENTRY_WIPED = 1 << 13,   /* the unfinished rebuild may overwrite anything, and saves nothing */
     ENTRY_GAPS = 1 << 14,    /* blocks that are marked as damaged may be gaps that a rebuild left */
     ENTRY_RELEASED = 1 << 15, /* the operator may edit it until the next sync */
+    ENTRY_OUTGROWN = 1 << 16, /* it was edited directly while it was larger than `size` */
 };
 
 /* A label has each of these only while one of its entries has a flag that belongs to it. */
@@ -58,6 +59,7 @@ enum compatible_feature {
     FEATURE_RELEASE = 1 << 2,          /* ENTRY_RELEASED */
     FEATURE_END_COPIES = 1 << 3,       /* unlike those: while `copies.state` is not COPIES_NONE */
     FEATURE_META_COPIES = 1 << 4,      /* while some entry has a `meta_copy.pairing` */
+    FEATURE_OUTGROWN = 1 << 5,         /* ENTRY_OUTGROWN */
 };
 
 /* Why a home lacks some copies of the ends. */

@@ -398,14 +398,17 @@ int disk_open(struct disk *disk, enum open_mode mode)
 
 bool is_host_error(int error)
 {
-    return error == -ENOMEM || error == -EMFILE || error == -ENFILE || error == -ENOLCK;
+    return error == -ENOMEM || error == -EMFILE || error == -ENFILE || error == -ENOLCK ||
+           error == -EPROTECTED;
 }
 
 const char *disk_open_failure(int error)
 {
     return error == -ENOTBLK       ? "is neither a file nor a block device"
            : error == -EMEDIUMTYPE ? "has sectors larger than 4 KiB"
-                                   : strerror(-error);
+           : error == -EPROTECTED
+               ? "is write-protected, and lifting that takes root, with CAP_SYS_ADMIN"
+               : strerror(-error);
 }
 
 int disk_close(struct disk *disk)

@@ -261,8 +261,11 @@ static int prepare(struct file *file, enum open_mode mode, struct disk_info *inf
         return 0;
     result = take_lock(file, info);
     file->claimed = file->is_device;
-    if (!result && mode == OPEN_WRITE_PROTECTED && info->read_only)
-        file->protects = !flag_clear(file->fd);
+    if (!result && mode == OPEN_WRITE_PROTECTED && info->read_only) {
+        result = flag_clear(file->fd);
+        file->protects = !result;
+        result = result == -EACCES ? -EPROTECTED : result;
+    }
     /* A read-only device can be opened for writing, and refuses only the writes. */
     return !result && file->is_device && has_become_read_only(file) ? -EROFS : result;
 }

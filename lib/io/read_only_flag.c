@@ -5,9 +5,13 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <glob.h>
+#include <libgen.h>
+#include <limits.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
 #include <sys/mount.h>
+#include <sys/sysmacros.h>
 #include <unistd.h>
 
 bool flag_is_set(int fd)
@@ -42,13 +46,46 @@ static int reopen(int fd, int flags)
     return open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC | flags);
 }
 
+/* Whether something that is neither a read-only mount nor a read-only mapping has claimed it. A
+ * partition that cannot be asked counts as such. */
+static bool has_unknown_claim(const char *name)
+{
+    char path[PATH_MAX];
+    struct stat status;
+
+    snprintf(path, sizeof path, "/dev/%s", name);
+
+    int fd = open(path, O_RDONLY | O_EXCL | O_NONBLOCK | O_CLOEXEC);
+
+    if (fd >= 0)
+        close(fd);
+    return fd < 0 && (stat(path, &status) < 0 || topology_usage(status.st_rdev) != USAGE_READ);
+}
+
+static bool has_claimed_partition(dev_t device)
+{
+    char pattern[64];
+    glob_t found;
+    bool claimed = false;
+
+    snprintf(pattern, sizeof pattern, "/sys/dev/block/%u:%u/*/partition", major(device),
+             minor(device));
+    if (glob(pattern, 0, NULL, &found) == 0)
+        for (size_t i = 0; i < found.gl_pathc; i++)
+            claimed |= has_unknown_claim(basename(dirname(found.gl_pathv[i])));
+    globfree(&found);
+    return claimed;
+}
+
 /* A mount or a mapping claims its device. So while our own claim lasts none can begin, and a claim
- * that no read-only one explains is a writer's. A loop device on top claims nothing. */
+ * that no read-only one explains is a writer's, perhaps in another mount namespace. A loop device
+ * on top claims nothing. */
 static bool has_writer(dev_t device, bool claimed)
 {
     enum usage usage = topology_usage(device);
 
-    return usage == USAGE_WRITTEN || (usage == USAGE_NONE && !claimed);
+    return usage == USAGE_WRITTEN ||
+           (!claimed && (usage == USAGE_NONE || has_claimed_partition(device)));
 }
 
 int flag_set(int fd)

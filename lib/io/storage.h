@@ -54,6 +54,9 @@ struct disk_holes {
     uint8_t bits[MAX_HOLE_BLOCKS / 8]; /* set for a block that is all hole, or past the end */
 };
 
+/* An open's error when this process may not lift the flag. No open() gives it by itself. */
+#define EPROTECTED EKEYREJECTED
+
 enum open_mode {
     OPEN_READ,            /* takes no lock */
     OPEN_WRITE,           /* flock() or O_EXCL, and QEMU's locks: -EBUSY if another holds it */

@@ -287,7 +287,12 @@ static int fill(struct rebuild *rebuild)
             continue;
         entry->state = ENTRY_OK;
         entry->rebuilt_rows = entry->missed_after = 0;
-        entry->flags &= ENTRY_HAS_META | ENTRY_FAILING | ENTRY_SUSPECT | ENTRY_SAMPLED;
+        if (entry->flags & ENTRY_REPLACED && entry->flags & ENTRY_OUTGROWN) {
+            ranges_add(&rebuild->job->lost[member->column], entry->size, entry->stamp.size);
+            entry->flags &= ~ENTRY_OUTGROWN;
+        }
+        entry->flags &=
+            ENTRY_HAS_META | ENTRY_FAILING | ENTRY_SUSPECT | ENTRY_SAMPLED | ENTRY_OUTGROWN;
         entry->flags |= member->home ? ENTRY_HOLDS_RECORDS | ENTRY_WRITTEN : 0;
         member->state = MEMBER_OK;
     }

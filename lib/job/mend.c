@@ -206,7 +206,7 @@ static bool open_for_mending(struct job *job, struct member *member)
         result = path_lock(member->disk);
     if (result) {
         job_warn(job, "%s (%s) was not repaired: cannot open it for writing: %s", member->name,
-                 member->disk->path, strerror(-result));
+                 member->disk->path, disk_open_failure(result));
         if (!member->disk->open && disk_open(member->disk, OPEN_READ))
             member_lose(job->array, member);
         return false;

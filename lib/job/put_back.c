@@ -99,7 +99,7 @@ static int open_member(struct put_back *put)
     int result = path_lock(member->disk);
 
     return result ? job_fail(job, "cannot open %s (%s) for writing: %s; let it go, and try again",
-                             member->name, member->disk->path, strerror(-result))
+                             member->name, member->disk->path, disk_open_failure(result))
                   : 0;
 }
 

@@ -33,19 +33,16 @@ static int check_member(struct job *job, const struct member *member)
 static int check_cost(struct job *job)
 {
     const struct array *array = job->array;
-    const struct member *lacking = NULL;
+    const struct member *lacking = endangered_by_edits(array, job->request.named);
     unsigned losses = 0, added = 0;
 
     FOR_EACH_MEMBER (array, member) {
         bool named = job->request.named[member->column];
-        bool lacks = member_is_out(member) || (array->tally.damaged[member->column] && !named);
 
-        if (is_data(array, member) && lacks)
-            lacking = member;
-        losses += lacks || named || is_ahead_of_parity(array, member);
-        added += named && !member_is_out(member) && !is_released(array, member);
+        losses += member_is_out(member) || named || is_ahead_of_parity(array, member);
+        added += named && !member_is_out(member);
     }
-    if (lacking && added && losses > array->m)
+    if (lacking && added)
         return job_fail(
             job, "a change to another member now could cost %s its data; first run gpuraid %s %s%s",
             lacking->name, member_is_out(lacking) ? "rebuild" : "scrub", job->name,

@@ -14,6 +14,8 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#define QUIET_TIME (3 * SECOND)
+
 struct sync {
     struct job *job;
     struct array *array;
@@ -52,6 +54,23 @@ static int refuse_change(struct job *job, const struct member *member, const cha
         "%s (%s) %s. If that is meant, run gpuraid sync %s --changed %s; to get the old "
         "content back, run gpuraid rebuild %s --wipe %s",
         member->name, member->disk->path, how, job->name, member->name, job->name, member->name);
+}
+
+/* A program such as dd holds no claim on a disk, and would get errors once the sync protects it. */
+static int refuse_busy_release(struct job *job, const struct member *member)
+{
+    struct disk_info before, after;
+
+    if (!job->scheduled || !is_released(job->array, member) || member->disk->info.is_file ||
+        disk_flush(member->disk) || disk_look_open(member->disk, &before))
+        return 0;
+    loop_wait(job->loop, NULL, loop_now(job->loop) + QUIET_TIME);
+    if (disk_flush(member->disk) || disk_look_open(member->disk, &after) ||
+        after.whole != after.stamp.inode || after.traffic.written == before.traffic.written)
+        return 0;
+    return job_fail(
+        job, "%s is released, and is being written to; once that has ended, run gpuraid sync %s",
+        member->name, job->name);
 }
 
 static int check_member(struct job *job, struct member *member)
@@ -96,7 +115,8 @@ static int check_member(struct job *job, struct member *member)
     }
     return job_refuse_mounted(job, member->name, member->disk,
                               "unmount it or remount it read-only, then sync again. A disk in use "
-                              "needs export = yes");
+                              "needs export = yes")
+               ?: refuse_busy_release(job, member);
 }
 
 /* A replacement may be larger than the parity members can follow, and must still be syncable. */
@@ -243,6 +263,10 @@ static void renew_stamp(struct array *array, const struct member *member)
     stamp_record(array, member);
     entry->size = entry->synced_size = member->extent;
     entry->flags &= ~(ENTRY_MENDING | ENTRY_HALF_SYNCED | ENTRY_RELEASED);
+    if (member->stamp.size <= member->extent)
+        entry->flags &= ~ENTRY_OUTGROWN;
+    else if (member->trust == TRUST_CHANGED && !member->disk->info.is_file)
+        entry->flags |= ENTRY_OUTGROWN;
 }
 
 static int prepare(struct sync *sync)

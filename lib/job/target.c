@@ -197,7 +197,7 @@ static int check_target(struct job *job, struct target *target)
                         target->name);
     if (result < 0)
         return job_fail(job, "cannot use %s (%s): %s; check the disk", target->name, disk->path,
-                        strerror(-result));
+                        disk_open_failure(result));
     if (!result)
         return refuse_content(job, target);
     target->old_size = disk->info.stamp.size;

@@ -242,7 +242,8 @@ static int renew_stamps(struct array *array)
             return -1;
         entry_of(array, member)->stamp = member->stamp = member->disk->info.stamp;
         /* No export changes a size, so that is an edit already. */
-        entry_of(array, member)->stamp.size = entry_of(array, member)->size;
+        if (!(entry_of(array, member)->flags & ENTRY_OUTGROWN))
+            entry_of(array, member)->stamp.size = entry_of(array, member)->size;
         if (array->volume->guarded[member->column].doubted && member->disk->info.is_file)
             entry_of(array, member)->stamp.ctime = DOUBTED_CTIME;
         member_settle(array, member);

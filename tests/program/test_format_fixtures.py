@@ -14,7 +14,8 @@ from harness import DEGRADED, LOST, OK, ROOT, wait_until
 from on_disk import COMPATIBLE, label_field
 from volumes import Export, assert_same, blank, tool
 
-FIXTURES = sorted((ROOT / "tests/fixtures").glob("*.tar.xz"))
+ON_DEVICES = ROOT / "tests/fixtures/v1-exported-outgrown.tar.xz"
+FIXTURES = sorted(set((ROOT / "tests/fixtures").glob("*.tar.xz")) - {ON_DEVICES})
 
 
 class Unpacked:
@@ -114,3 +115,15 @@ def test_a_released_member_stays_so_until_a_sync(site, folder):
     assert [m["name"] for m in site.status()["members"] if m["released"]] == ["data2"]
     site.ok("sync", "a")
     assert not label_field(folder / "parity1", COMPATIBLE, "<I") & 4
+
+
+def test_an_outgrown_member_stays_unprotected_in_part(site, folder, disks):
+    array = Unpacked(site, folder, ON_DEVICES)
+    site.arrays["a"].update({name: disks.loop(folder / name) for name in ("data2", "parity1")})
+    site.write_config()
+    (folder / "data1").unlink()
+    site.run("rebuild", "a")
+    assert_same((folder / "data1").read_bytes(), array.expected["data1"])
+    site.start_daemon()
+    array.assert_served()
+    assert [m["unprotected_bytes"] for m in site.status()["members"]] == [0, 32768, 0]

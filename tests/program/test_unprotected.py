@@ -7,6 +7,7 @@ import pytest
 from arrays import BLOCK, make_ext4, noise, record_events
 from disks import command
 from harness import DEGRADED, LOST, MIB, OK, UNSYNCED, patch, unprotected, wait_until
+from volumes import Exported
 
 
 def summary(array, expect):
@@ -101,6 +102,48 @@ def test_a_mount_of_a_later_partition_elsewhere_is_noticed(site, new_array, disk
     assert "traces" in array.status()["members"][0]["detail"]
     array.run("sync", "--changed", "data1")
     array.assert_healthy()
+
+
+def test_a_write_that_the_kernel_has_counted_is_remembered(site, new_array, disks):
+    array = new_array(sizes=(MIB, MIB), parity=1)
+    array.configure(data1=disks.blank(36 * MIB))
+    array.protect()
+    daemon = site.start_daemon()
+    array.status(expect=OK)
+    command("dd", "if=/dev/urandom", f"of={unprotected(array['data1'])}", "bs=4K", "count=1",
+            "seek=8501", "oflag=direct")
+    assert summary(array, UNSYNCED) == ("unsynced", 0)
+    daemon.stop()
+    assert summary(array, UNSYNCED) == ("unsynced", 0)
+    site.start_daemon()
+    array.run("scrub", "--repair", "data1")
+    array.assert_healthy()
+
+
+def test_an_exported_array_that_has_crashed_is_not_healthy_until_it_is_compared(exported):
+    exported.export["data1"].write(0, BLOCK)
+    exported.daemon.kill()
+    assert exported.status(expect=UNSYNCED)["state"] == "unsynced"
+    exported.run("sync")
+    exported.status(expect=OK)
+
+
+def test_an_exported_disk_that_was_filled_past_its_parity(site, disks):
+    array = Exported(site, sizes=(MIB, MIB), parity=0, parity1=disks.blank(MIB), export="yes",
+                     meta1=site.folder / "meta").serve()
+    array.run("sync")
+    array.reload(data2=disks.blank(4 * MIB))
+    array.rebuild()
+    assert summary(array, OK) == ("healthy", 1)
+    with array.stopped():
+        patch(array["data2"], 5000, noise(3 * MIB))
+    array.run("sync", "--changed", "data2", expect=DEGRADED)
+    with array.stopped():
+        pass
+    assert summary(array, DEGRADED) == ("degraded", 0) and array.exports()
+    array.reload(data2=disks.blank(4 * MIB))
+    assert array.run("rebuild", expect=LOST)["lost"] == [
+        {"member": "data2", "offset": MIB, "length": 3 * MIB}]
 
 
 def test_the_daemon_notices_a_mount_by_itself(site, new_array, disks):

@@ -212,3 +212,57 @@ def test_known_damage_is_repaired_before_a_release(new_array):
     array.protect().rot("data2", 3)
     array.run("scrub", expect=DEGRADED)
     array.refuses("release", "data1", saying=["cost data2 its data", "gpuraid scrub a --repair"])
+
+
+def test_a_release_is_suspended_while_another_disk_is_dead(array):
+    array.configure(data2=array.images["data2"])
+    array.protect().run("release", "data1")
+    with array.without("data2"):
+        assert "must not be changed" in array.status()["members"][0]["detail"]
+        assert is_protected(array["data1"])
+        array.run("release", "data1", expect=FAILED)
+    array.status()
+    assert not is_protected(array["data1"])
+
+
+def test_a_strangers_flag_is_left_as_it_is(site, array, disks):
+    (link := site.folder / "sdb").symlink_to(array["data2"])
+    array.configure(data2=link)
+    array.protect()
+    link.unlink()
+    link.symlink_to(disks.loop(site.image("stranger", 2 * MIB)))
+    array.run("sync", expect=FAILED)
+    assert not is_protected(link)
+    array.configure(data2=disks.blank(3 * MIB))
+    command("blockdev", "--setro", array["data2"])
+    array.refuses("rebuild", saying=["Read-only"])
+
+
+def test_a_read_only_partition_does_not_hide_a_writer_on_another(array, disks):
+    disk, first, second = disks.partitioned(5 * MIB, MIB, 3 * MIB)
+    command("/sbin/mkfs.ext4", "-qF", "-O", "^has_journal", first)
+    array.configure(data1=disk)
+    with disks.mounted("-oro", first):
+        claim = os.open(second, os.O_RDWR | os.O_EXCL)
+        array.protect()
+        os.close(claim)
+        assert not is_protected(disk)
+        array.status()
+        assert is_protected(disk)
+
+
+def test_a_scheduled_sync_does_not_cut_off_a_writer(site, array):
+    array.protect().run("release", "data2")
+    events = record_events(site)
+    array.configure(sync_every="1s")
+    with open(array["data2"], "r+b", buffering=0) as disk:
+        site.start_daemon()
+        wait_until(lambda: os.pwrite(disk.fileno(), b"x", 0) and "sync-refused" in events(),
+                   "the scheduled sync")
+
+
+def test_a_daemon_that_may_not_lift_the_flag_says_so(site, array):
+    array.configure(export="yes")
+    array.protect()
+    site.start_daemon(wrapper=["setpriv", "--bounding-set=-sys_admin"])
+    assert "CAP_SYS_ADMIN" in array.status(expect=FAILED)["error"]
