@@ -44,13 +44,12 @@ enum protection {
 
 /* What one assembly has found out about a member. */
 struct member {
-    unsigned column; /* its entry in the label; past the last, it is on standby */
-    unsigned path;   /* its key in the configuration */
-    char name[20];
+    unsigned column;   /* its entry in the label; past the last, it is on standby */
+    unsigned path;     /* its key in the configuration */
     struct disk *disk; /* its blocks */
     struct disk *home; /* its labels, records and log: `disk`, a meta file, or NULL for data */
     enum member_state state;
-    char detail[320];
+    char name[20], detail[320];
 
     bool readable;         /* its blocks may be tried: checksums decide whether they are used */
     bool identified;       /* `disk` is this member, or our own half-built copy of it */
@@ -74,8 +73,8 @@ struct member {
     bool retired;       /* `home` was a member until another disk took its place */
     bool was_failing;   /* and that is why */
     bool spare;         /* `home` is labelled as a spare of this array */
+    bool serving;       /* the volume writes its blocks to it */
     uint64_t has_batches; /* if it is stale: what its own label says that it has, or 0 */
-    bool serving;         /* the volume writes its blocks to it */
 
     uint64_t extent;    /* of data: the bytes that are read; the rest counts as zeros */
     struct stamp stamp; /* of data, before anything was read */
