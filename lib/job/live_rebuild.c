@@ -5,6 +5,7 @@
 #include "array/status.h"
 #include "job/sweep.h"
 #include "job/target.h"
+#include "job/twin_keep.h"
 #include "volume/ends.h"
 #include "volume/journal.h"
 #include "volume/upkeep.h"
@@ -340,7 +341,8 @@ static int move_or_warn(struct rebuild *rebuild)
         standby = spare_for_move(array);
     if (source && standby && !members_out(array))
         return run_live_move(job, source, standby);
-    job_warn(job, "no member %sneeds rebuilding", members_out(array) ? "that was named " : "");
+    if (!twins_need_rebuild(array))
+        job_warn(job, "no member %sneeds rebuilding", members_out(array) ? "that was named " : "");
     return job->unattended ? job_begin_writes(job, LABEL_JOB_REBUILD) : 0;
 }
 
