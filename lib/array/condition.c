@@ -133,12 +133,12 @@ bool is_mounted(const struct array *array, const struct member *member)
     return is_direct_data(array, member) && member->mounted_at[0];
 }
 
-/* A mount writes to the superblock, and the kernel leaves no sign of that on a block device. An
- * exported member has its ends compared instead. */
+/* A mount writes to the superblock, and the kernel leaves no sign of that on a block device. A file's
+ * stamp shows it, except to a volume that has crashed. */
 bool was_mounted(const struct array *array, const struct member *member)
 {
-    return is_direct_data(array, member) && member->seen_mounted && !member->disk->info.is_file &&
-           !array->spec.export;
+    return is_direct_data(array, member) && member->seen_mounted &&
+           (!member->disk->info.is_file || array->spec.export);
 }
 
 bool differs_in_samples(const struct array *array, const struct member *member)

@@ -2,7 +2,6 @@
 
 #include <endian.h>
 
-#define SECTOR_BYTES 512
 #define MBR_ENTRIES_AT 446
 #define MBR_ENTRY_BYTES 16
 #define MBR_ENTRIES 4
@@ -16,25 +15,14 @@ struct survey {
     struct array *array;
     const struct member *member;
     uint64_t size;
-    uint64_t sector; /* the unit in which the table is taken to count */
+    uint64_t sector;         /* the unit in which the table is taken to count */
+    unsigned known, unknown; /* partitions, by whether they hold a filesystem that is known */
 };
 
 /* False if they cannot be read. */
 static bool read_bytes(const struct survey *survey, uint64_t offset, size_t length, uint8_t *bytes)
 {
-    struct arena *arena = survey->array->env->metadata;
-    size_t room = round_up(offset % PAGE_BYTES + length, PAGE_BYTES);
-
-    if (offset >= survey->size || length > survey->size - offset)
-        return false;
-
-    uint8_t *loan = arena_take_surely(arena, room);
-    bool read = !disk_read(survey->member->disk, loan, round_down(offset, PAGE_BYTES), room);
-
-    if (read)
-        memcpy(bytes, loan + offset % PAGE_BYTES, length);
-    arena_give(arena, loan, room);
-    return read;
+    return member_read_bytes(survey->array, survey->member, offset, length, bytes);
 }
 
 /* False if it is not added: it is known, lies outside the member, or is one too many. */
@@ -51,6 +39,18 @@ static bool add_start(const struct survey *survey, uint64_t sector)
     return true;
 }
 
+static void add_partition(struct survey *survey, uint64_t sector)
+{
+    if (!add_start(survey, sector))
+        return;
+
+    struct filesystem *filesystem = &survey->found->filesystems[survey->found->count - 1];
+
+    *filesystem = filesystem_find(survey->array, survey->member, sector * survey->sector);
+    survey->known += filesystem->superblock.length > 0;
+    survey->unknown += filesystem->superblock.length == 0;
+}
+
 static uint64_t number_at(const uint8_t *bytes, size_t length)
 {
     uint64_t little = 0;
@@ -60,7 +60,7 @@ static uint64_t number_at(const uint8_t *bytes, size_t length)
 }
 
 /* Partitioning programs put 128 entries of 128 bytes near the start, in sectors of either size. */
-static void read_gpt(const struct survey *survey)
+static void read_gpt(struct survey *survey)
 {
     uint8_t *bytes = NEW(uint8_t, GPT_ENTRIES * GPT_ENTRY_BYTES);
 
@@ -69,7 +69,7 @@ static void read_gpt(const struct survey *survey)
         read_bytes(survey, number_at(bytes + 72, 8) * survey->sector, GPT_ENTRIES * GPT_ENTRY_BYTES,
                    bytes))
         for (size_t n = 0; n < GPT_ENTRIES; n++)
-            add_start(survey, number_at(bytes + n * GPT_ENTRY_BYTES + 32, 8));
+            add_partition(survey, number_at(bytes + n * GPT_ENTRY_BYTES + 32, 8));
     free(bytes);
 }
 
@@ -80,7 +80,7 @@ static bool is_extended(uint8_t type)
 
 /* An extended partition is a chain of tables. Each gives its partition from its own place, and the
  * next table from the place of the first. */
-static void read_chain(const struct survey *survey, const uint8_t *mbr)
+static void read_chain(struct survey *survey, const uint8_t *mbr)
 {
     uint8_t table[SECTOR_BYTES];
     uint64_t at = 0, first = 0;
@@ -98,7 +98,7 @@ static void read_chain(const struct survey *survey, const uint8_t *mbr)
             else if (is_extended(entry[4]))
                 next = first + start;
             else if (entry[4])
-                add_start(survey, at + start);
+                add_partition(survey, at + start);
         }
         if (!add_start(survey, next) ||
             !read_bytes(survey, next * survey->sector, sizeof table, table))
@@ -112,16 +112,26 @@ static void read_chain(const struct survey *survey, const uint8_t *mbr)
 void partitions_read(struct partitions *partitions, struct array *array,
                      const struct member *member)
 {
-    struct partitions found = {.count = 1};
-    struct survey survey = {&found, array, member, entry_of(array, member)->size, SECTOR_BYTES};
+    struct partitions *found = NEW(struct partitions, 1);
     uint8_t mbr[SECTOR_BYTES];
 
-    if (read_bytes(&survey, 0, sizeof mbr, mbr)) {
-        read_chain(&survey, mbr);
-        survey.sector = PAGE_BYTES;
-        read_chain(&survey, mbr);
+    found->count = 1;
+    if (member_read_bytes(array, member, 0, sizeof mbr, mbr)) {
+        found->filesystems[0] = filesystem_find(array, member, 0);
+        for (uint64_t sector = SECTOR_BYTES; sector <= PAGE_BYTES; sector *= 8) {
+            struct survey survey = {.found = found,
+                                    .array = array,
+                                    .member = member,
+                                    .size = entry_of(array, member)->size,
+                                    .sector = sector};
+
+            read_chain(&survey, mbr);
+            found->shows_mounts |= survey.known && !survey.unknown;
+        }
+        found->shows_mounts |= found->count == 1 && found->filesystems[0].superblock.length;
     }
-    *partitions = found;
+    *partitions = *found;
+    free(found);
 }
 
 bool partitions_depend_on(const struct partitions *partitions, uint64_t offset, uint64_t length)
@@ -133,7 +143,8 @@ bool partitions_depend_on(const struct partitions *partitions, uint64_t offset, 
     return partitions->gpt && offset < GPT_BYTES;
 }
 
-void partitions_list_ends(const struct partitions *partitions, uint64_t extent, uint64_t block_size, struct ranges *rows)
+void partitions_list_ends(const struct partitions *partitions, uint64_t extent, uint64_t block_size,
+                          struct ranges *rows)
 {
     uint64_t end = divide_up(extent, block_size);
 
@@ -143,4 +154,12 @@ void partitions_list_ends(const struct partitions *partitions, uint64_t extent, 
                        MIN(divide_up(partitions->starts[n] + HEAD_BYTES, block_size), end));
     if (end)
         ranges_add(rows, (extent - MIN(extent, TAIL_BYTES)) / block_size, end);
+}
+
+void partitions_list_traces(const struct partitions *partitions, struct array *array,
+                            const struct member *member, struct ranges *rows)
+{
+    partitions_list_ends(partitions, member->extent, array->label->block_size, rows);
+    for (unsigned n = 0; n < partitions->count; n++)
+        filesystem_list_log_head(&partitions->filesystems[n], array, member, rows);
 }

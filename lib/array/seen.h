@@ -1,7 +1,8 @@
 /*
  * What the state folder remembers of an array: that it exists, which filesystems hold its files,
  * and which data members have been mounted or are write-protected. That only makes gpuraid more
- * careful: no label is chosen by it, and no block is judged by it. These wait. Loop thread only.
+ * careful: no label is chosen by it, and no block is overwritten for it. These wait. Loop thread
+ * only.
  */
 #pragma once
 

@@ -10,8 +10,8 @@
 #define READ_BYTES MAX_BLOCK_SIZE
 
 /* Blocks that the records already mark are not news, and unreadable ones are a scrub's to find. */
-static bool rows_differ(const struct window *window, const struct member *member,
-                             uint64_t first, uint64_t count)
+static bool rows_differ(const struct window *window, const struct member *member, uint64_t first,
+                        uint64_t count)
 {
     struct array *array = window->array;
     size_t size = array->label->block_size;
@@ -33,13 +33,14 @@ static bool rows_differ(const struct window *window, const struct member *member
 static bool ends_differ(struct array *array, const struct member *member)
 {
     uint64_t size = array->label->block_size;
-    struct partitions partitions;
+    struct partitions *partitions = NEW(struct partitions, 1);
     struct window window = {0};
     struct ranges rows = {0};
     bool differ = false;
 
-    partitions_read(&partitions, array, member);
-    partitions_list_ends(&partitions, member->extent, size, &rows);
+    partitions_read(partitions, array, member);
+    partitions_list_traces(partitions, array, member, &rows);
+    free(partitions);
     for (unsigned n = 0; n < rows.count; n++) {
         uint64_t end = MIN(rows.items[n].end, array->label->recorded_rows);
 
@@ -86,5 +87,6 @@ void tripwire_check(struct array *array)
 void tripwire_recall(struct array *array)
 {
     FOR_EACH_DATA (array, member)
-        member->ends_differ = needs_comparing(array, member) && array->memos[member->column].ends_differ;
+        member->ends_differ =
+            needs_comparing(array, member) && array->memos[member->column].ends_differ;
 }

@@ -1,7 +1,8 @@
 /*
- * A block device keeps no mtime, and write protection does not reach a rescue system. But any mount
- * changes a disk's ends, so they are compared with their checksums: once in each process, and again
- * when the kernel has counted a write to the disk. For an array that is not served. Loop thread only.
+ * A block device keeps no mtime, and write protection does not reach a rescue system. But a mount
+ * of a known filesystem changes a disk's ends or the head of an XFS log, so those are compared with
+ * their checksums: once in each process, and again when the kernel has counted a write to the disk.
+ * For an array that is not served. Loop thread only.
  */
 #pragma once
 

@@ -2,11 +2,14 @@
 #include "array/health.h"
 #include "array/marks.h"
 #include "array/member.h"
+#include "array/seen.h"
 #include "array/status.h"
 #include "job/sweep.h"
 #include "job/target.h"
 #include "job/twin_keep.h"
+#include "volume/doubt.h"
 #include "volume/ends.h"
+#include "volume/foreign.h"
 #include "volume/journal.h"
 #include "volume/upkeep.h"
 
@@ -173,6 +176,9 @@ static int join(struct rebuild *rebuild)
         if (result)
             return job_fail_write(rebuild->job, member, result);
     }
+    FOR_EACH_DATA (array, member)
+        if (rebuild->target[member->column])
+            array->volume->guarded[member->column].verified = foreign_count(array, member);
     FOR_EACH_MEMBER (array, member) {
         if (!joins[member->column])
             continue;
@@ -297,9 +303,17 @@ static int fill(struct rebuild *rebuild)
         entry->flags |= member->home ? ENTRY_HOLDS_RECORDS | ENTRY_WRITTEN : 0;
         member->state = MEMBER_OK;
     }
-    FOR_EACH_DATA (array, member)
-        if (rebuild->target[member->column])
-            ends_survey(array->volume, member->column);
+    FOR_EACH_DATA (array, member) {
+        unsigned c = member->column;
+
+        if (!rebuild->target[c])
+            continue;
+        ends_survey(array->volume, c);
+        doubt_note_compared(array->volume, c, array->volume->guarded[c].verified, 0,
+                            rebuild->job->counts.unknown[c]);
+    }
+    if (!members_out(array))
+        seen_note_compared(array);
     return 0;
 }
 
@@ -359,8 +373,10 @@ static int refuse_edited(struct job *job, const struct member *member)
     struct array *array = job->array;
     struct entry *entry = entry_of(array, member);
 
-    if (!is_data(array, member) || member->serving || !member->identified ||
-        member->disk->info.is_file || entry->flags & ENTRY_REPLACED ||
+    if (!is_data(array, member) || member->serving)
+        return 0;
+    array->volume->guarded[member->column].catching_up = false;
+    if (!member->identified || member->disk->info.is_file || entry->flags & ENTRY_REPLACED ||
         job->request.wipe[member->path] || !ends_show_edit(array->volume, member))
         return 0;
     entry->flags |= ENTRY_GUARDED;

@@ -1,9 +1,17 @@
-/* scrub of a volume: checks each block against its record, and then parity against data. */
+/*
+ * scrub of a volume: checks each block against its record, and then parity against data. It undoes
+ * the undecided blocks of the members that a repair names. `sync --changed` makes the same pass,
+ * and keeps them.
+ */
 #include "array/health.h"
 #include "array/marks.h"
 #include "array/member.h"
+#include "array/seen.h"
 #include "job/sweep.h"
 #include "volume/cook.h"
+#include "volume/doubt.h"
+#include "volume/ends.h"
+#include "volume/foreign.h"
 #include "volume/journal.h"
 #include "volume/update.h"
 
@@ -73,9 +81,32 @@ static int renew_parity(struct span *span, const bool *wrong, struct counts *cou
     return result;
 }
 
+static bool decides(const struct job *job, unsigned column)
+{
+    return !job->unattended && column < job->array->first_home && job->request.named[column];
+}
+
+static int keep_edits(struct span *span, const bool *named, struct counts *counts)
+{
+    bool *renew = NEW(bool, span->count);
+
+    for (unsigned i = 0; i < span->count; i++)
+        for (unsigned c = 0; c < span->array->first_home; c++)
+            counts->changed[c] += named[c] && span_cell(span, i, c)->undecided;
+
+    int result = span_take_edits(span, named, renew);
+
+    if (!result && memchr(renew, true, span->count))
+        result = span_update(span, NULL, 0, renew);
+    free(renew);
+    return result;
+}
+
 static int scrub_span(struct sweep *sweep, struct span *span, struct counts *counts)
 {
     const struct array *array = span->array;
+    const struct job *job = sweep->pass.job;
+    bool keeps = job->request.kind == JOB_SYNC;
 
     if (array->dropped)
         return job_fail(
@@ -90,19 +121,23 @@ static int scrub_span(struct sweep *sweep, struct span *span, struct counts *cou
                                  .span = span,
                                  .wrong = NEW(bool, span->count)};
 
-    span->heals = sweep->pass.job->request.repair;
+    span->heals = job->request.repair || keeps;
     span->scrubs = true;
     for (unsigned i = 0; i < span->count; i++) {
         const struct block_record *blocks = span_record(span, i);
 
-        for (unsigned c = 0; c < array->columns; c++)
+        for (unsigned c = 0; c < array->columns; c++) {
+            span_cell(span, i, c)->given_up = job->request.repair && decides(job, c);
             span_cell(span, i, c)->wanted =
                 row_is_protected(array, blocks) && blocks[array->k].state != BLOCK_UNWRITTEN &&
                 (c < array->k || member_at(array, span->first + i, c)->state == MEMBER_OK);
+        }
     }
 
     int result = span_fetch(span);
 
+    if (!result && keeps)
+        result = keep_edits(span, job->request.named, counts);
     if (!result)
         result = span_cook(span, &check.cook);
     check.cook.device = DEVICE_NEVER;
@@ -173,12 +208,33 @@ static uint64_t read_errors(const struct array *array, const struct member *memb
     return array->counters[member->path].errors;
 }
 
+static void note_compared(struct job *job, const struct write_count *before)
+{
+    struct array *array = job->array;
+    const struct counts *counts = &job->counts;
+
+    FOR_EACH_DATA (array, member) {
+        unsigned c = member->column;
+
+        if (member->state != MEMBER_OK)
+            continue;
+        doubt_note_compared(array->volume, c, before[c],
+                            counts->damaged[c] - MIN(counts->damaged[c], counts->repaired[c]),
+                            counts->unknown[c]);
+        if (decides(job, c))
+            ends_survey(array->volume, c);
+    }
+    if (array->first_home && !members_out(array))
+        seen_note_compared(array);
+}
+
 int run_live_scrub(struct job *job)
 {
     struct array *array = job->array;
     struct scrub scrub = {
         .sweep = {.pass = {.job = job, .checkpoint = note_scrubbed}, .visit = scrub_span}};
     uint64_t errors[MAX_COLUMNS] = {0};
+    struct write_count before[MAX_DATA];
 
     job_accept(job);
     if (job_begin_writes(job, job->request.repair ? LABEL_JOB_REPAIR : LABEL_JOB_SCRUB) ||
@@ -188,8 +244,15 @@ int run_live_scrub(struct job *job)
         errors[member->column] = read_errors(array, member);
     scrub.suspicions = array->suspicions;
     scrub.sweep.pass.first = array->label->job_row;
+    FOR_EACH_DATA (array, member) {
+        before[member->column] =
+            member->serving ? foreign_count(array, member) : (struct write_count){0};
+        scrub.sweep.pass.first *= !decides(job, member->column);
+    }
     if (sweep_run(&scrub.sweep) || check_record_repairs(job))
         return -1;
+    if (!scrub.sweep.pass.first)
+        note_compared(job, before);
     FOR_EACH_MEMBER (array, member)
         if (scrub.suspicions == array->suspicions)
             member_note_scrubbed(array, member,

@@ -1,4 +1,5 @@
 /* sync of a volume: gives the unprotected rows of an exported array their parity. */
+#include "array/condition.h"
 #include "array/marks.h"
 #include "array/member.h"
 #include "job/sweep.h"
@@ -33,6 +34,26 @@ static void note_protected(struct pass *pass, uint64_t row)
         label->map_bytes = 0;
 }
 
+/* The volume has vouched for every block of a member that has none undecided. */
+static int keep_undecided(struct job *job)
+{
+    struct array *array = job->array;
+
+    FOR_EACH_MEMBER (array, member)
+        if (job->request.named[member->column] && !is_unknown(array, member))
+            return job_fail(job,
+                            "--changed takes in edits made directly to a member, and %s is written "
+                            "through its exports. To edit a member directly, wait until the array "
+                            "is healthy, and set export = no first",
+                            job->name);
+    if (members_out(array))
+        return job_fail(job, "a member of %s is out; bring it back or rebuild it before a sync",
+                        job->name);
+    FOR_EACH_DATA (array, member)
+        array->volume->guarded[member->column].has_undecided |= job->request.named[member->column];
+    return run_live_scrub(job);
+}
+
 int run_live_sync(struct job *job)
 {
     struct array *array = job->array;
@@ -42,11 +63,7 @@ int run_live_sync(struct job *job)
                           .visit = protect};
 
     if (!job->unattended && memchr(job->request.named, true, sizeof job->request.named))
-        return job_fail(job,
-                        "--changed takes in edits made directly to a member, and %s is written "
-                        "through its exports. To edit a member directly, wait until the array is "
-                        "healthy, and set export = no first",
-                        job->name);
+        return keep_undecided(job);
     if (is_striped(array))
         return 0;
 

@@ -142,9 +142,11 @@ void sweep_count(const struct span *span, struct counts *counts)
     for (unsigned i = 0; i < span->count; i++)
         for (unsigned c = 0; c < span->array->columns; c++) {
             const struct member *member = member_at(span->array, span->first + i, c);
+            const struct cell *cell = span_cell(span, i, c);
 
+            counts->unknown[member->column] += cell->undecided;
             counts->damaged[member->column] +=
-                span_cell(span, i, c)->faulty && member->state == MEMBER_OK;
-            counts->repaired[member->column] += span_cell(span, i, c)->healed;
+                cell->faulty && !cell->undecided && member->state == MEMBER_OK;
+            counts->repaired[member->column] += cell->healed;
         }
 }

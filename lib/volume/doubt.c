@@ -1,73 +1,155 @@
 #include "volume/doubt.h"
 
+#include "array/health.h"
 #include "array/member.h"
 #include "volume/ends.h"
+#include "volume/foreign.h"
 #include "volume/repair.h"
 
 #include <errno.h>
 
-/* A mount through the export begins by reading what a direct mount has changed, wherever that lies.
- * A row that has been written since the start, or was compared then, went wrong in service. */
-static bool is_among_first_reads(const struct repair *repair, const struct block *block)
+static const struct block_record *record_of(const struct span *span, const struct block *block)
+{
+    return &span_record(span, block->i)[block->column];
+}
+
+/* On a member that is being filled, a wrong block is expected, unless the member is only catching
+ * up and has missed no write to that block. */
+static bool should_be_right(const struct span *span, const struct block *block)
+{
+    return block->member->state == MEMBER_OK ||
+           (span->volume->guarded[block->column].catching_up &&
+            !missed_write(span->volume, span_page(span, block->i), span->first + block->i,
+                          block->member));
+}
+
+static bool is_to_be_judged(const struct repair *repair, const struct block *block)
 {
     const struct span *span = repair->span;
+    const struct cell *cell = block->cell;
+
+    return is_data(repair->array, block->member) && block->member->serving && cell->faulty &&
+           !cell->healed && !cell->overdue && !cell->undecided && !cell->given_up &&
+           (cell->state == CELL_GOOD || !members_out(repair->array)) &&
+           record_of(span, block)->state != BLOCK_DAMAGED &&
+           !is_dropped_write(record_of(span, block), cell->wrong_sum) &&
+           should_be_right(span, block);
+}
+
+/* Zeros are what a member reads as when it has lost its contents, so they count as part of an edit
+ * only beside other undecided blocks. */
+static bool may_be_edit(const struct span *span, const struct block *block, enum evidence foreign)
+{
+    const struct guarded *guarded = &span->volume->guarded[block->column];
     uint64_t row = span->first + block->i;
+    bool unverified = guarded->doubted ||
+                      (guarded->unverified && !row_is_at_end_of(span->array, block->member, row));
 
-    return !span->slot && span->volume->guarded[block->column].first_reads &&
-           !row_is_at_end_of(repair->array, block->member, row) &&
-           page_batch(span->volume, span_page(span, block->i), row) <= span->volume->first_batch;
+    if (!block->found)
+        return false;
+    if (guarded->has_undecided || record_of(span, block)->state == BLOCK_UNKNOWN)
+        return true;
+    if (is_all_zeros(block->found, block->length))
+        return false;
+    if (foreign == EVIDENCE_SURE)
+        return true;
+    return (foreign == EVIDENCE_WEAK || unverified) &&
+           !(block->cell->state == CELL_GOOD &&
+             differs_like_rot(span->array, block->member, row, block->found, block->cell->bytes));
 }
 
-static bool is_in_doubt(const struct repair *repair, const struct block *block)
+static void judge_column(struct repair *repair, unsigned column)
 {
-    return is_data(repair->array, block->member) && block->member->state == MEMBER_OK &&
-           block->cell->state == CELL_GOOD && block->cell->faulty && !block->cell->healed &&
-           span_record(repair->span, block->i)[block->column].state != BLOCK_DAMAGED &&
-           (repair->span->volume->guarded[block->column].doubted ||
-            is_among_first_reads(repair, block));
+    struct span *span = repair->span;
+    struct guarded *guarded = &span->volume->guarded[column];
+    unsigned count = repair_read(repair, column, NULL);
+    enum evidence foreign = count && !guarded->has_undecided
+                                ? foreign_evidence(span->array, repair->blocks->member)
+                                : EVIDENCE_NONE;
+
+    for (const struct block *block = repair->blocks; block < repair->blocks + count; block++) {
+        block->cell->undecided = may_be_edit(span, block, foreign);
+        guarded->has_undecided |= block->cell->undecided;
+    }
 }
 
-static void hold(struct volume *volume, const struct block *block, uint64_t row)
+static int finish(struct repair *repair)
 {
-    volume->guarded[block->column].doubted = true;
-    volume->started = false;
-    volume->held = true;
-    volume->edit = (struct edited_block){row, block->cell->wrong_sum, block->column};
-    /* A job that ends for this gives it as the cause. */
-    error_fail(&volume->array->fault,
-               "%s seems to have been written to directly; gpuraid status %s says what to do",
-               block->member->name, volume->array->word);
+    int result = !repair->hung ? 0 : faults_settle(repair->array, &repair->faults) ? -EIO : -EAGAIN;
+
+    repair_free(repair);
+    return result;
 }
 
-static void judge_block(struct span *span, const struct block *block)
-{
-    struct guarded *guarded = &span->volume->guarded[block->column];
-    uint64_t row = span->first + block->i;
-
-    if (block->found && !is_all_zeros(block->found, block->length) &&
-        !is_dropped_write(&span_record(span, block->i)[block->column], block->cell->wrong_sum) &&
-        !differs_like_rot(block->found, block->cell->bytes, block->length))
-        hold(span->volume, block, row);
-    else if (row == guarded->doubted_row && !span->volume->held)
-        guarded->doubted = false;
-}
-
-int span_find_edit(struct span *span)
+int span_find_edits(struct span *span)
 {
     struct repair *repair = repair_new(span);
 
-    repair_choose(repair, is_in_doubt, NULL);
-    for (unsigned c = 0; repair->count && c < span->array->first_home; c++) {
-        unsigned count = repair_read(repair, c, NULL);
+    repair_choose(repair, is_to_be_judged, NULL);
+    for (unsigned c = 0; repair->count && c < span->array->first_home; c++)
+        judge_column(repair, c);
+    return finish(repair);
+}
 
-        for (unsigned n = 0; n < count; n++)
-            judge_block(span, &repair->blocks[n]);
+static bool is_undecided(const struct repair *repair, const struct block *block)
+{
+    (void)repair;
+    return block->cell->undecided;
+}
+
+/* New parity would give up any block of the row that is neither right nor about to be taken. */
+static bool row_can_be_renewed(const struct span *span, unsigned i, const bool *named)
+{
+    for (unsigned c = 0; c < span->array->k; c++)
+        if (span_cell(span, i, c)->state != CELL_GOOD &&
+            !(named[c] && span_cell(span, i, c)->undecided))
+            return false;
+    return true;
+}
+
+static void take_column(struct repair *repair, unsigned column, const bool *named, bool *renew)
+{
+    size_t size = repair->array->label->block_size;
+    unsigned count = repair_read(repair, column, NULL);
+
+    for (const struct block *block = repair->blocks; block < repair->blocks + count; block++) {
+        struct cell *cell = block->cell;
+
+        if (!block->found || !row_can_be_renewed(repair->span, block->i, named))
+            continue;
+        memcpy(cell->bytes, block->found, block->length);
+        memset(cell->bytes + block->length, 0, size - block->length);
+        *cell = (struct cell){.bytes = cell->bytes, .state = CELL_GOOD, .wanted = true};
+        renew[block->i] = true;
     }
+}
 
-    int result = span->volume->held ? -EIO : 0;
+int span_take_edits(struct span *span, const bool *named, bool *renew)
+{
+    struct repair *repair = repair_new(span);
+    bool none[MAX_DATA] = {0};
 
-    if (repair->hung)
-        result = faults_settle(span->array, &repair->faults) ? -EIO : -EAGAIN;
-    repair_free(repair);
+    repair_choose(repair, is_undecided, NULL);
+    for (unsigned c = 0; repair->count && c < span->array->first_home; c++)
+        if (named[c])
+            take_column(repair, c, named, renew);
+
+    int result = finish(repair);
+
+    /* A block that could be read a moment ago, and now cannot. */
+    for (unsigned i = 0; !result && i < span->count; i++)
+        if (renew[i] && !row_can_be_renewed(span, i, none))
+            result = -EAGAIN;
     return result;
+}
+
+void doubt_note_compared(struct volume *volume, unsigned column, struct write_count before,
+                         uint64_t unmended, uint64_t undecided)
+{
+    struct guarded *guarded = &volume->guarded[column];
+
+    guarded->verified = before;
+    guarded->has_undecided = undecided;
+    guarded->unverified &= unmended > 0;
+    guarded->doubted &= unmended > 0;
 }

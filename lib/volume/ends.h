@@ -1,7 +1,7 @@
 /*
- * The ends of an exported data member hold its partition table, LUKS header and superblocks, so any
- * mount changes them. The start of each partition counts as an end too. They are compared with
- * their checksums before a volume serves, since it would take an edit for damage, and undo it.
+ * The ends of an exported data member hold its partition table, LUKS header and superblocks. The
+ * start of each partition counts as an end too, and so does an XFS log. A mount of a known
+ * filesystem changes them, so they are compared with their checksums before a volume serves.
  * docs/volumes-safety.md says how an edit is told from rot and from a torn write. Loop thread only.
  */
 #pragma once
@@ -29,10 +29,15 @@ int ends_survey_all(struct volume *volume);
 void ends_note_write(struct volume *volume, unsigned column, uint64_t offset, uint64_t length);
 
 /* From here to ends_note(), nothing waits. */
-void ends_list(const struct array *array, const struct member *member, struct ranges *rows);
+/* Whether the row holds a known superblock or log, or a place where an unknown superblock may be.
+ */
 bool row_may_hold_superblock(const struct array *array, const struct member *member, uint64_t row);
-void ends_note_read(struct volume *volume, unsigned column, uint64_t length);
-bool differs_like_rot(const uint8_t *found, const uint8_t *right, size_t length);
+/* Whether the member's block differs from the right bytes as little as bit rot makes it. */
+bool differs_like_rot(const struct array *array, const struct member *member, uint64_t row,
+                      const uint8_t *found, const uint8_t *right);
+/* Whether a member that has been out may have missed a write to its own block of the row. */
+bool missed_write(struct volume *volume, struct page *page, uint64_t row,
+                  const struct member *member);
 /* Whether a block with this checksum holds what the last write to it was to replace. */
 bool is_dropped_write(const struct block_record *record, uint64_t sum);
 bool row_is_at_end_of(const struct array *array, const struct member *member, uint64_t row);
@@ -48,5 +53,4 @@ int ends_compare(struct ends *ends, struct volume *volume);
 bool ends_show_edit(struct volume *volume, const struct member *member);
 /* Marks the edited blocks as undecided, which keeps a volume from starting. Waits. -1 if halted. */
 int ends_mark(const struct ends *ends, struct volume *volume);
-int ends_mark_block(struct volume *volume, const struct edited_block *block);
 void ends_free(struct ends *ends);

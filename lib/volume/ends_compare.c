@@ -4,17 +4,13 @@
 #include "array/member.h"
 #include "array/salvage.h"
 #include "base/parallel.h"
+#include "volume/foreign.h"
 #include "volume/journal.h"
 #include "volume/replay_edits.h"
 
 #include <xxhash.h>
 
-/* More than a mount reads. Damage in so small a part of a disk seldom stops a volume. */
-#define FIRST_READ_BYTES (256 * MIB)
 #define READ_BYTES MAX_BLOCK_SIZE
-#define SECTOR_BYTES 512
-/* Of one sector. A filesystem that stores anything changes more than this. */
-#define MOST_ROTTEN_BYTES 4
 /* Of one member. Each costs a flush, and the job that keeps or undoes an edit reads all of it. */
 #define MOST_MARKS 64
 
@@ -27,7 +23,7 @@ enum finding {
     FOUND_OURS, /* perhaps a torn write, which the replay mends */
     FOUND_DAMAGE,
     FOUND_EDIT,
-    FOUND_DOUBT, /* damage or an edit: the right bytes cannot be had to compare it with */
+    FOUND_DOUBT, /* damage or an edit */
 };
 
 struct comparison {
@@ -97,18 +93,6 @@ static bool was_written_whole(const struct salvage *salvage, const struct member
            salvage->record[member->column].sum != array->zero_sum;
 }
 
-bool differs_like_rot(const uint8_t *found, const uint8_t *right, size_t length)
-{
-    size_t differing = 0;
-
-    for (size_t at = 0; at < length; at++) {
-        differing = (at % SECTOR_BYTES ? differing : 0) + (found[at] != right[at]);
-        if (differing > MOST_ROTTEN_BYTES)
-            return false;
-    }
-    return true;
-}
-
 bool is_dropped_write(const struct block_record *record, uint64_t sum)
 {
     return record->state == BLOCK_GOOD && print_of(sum) == record->print;
@@ -142,16 +126,18 @@ static enum finding judge(const struct comparison *comparison, const struct memb
         finding = FOUND_OURS;
     else if (is_dropped_write(&record[c], sum) ||
              (salvage.known[c] &&
-              differs_like_rot(found, salvage_block(&salvage, c), array->label->block_size)))
+              differs_like_rot(array, member, row, found, salvage_block(&salvage, c))))
         finding = FOUND_DAMAGE;
-    else if (!salvage.known[c] && lacks_a_member(array, record))
+    else if ((!salvage.known[c] && lacks_a_member(array, record)) ||
+             (member->serving && !journaled &&
+              comparison->volume->guarded[c].partitions.shows_mounts))
         finding = FOUND_DOUBT;
     salvage_end(&salvage);
     return finding;
 }
 
-/* A mount changes a superblock, and seldom only one block. Nothing can overwrite a block that is in
- * doubt, so one that lies elsewhere and alone need not keep the volume down. */
+/* A mount changes a superblock or a log, and seldom only one block. A running volume leaves a block
+ * that is in doubt as it is, so one that lies elsewhere and alone need not keep it down. */
 static void take_finding(struct comparison *comparison, const struct edited_block *block,
                          enum finding finding, bool lost)
 {
@@ -166,8 +152,6 @@ static void take_finding(struct comparison *comparison, const struct edited_bloc
     comparison->rotten[c] |= finding == FOUND_DAMAGE || (finding == FOUND_DOUBT && !lost);
     guarded->doubted |=
         array->members[c].serving && (finding == FOUND_DOUBT || finding == FOUND_EDIT);
-    if (finding == FOUND_DOUBT)
-        guarded->doubted_row = block->row;
     if (finding != FOUND_EDIT)
         return;
     ends->blocks = must(reallocarray(ends->blocks, ends->block_count + 1, sizeof *ends->blocks));
@@ -192,8 +176,7 @@ static void compare_block(struct comparison *comparison, const struct member *me
     const struct block_record *record = journaled_record(comparison->ends, row) ?: stored;
     const struct block_record *own = &record[block.column];
     bool lost = own->state == BLOCK_LOST && own->print == print_of(block.sum);
-    bool missed =
-        !member->serving && page_batch(volume, page, row) > entry_of(array, member)->missed_after;
+    bool missed = !member->serving && missed_write(volume, page, row, member);
 
     if (row_is_protected(array, record) && block.sum != array->zero_sum && !missed) {
         if (block.sum == own->sum || block.sum == stored[block.column].sum ||
@@ -232,7 +215,8 @@ static void compare_ends(struct comparison *comparison, const struct member *mem
 {
     struct ranges rows = {0};
 
-    ends_list(comparison->volume->array, member, &rows);
+    partitions_list_traces(&comparison->volume->guarded[member->column].partitions,
+                           comparison->volume->array, member, &rows);
     for (unsigned n = 0; n < rows.count; n++)
         compare_rows(comparison, member, rows.items[n].start, rows.items[n].end);
     ranges_clear(&rows);
@@ -243,25 +227,30 @@ static void compare_member(void *arg, unsigned column)
     struct comparison *comparison = arg;
     struct array *array = comparison->volume->array;
     struct member *member = &array->members[column];
+    struct guarded *guarded = &comparison->volume->guarded[column];
 
     if (member->state != MEMBER_OK || member->trust == TRUST_CLEAN)
         return;
+    guarded->verified = foreign_count(array, member);
     compare_ends(comparison, member);
-    comparison->volume->guarded[column].first_reads = FIRST_READ_BYTES;
+    guarded->unverified = !guarded->partitions.shows_mounts;
     member->rewritten &= !comparison->matched[column];
-    comparison->ends->edited[column] |= member->rewritten;
+    comparison->ends->edited[column] |= member->rewritten || member->seen_mounted;
     if (comparison->rotten[column] && !comparison->ends->edited[column])
         member_flag_suspect(array, member, 0);
 }
 
 bool ends_show_edit(struct volume *volume, const struct member *member)
 {
+    struct guarded *guarded = &volume->guarded[member->column];
     struct ends ends = {0};
 
     ends_survey(volume, member->column);
+    guarded->unverified = !guarded->partitions.shows_mounts;
     compare_ends(&(struct comparison){.ends = &ends, .volume = volume}, member);
     ends_free(&ends);
-    return ends.edited[member->column];
+    guarded->catching_up = !ends.edited[member->column] && !member->seen_mounted;
+    return !guarded->catching_up;
 }
 
 int ends_compare(struct ends *ends, struct volume *volume)
@@ -279,7 +268,7 @@ int ends_compare(struct ends *ends, struct volume *volume)
     return labels_commit(array);
 }
 
-int ends_mark_block(struct volume *volume, const struct edited_block *block)
+static int mark_block(struct volume *volume, const struct edited_block *block)
 {
     const struct array *array = volume->array;
     struct block_record record[MAX_COLUMNS];
@@ -307,8 +296,7 @@ int ends_mark(const struct ends *ends, struct volume *volume)
     unsigned marked[MAX_DATA] = {0};
 
     for (size_t n = 0; n < ends->block_count; n++)
-        if (marked[ends->blocks[n].column]++ < MOST_MARKS &&
-            ends_mark_block(volume, &ends->blocks[n]))
+        if (marked[ends->blocks[n].column]++ < MOST_MARKS && mark_block(volume, &ends->blocks[n]))
             return -1;
     return 0;
 }

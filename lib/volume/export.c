@@ -398,9 +398,7 @@ static int run_request(struct export *export, uint64_t offset, uint64_t length, 
         parallel(export->array->loop, branches, run_groups, &state);
         volume->branches -= branches;
     }
-    if (!is_striped(export->array) && run == read_group)
-        ends_note_read(volume, export->first_column, length);
-    else if (!is_striped(export->array))
+    if (!is_striped(export->array) && run != read_group)
         ends_note_write(volume, export->first_column, offset, length);
     volume_leave(volume);
     return state.result;

@@ -360,7 +360,7 @@ int span_fetch(struct span *span)
                 result = restore(&fetch);
         } while (!result && recall_overdue(&fetch));
         if (!result && !is_striped(span->array))
-            result = span_find_edit(span);
+            result = span_find_edits(span);
         if (!result && span->heals)
             result = span_heal(span);
         if (!result && !span->scrubs)

@@ -7,8 +7,6 @@
 #include <errno.h>
 #include <xxhash.h>
 
-/* A power cut can tear a write between any two of these. */
-#define SECTOR_BYTES 512
 #define EVENT_GAP (60 * SECOND)
 
 static const struct block_record *record_of(const struct repair *repair, const struct block *block)
@@ -50,7 +48,8 @@ static bool is_first_write(const struct repair *repair, const struct block *bloc
            !row_is_protected(array, span_record(repair->span, block->i));
 }
 
-/* `ours`, which may be NULL, is what an earlier write that was torn would have left in part. */
+/* `ours`, which may be NULL, is what an earlier write that was torn would have left in part. A
+ * power cut can tear a write between any two sectors. */
 static bool is_zeros_or_ours(const struct repair *repair, const struct block *block,
                              const uint8_t *ours)
 {

@@ -15,7 +15,7 @@ static bool is_right(const struct block *block)
     return block->found && memcmp(block->found, block->cell->bytes, block->length) == 0;
 }
 
-/* A row that was written while a data member was away explains a difference there. But a block
+/* A write that a data member missed while it was away explains a difference there. But a block
  * device gives no sign of having been mounted meanwhile, except at its ends. */
 static bool is_explained(const struct repair *repair, const struct block *block)
 {
@@ -25,8 +25,7 @@ static bool is_explained(const struct repair *repair, const struct block *block)
     if (!member->disk->info.is_file &&
         row_is_at_end_of(repair->array, member, span->first + block->i))
         return false;
-    return page_batch(span->volume, span_page(span, block->i), span->first + block->i) >
-           entry_of(repair->array, member)->missed_after;
+    return missed_write(span->volume, span_page(span, block->i), span->first + block->i, member);
 }
 
 static bool may_hold_edit(const struct repair *repair, const struct block *block)
@@ -138,7 +137,7 @@ static void judge_member(struct repair *repair, const struct member *member)
 static bool needs_healing(const struct repair *repair, const struct block *block)
 {
     return block->cell->state == CELL_GOOD && block->cell->faulty && !block->cell->healed &&
-           block->member->serving &&
+           !block->cell->undecided && block->member->serving &&
            (repair->span->slot || is_data(repair->array, block->member) ||
             !member_is_failing(repair->array, block->member));
 }

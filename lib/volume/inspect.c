@@ -1,12 +1,14 @@
 #include "volume/inspect.h"
 
 #include "array/admit.h"
+#include "array/health.h"
 #include "array/identify.h"
 #include "array/label_check.h"
 #include "array/marks.h"
 #include "array/member.h"
 #include "array/seen.h"
 #include "base/parallel.h"
+#include "volume/foreign.h"
 #include "volume/locks.h"
 #include "volume/span.h"
 
@@ -112,6 +114,15 @@ static void sample_unlabelled(struct array *array, const bool *stirred)
     for (unsigned n = 1; n <= SAMPLED_HALVINGS && volume->rows >> n; n++)
         sample_row(volume, stirred, volume->rows >> n);
     sample_row(volume, stirred, 0);
+}
+
+/* The scrub that this starts finds the blocks that were written, and leaves them undecided. */
+static void suspect_written(struct array *array, const bool *stirred)
+{
+    FOR_EACH_DATA (array, member)
+        if (stirred[member->column] && member->state == MEMBER_OK &&
+            !member_is_suspect(array, member) && foreign_evidence(array, member) == EVIDENCE_SURE)
+            member_flag_suspect(array, member, 0);
 }
 
 static unsigned path_of(const struct array *array, const struct disk *home)
@@ -222,6 +233,7 @@ void inspect_members(struct array *array, enum look look)
     if (!faults_settle(array, &inspection->faults) && !(thorough && labels_verify(array))) {
         if (thorough)
             sample_unlabelled(array, inspection->stirred);
+        suspect_written(array, inspection->stirred);
         parallel(array->loop, array->paths, read_absent, inspection);
         sort_returned(inspection);
         FOR_EACH_PATH (array, member)

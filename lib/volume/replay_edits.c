@@ -3,6 +3,7 @@
 #include "array/health.h"
 #include "array/member.h"
 #include "base/log.h"
+#include "volume/ends.h"
 
 #include <xxhash.h>
 
@@ -77,6 +78,16 @@ static bool stays_with_edit(const struct array *array, bool ours, unsigned *loss
     return stays;
 }
 
+/* Between the ends, a torn write cannot be told from part of an edit. If the member's ends need not
+ * show a mount, a scrub looks for the rest of such an edit. */
+static int save_replaced(struct array *array, const struct member *member, uint64_t row,
+                         const struct saved_extent *extent, struct error *error)
+{
+    if (array->volume->guarded[member->column].unverified && !row_is_at_end_of(array, member, row))
+        member_flag_suspect(array, member, 0);
+    return saved_keep(array, member, extent, 1, error);
+}
+
 /* A block of a row that had no parity yet has no checksum, and so is saved too. */
 static int save_block(struct array *array, const struct block_record *old,
                       struct replayed_block *versions, size_t count, bool edited, unsigned *losses,
@@ -97,8 +108,8 @@ static int save_block(struct array *array, const struct block_record *old,
         if (edited && (sum == latest_sum(versions, count) || stays_with_edit(array, ours, losses)))
             spare(versions, count);
         else if (!ours)
-            result = saved_keep(array, member,
-                                &(struct saved_extent){offset, (uint32_t)length, bytes}, 1, error);
+            result = save_replaced(array, member, versions->row,
+                                   &(struct saved_extent){offset, (uint32_t)length, bytes}, error);
     }
     arena_give(array->env->metadata, bytes, size);
     return result;

@@ -36,7 +36,7 @@ int span_begin(struct span *span, struct volume *volume, uint64_t first, unsigne
     else
         for (unsigned i = 0; i < span->page_count; i++)
             get_page(span, i);
-    if (array->halted || volume->held)
+    if (array->halted)
         return -EIO;
     for (unsigned i = 0, page = 0, at = first % per_page; i < count; i++, at++) {
         if (at == per_page) {
@@ -102,6 +102,15 @@ bool span_is_hollow(const struct span *span, unsigned i, unsigned column)
             !member_bytes(array, &array->members[column], span->first + i));
 }
 
+/* The mark stays until the block has been read and found right, or has been mended. */
+bool span_is_undecided(const struct span *span, unsigned i, unsigned column)
+{
+    const struct cell *cell = span_cell(span, i, column);
+
+    return cell->undecided || (span_record(span, i)[column].state == BLOCK_UNKNOWN &&
+                               (cell->state != CELL_GOOD || cell->absent));
+}
+
 static unsigned state_seen(const struct span *span, unsigned i, unsigned column)
 {
     const struct cell *cell = span_cell(span, i, column);
@@ -109,8 +118,11 @@ static unsigned state_seen(const struct span *span, unsigned i, unsigned column)
 
     if (state == BLOCK_UNPROTECTED && cell->overdue && column < span->array->k)
         return BLOCK_VOID;
-    if (state != BLOCK_GOOD && state != BLOCK_DAMAGED && state != BLOCK_LOST)
+    if (state != BLOCK_GOOD && state != BLOCK_DAMAGED && state != BLOCK_LOST &&
+        state != BLOCK_UNKNOWN)
         return state;
+    if (span_is_undecided(span, i, column))
+        return BLOCK_UNKNOWN;
     if (cell->state == CELL_GOOD)
         return cell->faulty && !cell->healed ? BLOCK_DAMAGED : BLOCK_GOOD;
     if (cell->state == CELL_LACKING && (cell->wanted || cell->faulty) && column < span->array->k)
@@ -123,8 +135,9 @@ static uint32_t print_seen(const struct span *span, unsigned i, unsigned column)
 {
     const struct cell *cell = span_cell(span, i, column);
 
-    return span->volume->guarded[column].doubted && cell->faulty ? print_of(cell->wrong_sum)
-                                                                 : PRINT_NONE;
+    return cell->faulty && (cell->undecided || span->volume->guarded[column].doubted)
+               ? print_of(cell->wrong_sum)
+               : PRINT_NONE;
 }
 
 static bool needs_marks(const struct span *span, unsigned i)

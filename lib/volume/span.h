@@ -25,6 +25,8 @@ struct cell {
     bool absent;     /* its member was out when it was to be read */
     bool faulty;     /* its member has it wrong */
     bool healed;     /* and now has it right */
+    bool undecided;  /* what its member holds may be an edit, and stays: doubt.h */
+    bool given_up;   /* the caller wants it mended even if it holds an edit */
     bool unsaved;    /* what its member holds may be an edit, and could not be saved */
     bool unreadable; /* and that error has yet to be counted */
 };
@@ -83,6 +85,8 @@ uint8_t *span_room(struct span *span, unsigned place, unsigned i);
 uint8_t *span_zeros(const struct span *span, unsigned i);
 /* Whether the block is zeros that are not on any member. */
 bool span_is_hollow(const struct span *span, unsigned i, unsigned column);
+/* Whether the block's record is to say that it may hold an edit. */
+bool span_is_undecided(const struct span *span, unsigned i, unsigned column);
 
 /* Makes each wanted cell good or lacking: reads it and checks it, or restores it from the rest of
  * its row. It writes back what it finds wrong. */

@@ -127,31 +127,57 @@ static enum method choose_method(const struct update *update, unsigned i, bool r
                : METHOD_ENCODE;
 }
 
-/* At the ends, a record tells what its block replaced, so that a write which the disk has dropped
- * does not pass for an edit. */
-static bool notes_replaced(const struct update *update, unsigned i, unsigned column)
+/* A record tells what its block replaced, so that a write which the disk has dropped does not pass
+ * for an edit. At the ends, the block is read to be sure of that. So is an undecided one, which is
+ * saved before it is replaced. */
+static bool reads_replaced(const struct update *update, unsigned i, unsigned column)
 {
     const struct array *array = update->array;
 
     return column < array->first_home && change_at(update, i, column)->cover &&
            array->members[column].state == MEMBER_OK &&
-           row_is_at_end_of(array, &array->members[column], update->span->first + i);
+           (span_record(update->span, i)[column].state == BLOCK_UNKNOWN ||
+            row_is_at_end_of(array, &array->members[column], update->span->first + i));
 }
 
 static uint32_t replaced_print(const struct update *update, unsigned i, unsigned column)
 {
+    const struct array *array = update->array;
     const struct cell *old = span_cell(update->span, i, column);
     const struct block_record *blocks = span_record(update->span, i);
 
-    if (!notes_replaced(update, i, column))
+    if (column >= array->first_home || array->members[column].state != MEMBER_OK)
         return PRINT_NONE;
     if (old->faulty && !old->healed)
         return print_of(old->wrong_sum);
-    if (old->state != CELL_GOOD)
-        return PRINT_NONE;
-    return print_of(row_is_protected(update->array, blocks)
-                        ? blocks[column].sum
-                        : XXH3_64bits(old->bytes, update->array->label->block_size));
+    if (row_is_protected(array, blocks))
+        return print_of(blocks[column].sum);
+    return old->state == CELL_GOOD ? print_of(XXH3_64bits(old->bytes, array->label->block_size))
+                                   : PRINT_NONE;
+}
+
+/* See missed_write(). A write that changes nothing must not leave that print, since the member may
+ * still lack the write before it. */
+static void settle_prints(struct update *update, unsigned i)
+{
+    struct span *span = update->span;
+    const struct array *array = update->array;
+    const struct block_record *old = span_record(span, i);
+    uint64_t batch = page_batch(span->volume, span_page(span, i), span->first + i);
+
+    FOR_EACH_DATA (array, member) {
+        unsigned c = member->column;
+        struct block_record *next = &update->records[(size_t)i * array->columns + c];
+        bool was_good = row_is_protected(array, old) && old[c].state == BLOCK_GOOD;
+
+        if (!change_at(update, i, c)->made) {
+            if (was_good && next->state == BLOCK_GOOD && !member->serving &&
+                batch <= entry_of(array, member)->missed_after)
+                next->print = print_of(next->sum);
+        } else if (next->print == print_of(next->sum)) {
+            next->print = was_good ? old[c].print : PRINT_NONE;
+        }
+    }
 }
 
 static void want_blocks(struct update *update, unsigned i)
@@ -159,10 +185,13 @@ static void want_blocks(struct update *update, unsigned i)
     for (unsigned c = 0; update->methods[i] && c < update->array->columns; c++) {
         bool data = c < update->array->k;
 
+        span_cell(update->span, i, c)->given_up = c < update->array->first_home &&
+                                                  change_at(update, i, c)->cover &&
+                                                  update->span->volume->guarded[c].in_use;
         if (update->methods[i] == METHOD_DELTA
                 ? !data || change_at(update, i, c)->cover
                 : data &&
-                      (change_at(update, i, c)->cover != COVER_ALL || notes_replaced(update, i, c)))
+                      (change_at(update, i, c)->cover != COVER_ALL || reads_replaced(update, i, c)))
             span_cell(update->span, i, c)->wanted = true;
     }
 }
@@ -183,7 +212,8 @@ static int fetch_old(struct update *update)
     return again ? span_fetch(span) : result;
 }
 
-/* New parity would have to give up a block that an absent member may yet bring back. */
+/* New parity would have to give up a block that an absent member may yet bring back, or that the
+ * operator may yet keep. */
 static bool awaits_member(const struct update *update, unsigned i)
 {
     bool lacking = false, absent = false;
@@ -193,9 +223,19 @@ static bool awaits_member(const struct update *update, unsigned i)
 
         lacking |= c < update->array->k && change_at(update, i, c)->cover != COVER_ALL &&
                    cell->wanted && cell->state != CELL_GOOD;
-        absent |= cell->absent;
+        absent |= cell->absent || (cell->undecided && cell->state != CELL_GOOD);
     }
     return lacking && absent;
+}
+
+/* A mount begins by writing to blocks that the last mount wrote. If that was a direct one, going on
+ * would leave a mixture of two filesystems. Once the export is in use, such a block is given up. */
+static bool begins_on_edit(const struct update *update, unsigned i)
+{
+    for (unsigned c = 0; c < update->array->first_home; c++)
+        if (change_at(update, i, c)->cover && span_cell(update->span, i, c)->undecided)
+            return true;
+    return false;
 }
 
 static void apply_overlap(struct update *update, const struct overlap *overlap)
@@ -267,7 +307,9 @@ static void draft_row(struct update *update, unsigned i)
             next[c] = (struct block_record){array->zero_sum, PRINT_NONE, BLOCK_VOID};
             change->bytes = span_zeros(span, i);
         } else if (update->methods[i] == METHOD_ENCODE) {
-            unsigned state = old->faulty && !old->healed ? BLOCK_DAMAGED : BLOCK_GOOD;
+            unsigned state = span_is_undecided(span, i, c) ? BLOCK_UNKNOWN
+                             : old->faulty && !old->healed ? BLOCK_DAMAGED
+                                                           : BLOCK_GOOD;
 
             if (next[c].state != BLOCK_VOID && next[c].state != BLOCK_UNWRITTEN &&
                 next[c].state != state)
@@ -357,6 +399,9 @@ static int commit(struct update *update, bool clients)
     for (unsigned i = 0; i < span->count; i++) {
         if (!update->methods[i])
             continue;
+        settle_prints(update, i);
+        for (unsigned c = 0; c < array->first_home; c++)
+            span->volume->guarded[c].in_use |= change_at(update, i, c)->made;
         rows[count++] = (struct row_update){
             .row = span->first + i,
             .page = span_page(span, i),
@@ -400,7 +445,7 @@ int span_update(struct span *span, struct piece **pieces, unsigned count, const 
     int result = fetch_old(&update);
 
     for (unsigned i = 0; !result && i < span->count; i++)
-        if (awaits_member(&update, i))
+        if (awaits_member(&update, i) || begins_on_edit(&update, i))
             update.methods[i] = METHOD_NONE;
 
     for (unsigned p = 0; !result && p < count; p++)

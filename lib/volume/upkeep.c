@@ -46,7 +46,7 @@ static bool was_edited(const struct array *array)
         if (!member_is_out(member) &&
             (member->trust == TRUST_CHANGED || member->rewritten ||
              member_is_edited_copy(array, member) || array->tally.unknown[member->column] ||
-             member->stamp.size < member->extent ||
+             member->stamp.size < member->extent || member->seen_mounted ||
              entry_of(array, member)->flags &
                  (ENTRY_HALF_SYNCED | ENTRY_ACCEPTED | ENTRY_RELEASED)))
             return true;
@@ -96,8 +96,7 @@ void upkeep_look(struct array *array, enum look look)
 {
     if (array->volume && !array->halted && look != LOOK_ONLY)
         inspect_members(array, look);
-    if (array->volume && (array->halted || array->volume->held)) {
-        array->scrub_declined &= array->halted;
+    if (array->volume && array->halted) {
         array_event(array, EVENT_DEGRADED, NULL, "it has stopped: %s", array->fault.text);
         volume_stop(array);
     }

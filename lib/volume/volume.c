@@ -222,7 +222,6 @@ bool volume_start(struct array *array)
          edited = recovered && memchr(ends.edited, true, sizeof ends.edited);
 
     volume->started = recovered && !edited;
-    volume->first_batch = array->batch;
     if (edited) {
         excuse_absent(array, before, &ends);
         volume_stop(array);
@@ -263,8 +262,6 @@ void volume_stop(struct array *array)
 
     volume->started = false;
     wait_until_idle(volume);
-    if (volume->held && !array->halted)
-        ends_mark_block(volume, &volume->edit);
     if (!array->halted && !journal_checkpoint(volume) && !renew_stamps(array)) {
         array->label->live = false;
         labels_advance(array);

@@ -46,22 +46,30 @@ struct edited_block {
     unsigned column;
 };
 
+/* What has been written to a block device: foreign.h. */
+struct write_count {
+    uint64_t sequence; /* the kernel's, for the disk; 0 if nothing is known */
+    int64_t foreign;   /* bytes: the kernel's count, less `own` */
+    uint64_t own, errors;
+    bool exact;
+};
+
 /* What keeps a direct edit of an exported member from being undone: ends.h and doubt.h. */
 struct guarded {
     struct partitions partitions;
     struct lock survey;
-    uint64_t first_reads; /* bytes that clients have yet to read before it counts as unedited */
-    bool doubted;         /* it has been edited, or `doubted_row` differs and could not be judged */
-    uint64_t doubted_row;
+    struct write_count verified; /* when it last was taken to match its checksums */
+    bool unverified;             /* a mount before the start need not have shown at its ends */
+    bool doubted;                /* a block at its ends differed at the start, and is no rot */
+    bool has_undecided;
+    bool catching_up; /* it is being rebuilt, but holds its own bytes and is not to be wiped */
+    bool in_use;      /* its export has been written to since the start */
 };
 
 struct volume {
     struct array *array;
-    bool started; /* otherwise it only reads records */
-    bool held;    /* it has met `edit`, and waits to be stopped */
-    struct edited_block edit;
+    bool started;                      /* otherwise it only reads records */
     struct guarded *guarded;           /* by exported member */
-    uint64_t first_batch;              /* later ones were written since it started */
     uint64_t foreign_writes[MAX_DATA]; /* moves when someone else may have written to a member */
     uint64_t rows;
     unsigned group_rows;                 /* locked and written together; they lie in one chunk */

@@ -34,10 +34,11 @@ def go_down(array, how):
     array.stop() if how == "stop" else array.daemon.kill()
 
 
-def decide(array, choice):
+def decide(array, choice, serving=False):
     """Runs the first or the second of the commands that status gives."""
-    status = array.status()
-    assert status["exports"] == [] and status["state"] != "healthy"
+    status = wait_until(lambda: not (now := array.status())["job"] and
+                        "--changed" in (now["advice"] or "") and now, "the two commands")
+    assert bool(status["exports"]) == serving and status["state"] != "healthy"
     keep, undo = re.findall(r"run gpuraid ([^;]*)", status["advice"])
     array.site.run(*{"keep": keep, "undo": undo}[choice].split(), expect=None)
 
@@ -212,8 +213,7 @@ def test_an_edit_that_passed_for_such_rot_waits_once_it_can_be_told(on_devices, 
         if restart:
             on_devices.daemon.kill()
             on_devices.start()
-    wait_until(lambda: "--changed" in (on_devices.status()["advice"] or ""), "the edit to show")
-    decide(on_devices, "keep")
+    decide(on_devices, "keep", serving=True)
     export.content[at : at + len(EDIT)] = EDIT
     on_devices.wait_until_healthy()
     on_devices.assert_intact()
@@ -291,10 +291,11 @@ def test_a_filesystem_that_no_table_shows_is_noticed_when_it_is_read(site, disks
     go_down(array, how)
     edited = add_photo(array["data1"])
     with array.start().export["data1"].connect() as client:
-        assert client.command(READ, FAR + KIB, KIB) == EIO
+        assert client.read(FAR, BLOCK) == export.content[FAR:][:BLOCK]
         assert client.command(WRITE, FAR, BLOCK, data=bytes(BLOCK)) == EIO
+    array.run("scrub", "--repair", expect=None)
     assert array.unwell() == {"data1": "changed"} and array["data1"].read_bytes() == edited
-    decide(array, choice)
+    decide(array, choice, serving=True)
     if choice == "keep":
         export.content[:] = edited
     array.status(expect=OK)

@@ -169,7 +169,7 @@ def test_with_nowhere_to_save_an_edit_neither_a_replay_nor_a_part_write_takes_it
     patch(exported["data1"], MIDDLE + 20000, EDIT)
     with exported.preserving("data1"), exported.start().export["data1"].connect() as client:
         assert client.command(WRITE, MIDDLE, 1, data=b"x") == EIO
-        assert exported.exports() == []
+        assert exported.status()["state"] != "healthy"
     exported.run("scrub", "--repair", "data1", "--no-save")
     export.assert_intact()
     patch(exported["data1"], 20000, EDIT)

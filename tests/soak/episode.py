@@ -201,6 +201,7 @@ class Episode:
                       if member["state"] not in ("ok", "spare")}
             self.note(f"{status['state']} {unwell}: {status['advice']}")
             tries += 1
+            self.rig.undo_old_copies(status)
             if tries > 3:
                 self.replace([name for name in unwell if name in self.rig.victims])
             self.rig.run("rebuild", *(word for name in unwell for word in ("--wipe", name)

@@ -115,7 +115,7 @@ class Rig:
         self.life = Life(serving=True)
 
     def undo_old_copies(self, status):
-        """To a start, a data member that has gone back to an old copy is an edited one."""
+        """A data member that has gone back to an old copy can pass for an edited one."""
         states = {member["name"]: member["state"] for member in status["members"]}
         for name in {span["member"] for span in status["undecided"]}:
             if name in self.victims and self.members[name].went_back:
