@@ -331,6 +331,7 @@ void assemble(struct array *array)
     seen_update(array);
     protection_claim(array);
     if (array->label) {
+        twins_drop_failed(array);
         twins_refuse_doubtful(array);
         array->known = true;
         memcpy(array->known_uuid, array->label->uuid, UUID_BYTES);
@@ -346,6 +347,9 @@ void assemble_release(struct array *array)
         if (member->home && !member->active &&
             (!member->home->writable || !(member->labelled || member->spare)))
             disk_close(member->home);
+        /* The loss of a home that is not in use is for the next assembly to find. */
+        if (member->home && !array->volume)
+            member->home->mirror_stands_in = false;
         if (twin_of(array, member) && !member->home->mirror)
             disk_close(twin_of(array, member)->disk);
     }
@@ -393,6 +397,7 @@ int assemble_begin_writes(struct array *array)
         if (member->state != MEMBER_OK && entry->state == ENTRY_OK)
             member_leave_behind(array, member, ENTRY_STALE);
     }
+    twins_note_unproven(array);
     twins_level_logs(array);
     if (assemble_make_homes_sound(array) || labels_advance(array))
         return -1;

@@ -58,6 +58,7 @@ bool twin_is_amiss(const struct array *array, const struct member *member)
 static void unlink_twin(struct array *array, struct twin *twin)
 {
     array->metas[twin - array->twins]->mirror = NULL;
+    array->metas[twin - array->twins]->mirror_stands_in = false;
 }
 
 void twin_set(struct array *array, struct twin *twin, enum twin_state state, const char *format,
@@ -123,7 +124,10 @@ void twins_note(struct array *array)
         }
         if (!member->active && member->home->mirror)
             twin_set(array, twin, TWIN_BEHIND, "is out of date");
-        copy->pairing = twin_in_step(array, member) ? PAIRING_BOTH : PAIRING_ALONE;
+        if (twin_in_step(array, member))
+            copy->pairing = PAIRING_BOTH;
+        else if (copy->pairing != PAIRING_UNPROVEN)
+            copy->pairing = PAIRING_ALONE;
         snprintf(copy->path, sizeof copy->path, "%s", meta_path(array, member, true));
     }
 }
@@ -263,7 +267,7 @@ static void judge(struct array *array, const struct member *member, bool may_be_
 
     twin->labelled = own && same_array(own, array->label) && own->self == member->column;
     twin->ran_alone = twin->labelled && !label_keeps_up(own, array->label) &&
-                      own->entries[own->self].meta_copy.pairing == PAIRING_ALONE;
+                      own->entries[own->self].meta_copy.pairing >= PAIRING_ALONE;
     if (site.error == -ENOENT)
         twin_set(array, twin, TWIN_ABSENT, "is absent");
     else if (site.error)
@@ -296,6 +300,8 @@ void twins_admit(struct array *array)
     FOR_EACH_HOME (array, member) {
         struct twin *twin = twin_of(array, member);
 
+        if (!twin && member->active)
+            twin_give_up_proof(array, member);
         if (!twin || !member->active)
             continue;
         judge(array, member, true);
@@ -310,7 +316,15 @@ void twins_admit(struct array *array)
         }
         twin_link(member, twin, true);
         twin->unsettled = array->label->live || array->label->job;
+        member->home->mirror_stands_in = !twin->unsettled;
     }
+}
+
+/* Whether this process wrote the label, and so would know of a newer one. */
+static bool wrote_label(const struct array *array)
+{
+    return array->label->token == array->written_tokens[0] ||
+           array->label->token == array->written_tokens[1];
 }
 
 /*
@@ -320,23 +334,19 @@ void twins_admit(struct array *array)
  */
 void twins_refuse_doubtful(struct array *array)
 {
-    const struct label *label = array->label;
-    bool watched_it =
-        label->token == array->written_tokens[0] || label->token == array->written_tokens[1];
-
     FOR_EACH_HOME (array, member) {
         const struct twin *twin = twin_of(array, member);
         uint32_t pairing = entry_of(array, member)->meta_copy.pairing;
 
         if (!twin || !member->active || homes_count(array, member->home))
             continue;
-        if (twin->ran_alone && pairing == PAIRING_ALONE)
+        if (twin->ran_alone && pairing >= PAIRING_ALONE)
             array_halt(array, OUTCOME_FAILED,
                        "the meta files %s and %s have each been used without the other; move away "
                        "the one that missed the last sync or write, then run gpuraid rebuild %s",
                        member->home->path, twin->disk->path, array->word);
         else if (twin_is_doubted(array, member) &&
-                 (twin->seen_newer || (label->live && !watched_it)))
+                 (twin->seen_newer || (array->label->live && !wrote_label(array))))
             array_halt(array, OUTCOME_FAILED,
                        "%s %s, and %s may be out of date. Bring the first back, or if it is gone "
                        "for good, run gpuraid rebuild %s",
@@ -344,12 +354,42 @@ void twins_refuse_doubtful(struct array *array)
     }
 }
 
-bool twin_is_doubted(const struct array *array, const struct member *member)
+/* The twin's key may also have been taken out of the configuration. */
+static bool lacks_its_twin(const struct array *array, const struct member *member)
 {
     const struct twin *twin = twin_of(array, member);
 
-    return twin && member->active && !twin->labelled && twin->state != TWIN_BEHIND &&
-           !array->gives_up_twins && entry_of(array, member)->meta_copy.pairing == PAIRING_BOTH;
+    return member->active && entry_of(array, member)->meta_copy.pairing == PAIRING_BOTH &&
+           (!twin || (!twin->labelled && twin->state != TWIN_BEHIND));
+}
+
+bool twin_is_doubted(const struct array *array, const struct member *member)
+{
+    return twin_of(array, member) && !array->gives_up_twins && lacks_its_twin(array, member);
+}
+
+/* The state folder cannot vouch for such a file: the other may have been used on another system. */
+static bool may_be_outdated(const struct array *array, const struct member *member)
+{
+    return lacks_its_twin(array, member) && !homes_count(array, member->home) &&
+           !wrote_label(array);
+}
+
+void twins_note_unproven(struct array *array)
+{
+    FOR_EACH_HOME (array, member)
+        if (may_be_outdated(array, member))
+            entry_of(array, member)->meta_copy.pairing = PAIRING_UNPROVEN;
+}
+
+void twin_give_up_proof(struct array *array, const struct member *member)
+{
+    struct entry *entry = entry_of(array, member);
+
+    if (entry->meta_copy.pairing != PAIRING_UNPROVEN && !may_be_outdated(array, member))
+        return;
+    entry->flags |= ENTRY_SUSPECT;
+    array->label->job_row = 0;
 }
 
 void twins_look(struct array *array)

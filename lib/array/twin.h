@@ -1,7 +1,7 @@
 /*
  * A parity member can have two meta files. The one with the newer label is its home, and the other
- * is that home's twin, which gets every write and flush. docs/architecture.md says why either one
- * is then enough. Loop thread only.
+ * is that home's twin, which gets every write and flush. If the home fails, io/disk.h has the two
+ * change places. docs/architecture.md says why either one is enough. Loop thread only.
  */
 #pragma once
 
@@ -24,9 +24,13 @@ void twin_set(struct array *array, struct twin *twin, enum twin_state state, con
 /* From now on the twin gets the home's writes; those of labels only `with_labels`. */
 void twin_link(struct member *member, struct twin *twin, bool with_labels);
 void twins_unlink(struct array *array);
-/* Gives up the twins that have failed a write. True if there was one: the labels must leave it
+/* Gives up the twins that have failed a request. True if there was one: the labels must leave it
  * behind before anything else is written. */
 bool twins_drop_failed(struct array *array);
+/* Before the first write: notes an only home that may be the outdated one of two. */
+void twins_note_unproven(struct array *array);
+/* The other file is gone for good, so such a home is suspect until a whole scrub has ended. */
+void twin_give_up_proof(struct array *array, const struct member *member);
 /* Brings the label in memory up to date, before it is written. */
 void twins_note(struct array *array);
 void twins_advise(const struct array *array, const struct member *member, char *text, size_t size);

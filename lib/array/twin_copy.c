@@ -164,7 +164,11 @@ void twins_level_logs(struct array *array)
     struct area log = log_area(array);
     uint64_t written = 0;
 
-    FOR_EACH_HOME (array, member)
-        if (twin_in_step(array, member) && twin_of(array, member)->unsettled)
+    FOR_EACH_HOME (array, member) {
+        if (!twin_in_step(array, member))
+            continue;
+        if (twin_of(array, member)->unsettled)
             copy_areas(array, member, &log, 1, &written, NULL, NULL);
+        member->home->mirror_stands_in = true;
+    }
 }

@@ -8,5 +8,6 @@
  * so, false is returned. */
 bool twin_copy(struct array *array, const struct member *member, uint64_t *written,
                bool (*stop)(const void *arg), const void *arg);
-/* Before anything is recovered after a crash: gives each twin its home's log. */
+/* Before anything is recovered after a crash: gives each twin its home's log. From then on it can
+ * stand in for the home. */
 void twins_level_logs(struct array *array);

@@ -278,8 +278,8 @@ static bool entry_in_range(const struct label *label, unsigned column)
     if (column < label_first_home(label))
         return true;
     if (entry->copies.offset % label->block_size || entry->copies.offset > 16 * MAX_MEMBER_BYTES ||
-        entry->copies.shortfall > SHORTFALL_TOO_MANY || entry->meta_copy.pairing > PAIRING_ALONE ||
-        label->copies.state > COPIES_SETTLED ||
+        entry->copies.shortfall > SHORTFALL_TOO_MANY ||
+        entry->meta_copy.pairing > PAIRING_UNPROVEN || label->copies.state > COPIES_SETTLED ||
         (label->copies.state && label->layout != LAYOUT_INPLACE))
         return false;
     if (label->layout == LAYOUT_STRIPED &&

@@ -94,8 +94,9 @@ struct label_copies {
 
 enum pairing {
     PAIRING_NONE,
-    PAIRING_BOTH,  /* both meta files take every write */
-    PAIRING_ALONE, /* only the one that has this label does */
+    PAIRING_BOTH,     /* both meta files take every write */
+    PAIRING_ALONE,    /* only the one that has this label does */
+    PAIRING_UNPROVEN, /* the same, and it may have been the older of the two */
 };
 
 /* A parity member's second meta file. */

@@ -9,6 +9,7 @@
 
 #include <assert.h>
 #include <errno.h>
+#include <stddef.h>
 
 /* Also caps the pages that a hung disk can keep. */
 #define MAX_IN_FLIGHT 64
@@ -19,6 +20,8 @@ struct pending {
     struct disk_state *state;
     bool started;
     bool drains;
+    bool mirrored; /* one of two, for a disk and its mirror */
+    bool bounced;  /* a read into a buffer of its own, so that the caller's is free if it hangs */
     int64_t start_time;
     uint64_t changes; /* the disk's, when this started */
     TAILQ_ENTRY(pending) in_disk;
@@ -26,7 +29,9 @@ struct pending {
     /* The caller's, so not to be touched once `group` is NULL, after a timeout. */
     struct group *group;
     LIST_ENTRY(pending) in_group;
+    struct disk *asked; /* the caller's disk, if its mirror has a part in the answer */
     int *result;
+    void *bytes_out; /* of a read */
     struct disk_info *info_out;
     void *findings_out;
 
@@ -35,7 +40,7 @@ struct pending {
 };
 
 struct disk_state {
-    struct disk disk;
+    struct disk *disk;
     struct io *io;
     struct handle *handle;
     struct disk_counters *counters;
@@ -46,27 +51,25 @@ struct disk_state {
     bool freed;                     /* by its owner, while hung */
 };
 
-static struct disk_state *state_of(struct disk *disk)
-{
-    return CONTAINER_OF(disk, struct disk_state, disk);
-}
-
 struct disk *disk_new(struct io *io, const char *path, struct disk_counters *counters)
 {
     struct disk_state *state = NEW(struct disk_state, 1);
 
-    state->disk.path = must(strdup(path));
+    state->disk = NEW(struct disk, 1);
+    state->disk->state = state;
+    state->disk->path = must(strdup(path));
     state->io = io;
     state->handle = io->storage->handle_new(io->storage, path);
     state->counters = counters;
     TAILQ_INIT(&state->requests);
-    return &state->disk;
+    return state->disk;
 }
 
 static void destroy(struct disk_state *state)
 {
     state->io->storage->handle_free(state->io->storage, state->handle);
-    free(state->disk.path);
+    free(state->disk->path);
+    free(state->disk);
     free(state);
 }
 
@@ -81,7 +84,7 @@ void disk_free(struct disk *disk)
     if (!disk)
         return;
 
-    struct disk_state *state = state_of(disk);
+    struct disk_state *state = disk->state;
 
     state->counters = NULL;
     if (!disk->in_flight) {
@@ -106,14 +109,14 @@ static void start_requests(struct disk_state *state)
     const struct pending *oldest = TAILQ_FIRST(&state->requests);
 
     for (struct pending *pending; (pending = state->unstarted);) {
-        if (state->disk.in_flight == MAX_IN_FLIGHT ||
+        if (state->disk->in_flight == MAX_IN_FLIGHT ||
             (pending != oldest && (runs_alone(pending) || runs_alone(oldest))))
             break;
         state->unstarted = TAILQ_NEXT(pending, in_disk);
         pending->started = true;
         pending->start_time = loop_now(state->io->loop);
         pending->changes = state->changes;
-        state->disk.in_flight++;
+        state->disk->in_flight++;
         state->io->storage->submit(state->io->storage, state->handle, &pending->request);
     }
 }
@@ -123,16 +126,68 @@ static void restart_clock(struct disk_state *state)
     state->deadline = loop_deadline(state->io->loop, state->io->timeout);
 }
 
-static void answer(struct pending *pending, int result)
+static bool has_stand_in(const struct disk *disk)
 {
-    struct group *group = pending->group;
+    return disk->mirror && disk->mirror_stands_in && !disk->mirror->mirror_error &&
+           !disk->mirror->dead;
+}
 
+/* Exchanges the files, each with its requests. What the owner has set stays where it is. */
+static void fail_over(struct disk *disk, int error)
+{
+    if (!has_stand_in(disk))
+        return;
+
+    struct disk *mirror = disk->mirror, failed = *disk, sound = *mirror;
+    struct disk_counters *counters = sound.state->counters;
+
+    memcpy(disk, &sound, offsetof(struct disk, owns_flag));
+    memcpy(mirror, &failed, offsetof(struct disk, owns_flag));
+    sound.state->disk = disk;
+    sound.state->counters = failed.state->counters;
+    failed.state->disk = mirror;
+    failed.state->counters = counters;
+    mirror->mirror_error = error;
+}
+
+/* A file that only cannot grow is still sound. */
+static bool is_disk_failure(const struct request *request, int result)
+{
+    bool resizes = request->kind == REQUEST_RESERVE || request->kind == REQUEST_TRUNCATE;
+
+    return result && !is_host_error(result) &&
+           !(resizes && (result == -ENOSPC || result == -EDQUOT || result == -EFBIG));
+}
+
+static void deliver(const struct pending *pending, int result)
+{
     if (result)
         *pending->result = result;
+    if (!result && pending->bounced)
+        memcpy(pending->bytes_out, pending->request.buffer, pending->request.length);
     if (!result && pending->info_out)
         *pending->info_out = pending->request.info;
     if (!result && pending->findings_out)
         memcpy(pending->findings_out, pending->findings, pending->findings_bytes);
+}
+
+static void answer(struct pending *pending, int result)
+{
+    struct group *group = pending->group;
+    const struct request *request = &pending->request;
+
+    if (pending->asked == pending->state->disk && is_disk_failure(request, result))
+        fail_over(pending->asked, result);
+
+    struct disk *disk = pending->state->disk;
+
+    if (!pending->asked || pending->asked == disk)
+        deliver(pending, result);
+    else if (pending->mirrored)
+        disk->mirror_error = disk->mirror_error ?: result;
+    else if (pending->bounced)
+        group_read(group, pending->asked, pending->bytes_out, request->offset, request->length,
+                   pending->result);
     pending->group = NULL;
     LIST_REMOVE(pending, in_group);
     if (LIST_EMPTY(&group->pending))
@@ -181,7 +236,14 @@ static void track_changes(struct disk_state *state, const struct pending *pendin
 
 bool disk_is_flushed(struct disk *disk)
 {
-    return !disk->dead && state_of(disk)->flushed == state_of(disk)->changes;
+    return !disk->dead && disk->state->flushed == disk->state->changes;
+}
+
+static void pending_free(struct pending *pending)
+{
+    if (pending->bounced)
+        free(pending->request.buffer);
+    free(pending);
 }
 
 static void completed(struct completion *completion)
@@ -193,38 +255,39 @@ static void completed(struct completion *completion)
     if (pending == TAILQ_FIRST(&state->requests))
         restart_clock(state);
     TAILQ_REMOVE(&state->requests, pending, in_disk);
-    state->disk.in_flight--;
-    track_openness(&state->disk, request);
+    state->disk->in_flight--;
+    track_openness(state->disk, request);
     track_changes(state, pending);
     if (pending->group) {
         if (state->counters)
             count(state->counters, request, loop_now(state->io->loop) - pending->start_time);
         answer(pending, request->result);
-    } else if (request->buffer) {
+    } else if (request->buffer && !pending->bounced) {
         pool_release(state->io->pool, request->buffer, request->length);
     }
-    free(pending);
+    pending_free(pending);
     start_requests(state);
-    if (state->freed && !state->disk.in_flight)
+    if (state->freed && !state->disk->in_flight)
         destroy(state);
 }
 
 static void give_up_on(struct disk_state *state)
 {
-    state->disk.dead = true;
+    state->disk->dead = true;
     state->unstarted = NULL;
     if (state->counters) {
         state->counters->errors++;
         state->counters->timeouts++;
     }
+    fail_over(state->disk, -ETIMEDOUT);
     for (struct pending *pending = TAILQ_FIRST(&state->requests), *next; pending; pending = next) {
         next = TAILQ_NEXT(pending, in_disk);
-        pending->group->timed_out |= pending->started;
+        pending->group->timed_out |= pending->started && !pending->bounced;
         answer(pending, -ETIMEDOUT);
         if (!pending->started) {
             TAILQ_REMOVE(&state->requests, pending, in_disk);
-            free(pending);
-        } else if (pending->request.buffer) {
+            pending_free(pending);
+        } else if (pending->request.buffer && !pending->bounced) {
             pool_hold(state->io->pool, pending->request.buffer, pending->request.length);
         }
     }
@@ -261,7 +324,7 @@ void group_wait(struct group *group)
 /* `model` gives the request, and where its answers go. */
 static void add(struct group *group, struct disk *disk, const struct pending *model, int *result)
 {
-    struct disk_state *state = state_of(disk);
+    struct disk_state *state = disk->state;
 
     if (disk->dead) {
         *result = -ETIMEDOUT;
@@ -274,6 +337,8 @@ static void add(struct group *group, struct disk *disk, const struct pending *mo
     if (model->findings_out)
         pending->request.findings =
             memcpy(pending->findings, model->findings_out, model->findings_bytes);
+    if (model->bounced)
+        pending->request.buffer = must(aligned_alloc(PAGE_BYTES, model->request.length));
     pending->request.done.run = completed;
     pending->state = state;
     pending->group = group;
@@ -289,12 +354,24 @@ static void add(struct group *group, struct disk *disk, const struct pending *mo
 
 static int perform(struct disk *disk, const struct pending *model)
 {
-    struct group group = {.io = state_of(disk)->io};
+    struct group group = {.io = disk->state->io};
     int result = 0;
 
     add(&group, disk, model, &result);
     group_wait(&group);
     return result;
+}
+
+/* For a request that changes nothing, and so can be put to the stand-in instead. */
+static int inquire(struct disk *disk, struct pending *model)
+{
+    const struct disk_state *state = disk->state;
+
+    model->asked = disk;
+
+    int result = perform(disk, model);
+
+    return disk->state == state ? result : perform(disk, model);
 }
 
 static struct pending transfer(enum request_kind kind, const void *buffer, uint64_t offset,
@@ -309,20 +386,24 @@ static struct pending transfer(enum request_kind kind, const void *buffer, uint6
 }
 
 /* A mirror that has missed a write gets no more, so it never looks newer than it is. */
-static void add_to_mirror(struct group *group, const struct disk *disk, const struct pending *model)
+static void add_change(struct group *group, struct disk *disk, struct pending *model, bool mirrored,
+                       int *result)
 {
-    if (disk->mirror && !disk->mirror->mirror_error)
-        add(group, disk->mirror, model, &disk->mirror->mirror_error);
+    struct disk *mirror = disk->mirror;
+
+    model->mirrored = mirrored && mirror && !mirror->mirror_error;
+    model->asked = model->mirrored ? disk : NULL;
+    add(group, disk, model, result);
+    if (model->mirrored)
+        add(group, mirror, model, mirror->dead ? &mirror->mirror_error : result);
 }
 
-static int resize(struct disk *disk, const struct pending *model)
+static int resize(struct disk *disk, struct pending *model)
 {
-    struct group group = {.io = state_of(disk)->io};
+    struct group group = {.io = disk->state->io};
     int result = 0;
 
-    add(&group, disk, model, &result);
-    if (disk->mirror_end == UINT64_MAX)
-        add_to_mirror(&group, disk, model);
+    add_change(&group, disk, model, disk->mirror_end == UINT64_MAX, &result);
     group_wait(&group);
     return result;
 }
@@ -332,6 +413,9 @@ void group_read(struct group *group, struct disk *disk, void *buffer, uint64_t o
 {
     struct pending model = transfer(REQUEST_READ, buffer, offset, length);
 
+    model.bounced = length && has_stand_in(disk);
+    model.asked = model.bounced ? disk : NULL;
+    model.bytes_out = buffer;
     add(group, disk, &model, result);
 }
 
@@ -340,29 +424,30 @@ void group_write(struct group *group, struct disk *disk, const void *buffer, uin
 {
     struct pending model = transfer(REQUEST_WRITE, buffer, offset, length);
 
-    add(group, disk, &model, result);
-    if (offset >= disk->mirror_start && offset < disk->mirror_end)
-        add_to_mirror(group, disk, &model);
+    add_change(group, disk, &model, offset >= disk->mirror_start && offset < disk->mirror_end,
+               result);
 }
 
 void group_flush(struct group *group, struct disk *disk, int *result)
 {
     struct pending model = {.request.kind = REQUEST_FLUSH};
 
-    add(group, disk, &model, result);
-    add_to_mirror(group, disk, &model);
+    add_change(group, disk, &model, true, result);
 }
 
 int disk_read(struct disk *disk, void *buffer, uint64_t offset, uint64_t length)
 {
-    struct pending model = transfer(REQUEST_READ, buffer, offset, length);
+    struct group group = {.io = disk->state->io};
+    int result = 0;
 
-    return perform(disk, &model);
+    group_read(&group, disk, buffer, offset, length, &result);
+    group_wait(&group);
+    return result;
 }
 
 int disk_write(struct disk *disk, const void *buffer, uint64_t offset, uint64_t length)
 {
-    struct group group = {.io = state_of(disk)->io};
+    struct group group = {.io = disk->state->io};
     int result = 0;
 
     group_write(&group, disk, buffer, offset, length, &result);
@@ -372,7 +457,7 @@ int disk_write(struct disk *disk, const void *buffer, uint64_t offset, uint64_t 
 
 int disk_flush(struct disk *disk)
 {
-    struct group group = {.io = state_of(disk)->io};
+    struct group group = {.io = disk->state->io};
     int result = 0;
 
     group_flush(&group, disk, &result);
@@ -382,7 +467,7 @@ int disk_flush(struct disk *disk)
 
 int disk_look(struct disk *disk, struct disk_info *info)
 {
-    return perform(disk, &(struct pending){.request.kind = REQUEST_LOOK, .info_out = info});
+    return inquire(disk, &(struct pending){.request.kind = REQUEST_LOOK, .info_out = info});
 }
 
 int disk_open(struct disk *disk, enum open_mode mode)
@@ -396,21 +481,6 @@ int disk_open(struct disk *disk, enum open_mode mode)
     return perform(disk, &model);
 }
 
-bool is_host_error(int error)
-{
-    return error == -ENOMEM || error == -EMFILE || error == -ENFILE || error == -ENOLCK ||
-           error == -EPROTECTED;
-}
-
-const char *disk_open_failure(int error)
-{
-    return error == -ENOTBLK       ? "is neither a file nor a block device"
-           : error == -EMEDIUMTYPE ? "has sectors larger than 4 KiB"
-           : error == -EPROTECTED
-               ? "is write-protected, and lifting that takes root, with CAP_SYS_ADMIN"
-               : strerror(-error);
-}
-
 int disk_close(struct disk *disk)
 {
     return disk->open ? perform(disk, &(struct pending){.request.kind = REQUEST_CLOSE}) : 0;
@@ -418,7 +488,7 @@ int disk_close(struct disk *disk)
 
 int disk_look_open(struct disk *disk, struct disk_info *info)
 {
-    return perform(disk, &(struct pending){.request.kind = REQUEST_STAT, .info_out = info});
+    return inquire(disk, &(struct pending){.request.kind = REQUEST_STAT, .info_out = info});
 }
 
 int disk_stat(struct disk *disk)
@@ -428,12 +498,12 @@ int disk_stat(struct disk *disk)
 
 int disk_drain(struct disk *disk)
 {
-    return perform(disk, &(struct pending){.request.kind = REQUEST_STAT, .drains = true});
+    return inquire(disk, &(struct pending){.request.kind = REQUEST_STAT, .drains = true});
 }
 
 int disk_stat_writable(struct disk *disk)
 {
-    return perform(disk,
+    return inquire(disk,
                    &(struct pending){.request = {.kind = REQUEST_STAT, .check_writable = true},
                                      .info_out = &disk->info});
 }

@@ -25,6 +25,7 @@ struct disk_counters {
 
 /* Owned by whoever made it. Others only read these fields. */
 struct disk {
+    struct disk_state *state; /* private */
     char *path;
     bool open, writable;
     bool protects;         /* it is open for writing, and the close will set its read-only flag */
@@ -40,6 +41,10 @@ struct disk {
     struct disk *mirror;
     uint64_t mirror_start, mirror_end;
     int mirror_error;
+    /* Set by the owner, if the mirror holds the same bytes. When a request to this disk fails or
+     * hangs, the two then exchange their files, with all the fields above `owns_flag`. The caller
+     * gets the answer of the sound file, and the error goes to `mirror_error`. */
+    bool mirror_stands_in;
 };
 
 /* `counters` may be NULL, and is not touched after disk_free(). */

@@ -75,6 +75,9 @@ static void remake(struct job *job, struct member *member, struct twin *twin)
     twin_examine(array, member);
     if (!may_make(job, twin))
         return;
+    /* The other file has come back, and its label shows that it is the older. */
+    if (twin->labelled)
+        entry_of(array, member)->meta_copy.pairing = PAIRING_ALONE;
 
     int result = empty(array, member, twin);
 
@@ -94,11 +97,13 @@ static void remake(struct job *job, struct member *member, struct twin *twin)
         return;
     }
     lock_take(array->loop, &array->label_lock);
+    twin_give_up_proof(array, member);
     twin_link(member, twin, true);
     twin_set(array, twin, TWIN_IN_STEP, "%s", "");
     lock_give(&array->label_lock);
     if (labels_commit(array) || !twin_in_step(array, member))
         return;
+    member->home->mirror_stands_in = true;
     /* Its labels speak for it now, and another file may get its inode one day. */
     entry_of(array, member)->meta_copy.inode = 0;
     if (!labels_commit(array) && job->request.kind != JOB_CREATE)

@@ -8,6 +8,7 @@ import pytest
 from arrays import noise, record_events
 from disks import command
 from harness import DEGRADED, FAILED, MIB, OK, USAGE, patch, wait_until
+from household import freeze
 from on_disk import COMPATIBLE, LABEL_AREA, flip, label_field
 from volumes import Exported
 
@@ -46,7 +47,11 @@ def assert_amiss(array, name, saying):
 def assert_is_enough(array, name):
     array.assert_healthy()
     array.lose(other(name))
-    array.assert_survives("data1")
+    original = array["data1"].read_bytes()
+    array.lose("data1")
+    assert array.run("rebuild", expect=None)["lost"] == []
+    assert array["data1"].read_bytes() == original
+    array.run("scrub")
     array.assert_healthy()
 
 
@@ -67,7 +72,9 @@ def test_either_file_is_enough_and_the_other_is_made_anew(site, new_pair, name):
     events = record_events(site)
     assert_amiss(array, name, "is absent")
     assert events() == ["degraded"]
-    assert array.run("rebuild")["warnings"] == [f"the meta file {array[name]} has been made anew"]
+    assert array.run("rebuild", expect=DEGRADED)["warnings"] == [
+        f"the meta file {array[name]} has been made anew"]
+    array.run("scrub")
     assert_is_enough(array, name)
 
 
@@ -105,6 +112,21 @@ def test_a_stale_file_alone_waits_for_the_other(pair):
     pair.assert_healthy()
 
 
+@pytest.mark.parametrize("keeps_key", [True, False])
+def test_a_lone_file_is_not_called_healthy_before_a_scrub(site, pair, keeps_key):
+    """It is the outdated one, and nothing is left that could say so."""
+    leave_behind(pair, "meta_copy1")
+    pair.lose("meta1")
+    shutil.rmtree(site.state)
+    if not keeps_key:
+        pair.configure(meta1=pair["meta_copy1"], meta_copy1=None)
+    pair.run("rebuild", expect=None)
+    pair.run("sync", expect=None)
+    assert "scrub" in pair.status(expect=DEGRADED)["advice"]
+    pair.run("scrub", "--repair")
+    pair.assert_healthy()
+
+
 def test_files_that_were_each_used_alone_wait_for_a_choice(site, pair):
     leave_behind(pair, "meta_copy1")
     shutil.rmtree(site.state)
@@ -113,7 +135,8 @@ def test_files_that_were_each_used_alone_wait_for_a_choice(site, pair):
             pair.run("scrub", expect=None)
     pair.refuses("rebuild", saying=["each been used without the other"])
     pair.lose("meta_copy1")
-    pair.run("rebuild")
+    pair.run("rebuild", expect=None)
+    pair.run("scrub")
     assert_is_enough(pair, "meta_copy1")
 
 
@@ -135,7 +158,8 @@ def test_records_that_have_rotted_in_one_file_are_mended_from_the_other(site, pa
 def test_a_harmed_file_is_shown_and_renewed(pair, name, harm, saying):
     harm(pair[name])
     assert_amiss(pair, name, saying)
-    pair.run("rebuild")
+    pair.run("rebuild", expect=DEGRADED if saying == "is blank" else OK)
+    pair.run("scrub")
     assert_is_enough(pair, name)
 
 
@@ -203,8 +227,28 @@ def test_an_export_goes_on_when_a_file_dies_and_it_is_made_anew_in_use(served, n
     served.daemon.kill()
     served.lose(other(name), "data1")
     served.start()
-    served.run("rebuild")
+    served.run("rebuild", expect=None)
     served.assert_intact()
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_a_client_does_not_notice_when_the_disk_of_a_file_gives_errors(site, new_pair, disks, name):
+    image = disks.image(200 * MIB)
+    command("mkfs.ext4", "-qF", image)
+    with disks.mounted(disks.loop(image)) as folder:
+        section = {**new_pair(export="yes").section, name: folder / "meta"}
+        array = Exported(site, sizes=(), parity=0, **section).serve()
+        try:
+            array.run("sync")
+            export = array.export["data1"]
+            with export.connect() as client:
+                export.write(0, 4096, client)
+                freeze(folder)
+                export.write(8192, 4096, client)
+                export.assert_intact(client)
+            assert str(array[name]) in array.status(expect=DEGRADED)["advice"]
+        finally:
+            array.daemon.kill()
 
 
 def test_an_old_journal_is_not_replayed_unasked(site, served):

@@ -6,12 +6,21 @@
 
 #define BLOCK PAGE_BYTES
 #define ROWS 12
+#define WRITES 20
+
+enum plot {
+    PLOT_CUT,
+    PLOT_BREAK_THEN_CUT, /* one file fails, and the power some requests later */
+    PLOT_BREAK,          /* one file fails or hangs */
+};
 
 struct ambush {
     struct bed *bed;
     uint64_t at, seen;
-    bool breaks_twin; /* at first; the power fails some requests later */
+    enum plot plot;
     uint64_t cut_at;
+    unsigned victim; /* which of the two files */
+    bool hangs;
 };
 
 static const char *meta_file(const struct bed *bed, unsigned which)
@@ -25,10 +34,13 @@ static void observe(void *arg, struct medium *medium, const struct request *requ
     struct bed *bed = ambush->bed;
 
     (void)medium;
-    if (request->kind == REQUEST_READ)
+    if (request->kind == REQUEST_READ && ambush->plot != PLOT_BREAK)
         return;
-    if (ambush->breaks_twin && ambush->seen == ambush->at)
-        disks_find(bed->disks, meta_file(bed, 1))->broken = true;
+    if (ambush->plot != PLOT_CUT && ambush->seen == ambush->at) {
+        struct medium *victim = disks_find(bed->disks, meta_file(bed, ambush->victim));
+
+        *(ambush->hangs ? &victim->hung : &victim->broken) = true;
+    }
     if (ambush->seen++ == ambush->cut_at)
         disks_cut_power(bed->disks);
 }
@@ -36,18 +48,26 @@ static void observe(void *arg, struct medium *medium, const struct request *requ
 static void arm(struct bed *bed, struct ambush *ambush)
 {
     ambush->bed = bed;
-    ambush->cut_at = ambush->at + (ambush->breaks_twin ? 1 + sim_below(bed->sim, 40) : 0);
+    ambush->victim = sim_below(bed->sim, 2);
+    ambush->hangs = ambush->plot == PLOT_BREAK && sim_one_in(bed->sim, 2);
+    ambush->cut_at = ambush->plot == PLOT_CUT     ? ambush->at
+                     : ambush->plot == PLOT_BREAK ? UINT64_MAX
+                                                  : ambush->at + 1 + sim_below(bed->sim, 40);
     bed->disks->observe = observe;
     bed->disks->arg = ambush;
 }
 
 static void disarm(struct bed *bed)
 {
-    struct medium *twin = disks_find(bed->disks, meta_file(bed, 1));
-
     bed->disks->observe = NULL;
-    if (twin)
-        twin->broken = false;
+    for (unsigned which = 0; which < 2; which++) {
+        struct medium *file = disks_find(bed->disks, meta_file(bed, which));
+
+        if (file)
+            file->broken = false;
+        if (file && file->hung)
+            disks_wake(bed->disks, file);
+    }
 }
 
 static void run_any(struct bed *bed, enum job_kind kind)
@@ -80,7 +100,7 @@ static bool has_both(struct bed *bed)
 {
     struct reply status = bed_status(bed);
     const char *detail = json_string_value(reply_member(status, bed->spec.k, "detail"));
-    bool both = !detail || !strstr(detail, "meta file");
+    bool both = !detail || !(strstr(detail, "meta file") || strstr(detail, "until a scrub"));
 
     require(!json_object_get(status.json, "error"), "it does not open: %s", reply_text(status));
     json_decref(status.json);
@@ -100,7 +120,15 @@ static void cut_a_sync(struct bed *bed, void *arg)
     bed->slot_rows = bed->slots = 1;
     restart(bed);
     arm(bed, ambush);
-    run_any(bed, JOB_SYNC);
+
+    struct reply sync = bed_job(bed, &(struct job_request){.kind = JOB_SYNC});
+
+    if (ambush->plot == PLOT_BREAK) {
+        require(!json_object_get(sync.json, "error"), "the sync stops: %s", reply_text(sync));
+        memcpy(old, trial.columns[0], sizeof old);
+        disarm(bed);
+    }
+    json_decref(sync.json);
     restart(bed);
     if (has_both(bed) && sim_one_in(bed->sim, 2)) {
         struct ambush second = {.at = sim_below(bed->sim, 60)};
@@ -116,7 +144,9 @@ static void cut_a_sync(struct bed *bed, void *arg)
 
     struct reply report = bed_job(bed, &(struct job_request){.kind = JOB_REBUILD});
 
-    require(report.outcome == OUTCOME_OK, "the rebuild falls short: %s", reply_text(report));
+    require(!json_object_get(report.json, "error") &&
+                !json_array_size(json_object_get(report.json, "lost")),
+            "the rebuild falls short: %s", reply_text(report));
     json_decref(report.json);
     for (size_t at = 0; at < sizeof old; at += BLOCK) {
         medium_read(bed_medium(bed, 0), found, at, BLOCK);
@@ -142,7 +172,7 @@ static void cut_a_growth(struct bed *bed, void *ambush)
     trial_job(bed, JOB_SYNC);
     disks_unplug(bed->disks, meta_file(bed, sim_below(bed->sim, 2)));
     disks_unplug(bed->disks, bed->spec.path[1]);
-    trial_job(bed, JOB_REBUILD);
+    run_any(bed, JOB_REBUILD);
     trial_job(bed, JOB_SCRUB);
     trial_check(bed, &trial);
     trial_end(bed, &trial);
@@ -165,10 +195,13 @@ static void cut_a_remaking(struct bed *bed, void *ambush)
     arm(bed, ambush);
     run_any(bed, JOB_REBUILD);
     restart(bed);
+    run_any(bed, JOB_REBUILD);
+    run_any(bed, JOB_SCRUB);
     trial_job(bed, JOB_REBUILD);
     disks_unplug(bed->disks, meta_file(bed, !which));
     disks_unplug(bed->disks, bed->spec.path[0]);
-    trial_job(bed, JOB_REBUILD);
+    run_any(bed, JOB_REBUILD);
+    trial_job(bed, JOB_SCRUB);
     trial_check(bed, &trial);
     trial_end(bed, &trial);
 }
@@ -191,7 +224,7 @@ static void write_blocks(void *arg)
     struct export *export = export_open(client->bed->array, 0);
     uint8_t bytes[BLOCK];
 
-    for (uint8_t byte = 1; export && byte <= 20; byte++) {
+    for (uint8_t byte = 1; export && byte <= WRITES; byte++) {
         unsigned row = sim_below(client->bed->sim, ROWS);
 
         client->sent[row] = byte;
@@ -205,11 +238,12 @@ static void write_blocks(void *arg)
 }
 
 /* Half of the time, the twin is being made while the client writes. */
-static void cut_a_volume(struct bed *bed, void *ambush)
+static void cut_a_volume(struct bed *bed, void *arg)
 {
+    struct ambush *ambush = arg;
     struct trial trial;
     struct client client = {.bed = bed};
-    bool remakes = sim_one_in(bed->sim, 2);
+    bool remakes = ambush->plot != PLOT_BREAK && sim_one_in(bed->sim, 2);
 
     begin(bed, &trial, true);
     bed_shut_down(bed);
@@ -224,6 +258,7 @@ static void cut_a_volume(struct bed *bed, void *ambush)
                 .json);
     while (!client.done)
         sim_sleep(bed->sim, MILLISECOND);
+    require(ambush->plot != PLOT_BREAK || memchr(client.acked, WRITES, ROWS), "a write has failed");
     disks_cut_power(bed->disks);
     live_shut_down(bed);
     disarm(bed);
@@ -233,8 +268,12 @@ static void cut_a_volume(struct bed *bed, void *ambush)
     bed_shut_down(bed);
     disks_unplug(bed->disks, bed->spec.path[0]);
     serve(bed);
-    json_decref(
-        bed_finish_job(bed, live_start_job(bed, &(struct job_request){.kind = JOB_REBUILD})).json);
+
+    struct reply report =
+        bed_finish_job(bed, live_start_job(bed, &(struct job_request){.kind = JOB_REBUILD}));
+
+    require(!json_object_get(report.json, "error"), "the rebuild fails: %s", reply_text(report));
+    json_decref(report.json);
     live_shut_down(bed);
     bed_boot(bed);
     for (unsigned row = 0; row < ROWS; row++) {
@@ -250,14 +289,14 @@ static void cut_a_volume(struct bed *bed, void *ambush)
     trial_end(bed, &trial);
 }
 
-static void at_each_request(void (*play)(struct bed *bed, void *ambush), bool breaks_twin,
+static void at_each_request(void (*play)(struct bed *bed, void *ambush), enum plot plot,
                             unsigned stride)
 {
     struct ambush ambush = {.seen = 1};
     uint64_t at = 0;
 
     for (; ambush.seen > ambush.at; at += stride) {
-        ambush = (struct ambush){.at = at, .breaks_twin = breaks_twin};
+        ambush = (struct ambush){.at = at, .plot = plot};
         live_run(setting("GPURAID_TEST_SEED", 1) << 32 | at, play, &ambush);
     }
     assert_true(at > 20);
@@ -266,27 +305,34 @@ static void at_each_request(void (*play)(struct bed *bed, void *ambush), bool br
 static void either_file_is_enough_after_a_cut_in_a_sync(void **state)
 {
     (void)state;
-    at_each_request(cut_a_sync, false, 1);
-    at_each_request(cut_a_growth, false, 3);
+    at_each_request(cut_a_sync, PLOT_CUT, 1);
+    at_each_request(cut_a_growth, PLOT_CUT, 3);
 }
 
 static void either_file_has_every_acknowledged_write(void **state)
 {
     (void)state;
-    at_each_request(cut_a_volume, false, 2);
+    at_each_request(cut_a_volume, PLOT_CUT, 2);
 }
 
 static void a_file_that_has_missed_a_write_is_not_relied_on(void **state)
 {
     (void)state;
-    at_each_request(cut_a_sync, true, 1);
-    at_each_request(cut_a_volume, true, 3);
+    at_each_request(cut_a_sync, PLOT_BREAK_THEN_CUT, 1);
+    at_each_request(cut_a_volume, PLOT_BREAK_THEN_CUT, 3);
+}
+
+static void jobs_and_clients_go_on_when_either_file_fails_or_hangs(void **state)
+{
+    (void)state;
+    at_each_request(cut_a_sync, PLOT_BREAK, 1);
+    at_each_request(cut_a_volume, PLOT_BREAK, 2);
 }
 
 static void a_file_that_was_half_made_is_made_again(void **state)
 {
     (void)state;
-    at_each_request(cut_a_remaking, false, 1);
+    at_each_request(cut_a_remaking, PLOT_CUT, 1);
 }
 
 int main(void)
@@ -295,6 +341,7 @@ int main(void)
         cmocka_unit_test(either_file_is_enough_after_a_cut_in_a_sync),
         cmocka_unit_test(either_file_has_every_acknowledged_write),
         cmocka_unit_test(a_file_that_has_missed_a_write_is_not_relied_on),
+        cmocka_unit_test(jobs_and_clients_go_on_when_either_file_fails_or_hangs),
         cmocka_unit_test(a_file_that_was_half_made_is_made_again),
     };
 
