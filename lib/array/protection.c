@@ -112,10 +112,10 @@ void protection_update(struct array *array)
                       (!label_decides(array) && member->protection == PROTECTION_AS_BEFORE &&
                        member->seen_protected);
 
-        if (!is_open_device(member) || member->disk->protects)
+        if (!is_open_device(member))
             continue;
-        member->write_protected = member->disk->info.read_only;
-        if (array->locked_out)
+        member->write_protected = member->disk->info.read_only || member->disk->protects;
+        if (array->locked_out || (wanted && member->disk->protects))
             continue;
         if (wanted)
             protect(member);

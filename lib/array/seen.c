@@ -27,8 +27,9 @@ enum purpose {
 struct place {
     unsigned column;
     enum protection protection;
-    struct stamp device; /* of a data block device that is open; else zeros */
-    bool holds_member;   /* a file that is in service */
+    struct stamp device;  /* of a data block device that is open; else zeros */
+    bool sets_split_edit; /* to what the sighting has; otherwise it stays as it was */
+    bool holds_member;    /* a file that is in service */
     bool is_absent;
     bool in_label; /* the member was last at this path */
     bool is_twin;
@@ -43,6 +44,7 @@ struct call {
     struct sightings before, now;
     struct place places[MAX_PATHS + MAX_PARITY];
     bool remembered;
+    const struct member *edited; /* whose `split_edit` is news, or NULL; not for the thread */
 };
 
 /* By device numbers: a sandbox's bind mounts would give the daemon other mount points than the
@@ -131,6 +133,8 @@ static void compare(struct call *call, struct sighting *now, struct place *place
         if (place->doubted)
             now->generation = MAX(now->generation, before->generation);
         set_mount_point(now, before->mount_point);
+        if (!place->sets_split_edit)
+            memcpy(now->split_edit, before->split_edit, sizeof now->split_edit);
         now->mounted |= before->mounted && call->purpose != PURPOSE_NOTE_COMPARED;
     }
     compare_protection(before, now, place);
@@ -166,7 +170,13 @@ static void add_path(struct call *call, const struct array *array, const struct 
                          (is_data(array, member) && array->foreign_writes[member->column].seen));
     if (entry && disk == member->disk && twin_of(array, member))
         sighting->generation = array->label->generation;
+    bool decided = entry && member->state == MEMBER_OK && !array->label->live && !array->halted &&
+                   !array->tally.unknown[member->column];
+
+    if (member == call->edited)
+        memcpy(sighting->split_edit, member->split_edit, sizeof sighting->split_edit);
     call->places[call->now.count++] = (struct place){
+        .sets_split_edit = decided || member == call->edited,
         .column = member->column,
         .is_twin = disk != member->disk && disk != member->home,
         .doubted = !entry || !member->active || twin_is_doubted(array, member),
@@ -198,6 +208,7 @@ static void take_answers(struct array *array, const struct call *call)
         if (twin && array->label && !strcmp(sighting->path, member->disk->path))
             twin->seen_newer = sighting->generation > array->label->generation + 1;
         member->seen_mounted = sighting->mounted;
+        memcpy(member->split_edit, sighting->split_edit, sizeof member->split_edit);
         member->seen_protected = sighting_protects(sighting, &call->places[i].device);
         if (!call->places[i].unmounted)
             continue;
@@ -209,7 +220,7 @@ static void take_answers(struct array *array, const struct call *call)
     }
 }
 
-static void consult(struct array *array, enum purpose purpose)
+static void consult_about(struct array *array, enum purpose purpose, const struct member *edited)
 {
     if (!array->env->seen_folder || loop_now(array->loop) < array->seen_rests_until)
         return;
@@ -217,6 +228,7 @@ static void consult(struct array *array, enum purpose purpose)
     struct call *call = NEW(struct call, 1);
 
     call->purpose = purpose;
+    call->edited = edited;
     snprintf(call->folder, sizeof call->folder, "%s", array->env->seen_folder);
     memcpy(call->array, array->spec.name, sizeof call->array);
     FOR_EACH_PATH (array, member) {
@@ -239,6 +251,18 @@ static void consult(struct array *array, enum purpose purpose)
     if (!result)
         take_answers(array, call);
     free(call);
+}
+
+static void consult(struct array *array, enum purpose purpose)
+{
+    consult_about(array, purpose, NULL);
+}
+
+void seen_note_split_edit(struct array *array, struct member *member, const char *id)
+{
+    memset(member->split_edit, 0, sizeof member->split_edit);
+    snprintf(member->split_edit, sizeof member->split_edit, "%s", id);
+    consult_about(array, PURPOSE_NOTE, member);
 }
 
 /* Only the process that holds the array writes its file. */

@@ -12,6 +12,8 @@
 void seen_update(struct array *array);
 /* Notes each member's `protection`, even with no label. */
 void seen_note_protection(struct array *array);
+/* Sets and notes the member's `split_edit`. It is forgotten once nothing there is undecided. */
+void seen_note_split_edit(struct array *array, struct member *member, const char *id);
 /* A job has compared every data member with its checksums, so earlier mounts no longer matter. */
 void seen_note_compared(struct array *array);
 void seen_forget(struct array *array);

@@ -12,6 +12,7 @@ struct sighting {
     char mount_point[MAX_PATH_BYTES + 1]; /* of the filesystem that held the file; or empty */
     uint8_t mounted;                      /* it has been mounted read-write, or written to */
     uint8_t write_protected;
+    char split_edit[SAVED_ID_BYTES]; /* see `struct member` */
     uint64_t serial, size; /* of the device that is write-protected; 0 for no serial number */
     uint64_t generation;   /* of the array's labels, beside a parity member with two meta files */
 };

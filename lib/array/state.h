@@ -86,6 +86,9 @@ struct member {
     unsigned samples, samples_differing; /* of data: blocks that held something, if any were read */
     bool ends_differ;                    /* of a data block device */
 
+    /* The saved set with the part of an undecided edit that a replay had to overwrite, or empty. */
+    char split_edit[SAVED_ID_BYTES];
+
     enum protection protection;
     bool seen_protected;  /* the state folder says so of the device at its path */
     bool write_protected; /* it has the flag, or gets it as soon as we stop writing */

@@ -22,6 +22,13 @@
     "path",                                                                                        \
         (member)->name, (member)->detail
 
+#define SPLIT_EDIT_ADVICE(array, member)                                                           \
+    "part of the edit to %s was saved and overwritten, to restore a member that was out. To keep " \
+    "the edit, run gpuraid put-back %s %s, and then run gpuraid sync %s --changed %s; to undo "    \
+    "it, "                                                                                         \
+    "run gpuraid scrub %s --repair %s",                                                            \
+        (member)->name, array, (member)->split_edit, array, (member)->name, array, (member)->name
+
 #define PARTLY_COVERED(array, member, size)                                                        \
     "only the first %" PRIu64                                                                      \
     " bytes of %s are protected; before using the rest, run gpuraid sync %s --changed %s",         \

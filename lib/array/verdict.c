@@ -229,6 +229,36 @@ static void advise_undecided(const struct array *array, struct verdict *verdict)
         names, array->word, keep, array->word, undo);
 }
 
+/* A row with an undecided block takes in nothing, so that is settled first. */
+static void advise_lost(const struct array *array, const struct member *member,
+                        struct verdict *verdict)
+{
+    const struct member *other = first(array, is_unknown);
+    const char *name = array->word;
+    char release[sizeof array->word + 64] = "";
+
+    if (other && other != member) {
+        CONCLUDE(
+            verdict, "degraded", OUTCOME_LOST,
+            "%s differs in rows that %s needs. If you can undo that, do so, and run gpuraid scrub "
+            "%s --repair; to keep it, run gpuraid sync %s --changed %s",
+            other->name, member->name, name, name, other->name);
+        return;
+    }
+    if (member->write_protected)
+        snprintf(release, sizeof release, " after gpuraid release %s %s", name, member->name);
+    CONCLUDE(verdict, "degraded", OUTCOME_LOST,
+             "if a member has come back, run gpuraid scrub %s --repair. Restore what is still "
+             "lost from a backup%s, then run gpuraid sync %s --changed %s; add --accept-lost to "
+             "keep those ranges as they are, as when no file is in them any more",
+             name, release, name, member->name);
+}
+
+static bool has_split_edit(const struct array *array, const struct member *member)
+{
+    return member->split_edit[0] && is_unknown(array, member);
+}
+
 static bool lacks_parity(const struct array *array, const struct member *member)
 {
     return is_uncovered(array, member) && outgrows_parity(array, member);
@@ -241,7 +271,8 @@ static void advise_larger_export(const struct array *array, const struct member 
 
     CONCLUDE(verdict, in_use ? "unsynced" : "healthy", in_use ? OUTCOME_UNSYNCED : OUTCOME_OK,
              "only the first %" PRIu64 " bytes of %s are protected and exported; to use the rest, "
-             "%sset export = no, run gpuraid reload, and run gpuraid sync %s --changed %s",
+             "%sunmount the exports, set export = no, run gpuraid reload, and run gpuraid sync %s "
+             "--changed %s; then set export = yes again",
              entry_of(array, member)->size, member->name,
              outgrows_parity(array, member) ? "first move the parity to larger disks, then " : "",
              array->word, member->name);
@@ -254,15 +285,13 @@ static void judge_labelled(const struct array *array, struct verdict *verdict)
 
     if ((member = first(array, lacks_filesystem) ?: first(array, is_gone) ?: first(array, is_stranger) ?: first(array, is_out))) {
         judge_out(array, member, verdict);
+    } else if ((member = first(array, has_split_edit))) {
+        CONCLUDE(verdict, "degraded", OUTCOME_DEGRADED, SPLIT_EDIT_ADVICE(name, member));
     } else if (tally_lost_bytes(array, &array->tally) && (is_striped(array) || array->volume)) {
         CONCLUDE(verdict, "degraded", OUTCOME_LOST,
                  "write the lost ranges anew, through the export");
     } else if ((member = first(array, has_lost))) {
-        CONCLUDE(verdict, "degraded", OUTCOME_LOST,
-                 "if a member has come back, run gpuraid scrub %s --repair. Restore what is still "
-                 "lost from a backup, then run gpuraid sync %s --changed %s; add --accept-lost to "
-                 "keep those ranges as they are",
-                 name, name, member->name);
+        advise_lost(array, member, verdict);
     } else if ((member = first(array, is_rewritten)) && member->state != MEMBER_OK) {
         CONCLUDE(verdict, "degraded", OUTCOME_DEGRADED,
                  KEEP_OR_UNDO(name, member->name, "been rewritten"));

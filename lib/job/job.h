@@ -37,6 +37,7 @@ struct job {
 
     bool failed;
     struct error error;
+    bool put_off; /* a scheduled sync has found a released member in use, which is no fault */
     bool left_differences; /* a sync has ended without taking them all in */
     char culprit[20];      /* the member that a refusal is about, if any */
     enum outcome outcome;

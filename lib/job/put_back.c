@@ -3,6 +3,7 @@
 #include "array/find.h"
 #include "array/member.h"
 #include "array/saved_store.h"
+#include "array/seen.h"
 #include "array/window.h"
 #include "job/job.h"
 #include "job/writers.h"
@@ -347,6 +348,8 @@ int run_put_back(struct job *job)
             !put->export && !put->member->disk->info.is_file; /* for the report's advice */
         failed = mark_set(put) || with_buffer(put, write_set);
     }
+    if (!failed && !strcmp(put->member->split_edit, job->request.saved_id))
+        seen_note_split_edit(put->array, &put->array->members[put->member->column], "");
     if (put->export)
         export_close(put->export);
     window_free(&put->window);

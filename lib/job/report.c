@@ -126,7 +126,8 @@ static json_t *notes_json(const struct job *job)
 
 static bool is_refused_sync(const struct job *job)
 {
-    return job->request.kind == JOB_SYNC && job->failed && !job->in_label && !job_must_stop(job);
+    return job->request.kind == JOB_SYNC && job->failed && !job->in_label && !job_must_stop(job) &&
+           !job->put_off;
 }
 
 /* A refusal changes no byte, so only this process can remember it. */
@@ -149,9 +150,9 @@ static void note_history(const struct job *job)
 {
     struct array *array = job->array;
     enum job_kind kind = job->request.kind;
-    enum job_result result = !job->failed         ? RESULT_FINISHED
-                             : job_must_stop(job) ? RESULT_CANCELLED
-                                                  : RESULT_FAILED;
+    enum job_result result = !job->failed                         ? RESULT_FINISHED
+                             : job_must_stop(job) || job->put_off ? RESULT_CANCELLED
+                                                                  : RESULT_FAILED;
 
     if (job->request.dry_run)
         return;
@@ -249,6 +250,8 @@ static void raise_events(const struct job *job, const struct ending *ending)
     if (is_refused_sync(job))
         array_event(array, EVENT_SYNC_REFUSED, culprit < 0 ? NULL : &array->members[culprit],
                     "sync refused: %s", job->error.text);
+    else if (job->failed && job->put_off)
+        log_line(LOG_NOTICE, "%s: the sync is put off: %s", array->spec.name, job->error.text);
     else if (job->failed)
         tell_of_failure(job, ending);
     else if (job->in_label)

@@ -68,6 +68,7 @@ static int refuse_busy_release(struct job *job, const struct member *member)
     if (disk_flush(member->disk) || disk_look_open(member->disk, &after) ||
         after.whole != after.stamp.inode || after.traffic.written == before.traffic.written)
         return 0;
+    job->put_off = true;
     return job_fail(
         job, "%s is released, and is being written to; once that has ended, run gpuraid sync %s",
         member->name, job->name);
@@ -103,6 +104,8 @@ static int check_member(struct job *job, struct member *member)
                         member->name, member->disk->path, member->detail, job->name);
     if (!data)
         return 0;
+    if (member->split_edit[0] && job->request.named[member->column])
+        return job_fail(job, SPLIT_EDIT_ADVICE(job->name, member));
     if (member->stamp.size > MAX_MEMBER_BYTES)
         return job_fail(job, "%s is larger than the limit of 64 PiB", member->name);
     if (array->label->recorded_rows && !is_vouched_for(job, member)) {
@@ -113,6 +116,7 @@ static int check_member(struct job *job, struct member *member)
         if (member->blank)
             return refuse_change(job, member, "is blank");
     }
+    job->put_off = job->scheduled && is_released(array, member) && member->mounted_at[0];
     return job_refuse_mounted(job, member->name, member->disk,
                               "unmount it or remount it read-only, then sync again. A disk in use "
                               "needs export = yes")

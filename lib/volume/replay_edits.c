@@ -2,6 +2,7 @@
 
 #include "array/health.h"
 #include "array/member.h"
+#include "array/seen.h"
 #include "base/log.h"
 #include "volume/ends.h"
 
@@ -137,6 +138,7 @@ int edits_save(struct replay_edits *edits, struct volume *volume, const bool *ed
     unsigned losses = 0;
     struct error error;
 
+    saved_begin_anew(array);
     if (edits->count)
         qsort(edits->blocks, edits->count, sizeof *edits->blocks, by_place);
     for (size_t n = 0, count; n < edits->count; n += count) {
@@ -158,6 +160,9 @@ int edits_save(struct replay_edits *edits, struct volume *volume, const bool *ed
             leave_or_give_up(array, first, count, &losses, &error);
         page_put(volume, page);
     }
+    FOR_EACH_DATA (array, member)
+        if (edited[member->column] && array->saved[member->column].id[0])
+            seen_note_split_edit(array, member, array->saved[member->column].id);
     return 0;
 }
 

@@ -348,3 +348,22 @@ def test_an_edited_device_that_is_late_is_not_caught_up_unasked(on_devices):
     on_devices.assert_readable_alone()
     [saved] = on_devices.run("saved")["saved"]
     assert EDIT in open(saved["path"], "rb").read()
+
+
+def test_an_edit_that_a_replay_has_split_is_kept_whole(site, disks, on_devices):
+    array = on_devices
+    survivor = array["data2"].read_bytes()
+    array.export["data1"].write(0, BLOCK)
+    array.daemon.kill()
+    for block in (0, 5):
+        write_to(array["data1"], block * BLOCK + 100, EDIT)
+    edited = array["data1"].read_bytes()
+    array.configure(data2=disks.blank(MIB))
+    array.start()
+    array.stop()
+    array.run("rebuild", expect=None)
+    assert array["data2"].read_bytes()[:BLOCK] == survivor[:BLOCK]
+    assert "put-back" in array.run("sync", "--changed", "data1", expect=FAILED)["error"]
+    for advised in re.findall(r"run gpuraid ([^;,]*)", array.status()["advice"])[:2]:
+        assert "error" not in site.run(*advised.split()).json
+    assert array["data1"].read_bytes() == edited and not array.status()["undecided"]

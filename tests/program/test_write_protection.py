@@ -190,6 +190,14 @@ def test_destroy_and_removal_lift_it(site, array):
     assert not is_protected(array["data1"]) and not is_protected(array["data2"])
 
 
+def test_destroy_lifts_it_from_disks_that_are_being_served(site, array):
+    array.configure(export="yes")
+    daemon = site.start_daemon()
+    array.protect().run("destroy", "--uuid", array.status()["uuid"])
+    daemon.stop()
+    assert not is_protected(array["data1"]) and not is_protected(array["data2"])
+
+
 def test_disks_can_be_released_when_the_parity_is_gone(site, array):
     array.protect().lose("parity1")
     array.run("release", "data1")
@@ -256,9 +264,10 @@ def test_a_scheduled_sync_does_not_cut_off_a_writer(site, array):
     events = record_events(site)
     array.configure(sync_every="1s")
     with open(array["data2"], "r+b", buffering=0) as disk:
-        site.start_daemon()
-        wait_until(lambda: os.pwrite(disk.fileno(), b"x", 0) and "sync-refused" in events(),
+        daemon = site.start_daemon()
+        wait_until(lambda: os.pwrite(disk.fileno(), b"x", 0) and "is put off" in daemon.log,
                    "the scheduled sync")
+    assert not array.status()["sync_blocked"] and set(events()) <= {"unprotected", "job-finished"}
 
 
 def test_a_daemon_that_may_not_lift_the_flag_says_so(site, array):
