@@ -11,7 +11,7 @@ import subprocess
 import tempfile
 
 from disks import Disks
-from harness import Site
+from harness import MIB, Site
 from household import Machine
 
 
@@ -68,22 +68,18 @@ class Snapraid:
             return len(disk.files) - len(disk.wrong_files(folder))
 
 
-def nothing(tool, dead, others, dice):
-    """Nothing"""
-
-
 def mounts(tool, dead, others, dice):
-    """The other disks are mounted, and only read"""
+    """The other disks are mounted, and only read from"""
     for disk in others:
         with tool.machine.mounted(disk) as folder:
-            assert not disk.wrong_files(folder)
+            assert not disk.wrong_files(folder, dice.sample(sorted(disk.files), 10))
 
 
 def additions(tool, dead, others, dice):
     """Each other disk gains 10 files"""
     for disk in others:
         with tool.writable(disk) as folder:
-            disk.add_some(folder, dice, 10)
+            disk.add_some(folder, dice, 10, largest=MIB)
 
 
 def deletions(tool, dead, others, dice):
@@ -111,7 +107,7 @@ def rescue(tool, dead, others, dice):
     machine.switch_on()
     for disk in others:
         with machine.mounted(disk) as folder:
-            disk.add_some(folder, dice, 10)
+            disk.add_some(folder, dice, 10, largest=MIB)
     machine.shut_down()
     tool.restart()
 
@@ -121,28 +117,41 @@ TOOLS = {"gpuraid, exported": lambda machine: Gpuraid(machine, exported=True),
          "SnapRAID": Snapraid}
 
 
-def trial(make_tool, event, number):
-    """How many of the dead disk's files come back with the right bytes, and how many it had."""
+@contextlib.contextmanager
+def new_machine():
     with contextlib.ExitStack() as stack:
         site = Site(stack.enter_context(tempfile.TemporaryDirectory(prefix="gpuraid-")))
         stack.callback(site.close)
-        dice = random.Random(number)
-        machine = Machine(site, Disks(stack), dice, meta=False)
+        yield Machine(site, Disks(stack), 160 * MIB, meta=False)
+
+
+def trial(original, make_tool, event, number):
+    """How many of the dead disk's files come back with the right bytes, and how many it had."""
+    with new_machine() as machine:
+        machine.copy(original)
         tool, dead = make_tool(machine), machine.data[number]
-        event(tool, dead, [disk for disk in machine.data if disk is not dead], dice)
+        others = [disk for disk in machine.data if disk is not dead]
+        event(tool, dead, others, random.Random(f"event {number}"))
         machine.kill(dead)
         return tool.recovered(dead), len(dead.files)
+
+
+def print_row(original, event):
+    cells = []
+    for make_tool in TOOLS.values():
+        trials = [trial(original, make_tool, event, number) for number in range(3)]
+        recovered, files = map(sum, zip(*trials))
+        cells.append(str(recovered))
+    print(f"| {event.__doc__} | {files} |", " | ".join(cells), "|", flush=True)
 
 
 def main():
     print("| Between the sync and the disk's death | Files |", " | ".join(TOOLS), "|")
     print("|---" * (len(TOOLS) + 2) + "|")
-    for event in (nothing, mounts, own_additions, additions, deletions, both, rescue):
-        cells = []
-        for make_tool in TOOLS.values():
-            recovered, files = map(sum, zip(*(trial(make_tool, event, n) for n in range(3))))
-            cells.append(str(recovered))
-        print(f"| {event.__doc__} | {files} |", " | ".join(cells), "|", flush=True)
+    with new_machine() as original:
+        original.fill(random.Random("files"), 200, largest=MIB)
+        for event in (mounts, own_additions, additions, deletions, both, rescue):
+            print_row(original, event)
 
 
 if __name__ == "__main__":

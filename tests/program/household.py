@@ -47,10 +47,10 @@ class Disk:
             os.fsync(file.fileno())
         self.files[name] = size
 
-    def add_some(self, folder, dice, count):
+    def add_some(self, folder, dice, count, largest=256 * KIB):
         for _ in range(count):
             name = f"{dice.choice(FOLDERS)}/{dice.getrandbits(48):x}"
-            self.add(folder, name, dice.randint(1, 256 * KIB))
+            self.add(folder, name, dice.randint(1, largest))
 
     def delete_some(self, folder, dice, count):
         for name in dice.sample(sorted(self.files), count):
@@ -85,19 +85,19 @@ def freeze(folder):
 
 
 class Machine:
-    """Three data disks and a parity disk. It starts switched on, with no array and no daemon."""
+    """Three data disks and a parity disk. It starts switched on, with blank disks and no daemon."""
 
-    def __init__(self, site, disks, dice, meta=True):
+    def __init__(self, site, disks, size, meta):
         for program in ("cryptsetup", "mkfs.xfs", "nbdkit", "nbdfuse"):
             if not shutil.which(program):
                 pytest.skip(f"{program} is not installed")
         if not os.path.exists("/dev/fuse"):
             pytest.skip("there is no /dev/fuse")
         self.site, self.disks = site, disks
-        self.data = [Disk("data1", 64 * MIB, "ext4", partitioned=True),
-                     Disk("data2", 72 * MIB, "xfs"),
-                     Disk("data3", 64 * MIB, "ext4", encrypted=True)]
-        self.parity = Disk("parity1", (72 if meta else 192) * MIB)
+        self.data = [Disk("data1", size, "ext4", partitioned=True),
+                     Disk("data2", size + 8 * MIB, "xfs"),
+                     Disk("data3", size, "ext4", encrypted=True)]
+        self.parity = Disk("parity1", size + (8 if meta else 128) * MIB)
         self.keys = {"meta1": site.folder / "meta1"} if meta else {}
         self.members = [*self.data, self.parity]
         self.key = site.folder / "key"
@@ -108,10 +108,17 @@ class Machine:
         disks.stack.callback(self.shut_down)
         for disk in self.members:
             self.put_in(disk)
+
+    def fill(self, dice, count, **options):
         for disk in self.data:
             self.format(disk)
             with self.mounted(disk) as folder:
-                disk.add_some(folder, dice, 60)
+                disk.add_some(folder, dice, count, **options)
+
+    def copy(self, other):
+        for disk, source in zip(self.data, other.data):
+            command("dd", f"if={source.image}", f"of={disk.path}", "bs=1M", "conv=sparse,fsync")
+            disk.files = dict(source.files)
 
     def put_in(self, disk):
         """A blank disk, which has a name of its own, as under /dev/disk/by-id."""

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import LOST, OK, PATIENCE, wait_until
+from harness import LOST, MIB, OK, PATIENCE, wait_until
 from household import ARRAY, Machine, freeze
 
 DAYS = 30
@@ -254,12 +254,13 @@ class PlainMonth(Month):
 def months():
     """A long run plays the days before each death many times, so it stops soon after the death."""
     long_run = [(seed, day, min(day + 3, DAYS)) for seed in SEEDS for day in range(1, DAYS + 1)]
-    return long_run or [(1, 17, DAYS)]
+    return long_run or [(1, 20, DAYS)]
 
 
 @pytest.mark.parametrize("seed, death, last_day", months())
 @pytest.mark.parametrize("kind", [ExportedMonth, PlainMonth])
 def test_no_file_is_lost_unnamed_in_a_month(site, disks, kind, seed, death, last_day):
-    machine = Machine(site, disks, random.Random(seed), meta=seed % 2 == 1)
+    machine = Machine(site, disks, 64 * MIB, meta=seed % 2 == 1)
+    machine.fill(random.Random(seed), 60)
     machine.protect(exported=kind is ExportedMonth)
     kind(machine, seed, death).play(last_day)
