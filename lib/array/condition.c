@@ -133,8 +133,8 @@ bool is_mounted(const struct array *array, const struct member *member)
     return is_direct_data(array, member) && member->mounted_at[0];
 }
 
-/* A mount writes to the superblock, and the kernel leaves no sign of that on a block device. A file's
- * stamp shows it, except to a volume that has crashed. */
+/* A mount writes to the superblock, and the kernel leaves no sign of that on a block device. A
+ * file's stamp shows it, except to a volume that has crashed. */
 bool was_mounted(const struct array *array, const struct member *member)
 {
     return is_direct_data(array, member) && member->seen_mounted &&

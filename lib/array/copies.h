@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "array/state.h"
+#include "array/partitions.h"
 #include "format/copy_area.h"
 
 struct end_block {
@@ -25,22 +25,24 @@ struct copies {
     uint64_t *places; /* see copies_place() */
 };
 
-/* These four do not wait. */
-bool is_end_row(const struct array *array, unsigned column, uint64_t row);
+/* These four do not wait. The first leaves out the starts of partitions. */
+bool is_outer_end_row(const struct array *array, unsigned column, uint64_t row);
 struct area copies_area_of(const struct array *array, const struct member *member);
 /* Where a parity member's home has block `n`, or 0. */
 uint64_t *copies_place(const struct copies *copies, unsigned n, const struct member *member);
 /* The block with that checksum, if some home has it; else -1. */
 int copies_find(const struct copies *copies, uint64_t sum);
 
-/* Lists the blocks, from the records on the homes. -1 if the array is halted. */
-int copies_list(struct copies *copies, struct array *array);
+/* Lists the blocks, from the records on the homes and each data member's `partitions`. If a member
+ * is out, or its partition table has changed since the records, its ends are not known. Then all
+ * that the slots hold is listed too, so that no copy is given up. -1 if the array is halted. */
+int copies_list(struct copies *copies, struct array *array, const struct partitions *partitions);
 /* Reads the slots of `area` outside `except`, and notes the places of blocks that have none yet.
  * `junk`, unless NULL, gets a bit for each other slot that is not zeros. */
 void copies_scan(struct copies *copies, const struct member *member, struct area area,
                  struct area except, uint8_t *junk);
-/* Both of those, for the areas of all homes that can be read. */
-int copies_load(struct copies *copies, struct array *array);
+/* Finds whatever the slots of all readable homes hold. It needs no partition table. */
+void copies_load(struct copies *copies, struct array *array);
 void copies_free(struct copies *copies);
 
 /* Each gives block `n`, if it can read it and the checksum is right: from a home, and from its own

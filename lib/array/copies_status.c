@@ -4,7 +4,7 @@
 
 bool copies_are_wanted(const struct array *array)
 {
-    return !is_served(&array->spec) && !array->spec.no_copies;
+    return !is_striped(array) && !array->spec.no_copies;
 }
 
 static bool has_all(const struct array *array, const struct member *member)
@@ -19,7 +19,7 @@ static bool has_all(const struct array *array, const struct member *member)
 bool copies_cover(const struct array *array, unsigned column, uint64_t row)
 {
     if (array->label->copies.state == COPIES_SETTLED && column < array->k &&
-        is_end_row(array, column, row))
+        is_outer_end_row(array, column, row))
         FOR_EACH_PARITY (array, member)
             if (member->state == MEMBER_OK && has_all(array, member))
                 return true;
@@ -71,17 +71,20 @@ json_t *copies_json(const struct array *array)
     uint32_t state = array->label->copies.state, kept = kept_blocks(array);
 
     if (!copies_are_wanted(array))
-        return describe(
-            array, array->spec.export ? "exported" : "off", 0,
-            json_sprintf(
-                "%s%s",
-                array->spec.export ? "exported members need none" : "copy_ends is set to no",
-                state == COPIES_NONE ? "" : "; the next sync or scrub erases the old ones"));
-    if (state != COPIES_SETTLED)
+        return describe(array, "off", 0,
+                        json_sprintf("copy_ends is set to no%s",
+                                     state == COPIES_NONE
+                                         ? ""
+                                         : "; the next sync or scrub erases the old ones"));
+    /* A client may write to the ends at any time, so an export's copies are never settled. */
+    if (state != COPIES_SETTLED && !(array->spec.export && array->label->copies.digest))
         return describe(array, state == COPIES_NONE ? "none" : "outdated", 0,
                         json_string("a sync makes them when it ends"));
     FOR_EACH_PARITY (array, member)
         if (member->active && !has_all(array, member))
             return describe(array, kept ? "partial" : "none", kept, shortfall_json(array, member));
+    if (array->spec.export)
+        return describe(array, "exported", kept,
+                        json_string("they are as of the last sync, scrub or rebuild"));
     return describe(array, "kept", kept, json_null());
 }

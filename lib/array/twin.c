@@ -128,7 +128,12 @@ void twins_note(struct array *array)
             copy->pairing = PAIRING_BOTH;
         else if (copy->pairing != PAIRING_UNPROVEN)
             copy->pairing = PAIRING_ALONE;
-        snprintf(copy->path, sizeof copy->path, "%s", meta_path(array, member, true));
+
+        const char *path = meta_path(array, member, true);
+
+        /* A path where no file has been yet must not pass for one whose filesystem is missing. */
+        if (copy->pairing == PAIRING_BOTH || !strcmp(path, member->home->path))
+            snprintf(copy->path, sizeof copy->path, "%s", path);
     }
 }
 

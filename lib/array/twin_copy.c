@@ -40,18 +40,10 @@ static unsigned intact_records(const struct step *step, uint64_t offset, const u
     const struct label *label = step->array->label;
     const struct entry *entry = entry_of(step->array, step->member);
     uint64_t table = geometry_page_offset(label, entry, 1, 0) - entry->records_offset;
-    struct block_record blocks[MAX_COLUMNS];
-    uint64_t batch, per_page = records_per_page(label);
-    unsigned count = 0;
 
     if (offset < entry->records_offset || offset >= entry->records_offset + RECORD_COPIES * table)
         return 0;
-
-    uint64_t first = (offset - entry->records_offset) % table / PAGE_BYTES * per_page;
-
-    for (uint64_t row = first; row < first + per_page; row++)
-        count += record_decode(label, row, bytes + record_offset(label, row), &batch, blocks);
-    return count;
+    return records_intact(label, (offset - entry->records_offset) % table / PAGE_BYTES, bytes);
 }
 
 /* Rot in the home's records is not spread to the twin: a repair mends it from there. */

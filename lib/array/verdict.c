@@ -386,14 +386,13 @@ static void add_suspicions(const struct array *array, struct verdict *verdict)
                  "%s was not stopped cleanly, so an edit to a member would not show yet; start the "
                  "daemon, or run gpuraid sync %s",
                  array->spec.name, name);
-    else if (verdict->outcome == OUTCOME_OK && array->spec.export &&
+    else if (verdict->outcome == OUTCOME_OK && !array->spec.export &&
              (member = first(array, was_mounted)))
-        CONCLUDE(verdict, "unsynced", OUTCOME_UNSYNCED, UNKNOWN_ADVICE(name, member->name));
-    else if (verdict->outcome == OUTCOME_OK && (member = first(array, was_mounted)))
         CONCLUDE(verdict, "unsynced", OUTCOME_UNSYNCED,
                  "%s has been mounted read-write, or written to; run gpuraid sync %s --changed %s",
                  member->name, name, member->name);
-    else if (verdict->outcome == OUTCOME_OK && (member = first(array, differs_in_samples)))
+    else if (verdict->outcome == OUTCOME_OK &&
+             (member = first(array, was_mounted) ?: first(array, differs_in_samples)))
         CONCLUDE(verdict, "unsynced", OUTCOME_UNSYNCED, UNKNOWN_ADVICE(name, member->name));
     else if (verdict->outcome == OUTCOME_OK && (member = first(array, had_writer)))
         CONCLUDE(verdict, "unsynced", OUTCOME_UNSYNCED,

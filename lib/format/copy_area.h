@@ -9,10 +9,6 @@
 
 #include "format/geometry.h"
 
-/* The ends of a data member. */
-#define END_HEAD_BYTES (32 * MIB)
-#define END_TAIL_BYTES MIB
-
 /* Bytes of a home. Both are multiples of the block size. */
 struct area {
     uint64_t start, end;

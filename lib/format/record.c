@@ -80,3 +80,14 @@ bool record_decode(const struct label *label, uint64_t row, const uint8_t *bytes
     }
     return true;
 }
+
+unsigned records_intact(const struct label *label, uint64_t page, const uint8_t *bytes)
+{
+    struct block_record blocks[MAX_COLUMNS];
+    uint64_t batch, per_page = records_per_page(label);
+    unsigned count = 0;
+
+    for (uint64_t row = page * per_page; row < (page + 1) * per_page; row++)
+        count += record_decode(label, row, bytes + record_offset(label, row), &batch, blocks);
+    return count;
+}

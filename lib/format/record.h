@@ -40,3 +40,5 @@ void record_encode(const struct label *label, uint64_t row, uint64_t batch,
 /* False, with the outputs undefined, unless it is an intact record of that row of this array. */
 bool record_decode(const struct label *label, uint64_t row, const uint8_t *bytes, uint64_t *batch,
                    struct block_record *blocks);
+/* How many of a page's records are intact. */
+unsigned records_intact(const struct label *label, uint64_t page, const uint8_t *bytes);

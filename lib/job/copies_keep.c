@@ -12,6 +12,7 @@
 #include "base/parallel.h"
 #include "io/run.h"
 #include "job/copies_room.h"
+#include "volume/journal.h"
 
 #define CHUNK_BYTES MAX_BLOCK_SIZE
 #define CHUNK_BLOCKS 32
@@ -433,8 +434,16 @@ static int keep(struct job *job, uint64_t rows)
                               .block = array->label->block_size,
                               .rows = rows,
                               .bytes = NEW(uint8_t, CHUNK_BYTES)};
-    int result = copies_list(&keeping.copies, array);
+    struct partitions *partitions = NEW(struct partitions, array->k);
 
+    FOR_EACH_DATA (array, member)
+        copies_find_partitions(array, member, &partitions[member->column]);
+
+    /* A volume's latest records reach the homes with a checkpoint. */
+    int result = array->volume ? journal_checkpoint(array->volume) : 0;
+
+    result = result ?: copies_list(&keeping.copies, array, partitions);
+    free(partitions);
     keeping.doubled_end = keeping.kept_end = keeping.copies.count;
     result = result ?: update(&keeping);
     FOR_EACH_SHELF(&keeping, shelf)
@@ -492,17 +501,19 @@ void copies_after_job(struct job *job)
 
     copies_free(&job->copies);
     if ((kind != JOB_SYNC && kind != JOB_SCRUB && kind != JOB_REBUILD) ||
-        !(job->in_label || array->volume) || array->halted || array->read_only || array->closing ||
-        job->displaced)
+        !(job->in_label || (array->volume && job->accepted)) || is_striped(array) ||
+        array->halted || array->read_only || array->closing || job->displaced)
         return;
 
     bool has_some = array->label->copies.state != COPIES_NONE;
+    /* An export needs no sync after its first, so a scrub makes them too. */
+    bool renews = kind == JOB_SYNC ||
+                  ((has_some || array->spec.export) && !(kind == JOB_SCRUB && job->failed));
 
     if (!copies_are_wanted(array)) {
         if (has_some && kind != JOB_REBUILD)
             give_up(job);
-    } else if ((kind == JOB_SYNC || (has_some && !(kind == JOB_SCRUB && job->failed))) &&
-               !keep(job, geometry_rows(array->label))) {
+    } else if (renews && !keep(job, geometry_rows(array->label)) && !array->volume) {
         array->label->copies.state = COPIES_SETTLED;
     }
 }

@@ -2,8 +2,20 @@
 
 #include "array/room.h"
 #include "job/grow.h"
+#include "volume/volume.h"
 
 #define ERASE_BYTES MAX_BLOCK_SIZE
+
+/* A volume knows them already, so an idle disk is left asleep. */
+void copies_find_partitions(struct array *array, const struct member *member,
+                            struct partitions *partitions)
+{
+    *partitions = (struct partitions){.count = 1};
+    if (array->volume && array->volume->guarded[member->column].partitions.count)
+        *partitions = array->volume->guarded[member->column].partitions;
+    else if (!array->volume && member->readable && member->disk->open)
+        partitions_read(partitions, array, member);
+}
 
 /* An area lies against the records. So it grows without moving, and parity reaches it last. */
 static struct area area_in(struct area gap, enum gap which, uint64_t bytes)
@@ -39,9 +51,12 @@ struct area copies_plan_area(struct array *array, struct member *member, unsigne
     if (area_bytes(before) >= need &&
         (area_bytes(after) < need || area_bytes(area_overlap(old, before))))
         return before;
+    /* A volume may be writing the labels, and the second one's place depends on the size. */
+    lock_take(array->loop, &array->label_lock);
     if (area_bytes(after) < need && member->home->info.is_file &&
         !grow_home(member, round_up(after.start + need, MIB) + LABEL_AREA_BYTES))
         after = fit(array, member, bytes, rows, GAP_AFTER_RECORDS);
+    lock_give(&array->label_lock);
     return area_bytes(before) > area_bytes(after) && area_bytes(after) < need ? before : after;
 }
 
@@ -89,13 +104,25 @@ int copies_erase_traces(struct array *array, const struct member *member)
 {
     const struct label *label = array->label;
     const struct entry *entry = entry_of(array, member);
-    uint64_t reach = array->k * (END_HEAD_BYTES + END_TAIL_BYTES + label->block_size);
+    uint64_t reach = 0;
     uint64_t parity = geometry_data_offset(label, member->column);
-    uint64_t head = MIN(END_HEAD_BYTES, label->recorded_rows * label->block_size);
+    uint64_t covered = label->recorded_rows * label->block_size;
     int result = 0;
 
-    if (member->identified && member->disk->writable)
-        result = erase_range(array, member->disk, parity, parity + head);
+    FOR_EACH_DATA (array, data) {
+        struct partitions *partitions = NEW(struct partitions, 1);
+
+        copies_find_partitions(array, data, partitions);
+        for (unsigned n = 0; n < partitions->count; n++) {
+            uint64_t start = round_down(partitions->starts[n], PAGE_BYTES);
+
+            if (!result && member->identified && member->disk->writable)
+                result = erase_range(array, member->disk, parity + start,
+                                     parity + MIN(start + HEAD_BYTES, covered));
+        }
+        reach += partitions->count * (HEAD_BYTES + label->block_size) + TAIL_BYTES;
+        free(partitions);
+    }
     if (result || !member->labelled)
         return result;
     for (enum gap which = 0; which <= GAP_AFTER_RECORDS; which++) {

@@ -3,6 +3,9 @@
 
 #include "array/copies.h"
 
+/* Of a data member. One that cannot be read has only its own start. */
+void copies_find_partitions(struct array *array, const struct member *member,
+                            struct partitions *partitions);
 /* The area for `count` blocks, or for as many as fit, that stays free when parity grows to `rows`.
  * It may extend a file, which then needs its labels written before the area is. */
 struct area copies_plan_area(struct array *array, struct member *member, unsigned count,

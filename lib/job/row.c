@@ -112,14 +112,14 @@ bool block_is_known(const struct batch *batch, unsigned column, unsigned i)
     return is_at_hand(batch, column, i) || copy_of(batch, column, i) >= 0;
 }
 
-/* The log's lock keeps the records on the homes still, and lets only one fiber do the reading. */
+/* The log's lock lets only one fiber do the reading. */
 void row_find_copies(struct batch *batch, unsigned i)
 {
     struct array *array = batch->array;
     bool needed = false;
 
     for (unsigned c = 0; c < array->k; c++)
-        needed |= !is_at_hand(batch, c, i) && is_end_row(array, c, batch->rows[i]);
+        needed |= !is_at_hand(batch, c, i);
     if (!needed || array->label->copies.state == COPIES_NONE || batch->job->copies.array)
         return;
     lock_take(array->loop, &array->log_lock);

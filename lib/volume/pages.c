@@ -2,6 +2,7 @@
 
 #include "array/marks.h"
 #include "array/member.h"
+#include "array/twin.h"
 #include "volume/granules.h"
 
 #define BUCKETS 16384
@@ -157,7 +158,7 @@ void page_dirty(struct volume *volume, struct page *page)
 /* The copies of one page, as they were read. */
 struct copies {
     unsigned count;
-    uint8_t *bytes;
+    uint8_t *bytes;                       /* and one page more */
     struct member *homes[2 * MAX_PARITY]; /* NULL if it was not asked */
     int errors[2 * MAX_PARITY];
     bool bad[2 * MAX_PARITY], uneven;
@@ -178,6 +179,32 @@ static void read_copies(struct array *array, uint64_t number, struct copies *cop
                    PAGE_BYTES, &copies->errors[i]);
     }
     group_wait(&group);
+}
+
+/* A damaged copy gives way to the second meta file's, if that has more intact records. Otherwise a
+ * meta file that was zeroed would pass for unsynced, and the page would be stored over both. */
+static void ask_twins(struct array *array, uint64_t number, struct copies *copies)
+{
+    uint8_t *other = copies->bytes + copies->count * PAGE_BYTES;
+
+    for (unsigned i = 0; i < copies->count; i++) {
+        struct disk *twin = copies->homes[i] ? twin_in_step(array, copies->homes[i]) : NULL;
+        uint8_t *own = copies->bytes + i * PAGE_BYTES;
+        unsigned column;
+
+        if (!twin || copies->errors[i])
+            continue;
+
+        unsigned intact = records_intact(array->label, number, own);
+        uint64_t offset = geometry_page_place(array->label, number, i, &column);
+
+        if (intact < records_per_page(array->label) &&
+            !disk_read(twin, other, offset, PAGE_BYTES) &&
+            records_intact(array->label, number, other) > intact) {
+            memcpy(own, other, PAGE_BYTES);
+            copies->bad[i] = copies->uneven = true;
+        }
+    }
 }
 
 /* With no intact copy, a striped row is lost: a damaged record must not pass for unwritten. */
@@ -222,14 +249,15 @@ static void load(struct volume *volume, struct page *page)
     struct faults faults = {0};
     uint64_t first = page->number * per_page(volume);
     bool writes = array->volume == volume;
+    size_t size = (copies.count + 1) * PAGE_BYTES;
 
-    copies.bytes =
-        share_take(array, &volume->metadata, array->env->metadata, copies.count * PAGE_BYTES);
+    copies.bytes = share_take(array, &volume->metadata, array->env->metadata, size);
     read_copies(array, page->number, &copies);
+    ask_twins(array, page->number, &copies);
     for (uint64_t row = first; row < MIN(first + per_page(volume), volume->rows); row++)
         if (cache_is_recorded(volume, row))
             merge_row(volume, page, row, &copies);
-    share_give(&volume->metadata, array->env->metadata, copies.bytes, copies.count * PAGE_BYTES);
+    share_give(&volume->metadata, array->env->metadata, copies.bytes, size);
     for (unsigned i = 0; writes && i < copies.count; i++)
         if (copies.errors[i] && !disk_answers(array, copies.homes[i]->home))
             faults.home[copies.homes[i]->column] = copies.errors[i];

@@ -6,7 +6,9 @@
 #include "array/identify.h"
 #include "array/marks.h"
 #include "array/member.h"
+#include "array/seen.h"
 #include "array/tally.h"
+#include "volume/foreign.h"
 #include "volume/guard.h"
 #include "volume/inspect.h"
 #include "volume/journal.h"
@@ -256,12 +258,26 @@ static void wait_until_idle(struct volume *volume)
         loop_wait(volume->array->loop, &volume->idle, NEVER);
 }
 
+/* The kernel's count does not outlast a boot. So the state folder keeps the news of a foreign write
+ * that no scrub has looked for, as it does that of a mount. */
+static void remember_foreign_writes(struct array *array)
+{
+    bool any = false;
+
+    FOR_EACH_DATA (array, member)
+        if (member->state == MEMBER_OK && foreign_evidence(array, member) == EVIDENCE_SURE)
+            any = array->foreign_writes[member->column].seen = true;
+    if (any)
+        seen_update(array);
+}
+
 void volume_stop(struct array *array)
 {
     struct volume *volume = array->volume;
 
     volume->started = false;
     wait_until_idle(volume);
+    remember_foreign_writes(array);
     if (!array->halted && !journal_checkpoint(volume) && !renew_stamps(array)) {
         array->label->live = false;
         labels_advance(array);

@@ -101,6 +101,13 @@ def test_a_mount_that_was_seen_is_remembered(site, disks, how, choice):
     array.assert_intact()
 
 
+def test_a_direct_write_just_before_a_stop_is_remembered(site, disks):
+    array = serve(site, data1=disks.loop(ext4(disks, 36 * MIB)))
+    write_to(array["data1"], FAR, EDIT)
+    array.stop()
+    assert array.start().exports() == []
+
+
 def test_one_changed_byte_of_a_superblock_is_no_rot(site, disks):
     array = serve(site, data1=disks.loop(ext4(disks, 2 * MIB)))
     with array.stopped():

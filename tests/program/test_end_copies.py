@@ -1,6 +1,7 @@
 """Parity keeps copies of the data members' ends, so that headers and superblocks come back."""
 
 import shutil
+import struct
 import subprocess
 
 import pytest
@@ -10,9 +11,11 @@ from disks import command
 from harness import DEGRADED, KIB, LOST, MIB, OK, patch, wait_until
 from on_disk import COMPATIBLE, END_COPIES, JOB, copy_area, flip, forget_end_copies
 from on_disk import label_field, read
+from test_direct_edits import go_down, serve
 from volumes import Export
 
 BLOCKS = MIB // BLOCK
+FAR = 34 * MIB
 
 
 @pytest.fixture
@@ -274,21 +277,78 @@ def test_an_interrupted_sync_still_ends_in_copies(site, copied, how):
     wait_until(lambda: ends(array)["state"] == "kept", "the copies")
 
 
-def test_an_export_drops_them_and_they_return_after_it(site, copied):
+def test_an_export_keeps_them_and_a_job_renews_them(site, copied):
     array = copied()
-    header = read(array["data1"], 0, BLOCK)
     array.configure(export="yes")
     daemon = site.start_daemon()
     wait_until(lambda: site.status()["exports"], "the exports")
-    Export(site, "a/data1", array["data1"].read_bytes()).write(0, BLOCK)
-    assert ends(array)["state"] == "exported"
+    export = Export(site, "a/data1", array["data1"].read_bytes())
+    for job in "sync", "scrub":
+        old = read(array["data1"], 0, BLOCK)
+        export.write(0, BLOCK)
+        array.run(job)
+        area = read(array["parity1"], *copy_area(array["parity1"], 3))
+        assert read(array["data1"], 0, BLOCK) in area and old not in area
+    assert (ends(array)["state"], ends(array)["kept_bytes"]) == ("exported", 3 * MIB)
+    array.assert_healthy()
+    array.configure(copy_ends="no")
+    site.ok("reload")
     array.run("scrub")
-    assert header not in array["parity1"].read_bytes()
     assert not label_field(array["parity1"], COMPATIBLE, "<I") & END_COPIES
     daemon.stop()
-    array.configure(export=None)
+
+
+@pytest.mark.parametrize("how", ["stop", "kill"])
+def test_a_dead_exported_disk_gets_its_header_back_after_a_rescue_mount(site, disks, how):
+    dead, survivor = formatted(disks, "luks"), formatted(disks, "ext4")
+    (link := site.folder / "link").symlink_to(disks.loop(dead))
+    array = serve(site, data1=disks.loop(survivor), data2=link)
+    link.unlink()
+    array.status()
+    go_down(array, how)
+    with disks.mounted(disks.loop(survivor)):
+        pass
+    array.start()
+    array.reload(data2=disks.blank(dead.stat().st_size))
+    array.run("rebuild", expect=None)
+    assert read(array["data2"], 0, 2 * MIB) == read(dead, 0, 2 * MIB)
+
+
+def partitioned_pair(site):
+    """Each member has an MBR, and bytes at the start of a second partition."""
+    array = Array(site, sizes=(0, 0), parity=1)
+    for name in array.data:
+        patch(array[name], 446, struct.pack("<4xB3xII4xB3xII", 0x83, 2048, 2048,
+                                            0x83, FAR // 512, 3 * 2048))
+        patch(array[name], 510, b"\x55\xaa")
+        patch(array[name], 0, name.encode())
+        patch(array[name], FAR, noise(3 * MIB, name))
+    return array.protect()
+
+
+@pytest.mark.parametrize("harm", ["absent", "wiped"])
+def test_the_start_of_every_partition_comes_back_though_its_table_is_gone_too(site, harm):
+    array = partitioned_pair(site)
+    original = array["data1"].read_bytes()
+    if harm == "absent":
+        array.lose("data1")
+    else:
+        patch(array["data1"], 0, bytes(512))
+    array.run("scrub", expect=None)
+    array["data1"].unlink(missing_ok=True)
+    patch(array["data2"], 0, b"edit")
+    patch(array["data2"], FAR, b"edit")
+    assert array.run("rebuild", "data1", expect=None)["lost"] == []
+    assert array["data1"].read_bytes() == original
+
+
+def test_destroy_leaves_no_header_of_a_partition(site):
+    array = partitioned_pair(site)
+    header = read(array["data1"], FAR, BLOCK)
+    patch(array["data2"], FAR, bytes(BLOCK))
     array.run("sync")
-    assert_all_come_back(array)
+    array.run("destroy", "--uuid", array.status()["uuid"])
+    assert header not in array["parity1"].read_bytes()
 
 
 def test_after_an_export_they_are_not_said_to_be_kept(site, copied):

@@ -81,7 +81,8 @@ def test_either_file_is_enough_and_the_other_is_made_anew(site, new_pair, name):
 def test_one_is_added_to_an_array_and_taken_away_again(site, new_array):
     array = new_array(sizes=(MIB, MIB), parity=1, meta1=site.folder / "meta1").protect()
     site.start_daemon()
-    array.configure(meta_copy1=site.folder / "second")
+    (site.folder / "empty").mkdir()
+    array.configure(meta_copy1=site.folder / "empty" / "second")
     site.ok("reload")
     assert_amiss(array, "meta_copy1", "is absent")
     array.run("rebuild")
@@ -249,6 +250,30 @@ def test_a_client_does_not_notice_when_the_disk_of_a_file_gives_errors(site, new
             assert str(array[name]) in array.status(expect=DEGRADED)["advice"]
         finally:
             array.daemon.kill()
+
+
+@pytest.mark.parametrize("name", FILES)
+@pytest.mark.parametrize("harm", ["zeroed", "emptied", "deleted"])
+def test_a_file_that_is_harmed_in_service_costs_nothing(served, name, harm):
+    served.export["data2"].scribble()
+    served.stop()
+    served.start()
+    export = served.export["data1"]
+    with export.connect() as client:
+        if harm == "zeroed":
+            command("fallocate", "-p", f"-l{served[name].stat().st_size}", served[name])
+        elif harm == "emptied":
+            os.truncate(served[name], 0)
+        else:
+            served.lose(name)
+        export.write(0, 4096, client)
+        served.status()
+        export.write(8192, 4096, client)
+    served.stop()
+    served.lose("data2")
+    served.start()
+    assert served.run("rebuild", expect=None)["lost"] == []
+    served.assert_intact()
 
 
 def test_an_old_journal_is_not_replayed_unasked(site, served):

@@ -127,7 +127,7 @@ def test_the_advice_after_a_rebuild_onto_a_larger_disk_works(site, exported, dis
     advice = exported.run("rebuild")["advice"]
     assert "export = no" in advice
     exported.configure(export="no")
-    for command in re.findall(r"run gpuraid ([^,]*)", advice):
+    for command in re.findall(r"run gpuraid ([^,;]*)", advice):
         site.ok(*command.split())
     exported.reload(export="yes")
     assert exported.status(expect=OK)["advice"] is None

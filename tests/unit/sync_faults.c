@@ -119,6 +119,41 @@ static void a_cut_while_parity_grows_loses_nothing(void **state)
         at_each_request(ambush, 1, grow_then_lose_a_member);
 }
 
+/* Two blocks of the first row are left only in their copies, which the growth has to move. */
+static void grow_over_the_only_copies(struct bed *bed, void *arg)
+{
+    struct ambush *ambush = arg;
+    struct trial *trial = &ambush->trial;
+    uint8_t found[PAGE_BYTES];
+
+    bed->slot_rows = 50;
+    trial_begin(bed, trial);
+    trial_job(bed, JOB_SYNC);
+    medium_rot(bed_medium(bed, 1), 0);
+    medium_rot(bed_medium(bed, 2), 0);
+    medium_edit(bed_medium(bed, 0), NULL, 100 * trial_bytes(trial), 0);
+    sync_into(bed, ambush);
+    restart(bed);
+    run_any(bed, &(struct job_request){.kind = JOB_SCRUB, .repair = true});
+    for (unsigned c = 1; c < trial->k; c++) {
+        medium_read(bed_medium(bed, c), found, 0, sizeof found);
+        require(!memcmp(found, trial->columns[c], sizeof found), "%s has lost its first block",
+                bed_name(bed, c));
+    }
+    trial_end(bed, trial);
+}
+
+static void a_cut_while_the_copies_move_loses_none(void **state)
+{
+    struct ambush ambush = {
+        .trial = {.k = 3, .m = 1, .rows = 4, .block_size = PAGE_BYTES, .most_empty = true},
+        .strike = cut_power};
+
+    (void)state;
+    for (; ambush.round < 3; ambush.round++)
+        at_each_request(ambush, 1, grow_over_the_only_copies);
+}
+
 static void hang_first_parity(struct bed *bed)
 {
     bed_medium(bed, bed->spec.k)->hung = true;
@@ -252,6 +287,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_log_that_rots_after_a_cut_leaves_no_wrong_parity),
         cmocka_unit_test(a_cut_while_parity_grows_loses_nothing),
+        cmocka_unit_test(a_cut_while_the_copies_move_loses_none),
         cmocka_unit_test(many_parity_members_may_hang_at_once),
         cmocka_unit_test(the_rows_of_a_caught_device_are_redone_after_a_stop),
         cmocka_unit_test(a_hung_parity_member_does_not_cost_a_rotten_block),
