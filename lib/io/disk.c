@@ -141,6 +141,8 @@ static void fail_over(struct disk *disk, int error)
     struct disk *mirror = disk->mirror, failed = *disk, sound = *mirror;
     struct disk_counters *counters = sound.state->counters;
 
+    /* The mirror has followed every change of size, but only this disk's `info` was renewed. */
+    sound.info.stamp.size = failed.info.stamp.size;
     memcpy(disk, &sound, offsetof(struct disk, owns_flag));
     memcpy(mirror, &failed, offsetof(struct disk, owns_flag));
     sound.state->disk = disk;

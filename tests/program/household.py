@@ -77,9 +77,10 @@ def attach(stack, disks, uri):
         raise ConnectionError(f"cannot attach {uri}") from error
 
 
-def freeze(folder):
-    """Nothing more of this filesystem reaches its disk, as after a power cut."""
+def freeze(folder, after=lambda: None):
+    """Once `after` has run, nothing more of this filesystem reaches its disk, as in a power cut."""
     descriptor = os.open(folder, os.O_RDONLY)
+    after()
     fcntl.ioctl(descriptor, SHUTDOWN, struct.pack("I", NO_LOG_FLUSH))
     os.close(descriptor)
 

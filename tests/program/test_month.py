@@ -105,8 +105,7 @@ class Month:
             writer = subprocess.Popen(["dd", "if=/dev/urandom", f"of={download}", "bs=20k",
                                        "count=500", "oflag=dsync"], stderr=subprocess.DEVNULL)
             wait_until(lambda: download.exists() and download.stat().st_size > 1e5, "the download")
-            self.machine.kill_daemon()
-            freeze(folder)
+            freeze(folder, after=self.machine.kill_daemon)
             writer.wait(PATIENCE)
         self.machine.shut_down()
         self.machine.boot()
