@@ -198,6 +198,10 @@ class PlainMonth(Month):
 
         if not self.risks and self.dice.random() < 0.7:
             return  # to save time, most syncs with nothing to do are left out
+        if self.day % 6:
+            # A scheduled sync first watches a released disk for some seconds, so most are by hand.
+            self.site.ok("sync", ARRAY)
+            return
         before = syncs()
         self.machine.configure(sync_every="1s")
         wait_until(lambda: time.sleep(0.1) or syncs() != before, "the scheduled sync")
