@@ -347,8 +347,10 @@ void assemble_release(struct array *array)
         if (member->home && !member->active &&
             (!member->home->writable || !(member->labelled || member->spare)))
             disk_close(member->home);
+        if (!member->home)
+            continue;
         /* The loss of a home that is not in use is for the next assembly to find. */
-        if (member->home && !array->volume)
+        if (!array->volume)
             member->home->mirror_stands_in = false;
         if (twin_of(array, member) && !member->home->mirror)
             disk_close(twin_of(array, member)->disk);

@@ -70,8 +70,8 @@ static unsigned holders(struct keeping *keeping, unsigned n)
 {
     unsigned count = 0;
 
-    FOR_EACH_SHELF(keeping, shelf)
-    count += is_on(keeping, shelf, n);
+    FOR_EACH_SHELF (keeping, shelf)
+        count += is_on(keeping, shelf, n);
     return count;
 }
 
@@ -167,8 +167,7 @@ static bool place_first_copy(struct keeping *keeping, unsigned n, bool claim)
 {
     if (holders(keeping, n))
         return false;
-    FOR_EACH_SHELF(keeping, shelf)
-    {
+    FOR_EACH_SHELF (keeping, shelf) {
         if (!has_free_slot(shelf))
             continue;
         if (claim)
@@ -178,8 +177,7 @@ static bool place_first_copy(struct keeping *keeping, unsigned n, bool claim)
 
     int victim = find_victim(keeping, n);
 
-    FOR_EACH_SHELF(keeping, shelf)
-    {
+    FOR_EACH_SHELF (keeping, shelf) {
         if (victim < 0 || !takes_writes(shelf) || !is_on(keeping, shelf, (unsigned)victim))
             continue;
         if (claim) {
@@ -195,8 +193,7 @@ static bool place_everywhere(struct keeping *keeping, unsigned n, bool claim)
 {
     bool any = false;
 
-    FOR_EACH_SHELF(keeping, shelf)
-    {
+    FOR_EACH_SHELF (keeping, shelf) {
         if (is_on(keeping, shelf, n) || !has_free_slot(shelf))
             continue;
         if (claim)
@@ -323,8 +320,7 @@ static void note_in_label(struct keeping *keeping, bool checks)
     FOR_EACH_PARITY (array, member)
         if (!member->active)
             entry_of(array, member)->copies.held = 0;
-    FOR_EACH_SHELF(keeping, shelf)
-    {
+    FOR_EACH_SHELF (keeping, shelf) {
         struct home_copies *own = &entry_of(array, shelf->member)->copies;
         unsigned expected = checks ? own->held : 0;
         unsigned held = count_within(keeping, shelf, shelf->area);
@@ -346,8 +342,7 @@ static int announce(struct keeping *keeping)
 {
     struct label *label = keeping->array->label;
 
-    FOR_EACH_SHELF(keeping, shelf)
-    {
+    FOR_EACH_SHELF (keeping, shelf) {
         struct home_copies *own = &entry_of(keeping->array, shelf->member)->copies;
 
         if (area_bytes(area_overlap(shelf->old, shelf->area)) < area_bytes(shelf->old))
@@ -376,9 +371,9 @@ static bool is_flawless(const struct keeping *keeping, const struct shelf *shelf
 static bool all_shelves(struct keeping *keeping,
                         bool (*test)(const struct keeping *, const struct shelf *))
 {
-    FOR_EACH_SHELF(keeping, shelf)
-    if (!test(keeping, shelf))
-        return false;
+    FOR_EACH_SHELF (keeping, shelf)
+        if (!test(keeping, shelf))
+            return false;
     return true;
 }
 
@@ -409,8 +404,8 @@ static int update(struct keeping *keeping)
         return 0;
     if (announce(keeping))
         return -1;
-    FOR_EACH_SHELF(keeping, shelf)
-    any_roomy |= shelf->slots >= keeping->copies.count;
+    FOR_EACH_SHELF (keeping, shelf)
+        any_roomy |= shelf->slots >= keeping->copies.count;
     if (!any_roomy)
         fill(keeping, place_first_copy);
     fill(keeping, place_everywhere);
@@ -420,9 +415,9 @@ static int update(struct keeping *keeping)
     note_in_label(keeping, same && scrubs);
     if (labels_commit(array))
         return -1;
-    FOR_EACH_SHELF(keeping, shelf)
-    if (shelf->member->active)
-        copies_erase(array, shelf->member->home, shelf->old, shelf->area);
+    FOR_EACH_SHELF (keeping, shelf)
+        if (shelf->member->active)
+            copies_erase(array, shelf->member->home, shelf->old, shelf->area);
     return 0;
 }
 
@@ -446,8 +441,7 @@ static int keep(struct job *job, uint64_t rows)
     free(partitions);
     keeping.doubled_end = keeping.kept_end = keeping.copies.count;
     result = result ?: update(&keeping);
-    FOR_EACH_SHELF(&keeping, shelf)
-    {
+    FOR_EACH_SHELF (&keeping, shelf) {
         free(shelf->taken);
         free(shelf->junk);
     }
