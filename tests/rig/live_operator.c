@@ -414,6 +414,18 @@ static void correct_liars(struct live_model *model)
     json_decref(result.report.json);
 }
 
+/* A data member that has dropped several writes to a block looks edited, and its export waits. The
+ * operator knows better, and follows the advice: rebuild what is out, then undo the difference. */
+static void undo_dropped_writes(struct live_model *model)
+{
+    bool any_out = live_count(model->in_service) < model->k + model->m;
+    struct job_request request = {.kind = any_out ? JOB_REBUILD : JOB_SCRUB, .repair = !any_out};
+
+    FOR_EACH_IN (any_out ? 0 : model->liars & live_plain(model), index)
+        request.named[index] = true;
+    json_decref(run_job(model, &request, false).report.json);
+}
+
 static void help_along(struct live_model *model)
 {
     member_set needy = model->manual & ~model->in_service;
@@ -427,6 +439,8 @@ static void help_along(struct live_model *model)
             rebuild(model, model->bed->spec.spares ? MEMBER(live_pick(model, needy)) : needy);
     } else if (!live_quorate(model) && unconfirmed) {
         live_fail(model, unconfirmed);
+    } else if (model->liars & live_plain(model)) {
+        undo_dropped_writes(model);
     }
 }
 
