@@ -20,7 +20,8 @@ PROGRAM_TESTS ?= tests/program
 OBJCOPY ?= objcopy
 
 PACKAGES := OpenCL libisal libxxhash jansson blkid uuid libsystemd
-WARNINGS := -Wall -Wextra -Wshadow -Wformat=2 -Wstrict-prototypes -Wmissing-prototypes -Wvla
+WARNINGS := -Wall -Wextra -Wshadow -Wformat=2 -Wstrict-prototypes -Wmissing-prototypes -Wvla \
+	-Wno-format-zero-length
 SANITIZE_LEVEL ?= -O1
 FUZZ_LEVEL ?= -O1
 # Line numbers are all that a sanitizer's report needs.

@@ -1,11 +1,11 @@
 #include "bench/peer.h"
 
-#include "base/loop.h"
-#include "base/stream.h"
-#include "base/text.h"
-#include "base/util.h"
-#include "code/matrix.h"
+#include "daemon/text/text.h"
+#include "engine/matrix.h"
 #include "engine/selftest.h"
+#include "runtime/loop.h"
+#include "runtime/stream.h"
+#include "runtime/util.h"
 
 #include <dlfcn.h>
 #include <isa-l/erasure_code.h>

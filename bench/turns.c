@@ -4,12 +4,12 @@
  * The peer and the configured engines take short turns, so that a machine whose speed drifts treats
  * both alike. Each has `memory` to itself. Prints the rates of every round as JSON.
  */
-#include "base/cores.h"
-#include "bench/drill.h"
 #include "bench/peer.h"
+#include "daemon/bench/drill.h"
 #include "daemon/config.h"
 #include "daemon/quantity.h"
 #include "engine/seat.h"
+#include "runtime/cores.h"
 
 #include <stdio.h>
 

@@ -1,6 +1,6 @@
 #include "cli/attachment.h"
 
-#include "base/util.h"
+#include "runtime/util.h"
 
 #include <ctype.h>
 #include <glob.h>

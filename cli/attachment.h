@@ -1,7 +1,7 @@
 /* Which export an nbd device, or a file of nbdfuse's, is attached to. The kernel does not say. */
 #pragma once
 
-#include "io/topology.h"
+#include "device/topology.h"
 
 /* The export's name, by gpuraid-volume@.service's record or by nbdfuse's command line; or NULL.
  * Release it with free(). */

@@ -1,6 +1,6 @@
 #include "cli/btrfs.h"
 
-#include "base/util.h"
+#include "runtime/util.h"
 
 #include <endian.h>
 #include <errno.h>

@@ -1,12 +1,13 @@
 #include "cli/local.h"
 
-#include "base/fields.h"
-#include "base/log.h"
-#include "base/text.h"
 #include "cli/progress.h"
 #include "daemon/check.h"
 #include "daemon/execute.h"
 #include "daemon/process.h"
+#include "daemon/report/array_json.h"
+#include "daemon/text/fields.h"
+#include "daemon/text/text.h"
+#include "runtime/log.h"
 
 #include <poll.h>
 
@@ -55,10 +56,10 @@ static void await_work(struct local *local)
         !loop_wait_fd(service->loop, local->signals, POLLIN, &service->task_ended,
                       local->shows_progress ? loop_now(service->loop) + PROGRESS_PERIOD : NEVER) &&
         !local->reply) {
-        const struct array *array = service_array(service, local->command->array, NULL);
+        struct supervisor *array = service_array(service, local->command->array, NULL);
 
         if (array && progress_is_due(&progress, loop_now(service->loop) - service->started)) {
-            json_t *job = array_progress(array);
+            json_t *job = progress_json(array);
 
             progress_show(local->command->array, job);
             json_decref(job);
@@ -84,7 +85,7 @@ int run_locally(struct config *config, struct command *command, bool shows_progr
                 int (*finish)(json_t *reply, void *arg), void *arg)
 {
     struct local local = {.command = command, .shows_progress = shows_progress};
-    struct error error = {OUTCOME_FAILED, "stopped by a signal"};
+    struct error error = {OUTCOME_FAILED, .text = "stopped by a signal"};
 
     local.signals = command->verb == VERB_JOB ? signals_capture(false) : -1;
     local.service = service_new(config, false, &error);

@@ -1,8 +1,8 @@
 #include "cli/locate.h"
 
-#include "base/fields.h"
 #include "cli/attachment.h"
 #include "cli/mapper.h"
+#include "daemon/text/fields.h"
 
 #include <limits.h>
 #include <linux/magic.h>

@@ -1,9 +1,10 @@
 /* Finds where in an array a mounted filesystem lies. Blocks. */
 #pragma once
 
-#include "base/error.h"
 #include "daemon/config.h"
+#include "runtime/error.h"
 
+#include <jansson.h>
 #include <sys/types.h>
 
 struct location {

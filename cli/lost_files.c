@@ -4,12 +4,12 @@
  */
 #include "cli/lost_files.h"
 
-#include "base/fields.h"
-#include "base/text.h"
 #include "cli/btrfs.h"
 #include "cli/locate.h"
 #include "cli/owners.h"
 #include "daemon/execute.h"
+#include "daemon/text/fields.h"
+#include "daemon/text/text.h"
 
 #include <errno.h>
 #include <fcntl.h>

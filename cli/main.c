@@ -1,5 +1,4 @@
 /* gpuraid: sends a command to the daemon or, if there is none, carries it out itself. */
-#include "base/log.h"
 #include "cli/format.h"
 #include "cli/help.h"
 #include "cli/local.h"
@@ -12,6 +11,7 @@
 #include "daemon/execute.h"
 #include "daemon/process.h"
 #include "daemon/socket.h"
+#include "runtime/log.h"
 
 #include <errno.h>
 #include <time.h>

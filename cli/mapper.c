@@ -1,6 +1,6 @@
 #include "cli/mapper.h"
 
-#include "base/util.h"
+#include "runtime/util.h"
 
 #include <fcntl.h>
 #include <linux/dm-ioctl.h>

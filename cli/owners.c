@@ -1,10 +1,10 @@
 #include "cli/owners.h"
 
-#include "base/path_text.h"
-#include "base/quote.h"
-#include "base/text.h"
-#include "base/util.h"
 #include "cli/btrfs.h"
+#include "daemon/text/path_text.h"
+#include "daemon/text/text.h"
+#include "runtime/quote.h"
+#include "runtime/util.h"
 
 #include <dirent.h>
 #include <errno.h>

@@ -1,12 +1,12 @@
 #include "cli/print.h"
 
-#include "base/quote.h"
 #include "cli/format.h"
 #include "cli/print_engines.h"
 #include "cli/print_lost_files.h"
 #include "cli/print_stats.h"
 #include "cli/print_status.h"
 #include "cli/print_text.h"
+#include "runtime/quote.h"
 
 static void print_warning(const json_t *text)
 {

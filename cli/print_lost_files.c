@@ -1,8 +1,8 @@
 #include "cli/print_lost_files.h"
 
-#include "base/quote.h"
 #include "cli/format.h"
 #include "cli/print_text.h"
+#include "runtime/quote.h"
 
 static void print_file(const json_t *file)
 {

@@ -1,10 +1,10 @@
 #include "cli/print_status.h"
 
-#include "base/quote.h"
 #include "cli/format.h"
 #include "cli/print_lost_files.h"
 #include "cli/print_text.h"
 #include "cli/terminal.h"
+#include "runtime/quote.h"
 
 #include <time.h>
 

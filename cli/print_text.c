@@ -1,7 +1,7 @@
 #include "cli/print_text.h"
 
-#include "base/quote.h"
-#include "base/util.h"
+#include "runtime/quote.h"
+#include "runtime/util.h"
 
 void print_text(const char *text, int width)
 {

@@ -1,7 +1,7 @@
 /* Prints the texts in replies, safely for a terminal. Main thread only. */
 #pragma once
 
-#include "base/fields.h"
+#include "daemon/text/fields.h"
 
 /* Writes text from a file or a label, with control characters escaped, and pads it to `width`. */
 void print_text(const char *text, int width);

@@ -1,9 +1,9 @@
 #include "cli/progress.h"
 
-#include "base/quote.h"
 #include "cli/format.h"
 #include "cli/remote.h"
 #include "cli/terminal.h"
+#include "runtime/quote.h"
 
 #include <pthread.h>
 #include <signal.h>

@@ -1,9 +1,9 @@
 /* A running job's progress on standard error: a bar on a terminal, and otherwise plain lines. */
 #pragma once
 
-#include "base/loop.h"
 #include "daemon/command.h"
 #include "daemon/config.h"
+#include "runtime/loop.h"
 
 #define PROGRESS_PERIOD (250 * MILLISECOND)
 
@@ -16,7 +16,7 @@ struct progress {
 void progress_prepare(void);
 /* Whether to show it, this long after the job began. Lines come ever more rarely. */
 bool progress_is_due(struct progress *progress, int64_t elapsed);
-/* `job` is as array_progress() gives it. */
+/* `job` is as progress_json() gives it. */
 void progress_show(const char *array, const json_t *job);
 /* Takes the bar away. */
 void progress_end(void);

@@ -1,9 +1,9 @@
 #include "cli/remote.h"
 
-#include "base/log.h"
-#include "base/text.h"
 #include "daemon/execute.h"
 #include "daemon/socket.h"
+#include "daemon/text/text.h"
+#include "runtime/log.h"
 
 #include <errno.h>
 #include <sys/socket.h>

@@ -1,6 +1,6 @@
 #include "cli/spans.h"
 
-#include "base/util.h"
+#include "runtime/util.h"
 
 void spans_add(struct spans *spans, uint64_t start, uint64_t end)
 {

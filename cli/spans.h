@@ -1,7 +1,7 @@
 /* A set of byte ranges that, unlike `struct ranges`, stays exact however many it holds. */
 #pragma once
 
-#include "base/ranges.h"
+#include "runtime/ranges.h"
 
 #include <stddef.h>
 

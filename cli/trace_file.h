@@ -1,8 +1,8 @@
 /* The file of --trace. The command writes it, so the daemon never writes where a client says. */
 #pragma once
 
-#include "base/error.h"
 #include "daemon/config.h"
+#include "runtime/error.h"
 
 #include <jansson.h>
 

@@ -3,6 +3,7 @@
 #include "daemon/suggest.h"
 
 #include <ctype.h>
+#include <jansson.h>
 #include <stdio.h>
 #include <strings.h>
 

@@ -1,6 +1,6 @@
 #include "daemon/budget.h"
 
-#include "base/util.h"
+#include "runtime/util.h"
 
 #define MIN_ARENA (4 * MIB)
 

@@ -1,7 +1,8 @@
 /* How `memory` is shared out. Pure; any thread. */
 #pragma once
 
-#include "array/array.h"
+#include "membership/spec.h"
+#include "supervisor/supervisor.h"
 
 struct budget {
     uint64_t metadata, compute;

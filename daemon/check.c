@@ -1,8 +1,10 @@
 #include "daemon/check.h"
 
-#include "base/aside.h"
-#include "base/parallel.h"
+#include "assembly/assemble.h"
 #include "daemon/ini.h"
+#include "daemon/report/advice_words.h"
+#include "runtime/aside.h"
+#include "runtime/parallel.h"
 
 #include <errno.h>
 #include <unistd.h>
@@ -32,6 +34,7 @@ int check_labels(const char *file, const struct array_config *array, struct arra
 
     if (!array_check_spec(env, &array->spec, &key, &cause))
         return 0;
+    error_spell_out(&cause);
     return error_at(error, file, line_to_blame(array, key), "%s", cause.text);
 }
 

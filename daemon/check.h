@@ -2,6 +2,7 @@
 #pragma once
 
 #include "daemon/check_paths.h"
+#include "membership/env.h"
 
 /* Refuses an array whose geometry contradicts its labels. */
 int check_labels(const char *file, const struct array_config *array, struct array_env *env,

@@ -1,9 +1,9 @@
 #include "daemon/check_paths.h"
 
-#include "base/aside.h"
-#include "base/parallel.h"
 #include "daemon/identity.h"
 #include "daemon/ini.h"
+#include "runtime/aside.h"
+#include "runtime/parallel.h"
 
 #include <errno.h>
 #include <inttypes.h>

@@ -5,6 +5,8 @@
 #pragma once
 
 #include "daemon/config.h"
+#include "device/disk.h"
+#include "runtime/error.h"
 
 /* Refuses two members that share any bytes, within an array or across arrays. */
 int check_paths(const struct config *config, struct io *io, struct error *error);

@@ -3,6 +3,7 @@
 #include "daemon/quantity.h"
 #include "daemon/suggest.h"
 #include "daemon/syntax.h"
+#include "membership/array.h"
 
 #include <strings.h>
 #include <uuid/uuid.h>
@@ -292,11 +293,11 @@ void command_free(struct command *command)
     free(command);
 }
 
-int command_bind(struct command *command, const struct array *array, struct error *error)
+int command_bind(struct command *command, const struct supervisor *array, struct error *error)
 {
     for (unsigned i = 0; i < command->member_count; i++) {
         const struct named_member *member = &command->members[i];
-        int path = array_path_of(array, member->name);
+        int path = array_path_of(supervisor_array(array), member->name);
 
         if (path < 0)
             return refuse(error,

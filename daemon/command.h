@@ -1,9 +1,12 @@
 /* Requests, from the socket or the command line. They are validated here, and then trusted. */
 #pragma once
 
-#include "array/array.h"
-#include "base/util.h"
-#include "bench/bench.h"
+#include "daemon/bench/bench.h"
+#include "job/request.h"
+#include "runtime/util.h"
+#include "supervisor/supervisor.h"
+
+#include <jansson.h>
 
 #define MAX_REQUEST_BYTES (16 * KIB)
 #define MAX_WORDS 1024
@@ -56,4 +59,4 @@ struct command *command_from_line(const char *line, size_t length, struct error 
 void command_free(struct command *command);
 
 /* Finds the named members' paths in `array`, and so completes `job`. Loop thread only. */
-int command_bind(struct command *command, const struct array *array, struct error *error);
+int command_bind(struct command *command, const struct supervisor *array, struct error *error);

@@ -1,8 +1,9 @@
 /* The configuration file's meaning. Nothing here looks at a member. Any thread. */
 #pragma once
 
-#include "base/util.h"
 #include "daemon/budget.h"
+#include "engine/compute.h"
+#include "runtime/util.h"
 
 #define DEFAULT_CONFIG "/etc/gpuraid/gpuraid.conf"
 #define DEFAULT_SOCKET "/run/gpuraid/control.sock"

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "daemon/service.h"
+#include "runtime/loop.h"
 
 /* Owned by the daemon's main fiber, and outlives the service's fibers. */
 struct control {

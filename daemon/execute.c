@@ -1,15 +1,19 @@
 #include "daemon/execute.h"
 
-#include "array/saved_store.h"
-#include "base/aside.h"
-#include "base/fields.h"
-#include "base/parallel.h"
-#include "base/text.h"
 #include "daemon/check.h"
 #include "daemon/hook.h"
 #include "daemon/lifecycle.h"
 #include "daemon/metrics.h"
-#include "engine/report.h"
+#include "daemon/report/advice_words.h"
+#include "daemon/report/array_json.h"
+#include "daemon/report/counters.h"
+#include "daemon/report/devices.h"
+#include "daemon/report/examine.h"
+#include "daemon/text/fields.h"
+#include "daemon/text/text.h"
+#include "runtime/aside.h"
+#include "runtime/parallel.h"
+#include "store/saved_store.h"
 
 #include <inttypes.h>
 #include <strings.h>
@@ -25,7 +29,7 @@ static json_t *reply(json_t *object, enum outcome outcome)
 
 json_t *error_reply(const struct error *error)
 {
-    return reply(json_pack("{so}", "error", text_json(error->text)), error->outcome);
+    return reply(json_pack("{so}", "error", error_json(error)), error->outcome);
 }
 
 static json_t *describe_array(const struct array_config *array)
@@ -153,12 +157,12 @@ static int refuse_overlaps(struct service *service, const char *name, struct err
 static void call_array(void *arg, unsigned index)
 {
     struct roll_call *call = arg;
-    struct array *array = service_array(call->service, call->names[index], NULL);
+    struct supervisor *array = service_array(call->service, call->names[index], NULL);
     int64_t patience = call->service->is_daemon ? STATUS_PATIENCE : UNTIMED;
     enum outcome outcome = OUTCOME_FAILED;
 
     if (array)
-        call->answers[index] = array_status(array, patience, &outcome);
+        call->answers[index] = status_json(array, patience, &outcome);
     call->outcome = outcome_gravest(call->outcome, outcome);
 
     struct error overlap;
@@ -171,7 +175,7 @@ static void call_array(void *arg, unsigned index)
 static json_t *status(struct service *service, const char *name, struct error *error)
 {
     struct roll_call call = {.service = service};
-    const struct array *only = name ? service_array(service, name, error) : NULL;
+    const struct supervisor *only = name ? service_array(service, name, error) : NULL;
     unsigned count = 0;
 
     if (name && !only)
@@ -197,7 +201,7 @@ static json_t *stats(const struct service *service)
     int64_t uptime = (loop_now(service->loop) - service->started) / MILLISECOND;
 
     for (unsigned i = 0; i < service->array_count; i++)
-        json_array_append_new(arrays, array_stats(service->arrays[i].array));
+        json_array_append_new(arrays, stats_json(service->arrays[i].array));
     return reply(json_pack("{sb sf sI so so so}", "daemon", service->is_daemon, "uptime_seconds",
                            (double)uptime / 1000, "hook_failures", (json_int_t)hook_failures(),
                            "config_checksum", json_sprintf("%016" PRIx64, service->config.checksum),
@@ -222,13 +226,14 @@ static json_t *list_saved(struct service *service, const char *name, struct erro
     if (name && !service_array(service, name, error))
         return NULL;
 
-    json_t *sets = saved_store_list(service->env.saver, error);
+    struct saved_list list = {0};
 
-    if (!sets)
+    if (saved_store_list(service->env.saver, &list, error))
         return NULL;
-    for (size_t i = json_array_size(sets); name && i--;)
-        if (strcasecmp(text_at(json_array_get(sets, i), "array"), name) != 0)
-            json_array_remove(sets, i);
+
+    json_t *sets = saved_json(&list, service->env.saver->folder, name);
+
+    free(list.sets);
     return reply(
         json_pack("{so so}", "folder", text_json(service->env.saver->folder), "saved", sets),
         OUTCOME_OK);
@@ -261,7 +266,7 @@ static struct job *start_job(struct service *service, struct command *command, s
     enum job_kind kind = command->job.kind;
     bool computes = kind == JOB_SYNC || kind == JOB_DIFF || kind == JOB_SCRUB ||
                     kind == JOB_REBUILD || kind == JOB_FAIL || kind == JOB_PUT_BACK;
-    struct array *array = service_array(service, command->array, error);
+    struct supervisor *array = service_array(service, command->array, error);
     bool takes_disks = kind == JOB_CREATE || kind == JOB_REBUILD || kind == JOB_ADD_SPARE;
 
     if (!array || command_bind(command, array, error) ||
@@ -287,7 +292,7 @@ static json_t *run_job(struct service *service, struct command *command, struct 
     else
         job_wait(job, NEVER);
 
-    json_t *report = job_report(job, &outcome);
+    json_t *report = job_json(job, &outcome);
 
     job_release(job);
     return reply(report, outcome);
@@ -296,13 +301,13 @@ static json_t *run_job(struct service *service, struct command *command, struct 
 static json_t *control_job(struct service *service, const struct command *command,
                            struct error *error)
 {
-    struct array *array = service_array(service, command->array, error);
+    struct supervisor *array = service_array(service, command->array, error);
 
-    if (!array || array_control(array, command->control, error))
+    if (!array || supervisor_control(array, command->control, error))
         return NULL;
     array = service_array(service, command->array, NULL);
     return reply(json_pack("{so so}", "array", text_json(command->array), "job",
-                           array ? array_progress(array) : json_null()),
+                           array ? progress_json(array) : json_null()),
                  OUTCOME_OK);
 }
 
@@ -343,7 +348,7 @@ static json_t *dispatch(struct service *service, struct command *command, struct
 
 json_t *execute(struct service *service, struct command *command)
 {
-    struct error error = {OUTCOME_FAILED, "gpuraid is stopping"};
+    struct error error = {OUTCOME_FAILED, .text = "gpuraid is stopping"};
 
     return (service->stopping ? NULL : dispatch(service, command, &error)) ?: error_reply(&error);
 }

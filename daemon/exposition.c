@@ -1,7 +1,7 @@
 #include "daemon/exposition.h"
 
-#include "base/text.h"
-#include "base/util.h"
+#include "daemon/text/text.h"
+#include "runtime/util.h"
 
 #include <stdbool.h>
 #include <sys/queue.h>

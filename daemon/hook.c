@@ -1,8 +1,8 @@
 #include "daemon/hook.h"
 
-#include "base/aside.h"
-#include "base/log.h"
-#include "base/util.h"
+#include "runtime/aside.h"
+#include "runtime/log.h"
+#include "runtime/util.h"
 
 #include <errno.h>
 #include <fcntl.h>

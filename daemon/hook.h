@@ -1,8 +1,8 @@
 /* Runs the on_event program, on threads of its own, so that it can delay nothing. */
 #pragma once
 
-#include "base/error.h"
-#include "base/loop.h"
+#include "runtime/error.h"
+#include "runtime/loop.h"
 
 #define HOOK_TIME_LIMIT (60 * SECOND)
 #define MAX_RUNNING_HOOKS 64

@@ -1,7 +1,7 @@
 /* Tells whether two paths lead to one place, even if nothing is there yet. */
 #pragma once
 
-#include "io/topology.h"
+#include "device/topology.h"
 
 #include <limits.h>
 #include <stdbool.h>

@@ -5,7 +5,7 @@
  */
 #include "daemon/ini.h"
 
-#include "base/util.h"
+#include "runtime/util.h"
 
 #include <ctype.h>
 #include <errno.h>

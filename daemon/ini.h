@@ -1,8 +1,8 @@
 /* The syntax of the configuration file: sections and settings, each with its line. Any thread. */
 #pragma once
 
-#include "base/error.h"
-#include "base/path_text.h"
+#include "daemon/text/path_text.h"
+#include "runtime/error.h"
 
 #include <stddef.h>
 

@@ -1,9 +1,12 @@
 #include "daemon/lifecycle.h"
 
-#include "base/log.h"
-#include "base/parallel.h"
 #include "daemon/check.h"
+#include "daemon/report/advice_words.h"
+#include "daemon/report/array_json.h"
 #include "daemon/socket.h"
+#include "runtime/log.h"
+#include "runtime/parallel.h"
+#include "supervisor/status.h"
 
 /* How long a start or a reload waits for arrays whose members are slow to answer. */
 #define ADOPTION_PATIENCE (10 * SECOND)
@@ -29,11 +32,11 @@ static void adopt(void *arg)
 {
     struct adoption *adoption = arg;
     struct service *service = adoption->service;
-    struct array *array = service_array(service, adoption->name, NULL);
+    struct supervisor *array = service_array(service, adoption->name, NULL);
 
     if (array) {
         enum outcome outcome;
-        json_t *status = array_status(array, UNTIMED, &outcome);
+        json_t *status = status_json(array, UNTIMED, &outcome);
 
         log_state(adoption->name, status, outcome);
         json_decref(status);
@@ -51,10 +54,10 @@ static void adopt(void *arg)
 static void start_adoption(struct service *service, const char *name, bool is_new)
 {
     struct adoption *adoption = NEW(struct adoption, 1);
-    struct array *array = service_array(service, name, NULL);
+    struct supervisor *array = service_array(service, name, NULL);
 
     if (service->nbd) {
-        array_serve(array);
+        supervisor_serve(array);
         nbd_server_offer(service->nbd, array);
     }
     adoption->service = service;
@@ -140,15 +143,6 @@ static const char *needs_restart(const struct config *old, const struct config *
     return old->compute.timeout != new->compute.timeout ? "io_timeout" : NULL;
 }
 
-static bool has_job(const struct array *array)
-{
-    json_t *progress = array_progress(array);
-    bool running = !json_is_null(progress);
-
-    json_decref(progress);
-    return running;
-}
-
 static int check_change(struct service *service, const struct config *config, struct error *error)
 {
     const char *fixed = needs_restart(&service->config, config);
@@ -167,10 +161,10 @@ static int check_change(struct service *service, const struct config *config, st
         const struct served_array *served = &service->arrays[i];
         const struct array_config *new = config_array(config, served->name);
 
-        if (!new &&has_job(served->array))
+        if (!new &&supervisor_status(served->array)->job.kind)
             return error_fail(error, "array %s is gone from %s but runs a job; wait, or cancel it",
                               served->name, config->file);
-        if (new &&array_respecify(served->array, &new->spec, true, error))
+        if (new &&supervisor_respecify(served->array, &new->spec, true, error))
             return -1;
     }
     return 0;
@@ -198,7 +192,7 @@ static void apply_change(struct service *service, struct config *config)
     service_share_caches(service, config);
     for (unsigned i = 0; i < config->array_count; i++) {
         const struct array_spec *spec = &config->arrays[i].spec;
-        struct array *array = service_array(service, spec->name, NULL);
+        struct supervisor *array = service_array(service, spec->name, NULL);
         struct error error;
 
         /* Other paths restart the array. Its clients wait for that, and if the paths turn out to
@@ -209,8 +203,10 @@ static void apply_change(struct service *service, struct config *config)
             nbd_server_withdraw(service->nbd, array);
         if (!array)
             service_add_array(service, spec);
-        else if (array_respecify(array, spec, false, &error))
+        else if (supervisor_respecify(array, spec, false, &error)) {
+            error_spell_out(&error);
             log_line(LOG_ERR, "%s", error.text);
+        }
         start_adoption(service, spec->name, !array);
     }
     service->config = *config;
@@ -236,7 +232,11 @@ int service_reload(struct service *service, struct error *error)
     config_free(&config);
     lock_give(&service->reloading);
     if (result) {
-        log_line(LOG_ERR, "reload refused, and the configuration is as it was: %s", error->text);
+        {
+            error_spell_out(error);
+            log_line(LOG_ERR, "reload refused, and the configuration is as it was: %s",
+                     error->text);
+        }
         return -1;
     }
     await_adoptions(service);

@@ -1,10 +1,10 @@
 /* gpuraidd: starts the service, and serves it until a signal says to stop. */
-#include "base/log.h"
 #include "daemon/control.h"
 #include "daemon/lifecycle.h"
 #include "daemon/notify.h"
 #include "daemon/process.h"
 #include "daemon/socket.h"
+#include "runtime/log.h"
 
 #include <inttypes.h>
 #include <poll.h>

@@ -1,8 +1,8 @@
 #include "daemon/metrics.h"
 
-#include "base/fields.h"
-#include "base/util.h"
 #include "daemon/exposition.h"
+#include "daemon/text/fields.h"
+#include "runtime/util.h"
 
 #include <stdbool.h>
 

@@ -1,5 +1,8 @@
 #include "daemon/notify.h"
 
+#include "job/request.h"
+#include "supervisor/status.h"
+
 #include <systemd/sd-daemon.h>
 
 #define STATUS_BYTES 512
@@ -12,16 +15,14 @@ static void describe_jobs(const struct service *service, char *text)
                                      service->array_count == 1 ? "" : "s");
 
     for (unsigned i = 0; i < service->array_count && length < STATUS_BYTES - 128; i++) {
-        json_t *progress = array_progress(service->arrays[i].array);
-        const char *kind, *state;
-        json_int_t done, total;
+        struct job_progress job = supervisor_status(service->arrays[i].array)->job;
 
-        if (!json_unpack(progress, "{ss ss sI sI}", "kind", &kind, "state", &state, "done_bytes",
-                         &done, "total_bytes", &total))
-            length += (size_t)snprintf(text + length, STATUS_BYTES - length, "; %s: %s %s, %d%%",
-                                       service->arrays[i].name, kind, state,
-                                       total ? (int)(100.0 * (double)done / (double)total) : 0);
-        json_decref(progress);
+        if (job.kind)
+            length += (size_t)snprintf(
+                text + length, STATUS_BYTES - length, "; %s: %s %s, %d%%", service->arrays[i].name,
+                job_word(job.kind), job.paused ? "paused" : "running",
+                job.total_bytes ? (int)(100.0 * (double)job.done_bytes / (double)job.total_bytes)
+                                : 0);
     }
 }
 

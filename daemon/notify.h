@@ -2,6 +2,7 @@
 #pragma once
 
 #include "daemon/service.h"
+#include "runtime/loop.h"
 
 /* Owned by the daemon's main fiber. */
 struct notifier {

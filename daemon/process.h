@@ -1,7 +1,7 @@
 /* What gpuraidd and gpuraid both do first, on the main thread, before there is any other. */
 #pragma once
 
-#include "base/error.h"
+#include "runtime/error.h"
 
 #include <stdbool.h>
 

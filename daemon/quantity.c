@@ -1,6 +1,6 @@
 #include "daemon/quantity.h"
 
-#include "base/util.h"
+#include "runtime/util.h"
 
 #include <ctype.h>
 #include <errno.h>

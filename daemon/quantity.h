@@ -1,7 +1,7 @@
 /* Whole decimal numbers with units, as people write them. Pure functions; any thread. */
 #pragma once
 
-#include "base/loop.h"
+#include "runtime/loop.h"
 
 #define DAY (SECOND * 3600 * 24)
 

@@ -1,6 +1,8 @@
 /* It keeps nothing between ticks, so a reload has nothing to tell it. */
 #include "daemon/scheduler.h"
 
+#include "job/request.h"
+
 /* The time of day may be set at any moment, so nothing is gained by working out a longer sleep. */
 #define TICK SECOND
 
@@ -15,7 +17,7 @@ static bool is_settled(const struct service *service)
 static bool may_start(const struct service *service)
 {
     for (unsigned i = 0; i < service->array_count; i++)
-        if (array_activity(service->arrays[i].array) == ACTIVITY_ROUTINE)
+        if (supervisor_activity(service->arrays[i].array) == ACTIVITY_ROUTINE)
             return false;
     return true;
 }
@@ -24,14 +26,15 @@ static bool may_start(const struct service *service)
 static void start_most_overdue(struct service *service)
 {
     int64_t earliest = loop_now(service->loop);
-    struct array *chosen = NULL;
+    struct supervisor *chosen = NULL;
     enum job_kind kind = JOB_NONE;
 
     for (unsigned i = 0; i < service->array_count; i++) {
-        struct array *array = service->arrays[i].array;
+        struct supervisor *array = service->arrays[i].array;
 
-        for (size_t k = 0; k < COUNT_OF(kinds) && array_activity(array) == ACTIVITY_NONE; k++) {
-            int64_t due = array_due(array, kinds[k]);
+        for (size_t k = 0; k < COUNT_OF(kinds) && supervisor_activity(array) == ACTIVITY_NONE;
+             k++) {
+            int64_t due = supervisor_due(array, kinds[k]);
 
             if (due >= earliest)
                 continue;
@@ -44,21 +47,21 @@ static void start_most_overdue(struct service *service)
         job_start_scheduled(chosen, kind);
 }
 
-static void tell_of_pauses(const struct service *service, struct array *array)
+static void tell_of_pauses(const struct service *service, struct supervisor *array)
 {
     for (unsigned i = 0; i < service->array_count; i++) {
-        const struct array *holder = service->arrays[i].array;
+        const struct supervisor *holder = service->arrays[i].array;
 
-        if (holder == array || array_activity(holder) == ACTIVITY_ROUTINE)
+        if (holder == array || supervisor_activity(holder) == ACTIVITY_ROUTINE)
             for (size_t k = 0; k < COUNT_OF(kinds); k++)
-                array_tell_if_held(array, kinds[k], holder);
+                supervisor_tell_if_held(array, kinds[k], holder);
     }
 }
 
 static void tick(struct service *service)
 {
     for (unsigned i = 0; i < service->array_count; i++) {
-        array_watch(service->arrays[i].array);
+        supervisor_watch(service->arrays[i].array);
         tell_of_pauses(service, service->arrays[i].array);
     }
     if (may_start(service))

@@ -1,12 +1,13 @@
 #include "daemon/service.h"
 
-#include "array/saved_store.h"
-#include "base/log.h"
-#include "base/parallel.h"
 #include "daemon/hook.h"
+#include "daemon/report/advice_words.h"
 #include "daemon/scheduler.h"
 #include "daemon/state_folder.h"
 #include "daemon/suggest.h"
+#include "runtime/log.h"
+#include "runtime/parallel.h"
+#include "store/saved_store.h"
 
 #include <errno.h>
 #include <strings.h>
@@ -17,7 +18,7 @@
 #define HASTY_TIMEOUT (10 * SECOND)
 
 static void on_array_event(void *arg, enum event event, const char *array, const char *member,
-                           const char *text)
+                           const struct error *message)
 {
     static const char *const names[] = {
         [EVENT_MEMBER_FAILED] = "member-failed",
@@ -31,9 +32,16 @@ static void on_array_event(void *arg, enum event event, const char *array, const
     };
     const struct service *service = arg;
 
-    if (service->config.on_event)
-        hook_run(&(struct hook_call){service->config.on_event, names[event], array, member, text,
-                                     HOOK_TIME_LIMIT});
+    struct error spelled = *message;
+
+    error_spell_out(&spelled);
+    log_line(event == EVENT_JOB_FINISHED || event == EVENT_NOTICE ? LOG_INFO
+             : event == EVENT_DATA_LOST                           ? LOG_ERR
+                                                                  : LOG_WARNING,
+             "%s: %s", array, spelled.text);
+    if (service->config.on_event && event != EVENT_NOTICE)
+        hook_run(&(struct hook_call){service->config.on_event, names[event], array, member,
+                                     spelled.text, HOOK_TIME_LIMIT});
 }
 
 static void on_device_dropped(void *arg, const char *engine, const char *cause)
@@ -152,7 +160,9 @@ int service_open_engines(struct service *service, struct error *error)
     if (service->is_daemon)
         options.live_bytes = service->config.budget.payloads + service->config.budget.scratch;
     service->env.compute = compute_open(service->loop, service->env.io.pool, &options, error);
-    if (service->env.compute && options.live_bytes)
+    if (!service->env.compute)
+        error_spell_out(error);
+    else if (options.live_bytes)
         add_live_arenas(service, options.live_bytes);
     return service->env.compute ? 0 : -1;
 }
@@ -162,17 +172,18 @@ void service_add_array(struct service *service, const struct array_spec *spec)
     struct served_array *served = &service->arrays[service->array_count++];
 
     memcpy(served->name, spec->name, sizeof served->name);
-    served->array = array_new(&service->env, spec);
+    served->array = supervisor_new(&service->env, spec);
 }
 
-void service_free_array(struct service *service, struct array *array)
+void service_free_array(struct service *service, struct supervisor *array)
 {
     if (service->nbd)
         nbd_server_withdraw(service->nbd, array);
-    array_free(array);
+    supervisor_free(array);
 }
 
-struct array *service_array(const struct service *service, const char *name, struct error *error)
+struct supervisor *service_array(const struct service *service, const char *name,
+                                 struct error *error)
 {
     struct suggestion suggestion = {.word = name};
 

@@ -6,12 +6,14 @@
 
 #include "daemon/config.h"
 #include "daemon/nbd/server.h"
+#include "membership/env.h"
+#include "membership/spec.h"
 
 #include <limits.h>
 
 struct served_array {
     char name[MAX_NAME_BYTES + 1];
-    struct array *array;
+    struct supervisor *array;
 };
 
 struct service {
@@ -50,11 +52,12 @@ int service_open_engines(struct service *service, struct error *error);
 
 void service_add_array(struct service *service, const struct array_spec *spec);
 /* Closes its NBD connections, and then the array. Waits. */
-void service_free_array(struct service *service, struct array *array);
+void service_free_array(struct service *service, struct supervisor *array);
 /* Divides the memory for caches among the arrays of `config`. */
 void service_share_caches(struct service *service, const struct config *config);
 /* NULL if there is no such array; `error` may be NULL. */
-struct array *service_array(const struct service *service, const char *name, struct error *error);
+struct supervisor *service_array(const struct service *service, const char *name,
+                                 struct error *error);
 
 /* Runs `run(arg)` in a fiber that service_drain() waits for. */
 void service_spawn(struct service *service, void (*run)(void *arg), void *arg);

@@ -1,7 +1,7 @@
 #include "daemon/socket.h"
 
-#include "base/log.h"
-#include "base/util.h"
+#include "runtime/log.h"
+#include "runtime/util.h"
 
 #include <errno.h>
 #include <fcntl.h>

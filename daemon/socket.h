@@ -1,8 +1,8 @@
 /* The sockets' places in the filesystem, and the control socket's framing. These block. */
 #pragma once
 
-#include "base/error.h"
-#include "base/loop.h"
+#include "runtime/error.h"
+#include "runtime/loop.h"
 
 #include <jansson.h>
 

@@ -1,6 +1,6 @@
 #include "daemon/suggest.h"
 
-#include "base/util.h"
+#include "runtime/util.h"
 
 #include <ctype.h>
 #include <stdbool.h>

@@ -1,9 +1,9 @@
 /* Usage: await-disks [-c FILE] TIME
  * Waits until every path of every volume exists, so that a late disk is not left behind. */
-#include "base/log.h"
 #include "daemon/config.h"
 #include "daemon/process.h"
 #include "daemon/quantity.h"
+#include "runtime/log.h"
 
 #include <signal.h>
 #include <unistd.h>

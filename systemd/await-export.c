@@ -1,9 +1,9 @@
 /* Usage: await-export [-c FILE] EXPORT
  * Waits until the daemon offers it. Then prints a client's timeout in seconds, and the socket. */
-#include "base/log.h"
 #include "daemon/config.h"
 #include "daemon/process.h"
 #include "daemon/socket.h"
+#include "runtime/log.h"
 
 #include <inttypes.h>
 #include <unistd.h>
@@ -101,7 +101,7 @@ int main(int argc, char **argv)
 {
     struct arguments arguments;
     struct config config = {0};
-    struct error error = {OUTCOME_USAGE, "takes the name of one export"};
+    struct error error = {OUTCOME_USAGE, .text = "takes the name of one export"};
 
     process_prepare();
 

@@ -3,6 +3,7 @@
 #include "daemon/config.h"
 #include "daemon/process.h"
 #include "format/label.h"
+#include "layout/label_decode.h"
 
 #include <fcntl.h>
 #include <unistd.h>

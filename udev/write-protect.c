@@ -3,12 +3,12 @@
  * Gives the read-only flag to data members that the state folder lists as write-protected: to
  * DEVICE, whose links udev gives in DEVLINKS, or to all that are here. `none` takes it from them.
  */
-#include "array/seen_file.h"
-#include "base/log.h"
 #include "daemon/config.h"
 #include "daemon/process.h"
 #include "daemon/state_folder.h"
-#include "io/file.h"
+#include "device/file.h"
+#include "runtime/log.h"
+#include "store/seen_file.h"
 
 #include <errno.h>
 

@@ -12,9 +12,9 @@
  */
 #pragma once
 
-#include "base/util.h"
 #include "daemon/nbd/credit.h"
 #include "daemon/nbd/request.h"
+#include "runtime/util.h"
 
 #define MAX_TRANSFERS 64 /* of one connection; further requests wait in the socket */
 

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "base/util.h"
+#include "runtime/util.h"
 
 /* A write up to this size comes with its request. Copying it costs less than asking for room. */
 #define SMALL_BYTES (16 * KIB)

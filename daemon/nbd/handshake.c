@@ -1,6 +1,6 @@
 #include "daemon/nbd/handshake.h"
 
-#include "base/util.h"
+#include "runtime/util.h"
 
 #include <strings.h>
 

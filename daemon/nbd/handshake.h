@@ -5,13 +5,15 @@
 
 #include <stdio.h>
 
+struct supervisor;
+
 #define MAX_OPTION_BYTES 16384
 
 /* An export that a client may choose. */
 struct offer {
     char name[MAX_EXPORT_NAME_BYTES + 1];
     struct export_limits limits;
-    struct array *array;
+    struct supervisor *array;
     unsigned index;
 };
 

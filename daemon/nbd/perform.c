@@ -1,5 +1,7 @@
 #include "daemon/nbd/perform.h"
 
+#include "supervisor/supervisor.h"
+
 #include <errno.h>
 
 /* Bounds the work of one block status. The client asks again for the rest. */
@@ -171,7 +173,7 @@ static int flush(const struct offer *offer)
 {
     char name[sizeof offer->name];
 
-    return export_name(offer->array, offer->index, name, sizeof name) ? 0 : -EIO;
+    return export_name(supervisor_volume(offer->array), offer->index, name, sizeof name) ? 0 : -EIO;
 }
 
 static int perform(const struct transmission *transmission, struct transfer *transfer)

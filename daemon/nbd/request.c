@@ -1,6 +1,6 @@
 #include "daemon/nbd/request.h"
 
-#include "base/util.h"
+#include "runtime/util.h"
 
 #include <errno.h>
 

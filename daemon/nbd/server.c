@@ -1,9 +1,9 @@
 #include "daemon/nbd/server.h"
 
-#include "base/log.h"
-#include "base/util.h"
 #include "daemon/nbd/transmission.h"
 #include "daemon/socket.h"
+#include "runtime/log.h"
+#include "runtime/util.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -16,7 +16,7 @@
 #define SEND_BUFFER_BYTES (4 << 20)
 
 struct offered {
-    struct array *array;
+    struct supervisor *array;
     struct hold hold;
     TAILQ_ENTRY(offered) link;
 };
@@ -41,7 +41,7 @@ struct nbd_server {
     struct waiters acceptor, fiber_ended;
 };
 
-static struct offered *find_array(const struct nbd_server *server, const struct array *array)
+static struct offered *find_array(const struct nbd_server *server, const struct supervisor *array)
 {
     struct offered *offered = TAILQ_FIRST(&server->arrays);
 
@@ -59,9 +59,10 @@ static struct offers list_offers(const struct nbd_server *server)
     TAILQ_FOREACH (offered, &server->arrays, link) {
         struct offer offer = {.array = offered->array};
 
-        for (; export_name(offer.array, offer.index, offer.name, sizeof offer.name);
+        for (; export_name(supervisor_volume(offer.array), offer.index, offer.name,
+                           sizeof offer.name);
              offer.index++) {
-            struct export *export = export_open(offer.array, offer.index);
+            struct export *export = export_open(supervisor_volume(offer.array), offer.index);
 
             offer.limits = *export_limits(export);
             export_close(export);
@@ -110,7 +111,8 @@ static void step(struct connection *connection, struct handshake *handshake, con
         return;
     transmission->offer = handshake->chosen;
     transmission->terms = handshake->terms;
-    transmission->export = export_open(handshake->chosen.array, handshake->chosen.index);
+    transmission->export =
+        export_open(supervisor_volume(handshake->chosen.array), handshake->chosen.index);
     transmission->hold = &find_array(connection->server, handshake->chosen.array)->hold;
 }
 
@@ -219,7 +221,7 @@ static void accept_connections(void *arg)
 }
 
 /* Those of one array, or with NULL all. Returns whether any is still there. */
-static bool dismiss_connections(const struct nbd_server *server, const struct array *array)
+static bool dismiss_connections(const struct nbd_server *server, const struct supervisor *array)
 {
     struct connection *connection;
     bool found = false;
@@ -277,7 +279,7 @@ void nbd_server_free(struct nbd_server *server)
     free(server);
 }
 
-void nbd_server_offer(struct nbd_server *server, struct array *array)
+void nbd_server_offer(struct nbd_server *server, struct supervisor *array)
 {
     if (find_array(server, array))
         return;
@@ -288,7 +290,7 @@ void nbd_server_offer(struct nbd_server *server, struct array *array)
     TAILQ_INSERT_TAIL(&server->arrays, offered, link);
 }
 
-void nbd_server_withdraw(struct nbd_server *server, const struct array *array)
+void nbd_server_withdraw(struct nbd_server *server, const struct supervisor *array)
 {
     struct offered *offered = find_array(server, array);
 
@@ -302,7 +304,7 @@ void nbd_server_withdraw(struct nbd_server *server, const struct array *array)
     free(offered);
 }
 
-void nbd_server_hold(struct nbd_server *server, const struct array *array)
+void nbd_server_hold(struct nbd_server *server, const struct supervisor *array)
 {
     struct offered *offered = find_array(server, array);
 
@@ -310,7 +312,7 @@ void nbd_server_hold(struct nbd_server *server, const struct array *array)
         offered->hold.count++;
 }
 
-void nbd_server_lift(struct nbd_server *server, const struct array *array)
+void nbd_server_lift(struct nbd_server *server, const struct supervisor *array)
 {
     struct offered *offered = find_array(server, array);
 

@@ -1,7 +1,8 @@
 /* The NBD server: its socket, its connections, and the arrays on offer. Loop thread only. */
 #pragma once
 
-#include "array/array.h"
+#include "runtime/error.h"
+#include "supervisor/supervisor.h"
 
 struct nbd_server;
 
@@ -15,11 +16,11 @@ void nbd_server_start(struct nbd_server *server);
 void nbd_server_free(struct nbd_server *server);
 
 /* Offers the array's exports whenever it has any. It may be on offer already. */
-void nbd_server_offer(struct nbd_server *server, struct array *array);
+void nbd_server_offer(struct nbd_server *server, struct supervisor *array);
 /* Ends the offer, if any, and closes the array's connections. Waits for the requests in flight. */
-void nbd_server_withdraw(struct nbd_server *server, const struct array *array);
+void nbd_server_withdraw(struct nbd_server *server, const struct supervisor *array);
 
 /* From a hold until its lift, requests wait for the array if it is stopped, rather than fail. Holds
  * add up. Neither call waits. */
-void nbd_server_hold(struct nbd_server *server, const struct array *array);
-void nbd_server_lift(struct nbd_server *server, const struct array *array);
+void nbd_server_hold(struct nbd_server *server, const struct supervisor *array);
+void nbd_server_lift(struct nbd_server *server, const struct supervisor *array);

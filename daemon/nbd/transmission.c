@@ -1,7 +1,7 @@
 #include "daemon/nbd/transmission.h"
 
-#include "base/log.h"
 #include "daemon/nbd/perform.h"
+#include "runtime/log.h"
 
 #include <errno.h>
 #include <sys/epoll.h>

@@ -1,8 +1,8 @@
 /* The public calls: each checks its arguments, and has the CPU do what the device did not. */
 #include "gpuraid.h"
 
-#include "base/util.h"
 #include "codec/stager.h"
+#include "runtime/util.h"
 
 #include <errno.h>
 #include <isa-l/erasure_code.h>

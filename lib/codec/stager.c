@@ -1,9 +1,9 @@
 #include "codec/stager.h"
 
-#include "base/util.h"
 #include "engine/check.h"
 #include "engine/lane.h"
 #include "engine/selftest.h"
+#include "runtime/util.h"
 
 #include <errno.h>
 #include <stdio.h>

@@ -1,6 +1,6 @@
 #include "engine/check.h"
 
-#include "base/util.h"
+#include "runtime/util.h"
 
 /* Takes one digit, below `limit`, off a random number. A plan needs far fewer than its 64 bits. */
 static size_t pick(uint64_t *random, size_t limit)

@@ -1,11 +1,10 @@
 /* Uses no threads, clock or randomness but the loop's and the engines', so a seed replays it. */
 #include "engine/seat.h"
 
-#include "base/log.h"
-#include "base/text.h"
-#include "base/util.h"
 #include "engine/attempt.h"
 #include "engine/check.h"
+#include "runtime/log.h"
+#include "runtime/util.h"
 
 #include <assert.h>
 #include <errno.h>
@@ -332,26 +331,4 @@ int compute_offer(struct compute *compute, struct slot *slot, struct work *work)
     run_and_audit(compute, &run);
     seat->offers--;
     return accept_or_redo(compute, &run);
-}
-
-json_t *compute_stats(const struct compute *compute)
-{
-    json_t *engines = json_array();
-
-    for (unsigned i = 0; i < compute->count; i++) {
-        const struct seat *seat = &compute->seats[i];
-
-        json_array_append_new(
-            engines,
-            json_pack("{ss so ss sI ss so sI sI sI si so s{sf sf}}", "id", seat->engine->id, "name",
-                      text_json(seat->engine->name), "kind", engine_kind_name(seat->engine->kind),
-                      "bytes", (json_int_t)seat->bytes, "state", seat->dropped ? "dropped" : "ok",
-                      "cause", seat->dropped ? text_json(seat->cause) : json_null(), "errors",
-                      (json_int_t)seat->errors, "checked_bytes", (json_int_t)seat->checked_bytes,
-                      "memory_bytes", (json_int_t)seat->engine->memory_bytes, "hung_batches",
-                      (int)seat->hung, "latency", histogram_json(&seat->latency), "stage_seconds",
-                      "compute", (double)seat->pace.busy / SECOND, "check",
-                      (double)seat->check_time / SECOND));
-    }
-    return engines;
 }

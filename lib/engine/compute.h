@@ -4,9 +4,9 @@
  */
 #pragma once
 
-#include "base/error.h"
-#include "base/pool.h"
 #include "engine/trace.h"
+#include "runtime/error.h"
+#include "runtime/pool.h"
 
 #define MAX_DEVICES 16
 #define LARGE_WORK_BYTES ((size_t)256 * 1024)
@@ -40,6 +40,7 @@ struct compute_options {
 };
 
 struct compute;
+struct seat;
 
 /* Opens the chosen engines, and logs which. A device that is absent, or fails its known-answer
  * test, is dropped; that is an error only if CHOOSE_GPU is left with none. Waits. */
@@ -114,8 +115,3 @@ void compute_accuse(struct compute *compute, const struct slot *slot, const char
 bool slot_on_cpu(const struct slot *slot);
 /* How many devices have been caught miscalculating. A rise makes earlier work suspect. */
 unsigned compute_caught(const struct compute *compute);
-
-/* [{"id", "name", "kind", "bytes", "state": "ok" | "dropped", "cause", "errors", "checked_bytes",
- * "memory_bytes", "hung_batches", "latency", "stage_seconds": {"compute", "check"}}], the CPU
- * first. "bytes" leaves out checks, and work that was not believed. */
-json_t *compute_stats(const struct compute *compute);

@@ -1,7 +1,7 @@
 #include "engine/cpu.h"
 
-#include "base/util.h"
 #include "engine/works.h"
+#include "runtime/util.h"
 
 #include <errno.h>
 #include <pthread.h>

@@ -1,8 +1,8 @@
 /* The CPU engine: worker threads that call cpu_work(). */
 #pragma once
 
-#include "base/error.h"
 #include "engine/engine.h"
+#include "runtime/error.h"
 
 /* Its arena is `memory` bytes, which cost nothing until they are touched. NULL on error. */
 struct engine *cpu_engine_new(struct loop *loop, size_t memory, unsigned threads,

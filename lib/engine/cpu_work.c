@@ -1,7 +1,7 @@
 /* One work on the calling thread, a piece at a time, so that each byte leaves memory only once. */
-#include "base/stream.h"
-#include "base/util.h"
 #include "engine/engine.h"
+#include "runtime/stream.h"
+#include "runtime/util.h"
 
 #include <isa-l/erasure_code.h>
 #include <xxhash.h>

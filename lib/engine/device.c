@@ -1,7 +1,7 @@
 #include "engine/device.h"
 
-#include "base/util.h"
 #include "engine/kernels.h"
+#include "runtime/util.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,8 +1,8 @@
 /* An open OpenCL device. Every call may block in the driver. One thread at a time. */
 #pragma once
 
-#include "base/error.h"
 #include "engine/platform.h"
+#include "runtime/error.h"
 
 /* A kernel that multiplies a matrix by columns. */
 struct multiplier {

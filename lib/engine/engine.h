@@ -1,9 +1,9 @@
 /* An engine multiplies a matrix by columns and takes checksums. It knows nothing of arrays. */
 #pragma once
 
-#include "base/loop.h"
-#include "base/util.h"
-#include "code/matrix.h"
+#include "engine/matrix.h"
+#include "runtime/loop.h"
+#include "runtime/util.h"
 
 /* What a device does with a work, in order. */
 enum stage {

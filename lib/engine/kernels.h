@@ -1,7 +1,7 @@
 /* The texts of kernels/, which the assembler embeds, and what the host must know of them. */
 #pragma once
 
-#include "code/matrix.h"
+#include "engine/matrix.h"
 
 #include <stddef.h>
 

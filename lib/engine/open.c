@@ -1,10 +1,10 @@
 /* Finds and opens the real engines. */
-#include "base/aside.h"
-#include "base/cores.h"
-#include "base/log.h"
-#include "base/util.h"
 #include "engine/cpu.h"
 #include "engine/opencl.h"
+#include "runtime/aside.h"
+#include "runtime/cores.h"
+#include "runtime/log.h"
+#include "runtime/util.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -92,7 +92,7 @@ static void drop_absent(const struct opening *opening, const struct device_list 
 
         snprintf(name, sizeof name, "opencl:%u.%u", platform, device);
         if (!platform_find(list, platform, device))
-            drop(opening, name, "there is no such device; `gpuraid devices` lists them");
+            drop(opening, name, "there is no such device");
     }
 }
 
@@ -136,8 +136,8 @@ struct compute *compute_open(struct loop *loop, struct pool *pool,
     if (options->choice != CHOOSE_CPU)
         open_devices(&opening);
     if (options->choice == CHOOSE_GPU && opening.count == 1) {
-        error_fail(error, "engine = gpu, but %s; see `gpuraid devices`, or set engine = auto",
-                   opening.why_none);
+        error_advise(error, (struct advice){.kind = ADVISE_SEE_DEVICES}, "engine = gpu, but %s",
+                     opening.why_none);
         return NULL;
     }
     for (unsigned i = 1; i < opening.count; i++)

@@ -1,10 +1,10 @@
 #include "engine/opencl.h"
 
-#include "base/log.h"
 #include "engine/lane.h"
 #include "engine/selftest.h"
 #include "engine/special.h"
 #include "engine/works.h"
+#include "runtime/log.h"
 
 #include <errno.h>
 #include <pthread.h>

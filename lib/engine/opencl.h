@@ -1,8 +1,8 @@
 /* The OpenCL engine: one thread that makes all of a device's driver calls, over several lanes. */
 #pragma once
 
-#include "base/error.h"
 #include "engine/platform.h"
+#include "runtime/error.h"
 
 /* Opens and tests the device, and pins `memory` bytes; and `options->live_bytes` more, if it can.
  * Blocks in the driver, so keep it off the loop's thread. NULL on error. */

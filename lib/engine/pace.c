@@ -6,8 +6,8 @@
  */
 #include "engine/pace.h"
 
-#include "base/loop.h"
-#include "base/util.h"
+#include "runtime/loop.h"
+#include "runtime/util.h"
 
 #include <math.h>
 

@@ -1,6 +1,6 @@
 #include "engine/platform.h"
 
-#include "base/util.h"
+#include "runtime/util.h"
 
 #include <pthread.h>
 #include <stdio.h>

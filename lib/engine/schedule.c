@@ -3,8 +3,8 @@
  * Once it is full, the CPU takes it over if that device is not keeping up. Either way an engine
  * gets a batch only if that does not delay the job, so a slow one gets few or none.
  */
-#include "base/util.h"
 #include "engine/seat.h"
+#include "runtime/util.h"
 
 #include <errno.h>
 

@@ -1,9 +1,9 @@
 /* The inside of `compute`, for its scheduler and the benchmark. Loop thread only. */
 #pragma once
 
-#include "base/histogram.h"
 #include "engine/compute.h"
 #include "engine/pace.h"
+#include "runtime/histogram.h"
 
 #define CPU 0 /* its place among the engines */
 

@@ -1,8 +1,8 @@
 #include "engine/selftest.h"
 
-#include "base/util.h"
 #include "engine/check.h"
 #include "engine/lane.h"
+#include "runtime/util.h"
 
 #include <errno.h>
 #include <xxhash.h>

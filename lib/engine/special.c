@@ -1,9 +1,9 @@
 #include "engine/special.h"
 
-#include "base/aside.h"
-#include "base/log.h"
 #include "engine/kernels.h"
 #include "engine/selftest.h"
+#include "runtime/aside.h"
+#include "runtime/log.h"
 
 #include <errno.h>
 #include <pthread.h>

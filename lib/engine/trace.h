@@ -3,8 +3,6 @@
 
 #include "engine/engine.h"
 
-#include <jansson.h>
-
 #define TRACE_SPANS 8192 /* the first so many are kept */
 
 /* The first three are `enum stage`. */
@@ -33,5 +31,3 @@ struct trace {
 
 /* Does nothing if `trace` is NULL. */
 void trace_add(struct trace *trace, struct trace_span span);
-/* In the Trace Event format, which Perfetto opens. Sorts the spans. Their engines must be open. */
-json_t *trace_json(struct trace *trace);

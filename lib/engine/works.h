@@ -1,8 +1,8 @@
 /* A queue of works inside an engine. A work's link is free for this until it is posted. */
 #pragma once
 
-#include "base/util.h"
 #include "engine/engine.h"
+#include "runtime/util.h"
 
 STAILQ_HEAD(works, completion);
 

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "base/util.h"
+#include "runtime/util.h"
 
 #include <stdbool.h>
 

@@ -1,7 +1,7 @@
 #include "format/label.h"
 
 #include "format/cursor.h"
-#include "format/geometry.h"
+#include "layout/geometry.h"
 
 #include <assert.h>
 #include <xxhash.h>
@@ -257,9 +257,7 @@ static bool body_in_range(const struct label *label)
            (label->self == SELF_SPARE ||
             (label->self >= label_first_home(label) && label->self < label->k + label->m)) &&
            label->map_bytes <= MAX_MAP_BYTES &&
-           (label->layout == LAYOUT_INPLACE ||
-            (powerof2(label->chunk_size) && label->chunk_size >= block &&
-             label->chunk_size <= MAX_CHUNK_SIZE && !label->recorded_rows)) &&
+
            block >= MIN_BLOCK_SIZE && block <= MAX_BLOCK_SIZE && powerof2(block) &&
            label->name[MAX_NAME_BYTES] == '\0' && label->job <= LABEL_JOB_REBUILD &&
            label->log_bytes >= block + 2 * PAGE_BYTES && label->log_bytes <= GIB &&
@@ -267,33 +265,7 @@ static bool body_in_range(const struct label *label)
            label->job_row <= MAX_MEMBER_BYTES / block;
 }
 
-static bool entry_in_range(const struct label *label, unsigned column)
-{
-    const struct entry *entry = &label->entries[column];
-    uint64_t most_rows = 4 * MAX_MEMBER_BYTES / label->block_size;
-
-    if (entry->state > ENTRY_REBUILDING || entry->size > MAX_MEMBER_BYTES ||
-        entry->rebuilt_rows > geometry_rows(label))
-        return false;
-    if (column < label_first_home(label))
-        return true;
-    if (entry->copies.offset % label->block_size || entry->copies.offset > 16 * MAX_MEMBER_BYTES ||
-        entry->copies.shortfall > SHORTFALL_TOO_MANY ||
-        entry->meta_copy.pairing > PAIRING_UNPROVEN || label->copies.state > COPIES_SETTLED ||
-        (label->copies.state && label->layout != LAYOUT_INPLACE))
-        return false;
-    if (label->layout == LAYOUT_STRIPED &&
-        (entry->capacity != geometry_rows(label) || entry->flags & ENTRY_HAS_META ||
-         entry->capacity % (label->chunk_size / label->block_size) ||
-         entry->capacity > MAX_MEMBER_BYTES / label->block_size))
-        return false;
-    return entry->capacity <= most_rows && entry->records_offset <= 8 * MAX_MEMBER_BYTES &&
-           entry->records_offset % PAGE_BYTES == 0 &&
-           entry->records_offset >= geometry_parity_end(label, entry, entry->capacity) &&
-           (!(entry->flags & ENTRY_HOLDS_RECORDS) || entry->capacity >= geometry_rows(label));
-}
-
-enum label_verdict label_decode(const uint8_t *bytes, size_t length, struct label **label)
+enum label_verdict label_unpack(const uint8_t *bytes, size_t length, struct label **label)
 {
     if (length < BODY_AT || memcmp(bytes, magic, sizeof magic) != 0)
         return LABEL_NONE;
@@ -316,16 +288,13 @@ enum label_verdict label_decode(const uint8_t *bytes, size_t length, struct labe
         return LABEL_DAMAGED;
 
     struct label *decoded = label_new(body.k, body.m);
-    bool sound = true;
 
     *decoded = body;
     for (unsigned c = 0; c < body.k + body.m; c++)
         move_entry(&cursor, &decoded->entries[c]);
     cursor_bytes(&cursor, label_map(decoded), body.map_bytes);
     move_extensions(&cursor, decoded, body.compatible);
-    for (unsigned c = 0; c < body.k + body.m; c++)
-        sound = sound && !cursor.overrun && entry_in_range(decoded, c);
-    if (!sound || !geometry_map_fits(decoded)) {
+    if (cursor.overrun) {
         free(decoded);
         return LABEL_DAMAGED;
     }

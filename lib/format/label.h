@@ -4,8 +4,8 @@
  */
 #pragma once
 
-#include "code/matrix.h"
-#include "io/storage.h"
+#include "device/storage.h"
+#include "engine/matrix.h"
 
 #define MAX_NAME_BYTES 63
 #define MAX_PATH_BYTES 1023
@@ -178,21 +178,14 @@ static inline unsigned label_first_home(const struct label *label)
     return label->layout == LAYOUT_STRIPED ? 0 : label->k;
 }
 
-/* Call it before the records of data blocks change. */
-static inline void label_outdate_copies(struct label *label)
-{
-    if (label->copies.state == COPIES_SETTLED)
-        label->copies.state = COPIES_OUTDATED;
-}
-
 /* Whole pages that are sure to hold it. */
 size_t label_room(const struct label *label);
 /* Fills label_room() bytes. */
 void label_encode(const struct label *label, uint8_t *bytes);
 /* From a label's first page, how many bytes to read: whole pages, within the label's area. */
 size_t label_span(const uint8_t *page);
-/* Sets `*label` only when it is valid, and then its fields are in range. */
-enum label_verdict label_decode(const uint8_t *bytes, size_t length, struct label **label);
+/* Sets `*label` only when it is intact. Its geometry is unchecked: see layout/label_decode.h. */
+enum label_verdict label_unpack(const uint8_t *bytes, size_t length, struct label **label);
 bool label_newer(const struct label *a, const struct label *b);
 /* Whether a home has missed at most a write of labels. Two starts that were both cut short, with
  * different homes present, can each have got one token past the same one. */

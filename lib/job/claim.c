@@ -6,7 +6,7 @@
  */
 #include "job/claim.h"
 
-#include "array/health.h"
+#include "membership/health.h"
 
 #include <inttypes.h>
 
@@ -20,7 +20,7 @@ static uint64_t unmarked(const enum claim *claims, const struct survey *survey, 
 static bool marks_are_explained(const struct array *array, const struct survey *survey,
                                 const struct member *member)
 {
-    return survey->unreadable[member->column] || array->tally.lost[member->column].count ||
+    return survey->unreadable[member->column] || tally_of(array)->lost[member->column].count ||
            entry_of(array, member)->flags & ENTRY_GAPS || member_is_failing(array, member);
 }
 
@@ -48,16 +48,17 @@ static bool means_damage(const struct array *array, const enum claim *claims,
 static void leave_out(struct job *job, const struct member *member, uint64_t blocks)
 {
     if (blocks)
-        job_warn(job,
-                 "%" PRIu64 " blocks of %s look like damage, and are not taken in; only if they "
-                 "are edits too, sync again with gpuraid sync %s --changed %s",
-                 blocks, member->name, job->name, member->name);
+        job_advise(job, ADVISE_SYNC_DAMAGE_TOO, member,
+                   "%" PRIu64 " blocks of %s look like damage, and are not taken in", blocks,
+                   member->name);
 }
 
 /* Unmarked blocks are enough to explain the command, so then the marked ones stay out. */
 static void take_in(struct job *job, const struct member *member, uint64_t fresh, uint64_t known)
 {
-    job->takes_damage[member->column] = !fresh;
+    const struct array *array = job->array;
+
+    evidence_of(array, member)->takes_damage = !fresh;
     job_warn(job, "%" PRIu64 " blocks of %s %s, and are taken in as edits", fresh ?: known,
              member->name, fresh ? "differ with no trace of a write" : "were marked as damaged");
     leave_out(job, member, fresh ? known : 0);
@@ -85,7 +86,7 @@ void claims_settle(struct job *job, const enum claim *claims, struct survey *sur
         }
         leave_out(job, member, fresh + marked(array, survey, member));
         if (claims[c] == CLAIM_AGAINST_STAMP && array->label->recorded_rows) {
-            member->trust = TRUST_CLEAN;
+            evidence_of(array, member)->trust = TRUST_CLEAN;
             survey->counts.changed[c] = 0;
         }
     }

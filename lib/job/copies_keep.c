@@ -6,20 +6,22 @@
  */
 #include "job/copies_keep.h"
 
-#include "array/copies_status.h"
-#include "array/labels.h"
-#include "array/member.h"
-#include "base/parallel.h"
-#include "io/run.h"
+#include "device/run.h"
+#include "ends/copies_status.h"
 #include "job/copies_room.h"
-#include "volume/journal.h"
+#include "layout/geometry.h"
+#include "membership/label_notes.h"
+#include "membership/member.h"
+#include "membership/quorum.h"
+#include "membership/room.h"
+#include "runtime/parallel.h"
 
 #define CHUNK_BYTES MAX_BLOCK_SIZE
 #define CHUNK_BLOCKS 32
 
 /* One home's area, while it is brought up to date. */
 struct shelf {
-    struct member *member;
+    const struct member *member;
     struct area old, area;
     unsigned slots, found; /* `found` is the copies that it had */
     uint8_t *taken, *junk; /* a bit for each slot */
@@ -53,7 +55,7 @@ struct keeping {
 /* A cancel does not count: the work is short, and no job would be resumed to finish it. */
 static bool must_stop(const struct keeping *keeping)
 {
-    return keeping->array->halted || keeping->array->closing || keeping->job->displaced;
+    return keeping->array->view->halted || keeping->job->closing || keeping->job->displaced;
 }
 
 static uint64_t *place_on(const struct keeping *keeping, const struct shelf *shelf, unsigned n)
@@ -312,46 +314,60 @@ static void report_shelf(struct keeping *keeping, const struct shelf *shelf, uns
              held >= expected ? ", and have been rewritten" : "");
 }
 
+static void note_none_held(struct array *array, const struct member *member)
+{
+    struct home_copies own = entry_of(array, member)->copies;
+
+    own.held = 0;
+    member_note_copies(array, member, own);
+}
+
+static void note_state(struct array *array, enum copies_state state, uint64_t digest)
+{
+    const struct label_copies *now = &array->label->copies;
+
+    label_note_copies(array, (struct label_copies){state, now->wanted, now->kept, digest});
+}
+
 static void note_in_label(struct keeping *keeping, bool checks)
 {
     struct array *array = keeping->array;
-    struct label_copies *summary = &array->label->copies;
+    struct label_copies summary = {array->label->copies.state,
+                                   .wanted = keeping->copies.count + keeping->copies.omitted,
+                                   .digest = keeping->copies.digest};
 
     FOR_EACH_PARITY (array, member)
         if (!member->active)
-            entry_of(array, member)->copies.held = 0;
+            note_none_held(array, member);
     FOR_EACH_SHELF (keeping, shelf) {
-        struct home_copies *own = &entry_of(array, shelf->member)->copies;
-        unsigned expected = checks ? own->held : 0;
+        unsigned expected = checks ? entry_of(array, shelf->member)->copies.held : 0;
         unsigned held = count_within(keeping, shelf, shelf->area);
 
-        *own = (struct home_copies){shelf->area.start, shelf->slots, held,
-                                    shortfall_of(keeping, shelf, held)};
+        member_note_copies(array, shelf->member,
+                           (struct home_copies){shelf->area.start, shelf->slots, held,
+                                                shortfall_of(keeping, shelf, held)});
         report_shelf(keeping, shelf, expected);
     }
-    summary->wanted = keeping->copies.count + keeping->copies.omitted;
-    summary->digest = keeping->copies.digest;
-    summary->kept = 0;
+
     for (unsigned n = 0; n < keeping->copies.count; n++)
-        summary->kept += holders(keeping, n) > 0;
+        summary.kept += holders(keeping, n) > 0;
+    label_note_copies(array, summary);
 }
 
 /* An area that only grows is in the label before it is written to, so that a torn copy in it does
  * not pass for a stranger's bytes. */
 static int announce(struct keeping *keeping)
 {
-    struct label *label = keeping->array->label;
-
     FOR_EACH_SHELF (keeping, shelf) {
-        struct home_copies *own = &entry_of(keeping->array, shelf->member)->copies;
+        struct home_copies own = entry_of(keeping->array, shelf->member)->copies;
 
         if (area_bytes(area_overlap(shelf->old, shelf->area)) < area_bytes(shelf->old))
             continue;
-        own->offset = shelf->area.start;
-        own->slots = shelf->slots;
+        own.offset = shelf->area.start;
+        own.slots = shelf->slots;
+        member_note_copies(keeping->array, shelf->member, own);
     }
-    label->copies.state = COPIES_OUTDATED;
-    label->copies.digest = 0;
+    note_state(keeping->array, COPIES_OUTDATED, 0);
     return labels_commit(keeping->array);
 }
 
@@ -435,7 +451,7 @@ static int keep(struct job *job, uint64_t rows)
         copies_find_partitions(array, member, &partitions[member->column]);
 
     /* A volume's latest records reach the homes with a checkpoint. */
-    int result = array->volume ? journal_checkpoint(array->volume) : 0;
+    int result = array->view->online ? log_checkpoint(array) : 0;
 
     result = result ?: copies_list(&keeping.copies, array, partitions);
     free(partitions);
@@ -449,8 +465,8 @@ static int keep(struct job *job, uint64_t rows)
     free(keeping.bytes);
     if (!result)
         return 0;
-    if (array->halted)
-        return job_fail_with(job, &array->fault);
+    if (array->view->halted)
+        return job_fail_with(job, &array->view->fault);
     return job_fail(job, "the %s of %s was stopped; run it again to finish it",
                     job_word(job->request.kind), job->name);
 }
@@ -474,8 +490,8 @@ static void give_up(struct job *job)
         if (job->counts.unknown[member->column])
             return;
     FOR_EACH_PARITY (array, member)
-        entry_of(array, member)->copies.held = 0;
-    array->label->copies = (struct label_copies){.state = COPIES_OUTDATED};
+        note_none_held(array, member);
+    label_note_copies(array, (struct label_copies){.state = COPIES_OUTDATED});
     if (labels_commit(array))
         return;
     FOR_EACH_PARITY (array, member)
@@ -483,8 +499,8 @@ static void give_up(struct job *job)
             copies_erase(array, member->home, copies_area_of(array, member), (struct area){0}))
             return;
     FOR_EACH_PARITY (array, member)
-        entry_of(array, member)->copies = (struct home_copies){0};
-    array->label->copies.state = COPIES_NONE;
+        member_note_copies(array, member, (struct home_copies){0});
+    note_state(array, COPIES_NONE, 0);
     labels_commit(array);
 }
 
@@ -495,8 +511,8 @@ void copies_after_job(struct job *job)
 
     copies_free(&job->copies);
     if ((kind != JOB_SYNC && kind != JOB_SCRUB && kind != JOB_REBUILD) ||
-        !(job->in_label || (array->volume && job->accepted)) || is_striped(array) ||
-        array->halted || array->read_only || array->closing || job->displaced)
+        !(job->in_label || (array->view->online && job->accepted)) || !array->layout->bare_data ||
+        array->view->halted || array->view->read_only || job->closing || job->displaced)
         return;
 
     bool has_some = array->label->copies.state != COPIES_NONE;
@@ -507,7 +523,7 @@ void copies_after_job(struct job *job)
     if (!copies_are_wanted(array)) {
         if (has_some && kind != JOB_REBUILD)
             give_up(job);
-    } else if (renews && !keep(job, geometry_rows(array->label)) && !array->volume) {
-        array->label->copies.state = COPIES_SETTLED;
+    } else if (renews && !keep(job, geometry_rows(array->label)) && !array->view->online) {
+        note_state(array, COPIES_SETTLED, array->label->copies.digest);
     }
 }

@@ -1,8 +1,9 @@
 #include "job/copies_room.h"
 
-#include "array/room.h"
-#include "job/grow.h"
-#include "volume/volume.h"
+#include "layout/geometry.h"
+#include "membership/member.h"
+#include "membership/room.h"
+#include "policy/policy.h"
 
 #define ERASE_BYTES MAX_BLOCK_SIZE
 
@@ -11,9 +12,9 @@ void copies_find_partitions(struct array *array, const struct member *member,
                             struct partitions *partitions)
 {
     *partitions = (struct partitions){.count = 1};
-    if (array->volume && array->volume->guarded[member->column].partitions.count)
-        *partitions = array->volume->guarded[member->column].partitions;
-    else if (!array->volume && member->readable && member->disk->open)
+    if (array->view->online && guarded_of(array, member->column)->partitions.count)
+        *partitions = guarded_of(array, member->column)->partitions;
+    else if (!array->view->online && member->readable && member->disk->open)
         partitions_read(partitions, array, member);
 }
 
@@ -38,7 +39,7 @@ static struct area fit(const struct array *array, const struct member *member, u
     return area_in(gap, which, bytes);
 }
 
-struct area copies_plan_area(struct array *array, struct member *member, unsigned count,
+struct area copies_plan_area(struct array *array, const struct member *member, unsigned count,
                              uint64_t rows)
 {
     uint64_t need =
@@ -51,12 +52,11 @@ struct area copies_plan_area(struct array *array, struct member *member, unsigne
     if (area_bytes(before) >= need &&
         (area_bytes(after) < need || area_bytes(area_overlap(old, before))))
         return before;
-    /* A volume may be writing the labels, and the second one's place depends on the size. */
-    lock_take(array->loop, &array->label_lock);
+
     if (area_bytes(after) < need && member->home->info.is_file &&
-        !grow_home(member, round_up(after.start + need, MIB) + LABEL_AREA_BYTES))
+        !member_grow_home(array, member, round_up(after.start + need, MIB) + LABEL_AREA_BYTES))
         after = fit(array, member, bytes, rows, GAP_AFTER_RECORDS);
-    lock_give(&array->label_lock);
+
     return area_bytes(before) > area_bytes(after) && area_bytes(after) < need ? before : after;
 }
 

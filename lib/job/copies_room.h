@@ -1,14 +1,15 @@
 /* The room that the copies of the ends take in a home. Everything here waits. Loop thread only. */
 #pragma once
 
-#include "array/copies.h"
+#include "ends/partitions.h"
+#include "layout/copy_area.h"
 
 /* Of a data member. One that cannot be read has only its own start. */
 void copies_find_partitions(struct array *array, const struct member *member,
                             struct partitions *partitions);
 /* The area for `count` blocks, or for as many as fit, that stays free when parity grows to `rows`.
  * It may extend a file, which then needs its labels written before the area is. */
-struct area copies_plan_area(struct array *array, struct member *member, unsigned count,
+struct area copies_plan_area(struct array *array, const struct member *member, unsigned count,
                              uint64_t rows);
 /* Whether growing to `rows` would take some of the member's area. Does not wait. */
 bool copies_are_in_the_way(const struct array *array, const struct member *member, uint64_t rows);

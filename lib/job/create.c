@@ -1,21 +1,20 @@
 /* create: labels the parity members. It only looks at the data members. */
-#include "array/assemble.h"
-#include "array/labels.h"
-#include "array/member.h"
-#include "array/twin.h"
-#include "base/text.h"
+#include "assembly/assemble.h"
 #include "job/target.h"
+#include "layout/geometry.h"
+#include "membership/join.h"
+#include "membership/member.h"
+#include "membership/quorum.h"
+#include "membership/twin.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 
 static int check_data(struct job *job, const struct member *member)
 {
     const struct array *array = job->array;
 
     if (job->request.wipe[member->column]) {
-        job_fail(job, "create never writes to a data member, so --wipe %s is a mistake",
-                 member->name);
+        job_refuse(job, ADVISE_NO_WIPE_OF_DATA, member, "");
         job->error.outcome = OUTCOME_USAGE;
         return -1;
     }
@@ -23,7 +22,7 @@ static int check_data(struct job *job, const struct member *member)
         return job_fail(job, "cannot read %s (%s): %s; check the path", member->name,
                         member->disk->path, member->detail);
     if (!array->label && member->state != MEMBER_OK)
-        return job_fail_with(job, &array->fault);
+        return job_fail_with(job, &array->view->fault);
     if (member->stamp.size > MAX_MEMBER_BYTES)
         return job_fail(job, "%s is larger than the limit of 64 PiB", member->name);
     for (const struct member *other = array->members; other < member; other++)
@@ -33,69 +32,11 @@ static int check_data(struct job *job, const struct member *member)
     return 0;
 }
 
-/* Random, version 4. */
-static void make_uuid(struct loop *loop, uint8_t *uuid)
-{
-    uint64_t halves[2] = {loop_random(loop), 0};
-
-    halves[1] = loop_random(loop);
-    memcpy(uuid, halves, UUID_BYTES);
-    uuid[6] = (uuid[6] & 0x0f) | 0x40;
-    uuid[8] = (uuid[8] & 0x3f) | 0x80;
-}
-
-/* The smallest member decides, less the slack that lets a slightly smaller replacement fit. */
-static void lay_out_stripes(const struct array *array, struct label *label)
-{
-    uint64_t chunk_rows = label->chunk_size / label->block_size;
-    const struct disk *smallest = array->disks[0];
-
-    for (unsigned c = 0; c < array->columns; c++)
-        if (array->disks[c]->info.stamp.size < smallest->info.stamp.size)
-            smallest = array->disks[c];
-    label->log_bytes = geometry_log_bytes(smallest->info.stamp.size, label->block_size);
-    place_home(label, label->entries, smallest, 0);
-
-    uint64_t rows = MAX(round_down(label->entries[0].capacity, chunk_rows), chunk_rows);
-
-    for (unsigned c = 0; c < array->columns; c++)
-        geometry_place(label, &label->entries[c], rows);
-    geometry_make_map(label, array->env->tuning.min_granule_pages);
-}
-
-static struct label *draft_label(const struct array *array)
-{
-    struct label *label = label_new(array->k, array->m);
-    uint64_t longest = 0;
-
-    make_uuid(array->loop, label->uuid);
-    memcpy(label->name, array->spec.name, sizeof label->name);
-    label->layout = array->spec.layout;
-    label->block_size = array->spec.block_size;
-    label->chunk_size = is_striped(array) ? array->spec.chunk_size : 0;
-    FOR_EACH_MEMBER (array, member) {
-        struct entry *entry = &label->entries[member->column];
-
-        if (is_data(array, member)) {
-            entry->stamp = member->disk->info.stamp;
-            entry->size = entry->synced_size = entry->stamp.size;
-            longest = MAX(longest, entry->size);
-        } else {
-            entry->flags =
-                ENTRY_HOLDS_RECORDS | (member->home != member->disk ? ENTRY_HAS_META : 0);
-        }
-    }
-    label->log_bytes = geometry_log_bytes(longest, label->block_size);
-    if (is_striped(array))
-        lay_out_stripes(array, label);
-    return label;
-}
-
 static void list_targets(struct targets *targets, const struct label *label)
 {
     uint64_t rows = geometry_rows(label);
 
-    if (is_striped(targets->job->array)) {
+    if (targets->job->array->layout->interchangeable) {
         FOR_EACH_PATH (targets->job->array, member)
             targets_add(targets, member, member->disk,
                         geometry_home_bytes(label, label->entries) +
@@ -103,8 +44,9 @@ static void list_targets(struct targets *targets, const struct label *label)
         return;
     }
     FOR_EACH_PARITY (targets->job->array, member) {
-        struct target *home = targets_add(targets, member, member->home,
-                                          home_need(label, &label->entries[member->column], rows));
+        struct target *home =
+            targets_add(targets, member, member->home,
+                        geometry_home_need(label, &label->entries[member->column], rows));
 
         home->need = home->room;
         home->may_grow = true;
@@ -118,17 +60,17 @@ static void list_targets(struct targets *targets, const struct label *label)
 
 static void list_actions(const struct targets *targets)
 {
-    for (const struct target *target = targets->items; target < targets->items + targets->count;
-         target++) {
-        char text[MAX_PATH_BYTES + 100];
+    struct job *job = targets->job;
 
-        snprintf(text, sizeof text, "%s %s (%s), of %" PRIu64 " bytes",
-                 target->absent                                     ? "make"
-                 : targets->job->request.wipe[target->member->path] ? "overwrite"
-                                                                    : "use the blank",
+    job->actions = NEW(struct action, targets->count);
+    for (const struct target *target = targets->items; target < targets->items + targets->count;
+         target++)
+        snprintf(job->actions[job->action_count++].text, sizeof job->actions->text,
+                 "%s %s (%s), of %" PRIu64 " bytes",
+                 target->absent                            ? "make"
+                 : job->request.wipe[target->member->path] ? "overwrite"
+                                                           : "use the blank",
                  target->name, target->disk->path, MAX(target->old_size, target->need));
-        json_array_append_new(targets->job->actions, text_json(text));
-    }
 }
 
 static bool share_drive(const struct disk *a, const struct disk *b)
@@ -140,7 +82,7 @@ static void warn_of_few_homes(struct job *job)
 {
     const struct array *array = job->array;
 
-    if (array->spec.export && array->m == 1 && !array->metas[0])
+    if (array->spec.export && array->m == 1 && !array->spec.meta[0])
         job_warn(job, "parity1 holds the only journal and checksums, so the exports stop if it "
                       "dies. To avoid that, set meta1 to a file on another disk before you create "
                       "the array");
@@ -153,10 +95,13 @@ static void warn_of_shared_drives(struct job *job)
     const struct disk *disks[MAX_COLUMNS + 2 * MAX_PARITY] = {0};
     unsigned metas = array->columns + array->m, count = metas + array->m;
 
-    memcpy(disks, array->disks, array->columns * sizeof(struct disk *));
-    memcpy(disks + array->columns, array->metas, array->m * sizeof(struct disk *));
-    for (unsigned r = 0; r < array->m; r++)
-        disks[metas + r] = array->twins[r].disk;
+    FOR_EACH_MEMBER (array, member) {
+        disks[member->column] = member->disk;
+        if (member->home && member->home != member->disk)
+            disks[member->column + array->m] = member->home;
+        if (twin_of(array, member))
+            disks[metas + member->column - array->k] = twin_of(array, member)->disk;
+    }
     for (unsigned a = 0; a < count; a++) {
         char names[(MAX_COLUMNS + 2 * MAX_PARITY) * 14] = "";
         const struct disk *first = disks[a];
@@ -201,27 +146,12 @@ static int write_labels(struct targets *targets, struct label *label)
 {
     struct job *job = targets->job;
     struct array *array = job->array;
-    uint64_t rows = geometry_rows(label);
+    bool sampled[MAX_COLUMNS] = {0};
 
-    array->label = label;
-    FOR_EACH_MEMBER (array, member) {
-        member_note_paths(array, member);
-        member->readable = true;
-        if (is_data(array, member))
-            continue;
-        if (!is_striped(array))
-            place_home(label, entry_of(array, member), member->home, rows);
-        if (targets_find(targets, member)->sampled)
-            entry_of(array, member)->flags |= ENTRY_SAMPLED;
-        if (twin_of(array, member)) {
-            const struct stamp *stamp = &twin_of(array, member)->disk->info.stamp;
-
-            entry_of(array, member)->meta_copy =
-                (struct meta_copy){.inode = stamp->inode, .birth = stamp->birth};
-        }
-        member->active = true;
-    }
-    if (!labels_advance(array) && !array->dropped)
+    FOR_EACH_HOME (array, member)
+        sampled[member->column] = targets_find(targets, member)->sampled;
+    label_adopt_draft(array, label, sampled);
+    if (!labels_advance(array) && !array->view->dropped)
         return label_spares(targets);
     targets_undo(targets);
     FOR_EACH_HOME (array, member)
@@ -236,14 +166,14 @@ int run_create(struct job *job)
     struct array *array = job->array;
     struct targets targets = {.job = job};
 
-    if (array->locked_out)
-        return job_fail_with(job, &array->fault);
+    if (array->view->locked_out)
+        return job_fail_with(job, &array->view->fault);
     FOR_EACH_DATA (array, member)
         if (check_data(job, member))
             return -1;
 
     FOR_EACH_PATH (array, member)
-        if (is_striped(array) && !member->readable)
+        if (array->layout->interchangeable && !member->readable)
             return job_fail(job,
                             "cannot read %s (%s): %s; every member of a striped array must exist",
                             member->name, member->disk->path, member->detail);
@@ -252,7 +182,7 @@ int run_create(struct job *job)
     job->accepted = true;
     assemble_reset(array);
 
-    struct label *label = draft_label(array);
+    struct label *label = label_draft(array);
 
     list_targets(&targets, label);
 
@@ -268,6 +198,6 @@ int run_create(struct job *job)
         free(label);
         return failed ? -1 : 0;
     }
-    array->known = false;
+
     return write_labels(&targets, label);
 }

@@ -1,15 +1,15 @@
 /* destroy: erases the labels and the copies of the ends, removes the meta files, and lifts the
  * write protection. */
-#include "array/blank.h"
-#include "array/protection.h"
-#include "array/seen.h"
-#include "array/status.h"
-#include "array/twin.h"
 #include "job/copies_room.h"
 #include "job/job.h"
+#include "membership/blank.h"
+#include "membership/find.h"
+#include "membership/twin.h"
+#include "policy/seen.h"
 
 #include <errno.h>
 #include <strings.h>
+#include <uuid/uuid.h>
 
 static int fail_to_erase(struct job *job, const struct member *member, const struct disk *disk,
                          int error)
@@ -28,7 +28,7 @@ static int erase(struct job *job, const struct member *member, struct disk *disk
 }
 
 /* Emptying it first leaves nothing to read through another link to it. */
-static int erase_twin(struct job *job, const struct member *member, struct twin *twin)
+static int erase_twin(struct job *job, const struct member *member, const struct twin *twin)
 {
     struct disk *disk = twin->disk;
 
@@ -47,16 +47,15 @@ static int erase_twin(struct job *job, const struct member *member, struct twin 
 int run_destroy(struct job *job)
 {
     struct array *array = job->array;
-    json_t *uuid = uuid_json(array->label);
-    bool confirmed = strcasecmp(json_string_value(uuid), job->request.uuid) == 0;
+    char uuid[UUID_STR_LEN];
 
-    json_decref(uuid);
-    if (!confirmed)
-        return job_fail(job, "%s is not the UUID of array %s; gpuraid status shows it",
-                        job->request.uuid, job->name);
+    uuid_unparse_lower(array->label->uuid, uuid);
+    if (strcasecmp(uuid, job->request.uuid) != 0)
+        return job_refuse(job, ADVISE_SEE_UUID, NULL, "%s is not the UUID of array %s",
+                          job->request.uuid, job->name);
     job_accept(job);
     FOR_COLUMNS (array, member, array->first_home, array->paths) {
-        int result = is_striped(array) ? 0 : copies_erase_traces(array, member);
+        int result = array->layout->bare_data ? copies_erase_traces(array, member) : 0;
 
         if (result)
             return fail_to_erase(job, member, member->home, result);
@@ -66,7 +65,8 @@ int run_destroy(struct job *job)
         if (member->disk != member->home && member->identified && member->disk->writable &&
             erase(job, member, member->disk))
             return -1;
-        if (!member->labelled && !member->spare && !(member->identified && is_striped(array)))
+        if (!member->labelled && !member->spare &&
+            !(member->identified && array->layout->interchangeable))
             job_warn(job, "%s (%s) was left as it is: %s", member->name, member->home->path,
                      member->detail);
         else if (erase(job, member, member->home))
@@ -74,13 +74,13 @@ int run_destroy(struct job *job)
     }
     seen_forget(array);
     FOR_EACH_DATA (array, member) {
-        int result = member->write_protected ? protection_lift(member) : 0;
+        int result =
+            evidence_of(array, member)->write_protected ? protection_lift(array, member) : 0;
 
         if (result && result != -EROFS)
-            job_warn(job, "%s (%s) is still write-protected: %s; blockdev --setrw lifts that",
-                     member->name, member->disk->path, strerror(-result));
+            job_advise(job, ADVISE_SET_WRITABLE, NULL, "%s (%s) is still write-protected: %s",
+                       member->name, member->disk->path, strerror(-result));
     }
-    array->known = false;
-    array->reported = (struct reported){0};
+    array_forget(array);
     return 0;
 }

@@ -1,6 +1,8 @@
 /* diff: says what differs from the last sync. */
 #include "job/survey.h"
-#include "job/writers.h"
+#include "membership/member.h"
+#include "membership/transitions.h"
+#include "policy/stamps.h"
 
 int run_diff(struct job *job)
 {
@@ -8,14 +10,20 @@ int run_diff(struct job *job)
     const struct label *label = array->label;
     struct survey survey = {0};
 
+    if (array->view->online) {
+        job_advise(job, ADVISE_SCRUB_NOT_DIFF, NULL,
+                   "every write to %s updates its parity, so nothing can differ but by damage",
+                   job->name);
+        return 0;
+    }
     job_accept(job);
     writers_find_all(array);
     FOR_EACH_DATA (array, member) {
         /* One that sampling does not recognise may only have been rewritten throughout. */
         if (member->state == MEMBER_FOREIGN && entry_of(array, member)->state == ENTRY_OK)
-            member->state = MEMBER_OK;
-        if (member->trust == TRUST_CHANGED)
-            member->extent = member->stamp.size;
+            member_change(array, member, ON_PRESUMPTION);
+        if (evidence_of(array, member)->trust == TRUST_CHANGED)
+            member_set_extent(array, member, member->stamp.size);
         survey.pass.reads[member->column] = member->state == MEMBER_OK;
     }
 
@@ -25,7 +33,7 @@ int run_diff(struct job *job)
     FOR_EACH_DATA (array, member) {
         uint64_t rows = divide_up(member->extent, label->block_size);
 
-        if (member->state == MEMBER_OK && member->trust == TRUST_CHANGED)
+        if (member->state == MEMBER_OK && evidence_of(array, member)->trust == TRUST_CHANGED)
             job->counts.changed[member->column] += rows - MIN(rows, label->recorded_rows);
     }
     survey_free(&survey);

@@ -1,43 +1,69 @@
-/* fail: takes a member of a direct array out of service, unless that would lose data. */
-#include "array/assemble.h"
-#include "array/labels.h"
-#include "array/member.h"
-#include "array/tally.h"
+/* fail: takes a member out of service, unless that would lose data. In an array that has no quorum,
+ * it confirms that an absent member is gone. */
 #include "job/survey.h"
-#include "job/writers.h"
+#include "membership/health.h"
+#include "membership/member.h"
+#include "membership/quorum.h"
+#include "membership/service.h"
+#include "policy/condition.h"
+#include "policy/stamps.h"
 
-/* Why the array cannot do without it, or NULL. */
-static const char *why_needed(struct array *array, struct member *member)
+/* The records change under it, so it goes by the last tally. There each marked row's own count is
+ * known, but not whose blocks it lacks, so this errs on refusing. */
+static bool is_needed_online(const struct array *array, const struct member *member)
+{
+    unsigned homes = homes_count(array, member->disk);
+
+    if (!homes || member->state != MEMBER_OK)
+        return !homes;
+    return members_out(array) + members_unreliable(array) - member_is_unreliable(array, member) >=
+               array->m ||
+           (tally_of(array)->unsynced_rows && is_data(array, member)) ||
+           (!tally_of(array)->unsynced_rows &&
+            tally_of(array)->worst_row -
+                    MIN(tally_of(array)->worst_row, tally_of(array)->damaged[member->column] ||
+                                                        member_is_unreliable(array, member)) >=
+                array->m);
+}
+
+/* Offline, an edited member is one more loss to a row that lacks a data member. */
+static bool is_needed_offline(struct array *array, const struct member *member)
 {
     unsigned edited = 0;
+    bool data_out = is_data(array, member);
 
-    FOR_EACH_MEMBER (array, other)
-        edited += other->state == MEMBER_OK && other->trust == TRUST_CHANGED;
-    if (!homes_count(array, member->disk))
-        return "it holds the only checksums";
-    if (member->state != MEMBER_OK)
-        return NULL;
-    if (member->trust == TRUST_CHANGED ||
-        (is_data(array, member) && array->tally.unknown[member->column]))
-        return "it differs from the last sync; run gpuraid sync first";
-
-    struct tally *without = NEW(struct tally, 1);
-    bool data_out = false;
-
-    member->state = MEMBER_FAILED;
-    tally_take(array, without);
-    FOR_EACH_DATA (array, other)
+    FOR_EACH_DATA (array, other) {
+        edited += other->state == MEMBER_OK && evidence_of(array, other)->trust == TRUST_CHANGED;
         data_out |= other->state != MEMBER_OK;
+    }
+    return members_out(array) + 1 + (data_out ? edited : 0) > array->m ||
+           tally_lost_without(array, member) > tally_lost_bytes(array, tally_of(array));
+}
 
-    bool loses = members_out(array) + (data_out ? edited : 0) > array->m ||
-                 tally_lost_bytes(array, without) > tally_lost_bytes(array, &array->tally);
+static int refuse_if_needed(struct job *job, const struct member *member)
+{
+    struct array *array = job->array;
 
-    member->state = MEMBER_OK;
-    tally_clear(without);
-    free(without);
-    return loses ? "parity could not make up for it; sync, repair or rebuild first, as gpuraid "
-                   "status advises"
-                 : NULL;
+    if (array->view->online)
+        return is_needed_online(array, member)
+                   ? job_refuse(job, ADVISE_RESTORE_FIRST, NULL, "taking %s out would lose data",
+                                member->name)
+                   : 0;
+    if (!homes_count(array, member->disk))
+        return job_fail(job, "taking %s out would lose data: it holds the only checksums",
+                        member->name);
+    if (member->state != MEMBER_OK)
+        return 0;
+    if (evidence_of(array, member)->trust == TRUST_CHANGED ||
+        (is_data(array, member) && is_unknown(array, member)))
+        return job_refuse(job, ADVISE_SYNC_FIRST, NULL,
+                          "taking %s out would lose data: it differs from the last sync",
+                          member->name);
+    if (is_needed_offline(array, member))
+        return job_refuse(job, ADVISE_RESTORE_FIRST, NULL,
+                          "taking %s out would lose data: parity could not make up for it",
+                          member->name);
+    return 0;
 }
 
 /* Only reading tells whether a block device has been edited. That takes long, so it is done only if
@@ -48,14 +74,15 @@ static int find_edits(struct job *job, const struct member *leaving)
     struct survey survey = {0};
     unsigned at_risk = members_out(array) + 1;
 
-    if (array->volume || array->label->live || leaving->state != MEMBER_OK)
+    if (array->label->live || leaving->state != MEMBER_OK)
         return 0;
     writers_find_all(array);
     FOR_EACH_DATA (array, member)
-        at_risk += member != leaving && member->state == MEMBER_OK && member->trust != TRUST_CLEAN;
+        at_risk += member != leaving && member->state == MEMBER_OK &&
+                   evidence_of(array, member)->trust != TRUST_CLEAN;
     FOR_EACH_DATA (array, member)
         survey.pass.reads[member->column] =
-            member->state == MEMBER_OK && member->trust == TRUST_UNKNOWN &&
+            member->state == MEMBER_OK && evidence_of(array, member)->trust == TRUST_UNKNOWN &&
             (member == leaving ? member->disk->info.is_file : at_risk > array->m);
     if (is_data(array, leaving) && !leaving->disk->info.is_file)
         job_warn(job,
@@ -65,11 +92,11 @@ static int find_edits(struct job *job, const struct member *leaving)
     if (!memchr(survey.pass.reads, true, array->k))
         return 0;
 
-    int result = (array->logged && assemble_begin_writes(array)) || survey_run(&survey, job);
+    int result = (array->log->unretired && log_begin_writes(array)) || survey_run(&survey, job);
 
     FOR_EACH_DATA (array, member)
         if (survey.counts.unknown[member->column])
-            member->trust = TRUST_CHANGED;
+            evidence_of(array, member)->trust = TRUST_CHANGED;
     survey_free(&survey);
     return result;
 }
@@ -77,32 +104,17 @@ static int find_edits(struct job *job, const struct member *leaving)
 int run_fail(struct job *job)
 {
     struct array *array = job->array;
-    struct member *member = job_named_member(job);
-    const char *cause = why_needed(array, member);
+    const struct member *member = job_named_member(job);
 
-    if (!cause) {
-        job_accept(job);
-        if (find_edits(job, member))
-            return -1;
-        cause = why_needed(array, member);
-    }
-    if (cause)
-        return job_fail(job, "taking %s out would lose data: %s", member->name, cause);
-    if (assemble_begin_writes(array))
+    if (member->column >= array->columns)
+        return job_fail(job, "%s is not in use, so there is nothing to take out", member->name);
+    if (array->view->awaits_fail && (member->active || !member->home))
+        return job_fail_with(job, &array->view->fault);
+    if (!array->view->awaits_fail && refuse_if_needed(job, member))
         return -1;
-
-    struct entry *entry = entry_of(array, member);
-
-    /* A half-built data member must never pass for a whole one that was only taken out. */
-    if (entry->state != ENTRY_REBUILDING || !is_data(array, member))
-        entry->state = ENTRY_FAILED;
-    if (member->home != member->disk)
-        return 0;
-
-    /* It hears of this too, and only then stops taking writes. */
-    if (labels_commit(array))
+    job_accept(job);
+    if (!array->view->awaits_fail && !array->view->online &&
+        (find_edits(job, member) || refuse_if_needed(job, member) || log_begin_writes(array)))
         return -1;
-    entry->flags &= ~ENTRY_HOLDS_RECORDS;
-    member->active = false;
-    return 0;
+    return member_take_out(array, member);
 }

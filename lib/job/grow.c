@@ -1,9 +1,12 @@
 #include "job/grow.h"
 
-#include "array/labels.h"
-#include "array/member.h"
-#include "array/room.h"
 #include "job/copies_keep.h"
+#include "layout/geometry.h"
+#include "membership/label_notes.h"
+#include "membership/member.h"
+#include "membership/quorum.h"
+#include "membership/room.h"
+#include "membership/transitions.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -24,54 +27,27 @@ int grow_check(struct job *job, uint64_t rows)
     return 0;
 }
 
-static int extend(struct disk *disk, uint64_t size)
-{
-    uint64_t old = disk->info.stamp.size;
-    int result = disk_reserve(disk, old, size - old);
-
-    if (!result)
-        result = disk_flush(disk);
-    if (result)
-        disk_truncate(disk, old);
-
-    int stat_result = disk_stat(disk);
-
-    return result ?: stat_result;
-}
-
-int grow_home(struct member *member, uint64_t size)
-{
-    int result = extend(member->home, size);
-
-    if (!result) {
-        member->older_label = 1;
-        member->label_sum = 0; /* the new end has no label yet, and has not lost one */
-    }
-    return result;
-}
-
 static int refuse_growth(struct job *job, const struct member *member, const struct disk *disk,
                          uint64_t size, int error)
 {
-    return job_fail(job,
-                    "cannot grow %s (%s) to %" PRIu64 " bytes: %s; what was protected still is. "
-                    "Make room, then run gpuraid sync %s again",
-                    member->name, disk->path, size, strerror(-error), job->name);
+    return job_refuse(job, ADVISE_MAKE_ROOM, NULL,
+                      "cannot grow %s (%s) to %" PRIu64 " bytes: %s; what was protected still is",
+                      member->name, disk->path, size, strerror(-error));
 }
 
-static int extend_member(struct job *job, struct member *member, uint64_t rows)
+static int extend_member(struct job *job, const struct member *member, uint64_t rows)
 {
-    const struct array *array = job->array;
+    struct array *array = job->array;
     struct entry entry = entry_grown(array, member, rows);
     uint64_t home_bytes = geometry_home_bytes(array->label, &entry);
     uint64_t parity_bytes = rows * array->label->block_size;
     int result;
 
     if (member->home->info.stamp.size < home_bytes &&
-        (result = grow_home(member, home_bytes + SLACK_BYTES)))
+        (result = member_grow_home(array, member, home_bytes + SLACK_BYTES)))
         return refuse_growth(job, member, member->home, home_bytes + SLACK_BYTES, result);
     if (member->disk->info.stamp.size < parity_bytes &&
-        (result = extend(member->disk, parity_bytes)))
+        (result = disk_extend(member->disk, parity_bytes)))
         return refuse_growth(job, member, member->disk, parity_bytes, result);
     return 0;
 }
@@ -133,14 +109,14 @@ int grow(struct job *job, uint64_t rows)
     if (faults_settle(array, &faults))
         return -1;
     FOR_EACH_PARITY (array, member) {
-        struct entry *entry = entry_of(array, member);
+        const struct entry *entry = entry_of(array, member);
 
         if (!member->active)
             continue;
         /* New rows will lie on the old records, which would pass for a stranger's bytes. */
         if (entry->capacity < rows && member->home == member->disk)
-            entry->flags &= ~ENTRY_SAMPLED;
-        *entry = entry_grown(array, member, rows);
+            member_change(array, member, ON_GUARD_LIFTED);
+        member_note_grown(array, member, rows);
     }
     return labels_commit(array);
 }

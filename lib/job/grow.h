@@ -8,5 +8,3 @@ int grow_check(struct job *job, uint64_t rows);
 /* Extends files, and moves the records: copy, flush, then switch the label. Waits. If it fails,
  * what was protected still is. */
 int grow(struct job *job, uint64_t rows);
-/* Extends a home that is a file. Its labels must be written before the new room is. 0 or -errno. */
-int grow_home(struct member *member, uint64_t size);

@@ -1,6 +1,6 @@
 #include "job/holes.h"
 
-#include "array/member.h"
+#include "membership/member.h"
 
 /* Reserved space counts as allocated, so only a data member's flag says that it has no holes. */
 static bool may_have_holes(const struct array *array, const struct member *member)

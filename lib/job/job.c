@@ -1,11 +1,10 @@
 #include "job/job.h"
 
-#include "array/assemble.h"
-#include "array/member.h"
-#include "base/text.h"
-
-#include <stdarg.h>
-#include <stdio.h>
+#include "layout/geometry.h"
+#include "membership/label_notes.h"
+#include "membership/member.h"
+#include "membership/quorum.h"
+#include "membership/transitions.h"
 
 int job_fail_with(struct job *job, const struct error *error)
 {
@@ -15,26 +14,34 @@ int job_fail_with(struct job *job, const struct error *error)
     return -1;
 }
 
-int job_fail(struct job *job, const char *format, ...)
+int job_refuse(struct job *job, enum advice_kind kind, const struct member *member,
+               const char *format, ...)
 {
-    struct error error = {.outcome = OUTCOME_FAILED};
+    struct error error;
     va_list args;
 
     va_start(args, format);
-    vsnprintf(error.text, sizeof error.text, format, args);
+    error_vadvise(&error, advise(job->array, kind, member), format, args);
     va_end(args);
     return job_fail_with(job, &error);
 }
 
-void job_warn(struct job *job, const char *format, ...)
+void job_warn_with(struct job *job, const struct error *warning)
 {
-    char text[sizeof job->error.text];
+    job->warnings = must(reallocarray(job->warnings, job->warning_count + 1, sizeof *warning));
+    job->warnings[job->warning_count++] = *warning;
+}
+
+void job_advise(struct job *job, enum advice_kind kind, const struct member *member,
+                const char *format, ...)
+{
+    struct error warning;
     va_list args;
 
     va_start(args, format);
-    vsnprintf(text, sizeof text, format, args);
+    error_vadvise(&warning, advise(job->array, kind, member), format, args);
     va_end(args);
-    json_array_append_new(job->warnings, text_json(text));
+    job_warn_with(job, &warning);
 }
 
 void job_accept(struct job *job)
@@ -43,9 +50,9 @@ void job_accept(struct job *job)
     loop_wake(&job->waiters);
 }
 
-struct member *job_named_member(const struct job *job)
+const struct member *job_named_member(const struct job *job)
 {
-    struct member *member = job->array->members;
+    const struct member *member = job->array->members;
 
     while (member < job->array->members + job->array->paths - 1 &&
            !job->request.named[member->path])
@@ -55,7 +62,7 @@ struct member *job_named_member(const struct job *job)
 
 bool job_must_stop(const struct job *job)
 {
-    return job->cancelled || job->displaced || job->array->closing;
+    return job->cancelled || job->displaced || job->closing;
 }
 
 void job_set_paused(struct job *job, bool paused)
@@ -66,47 +73,76 @@ void job_set_paused(struct job *job, bool paused)
         job->paused_for += now - job->paused_at;
     job->paused = paused;
     job->paused_at = now;
-    loop_wake(&job->array->changed);
+    loop_wake(&job->controls);
 }
 
-/* Past the boundary, only a volume keeps records: to a direct job those rows are unprotected. */
-static void leave_live_state(struct array *array, enum label_job kind)
+/* The end of the last granule that has records, or `recorded_rows`. */
+static uint64_t end_of_records(const struct array *array)
 {
-    struct label *label = array->label;
+    uint64_t rows = geometry_rows(array->label), end = array->label->recorded_rows;
 
-    if (kind == LABEL_JOB_SYNC || kind == LABEL_JOB_REBUILD)
-        label->edition = loop_random(array->loop);
-    FOR_EACH_MEMBER (array, member) {
-        member->rebuilt_rows = MIN(member->rebuilt_rows, label->recorded_rows);
-        /* The volume's parity in those rows would pass for a stranger's bytes. */
-        if (label->map_bytes)
-            entry_of(array, member)->flags &= ~ENTRY_SAMPLED;
+    for (uint64_t row = end; row < rows; row = recorded_stretch_end(array, row))
+        if (row_is_recorded(array, row))
+            end = MIN(recorded_stretch_end(array, row), rows);
+    return end;
+}
+
+/* Clients' writes to an export that was never synced have parity and records, here and there. To
+ * drop those would make a wrong block pass for unsynced data. So the rows between them get records
+ * that say "unprotected". */
+int job_adopt_records(struct job *job)
+{
+    struct array *array = job->array;
+    struct record_hold hold = {0};
+
+    if (array->view->online || !array->label->map_bytes)
+        return 0;
+
+    uint64_t end = end_of_records(array);
+    int result = log_begin_writes(array);
+
+    for (uint64_t row = array->label->recorded_rows; !result && row < end; row = hold.end) {
+        result = records_hold_zone(&hold, array, row, end);
+        for (; !result && row < MIN(hold.end, end); row++)
+            if (!row_is_recorded(array, row))
+                record_touch(array, row);
+        result = result ?: log_checkpoint(array);
     }
-    label->map_bytes = 0;
+    records_release(&hold);
+    if (result)
+        return -1;
+    /* The volume's parity past the boundary would pass for a stranger's bytes. */
+    FOR_EACH_MEMBER (array, member)
+        member_change(array, member, ON_GUARD_LIFTED);
+    label_note_recorded(array, end);
+    label_note_map(array, NULL);
+    return labels_commit(array);
 }
 
 static void forget_filled_gaps(struct array *array)
 {
     FOR_EACH_DATA (array, member)
-        if (member->state == MEMBER_OK && !array->logged && !array->tally.damaged[member->column])
-            entry_of(array, member)->flags &= ~ENTRY_GAPS;
+        if (member->state == MEMBER_OK && !array->log->unretired &&
+            !tally_of(array)->damaged[member->column])
+            member_change(array, member, ON_GAPS_FILLED);
 }
 
 int job_begin_writes(struct job *job, enum label_job kind)
 {
-    struct label *label = job->array->label;
+    struct array *array = job->array;
 
-    if (label->job != kind)
-        label->job_row = 0;
-    if (!job->array->volume) {
-        leave_live_state(job->array, kind);
-        forget_filled_gaps(job->array);
+    if (job_adopt_records(job))
+        return -1;
+    if (!array->view->online) {
+        if (kind == LABEL_JOB_SYNC || kind == LABEL_JOB_REBUILD)
+            label_note_edition(array);
+        forget_filled_gaps(array);
     }
     if (kind == LABEL_JOB_SYNC)
-        label_outdate_copies(label);
-    label->job = kind;
+        label_outdate_copies(array);
+    label_note_job(array, kind);
     job->in_label = true;
-    return assemble_begin_writes(job->array);
+    return log_begin_writes(array);
 }
 
 int job_refuse_absences(struct job *job)
@@ -117,29 +153,24 @@ int job_refuse_absences(struct job *job)
     if (members_absent(array) <= array->m)
         return 0;
     members_list(array, member_is_absent, names, sizeof names);
-    if (is_striped(array) || array->label->live)
+    if (!array->layout->bare_data || array->label->live)
         return job_fail(job,
                         "%u members of %s are absent (%s) and parity covers %u; it cannot start "
                         "until enough of them are reconnected",
                         members_absent(array), job->name, names, array->m);
     if (only_half_built_are_absent(array))
-        return job_fail(job, "the rebuild of %s has not finished; run gpuraid rebuild %s", names,
-                        job->name);
-    return job_fail(job,
-                    "%u members of %s are absent (%s) and parity covers %u; reconnect them and try "
-                    "again. To restore what can be without them, run gpuraid rebuild %s MEMBER... "
-                    "with --wipe for each one that is gone for good",
-                    members_absent(array), job->name, names, array->m, job->name);
+        return job_refuse(job, ADVISE_REBUILD, NULL, "the rebuild of %s has not finished", names);
+    return job_refuse(job, ADVISE_RECONNECT_OR_WIPE, NULL,
+                      "%u members of %s are absent (%s) and parity covers %u",
+                      members_absent(array), job->name, names, array->m);
 }
 
 int job_refuse_retired(struct job *job, const struct member *member)
 {
     if (!member->retired || job->request.wipe[member->path])
         return 0;
-    return job_fail(job,
-                    "%s (%s) has been replaced; put a new disk there, or to use it again, run "
-                    "gpuraid add-spare %s %s",
-                    member->name, member->disk->path, job->name, member->name);
+    return job_refuse(job, ADVISE_NEW_DISK_OR_SPARE, member, "%s (%s) has been replaced",
+                      member->name, member->disk->path);
 }
 
 int job_refuse_enclosing(struct job *job, const struct member *member)
@@ -183,7 +214,55 @@ int job_fail_rebuild(struct job *job, const struct member *member)
                     member->name, member->disk->path, member->detail);
 }
 
+struct error unsaved_message(const struct job *job, const struct member *member,
+                             const struct error *error, bool partly)
+{
+    struct error message;
+
+    if (partly)
+        error_advise(&message, advise(job->array, ADVISE_NO_SAVE_OF_REST, member),
+                     "some blocks of %s were not overwritten, since they may be edits, and cannot "
+                     "be saved first: %.2000s",
+                     member->name, error->text);
+    else
+        error_advise(&message, advise(job->array, ADVISE_NO_SAVE, member),
+                     "%s was not overwritten, since what it holds may be an edit, and cannot be "
+                     "saved first: %.2000s",
+                     member->name, error->text);
+    return message;
+}
+
 int job_fail_unsaved(struct job *job, const struct member *member, const struct error *error)
 {
-    return job_fail(job, UNSAVED_TEXT(member, error));
+    struct error message = unsaved_message(job, member, error, false);
+
+    return job_fail_with(job, &message);
+}
+
+bool job_wait_accepted(struct job *job, int64_t deadline)
+{
+    while (!job->accepted && loop_wait(job->loop, &job->waiters, deadline))
+        continue;
+    return job->accepted;
+}
+
+bool job_wait(struct job *job, int64_t deadline)
+{
+    while (job->array && loop_wait(job->loop, &job->waiters, deadline))
+        continue;
+    return !job->array;
+}
+
+void job_release(struct job *job)
+{
+    if (--job->references)
+        return;
+    for (unsigned c = 0; c < MAX_DATA; c++)
+        ranges_clear(&job->lost[c]);
+    free(job->warnings);
+    free(job->actions);
+    free(job->report.lost.items);
+    free(job->report.saved.sets);
+    free(job->trace);
+    free(job);
 }

@@ -1,13 +1,16 @@
 #include "job/mend.h"
 
-#include "array/find.h"
-#include "array/health.h"
-#include "array/member.h"
-#include "array/tally.h"
 #include "job/overwrite.h"
-#include "job/row.h"
 #include "job/survey.h"
-#include "job/writers.h"
+#include "membership/find.h"
+#include "membership/health.h"
+#include "membership/member.h"
+#include "membership/quorum.h"
+#include "membership/service.h"
+#include "membership/transitions.h"
+#include "policy/snapshot.h"
+#include "policy/stamps.h"
+#include "stripe/reconstruct.h"
 
 struct mend {
     struct pass pass;
@@ -29,146 +32,152 @@ static bool is_mendable(const struct block_record *record)
 
 /* Naming a member has its unknown differences restored too. They stay marked as unknown until they
  * are written over, so that a repair that does not get that far passes no verdict on them. */
-static bool is_wanted(const struct mend *mend, const struct batch *batch, unsigned c, unsigned i,
+static bool is_wanted(const struct mend *mend, const struct stripe *stripe, unsigned c, unsigned i,
                       const struct block_record *record)
 {
-    enum verdict verdict = block_verdict(batch, c, i);
+    enum verdict verdict = block_verdict(stripe, c, i);
 
     if (!mend->mends[c] || !(is_mendable(record) || record->state == BLOCK_UNKNOWN))
         return false;
     if (verdict == VERDICT_UNKNOWN)
-        return batch->job->request.named[c];
+        return mend->pass.job->request.named[c];
     return verdict == VERDICT_DAMAGE &&
-           (mend->blindly[c] || batch_block(batch, c, i)->presence == PRESENCE_READ);
+           (mend->blindly[c] || stripe_cell(stripe, i, c)->presence == PRESENCE_READ);
 }
 
 /* Marks `to_write` the blocks that the row should be able to restore. */
-static void choose_blocks(const struct mend *mend, struct batch *batch, unsigned i)
+static void choose_blocks(const struct mend *mend, struct stripe *stripe, unsigned i)
 {
     struct block_record blocks[MAX_COLUMNS];
-    enum outlook outlook = row_outlook(batch, i);
+    enum outlook outlook = row_outlook(stripe, i);
 
-    row_marks(batch, i, outlook, blocks);
-    for (unsigned c = 0; c < batch->array->columns; c++)
-        batch_block(batch, c, i)->to_write =
-            is_wanted(mend, batch, c, i, &blocks[c]) &&
-            (outlook == OUTLOOK_RESTORABLE || block_is_known(batch, c, i));
+    row_marks(stripe, i, outlook, blocks);
+    for (unsigned c = 0; c < stripe->array->columns; c++)
+        stripe_cell(stripe, i, c)->to_write =
+            is_wanted(mend, stripe, c, i, &blocks[c]) &&
+            (outlook == OUTLOOK_RESTORABLE || block_is_known(stripe, c, i));
 }
 
-static void restore_row(const struct mend *mend, struct batch *batch, unsigned i)
+static int restore_rows(const struct mend *mend, struct stripe *stripe)
 {
-    const struct array *array = batch->array;
-    struct block_record blocks[MAX_COLUMNS];
-    bool wanted[MAX_COLUMNS] = {0};
+    struct array *array = stripe->array;
+    struct block_record *marks = NEW(struct block_record, (size_t)stripe->count * array->columns);
 
-    row_marks(batch, i, row_outlook(batch, i), blocks);
-    for (unsigned c = 0; c < array->columns; c++)
-        wanted[c] = is_wanted(mend, batch, c, i, &blocks[c]);
-    row_restore(batch, i, wanted);
-    for (unsigned c = 0; c < array->columns; c++) {
-        batch_block(batch, c, i)->to_write &= wanted[c] && block_matches(batch, c, i);
-        if (!wanted[c] || block_matches(batch, c, i))
-            continue;
-        if (blocks[c].state == BLOCK_UNKNOWN)
-            tally_lose(array, batch->job->lost, c, batch->rows[i]);
-        else if (c < array->k)
-            blocks[c].state = BLOCK_LOST;
+    for (unsigned i = 0; i < stripe->count; i++) {
+        struct block_record *blocks = marks + (size_t)i * array->columns;
+
+        row_marks(stripe, i, row_outlook(stripe, i), blocks);
+        for (unsigned c = 0; c < array->columns; c++)
+            stripe_cell(stripe, i, c)->wanted = is_wanted(mend, stripe, c, i, &blocks[c]);
     }
-    row_update(batch, i, blocks);
+
+    int result = stripe_reconstruct(stripe);
+
+    for (unsigned i = 0; !result && i < stripe->count; i++) {
+        struct block_record *blocks = marks + (size_t)i * array->columns;
+
+        for (unsigned c = 0; c < array->columns; c++) {
+            struct cell *cell = stripe_cell(stripe, i, c);
+
+            cell->to_write &= cell->wanted && block_matches(stripe, c, i);
+            if (!cell->wanted || block_matches(stripe, c, i))
+                continue;
+            if (blocks[c].state == BLOCK_UNKNOWN)
+                tally_lose(array, stripe->lost, c, stripe_row(stripe, i));
+            else if (c < array->k)
+                blocks[c].state = BLOCK_LOST;
+        }
+        record_change(array, stripe_row(stripe, i), blocks);
+    }
+    free(marks);
+    return result;
 }
 
-static unsigned count_writes(const struct batch *batch, const struct member *member)
+static unsigned count_writes(const struct stripe *stripe, const struct member *member)
 {
     unsigned count = 0;
 
-    for (unsigned i = 0; i < batch->count; i++)
-        count += batch_block(batch, member->column, i)->to_write;
+    for (unsigned i = 0; i < stripe->count; i++)
+        count += stripe_cell(stripe, i, member->column)->to_write;
     return count;
 }
 
 /* Even in a file whose stamp has not moved, a difference may be a write through a mapping. */
-static void save_or_spare(struct mend *mend, struct batch *batch, const struct member *member)
+static void save_or_spare(struct mend *mend, struct stripe *stripe, const struct member *member)
 {
     struct error error;
 
-    if (!count_writes(batch, member) || !overwrite_save(batch, member, &error))
+    if (!count_writes(stripe, member) || !overwrite_save(mend->pass.job, stripe, member, &error))
         return;
-    if (mend->mends[member->column])
-        job_warn(batch->job, PARTLY_UNSAVED_TEXT(member, &error));
+    if (mend->mends[member->column]) {
+        struct error warning = unsaved_message(mend->pass.job, member, &error, true);
+
+        job_warn_with(mend->pass.job, &warning);
+    }
     mend->mends[member->column] = false;
-    for (unsigned i = 0; i < batch->count; i++)
-        batch_block(batch, member->column, i)->to_write = false;
+    for (unsigned i = 0; i < stripe->count; i++)
+        stripe_cell(stripe, i, member->column)->to_write = false;
 }
 
 /* Gives the blocks that are marked `to_write` a new state. */
-static void mark_written(struct mend *mend, struct batch *batch, unsigned c, enum block_state state)
+static void mark_written(struct mend *mend, struct stripe *stripe, unsigned c,
+                         enum block_state state)
 {
-    for (unsigned i = 0; i < batch->count; i++) {
-        struct block_record *record = &batch_record(batch, i)[c];
+    for (unsigned i = 0; i < stripe->count; i++) {
+        struct block_record *record = &stripe_record(stripe, i)[c];
 
-        if (!batch_block(batch, c, i)->to_write)
+        if (!stripe_cell(stripe, i, c)->to_write)
             continue;
         mend->overruled[c] += record->state == BLOCK_UNKNOWN;
         record->state = state;
         record->print = state == BLOCK_GOOD ? PRINT_NONE : record->print;
-        window_touch(batch->window, batch->rows[i]);
+        record_touch(stripe->array, stripe_row(stripe, i));
     }
 }
 
 /* A block counts as repaired only once it has been read back. */
-static int confirm(struct mend *mend, struct batch *batch, struct member *member)
+static int confirm(struct mend *mend, struct stripe *stripe, const struct member *member)
 {
-    unsigned written = count_writes(batch, member);
+    unsigned written = count_writes(stripe, member);
 
     if (!written || member->state != MEMBER_OK)
         return 0;
-    mark_written(mend, batch, member->column, BLOCK_DAMAGED);
-    if (overwrite_confirm(batch, member))
+    mark_written(mend, stripe, member->column, BLOCK_DAMAGED);
+    if (overwrite_confirm(mend->pass.job, stripe, member))
         return -1;
-    mark_written(mend, batch, member->column, BLOCK_GOOD);
-    batch->counts.repaired[member->column] += count_writes(batch, member);
-    if (count_writes(batch, member) == written || member->state != MEMBER_OK)
+    mark_written(mend, stripe, member->column, BLOCK_GOOD);
+    stripe->counts->repaired[member->column] += count_writes(stripe, member);
+    if (count_writes(stripe, member) == written || member->state != MEMBER_OK)
         return 0;
-    if (disk_answers(batch->array, member->disk))
-        member_flag_failing(batch->array, member, "its repairs do not last");
+    if (disk_answers(stripe->array, member->disk))
+        member_flag_failing(stripe->array, member, "its repairs do not last");
     else
-        member_lose(batch->array, member);
+        member_lose(stripe->array, member);
     return 0;
 }
 
-static int mend_batch(struct pass *pass, struct batch *batch)
+static int mend_stripe(struct pass *pass, struct stripe *stripe)
 {
     struct mend *mend = mend_of(pass);
-    struct plan plan = {0};
-    int result = job_refuse_absences(pass->job) ?: pass_read(pass, batch, &plan);
+    int result = job_refuse_absences(pass->job) ?: pass_read(pass, stripe, ALSO_NOTHING);
 
-    if (!result)
-        result = batch_compute(batch, &plan);
     if (result)
         return result;
-    for (unsigned i = 0; i < batch->count; i++) {
-        row_find_copies(batch, i);
-        choose_blocks(mend, batch, i);
+    for (unsigned i = 0; i < stripe->count; i++) {
+        stripe_find_copies(stripe, i);
+        choose_blocks(mend, stripe, i);
     }
-    FOR_EACH_DATA (batch->array, member)
-        save_or_spare(mend, batch, member);
-    for (unsigned i = 0; i < batch->count; i++)
-        restore_row(mend, batch, i);
-    result = batch_write(batch);
-    FOR_EACH_MEMBER (batch->array, member)
-        result = result ?: confirm(mend, batch, member);
+    FOR_EACH_DATA (stripe->array, member)
+        save_or_spare(mend, stripe, member);
+    result = restore_rows(mend, stripe) ?: overwrite_blocks(pass->job, stripe);
+    FOR_EACH_MEMBER (stripe->array, member)
+        result = result ?: confirm(mend, stripe, member);
     return result;
-}
-
-static bool skips(struct pass *pass, uint64_t first, uint64_t end)
-{
-    (void)end;
-    return !zone_is_marked(pass->job->array, first);
 }
 
 static bool wants(struct pass *pass, uint64_t row)
 {
-    const struct block_record *blocks = window_row(&pass->window, row);
+    const struct block_record *blocks = record_of(pass->job->array, row);
 
     for (unsigned c = 0; c < pass->job->array->columns; c++)
         if (mend_of(pass)->mends[c] &&
@@ -177,16 +186,10 @@ static bool wants(struct pass *pass, uint64_t row)
     return false;
 }
 
-/* The marks that are left are its checkpoint. */
-static void checkpoint(struct pass *pass, uint64_t row)
-{
-    (void)pass;
-    (void)row;
-}
-
 /* Returns false, with a warning, if it cannot be written to. */
-static bool open_for_mending(struct job *job, struct member *member)
+static bool open_for_mending(struct job *job, const struct member *member)
 {
+    struct array *array = job->array;
     struct disk_probe probe = {0};
     int result = disk_probe(member->disk, &probe);
 
@@ -197,7 +200,7 @@ static bool open_for_mending(struct job *job, struct member *member)
     }
     /* Another's write between the saving of a block and its repair would be lost. */
     writers_find(job->array, member);
-    if (member->has_writer) {
+    if (evidence_of(array, member)->has_writer) {
         job_warn(job, "%s is open for writing elsewhere, so it was not repaired; close it first",
                  member->name);
         return false;
@@ -211,10 +214,10 @@ static bool open_for_mending(struct job *job, struct member *member)
             member_lose(job->array, member);
         return false;
     }
-    if (member->trust == TRUST_CLEAN)
-        member->trust = member_trust(job->array, member);
-    if (member->trust != TRUST_CHANGED && member->disk->info.is_file)
-        entry_of(job->array, member)->flags |= ENTRY_MENDING;
+    if (evidence_of(array, member)->trust == TRUST_CLEAN)
+        evidence_of(array, member)->trust = member_trust(job->array, member);
+    if (evidence_of(array, member)->trust != TRUST_CHANGED && member->disk->info.is_file)
+        member_change(array, member, ON_REPAIR_START);
     return true;
 }
 
@@ -224,14 +227,17 @@ static bool has_room(struct mend *mend, struct job *job, const struct member *me
 {
     const struct array *array = job->array;
     unsigned c = member->column;
-    uint64_t blocks = array->read_only ? job->counts.damaged[c] + job->counts.unknown[c]
-                                       : array->tally.filled_damaged[c] +
-                                             job->request.named[c] * array->tally.filled_unknown[c];
+    uint64_t blocks = array->view->read_only
+                          ? job->counts.damaged[c] + job->counts.unknown[c]
+                          : tally_of(array)->filled_damaged[c] +
+                                job->request.named[c] * tally_of(array)->filled_unknown[c];
     struct error error;
 
     if (blocks && !job->request.no_save &&
         saved_check_room(job->array, member, mend->to_save + blocks, &error)) {
-        job_warn(job, UNSAVED_TEXT(member, &error));
+        struct error warning = unsaved_message(job, member, &error, false);
+
+        job_warn_with(job, &warning);
         return false;
     }
     mend->to_save += blocks;
@@ -244,9 +250,9 @@ static bool needs_mending(const struct job *job, const struct member *member)
     const struct array *array = job->array;
     unsigned c = member->column;
 
-    if (array->read_only)
+    if (array->view->read_only)
         return job->request.named[c] && (job->counts.damaged[c] || job->counts.unknown[c]);
-    return array->tally.damaged[c] || (job->request.named[c] && array->tally.unknown[c]);
+    return tally_of(array)->damaged[c] || (job->request.named[c] && tally_of(array)->unknown[c]);
 }
 
 /* Returns whether there is anything to mend. */
@@ -255,7 +261,7 @@ static bool choose_members(struct mend *mend, struct job *job)
     struct array *array = job->array;
     bool any = false;
 
-    tally_take(array, &array->tally);
+    tally_take(array);
     FOR_EACH_MEMBER (array, member) {
         unsigned c = member->column;
         bool named = job->request.named[c];
@@ -265,14 +271,15 @@ static bool choose_members(struct mend *mend, struct job *job)
             continue;
         mend->mends[c] = !is_data(array, member) ||
                          (has_room(mend, job, member) && open_for_mending(job, member));
-        mend->blindly[c] = !is_data(array, member) || named || member->trust == TRUST_CLEAN;
+        mend->blindly[c] =
+            !is_data(array, member) || named || evidence_of(array, member)->trust == TRUST_CLEAN;
         any |= mend->mends[c];
     }
     return any;
 }
 
 /* Other writers show only to a descriptor that cannot write. */
-static bool stop_writing(struct array *array, struct member *member)
+static bool stop_writing(struct array *array, const struct member *member)
 {
     struct disk_info before = member->disk->info;
 
@@ -288,19 +295,19 @@ int renew_mended_stamps(struct job *job)
     struct survey survey = {0};
 
     FOR_EACH_DATA (array, member) {
-        struct entry *entry = entry_of(array, member);
+        const struct entry *entry = entry_of(array, member);
 
         /* A repair that was cut short may have left writes that a power cut would still undo. */
         if (!(entry->flags & ENTRY_MENDING) || member->state != MEMBER_OK ||
             disk_flush(member->disk) || !stop_writing(array, member))
             continue;
-        member->stamp = member->disk->info.stamp;
-        member->trust = member_trust(array, member);
-        if (member->trust == TRUST_CLEAN)
-            entry->flags &= ~ENTRY_MENDING;
+        member_restamp(array, member);
+        evidence_of(array, member)->trust = member_trust(array, member);
+        if (evidence_of(array, member)->trust == TRUST_CLEAN)
+            member_change(array, member, ON_REPAIR_END);
         member_settle(array, member);
         writers_find(array, member);
-        survey.pass.reads[member->column] = member->trust == TRUST_UNKNOWN;
+        survey.pass.reads[member->column] = evidence_of(array, member)->trust == TRUST_UNKNOWN;
     }
 
     int result = survey_run(&survey, job);
@@ -312,7 +319,7 @@ int renew_mended_stamps(struct job *job)
             survey.unreadable[c] || member->stamp.size != entry_of(array, member)->size)
             continue;
         stamp_record(array, member);
-        entry_of(array, member)->flags &= ~ENTRY_MENDING;
+        member_change(array, member, ON_REPAIR_END);
     }
     survey_free(&survey);
     return result;
@@ -322,15 +329,15 @@ int mend_run(struct job *job)
 {
     struct mend mend = {.pass = {.job = job,
                                  .end = job->array->label->recorded_rows,
-                                 .run = mend_batch,
-                                 .skips = job->array->read_only ? NULL : skips,
-                                 .wants = job->array->read_only ? NULL : wants,
-                                 .checkpoint = checkpoint}};
+                                 .visit = mend_stripe,
+                                 .marked_only = !job->array->view->read_only,
+                                 .wants = job->array->view->read_only ? NULL : wants,
+                                 .checkpoint = pass_note_nothing}};
     bool failed = choose_members(&mend, job) && (labels_commit(job->array) || pass_run(&mend.pass));
 
     for (unsigned c = 0; c < job->array->k; c++) {
         job->counts.damaged[c] += mend.overruled[c];
         job->counts.unknown[c] -= MIN(mend.overruled[c], job->counts.unknown[c]);
     }
-    return failed || job->array->halted ? -1 : renew_mended_stamps(job);
+    return failed || job->array->view->halted ? -1 : renew_mended_stamps(job);
 }

@@ -48,5 +48,5 @@ void meter_advance(struct meter *meter, uint64_t covered, uint64_t booked)
     estimate(meter);
     job->next_read += time_for(job, read) - time_for(job, booked);
     if (read < booked && job->array->spec.rate_limit)
-        loop_wake(&job->array->changed);
+        loop_wake(&job->controls);
 }

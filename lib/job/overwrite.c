@@ -1,153 +1,137 @@
 #include "job/overwrite.h"
 
-#include "array/member.h"
-#include "io/run.h"
+#include "layout/geometry.h"
+#include "membership/access.h"
+#include "membership/health.h"
+#include "membership/member.h"
+#include "membership/quorum.h"
+#include "stripe/repair.h"
 
+#include <errno.h>
 #include <inttypes.h>
 
-/* A power cut can tear a write between any two of these. */
-#define SECTOR_BYTES 512
 #define PAGE_TRIES 8
 
-/* How many bytes of the block are to be written. */
-static uint64_t bytes_due(const struct batch *batch, const struct member *member, unsigned i)
+static bool is_due(const struct repair *repair, const struct block *block)
 {
-    return batch_block(batch, member->column, i)->to_write
-               ? member_bytes(batch->array, member, batch->rows[i])
-               : 0;
+    (void)repair;
+    return block->cell->to_write;
 }
 
-/* Reads what is there now into the spare column. 0 or -errno. */
-static int read_present(struct batch *batch, const struct member *member)
+static struct repair *choose(struct stripe *stripe)
 {
-    struct group group = {.io = &batch->array->env->io};
-    int result = 0;
-    struct run run = {.group = &group, .disk = member->disk, .result = &result};
+    struct repair *repair = repair_new(stripe);
 
-    for (unsigned i = 0; i < batch->count; i++)
-        if (bytes_due(batch, member, i))
-            run_add(&run, batch_spare(batch, 0, i),
-                    member_offset(batch->array, member, batch->rows[i]),
-                    round_up(bytes_due(batch, member, i), PAGE_BYTES));
-    run_end(&run);
-    group_wait(&group);
-    return result;
+    repair_choose(repair, is_due, NULL);
+    return repair;
 }
 
-/* After a longer read has failed, reads part of one block again. */
-static bool read_part(struct batch *batch, const struct member *member, unsigned i, uint64_t at,
-                      uint64_t length)
+/* Reads what it can of a block that has given an error, into `bytes`. A disk that gives some of the
+ * pages may be failing at random, so the others get more tries. */
+static void read_pages(const struct block *block, uint8_t *bytes, bool *readable)
 {
-    return !disk_read(member->disk, batch_spare(batch, 0, i) + at,
-                      member_offset(batch->array, member, batch->rows[i]) + at,
-                      round_up(length, PAGE_BYTES));
-}
-
-static bool is_present(const struct batch *batch, const struct member *member, unsigned i,
-                       uint64_t at, uint64_t length)
-{
-    return !memcmp(batch_spare(batch, 0, i) + at, batch_bytes(batch, member->column, i) + at,
-                   length);
-}
-
-/* Reads what it can of one block into the spare column. A disk that gives some of the pages may be
- * failing at random, so the others get more tries. */
-static void read_pages(struct batch *batch, const struct member *member, unsigned i, bool *readable)
-{
-    uint64_t pages = divide_up(bytes_due(batch, member, i), PAGE_BYTES);
+    uint64_t pages = divide_up(block->length, PAGE_BYTES);
     bool any = false;
 
     memset(readable, false, pages);
     for (unsigned round = 0; round < (any ? PAGE_TRIES : 1); round++)
         for (uint64_t page = 0; page < pages; page++) {
             readable[page] =
-                readable[page] || read_part(batch, member, i, page * PAGE_BYTES, PAGE_BYTES);
+                readable[page] || !disk_read(block->member->disk, bytes + page * PAGE_BYTES,
+                                             block->offset + page * PAGE_BYTES, PAGE_BYTES);
             any |= readable[page];
         }
 }
 
 /* An edit may lie beside a bad sector. Returns how many extents it has filled in. */
-static unsigned list_readable_pages(struct batch *batch, const struct member *member, unsigned i,
+static unsigned list_readable_pages(struct job *job, const struct block *block, uint8_t *bytes,
                                     struct saved_extent *extents)
 {
-    uint64_t offset = member_offset(batch->array, member, batch->rows[i]);
-    uint64_t bytes = bytes_due(batch, member, i);
     bool readable[MAX_BLOCK_SIZE / PAGE_BYTES];
     unsigned count = 0;
 
-    read_pages(batch, member, i, readable);
-    for (uint64_t at = 0; at < bytes; at += PAGE_BYTES)
+    read_pages(block, bytes, readable);
+    for (uint64_t at = 0; at < block->length; at += PAGE_BYTES)
         if (readable[at / PAGE_BYTES])
-            extents[count++] = (struct saved_extent){offset + at, MIN(PAGE_BYTES, bytes - at),
-                                                     batch_spare(batch, 0, i) + at};
-    if (count * PAGE_BYTES < bytes && !batch->job->unsaved[member->column]) {
-        batch->job->unsaved[member->column] = true;
-        job_warn(batch->job, "parts of %s cannot be read, so what they held is not saved",
-                 member->name);
+            extents[count++] = (struct saved_extent){
+                block->offset + at, MIN(PAGE_BYTES, block->length - at), bytes + at};
+    if (count * PAGE_BYTES < block->length && !job->unsaved[block->column]) {
+        job->unsaved[block->column] = true;
+        job_warn(job, "parts of %s cannot be read, so what they held is not saved",
+                 block->member->name);
     }
     return count;
 }
 
-int overwrite_save(struct batch *batch, const struct member *member, struct error *error)
+int overwrite_save(struct job *job, struct stripe *stripe, const struct member *member,
+                   struct error *error)
 {
-    struct array *array = batch->array;
-
-    if (batch->job->request.no_save)
+    if (job->request.no_save)
         return 0;
 
+    struct repair *repair = choose(stripe);
     struct saved_extent *extents =
-        NEW(struct saved_extent, batch->count * (array->label->block_size / PAGE_BYTES));
+        NEW(struct saved_extent, stripe->count * (job->array->label->block_size / PAGE_BYTES));
     unsigned count = 0;
 
-    for (unsigned i = 0; i < batch->count; i++) {
-        if (!bytes_due(batch, member, i))
-            continue;
-        if (batch_block(batch, member->column, i)->presence == PRESENCE_READ)
-            extents[count++] = (struct saved_extent){member_offset(array, member, batch->rows[i]),
-                                                     bytes_due(batch, member, i),
-                                                     batch_bytes(batch, member->column, i)};
-        else
-            count += list_readable_pages(batch, member, i, extents + count);
+    for (unsigned i = 0; i < stripe->count; i++) {
+        struct block block = repair_block(repair, i, member->column);
+
+        if (*block.disk && block.cell->presence == PRESENCE_READ)
+            extents[count++] = (struct saved_extent){block.offset, block.length, block.cell->bytes};
+        else if (*block.disk)
+            count += list_readable_pages(job, &block, stripe_spare(stripe, 0, i), extents + count);
     }
 
     int result = member->disk->dead ? error_fail(error, "it %s", dead_cause(member->disk))
-                                    : saved_keep(array, member, extents, count, error);
+                                    : saved_keep(job->array, member, extents, count, error);
 
     free(extents);
+    repair_free(repair);
     return result;
 }
 
 static int refuse_foreign(struct job *job, const struct member *member, uint64_t offset)
 {
-    return job_fail(job,
-                    "%s (%s) holds something else at offset %" PRIu64
-                    ", which was left as it is; check the path, or to overwrite it, run gpuraid "
-                    "rebuild %s --wipe %s",
-                    member->name, member->disk->path, offset, job->name, member->name);
+    return job_refuse(job, ADVISE_CHECK_PATH_OR_WIPE, member,
+                      "%s (%s) holds something else at offset %" PRIu64 ", which was left as it is",
+                      member->name, member->disk->path, offset);
 }
 
-/* A page that cannot be read holds nothing that anyone could lose. */
-int overwrite_guard(struct batch *batch, const struct member *member)
+/* A power cut can tear a write between any two sectors. A page that cannot be read holds nothing
+ * that anyone could lose. */
+static int guard_block(struct job *job, const struct block *block, uint8_t *found)
 {
-    bool whole = !read_present(batch, member);
+    bool readable[MAX_BLOCK_SIZE / PAGE_BYTES];
 
-    for (unsigned i = 0; i < batch->count; i++) {
-        uint64_t bytes = bytes_due(batch, member, i);
-        bool readable[MAX_BLOCK_SIZE / PAGE_BYTES];
+    if (!block->found)
+        read_pages(block, found, readable);
+    for (uint64_t at = 0; at < block->length; at += SECTOR_BYTES) {
+        uint64_t length = MIN(SECTOR_BYTES, block->length - at);
 
-        if (!whole)
-            read_pages(batch, member, i, readable);
-        for (uint64_t at = 0; at < bytes; at += SECTOR_BYTES) {
-            uint64_t length = MIN(SECTOR_BYTES, bytes - at);
-
-            if ((whole || readable[at / PAGE_BYTES]) &&
-                !is_all_zeros(batch_spare(batch, 0, i) + at, length) &&
-                !is_present(batch, member, i, at, length))
-                return refuse_foreign(batch->job, member,
-                                      member_offset(batch->array, member, batch->rows[i]) + at);
-        }
+        if ((block->found || readable[at / PAGE_BYTES]) && !is_all_zeros(found + at, length) &&
+            memcmp(found + at, block->cell->bytes + at, length) != 0)
+            return refuse_foreign(job, block->member, block->offset + at);
     }
     return 0;
+}
+
+int overwrite_guard(struct job *job, struct stripe *stripe, const struct member *member)
+{
+    struct repair *repair = choose(stripe);
+    unsigned count = repair_read(repair, member->column, NULL);
+    int result = 0;
+
+    for (const struct block *block = repair->blocks; !result && block < repair->blocks + count;
+         block++)
+        result = guard_block(job, block, stripe_spare(stripe, 0, block->i));
+    /* A read that has hung may yet land in the spare column, which the next member's check uses. */
+    if (!result && member->disk->dead && member_may_write(job->array, member)) {
+        repair->faults.blocks[member->column] = -ETIMEDOUT;
+        result = is_data(job->array, member) ? job_fail_write(job, member, -ETIMEDOUT) : faults_settle(job->array, &repair->faults) ?: -EAGAIN;
+    }
+    repair_free(repair);
+    return result;
 }
 
 static bool is_own_page(const struct label *label, uint64_t page, const uint8_t *bytes)
@@ -161,12 +145,12 @@ static bool is_own_page(const struct label *label, uint64_t page, const uint8_t 
     return false;
 }
 
-int overwrite_guard_records(struct job *job, const struct window *window,
+int overwrite_guard_records(struct job *job, const struct record_hold *zone,
                             const struct member *member, uint64_t first_row)
 {
     struct array *array = job->array;
-    uint64_t first = MAX(window->first_page, divide_up(first_row, window->per_page));
-    uint64_t end = window->first_page + window->pages;
+    unsigned per_page = records_per_page(array->label);
+    uint64_t first = divide_up(MAX(zone->first, first_row), per_page), end = zone->end / per_page;
     int result = 0;
 
     if (first >= end || member->home != member->disk)
@@ -189,25 +173,50 @@ int overwrite_guard_records(struct job *job, const struct window *window,
     return result;
 }
 
-int overwrite_confirm(struct batch *batch, struct member *member)
+int overwrite_blocks(struct job *job, struct stripe *stripe)
+{
+    struct array *array = job->array;
+    struct repair *repair = choose(stripe);
+
+    if (repair->count)
+        repair_write(repair);
+    FOR_EACH_PARITY (array, member)
+        repair->faults.blocks[member->column] = repair->refused[member->column];
+
+    int result = faults_settle(array, &repair->faults);
+
+    FOR_EACH_DATA (array, member) {
+        int error = repair->refused[member->column];
+
+        if (result || !error)
+            continue;
+        if (error == -EIO && member->state == MEMBER_OK && disk_answers(array, member->disk))
+            member_flag_failing(array, member, "it refuses repairs");
+        result = job_fail_write(job, member, error);
+    }
+    repair_free(repair);
+    return result;
+}
+
+int overwrite_confirm(struct job *job, struct stripe *stripe, const struct member *member)
 {
     struct faults faults = {0};
-    int result = disk_flush(member->disk);
+    int error = faults.blocks[member->column] = disk_flush(member->disk);
 
-    if (result && is_data(batch->array, member))
-        return job_fail_write(batch->job, member, result);
-    faults.blocks[member->column] = result;
-    if (result && faults_settle(batch->array, &faults))
+    if (error && is_data(job->array, member))
+        return job_fail_write(job, member, error);
+    if (error && faults_settle(job->array, &faults))
         return -1;
 
-    bool whole = !read_present(batch, member);
+    struct repair *repair = choose(stripe);
+    unsigned count = error ? 0 : repair_read(repair, member->column, NULL);
 
-    for (unsigned i = 0; i < batch->count; i++) {
-        uint64_t bytes = bytes_due(batch, member, i);
-
-        if (bytes && (result || !(whole || read_part(batch, member, i, 0, bytes)) ||
-                      !is_present(batch, member, i, 0, bytes)))
-            batch_block(batch, member->column, i)->to_write = false;
-    }
+    for (unsigned i = 0; i < stripe->count; i++)
+        stripe_cell(stripe, i, member->column)->to_write &=
+            !*repair_block(repair, i, member->column).disk;
+    for (const struct block *block = repair->blocks; block < repair->blocks + count; block++)
+        block->cell->to_write =
+            block->found && !memcmp(block->found, block->cell->bytes, block->length);
+    repair_free(repair);
     return 0;
 }

@@ -1,10 +1,12 @@
 #include "job/pass.h"
 
-#include "array/member.h"
-#include "base/parallel.h"
 #include "job/holes.h"
-#include "job/report.h"
-#include "volume/journal.h"
+#include "layout/geometry.h"
+#include "membership/member.h"
+#include "membership/quorum.h"
+#include "membership/transitions.h"
+#include "policy/mismatch.h"
+#include "runtime/parallel.h"
 
 #include <errno.h>
 
@@ -15,7 +17,9 @@
 #define CHECKPOINT_SOONEST (250 * MILLISECOND)
 #define CHECKPOINT_LATEST (30 * SECOND)
 #define CHECKPOINT_ONE_IN 32
-#define THROTTLED_BATCHES_A_SECOND 10
+#define THROTTLED_REQUESTS_A_SECOND 10
+#define CLIENTS_BUSY (100 * MILLISECOND) /* since their last request */
+#define MAX_REST SECOND
 
 static void add_counts(struct counts *sum, const struct counts *part, unsigned columns)
 {
@@ -27,32 +31,69 @@ static void add_counts(struct counts *sum, const struct counts *part, unsigned c
     }
 }
 
-/* Carries as many of the rows as one slot holds. Returns how many are done, or -1. */
-static int run_batch(struct pass *pass, const uint64_t *rows, unsigned count)
+/* A member whose rebuild cannot go on waits for the operator, or the daemon would start the rebuild
+ * again and again, and keep those of other members from ending. */
+static int refuse(struct job *job, const struct refusal *refusal)
 {
-    struct array *array = pass->job->array;
-    struct batch batch = {.job = pass->job,
-                          .array = array,
-                          .window = &pass->window,
-                          .rows = rows,
-                          .place = pass->place};
+    const struct member *member = refusal->member;
+    struct faults faults = {0};
 
-    if (slot_take(array->env->compute, pass->slot_columns, array->label->block_size, count,
-                  &batch.slot))
-        return job_fail(pass->job, "one row of %s does not fit in the buffers; raise memory",
-                        pass->job->name);
-    slot_trace(&batch.slot, pass->job->trace);
-    batch.count = batch.slot.rows;
-    batch.blocks = NEW(struct batch_block, (size_t)batch.count * array->columns);
+    if (refusal->occupied)
+        return job_refuse(job, ADVISE_OCCUPIED, member, "");
 
-    int result = pass->run(pass, &batch);
+    struct error message = unsaved_message(job, member, &refusal->error, true);
 
-    slot_give(array->env->compute, &batch.slot);
-    free(batch.blocks);
+    job_fail_with(job, &message);
+    if (member->state == MEMBER_REBUILDING) {
+        member_change(job->array, member, ON_FAILURE);
+        faults.blocks[member->column] = -ECANCELED;
+        faults_settle(job->array, &faults);
+    }
+    return -1;
+}
+
+/* Carries as many of the rows as one slot holds. Returns how many are done, or -1. */
+static int run_request(struct pass *pass, const uint64_t *rows, unsigned count)
+{
+    struct job *job = pass->job;
+    struct array *array = job->array;
+    struct counts counts = {0};
+    struct refusal refusal = {0};
+    struct slot slot = {0};
+
+    if (slot_take(array->env->compute, pass->slot_columns, array->label->block_size, count, &slot))
+        return job_fail(job, "one row of %s does not fit in the buffers; raise memory", job->name);
+    slot_trace(&slot, job->trace);
+
+    struct stripe stripe = {array,
+                            rows[0],
+                            slot.rows,
+                            ROWS_EXCLUSIVE,
+                            .heals = true,
+                            .slot = &slot,
+                            .rows = rows,
+                            .place = pass->place,
+                            .copies = array->view->online ? NULL : &job->copies,
+                            .counts = &counts,
+                            .lost = job->lost,
+                            .refusal = &refusal,
+                            .no_save = job->request.no_save};
+    int result = stripe_begin(&stripe) ?: pass->visit(pass, &stripe);
+
+    job->read_bytes += stripe.read_bytes;
+    job->written_bytes += stripe.written_bytes;
+    stripe_end(&stripe);
+    slot_give(array->env->compute, &slot);
+    if (refusal.member)
+        return refuse(job, &refusal);
+    if (result == -ENOSPC)
+        return job_fail(
+            job, "a member of %s is on a full filesystem; make room, then run the command again",
+            job->name);
     if (result)
         return result == -EAGAIN ? 0 : -1;
-    add_counts(&pass->job->counts, &batch.counts, array->columns);
-    return (int)batch.count;
+    add_counts(&job->counts, &counts, array->columns);
+    return (int)stripe.count;
 }
 
 static bool checkpoint_due(const struct pass *pass)
@@ -73,19 +114,30 @@ static bool must_drain(const struct pass *pass)
     return pass->failed || job_must_stop(pass->job) || pass->job->paused || checkpoint_due(pass);
 }
 
-int pass_read(const struct pass *pass, struct batch *batch, struct plan *plan)
+uint64_t pass_rows(const struct array *array)
 {
-    int result = batch_read(batch, pass->reads, NULL);
+    return array->view->online ? geometry_rows(array->label) : array->label->recorded_rows;
+}
 
-    if (!result)
-        plan_add_read(plan, batch);
-    return result;
+int pass_read(const struct pass *pass, struct stripe *stripe, enum also also)
+{
+    const struct array *array = stripe->array;
+
+    for (unsigned i = 0; !array->view->online && i < stripe->count; i++)
+        for (unsigned c = 0; c < array->columns; c++)
+            stripe_cell(stripe, i, c)->to_read |= pass->reads[c];
+    return stripe_read(stripe, also) ?: mismatch_policy(array)->resolve(stripe);
+}
+
+void pass_note_nothing(struct pass *pass, uint64_t row)
+{
+    (void)pass, (void)row;
 }
 
 bool pass_expects_zeros(struct pass *pass, uint64_t row)
 {
     const struct array *array = pass->job->array;
-    const struct block_record *blocks = window_row(&pass->window, row);
+    const struct block_record *blocks = record_of(array, row);
 
     for (unsigned c = 0; c < array->columns; c++)
         if (pass->reads[c] && blocks[c].sum != array->zero_sum)
@@ -97,15 +149,23 @@ static bool is_wanted(struct pass *pass, uint64_t row)
 {
     uint64_t bit = row - pass->holes_first;
 
-    if (pass->wants && !pass->wants(pass, row))
+    if (pass->zone.array && pass->wants && !pass->wants(pass, row))
         return false;
     return bit >= MAX_HOLE_BLOCKS || !isset(pass->holes.bits, bit) || !pass->passes_hole(pass, row);
 }
 
-static uint64_t bytes_to_read(struct pass *pass, uint64_t first, uint64_t end)
+static uint64_t bytes_to_read(const struct pass *pass, uint64_t first, uint64_t end)
 {
-    return (pass->rows_to_read ? pass->rows_to_read(pass, first, end) : end - first) *
-           pass->row_bytes;
+    const struct array *array = pass->job->array;
+    uint64_t rows = 0;
+
+    if (!array->view->online || pass->unrecorded_too)
+        return (end - first) * pass->row_bytes;
+    for (uint64_t row = first, next; row < end; row = next) {
+        next = MIN(recorded_stretch_end(array, row), end);
+        rows += row_is_recorded(array, row) ? next - row : 0;
+    }
+    return rows * pass->row_bytes;
 }
 
 /* Takes the next rows that are wanted, and books their reads against the rate limit. */
@@ -116,8 +176,8 @@ static unsigned claim(struct pass *pass, uint64_t *rows, unsigned most, uint64_t
     uint64_t bytes = 0;
     unsigned count = 0;
 
-    for (; pass->next < pass->window_end && count < most; pass->next++) {
-        if (rate && bytes > rate / THROTTLED_BATCHES_A_SECOND)
+    for (; pass->next < pass->zone_end && count < most; pass->next++) {
+        if (rate && bytes > rate / THROTTLED_REQUESTS_A_SECOND)
             break;
         if (!is_wanted(pass, pass->next))
             continue;
@@ -137,7 +197,7 @@ static void carry_rows(struct pass *pass, uint64_t *rows, unsigned most)
     uint64_t covered = bytes_to_read(pass, from, pass->next);
 
     for (unsigned done = 0; done < count && !pass->failed;) {
-        int result = run_batch(pass, rows + done, count - done);
+        int result = run_request(pass, rows + done, count - done);
 
         pass->failed |= result < 0;
         done += (unsigned)MAX(result, 0);
@@ -147,12 +207,40 @@ static void carry_rows(struct pass *pass, uint64_t *rows, unsigned most)
 
 static bool has_rows(const struct pass *pass)
 {
-    return pass->next < pass->window_end && !must_drain(pass);
+    return pass->next < pass->zone_end && !must_drain(pass);
 }
 
 static bool is_throttled(const struct job *job)
 {
     return job->array->spec.rate_limit && loop_now(job->loop) < job->next_read;
+}
+
+/* While clients are busy, one request runs at a time, and then rests as long as it took. It holds
+ * no slot meanwhile, since other arrays' jobs and clients' writes need those. */
+static void carry_in_turn(struct pass *pass, uint64_t *rows, unsigned most)
+{
+    struct array *array = pass->job->array;
+    struct loop *loop = array->loop;
+
+    /* A rebuild changes every page of records that it passes, faster than they are stored
+     * otherwise. */
+    while (array->view->online && array->records->dirty_count > array->records->limit &&
+           !log_checkpoint(array))
+        continue;
+
+    bool busy = array->view->online && array->stripes->last_client >= loop_now(loop) - CLIENTS_BUSY;
+
+    if (busy)
+        lock_take(loop, &pass->turn);
+
+    int64_t began = loop_now(loop);
+
+    if (has_rows(pass) && !is_throttled(pass->job))
+        carry_rows(pass, rows, most);
+    if (!busy)
+        return;
+    loop_wait(loop, NULL, loop_now(loop) + MIN(loop_now(loop) - began, MAX_REST));
+    lock_give(&pass->turn);
 }
 
 static void work(void *arg, unsigned worker)
@@ -166,39 +254,26 @@ static void work(void *arg, unsigned worker)
 
     (void)worker;
     while (has_rows(pass)) {
-        if (is_throttled(job)) {
-            loop_wait(job->loop, &array->changed, job->next_read);
-            continue;
-        }
-
-        bool turn = pass->take_turn && pass->take_turn(pass);
-
-        if (has_rows(pass) && !is_throttled(job))
-            carry_rows(pass, rows, most);
-        if (turn)
-            pass->end_turn(pass);
+        if (is_throttled(job))
+            loop_wait(job->loop, &job->controls, job->next_read);
+        else
+            carry_in_turn(pass, rows, most);
     }
     free(rows);
 }
 
-/* Blocks first, then the records that describe them. */
+/* Offline, the log knows nothing of what a repair or a rebuild has written to data members. */
 static int make_durable(struct pass *pass)
 {
     struct array *array = pass->job->array;
-    struct faults faults = {0};
 
-    if (array->volume)
-        return journal_checkpoint(array->volume);
     FOR_EACH_DATA (array, member) {
-        int result = member->disk->writable ? disk_flush(member->disk) : 0;
+        int result = !array->view->online && member->disk->writable ? disk_flush(member->disk) : 0;
 
         if (result)
             return job_fail_write(pass->job, member, result);
     }
-    faults_flush(array, &faults);
-    if (faults_settle(array, &faults))
-        return -1;
-    return pass->window.array ? window_store(&pass->window) : 0;
+    return log_checkpoint(array);
 }
 
 static int checkpoint(struct pass *pass)
@@ -221,30 +296,43 @@ static void find_holes(struct pass *pass)
 {
     bool columns[MAX_COLUMNS];
 
-    if (!pass->passes_hole || pass->job->array->volume)
+    if (!pass->passes_hole || pass->job->array->view->online)
         return;
     for (unsigned c = 0; c < MAX_COLUMNS; c++)
         columns[c] = pass->reads[c] || pass->writes[c];
     pass->holes_first = pass->next;
-    holes_find(pass->job->array, columns, pass->next, pass->window_end, &pass->holes);
+    holes_find(pass->job->array, columns, pass->next, pass->zone_end, &pass->holes);
 }
 
-static int next_window(struct pass *pass)
+static bool skips(struct pass *pass, uint64_t first, uint64_t end)
+{
+    const struct array *array = pass->job->array;
+    unsigned group_rows = array->stripes->group_rows;
+
+    if (pass->marked_only)
+        return !zone_is_marked(array, first);
+    if (!array->view->online)
+        return pass->skips && pass->skips(pass, first, end);
+    /* A client's first write to a row has no record while it is under way, but it has a lock. */
+    return !bytes_to_read(pass, first, end) &&
+           !groups_in_use(array, first / group_rows, (end - 1) / group_rows);
+}
+
+static int next_zone(struct pass *pass)
 {
     struct array *array = pass->job->array;
     uint64_t end = MIN(pass->end, round_up(pass->next + 1, geometry_zone_rows(array->label)));
 
-    pass->window_end = end;
-    if (pass->skips && pass->skips(pass, pass->next, end)) {
+    pass->zone_end = end;
+    if (skips(pass, pass->next, end)) {
         meter_advance(&pass->meter, bytes_to_read(pass, pass->next, end), 0);
         pass->next = end;
         return 0;
     }
-    if (array->volume)
-        return 0; /* it has its own records in memory */
-    if (window_is_dirty(&pass->window) && make_durable(pass))
-        return -1;
-    if (window_load(&pass->window, array, pass->next, end))
+    if (array->view->online)
+        return 0;
+    if ((array->records->dirty_count && make_durable(pass)) ||
+        records_hold(&pass->zone, array, pass->next, end))
         return -1;
     if (pass->loaded)
         pass->loaded(pass);
@@ -264,16 +352,16 @@ static int walk(struct pass *pass)
         bool paused = job->paused;
 
         while (job->paused && !job_must_stop(job))
-            loop_wait(job->loop, &array->changed, NEVER);
+            loop_wait(job->loop, &job->controls, NEVER);
         if (job_must_stop(job))
             return job_fail(job, "the %s of %s was %s; run it again to finish it",
                             job_word(job->request.kind), job->name,
                             job->cancelled ? "cancelled" : "stopped");
-        if (paused && pass->next < pass->window_end)
+        if (paused && pass->next < pass->zone_end)
             find_holes(pass);
-        if (pass->next >= pass->window_end && next_window(pass))
+        if (pass->next >= pass->zone_end && next_zone(pass))
             return -1;
-        if (pass->next < pass->window_end)
+        if (pass->next < pass->zone_end)
             parallel(job->loop, compute_depth(array->env->compute), work, pass);
         if (pass->failed)
             return -1;
@@ -287,6 +375,7 @@ int pass_run(struct pass *pass)
     const struct array *array = job->array;
 
     for (unsigned c = 0; c < array->columns; c++) {
+        pass->reads[c] |= array->view->online;
         pass->place[c] = (uint8_t)pass->slot_columns;
         pass->slot_columns += pass->reads[c] || !pass->narrow;
         pass->row_bytes += pass->reads[c] ? array->label->block_size : 0;
@@ -300,6 +389,6 @@ int pass_run(struct pass *pass)
 
     int result = walk(pass);
 
-    window_free(&pass->window);
+    records_release(&pass->zone);
     return result;
 }

@@ -1,15 +1,12 @@
 /* put-back: writes a saved set to its member again, as its user would. */
-#include "array/assemble.h"
-#include "array/find.h"
-#include "array/member.h"
-#include "array/saved_store.h"
-#include "array/seen.h"
-#include "array/window.h"
 #include "job/job.h"
-#include "job/writers.h"
+#include "membership/find.h"
+#include "membership/member.h"
+#include "policy/seen.h"
+#include "policy/stamps.h"
+#include "store/saved_store.h"
 #include "volume/export.h"
 
-#include <errno.h>
 #include <xxhash.h>
 
 /* What is replaced is saved in runs of up to this many extents, and one loan of bytes. */
@@ -20,13 +17,13 @@ struct put_back {
     struct array *array;
     struct saved_set set;
     struct saved_chunk chunk;
-    struct member *member;
+    const struct member *member;
     struct export *export; /* or NULL, to write to the member itself */
     uint8_t *buffer;       /* MAX_EXTENT_BYTES */
     struct saved_extent run[RUN_EXTENTS];
     unsigned run_count;
     size_t run_bytes;
-    struct window window;
+    struct record_hold window;
     struct error unsaved; /* why what is replaced could not be saved; or empty */
 };
 
@@ -69,23 +66,24 @@ static int find_member(struct put_back *put)
                         put->set.id, put->set.array);
     put->member = &array->members[path];
     if (put->member->state != MEMBER_OK)
-        return job_fail(job, "%s (%s) is out of service: %s. Run gpuraid rebuild %s first",
-                        put->member->name, put->member->disk->path, put->member->detail, job->name);
+        return job_refuse(job, ADVISE_REBUILD_FIRST, NULL, "%s (%s) is out of service: %s",
+                          put->member->name, put->member->disk->path, put->member->detail);
     return 0;
 }
 
 static int open_member(struct put_back *put)
 {
     struct job *job = put->job;
-    struct member *member = put->member;
+    const struct array *array = put->array;
+    const struct member *member = put->member;
 
-    if (put->array->volume && put->array->exports_open)
+    if (put->array->view->online && job->volume->connections)
         return job_fail(job,
                         "array %s has clients, whose view of %s would change; disconnect "
                         "them first",
                         job->name, member->name);
-    if (put->array->volume)
-        return (put->export = export_open(put->array, member->column))
+    if (put->array->view->online)
+        return (put->export = export_open(job->volume, member->column))
                    ? 0
                    : job_fail(job,
                               "the parity of %s follows only its exports; start the daemon "
@@ -94,7 +92,7 @@ static int open_member(struct put_back *put)
     if (job_refuse_mounted(job, member->name, member->disk, "unmount it first"))
         return -1;
     writers_find(put->array, member);
-    if (member->has_writer)
+    if (evidence_of(array, member)->has_writer)
         return job_fail_writer(job, member);
 
     int result = path_lock(member->disk);
@@ -154,8 +152,8 @@ static int save_replaced(struct put_back *put, const struct saved_extent *extent
 
     int result = read_extent(put, now);
 
-    return result ? job_fail(put->job, "cannot read %s (%s): %s; run gpuraid scrub %s first",
-                             member->name, member->disk->path, strerror(-result), put->job->name)
+    return result ? job_refuse(put->job, ADVISE_SCRUB_FIRST, NULL, "cannot read %s (%s): %s",
+                               member->name, member->disk->path, strerror(-result))
                   : 0;
 }
 
@@ -187,13 +185,13 @@ static int write_extent(struct put_back *put, const struct saved_extent *extent)
 
 static int load_row(struct put_back *put, uint64_t row)
 {
-    struct window *window = &put->window;
+    struct record_hold *window = &put->window;
 
     if (row >= window->first && row < window->end)
         return 0;
-    if (window->array && put->array->writing && window_store(window))
+    if (window->array && put->array->view->writing && log_checkpoint(put->array))
         return -1;
-    return window_load(window, put->array, row, put->array->label->recorded_rows);
+    return records_hold_zone(window, put->array, row, put->array->label->recorded_rows);
 }
 
 /* -1 unless all that the extent replaces is as it was at the last sync. */
@@ -212,7 +210,7 @@ static int check_synced(struct put_back *put, const struct saved_extent *extent)
             return -1;
         memset(put->buffer + bytes, 0, size - bytes);
 
-        const struct block_record *record = &window_row(&put->window, row)[member->column];
+        const struct block_record *record = &record_of(array, row)[member->column];
 
         if (record->state != BLOCK_GOOD || record->sum != XXH3_64bits(put->buffer, size))
             return -1;
@@ -223,8 +221,8 @@ static int check_synced(struct put_back *put, const struct saved_extent *extent)
 /* A block device has no mtime to show the edit, so its records must. */
 static int mark_extent(struct put_back *put, const struct saved_extent *extent)
 {
-    const struct label *label = put->array->label;
-    struct window *window = &put->window;
+    struct array *array = put->array;
+    const struct label *label = array->label;
     uint64_t end =
         MIN(divide_up(extent->offset + extent->length, label->block_size), label->recorded_rows);
 
@@ -232,12 +230,12 @@ static int mark_extent(struct put_back *put, const struct saved_extent *extent)
         if (load_row(put, row))
             return -1;
 
-        struct block_record *record = &window_row(window, row)[put->member->column];
+        struct block_record *record = &record_of(array, row)[put->member->column];
 
         if (record->state != BLOCK_GOOD && record->state != BLOCK_DAMAGED)
             continue;
         *record = (struct block_record){record->sum, PRINT_NONE, BLOCK_UNKNOWN};
-        window_touch(window, row);
+        record_touch(array, row);
     }
     return 0;
 }
@@ -246,9 +244,9 @@ static int mark_set(struct put_back *put)
 {
     if (put->export || put->member->disk->info.is_file)
         return 0;
-    if (assemble_begin_writes(put->array) || for_each_extent(put, mark_extent))
+    if (log_begin_writes(put->array) || for_each_extent(put, mark_extent))
         return -1;
-    return put->window.array ? window_store(&put->window) : 0;
+    return put->window.array ? log_checkpoint(put->array) : 0;
 }
 
 static bool resizes(const struct put_back *put)
@@ -310,7 +308,7 @@ static int do_without_saving(struct put_back *put)
         return -1;
     if (put->export || for_each_replaced(put, check_synced))
         return job_fail_unsaved(job, put->member, &put->unsaved);
-    put->array->unsaved.text[0] = '\0';
+    put->array->saved->unsaved.text[0] = '\0';
     job_warn(job, "what this replaces on %s could not be saved, but is as it was at the last sync",
              put->member->name);
     return 0;
@@ -343,16 +341,16 @@ int run_put_back(struct job *job)
 
     if (!failed) {
         job_accept(job);
-        put->array->last_healed[put->member->column][0] = '\0';
+        put->array->saved->last_healed[put->member->column][0] = '\0';
         job->request.named[put->member->column] =
             !put->export && !put->member->disk->info.is_file; /* for the report's advice */
         failed = mark_set(put) || with_buffer(put, write_set);
     }
-    if (!failed && !strcmp(put->member->split_edit, job->request.saved_id))
+    if (!failed && !strcmp(evidence_of(put->array, put->member)->split_edit, job->request.saved_id))
         seen_note_split_edit(put->array, &put->array->members[put->member->column], "");
     if (put->export)
         export_close(put->export);
-    window_free(&put->window);
+    records_release(&put->window);
     free(put);
     return failed ? -1 : 0;
 }

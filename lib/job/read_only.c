@@ -11,21 +11,18 @@
  */
 #include "job/read_only.h"
 
-#include "array/member.h"
-#include "array/status.h"
-#include "array/tally.h"
+#include "membership/member.h"
 
 static int refuse(struct job *job)
 {
-    return job_fail(job, READ_ONLY_ADVICE(job->array));
+    return job_refuse(job, ADVISE_WRITABLE_PARITY, NULL, READ_ONLY_TEXT(job->array));
 }
 
 static int refuse_in_place(struct job *job, const struct member *member)
 {
-    return job_fail(job,
-                    "while parity is read-only, %s (%s) cannot be restored in place; move that "
-                    "file aside, and run gpuraid rebuild %s %s",
-                    member->name, member->disk->path, job->name, member->name);
+    return job_refuse(job, ADVISE_MOVE_ASIDE, member,
+                      "while parity is read-only, %s (%s) cannot be restored in place",
+                      member->name, member->disk->path);
 }
 
 /* A repair would move a file's mtime, and no label could say that this was no edit. */
@@ -49,13 +46,13 @@ int read_only_check_job(struct job *job)
 {
     enum job_kind kind = job->request.kind;
 
-    if (!job->array->read_only || kind == JOB_CREATE || kind == JOB_RELEASE)
+    if (!job->array->view->read_only || kind == JOB_CREATE || kind == JOB_RELEASE)
         return 0;
     if (job->unattended || !(kind == JOB_DIFF || kind == JOB_REBUILD || kind == JOB_SCRUB))
         return refuse(job);
     if (kind == JOB_SCRUB && job->request.repair && check_repair(job))
         return -1;
-    if (job->array->logged)
+    if (job->array->log->unretired)
         job_warn(job, "a sync was cut short and cannot be finished, so the rows that it was "
                       "changing may show as damaged or lost");
     return 0;
@@ -65,7 +62,7 @@ int read_only_check_targets(struct targets *targets, bool readmits)
 {
     struct job *job = targets->job;
 
-    if (!job->array->read_only)
+    if (!job->array->view->read_only)
         return 0;
     if (readmits)
         return refuse(job);
@@ -87,22 +84,23 @@ static uint64_t last_row(const struct array *array, const struct member *member)
     return (MAX(member->extent, 1) - 1) / array->label->block_size;
 }
 
-void read_only_hold_back(struct batch *batch, const struct member *member, struct last_blocks *held)
+void read_only_hold_back(struct stripe *stripe, const struct member *member,
+                         struct last_blocks *held)
 {
-    const struct array *array = batch->array;
+    const struct array *array = stripe->array;
     size_t size = array->label->block_size;
     unsigned c = member->column;
 
-    for (unsigned i = 0; array->read_only && i < batch->count; i++) {
-        struct batch_block *block = batch_block(batch, c, i);
+    for (unsigned i = 0; array->view->read_only && i < stripe->count; i++) {
+        struct cell *block = stripe_cell(stripe, i, c);
 
-        if (batch_record(batch, i)[c].state != BLOCK_GOOD)
-            tally_lose(array, batch->job->lost, c, batch->rows[i]);
-        if (!member->disk->info.is_file || batch->rows[i] != last_row(array, member) ||
+        if (stripe_record(stripe, i)[c].state != BLOCK_GOOD)
+            tally_lose(array, stripe->lost, c, stripe_row(stripe, i));
+        if (!member->disk->info.is_file || stripe_row(stripe, i) != last_row(array, member) ||
             !block->to_write)
             continue;
         free(held->bytes[c]);
-        held->bytes[c] = memcpy(NEW(uint8_t, size), batch_bytes(batch, c, i), size);
+        held->bytes[c] = memcpy(NEW(uint8_t, size), stripe_cell(stripe, i, c)->bytes, size);
         block->to_write = false;
     }
 }
@@ -118,11 +116,11 @@ static int write_last_block(struct array *array, const struct member *member, co
     return result;
 }
 
-int read_only_finish(struct job *job, struct member *member, const struct last_blocks *held)
+int read_only_finish(struct job *job, const struct member *member, const struct last_blocks *held)
 {
     struct array *array = job->array;
 
-    if (!array->read_only || !member->disk->info.is_file)
+    if (!array->view->read_only || !member->disk->info.is_file)
         return 0;
 
     const uint8_t *block = held->bytes[member->column];

@@ -1,18 +1,21 @@
 #include "job/refill.h"
 
-#include "array/member.h"
 #include "job/overwrite.h"
-#include "job/row.h"
-
-#include <errno.h>
+#include "membership/health.h"
+#include "membership/label_notes.h"
+#include "membership/member.h"
+#include "membership/transitions.h"
+#include "policy/mismatch.h"
+#include "policy/snapshot.h"
+#include "volume/update.h"
 
 static struct refill *refill_of(struct pass *pass)
 {
     return CONTAINER_OF(pass, struct refill, pass);
 }
 
-/* The first k members in service, so as much data as there is. False if there are fewer. */
-static bool choose_sources(const struct array *array, bool *columns)
+/* The first k members in service, so as much data as there is. */
+static void choose_sources(const struct array *array, bool *columns)
 {
     unsigned count = 0;
 
@@ -20,57 +23,6 @@ static bool choose_sources(const struct array *array, bool *columns)
         columns[member->column] = count < array->k && member->state == MEMBER_OK;
         count += columns[member->column];
     }
-    return count == array->k;
-}
-
-/* If good sources gave a bad block, the CPU says whether the device or the parity is to blame. */
-static int confirm_failure(struct batch *batch, unsigned i, const struct plan *plan)
-{
-    uint64_t made[MAX_PARITY];
-
-    for (unsigned n = 0; n < plan->outputs; n++)
-        made[n] = batch_block(batch, plan->output[n], i)->made;
-    batch_compute_row(batch, i, plan, NULL);
-    for (unsigned n = 0; n < plan->outputs; n++)
-        if (made[n] != batch_block(batch, plan->output[n], i)->made)
-            return batch_accuse(batch, "it rebuilt a block that the CPU does not confirm");
-    return 0;
-}
-
-/* Decodes the whole batch on its engine, and clears `slow` for the rows that came out right. */
-static int decode_batch(struct refill *refill, struct batch *batch, bool *slow)
-{
-    const struct array *array = batch->array;
-    struct plan plan = {0};
-    bool sources[MAX_COLUMNS];
-
-    if (!choose_sources(array, sources))
-        return 0;
-
-    int result = batch_read(batch, sources, NULL);
-
-    plan_add_read(&plan, batch);
-    for (unsigned c = 0; c < array->columns; c++)
-        if (refill->target[c])
-            plan_add_output(&plan, array, c);
-    if (!result)
-        result = batch_compute(batch, &plan);
-    if (!result)
-        result = batch_confirm_outputs(batch, &plan);
-    for (unsigned i = 0; !result && i < batch->count; i++) {
-        bool sound = true;
-        bool right = true;
-
-        for (unsigned n = 0; n < plan.inputs; n++)
-            sound &= block_matches(batch, plan.input[n], i);
-        for (unsigned n = 0; n < plan.outputs; n++)
-            right &= batch_block(batch, plan.output[n], i)->made ==
-                     batch_record(batch, i)[plan.output[n]].sum;
-        slow[i] = !sound || !right;
-        if (sound && !right)
-            result = confirm_failure(batch, i, &plan);
-    }
-    return result;
 }
 
 static void note_restored(struct block_record *record)
@@ -83,21 +35,22 @@ static void note_restored(struct block_record *record)
 
 /* What is on the target stays there, and its print keeps a sync from taking it for an edit. A void
  * block's print is in use, so that gets zeros instead. */
-static void note_unrestored(struct batch *batch, unsigned c, unsigned i,
+static void note_unrestored(struct stripe *stripe, unsigned c, unsigned i,
                             struct block_record *record)
 {
-    const struct array *array = batch->array;
+    struct array *array = stripe->array;
     bool data = c < array->k;
 
     if (record->state == BLOCK_VOID || record->state == BLOCK_REWRITTEN) {
         note_restored(record);
-        memset(batch_bytes(batch, c, i), 0, array->label->block_size);
-        batch_block(batch, c, i)->to_write = true;
-    } else if (data ? member_bytes(array, &array->members[c], batch->rows[i]) > 0
+        memset(stripe_cell(stripe, i, c)->bytes, 0, array->label->block_size);
+        stripe_cell(stripe, i, c)->to_write = true;
+    } else if (data ? member_bytes(array, &array->members[c], stripe_row(stripe, i)) > 0
                     : record->state != BLOCK_UNPROTECTED) {
         record->state = data ? BLOCK_LOST : BLOCK_DAMAGED;
-        record->print = block_print(batch, c, i);
-        array->label->entries[c].flags |= data ? ENTRY_GAPS : 0;
+        record->print = block_print(stripe, c, i);
+        if (data)
+            member_change(array, &array->members[c], ON_GAPS_LEFT);
     }
 }
 
@@ -112,45 +65,27 @@ static bool was_never_synced(const struct array *array, unsigned c, uint64_t row
            record->sum == array->zero_sum;
 }
 
-static void finish_row(struct refill *refill, struct batch *batch, unsigned i, bool slow)
+static void note_row(const struct refill *refill, struct stripe *stripe, unsigned i)
 {
-    const struct array *array = batch->array;
+    struct array *array = stripe->array;
+    uint64_t row = stripe_row(stripe, i);
     struct block_record blocks[MAX_COLUMNS];
 
-    row_count(batch, i);
-    row_marks(batch, i, slow ? row_outlook(batch, i) : OUTLOOK_RESTORABLE, blocks);
-    if (slow) {
-        row_restore(batch, i, refill->target);
-        if (row_outlook(batch, i) == OUTLOOK_LOST)
-            row_list_lost(batch, i);
-    }
+    memcpy(blocks, stripe_record(stripe, i), array->columns * sizeof *blocks);
     for (unsigned c = 0; c < array->columns; c++) {
         if (!refill->target[c])
             continue;
-        if (slow && !block_matches(batch, c, i)) {
-            note_unrestored(batch, c, i, &blocks[c]);
+        if (!block_matches(stripe, c, i)) {
+            note_unrestored(stripe, c, i, &blocks[c]);
             continue;
         }
         note_restored(&blocks[c]);
-        if (was_never_synced(array, c, batch->rows[i], &blocks[c]))
+        if (was_never_synced(array, c, row, &blocks[c]))
             blocks[c] = (struct block_record){blocks[c].sum, PRINT_NONE, BLOCK_VOID};
-        batch_block(batch, c, i)->to_write = !refill->empty[c] || blocks[c].sum != array->zero_sum;
-        batch->counts.repaired[c] += member_bytes(array, &array->members[c], batch->rows[i]) > 0;
+        stripe_cell(stripe, i, c)->to_write = !refill->empty[c] || blocks[c].sum != array->zero_sum;
+        stripe->counts->repaired[c] += member_bytes(array, &array->members[c], row) > 0;
     }
-    row_update(batch, i, blocks);
-}
-
-static int check_members(struct refill *refill)
-{
-    struct job *job = refill->pass.job;
-    const struct array *array = job->array;
-
-    FOR_EACH_MEMBER (array, member)
-        if (refill->target[member->column] && member->state != MEMBER_REBUILDING)
-            return job_fail_rebuild(job, member);
-
-    /* The rows would be listed as lost, though the members that have gone may return. */
-    return array->dropped ? job_refuse_absences(job) : 0;
+    record_change(array, row, blocks);
 }
 
 static bool is_guarded(const struct refill *refill, const struct member *member)
@@ -159,45 +94,123 @@ static bool is_guarded(const struct refill *refill, const struct member *member)
            entry_of(refill->pass.job->array, member)->flags & ENTRY_GUARDED;
 }
 
-static int refill_batch(struct pass *pass, struct batch *batch)
+/* Offline, the policy has written nothing. The targets are read back in a pass of their own. */
+static int write_targets(struct refill *refill, struct stripe *stripe)
+{
+    struct job *job = refill->pass.job;
+    int result = 0;
+
+    for (unsigned i = 0; i < stripe->count; i++)
+        note_row(refill, stripe, i);
+    FOR_EACH_MEMBER (job->array, member)
+        if (!result && is_guarded(refill, member))
+            result = overwrite_guard(job, stripe, member);
+    FOR_EACH_DATA (job->array, member)
+        if (!result && refill->target[member->column])
+            read_only_hold_back(stripe, member, &refill->held);
+    return result ?: overwrite_blocks(job, stripe);
+}
+
+/* Parity that cannot be restored from sound data was miscalculated, and is computed anew. */
+static bool has_only_bad_parity(const struct stripe *stripe, unsigned i)
+{
+    bool bad = false;
+
+    for (unsigned c = 0; c < stripe->array->columns; c++)
+        if (c < stripe->array->k && stripe_cell(stripe, i, c)->state != CELL_GOOD)
+            return false;
+        else
+            bad |=
+                stripe_cell(stripe, i, c)->wanted && stripe_cell(stripe, i, c)->state != CELL_GOOD;
+    return bad;
+}
+
+/* Online, the policy has written back what it has restored. */
+static int renew_bad_parity(struct stripe *stripe)
+{
+    bool *renew = NEW(bool, stripe->count);
+
+    for (unsigned i = 0; i < stripe->count; i++)
+        renew[i] = has_only_bad_parity(stripe, i);
+
+    int result = memchr(renew, true, stripe->count) ? stripe_update(stripe, NULL, 0, renew) : 0;
+
+    free(renew);
+    return result;
+}
+
+/* In a row with no parity, what is on the targets stays, and is read for its fingerprint. */
+static void want_offline(const struct refill *refill, struct stripe *stripe, unsigned i)
+{
+    bool covered = row_is_protected(stripe->array, stripe_record(stripe, i));
+
+    for (unsigned c = 0; c < stripe->array->columns; c++) {
+        struct cell *cell = stripe_cell(stripe, i, c);
+
+        cell->wanted = cell->stale = refill->target[c] && covered;
+        cell->to_read = !covered;
+    }
+}
+
+/* A labelled member needs only the rows that have changed since it left. One without a label cannot
+ * say what it has missed, so if it is the old disk, its blocks are read to find out. */
+static void want_online(const struct refill *refill, struct stripe *stripe, unsigned i)
+{
+    struct array *array = stripe->array;
+    uint64_t row = stripe_row(stripe, i), batch = record_batch(array, row);
+
+    for (unsigned c = 0; c < array->columns; c++) {
+        const struct member *member = member_at(array, row, c);
+        const struct entry *entry = entry_of(array, member);
+        struct cell *cell = stripe_cell(stripe, i, c);
+        bool missed = !entry->missed_after || batch > entry->missed_after;
+
+        if (!refill->target[member->column] || (!missed && !is_data(array, member)))
+            continue;
+        if (member->home)
+            record_rewrite(array, row);
+        if (stripe_is_hollow(stripe, i, c))
+            continue;
+        cell->wanted = row_is_protected(array, stripe_record(stripe, i));
+        cell->stale = member->disk == member->home || entry->flags & ENTRY_REPLACED;
+    }
+}
+
+static int check_members(const struct refill *refill)
+{
+    struct job *job = refill->pass.job;
+    const struct array *array = job->array;
+
+    FOR_EACH_MEMBER (array, member) {
+        if (!refill->target[member->column] || member->state == MEMBER_REBUILDING)
+            continue;
+        return array->view->online && member_is_occupied(array, member)
+                   ? job_refuse(job, ADVISE_OCCUPIED, member, "")
+                   : job_fail_rebuild(job, member);
+    }
+    /* The rows would be listed as lost, though the members that have gone may return. */
+    return array->view->dropped && !array->view->online ? job_refuse_absences(job) : 0;
+}
+
+static int refill_stripe(struct pass *pass, struct stripe *stripe)
 {
     struct refill *refill = refill_of(pass);
-    bool *slow = memset(NEW(bool, batch->count), true, batch->count);
-    bool everything[MAX_COLUMNS];
-    int result = check_members(refill);
+    bool online = stripe->array->view->online;
 
-    memset(everything, true, sizeof everything);
-    if (!result)
-        result = decode_batch(refill, batch, slow);
-    if (!result && memchr(slow, true, batch->count)) {
-        result = batch_read(batch, everything, slow);
-        for (unsigned i = 0; !result && i < batch->count; i++)
-            if (slow[i]) {
-                batch_hash_row(batch, i);
-                row_find_copies(batch, i);
-            }
-        if (!result)
-            batch_doubt(batch);
-    }
-    if (!result)
-        result = check_members(refill);
-    for (unsigned i = 0; !result && i < batch->count; i++)
-        finish_row(refill, batch, i, slow[i]);
-    free(slow);
-    FOR_EACH_MEMBER (batch->array, member)
-        if (!result && is_guarded(refill, member))
-            result = overwrite_guard(batch, member);
-    FOR_EACH_DATA (batch->array, member)
-        if (!result && refill->target[member->column])
-            read_only_hold_back(batch, member, &refill->held);
-    return result ? result : batch_write(batch);
+    for (unsigned i = 0; i < stripe->count; i++)
+        (online ? want_online : want_offline)(refill, stripe, i);
+
+    int result = check_members(refill) ?: pass_read(pass, stripe, ALSO_NOTHING) ?: check_members(refill);
+
+    result = result ?: mismatch_policy(stripe->array)->record(stripe);
+    return result ?: online ? renew_bad_parity(stripe) : write_targets(refill, stripe);
 }
 
 static bool passes_hole(struct pass *pass, uint64_t row)
 {
     const struct refill *refill = refill_of(pass);
     const struct array *array = pass->job->array;
-    const struct block_record *blocks = window_row(&pass->window, row);
+    const struct block_record *blocks = record_of(array, row);
 
     if (!pass_expects_zeros(pass, row))
         return false;
@@ -216,10 +229,11 @@ static void loaded(struct pass *pass)
 {
     FOR_EACH_PARITY (pass->job->array, member)
         if (is_guarded(refill_of(pass), member) &&
-            overwrite_guard_records(pass->job, &pass->window, member, pass->first))
+            overwrite_guard_records(pass->job, &pass->zone, member, pass->first))
             pass->failed = true;
-    if (refill_of(pass)->new_home)
-        memset(pass->window.dirty, true, pass->window.pages);
+    for (uint64_t row = pass->zone.first; refill_of(pass)->new_home && row < pass->zone.end;
+         row += records_per_page(pass->job->array->label))
+        record_rewrite(pass->job->array, row);
 }
 
 static void checkpoint(struct pass *pass, uint64_t row)
@@ -230,10 +244,11 @@ static void checkpoint(struct pass *pass, uint64_t row)
         pass->failed = true;
         return;
     }
-    array->label->recorded_rows = MAX(array->label->recorded_rows, row);
+    if (!array->view->online)
+        label_note_recorded(array, row);
     FOR_EACH_MEMBER (array, member)
         if (refill_of(pass)->target[member->column])
-            entry_of(array, member)->rebuilt_rows = row;
+            member_note_rebuilt(array, member, row);
 }
 
 /* Past the recorded rows a data member is lost, and those rows get records that say so. */
@@ -244,8 +259,8 @@ int refill_run(struct refill *refill, struct job *job)
 
     *pass = (struct pass){.job = job,
                           .first = UINT64_MAX,
-                          .checkpoint_at_once = true,
-                          .run = refill_batch,
+                          .checkpoint_at_once = !array->view->online,
+                          .visit = refill_stripe,
                           .loaded = loaded,
                           .passes_hole = passes_hole,
                           .checkpoint = checkpoint};
@@ -255,12 +270,13 @@ int refill_run(struct refill *refill, struct job *job)
             continue;
         pass->writes[member->column] = !is_data(array, member);
         pass->first = MIN(pass->first, entry_of(array, member)->rebuilt_rows);
-        pass->end = MAX(pass->end, is_data(array, member)
+        pass->end = MAX(pass->end, is_data(array, member) && !array->view->online
                                        ? divide_up(member->extent, array->label->block_size)
-                                       : array->label->recorded_rows);
+                                       : pass_rows(array));
+        pass->unrecorded_too |= (entry_of(array, member)->flags & ENTRY_REPLACED) != 0;
     }
 
-    int result = pass_run(pass);
+    int result = pass_run(pass) ?: array->view->online ? check_members(refill) : 0;
 
     FOR_EACH_DATA (array, member)
         if (!result && refill->target[member->column])

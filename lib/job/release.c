@@ -1,12 +1,10 @@
 /* release: lets the operator change data members directly, until the next sync. */
-#include "array/assemble.h"
-#include "array/condition.h"
-#include "array/labels.h"
-#include "array/member.h"
-#include "array/protection.h"
-#include "array/seen.h"
 #include "job/job.h"
-#include "volume/upkeep.h"
+#include "membership/member.h"
+#include "membership/quorum.h"
+#include "membership/transitions.h"
+#include "policy/condition.h"
+#include "policy/seen.h"
 
 static int check_member(struct job *job, const struct member *member)
 {
@@ -19,10 +17,7 @@ static int check_member(struct job *job, const struct member *member)
         return -1;
     }
     if (array->spec.export)
-        return job_fail(job,
-                        "%s is exported, so change it through its export; or set export = no, run "
-                        "gpuraid reload, and release it then",
-                        member->name);
+        return job_refuse(job, ADVISE_USE_EXPORT, member, "");
     if (!member->readable)
         return job_fail(job, "%s (%s) cannot be released: %s", member->name, member->disk->path,
                         member->detail);
@@ -43,10 +38,9 @@ static int check_cost(struct job *job)
         added += named && !member_is_out(member);
     }
     if (lacking && added)
-        return job_fail(
-            job, "a change to another member now could cost %s its data; first run gpuraid %s %s%s",
-            lacking->name, member_is_out(lacking) ? "rebuild" : "scrub", job->name,
-            member_is_out(lacking) ? "" : " --repair");
+        return job_refuse(
+            job, member_is_out(lacking) ? ADVISE_REBUILD_BEFORE_EDITS : ADVISE_REPAIR_BEFORE_EDITS,
+            NULL, "a change to another member now could cost %s its data", lacking->name);
     if (added)
         job_warn(job,
                  "until the next sync, each released member counts as one loss, so %s %s. That "
@@ -61,12 +55,12 @@ static int note_in_label(struct job *job)
 {
     struct array *array = job->array;
 
-    if (check_cost(job) || (!array->read_only && assemble_begin_writes(array)))
+    if (check_cost(job) || (!array->view->read_only && log_begin_writes(array)))
         return -1;
     FOR_EACH_DATA (array, member)
-        if (job->request.named[member->column] && !array->read_only)
-            entry_of(array, member)->flags |= ENTRY_RELEASED;
-    return array->read_only ? 0 : labels_commit(array);
+        if (job->request.named[member->column] && !array->view->read_only)
+            member_change(array, member, ON_RELEASE);
+    return array->view->read_only ? 0 : labels_commit(array);
 }
 
 int run_release(struct job *job)
@@ -76,27 +70,21 @@ int run_release(struct job *job)
     FOR_EACH_PATH (array, member)
         if (job->request.named[member->path] && check_member(job, member))
             return -1;
-    /* A volume has run only to finish what an export had left in the journal. */
-    if (array->volume)
-        upkeep_look(array, LOOK_ONLY);
 
     /* The disks are the operator's own, so they can be released even if the parity is gone. */
-    bool has_label = array->label && !array->halted && !array->label->live;
+    bool has_label = array->label && !array->view->halted && !array->label->live;
 
     if (has_label && note_in_label(job))
         return -1;
     job_accept(job);
-    if (!has_label || array->read_only)
-        job_warn(job,
-                 "no label of %s can be written now, so a later sync needs --changed for what "
-                 "you edit",
-                 job->name);
+    if (!has_label || array->view->read_only)
+        job_advise(job, ADVISE_CHANGED_LATER, NULL, "");
     FOR_EACH_DATA (array, member)
         if (job->request.named[member->column])
-            member->protection = PROTECTION_OFF;
+            evidence_of(array, member)->protection = PROTECTION_OFF;
     seen_note_protection(array);
     FOR_EACH_DATA (array, member) {
-        int result = job->request.named[member->column] ? protection_lift(member) : 0;
+        int result = job->request.named[member->column] ? protection_lift(array, member) : 0;
 
         if (result)
             return job_fail(job, "%s (%s) stays read-only: %s", member->name, member->disk->path,

@@ -1,12 +1,13 @@
 #include "job/rewrite.h"
 
-#include "array/member.h"
-#include "array/redo.h"
-#include "array/timing.h"
 #include "job/overwrite.h"
-#include "job/row.h"
-
-#include <errno.h>
+#include "layout/geometry.h"
+#include "membership/access.h"
+#include "membership/label_notes.h"
+#include "policy/snapshot.h"
+#include "policy/stamps.h"
+#include "stripe/encode.h"
+#include "stripe/reconstruct.h"
 
 static struct rewrite *rewrite_of(struct pass *pass)
 {
@@ -16,7 +17,7 @@ static struct rewrite *rewrite_of(struct pass *pass)
 /* One row on its way to a new record. */
 struct draft {
     struct rewrite *rewrite;
-    struct batch *batch;
+    struct stripe *stripe;
     unsigned i;
     const struct block_record *old;
     struct block_record *next;
@@ -29,16 +30,16 @@ struct draft {
 /* A file that is edited while the sync runs has not passed the guard, so its edit must wait. */
 static bool may_take(const struct draft *draft, unsigned c)
 {
-    const struct window *window = draft->batch->window;
+    const struct array *array = draft->stripe->array;
     unsigned state = draft->old[c].state;
-    bool read = batch_block(draft->batch, c, draft->i)->presence == PRESENCE_READ;
+    bool read = stripe_cell(draft->stripe, draft->i, c)->presence == PRESENCE_READ;
 
     if (draft->rewrite->accepts_lost[c] && (state == BLOCK_LOST || state == BLOCK_VOID))
         return read;
 
     /* Its checksum is in doubt, and this very job has seen the block. */
     if (draft->rewrite->redoing && state == BLOCK_GOOD && !draft->rewrite->moved[c] &&
-        window->batches[draft->batch->rows[draft->i] - window->first] > draft->rewrite->began_after)
+        record_batch(array, stripe_row(draft->stripe, draft->i)) > draft->rewrite->began_after)
         return read;
     return draft->verdicts[c] == VERDICT_CHANGE &&
            ((draft->rewrite->taken[c] && !draft->rewrite->moved[c]) || state == BLOCK_UNPROTECTED ||
@@ -48,9 +49,9 @@ static bool may_take(const struct draft *draft, unsigned c)
 static void sort_blocks(struct draft *draft)
 {
     draft->takes_any =
-        draft->rewrite->redoing || !row_is_protected(draft->batch->array, draft->old);
-    for (unsigned c = 0; c < draft->batch->array->k; c++) {
-        draft->verdicts[c] = block_verdict(draft->batch, c, draft->i);
+        draft->rewrite->redoing || !row_is_protected(draft->stripe->array, draft->old);
+    for (unsigned c = 0; c < draft->stripe->array->k; c++) {
+        draft->verdicts[c] = block_verdict(draft->stripe, c, draft->i);
         draft->take[c] = may_take(draft, c);
         draft->keep[c] = !draft->take[c] && draft->verdicts[c] != VERDICT_SAME;
         draft->takes_any |= draft->take[c];
@@ -58,37 +59,29 @@ static void sort_blocks(struct draft *draft)
     }
 }
 
+/* The parity cells hold new parity by now, and the old is read over that. */
 static int restore_kept(struct draft *draft)
 {
-    struct batch *batch = draft->batch;
-    bool columns[MAX_COLUMNS] = {0};
+    struct stripe *stripe = draft->stripe;
+    unsigned k = stripe->array->k;
 
-    if (!row_is_protected(batch->array, draft->old))
-        return 0;
+    for (unsigned c = 0; c < k; c++)
+        stripe_cell(stripe, draft->i, c)->wanted = draft->keep[c];
 
-    bool *only = NEW(bool, batch->count);
+    int result = stripe_reconstruct(stripe);
 
-    only[draft->i] = true;
-    memset(columns + batch->array->k, true, batch->array->m);
-
-    int result = batch_read(batch, columns, only);
-
-    free(only);
-    if (result)
-        return result;
-    batch_hash_row(batch, draft->i);
-    row_find_copies(batch, draft->i);
-    row_restore(batch, draft->i, draft->keep);
-    return 0;
+    for (unsigned c = 0; c < k; c++)
+        stripe_cell(stripe, draft->i, c)->wanted = false;
+    return result;
 }
 
 /* A block is given up only if it is known to be damaged, and no dropped member could restore it. */
 static bool must_wait(const struct draft *draft)
 {
     bool may_yet_return =
-        draft->batch->array->dropped && row_is_protected(draft->batch->array, draft->old);
-    for (unsigned c = 0; c < draft->batch->array->k; c++)
-        if (draft->keep[c] && !block_matches(draft->batch, c, draft->i) &&
+        draft->stripe->array->view->dropped && row_is_protected(draft->stripe->array, draft->old);
+    for (unsigned c = 0; c < draft->stripe->array->k; c++)
+        if (draft->keep[c] && !block_matches(draft->stripe, c, draft->i) &&
             (draft->verdicts[c] != VERDICT_DAMAGE || may_yet_return))
             return true;
     return false;
@@ -97,12 +90,12 @@ static bool must_wait(const struct draft *draft)
 /* Parity will cover whatever is there, and the record will say that it is not the real thing. */
 static void give_up_block(struct draft *draft, unsigned c)
 {
-    const struct array *array = draft->batch->array;
+    const struct array *array = draft->stripe->array;
     const struct block_record *old = &draft->old[c];
     struct block_record *next = &draft->next[c];
 
-    if (batch_block(draft->batch, c, draft->i)->presence != PRESENCE_READ)
-        memset(batch_bytes(draft->batch, c, draft->i), 0, array->label->block_size);
+    if (stripe_cell(draft->stripe, draft->i, c)->presence != PRESENCE_READ)
+        memset(stripe_cell(draft->stripe, draft->i, c)->bytes, 0, array->label->block_size);
     if (old->state == BLOCK_UNPROTECTED)
         next->print = PRINT_UNREADABLE;
     else if (old->state != BLOCK_VOID && old->state != BLOCK_REWRITTEN)
@@ -112,49 +105,46 @@ static void give_up_block(struct draft *draft, unsigned c)
 
 static void encode_around_kept(struct draft *draft)
 {
-    struct batch *batch = draft->batch;
-    const struct array *array = batch->array;
+    struct stripe *stripe = draft->stripe;
+    const struct array *array = stripe->array;
 
     for (unsigned c = 0; c < array->k; c++)
-        if (draft->keep[c] && !block_matches(batch, c, draft->i))
+        if (draft->keep[c] && !block_matches(stripe, c, draft->i))
             give_up_block(draft, c);
         else if (draft->keep[c] && draft->next[c].state == BLOCK_LOST)
             draft->next[c].state = BLOCK_DAMAGED;
-    row_encode(batch, draft->i);
-    for (unsigned r = 0; r < array->m; r++)
-        memcpy(batch_bytes(batch, array->k + r, draft->i), batch_spare(batch, r, draft->i),
-               array->label->block_size);
+    stripe_encode_row(stripe, draft->i);
 }
 
 static void finish_record(struct draft *draft)
 {
-    const struct array *array = draft->batch->array;
+    const struct array *array = draft->stripe->array;
     bool covered = row_is_protected(array, draft->old);
 
     for (unsigned c = 0; c < array->columns; c++) {
-        const struct batch_block *block = batch_block(draft->batch, c, draft->i);
+        const struct cell *block = stripe_cell(draft->stripe, draft->i, c);
 
         if (c >= array->k)
             draft->next[c] = (struct block_record){
                 block->made, covered ? print_of(draft->old[c].sum) : PRINT_NONE, BLOCK_GOOD};
         else if (draft->take[c])
-            draft->next[c] = (struct block_record){block->sum, PRINT_NONE, BLOCK_GOOD};
+            draft->next[c] = (struct block_record){block->made, PRINT_NONE, BLOCK_GOOD};
         else
-            draft->next[c].sum = block->sum;
+            draft->next[c].sum = block->made;
     }
 }
 
-/* Returns 1 if the row has new parity, 0 if only its marks may be new, or as batch_read(). */
+/* Returns 1 if the row has new parity, 0 if only its marks may be new, or as stripe_read(). */
 static int draft_row(struct draft *draft)
 {
-    const struct array *array = draft->batch->array;
+    const struct array *array = draft->stripe->array;
     bool unreadable[MAX_DATA];
 
     sort_blocks(draft);
-    row_count(draft->batch, draft->i);
-    row_marks(draft->batch, draft->i, OUTLOOK_UNEXAMINED, draft->next);
+    row_count(draft->stripe, draft->i);
+    row_marks(draft->stripe, draft->i, OUTLOOK_UNEXAMINED, draft->next);
     for (unsigned c = 0; c < array->k; c++)
-        unreadable[c] = batch_block(draft->batch, c, draft->i)->presence == PRESENCE_UNREADABLE;
+        unreadable[c] = stripe_cell(draft->stripe, draft->i, c)->presence == PRESENCE_UNREADABLE;
 
     int result = draft->takes_any && draft->keeps_any ? restore_kept(draft) : 0;
 
@@ -174,80 +164,39 @@ static int draft_row(struct draft *draft)
     return renewed;
 }
 
-static int check_members(struct batch *batch)
+static int check_members(struct job *job)
 {
-    const struct array *array = batch->array;
+    const struct array *array = job->array;
     unsigned parity = 0;
 
     FOR_EACH_MEMBER (array, member) {
         if (is_data(array, member) && !member->readable)
-            return job_fail(batch->job,
-                            "%s (%s) %s; what was protected still is. Reconnect it and sync again, "
-                            "or replace it and run gpuraid rebuild %s",
-                            member->name, member->disk->path, member->detail, batch->job->name);
+            return job_refuse(job, ADVISE_RECONNECT_AND_SYNC, NULL,
+                              "%s (%s) %s; what was protected still is", member->name,
+                              member->disk->path, member->detail);
         parity += member_takes_parity(array, member);
     }
     if (parity)
         return 0;
-    return job_fail(batch->job,
-                    "every parity member has failed; replace them and run gpuraid "
-                    "rebuild %s",
-                    batch->job->name);
+    return job_refuse(job, ADVISE_REPLACE_PARITY, NULL, "every parity member has failed");
 }
 
 /* A write moves a file's stamp before its bytes, so a look after the read misses none. */
-static void note_moved(struct rewrite *rewrite, const struct batch *batch)
+static void note_moved(struct rewrite *rewrite, const struct stripe *stripe)
 {
-    if (batch->rows[0] >= batch->array->label->recorded_rows)
+    if (stripe_row(stripe, 0) >= stripe->array->label->recorded_rows)
         return;
-    FOR_EACH_DATA (batch->array, member) {
+    FOR_EACH_DATA (stripe->array, member) {
         unsigned c = member->column;
 
         if (rewrite->moved[c] || !(rewrite->taken[c] || rewrite->redoing) ||
             !member_has_moved(member))
             continue;
         if (!rewrite->moved[c])
-            job_warn(batch->job,
+            job_warn(rewrite->pass.job,
                      "%s was written to during the sync, so some of its changes wait for the next",
                      member->name);
         rewrite->moved[c] = rewrite->held_back[c] = true;
-    }
-}
-
-static int read_and_encode(struct pass *pass, struct batch *batch)
-{
-    struct plan plan = {0};
-    int result = check_members(batch) ?: pass_read(pass, batch, &plan);
-
-    if (result)
-        return result;
-    note_moved(rewrite_of(pass), batch);
-    FOR_EACH_PARITY (batch->array, member)
-        plan_add_output(&plan, batch->array, member->column);
-    return batch_compute(batch, &plan);
-}
-
-/* A row past the recorded ones protects nothing yet, so it needs no log: it counts only once a
- * checkpoint has flushed it and moved that boundary. */
-static void queue_row(struct batch *batch, unsigned i, struct block_record *next,
-                      struct update *updates, unsigned *queued)
-{
-    const struct array *array = batch->array;
-    size_t block_size = array->label->block_size;
-    bool logged = batch->rows[i] < array->label->recorded_rows;
-
-    if (logged)
-        updates[(*queued)++] = (struct update){.row = batch->rows[i],
-                                               .blocks = next,
-                                               .parity = batch_bytes(batch, array->k, i),
-                                               .stride = batch->count * block_size};
-    else
-        row_update(batch, i, next);
-    FOR_EACH_PARITY (array, member) {
-        if (!member_takes_parity(array, member))
-            continue;
-        batch_block(batch, member->column, i)->to_write = !logged;
-        batch->job->written_bytes += logged ? block_size : 0;
     }
 }
 
@@ -262,48 +211,64 @@ static void loaded(struct pass *pass)
 
     FOR_EACH_PARITY (array, member)
         if (was_only_sampled(array, member) &&
-            overwrite_guard_records(pass->job, &pass->window, member, array->label->recorded_rows))
+            overwrite_guard_records(pass->job, &pass->zone, member, array->label->recorded_rows))
             pass->failed = true;
 }
 
-static int rewrite_batch(struct pass *pass, struct batch *batch)
+/* A row past the recorded ones protects nothing yet, so it is fresh. */
+static void add_update(struct stripe *stripe, unsigned i, struct row_update *update)
 {
-    unsigned columns = batch->array->columns;
-    struct block_record *next = NEW(struct block_record, (size_t)batch->count * columns);
-    struct update *updates = NEW(struct update, batch->count);
-    int *renewed = NEW(int, batch->count);
-    unsigned queued = 0;
-    int result = read_and_encode(pass, batch);
+    const struct array *array = stripe->array;
 
-    /* The window changes only once nothing can make the batch start again. */
-    for (unsigned i = 0; !result && i < batch->count; i++) {
+    update->row = stripe_row(stripe, i);
+    update->fresh = update->row >= array->label->recorded_rows;
+    FOR_EACH_PARITY (array, member) {
+        struct cell *cell = stripe_cell(stripe, i, member->column);
+
+        update->bytes[member->column] = cell->bytes;
+        cell->to_write = update->fresh;
+        stripe->written_bytes += member_takes_parity(array, member) ? array->label->block_size : 0;
+    }
+}
+
+static int rewrite_stripe(struct pass *pass, struct stripe *stripe)
+{
+    struct array *array = stripe->array;
+    size_t columns = array->columns;
+    struct block_record *next = NEW(struct block_record, stripe->count * columns);
+    uint8_t **bytes = NEW(uint8_t *, stripe->count * columns);
+    struct row_update *updates = NEW(struct row_update, stripe->count);
+    int *renewed = NEW(int, stripe->count);
+    unsigned count = 0;
+    int result = check_members(pass->job) ?: pass_read(pass, stripe, ALSO_PARITY);
+
+    if (!result)
+        note_moved(rewrite_of(pass), stripe);
+    for (unsigned i = 0; !result && i < stripe->count; i++) {
         struct draft draft = {.rewrite = rewrite_of(pass),
-                              .batch = batch,
+                              .stripe = stripe,
                               .i = i,
-                              .old = batch_record(batch, i),
-                              .next = next + (size_t)i * columns};
+                              .old = stripe_record(stripe, i),
+                              .next = next + i * columns};
 
         renewed[i] = draft_row(&draft);
         result = MIN(renewed[i], 0);
+        if (renewed[i] <= 0)
+            continue;
+        updates[count] = (struct row_update){.blocks = draft.next, .bytes = bytes + i * columns};
+        add_update(stripe, i, &updates[count++]);
     }
-    for (unsigned i = 0; !result && i < batch->count; i++)
-        if (renewed[i])
-            queue_row(batch, i, next + (size_t)i * columns, updates, &queued);
-        else
-            row_update(batch, i, next + (size_t)i * columns);
-    FOR_EACH_PARITY (batch->array, member)
-        if (!result && was_only_sampled(batch->array, member))
-            result = overwrite_guard(batch, member);
-    if (!result)
-        result = batch_write(batch);
-    if (!result && queued) {
-        int64_t began = loop_now(batch->array->loop);
-
-        result = redo_commit(batch->window, updates, queued);
-        array_spent(batch->array, &batch->slot, TRACK_WRITE, began);
-    }
+    FOR_EACH_PARITY (array, member)
+        if (!result && was_only_sampled(array, member))
+            result = overwrite_guard(pass->job, stripe, member);
+    /* The records change only once nothing can make the request start again. */
+    for (unsigned i = 0; !result && i < stripe->count; i++)
+        if (!renewed[i])
+            record_change(array, stripe_row(stripe, i), next + i * columns);
+    result = result ?: stripe_commit(stripe, updates, count);
     free(renewed);
     free(updates);
+    free(bytes);
     free(next);
     return result;
 }
@@ -320,28 +285,28 @@ static bool skips(struct pass *pass, uint64_t first, uint64_t end)
 static bool wants(struct pass *pass, uint64_t row)
 {
     const struct rewrite *rewrite = rewrite_of(pass);
+    const struct array *array = pass->job->array;
 
     if (rewrite->redoing)
-        return pass->window.batches[row - pass->window.first] >
-               pass->job->array->label->suspect_after;
+        return record_batch(array, row) > pass->job->array->label->suspect_after;
     return survey_differs(rewrite->survey, row, row + 1) ||
-           row_is_marked(pass->job->array, window_row(&pass->window, row));
+           row_is_marked(pass->job->array, record_of(array, row));
 }
 
 /* The parity of zeros is zeros, which is what the parity members' holes hold already. */
 static bool passes_hole(struct pass *pass, uint64_t row)
 {
-    const struct array *array = pass->job->array;
-    struct block_record *blocks = window_row(&pass->window, row);
+    struct array *array = pass->job->array;
+    struct block_record *blocks = record_of(array, row);
 
-    if (row < array->label->recorded_rows || array->dropped)
+    if (row < array->label->recorded_rows || array->view->dropped)
         return false;
     for (unsigned c = 0; c < array->columns; c++)
         if (blocks[c].state != BLOCK_UNPROTECTED)
             return false;
     for (unsigned c = 0; c < array->columns; c++)
         blocks[c] = (struct block_record){array->zero_sum, PRINT_NONE, BLOCK_GOOD};
-    window_touch(&pass->window, row);
+    record_touch(array, row);
     return true;
 }
 
@@ -351,14 +316,12 @@ static void note_suspects(struct rewrite *rewrite)
     struct array *array = rewrite->pass.job->array;
 
     if (rewrite->caught != compute_caught(array->env->compute) && !array->label->suspect_after)
-        array->label->suspect_after = rewrite->began_after;
+        label_note_suspect_after(array, rewrite->began_after);
 }
 
 static void checkpoint(struct pass *pass, uint64_t row)
 {
-    struct label *label = pass->job->array->label;
-
-    label->recorded_rows = MAX(label->recorded_rows, row);
+    label_note_recorded(pass->job->array, row);
     note_suspects(rewrite_of(pass));
 }
 
@@ -367,7 +330,7 @@ static int run_pass(struct rewrite *rewrite, struct job *job)
     rewrite->caught = compute_caught(job->array->env->compute);
     rewrite->pass = (struct pass){.job = job,
                                   .end = geometry_rows(job->array->label),
-                                  .run = rewrite_batch,
+                                  .visit = rewrite_stripe,
                                   .skips = skips,
                                   .loaded = loaded,
                                   .wants = wants,
@@ -399,7 +362,7 @@ int rewrite_run(struct rewrite *rewrite, struct job *job, const struct survey *s
             return -1;
         job->counts = counts;
         if (rewrite->caught == compute_caught(array->env->compute))
-            array->label->suspect_after = 0;
+            label_note_suspect_after(array, 0);
     }
     return 0;
 }

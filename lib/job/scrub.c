@@ -1,152 +1,331 @@
+/*
+ * scrub: checks each block against its record, and parity against data. Online, a repair mends each
+ * wrong block as it is met. Offline, it is a second pass (mend.h), since a data member is opened
+ * for writing only once all of its differences are known. An online sync that is to keep undecided
+ * blocks makes the same pass.
+ */
 #include "job/scrub.h"
 
-#include "array/health.h"
-#include "array/identify.h"
-#include "array/member.h"
-#include "array/seen.h"
+#include "assembly/identify.h"
 #include "job/mend.h"
 #include "job/pass.h"
-#include "job/row.h"
-#include "job/writers.h"
+#include "membership/counters.h"
+#include "membership/health.h"
+#include "membership/label_notes.h"
+#include "membership/member.h"
+#include "membership/transitions.h"
+#include "policy/doubt.h"
+#include "policy/ends.h"
+#include "policy/foreign.h"
+#include "policy/mismatch.h"
+#include "policy/online.h"
+#include "policy/seen.h"
+#include "policy/stamps.h"
+#include "stripe/encode.h"
+#include "volume/update.h"
 
 #include <inttypes.h>
 
-struct check {
+struct scrub {
     struct pass pass;
-    uint64_t bad_copies[MAX_PARITY];
-    uint64_t unrecorded;
+    uint64_t suspicions;              /* the array's, when it began */
+    uint64_t bad_copies[MAX_COLUMNS]; /* of pages of records */
 };
 
-static struct check *check_of(struct pass *pass)
+static struct scrub *scrub_of(struct pass *pass)
 {
-    return CONTAINER_OF(pass, struct check, pass);
+    return CONTAINER_OF(pass, struct scrub, pass);
 }
 
-/* Parity that was miscalculated matches its checksum, so it shows only against the data. Setting
- * the checksum right turns it into plain damage. */
-static int check_parity(struct batch *batch, unsigned i)
+/* Whether the operator has said what the member's undecided blocks are. */
+static bool decides(const struct job *job, unsigned column)
 {
-    const struct array *array = batch->array;
-    struct block_record *blocks = batch_record(batch, i);
-    uint64_t made[MAX_PARITY];
-    bool agrees = true;
-
-    for (unsigned c = 0; c < array->k; c++)
-        if (!block_matches(batch, c, i))
-            return 0;
-    for (unsigned r = 0; r < array->m; r++) {
-        made[r] = batch_block(batch, array->k + r, i)->made;
-        agrees &= made[r] == blocks[array->k + r].sum;
-    }
-    if (agrees)
-        return 0;
-    row_encode(batch, i);
-    for (unsigned r = 0; r < array->m; r++)
-        if (made[r] != batch_block(batch, array->k + r, i)->made)
-            return batch_accuse(batch, "it computed parity that the CPU does not confirm");
-    for (unsigned r = 0; r < array->m; r++)
-        blocks[array->k + r].sum = made[r];
-    window_touch(batch->window, batch->rows[i]);
-    return 0;
+    return !job->unattended && column < job->array->first_home && job->request.named[column];
 }
 
-static int check_batch(struct pass *pass, struct batch *batch)
+static int keep_edits(struct stripe *stripe, const bool *named, struct counts *counts)
 {
-    const struct array *array = batch->array;
-    struct plan plan = {.sums_only = true};
-    int result = job_refuse_absences(pass->job) ?: pass_read(pass, batch, &plan);
+    bool *renew = NEW(bool, stripe->count);
 
-    if (result)
-        return result;
-    if (plan.inputs >= array->k && plan.input[array->k - 1] == array->k - 1)
-        FOR_EACH_PARITY (array, member)
-            plan_add_output(&plan, array, member->column);
-    result = batch_compute(batch, &plan);
-    for (unsigned i = 0; !result && plan.outputs && i < batch->count; i++)
-        result = check_parity(batch, i);
-    for (unsigned i = 0; !result && i < batch->count; i++)
-        row_find_copies(batch, i);
-    for (unsigned i = 0; !result && i < batch->count; i++) {
-        struct block_record blocks[MAX_COLUMNS];
-        enum outlook outlook = row_outlook(batch, i);
+    for (unsigned i = 0; i < stripe->count; i++)
+        for (unsigned c = 0; c < stripe->array->first_home; c++)
+            counts->changed[c] += named[c] && stripe_cell(stripe, i, c)->undecided;
 
-        row_count(batch, i);
-        row_marks(batch, i, outlook, blocks);
-        row_update(batch, i, blocks);
-        if (outlook == OUTLOOK_LOST)
-            row_list_lost(batch, i);
-    }
+    int result = doubt_take_edits(stripe, named, renew);
+
+    if (!result && memchr(renew, true, stripe->count))
+        result = stripe_update(stripe, NULL, 0, renew);
+    free(renew);
     return result;
 }
 
-static void check_records(struct pass *pass)
+/* Online, parity that was miscalculated is computed anew, and read back. */
+static int renew_parity(struct stripe *stripe)
 {
-    struct check *check = check_of(pass);
-    struct window *window = &pass->window;
-    struct job *job = pass->job;
+    const struct array *array = stripe->array;
+    bool *wrong = NEW(bool, stripe->count);
+    bool *damaged = NEW(bool, (size_t)stripe->count * array->columns);
+    int result = 0;
 
-    for (unsigned r = 0; r < job->array->m; r++) {
-        check->bad_copies[r] += window->bad_copies[r];
-        job->counts.damaged[job->array->k + r] += window->bad_copies[r];
-        job->counts.repaired[job->array->k + r] += job->request.repair ? window->bad_copies[r] : 0;
+    for (unsigned i = 0; i < stripe->count; i++)
+        for (unsigned c = array->k; c < array->columns; c++)
+            wrong[i] |= stripe_cell(stripe, i, c)->miscalculated;
+    if (memchr(wrong, true, stripe->count)) {
+        result = stripe_update(stripe, NULL, 0, wrong);
+        for (unsigned i = 0; i < stripe->count; i++)
+            for (unsigned c = array->k; wrong[i] && c < array->columns; c++) {
+                struct cell *cell = stripe_cell(stripe, i, c);
+
+                damaged[i * array->columns + c] = cell->faulty && !cell->healed;
+                *cell = (struct cell){.bytes = cell->bytes, .wanted = cell->wanted};
+            }
+        result = result ?: online_fetch(stripe) ?: online_mark(stripe);
     }
-    check->unrecorded += window->unrecorded;
-    if (window->unrecorded)
-        zone_mark(job->array, window->first);
-    if (job->request.repair)
-        memcpy(window->dirty, window->uneven, sizeof window->dirty);
+    for (unsigned i = 0; !result && i < stripe->count; i++)
+        for (unsigned c = array->k; wrong[i] && c < array->columns; c++)
+            stripe->counts->repaired[stripe_member(stripe, i, c)->column] +=
+                damaged[i * array->columns + c] && stripe_record(stripe, i)[c].state == BLOCK_GOOD;
+    free(damaged);
+    free(wrong);
+    return result;
 }
 
+/* Online, the data of absent members is restored too, so that what is lost gets its mark. */
+static void want_blocks(const struct job *job, struct stripe *stripe)
+{
+    const struct array *array = stripe->array;
+
+    for (unsigned i = 0; i < stripe->count; i++) {
+        const struct block_record *blocks = stripe_record(stripe, i);
+        bool written = row_is_protected(array, blocks) && blocks[array->k].state != BLOCK_UNWRITTEN;
+
+        for (unsigned c = 0; c < array->columns; c++) {
+            struct cell *cell = stripe_cell(stripe, i, c);
+
+            cell->to_read = !array->view->online;
+            cell->wanted = array->view->online && written &&
+                           (c < array->k || stripe_member(stripe, i, c)->state == MEMBER_OK);
+            cell->given_up = job->request.repair && decides(job, c);
+        }
+    }
+}
+
+static int check_members(struct job *job)
+{
+    if (!job->array->view->online)
+        return job_refuse_absences(job);
+    if (job->array->view->dropped)
+        return job_fail(
+            job, "a member of %s has gone, and its rebuild comes first; scrub again after that",
+            job->name);
+    return 0;
+}
+
+static int scrub_stripe(struct pass *pass, struct stripe *stripe)
+{
+    struct job *job = pass->job;
+    bool keeps = job->request.kind == JOB_SYNC;
+
+    stripe->heals = job->array->view->online && (job->request.repair || keeps);
+    stripe->scrubs = true;
+    want_blocks(job, stripe);
+
+    int result = check_members(job) ?: pass_read(pass, stripe, ALSO_PARITY_SUMS);
+
+    if (!result && keeps)
+        result = keep_edits(stripe, job->request.named, stripe->counts);
+    if (result)
+        return result;
+    stripe_check_parity(stripe);
+    return mismatch_policy(job->array)->record(stripe) ?: stripe->heals ? renew_parity(stripe) : 0;
+}
+
+/* Offline, a repair has the pages with damaged copies written again. */
+static void check_zone_records(struct pass *pass)
+{
+    struct job *job = pass->job;
+    struct records *records = job->array->records;
+
+    for (unsigned c = 0; c < job->array->columns; c++) {
+        scrub_of(pass)->bad_copies[c] += records->bad_copies[c];
+        job->counts.damaged[c] += records->bad_copies[c];
+        job->counts.repaired[c] += job->request.repair ? records->bad_copies[c] : 0;
+        records->bad_copies[c] = 0;
+    }
+    for (uint64_t row = pass->next; row < pass->zone_end; row++)
+        if (!row_is_protected(job->array, record_of(job->array, row)))
+            zone_mark(job->array, row);
+    if (job->request.repair)
+        records_rewrite_uneven(&pass->zone);
+}
+
+/* A block that a client finds wrong behind the scrub calls for one more from the start. */
 static void checkpoint(struct pass *pass, uint64_t row)
 {
     struct array *array = pass->job->array;
     bool repair = pass->job->request.repair;
 
-    array->label->job_row = row;
-    FOR_EACH_PARITY (array, member) {
-        struct entry *entry = entry_of(array, member);
-
-        if (check_of(pass)->bad_copies[member->column - array->k] && !repair)
-            entry->flags |= ENTRY_BAD_RECORDS;
-        else if (row == pass->end && (repair || !pass->first))
-            entry->flags &= ~ENTRY_BAD_RECORDS;
+    label_note_job_row(
+        array, row < pass->end && scrub_of(pass)->suspicions == array->view->suspicions ? row : 0);
+    FOR_EACH_HOME (array, member) {
+        if (scrub_of(pass)->bad_copies[member->column] && !repair)
+            member_change(array, member, ON_BAD_RECORDS);
+        else if (row == pass->end && (repair || !pass->first || array->view->online))
+            member_change(array, member, ON_SOUND_RECORDS);
     }
+}
+
+/* Records that are in memory would not be read, nor their copies compared. */
+static int forget_records(struct array *array)
+{
+    if (array->view->online && log_checkpoint(array))
+        return -1;
+    records_drop_clean(array);
+    memset(array->records->bad_copies, 0, sizeof array->records->bad_copies);
+    array->records->lost_records = 0;
+    return 0;
+}
+
+static int only_load(struct pass *pass, struct stripe *stripe)
+{
+    (void)pass, (void)stripe;
+    return 0;
+}
+
+/* Online, a page with a damaged copy is written again as a matter of course. Reading the records
+ * once more shows whether that has stayed. */
+static int check_record_repairs(struct job *job)
+{
+    struct array *array = job->array;
+    uint64_t *bad_copies = array->records->bad_copies;
+    uint64_t found[MAX_COLUMNS], any = 0;
+    struct pass pass = {.job = job, .end = pass_rows(array), .visit = only_load};
+
+    for (unsigned c = 0; c < array->columns; c++)
+        any |= found[c] = bad_copies[c];
+    if (any && (forget_records(array) || pass_run(&pass)))
+        return -1;
+    FOR_EACH_HOME (array, member) {
+        unsigned c = member->column;
+
+        job->counts.damaged[c] += found[c];
+        job->counts.repaired[c] += found[c] - MIN(found[c], bad_copies[c]);
+        if (found[c] && bad_copies[c] && member->serving)
+            member_flag_failing(array, member, "records that were written to it did not stay");
+        bad_copies[c] = 0;
+    }
+    return 0;
 }
 
 int scrub_check(struct job *job, uint64_t first)
 {
-    struct check check = {.pass = {.job = job,
-                                   .first = first,
-                                   .end = job->array->label->recorded_rows,
-                                   .run = check_batch,
-                                   .passes_hole = pass_expects_zeros,
-                                   .loaded = check_records,
-                                   .checkpoint = checkpoint}};
     struct array *array = job->array;
+    bool online = array->view->online;
+    struct scrub scrub = {.pass = {.job = job,
+                                   .first = first,
+                                   .end = pass_rows(array),
+                                   .visit = scrub_stripe,
+                                   .checkpoint = checkpoint,
+                                   .loaded = check_zone_records,
+                                   .passes_hole = pass_expects_zeros},
+                          .suspicions = array->view->suspicions};
     uint64_t errors[MAX_COLUMNS] = {0};
 
-    writers_find_all(array);
+    if (!online) {
+        forget_records(array);
+        writers_find_all(array);
+    }
     FOR_EACH_MEMBER (array, member) {
-        check.pass.reads[member->column] = member->readable;
-        errors[member->column] = array->counters[member->path].errors;
+        scrub.pass.reads[member->column] = member->readable;
+        errors[member->column] = array->counters->disks[member->path].errors;
     }
 
-    int result = pass_run(&check.pass);
+    int result = pass_run(&scrub.pass) ?: online ? check_record_repairs(job) : 0;
 
-    FOR_EACH_MEMBER (array, member) {
-        unsigned c = member->column;
-
-        if (!result && !first)
-            member_note_scrubbed(array, member,
-                                 errors[c] == array->counters[member->path].errors &&
-                                     !job->counts.damaged[c] && !job->counts.unknown[c]);
-    }
-    if (check.unrecorded)
+    if (!online && array->records->lost_records)
         job_warn(job,
                  "%" PRIu64
                  " rows have no intact record, so they are unprotected until the next sync",
-                 check.unrecorded);
-    return result;
+                 array->records->lost_records);
+    /* Online, a resumed scrub has begun since the last suspicion, as each one sets its row to 0. */
+    if (result || scrub.suspicions != array->view->suspicions || (first && !online))
+        return result;
+    FOR_EACH_MEMBER (array, member) {
+        unsigned c = member->column;
+
+        member_note_scrubbed(array, member,
+                             !first && !job->counts.damaged[c] && !job->counts.unknown[c] &&
+                                 !member->lost_label &&
+                                 errors[c] == array->counters->disks[member->path].errors);
+    }
+    return 0;
+}
+
+/* Every job that writes rewrites both labels, so they are mended by now. */
+static void report_labels(struct job *job)
+{
+    FOR_EACH_HOME (job->array, member) {
+        if (!member->active || !member->bad_labels)
+            continue;
+        job->counts.damaged[member->column] += member->bad_labels;
+        job->counts.repaired[member->column] += member->bad_labels;
+        job_warn(job, "a label of %s was damaged, and has been rewritten", member->name);
+    }
+}
+
+static int scrub_offline(struct job *job, uint64_t first)
+{
+    struct array *array = job->array;
+
+    if (first)
+        job_warn(job, "this scrub went on from where an earlier one was interrupted");
+    if (scrub_check(job, first) || (job->request.repair && mend_run(job)))
+        return -1;
+    if (!first && !array->view->read_only && !members_out(array))
+        seen_note_compared(array);
+    return 0;
+}
+
+static void note_compared(struct job *job, const struct write_count *before)
+{
+    struct array *array = job->array;
+    const struct counts *counts = &job->counts;
+
+    FOR_EACH_DATA (array, member) {
+        unsigned c = member->column;
+
+        if (member->state != MEMBER_OK)
+            continue;
+        doubt_note_compared(array, c, before[c],
+                            counts->damaged[c] - MIN(counts->damaged[c], counts->repaired[c]),
+                            counts->unknown[c]);
+        if (decides(job, c))
+            ends_survey(array, c);
+    }
+    if (array->first_home && !members_out(array))
+        seen_note_compared(array);
+}
+
+static int scrub_online(struct job *job, uint64_t first)
+{
+    struct array *array = job->array;
+    struct write_count before[MAX_DATA] = {0};
+
+    FOR_EACH_DATA (array, member)
+        first = decides(job, member->column) ? 0 : first;
+    FOR_EACH_DATA (array, member)
+        if (member->serving)
+            before[member->column] = foreign_count(array, member);
+    /* A suspicion during those waits has set the row back. */
+    first = MIN(first, array->label->job_row);
+    if (scrub_check(job, first))
+        return -1;
+    if (!first)
+        note_compared(job, before);
+    FOR_EACH_MEMBER (array, member)
+        if (job->request.repair)
+            member_note_repaired(array, member, job->counts.damaged[member->column]);
+    return 0;
 }
 
 int run_scrub(struct job *job)
@@ -154,33 +333,21 @@ int run_scrub(struct job *job)
     struct array *array = job->array;
     struct error error;
 
-    if (refuse_swaps(array, &error))
+    if (!array->view->online && refuse_swaps(array, &error))
         return job_fail_with(job, &error);
-    if (job_refuse_absences(job))
+    if (!array->view->online && job_refuse_absences(job))
         return -1;
     job_accept(job);
-    if (job_begin_writes(job, job->request.repair ? LABEL_JOB_REPAIR : LABEL_JOB_SCRUB))
+    if (job_begin_writes(job, job->request.repair ? LABEL_JOB_REPAIR : LABEL_JOB_SCRUB) ||
+        (array->view->online && forget_records(array)))
         return -1;
-
-    /* Every job that writes rewrites both labels, so they are mended by now. */
-    FOR_EACH_PARITY (array, member) {
-        if (!member->active || !member->bad_labels)
-            continue;
-        job->counts.damaged[member->column] += member->bad_labels;
-        job->counts.repaired[member->column] += member->bad_labels;
-        job_warn(job, "a label of %s was damaged, and has been rewritten", member->name);
-    }
+    report_labels(job);
 
     /* A scrub that had checked every row has nothing to resume; what it saw may be long past. */
-    uint64_t first =
-        array->label->job_row < array->label->recorded_rows ? array->label->job_row : 0;
+    uint64_t first = array->label->job_row < pass_rows(array) ? array->label->job_row : 0;
 
-    if (first)
-        job_warn(job, "this scrub went on from where an earlier one was interrupted");
-    if (scrub_check(job, first) || (job->request.repair && mend_run(job)))
+    if ((array->view->online ? scrub_online : scrub_offline)(job, first))
         return -1;
-    if (!first && !array->read_only && !members_out(array))
-        seen_note_compared(array);
-    array->label->last_scrub = loop_wall(array->loop) / SECOND;
+    label_note_scrub(array);
     return 0;
 }

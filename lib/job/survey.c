@@ -1,6 +1,6 @@
 #include "job/survey.h"
 
-#include "job/row.h"
+#include "policy/snapshot.h"
 
 #define MAX_BITS (8 * MIB)
 
@@ -25,15 +25,15 @@ static void note_resemblance(struct resemblance *resemblance, const struct array
     }
 }
 
-static void survey_row(struct survey *survey, struct batch *batch, unsigned i)
+static void survey_row(struct survey *survey, struct stripe *stripe, unsigned i)
 {
-    const struct array *array = batch->array;
-    const struct block_record *blocks = batch_record(batch, i);
+    const struct array *array = stripe->array;
+    const struct block_record *blocks = stripe_record(stripe, i);
     bool differs = !row_is_protected(array, blocks);
 
-    row_count(batch, i);
+    row_count(stripe, i);
     for (unsigned c = 0; c < array->k; c++) {
-        enum verdict verdict = block_verdict(batch, c, i);
+        enum verdict verdict = block_verdict(stripe, c, i);
         bool used = blocks[c].sum != array->zero_sum && blocks[c].state != BLOCK_VOID &&
                     blocks[c].state != BLOCK_REWRITTEN && row_is_protected(array, blocks);
 
@@ -41,24 +41,23 @@ static void survey_row(struct survey *survey, struct batch *batch, unsigned i)
             continue;
         differs |= verdict != VERDICT_SAME;
         if (verdict == VERDICT_CHANGE || verdict == VERDICT_UNKNOWN)
-            note_resemblance(&survey->resembles[c], array, blocks, batch_block(batch, c, i)->sum);
+            note_resemblance(&survey->resembles[c], array, blocks, stripe_cell(stripe, i, c)->sum);
         survey->used[c] += used;
-        survey->disputable[c] += verdict == VERDICT_DAMAGE && damage_may_be_edit(batch, c, i);
+        survey->disputable[c] += verdict == VERDICT_DAMAGE && damage_may_be_edit(stripe, c, i);
         survey->replaced[c] += used && (verdict == VERDICT_CHANGE || verdict == VERDICT_UNKNOWN);
-        survey->unreadable[c] |= batch_block(batch, c, i)->presence == PRESENCE_UNREADABLE &&
+        survey->unreadable[c] |= stripe_cell(stripe, i, c)->presence == PRESENCE_UNREADABLE &&
                                  blocks[c].state != BLOCK_VOID;
     }
     if (differs)
-        setbit(survey->differing, batch->rows[i] >> survey->shift);
+        setbit(survey->differing, stripe_row(stripe, i) >> survey->shift);
 }
 
-static int survey_batch(struct pass *pass, struct batch *batch)
+static int survey_stripe(struct pass *pass, struct stripe *stripe)
 {
-    struct plan plan = {0};
-    int result = pass_read(pass, batch, &plan) ?: batch_compute(batch, &plan);
+    int result = pass_read(pass, stripe, ALSO_NOTHING);
 
-    for (unsigned i = 0; !result && i < batch->count; i++)
-        survey_row(CONTAINER_OF(pass, struct survey, pass), batch, i);
+    for (unsigned i = 0; !result && i < stripe->count; i++)
+        survey_row(CONTAINER_OF(pass, struct survey, pass), stripe, i);
     return result;
 }
 
@@ -77,7 +76,7 @@ int survey_run(struct survey *survey, struct job *job)
     pass->end = MIN(pass->end, array->label->recorded_rows);
     pass->job = job;
     pass->narrow = true;
-    pass->run = survey_batch;
+    pass->visit = survey_stripe;
     pass->passes_hole = pass_expects_zeros;
     while (pass->end >> survey->shift >= MAX_BITS)
         survey->shift++;

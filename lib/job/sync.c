@@ -1,18 +1,19 @@
 /* sync: decides whose changes may be taken in, has the rows rewritten, and renews the stamps. */
-#include "array/assemble.h"
-#include "array/condition.h"
-#include "array/identify.h"
-#include "array/member.h"
-#include "array/protection.h"
-#include "array/seen.h"
-#include "array/status.h"
+#include "assembly/identify.h"
 #include "job/claim.h"
 #include "job/grow.h"
 #include "job/rewrite.h"
-#include "job/writers.h"
+#include "job/sync_online.h"
+#include "layout/geometry.h"
+#include "membership/label_notes.h"
+#include "membership/member.h"
+#include "membership/quorum.h"
+#include "membership/transitions.h"
+#include "policy/condition.h"
+#include "policy/seen.h"
+#include "policy/stamps.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 
 #define QUIET_TIME (3 * SECOND)
 
@@ -30,7 +31,7 @@ static bool is_vouched_for(const struct job *job, const struct member *member)
     return job->request.named[member->column] && !job->unattended;
 }
 
-/* With --accept-lost, --changed is there to name the member. */
+/* With `accept_lost`, naming a member says only whose lost ranges are meant. */
 static bool claims_edits(const struct job *job, const struct member *member)
 {
     return is_vouched_for(job, member) && !job->request.accept_lost;
@@ -49,11 +50,8 @@ static int check_swaps(struct job *job)
 
 static int refuse_change(struct job *job, const struct member *member, const char *how)
 {
-    return job_fail(
-        job,
-        "%s (%s) %s. If that is meant, run gpuraid sync %s --changed %s; to get the old "
-        "content back, run gpuraid rebuild %s --wipe %s",
-        member->name, member->disk->path, how, job->name, member->name, job->name, member->name);
+    return job_refuse(job, ADVISE_ACCEPT_OR_RESTORE, member, "%s (%s) %s", member->name,
+                      member->disk->path, how);
 }
 
 /* A program such as dd holds no claim on a disk, and would get errors once the sync protects it. */
@@ -69,19 +67,18 @@ static int refuse_busy_release(struct job *job, const struct member *member)
         after.whole != after.stamp.inode || after.traffic.written == before.traffic.written)
         return 0;
     job->put_off = true;
-    return job_fail(
-        job, "%s is released, and is being written to; once that has ended, run gpuraid sync %s",
-        member->name, job->name);
+    return job_refuse(job, ADVISE_SYNC_ONCE_QUIET, NULL, "%s is released, and is being written to",
+                      member->name);
 }
 
-static int check_member(struct job *job, struct member *member)
+static int check_member(struct job *job, const struct member *member)
 {
     const struct array *array = job->array;
     const struct entry *entry = entry_of(array, member);
     bool data = is_data(array, member);
 
     if (!data && job->request.named[member->column]) {
-        job_fail(job, "--changed takes data members, and %s is parity", member->name);
+        job_refuse(job, ADVISE_CHANGED_IS_FOR_DATA, member, "");
         job->error.outcome = OUTCOME_USAGE;
         return -1;
     }
@@ -91,21 +88,22 @@ static int check_member(struct job *job, struct member *member)
 
     /* One that sampling does not recognise is left to the guard, which reads all of it. */
     if (data && member->state == MEMBER_FOREIGN && entry->state == ENTRY_OK)
-        member->state = MEMBER_OK;
+        member_change(job->array, member, ON_PRESUMPTION);
     if (data && member->readable && member->state != MEMBER_REBUILDING &&
         is_vouched_for(job, member) && !member_missed_writes(array, member))
-        member->state = MEMBER_OK;
+        member_change(job->array, member, ON_PRESUMPTION);
     if (member->state != MEMBER_OK && job_refuse_absences(job))
         return -1;
     if (member->state != MEMBER_OK)
-        return job_fail(job,
-                        "%s (%s) is out of service: %s. Put it back, or run gpuraid rebuild %s, "
-                        "before a sync",
-                        member->name, member->disk->path, member->detail, job->name);
+        return job_refuse(job, ADVISE_RETURN_BEFORE_SYNC, NULL, "%s (%s) is out of service: %s",
+                          member->name, member->disk->path, member->detail);
     if (!data)
         return 0;
-    if (member->split_edit[0] && job->request.named[member->column])
-        return job_fail(job, SPLIT_EDIT_ADVICE(job->name, member));
+    if (evidence_of(array, member)->split_edit[0] && job->request.named[member->column])
+        return job_fail_with(
+            job, &(struct error){OUTCOME_FAILED,
+                                 .advice = advice_with(advise(array, ADVISE_SPLIT_EDIT, member),
+                                                       evidence_of(array, member)->split_edit)});
     if (member->stamp.size > MAX_MEMBER_BYTES)
         return job_fail(job, "%s is larger than the limit of 64 PiB", member->name);
     if (array->label->recorded_rows && !is_vouched_for(job, member)) {
@@ -116,7 +114,8 @@ static int check_member(struct job *job, struct member *member)
         if (member->blank)
             return refuse_change(job, member, "is blank");
     }
-    job->put_off = job->scheduled && is_released(array, member) && member->mounted_at[0];
+    job->put_off =
+        job->scheduled && is_released(array, member) && evidence_of(array, member)->mounted_at[0];
     return job_refuse_mounted(job, member->name, member->disk,
                               "unmount it or remount it read-only, then sync again. A disk in use "
                               "needs export = yes")
@@ -124,38 +123,45 @@ static int check_member(struct job *job, struct member *member)
 }
 
 /* A replacement may be larger than the parity members can follow, and must still be syncable. */
-static void choose_extent(struct sync *sync, struct member *member)
+static void choose_extent(struct sync *sync, const struct member *member)
 {
     const struct array *array = sync->array;
     uint64_t covered = entry_of(array, member)->size;
     bool larger_device = !member->disk->info.is_file && member->stamp.size > covered;
 
-    if (member->trust != TRUST_CHANGED) {
+    if (evidence_of(array, member)->trust != TRUST_CHANGED) {
         if (larger_device && !outgrows_parity(array, member))
-            job_warn(sync->job, PARTLY_COVERED(sync->job->name, member->name, covered));
+            job_advise(sync->job, ADVISE_COVER_REST, member,
+                       "only the first %" PRIu64 " bytes of %s are protected", covered,
+                       member->name);
     } else if (larger_device && outgrows_parity(array, member)) {
         job_warn(sync->job,
                  "only the first %" PRIu64
                  " bytes of %s are protected: a parity member is too small for all of it",
                  covered, member->name);
     } else {
-        member->extent = member->stamp.size;
+        member_set_extent(sync->array, member, member->stamp.size);
     }
 }
 
-static void choose_what_to_take(struct sync *sync, struct member *member)
+static void choose_what_to_take(struct sync *sync, const struct member *member)
 {
+    const struct array *array = sync->array;
     const struct job_request *request = &sync->job->request;
     unsigned c = member->column;
 
+    evidence_of(array, member)->named = request->named[c];
+
     if (claims_edits(sync->job, member))
-        sync->claims[c] = member->trust == TRUST_CLEAN ? CLAIM_AGAINST_STAMP : CLAIM_PLAIN;
+        sync->claims[c] =
+            evidence_of(array, member)->trust == TRUST_CLEAN ? CLAIM_AGAINST_STAMP : CLAIM_PLAIN;
     if (!sync->array->label->recorded_rows ||
-        (member->trust == TRUST_UNKNOWN && request->named[c]) || claims_edits(sync->job, member))
-        member->trust = TRUST_CHANGED;
-    sync->rewrite.taken[c] = member->trust == TRUST_CHANGED;
+        (evidence_of(array, member)->trust == TRUST_UNKNOWN && request->named[c]) ||
+        claims_edits(sync->job, member))
+        evidence_of(array, member)->trust = TRUST_CHANGED;
+    sync->rewrite.taken[c] = evidence_of(array, member)->trust == TRUST_CHANGED;
     sync->rewrite.accepts_lost[c] = request->accept_lost && request->named[c];
-    sync->survey.pass.reads[c] = member->trust != TRUST_CLEAN;
+    sync->survey.pass.reads[c] = evidence_of(array, member)->trust != TRUST_CLEAN;
     choose_extent(sync, member);
 }
 
@@ -190,9 +196,8 @@ static int guard(struct sync *sync, const struct member *member)
     char how[160];
 
     if (!member->readable)
-        return job_fail(sync->job,
-                        "%s (%s) %s; reconnect it, or replace it and run gpuraid rebuild %s",
-                        member->name, member->disk->path, member->detail, sync->job->name);
+        return job_refuse(sync->job, ADVISE_RECONNECT_OR_REPLACE, NULL, "%s (%s) %s", member->name,
+                          member->disk->path, member->detail);
     if (is_vouched_for(sync->job, member))
         return 0;
     if (sync->survey.counts.changed[member->column] && is_older(sync->array, member))
@@ -242,15 +247,16 @@ static int check(struct sync *sync)
         return -1;
     job_accept(job);
     protection_extend_to_released(array);
-    if ((array->logged && assemble_begin_writes(array)) || survey_run(&sync->survey, job))
+    if ((array->log->unretired && log_begin_writes(array)) || job_adopt_records(job) ||
+        survey_run(&sync->survey, job))
         return -1;
     FOR_EACH_DATA (array, member)
         if (guard(sync, member))
             return blame(job, member);
     claims_settle(job, sync->claims, &sync->survey);
     FOR_EACH_DATA (array, member) {
-        sync->rewrite.taken[member->column] &= member->trust == TRUST_CHANGED;
-        if (member->has_writer)
+        sync->rewrite.taken[member->column] &= evidence_of(array, member)->trust == TRUST_CHANGED;
+        if (evidence_of(array, member)->has_writer)
             job_warn(job,
                      "%s is open for writing elsewhere, so it may change unseen; sync again once "
                      "it is closed",
@@ -262,15 +268,13 @@ static int check(struct sync *sync)
 /* The stamp is the one from before the first read, so an edit made since still shows. */
 static void renew_stamp(struct array *array, const struct member *member)
 {
-    struct entry *entry = entry_of(array, member);
-
     stamp_record(array, member);
-    entry->size = entry->synced_size = member->extent;
-    entry->flags &= ~(ENTRY_MENDING | ENTRY_HALF_SYNCED | ENTRY_RELEASED);
+    member_note_size(array, member, member->extent, member->extent);
+    member_change(array, member, ON_STAMP_RENEWED);
     if (member->stamp.size <= member->extent)
-        entry->flags &= ~ENTRY_OUTGROWN;
-    else if (member->trust == TRUST_CHANGED && !member->disk->info.is_file)
-        entry->flags |= ENTRY_OUTGROWN;
+        member_change(array, member, ON_FULL_COVER);
+    else if (evidence_of(array, member)->trust == TRUST_CHANGED && !member->disk->info.is_file)
+        member_change(array, member, ON_OUTGROWTH);
 }
 
 static int prepare(struct sync *sync)
@@ -278,27 +282,24 @@ static int prepare(struct sync *sync)
     struct array *array = sync->array;
 
     FOR_EACH_PARITY (array, member) {
-        entry_of(array, member)->flags |= ENTRY_WRITTEN;
+        member_change(array, member, ON_PARITY_WRITE);
         member_note_target(array, member);
     }
     if (job_begin_writes(sync->job, LABEL_JOB_SYNC) || grow(sync->job, rows_needed(array)))
         return -1;
     FOR_EACH_DATA (array, member) {
-        struct entry *entry = entry_of(array, member);
+        const struct entry *entry = entry_of(array, member);
 
-        if (sync->survey.counts.changed[member->column] ||
-            sync->job->takes_damage[member->column] || member->extent > entry->size)
-            entry->flags |= ENTRY_HALF_SYNCED;
         /* What an unfinished repair wrote must be durable before the stamp vouches for it. */
         if (entry->flags & ENTRY_MENDING && disk_flush(member->disk))
             sync->rewrite.held_back[member->column] = true;
-        entry->state = ENTRY_OK;
-        entry->flags &= ~ENTRY_REPLACED;
-        entry->rebuilt_rows = 0;
-        entry->size = MAX(entry->size, member->extent);
-        entry->flags &= ~ENTRY_ACCEPTED;
+        member_change(array, member, ON_SYNC_START);
+        if (sync->survey.counts.changed[member->column] ||
+            evidence_of(array, member)->takes_damage || member->extent > entry->size)
+            member_change(array, member, ON_CHANGES_FOUND);
+        member_note_size(array, member, MAX(entry->size, member->extent), entry->synced_size);
         if (sync->job->request.named[member->column])
-            entry->flags |= ENTRY_ACCEPTED;
+            member_change(array, member, ON_CHANGES_VOUCHED);
         if (!array->label->recorded_rows)
             renew_stamp(array, member);
     }
@@ -313,6 +314,10 @@ int run_sync(struct job *job)
 {
     struct array *array = job->array;
     struct sync sync = {.job = job, .array = array};
+
+    if (array->view->online)
+        return sync_online(job);
+
     bool failed = check(&sync) || prepare(&sync) || rewrite_run(&sync.rewrite, job, &sync.survey);
 
     survey_free(&sync.survey);
@@ -322,7 +327,7 @@ int run_sync(struct job *job)
         job->left_differences |= sync.rewrite.held_back[member->column];
         if (sync.rewrite.held_back[member->column])
             continue;
-        entry_of(array, member)->flags &= ~ENTRY_ACCEPTED;
+        member_change(array, member, ON_CHANGES_TAKEN);
         renew_stamp(array, member);
     }
     seen_note_compared(array);
@@ -330,6 +335,6 @@ int run_sync(struct job *job)
     if (job->left_differences && array->label->last_sync)
         job_warn(job, "some differences were not taken in, so this does not count as a sync");
     else
-        array->label->last_sync = loop_wall(array->loop) / SECOND;
+        label_note_sync(array);
     return 0;
 }

@@ -1,41 +1,22 @@
 #include "job/target.h"
 
-#include "array/blank.h"
-#include "array/find.h"
-#include "array/member.h"
-#include "array/seen.h"
-#include "array/status.h"
-#include "array/twin.h"
-#include "base/parallel.h"
+#include "layout/geometry.h"
+#include "membership/blank.h"
+#include "membership/find.h"
+#include "membership/member.h"
+#include "membership/twin.h"
+#include "policy/seen.h"
+#include "runtime/parallel.h"
 
 #include <errno.h>
 #include <inttypes.h>
-#include <stdio.h>
 #include <uuid/uuid.h>
 
 /* A larger disk could take hours to read, so only its start is read ahead, which holds the log. */
 #define LOOK_AHEAD_BYTES (4 * GIB)
 #define START_BYTES (128 * MIB)
 
-uint64_t home_need(const struct label *label, const struct entry *entry, uint64_t rows)
-{
-    struct entry trial = {.flags = entry->flags};
-
-    geometry_place(label, &trial, rows);
-    return geometry_home_bytes(label, &trial);
-}
-
-void place_home(const struct label *label, struct entry *entry, const struct disk *home,
-                uint64_t rows)
-{
-    for (uint64_t step = MAX_MEMBER_BYTES / label->block_size / 2; step; step /= 2)
-        if (home_need(label, entry, rows + step) + SLACK_BYTES <= home->info.stamp.size)
-            rows += step;
-    geometry_place(label, entry, rows);
-    entry->copies = (struct home_copies){0};
-}
-
-struct target *targets_add(struct targets *targets, struct member *member, struct disk *disk,
+struct target *targets_add(struct targets *targets, const struct member *member, struct disk *disk,
                            uint64_t need)
 {
     struct target *target = &targets->items[targets->count++];
@@ -56,13 +37,13 @@ static int refuse_content(struct job *job, const struct target *target)
     struct labels labels = {0};
     struct disk_probe probe = {0};
     char found[200] = "is not blank";
-    const char *other_way = "check the path";
+    enum advice_kind advice = ADVISE_CHECK_PATH_OR_ADD_WIPE;
 
     if (!labels_read(job->array->env, target->disk, &labels) && labels.newest) {
         char uuid[UUID_STR_LEN];
 
         if (job->request.kind == JOB_CREATE)
-            other_way = "to replace members of that array use gpuraid rebuild";
+            advice = ADVISE_REBUILD_OR_ADD_WIPE;
         uuid_unparse_lower(labels.newest->uuid, uuid);
         snprintf(found, sizeof found, "already belongs to array %s (%s)", labels.newest->name,
                  uuid);
@@ -76,8 +57,8 @@ static int refuse_content(struct job *job, const struct target *target)
     if (labels.placement == PLACEMENT_ELSEWHERE || labels.placement == PLACEMENT_UNPROVEN)
         return job_fail(job, "%s (%s) %s", target->name, target->disk->path,
                         placement_cause(labels.placement));
-    return job_fail(job, "%s (%s) %s; %s, or add --wipe %s to overwrite it", target->name,
-                    target->disk->path, found, other_way, target->member->name);
+    return job_refuse(job, advice, target->member, "%s (%s) %s", target->name, target->disk->path,
+                      found);
 }
 
 static int refuse_alias(struct job *job, const struct target *target)
@@ -101,12 +82,13 @@ static int refuse_size(struct job *job, const struct target *target, bool may_gr
     char other_way[80] = "";
 
     if (info->stamp.size >= target->need ||
-        (info->is_file && (is_striped(job->array) ? target->own : may_grow || !info->stamp.size)))
+        (info->is_file &&
+         (job->array->layout->interchangeable ? target->own : may_grow || !info->stamp.size)))
         return 0;
-    if (info->is_file && !is_striped(job->array))
+    if (info->is_file && !job->array->layout->interchangeable)
         snprintf(other_way, sizeof other_way, ", or remove the file to have it made anew");
     else if (member->home == member->disk && job->request.kind == JOB_CREATE &&
-             !is_striped(job->array))
+             !job->array->layout->interchangeable)
         snprintf(other_way, sizeof other_way,
                  ", or set meta%u to keep its labels and records in a file",
                  member->column - job->array->k + 1);
@@ -163,7 +145,10 @@ static int check_content(struct job *job, struct target *target, bool vouched)
 static int refuse_bare_folder(struct job *job, const struct target *target)
 {
     seen_update(job->array);
-    return target->member->lacks_filesystem ? job_fail(job, MOUNT_ADVICE(target->member)) : 0;
+    return target->member->lacks_filesystem
+               ? job_refuse(job, ADVISE_MOUNT, NULL, "%s is missing, since %s",
+                            target->member->name, target->member->detail)
+               : 0;
 }
 
 static int check_target(struct job *job, struct target *target)
@@ -173,7 +158,7 @@ static int check_target(struct job *job, struct target *target)
     int result = disk->open && !disk->dead ? 0 : disk_open(disk, OPEN_READ);
 
     /* With nobody watching, an absent file may only be on a filesystem that is not mounted yet. */
-    target->absent = result == -ENOENT && !job->unattended && !is_striped(job->array);
+    target->absent = result == -ENOENT && !job->unattended && !job->array->layout->interchangeable;
     target->blank = target->absent;
     if (target->absent)
         return refuse_bare_folder(job, target);
@@ -188,7 +173,7 @@ static int check_target(struct job *job, struct target *target)
     if (result == -EBUSY)
         return job_fail(job, "%s (%s) is in use by another process or array; check the path",
                         target->name, disk->path);
-    if (!result && target->member->has_writer)
+    if (!result && evidence_of(job->array, target->member)->has_writer)
         return job_fail_writer(job, target->member);
     if (!result)
         result = check_content(job, target, vouched);
@@ -232,7 +217,7 @@ static void make_target(void *arg, unsigned index)
     target->created = target->absent && !result;
     /* A striped array is as sparse as its members were made. */
     if (!result && disk->info.is_file && !is_data(targets->job->array, target->member) &&
-        (!is_striped(targets->job->array) || target->old_size < target->need)) {
+        (!targets->job->array->layout->interchangeable || target->old_size < target->need)) {
         result =
             disk_reserve(disk, 0, target->old_size < target->need ? target->room : target->need);
         if (!result)

@@ -4,7 +4,7 @@
 #include "job/job.h"
 
 struct target {
-    struct member *member;
+    const struct member *member;
     struct disk *disk;
     uint64_t need;   /* bytes */
     uint64_t room;   /* that a file is given if it has to grow */
@@ -28,7 +28,7 @@ struct targets {
     struct target items[MAX_PATHS];
 };
 
-struct target *targets_add(struct targets *targets, struct member *member, struct disk *disk,
+struct target *targets_add(struct targets *targets, const struct member *member, struct disk *disk,
                            uint64_t need);
 /* Locks them, and refuses any that is too small, in use, or neither blank, own nor named with
  * --wipe. Writes nothing. */
@@ -41,10 +41,5 @@ void targets_undo(struct targets *targets);
 /* Makes blank those that were there and are not own, apart from data members. */
 int targets_clear(struct targets *targets);
 
-/* Lays out a home for `rows` or, if the disk has room to spare, for all that fit. */
-void place_home(const struct label *label, struct entry *entry, const struct disk *home,
-                uint64_t rows);
-/* The least size of a home for `rows`. */
-uint64_t home_need(const struct label *label, const struct entry *entry, uint64_t rows);
 /* A rebuild was cut off as it labelled this home, which holds nothing else yet. */
 bool has_torn_first_label(const struct array *array, const struct member *member);

@@ -1,14 +1,16 @@
 /* Clients' requests, cut into groups of rows. */
 #include "volume/export.h"
 
-#include "base/parallel.h"
-#include "base/text.h"
-#include "volume/journal.h"
-#include "volume/locks.h"
+#include "journal/journal_entry.h"
+#include "layout/geometry.h"
+#include "membership/counters.h"
+#include "policy/ends.h"
+#include "policy/online.h"
+#include "runtime/parallel.h"
 #include "volume/update.h"
+#include "volume/volume.h"
 
 #include <errno.h>
-#include <stdio.h>
 
 #define MAX_PAYLOAD (32 * MIB)
 #define GROUPS_AT_ONCE 32 /* of one request */
@@ -18,6 +20,7 @@
 
 struct export
 {
+    struct volume *volume;
     struct array *array;
     unsigned first_column, end_column;
     uint8_t uuid[UUID_BYTES];
@@ -26,65 +29,56 @@ struct export
     bool abandoned;
 };
 
-static bool is_running(const struct array *array)
+static bool is_running(const struct volume *volume)
 {
-    return array->served && array->volume && array->volume->started && !array->halted &&
-           !array->closing;
+    return volume->served && volume->started && !volume->closing && !volume->array->view->halted;
 }
 
-bool export_name(const struct array *array, unsigned index, char *name, size_t size)
+bool export_name(const struct volume *volume, unsigned index, char *name, size_t size)
 {
-    if (!is_running(array) || index >= (is_striped(array) ? 1 : array->k))
+    const struct array *array = volume->array;
+
+    if (!is_running(volume) || index >= MAX(array->first_home, 1U))
         return false;
-    if (is_striped(array))
-        snprintf(name, size, "%s", array->spec.name);
-    else
+    if (array->layout->bare_data)
         snprintf(name, size, "%s/%s", array->spec.name, array->members[index].name);
+    else
+        snprintf(name, size, "%s", array->spec.name);
     return true;
 }
 
-json_t *exports_json(const struct array *array)
-{
-    json_t *names = json_array();
-    char name[MAX_EXPORT_NAME_BYTES];
-
-    for (unsigned i = 0; export_name(array, i, name, sizeof name); i++)
-        json_array_append_new(names, text_json(name));
-    return names;
-}
-
-struct export *export_open(struct array *array, unsigned index)
+struct export *export_open(struct volume *volume, unsigned index)
 {
     char name[MAX_EXPORT_NAME_BYTES];
 
-    if (!export_name(array, index, name, sizeof name))
+    if (!export_name(volume, index, name, sizeof name))
         return NULL;
 
+    struct array *array = volume->array;
     const struct label *label = array->label;
     struct export *export = NEW(struct export, 1);
     size_t room = arena_bytes(array->env->payloads);
 
+    export->volume = volume;
     export->array = array;
     export->trim_time = UNTIMED;
     export->first_column = index;
-    export->end_column = is_striped(array) ? array->k : index + 1;
+    export->end_column = array->layout->bare_data ? index + 1 : array->k;
     memcpy(export->uuid, label->uuid, UUID_BYTES);
-    export->limits = (struct export_limits){
-        .size = is_striped(array) ? geometry_export_offset(label, array->volume->rows, 0)
-                                  : label->entries[index].size,
-        .block_size = label->block_size,
-        .max_payload = (uint32_t)MIN(MAX_PAYLOAD, round_down(room / 2, MIB)),
-        .payload_room = room,
-        .has_holes = is_striped(array)};
-    array->exports_open++;
-    array_enter(array);
+    export->limits =
+        (struct export_limits){.size = geometry_export_bytes(label, index),
+                               .block_size = label->block_size,
+                               .max_payload = (uint32_t)MIN(MAX_PAYLOAD, round_down(room / 2, MIB)),
+                               .payload_room = room,
+                               .has_holes = array->layout->thin};
+    volume->connections++;
     return export;
 }
 
 void export_close(struct export *export)
 {
-    export->array->exports_open--;
-    array_leave(export->array);
+    if (!--export->volume->connections)
+        loop_wake(&export->volume->idle);
     free(export);
 }
 
@@ -142,13 +136,13 @@ static bool widen_rows(const struct volume *volume, const struct piece *piece, u
                        uint64_t *first, uint64_t *end)
 {
     const struct label *label = volume->array->label;
-    uint64_t row = group * volume->group_rows;
+    uint64_t row = group * volume->array->stripes->group_rows;
     bool any = false;
 
     for (unsigned c = piece->first_column; c < piece->end_column; c++) {
         uint64_t start = geometry_export_offset(label, row, c);
         uint64_t from = MAX(start, piece->offset);
-        uint64_t to = MIN(start + (uint64_t)volume->group_rows * label->block_size,
+        uint64_t to = MIN(start + (uint64_t)volume->array->stripes->group_rows * label->block_size,
                           piece->offset + piece->length);
 
         if (from >= to)
@@ -160,17 +154,17 @@ static bool widen_rows(const struct volume *volume, const struct piece *piece, u
     return any;
 }
 
-static void count_repairs(const struct span *span)
+static void count_repairs(const struct stripe *stripe)
 {
-    for (unsigned i = 0; i < span->count; i++)
-        for (unsigned c = 0; c < span->array->columns; c++) {
-            const struct cell *cell = span_cell(span, i, c);
+    for (unsigned i = 0; i < stripe->count; i++)
+        for (unsigned c = 0; c < stripe->array->columns; c++) {
+            const struct cell *cell = stripe_cell(stripe, i, c);
 
             if (!cell->faulty)
                 continue;
 
-            const struct member *member = member_at(span->array, span->first + i, c);
-            struct block_counters *blocks = &span->array->blocks[member->path];
+            const struct member *member = member_at(stripe->array, stripe_row(stripe, i), c);
+            struct block_counters *blocks = &stripe->array->counters->blocks[member->path];
 
             if (member->state != MEMBER_OK)
                 continue;
@@ -179,66 +173,51 @@ static void count_repairs(const struct span *span)
         }
 }
 
-/* Readers share the lock, but a row may be in only one batch at a time, and each new record must
- * build on the one before. So they take turns to mark. */
-static int mark_in_turn(struct span *span, struct group_lock *lock)
+static int read_blocks(struct stripe *stripe, const struct piece *piece)
 {
-    lock_take(span->array->loop, &lock->marking);
-
-    int result = span_mark(span);
-
-    lock_give(&lock->marking);
-    return result;
-}
-
-static int read_span(struct span *span, const struct piece *piece, struct group_lock *lock)
-{
-    const struct label *label = span->array->label;
+    const struct label *label = stripe->array->label;
     bool lost = false;
 
-    for (unsigned i = 0; i < span->count; i++)
+    for (unsigned i = 0; i < stripe->count; i++)
         for (unsigned c = piece->first_column; c < piece->end_column; c++) {
-            uint64_t start = geometry_export_offset(label, span->first + i, c);
+            uint64_t start = geometry_export_offset(label, stripe_row(stripe, i), c);
 
             if (start + label->block_size <= piece->offset ||
                 start >= piece->offset + piece->length)
                 continue;
-            span_cell(span, i, c)->wanted = true;
-            span_cell(span, i, c)->bytes =
+            stripe_cell(stripe, i, c)->wanted = true;
+            stripe_cell(stripe, i, c)->bytes =
                 (uint8_t *)piece->data + (int64_t)(start - piece->offset);
         }
 
-    int result = span_fetch(span);
+    int result = online_fetch(stripe);
 
-    for (unsigned i = 0; !result && i < span->count; i++)
+    for (unsigned i = 0; !result && i < stripe->count; i++)
         for (unsigned c = piece->first_column; c < piece->end_column; c++)
-            lost |= span_cell(span, i, c)->wanted && (span_cell(span, i, c)->state != CELL_GOOD ||
-                                                      span_record(span, i)[c].state == BLOCK_VOID);
+            lost |= stripe_cell(stripe, i, c)->wanted &&
+                    (stripe_cell(stripe, i, c)->state != CELL_GOOD ||
+                     stripe_record(stripe, i)[c].state == BLOCK_VOID);
     if (!result)
-        result = mark_in_turn(span, lock);
+        result = online_mark(stripe);
     return result ? result : lost ? -EIO : 0;
 }
 
 static int read_group(struct request_state *state, uint64_t group)
 {
     uint64_t first = UINT64_MAX, end = 0;
-    struct span span;
 
     if (!widen_rows(state->volume, &state->piece, group, &first, &end))
         return 0;
 
-    struct group_lock *lock = group_find(state->volume, group);
-
-    group_lock(state->volume, lock, false);
-
-    int result = span_begin(&span, state->volume, first, (unsigned)(end - first), NULL);
+    struct stripe stripe = {state->volume->array, first, (unsigned)(end - first), ROWS_SHARED,
+                            .heals = true};
+    int result = stripe_begin(&stripe);
 
     if (!result) {
-        result = read_span(&span, &state->piece, lock);
-        count_repairs(&span);
+        result = read_blocks(&stripe, &state->piece);
+        count_repairs(&stripe);
     }
-    span_end(&span);
-    group_unlock(lock);
+    stripe_end(&stripe);
     return result;
 }
 
@@ -273,14 +252,15 @@ static void write_pieces(struct volume *volume, struct group_lock *lock)
     for (unsigned p = 0; p < count; p++)
         widen_rows(volume, pieces[p], lock->group, &first, &end);
     while (result == -EAGAIN) {
-        struct span span;
+        struct stripe stripe = {volume->array, first, (unsigned)(end - first), ROWS_LOCKED,
+                                .heals = true};
 
-        result = span_begin(&span, volume, first, (unsigned)(end - first), NULL);
+        result = stripe_begin(&stripe);
         if (!result) {
-            result = span_update(&span, pieces, count, NULL);
-            count_repairs(&span);
+            result = stripe_update(&stripe, pieces, count, NULL);
+            count_repairs(&stripe);
         }
-        span_end(&span);
+        stripe_end(&stripe);
     }
     for (unsigned p = 0; p < count; p++) {
         pieces[p]->result = result ? result : pieces[p]->result;
@@ -291,10 +271,10 @@ static void write_pieces(struct volume *volume, struct group_lock *lock)
 /* Rows with no records read as zeros, unless an earlier write to them has yet to land. */
 static bool stays_zero(const struct volume *volume, uint64_t group, uint64_t first, uint64_t end)
 {
-    for (uint64_t row = first; row < end; row = cache_stretch_end(volume, row))
-        if (cache_is_recorded(volume, row))
+    for (uint64_t row = first; row < end; row = recorded_stretch_end(volume->array, row))
+        if (row_is_recorded(volume->array, row))
             return false;
-    return is_striped(volume->array) && !group_has_writer(volume, group);
+    return volume->array->layout->thin && !group_has_writer(volume->array, group);
 }
 
 /* Whoever gets the lock writes all that waits for it, so small writes gather into whole rows. */
@@ -308,10 +288,10 @@ static int write_group(struct request_state *state, uint64_t group)
         (!piece.data && stays_zero(volume, group, first, end)))
         return 0;
 
-    struct group_lock *lock = group_find(volume, group);
+    struct group_lock *lock = group_find(volume->array, group);
 
     STAILQ_INSERT_TAIL(&lock->pieces, &piece, link);
-    group_lock(volume, lock, true);
+    group_lock(volume->array, lock, true);
     if (!piece.done)
         loop_yield(volume->array->loop);
     while (!piece.done)
@@ -343,27 +323,13 @@ static int enter(const struct export *export)
 {
     const struct array *array = export->array;
 
-    if (array->closing || export->abandoned)
+    if (export->volume->closing || export->abandoned)
         return -ESHUTDOWN;
-    if (!is_running(array) || memcmp(export->uuid, array->label->uuid, UUID_BYTES) != 0)
+    if (!is_running(export->volume) || memcmp(export->uuid, array->label->uuid, UUID_BYTES) != 0)
         return -EIO;
-    volume_enter(array->volume);
-    array->volume->last_request = loop_now(array->loop);
+    volume_enter(export->volume);
+    array->stripes->last_client = loop_now(array->loop);
     return 0;
-}
-
-/* The group that holds the byte, in the first column or the last of its stripe. */
-static uint64_t group_of(const struct volume *volume, uint64_t offset, bool whole_stripe, bool last)
-{
-    const struct label *label = volume->array->label;
-    uint64_t at = offset;
-
-    if (is_striped(volume->array))
-        at = offset / label->chunk_size / label->k * label->chunk_size +
-             (!whole_stripe ? offset % label->chunk_size
-              : last        ? label->chunk_size - 1
-                            : 0);
-    return at / label->block_size / volume->group_rows;
 }
 
 static int run_request(struct export *export, uint64_t offset, uint64_t length, const uint8_t *data,
@@ -374,9 +340,9 @@ static int run_request(struct export *export, uint64_t offset, uint64_t length, 
     if (result)
         return result;
 
-    struct volume *volume = export->array->volume;
-    uint64_t chunk = export->array->label->chunk_size;
-    bool several = is_striped(export->array) && offset / chunk != (offset + length - 1) / chunk;
+    struct volume *volume = export->volume;
+    struct range rows = geometry_export_rows(export->array->label, offset, length);
+    unsigned group_rows = export->array->stripes->group_rows;
     struct request_state state = {.export = export,
                                   .volume = volume,
                                   .piece = {.first_column = export->first_column,
@@ -386,8 +352,8 @@ static int run_request(struct export *export, uint64_t offset, uint64_t length, 
                                             .data = data},
                                   .run = run,
                                   .deadline = deadline,
-                                  .next = group_of(volume, offset, several, false),
-                                  .end = group_of(volume, offset + length - 1, several, true) + 1};
+                                  .next = rows.start / group_rows,
+                                  .end = divide_up(rows.end, group_rows)};
     unsigned branches =
         (unsigned)MIN(state.end - state.next, MIN(GROUPS_AT_ONCE, MAX_BRANCHES - volume->branches));
 
@@ -398,8 +364,8 @@ static int run_request(struct export *export, uint64_t offset, uint64_t length, 
         parallel(export->array->loop, branches, run_groups, &state);
         volume->branches -= branches;
     }
-    if (!is_striped(export->array) && run != read_group)
-        ends_note_write(volume, export->first_column, offset, length);
+    if (export->array->layout->bare_data && run != read_group)
+        ends_note_write(volume->array, export->first_column, offset, length);
     volume_leave(volume);
     return state.result;
 }
@@ -408,7 +374,7 @@ static int run_request(struct export *export, uint64_t offset, uint64_t length, 
 static int count_request(const struct export *export, enum client_kind kind, uint64_t length,
                          int64_t began, int result)
 {
-    struct client_counters *counters = &export->array->clients[kind];
+    struct client_counters *counters = &export->array->counters->clients[kind];
 
     counters->bytes += result ? 0 : length;
     counters->errors += result && !export->abandoned;
@@ -460,26 +426,22 @@ int export_trim(struct export *export, uint64_t offset, uint64_t length)
 }
 
 /* 1 for a hole, 0 for data, or -EIO. */
-static int is_hole(struct volume *volume, uint64_t offset)
+static int is_hole(struct array *array, uint64_t offset)
 {
-    const struct label *label = volume->array->label;
-    uint64_t chunk = offset / label->chunk_size;
-    uint64_t row =
-        (chunk / label->k * label->chunk_size + offset % label->chunk_size) / label->block_size;
+    uint64_t row = geometry_export_rows(array->label, offset, 1).start;
+    unsigned column = array->layout->export_column(array->label, offset);
+    struct record_hold hold = {0};
 
-    if (group_has_writer(volume, row / volume->group_rows))
+    if (group_has_writer(array, row / array->stripes->group_rows))
         return 0; /* an abandoned write may yet land there */
-    if (!cache_is_recorded(volume, row))
+    if (!row_is_recorded(array, row))
         return 1;
 
-    struct page *page = page_get(volume, row / records_per_page(label));
+    int hole = records_hold(&hold, array, row, row + 1)
+                   ? -EIO
+                   : record_of(array, row)[column].state == BLOCK_UNWRITTEN;
 
-    if (!page)
-        return -EIO;
-
-    int hole = page_row(volume, page, row)[chunk % label->k].state == BLOCK_UNWRITTEN;
-
-    page_put(volume, page);
+    records_release(&hold);
     return hole;
 }
 
@@ -493,15 +455,15 @@ int export_extent(struct export *export, uint64_t offset, uint64_t length, uint6
     if (result)
         return result;
 
-    struct volume *volume = export->array->volume;
+    struct volume *volume = export->volume;
     uint64_t block = export->limits.block_size;
 
     if (export->limits.has_holes) {
         uint64_t end = MIN(offset + length, offset + EXTENT_BLOCKS * block);
         uint64_t at = round_up(offset + 1, block);
 
-        result = is_hole(volume, offset);
-        while (result >= 0 && at < end && is_hole(volume, at) == result)
+        result = is_hole(export->array, offset);
+        while (result >= 0 && at < end && is_hole(export->array, at) == result)
             at += block;
         *run = MIN(at - offset, length);
         *hole = result == 1;

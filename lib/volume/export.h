@@ -5,23 +5,22 @@
  * Calls on ranges wait, and return 0 or -errno. The range must be inside the export and not empty,
  * but need not be aligned. A write is durable when it returns, so there is nothing to flush. While
  * the array is stopped, as when more than m members are away, they give -EIO; once it has started
- * again, the same export works again. After array_free() has begun they give -ESHUTDOWN.
+ * again, the same export works again. After supervisor_free() has begun they give -ESHUTDOWN.
  */
 #pragma once
 
-#include "array/array.h"
+#include "format/label.h"
 
 #define MAX_EXPORT_NAME_BYTES (MAX_NAME_BYTES + 20)
 
 struct export;
+struct volume;
 
 /* The name of the array's `index`-th export, such as "fast" or "archive/data1". False past the
  * last, and for all while the array is stopped. Does not wait. */
-bool export_name(const struct array *array, unsigned index, char *name, size_t size);
-/* All those names, in a list. */
-json_t *exports_json(const struct array *array);
-/* NULL if export_name() is false. Neither waits, but array_free() does, for every close. */
-struct export *export_open(struct array *array, unsigned index);
+bool export_name(const struct volume *volume, unsigned index, char *name, size_t size);
+/* NULL if export_name() is false. Neither waits, but supervisor_free() does, for every close. */
+struct export *export_open(struct volume *volume, unsigned index);
 void export_close(struct export *export);
 /* Says that the client of this handle has gone, perhaps with calls in progress. What those have
  * queued for a lock still lands, ahead of any call that begins later on any handle. The rest is

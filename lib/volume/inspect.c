@@ -1,16 +1,19 @@
 #include "volume/inspect.h"
 
-#include "array/admit.h"
-#include "array/health.h"
-#include "array/identify.h"
-#include "array/label_check.h"
-#include "array/marks.h"
-#include "array/member.h"
-#include "array/seen.h"
-#include "base/parallel.h"
-#include "volume/foreign.h"
-#include "volume/locks.h"
-#include "volume/span.h"
+#include "assembly/assemble.h"
+#include "assembly/identify.h"
+#include "layout/geometry.h"
+#include "membership/admit.h"
+#include "membership/counters.h"
+#include "membership/health.h"
+#include "membership/member.h"
+#include "membership/probe.h"
+#include "membership/quorum.h"
+#include "membership/transitions.h"
+#include "policy/foreign.h"
+#include "policy/online.h"
+#include "policy/seen.h"
+#include "runtime/parallel.h"
 
 #include <errno.h>
 
@@ -18,10 +21,12 @@
 
 struct inspection {
     struct array *array;
+    struct volume *volume;
     bool thorough, wakes;
     bool stirred[MAX_COLUMNS]; /* a member with no label that is to be read */
     struct faults faults;
     struct site sites[MAX_PATHS];
+    int open_errors[MAX_PATHS];
     bool revisited[MAX_PATHS];
 };
 
@@ -49,9 +54,10 @@ static bool looks_different(const struct member *member)
 
 /* Whether anyone else may have written to a data member since this was last asked, or it may
  * have been reconnected. A file's stamp moves with our own writes too. */
-static bool has_stirred(struct array *array, const struct member *member)
+static bool has_stirred(struct volume *volume, const struct member *member)
 {
-    uint64_t *last = &array->volume->foreign_writes[member->column], before = *last;
+    const struct array *array = volume->array;
+    uint64_t *last = &volume->foreign_writes[member->column], before = *last;
     struct disk_info now;
 
     if (disk_look_open(member->disk, &now) ||
@@ -59,7 +65,7 @@ static bool has_stirred(struct array *array, const struct member *member)
          (!now.traffic.sequence || now.traffic.sequence != member->disk->info.traffic.sequence)))
         return true;
     *last = now.is_file ? (uint64_t)now.stamp.ctime
-                        : now.traffic.written - array->counters[member->path].written_bytes;
+                        : now.traffic.written - array->counters->disks[member->path].written_bytes;
     return *last != before;
 }
 
@@ -67,12 +73,12 @@ static void inspect_member(void *arg, unsigned index)
 {
     struct inspection *inspection = arg;
     struct array *array = inspection->array;
-    struct member *member = &array->members[index];
+    const struct member *member = &array->members[index];
 
     if (member->serving && member->disk != member->home) {
         inspection->stirred[index] =
-            inspection->thorough &&
-            (!is_data(array, member) || has_stirred(array, member) || inspection->wakes);
+            inspection->thorough && (!is_data(array, member) ||
+                                     has_stirred(inspection->volume, member) || inspection->wakes);
         inspection->faults.blocks[index] =
             inspection->stirred[index] && !disk_answers(array, member->disk)
                 ? -EIO
@@ -85,35 +91,30 @@ static void inspect_member(void *arg, unsigned index)
         inspection->faults.home[index] = member->home->dead ? -ETIMEDOUT : -EIO;
 }
 
-static void sample_row(struct volume *volume, const bool *stirred, uint64_t row)
+static void sample_row(struct array *array, const bool *stirred, uint64_t row)
 {
-    struct group_lock *lock = group_find(volume, row / volume->group_rows);
-    struct span span;
+    struct stripe stripe = {.array = array, .first = row, .count = 1, .access = ROWS_SHARED};
 
-    group_lock(volume, lock, false);
-    if (!span_begin(&span, volume, row, 1, NULL) &&
-        row_is_protected(volume->array, span_record(&span, 0))) {
-        span.heals = false;
-        FOR_EACH_MEMBER (volume->array, member)
-            span_cell(&span, 0, member->column)->wanted =
+    if (!stripe_begin(&stripe) && row_is_protected(array, stripe_record(&stripe, 0))) {
+        FOR_EACH_MEMBER (array, member)
+            stripe_cell(&stripe, 0, member->column)->wanted =
                 member->state == MEMBER_OK && stirred[member->column];
-        span_fetch(&span);
+        online_fetch(&stripe);
     }
-    span_end(&span);
-    group_unlock(lock);
+    stripe_end(&stripe);
 }
 
 /* A member with no label shows only by its blocks that it has lost its contents. A wrong one makes
  * it suspect. Each halving of the rows reaches the shorter members too. */
 static void sample_unlabelled(struct array *array, const bool *stirred)
 {
-    struct volume *volume = array->volume;
+    uint64_t rows = geometry_rows(array->label);
 
-    if (is_striped(array) || !array->env->scratch || !volume->started || !volume->rows)
+    if (!array->first_home || !array->env->scratch || !rows)
         return;
-    for (unsigned n = 1; n <= SAMPLED_HALVINGS && volume->rows >> n; n++)
-        sample_row(volume, stirred, volume->rows >> n);
-    sample_row(volume, stirred, 0);
+    for (unsigned n = 1; n <= SAMPLED_HALVINGS && rows >> n; n++)
+        sample_row(array, stirred, rows >> n);
+    sample_row(array, stirred, 0);
 }
 
 /* The scrub that this starts finds the blocks that were written, and leaves them undecided. */
@@ -125,30 +126,16 @@ static void suspect_written(struct array *array, const bool *stirred)
             member_flag_suspect(array, member, 0);
 }
 
-static unsigned path_of(const struct array *array, const struct disk *home)
-{
-    unsigned path = array->first_home;
-
-    while (array->disks[path] != home && array->metas[path - array->first_home] != home)
-        path++;
-    return path;
-}
-
 static void read_absent(void *arg, unsigned index)
 {
     struct inspection *inspection = arg;
     struct array *array = inspection->array;
-    struct member *member = &array->members[index];
+    const struct member *member = &array->members[index];
 
     if (member->serving || !(inspection->thorough || looks_different(member)))
         return;
     inspection->revisited[index] = true;
-    if (member->emptied)
-        label_put_back(array, member);
-    if (member->disk != member->home)
-        array->open_error[index] = path_open(array, member->disk);
-    if (member->home && !member->active)
-        site_read(array, &inspection->sites[index], path_of(array, member->home));
+    inspection->open_errors[index] = probe_absent(array, member, &inspection->sites[index]);
 }
 
 /* Members that come back may not come back to the same paths. */
@@ -156,7 +143,7 @@ static void sort_returned(struct inspection *inspection)
 {
     struct array *array = inspection->array;
 
-    for (unsigned index = 0; is_striped(array) && index < array->paths; index++)
+    for (unsigned index = 0; array->layout->interchangeable && index < array->paths; index++)
         for (unsigned turn = 0; turn < array->paths; turn++) {
             struct site held = inspection->sites[index];
             const struct label *label = held.labels.newest;
@@ -166,19 +153,18 @@ static void sort_returned(struct inspection *inspection)
                 break;
 
             const struct label *there = inspection->sites[label->self].labels.newest;
-            struct member *owner = &array->members[label->self];
+            const struct member *owner = &array->members[label->self];
 
             if (!inspection->revisited[label->self] ||
                 (same_array(there, label) && there->self == label->self))
                 break;
-            members_swap(&array->members[index], owner);
+            members_swap(array, &array->members[index], owner);
             inspection->sites[index] = inspection->sites[owner->column];
             inspection->sites[owner->column] = held;
         }
 }
 
-/* It is described aside, since a volume's fibers must never see it as in service. */
-static void describe_absent(struct inspection *inspection, struct member *member)
+static void describe_absent(struct inspection *inspection, const struct member *member)
 {
     struct array *array = inspection->array;
     struct member seen = {.column = member->column,
@@ -197,38 +183,33 @@ static void describe_absent(struct inspection *inspection, struct member *member
         admit_site(array, &seen, &inspection->sites[member->column]);
     }
     if (member->disk != member->home) {
-        admit_unlabelled(array, &seen, array->open_error[member->column]);
+        admit_unlabelled(array, &seen, inspection->open_errors[member->column]);
+        assemble_judge_stamp(array, &seen);
         identify_member(array, &seen);
         seen.identified &= !seen.rewritten && seen.holds < 0;
         seen.rewritten = false;
     }
-    if (seen.state == MEMBER_OK || seen.state == MEMBER_REBUILDING)
-        member_set(&seen,
-                   entry_of(array, member)->state == ENTRY_FAILED ? MEMBER_FAILED : MEMBER_STALE,
-                   "has missed writes to the array");
-    seen.active = member->active;
-    if (member->active) {
-        seen.older_label = member->older_label;
-        seen.label_sum = member->label_sum;
-    }
-    *member = seen;
+    draft_adopt(array, &seen);
 }
 
-void inspect_note_quiet(struct array *array)
+void inspect_note_quiet(struct volume *volume)
 {
-    FOR_EACH_DATA (array, member)
+    FOR_EACH_DATA (volume->array, member)
         if (member->serving)
-            has_stirred(array, member);
+            has_stirred(volume, member);
 }
 
-void inspect_members(struct array *array, enum look look)
+void inspect_members(struct volume *volume, enum depth depth)
 {
+    struct array *array = volume->array;
     struct inspection *inspection = NEW(struct inspection, 1);
-    bool thorough = look != LOOK_IN_PASSING;
+    bool thorough = depth != DEPTH_PATHS;
+
+    inspection->volume = volume;
 
     inspection->array = array;
     inspection->thorough = thorough;
-    inspection->wakes = look == LOOK_TO_WORK;
+    inspection->wakes = depth == DEPTH_ALL;
     parallel(array->loop, array->columns, inspect_member, inspection);
     if (!faults_settle(array, &inspection->faults) && !(thorough && labels_verify(array))) {
         if (thorough)

@@ -1,12 +1,12 @@
 #include "volume/update.h"
 
-#include "array/marks.h"
-#include "array/member.h"
-#include "array/timing.h"
-#include "volume/cook.h"
-#include "volume/ends.h"
-#include "volume/guard.h"
-#include "volume/journal.h"
+#include "layout/geometry.h"
+#include "membership/member.h"
+#include "policy/ends.h"
+#include "policy/guard.h"
+#include "policy/online.h"
+#include "policy/policy.h"
+#include "stripe/compute.h"
 
 #include <errno.h>
 #include <xxhash.h>
@@ -35,7 +35,7 @@ struct change {
 
 struct update {
     struct cook cook;
-    struct span *span;
+    struct stripe *stripe;
     struct array *array;
     struct change *changes;       /* by row, then data column */
     enum method *methods;         /* by row */
@@ -68,12 +68,11 @@ static void for_each_overlap(struct update *update, struct piece *piece,
     const struct array *array = update->array;
 
     for (unsigned c = piece->first_column; c < piece->end_column; c++) {
-        uint64_t start = geometry_export_offset(array->label, update->span->first, c);
+        uint64_t start = geometry_export_offset(array->label, update->stripe->first, c);
 
-        for (unsigned i = 0; i < update->span->count; i++, start += array->label->block_size) {
-            uint64_t row = update->span->first + i;
-            uint64_t size = is_striped(array) ? array->label->block_size
-                                              : member_bytes(array, &array->members[c], row);
+        for (unsigned i = 0; i < update->stripe->count; i++, start += array->label->block_size) {
+            uint64_t row = stripe_row(update->stripe, i);
+            uint64_t size = member_bytes(array, member_at(array, row, c), row);
             uint64_t from = MAX(start, piece->offset),
                      to = MIN(start + size, piece->offset + piece->length);
 
@@ -90,7 +89,7 @@ static void note_cover(struct update *update, const struct overlap *overlap)
     struct change *change = change_at(update, overlap->i, overlap->column);
 
     if (overlap->data || change->cover ||
-        span_record(update->span, overlap->i)[overlap->column].state != BLOCK_UNWRITTEN)
+        stripe_record(update->stripe, overlap->i)[overlap->column].state != BLOCK_UNWRITTEN)
         change->cover = MAX(change->cover, overlap->whole ? COVER_ALL : COVER_PART);
 }
 
@@ -103,9 +102,9 @@ static bool is_empty(const struct array *array, const struct block_record *block
  * every block that it reads to be there, and sound. */
 static enum method choose_method(const struct update *update, unsigned i, bool renew)
 {
-    const struct span *span = update->span;
+    const struct stripe *stripe = update->stripe;
     const struct array *array = update->array;
-    const struct block_record *blocks = span_record(span, i);
+    const struct block_record *blocks = stripe_record(stripe, i);
     unsigned touched = 0, encode_reads = 0;
     bool wakes = false;
     bool sound = !renew && !row_is_marked(array, blocks) && !is_empty(array, blocks);
@@ -114,10 +113,10 @@ static enum method choose_method(const struct update *update, unsigned i, bool r
         enum cover cover = c < array->k ? change_at(update, i, c)->cover : COVER_NONE;
 
         touched += cover != COVER_NONE;
-        encode_reads += c < array->k && cover != COVER_ALL && !span_is_hollow(span, i, c);
-        wakes |= c < array->first_home && !cover && !span_is_hollow(span, i, c);
+        encode_reads += c < array->k && cover != COVER_ALL && !stripe_is_hollow(stripe, i, c);
+        wakes |= c < array->first_home && !cover && !stripe_is_hollow(stripe, i, c);
         if (cover || c >= array->k)
-            sound = sound && member_at(array, span->first + i, c)->state == MEMBER_OK;
+            sound = sound && member_at(array, stripe_row(stripe, i), c)->state == MEMBER_OK;
     }
     if (!touched && !renew)
         return METHOD_NONE;
@@ -136,20 +135,20 @@ static bool reads_replaced(const struct update *update, unsigned i, unsigned col
 
     return column < array->first_home && change_at(update, i, column)->cover &&
            array->members[column].state == MEMBER_OK &&
-           (span_record(update->span, i)[column].state == BLOCK_UNKNOWN ||
-            row_is_at_end_of(array, &array->members[column], update->span->first + i));
+           (stripe_record(update->stripe, i)[column].state == BLOCK_UNKNOWN ||
+            row_is_at_end_of(array, &array->members[column], stripe_row(update->stripe, i)));
 }
 
 static uint32_t replaced_print(const struct update *update, unsigned i, unsigned column)
 {
     const struct array *array = update->array;
-    const struct cell *old = span_cell(update->span, i, column);
-    const struct block_record *blocks = span_record(update->span, i);
+    const struct cell *old = stripe_cell(update->stripe, i, column);
+    const struct block_record *blocks = stripe_record(update->stripe, i);
 
     if (column >= array->first_home || array->members[column].state != MEMBER_OK)
         return PRINT_NONE;
     if (old->faulty && !old->healed)
-        return print_of(old->wrong_sum);
+        return print_of(old->sum);
     if (row_is_protected(array, blocks))
         return print_of(blocks[column].sum);
     return old->state == CELL_GOOD ? print_of(XXH3_64bits(old->bytes, array->label->block_size))
@@ -160,10 +159,10 @@ static uint32_t replaced_print(const struct update *update, unsigned i, unsigned
  * still lack the write before it. */
 static void settle_prints(struct update *update, unsigned i)
 {
-    struct span *span = update->span;
+    struct stripe *stripe = update->stripe;
     const struct array *array = update->array;
-    const struct block_record *old = span_record(span, i);
-    uint64_t batch = page_batch(span->volume, span_page(span, i), span->first + i);
+    const struct block_record *old = stripe_record(stripe, i);
+    uint64_t batch = record_batch(array, stripe_row(stripe, i));
 
     FOR_EACH_DATA (array, member) {
         unsigned c = member->column;
@@ -185,31 +184,32 @@ static void want_blocks(struct update *update, unsigned i)
     for (unsigned c = 0; update->methods[i] && c < update->array->columns; c++) {
         bool data = c < update->array->k;
 
-        span_cell(update->span, i, c)->given_up = c < update->array->first_home &&
-                                                  change_at(update, i, c)->cover &&
-                                                  update->span->volume->guarded[c].in_use;
+        stripe_cell(update->stripe, i, c)->given_up = c < update->array->first_home &&
+                                                      change_at(update, i, c)->cover &&
+                                                      guarded_of(update->array, c)->in_use;
         if (update->methods[i] == METHOD_DELTA
                 ? !data || change_at(update, i, c)->cover
                 : data &&
                       (change_at(update, i, c)->cover != COVER_ALL || reads_replaced(update, i, c)))
-            span_cell(update->span, i, c)->wanted = true;
+            stripe_cell(update->stripe, i, c)->wanted = true;
     }
 }
 
 static int fetch_old(struct update *update)
 {
-    struct span *span = update->span;
-    int result = span_fetch(span);
+    struct stripe *stripe = update->stripe;
+    int result = online_fetch(stripe);
     bool again = false;
 
-    for (unsigned i = 0; !result && i < span->count; i++)
+    for (unsigned i = 0; !result && i < stripe->count; i++)
         for (unsigned c = 0; update->methods[i] == METHOD_DELTA && c < update->array->columns; c++)
-            if (span_cell(span, i, c)->wanted && span_cell(span, i, c)->state != CELL_GOOD) {
+            if (stripe_cell(stripe, i, c)->wanted &&
+                stripe_cell(stripe, i, c)->state != CELL_GOOD) {
                 update->methods[i] = METHOD_ENCODE;
                 want_blocks(update, i);
                 again = true;
             }
-    return again ? span_fetch(span) : result;
+    return again ? online_fetch(stripe) : result;
 }
 
 /* New parity would have to give up a block that an absent member may yet bring back, or that the
@@ -219,7 +219,7 @@ static bool awaits_member(const struct update *update, unsigned i)
     bool lacking = false, absent = false;
 
     for (unsigned c = 0; c < update->array->columns; c++) {
-        const struct cell *cell = span_cell(update->span, i, c);
+        const struct cell *cell = stripe_cell(update->stripe, i, c);
 
         lacking |= c < update->array->k && change_at(update, i, c)->cover != COVER_ALL &&
                    cell->wanted && cell->state != CELL_GOOD;
@@ -233,17 +233,17 @@ static bool awaits_member(const struct update *update, unsigned i)
 static bool begins_on_edit(const struct update *update, unsigned i)
 {
     for (unsigned c = 0; c < update->array->first_home; c++)
-        if (change_at(update, i, c)->cover && span_cell(update->span, i, c)->undecided)
+        if (change_at(update, i, c)->cover && stripe_cell(update->stripe, i, c)->undecided)
             return true;
     return false;
 }
 
 static void apply_overlap(struct update *update, const struct overlap *overlap)
 {
-    struct span *span = update->span;
+    struct stripe *stripe = update->stripe;
     const struct array *array = update->array;
     struct change *change = change_at(update, overlap->i, overlap->column);
-    const struct cell *old = span_cell(span, overlap->i, overlap->column);
+    const struct cell *old = stripe_cell(stripe, overlap->i, overlap->column);
     size_t size = array->label->block_size;
 
     if (!change->cover)
@@ -252,16 +252,16 @@ static void apply_overlap(struct update *update, const struct overlap *overlap)
         overlap->piece->result = -EIO;
         return;
     }
-    if (overlap->to - overlap->from == size && (overlap->data || is_striped(array))) {
+    if (overlap->to - overlap->from == size && (overlap->data || array->layout->thin)) {
         *change = (struct change){change->cover, true, !overlap->data,
-                                  overlap->data ? overlap->data : span_zeros(span, overlap->i)};
+                                  overlap->data ? overlap->data : stripe_zeros(stripe, overlap->i)};
         return;
     }
     if (!overlap->whole && !change->made) {
         if (change->cover == COVER_ALL)
             return; /* a later piece covers all of it */
         if (old->state != CELL_GOOD ||
-            span_record(span, overlap->i)[overlap->column].state == BLOCK_VOID) {
+            stripe_record(stripe, overlap->i)[overlap->column].state == BLOCK_VOID) {
             overlap->piece->result = -EIO;
             return;
         }
@@ -271,8 +271,8 @@ static void apply_overlap(struct update *update, const struct overlap *overlap)
         }
     }
 
-    uint8_t *room = span_room(span, array->columns + array->m + overlap->column, overlap->i);
-    const uint8_t *base = overlap->whole ? span_zeros(span, 0)
+    uint8_t *room = stripe_room(stripe, array->columns + array->m + overlap->column, overlap->i);
+    const uint8_t *base = overlap->whole ? stripe_zeros(stripe, 0)
                           : change->made ? change->bytes
                                          : old->bytes;
 
@@ -288,16 +288,16 @@ static void apply_overlap(struct update *update, const struct overlap *overlap)
 /* Sets the states of the row's new record, and what is to be written. The checksums come later. */
 static void draft_row(struct update *update, unsigned i)
 {
-    struct span *span = update->span;
+    struct stripe *stripe = update->stripe;
     const struct array *array = update->array;
     struct block_record *next = memcpy(&update->records[(size_t)i * array->columns],
-                                       span_record(span, i), array->columns * sizeof *next);
+                                       stripe_record(stripe, i), array->columns * sizeof *next);
     uint8_t **writes = &update->writes[(size_t)i * array->columns];
     bool empty = true;
 
     for (unsigned c = 0; c < array->k; c++) {
         struct change *change = change_at(update, i, c);
-        const struct cell *old = span_cell(span, i, c);
+        const struct cell *old = stripe_cell(stripe, i, c);
 
         if (change->made) {
             next[c] = (struct block_record){array->zero_sum, replaced_print(update, i, c),
@@ -305,11 +305,11 @@ static void draft_row(struct update *update, unsigned i)
             writes[c] = change->trimmed ? NULL : (uint8_t *)change->bytes;
         } else if (update->methods[i] == METHOD_ENCODE && old->state != CELL_GOOD) {
             next[c] = (struct block_record){array->zero_sum, PRINT_NONE, BLOCK_VOID};
-            change->bytes = span_zeros(span, i);
+            change->bytes = stripe_zeros(stripe, i);
         } else if (update->methods[i] == METHOD_ENCODE) {
-            unsigned state = span_is_undecided(span, i, c) ? BLOCK_UNKNOWN
-                             : old->faulty && !old->healed ? BLOCK_DAMAGED
-                                                           : BLOCK_GOOD;
+            unsigned state = block_is_undecided(stripe, i, c) ? BLOCK_UNKNOWN
+                             : old->faulty && !old->healed    ? BLOCK_DAMAGED
+                                                              : BLOCK_GOOD;
 
             if (next[c].state != BLOCK_VOID && next[c].state != BLOCK_UNWRITTEN &&
                 next[c].state != state)
@@ -321,7 +321,7 @@ static void draft_row(struct update *update, unsigned i)
     for (unsigned c = array->k; c < array->columns; c++) {
         next[c] = (struct block_record){array->zero_sum, PRINT_NONE,
                                         empty ? BLOCK_UNWRITTEN : BLOCK_GOOD};
-        writes[c] = empty ? NULL : span_room(span, array->m + c, i);
+        writes[c] = empty ? NULL : stripe_spare(stripe, c - array->k, i);
     }
 }
 
@@ -339,13 +339,13 @@ static void plan_parity(struct cook *cook, unsigned i, struct recipe *recipe)
         const struct change *change = change_at(update, i, c);
 
         if (delta && change->made)
-            recipe_input(recipe, c, span_cell(update->span, i, c)->bytes);
+            recipe_input(recipe, c, stripe_cell(update->stripe, i, c)->bytes);
         if (!delta || change->made)
             recipe_input(recipe, c, change->bytes);
     }
     for (unsigned c = array->k; c < array->columns; c++) {
         if (delta)
-            recipe_input(recipe, c, span_cell(update->span, i, c)->bytes);
+            recipe_input(recipe, c, stripe_cell(update->stripe, i, c)->bytes);
         recipe_output(recipe, c, writes[c]);
     }
 }
@@ -354,7 +354,7 @@ static void plan_parity(struct cook *cook, unsigned i, struct recipe *recipe)
 static void parity_matrix(struct cook *cook, const struct recipe *recipe, uint8_t *matrix)
 {
     const struct array *array = update_of(cook)->array;
-    const uint8_t *code = update_of(cook)->span->volume->code;
+    const uint8_t *code = update_of(cook)->stripe->array->stripes->code;
 
     for (unsigned r = 0; r < array->m; r++)
         for (unsigned n = 0; n < recipe->inputs; n++)
@@ -379,86 +379,86 @@ static void take_sums(struct cook *cook, unsigned i, const struct recipe *recipe
  * unprotected row holds no parity, but does hold its members' data. */
 static bool is_fresh(const struct update *update, unsigned i, bool clients)
 {
-    const struct span *span = update->span;
-    const struct block_record *blocks = span_record(span, i);
+    const struct stripe *stripe = update->stripe;
+    const struct block_record *blocks = stripe_record(stripe, i);
 
     if (!is_empty(update->array, blocks))
         return !clients && !row_is_protected(update->array, blocks);
     return blocks[update->array->k].print == PRINT_NEVER_WRITTEN ||
-           page_batch(span->volume, span_page(span, i), span->first + i) <=
-               span->volume->journal.retired;
+           record_batch(stripe->array, stripe_row(stripe, i)) <=
+               stripe->array->log->journal.retired;
 }
 
 static int commit(struct update *update, bool clients)
 {
-    struct span *span = update->span;
+    struct stripe *stripe = update->stripe;
     const struct array *array = update->array;
-    struct row_update *rows = NEW(struct row_update, span->count);
+    struct row_update *rows = NEW(struct row_update, stripe->count);
     unsigned count = 0;
 
-    for (unsigned i = 0; i < span->count; i++) {
+    for (unsigned i = 0; i < stripe->count; i++) {
         if (!update->methods[i])
             continue;
         settle_prints(update, i);
         for (unsigned c = 0; c < array->first_home; c++)
-            span->volume->guarded[c].in_use |= change_at(update, i, c)->made;
+            guarded_of(array, c)->in_use |= change_at(update, i, c)->made;
         rows[count++] = (struct row_update){
-            .row = span->first + i,
-            .page = span_page(span, i),
+            .row = stripe_row(stripe, i),
+
             .blocks = &update->records[(size_t)i * array->columns],
             .bytes = &update->writes[(size_t)i * array->columns],
             .fresh = is_fresh(update, i, clients),
-            .scattered = (size_t)span->count * array->label->block_size < SCATTERED_BYTES};
-        span->written_bytes += (uint64_t)array->m * array->label->block_size;
+            /* So that a start after a crash can tell a torn write from an edit. */
+            .data_first = row_is_at_an_end(array, stripe_row(stripe, i)),
+            .scattered = (size_t)stripe->count * array->label->block_size < SCATTERED_BYTES};
+        stripe->written_bytes += (uint64_t)array->m * array->label->block_size;
     }
 
-    int64_t began = loop_now(array->loop);
-    int result = journal_commit(span->volume, rows, count);
+    int result = stripe_commit(stripe, rows, count);
 
-    array_spent(span->array, span->slot, TRACK_WRITE, began);
     free(rows);
     return result;
 }
 
-int span_update(struct span *span, struct piece **pieces, unsigned count, const bool *renew)
+int stripe_update(struct stripe *stripe, struct piece **pieces, unsigned count, const bool *renew)
 {
-    struct array *array = span->array;
+    struct array *array = stripe->array;
     struct update update = {.cook = {.plan = plan_parity,
                                      .matrix = parity_matrix,
                                      .done = take_sums,
-                                     .device = DEVICE_CHECKED},
-                            .span = span,
+                                     .device = DEVICE_IF_IT_PAYS},
+                            .stripe = stripe,
                             .array = array,
-                            .changes = NEW(struct change, (size_t)span->count * array->k),
-                            .methods = NEW(enum method, span->count),
+                            .changes = NEW(struct change, (size_t)stripe->count * array->k),
+                            .methods = NEW(enum method, stripe->count),
                             .records =
-                                NEW(struct block_record, (size_t)span->count * array->columns),
-                            .writes = NEW(uint8_t *, (size_t)span->count * array->columns)};
+                                NEW(struct block_record, (size_t)stripe->count * array->columns),
+                            .writes = NEW(uint8_t *, (size_t)stripe->count * array->columns)};
 
     for (unsigned p = 0; p < count; p++)
         for_each_overlap(&update, pieces[p], note_cover);
-    for (unsigned i = 0; i < span->count; i++) {
+    for (unsigned i = 0; i < stripe->count; i++) {
         update.methods[i] = choose_method(&update, i, renew && renew[i]);
         want_blocks(&update, i);
     }
 
     int result = fetch_old(&update);
 
-    for (unsigned i = 0; !result && i < span->count; i++)
+    for (unsigned i = 0; !result && i < stripe->count; i++)
         if (awaits_member(&update, i) || begins_on_edit(&update, i))
             update.methods[i] = METHOD_NONE;
 
     for (unsigned p = 0; !result && p < count; p++)
         for_each_overlap(&update, pieces[p], apply_overlap);
-    for (unsigned i = 0; !result && i < span->count; i++)
+    for (unsigned i = 0; !result && i < stripe->count; i++)
         if (update.methods[i])
             draft_row(&update, i);
     if (!result)
-        result = guard_rebuilding(span, update.writes);
+        result = guard_rebuilding(stripe, update.writes);
     if (!result)
-        result = span_cook(span, &update.cook);
+        result = stripe_compute(stripe, &update.cook);
     if (!result)
-        result = guard_first_writes(span, update.writes);
+        result = guard_first_writes(stripe, update.writes);
     if (!result)
         result = commit(&update, count > 0);
     if (result == -ENOSPC)

@@ -1,10 +1,10 @@
 /*
- * Changing rows: from clients' bytes to new blocks, parity and records. Returns as span.h does.
+ * Changing rows: from clients' bytes to new blocks, parity and records. Returns as stripe.h does.
  * Loop thread only.
  */
 #pragma once
 
-#include "volume/span.h"
+#include "stripe/stripe.h"
 
 /* A client's write, as far as it concerns one group of rows. */
 struct piece {
@@ -19,4 +19,4 @@ struct piece {
 /* Applies the pieces in order. Rows for which `renew` is true get new parity even if none touches
  * them; it may be NULL. A block that parity must cover, and that cannot be had, is given up; but
  * while a member that might help is absent, its row is left as it is. */
-int span_update(struct span *span, struct piece **pieces, unsigned count, const bool *renew);
+int stripe_update(struct stripe *stripe, struct piece **pieces, unsigned count, const bool *renew);

@@ -1,53 +1,23 @@
 #include "volume/volume.h"
 
-#include "array/assemble.h"
-#include "array/find.h"
-#include "array/health.h"
-#include "array/identify.h"
-#include "array/marks.h"
-#include "array/member.h"
-#include "array/seen.h"
-#include "array/tally.h"
-#include "volume/foreign.h"
-#include "volume/guard.h"
+#include "assembly/identify.h"
+#include "journal/journal.h"
+#include "journal/replay.h"
+#include "membership/find.h"
+#include "membership/label_notes.h"
+#include "membership/member.h"
+#include "membership/quorum.h"
+#include "membership/service.h"
+#include "membership/transitions.h"
+#include "policy/ends.h"
+#include "policy/foreign.h"
+#include "policy/guard.h"
+#include "policy/replay_edits.h"
+#include "policy/seen.h"
+#include "policy/stamps.h"
 #include "volume/inspect.h"
-#include "volume/journal.h"
 
 #include <errno.h>
-
-#define INPLACE_GROUP_BYTES (256 * KIB)
-#define GROUP_SCRATCH_BYTES (4 * MIB)
-
-struct volume *volume_new(struct array *array)
-{
-    const struct label *label = array->label;
-    struct volume *volume = NEW(struct volume, 1);
-    uint64_t bytes = is_striped(array) ? label->chunk_size : INPLACE_GROUP_BYTES;
-
-    while (bytes * span_places(array) > GROUP_SCRATCH_BYTES ||
-           bytes > (array->env->tuning.group_bytes ?: bytes))
-        bytes /= 2;
-    volume->array = array;
-    volume->rows = geometry_rows(label);
-    volume->group_rows = (unsigned)MAX(bytes / label->block_size, 1);
-    volume->zeros = NEW(uint8_t, (size_t)volume->group_rows * label->block_size);
-    volume->last_request = INT64_MIN;
-    volume->marks = 1;
-    volume->guarded = NEW(struct guarded, array->first_home + 1);
-    volume->journal.retiring = label->retired;
-    matrix_encode(array->k, array->m, volume->code);
-    STAILQ_INIT(&volume->journal.queue);
-    cache_init(volume);
-    return volume;
-}
-
-void volume_free(struct volume *volume)
-{
-    cache_free(volume);
-    free(volume->guarded);
-    free(volume->zeros);
-    free(volume);
-}
 
 void volume_enter(struct volume *volume)
 {
@@ -60,7 +30,7 @@ void volume_leave(struct volume *volume)
         loop_wake(&volume->idle);
 }
 
-static void lock_data(struct array *array, struct member *member)
+static void lock_data(struct array *array, const struct member *member)
 {
     struct disk_probe probe = {0};
     int result = disk_find_mount(member->disk, &probe);
@@ -73,51 +43,14 @@ static void lock_data(struct array *array, struct member *member)
                    "%s (%s) is mounted or in use; let it go, and its export starts", member->name,
                    member->disk->path);
     else if (result && !path_halts(array, member->disk, result))
-        member_set_unwritable(member, result);
-}
-
-/* A half-built member goes on taking writes if it has missed none. */
-static bool can_serve(const struct array *array, const struct member *member)
-{
-    if (member->state != MEMBER_REBUILDING)
-        return member->state == MEMBER_OK;
-    return member->identified && member->disk->writable &&
-           (is_data(array, member) || member->current);
-}
-
-static void enlist(struct array *array, struct member *member)
-{
-    struct entry *entry = entry_of(array, member);
-
-    /* If batch numbers have run backwards since it left, they do not tell what it has missed. */
-    if (entry->missed_after > array->label->retired)
-        entry->missed_after = 0;
-    member->serving = can_serve(array, member);
-    if (!member->serving) {
-        if (entry->state == ENTRY_REBUILDING && member->state == MEMBER_REBUILDING)
-            member_set_stale(member);
-
-        if (entry->state == ENTRY_OK && is_data(array, member) && !array->label->live)
-            member_note_absence(array, member);
-        else
-            member_note_leaving(array, member);
-        entry->flags |= ENTRY_MISSED_WRITES;
-        member_leave_behind(array, member, ENTRY_STALE);
-        return;
-    }
-    if (member->state == MEMBER_REBUILDING && member->home != member->disk)
-        entry->rebuilt_rows = member->rebuilt_rows;
-    member->active = member->home != NULL;
-    member_note_target(array, member);
-    if (!is_data(array, member))
-        entry->flags |= ENTRY_WRITTEN;
+        member_note_unwritable(array, member, result);
 }
 
 static int check_start(struct array *array)
 {
     const struct array_env *env = array->env;
 
-    if (env->scratch && span_places(array) * array->label->block_size > arena_bytes(env->scratch))
+    if (env->scratch && stripe_places(array) * array->label->block_size > arena_bytes(env->scratch))
         return array_halt(array, OUTCOME_FAILED,
                           "one row of %s does not fit in the buffers; raise memory",
                           array->spec.name);
@@ -128,7 +61,7 @@ static int check_start(struct array *array)
         array_halt(array, OUTCOME_FAILED,
                    "more members of %s are out than parity covers; reconnect them",
                    array->spec.name);
-    return array->halted ? -1 : 0;
+    return array->view->halted ? -1 : 0;
 }
 
 /* After a crash the data members were taken on trust, since only now can samples be judged. */
@@ -148,38 +81,35 @@ static int confirm_data(struct array *array, const struct ends *ends)
     return faults_settle(array, &faults);
 }
 
-/* Whatever destroyed a label may have destroyed blocks too. But after a crash, a label or
- * records that are only torn are to be expected, and the replay has mended them. */
-static void note_damaged_metadata(struct volume *volume)
+/* Edits are looked for before the replay writes anything, and what it would overwrite is saved. */
+static int replay_journal(struct array *array, struct ends *ends)
 {
-    struct array *array = volume->array;
+    struct replay *replay = replay_open(array);
+    struct replay_edits versions = {0};
+    int result = replay_list(replay, &versions, ends_note, ends);
 
-    FOR_EACH_HOME (array, member) {
-        if (member->disk == member->home &&
-            (array->label->live ? member->erased_label : member->bad_labels))
-            member_flag_suspect(array, member, 0);
-        member->bad_labels = 0;
-    }
-    memset(volume->cache.bad_copies, 0, sizeof volume->cache.bad_copies);
+    for (size_t n = 0; n < versions.count; n++)
+        ends->in_journal[versions.blocks[n].column] = true;
+    ends->versions = &versions;
+    result = result ?: ends_compare(ends, array) ?: edits_save(&versions, array, ends->edited) ?: replay_run(replay, &versions);
+    ends->versions = NULL;
+    edits_free(&versions);
+    replay_close(replay);
+    return result;
 }
 
 /* The absent members have failed, durably, before anything is replayed. */
-static int recover(struct volume *volume, struct ends *ends)
+static int recover(struct array *array, struct ends *ends)
 {
-    struct array *array = volume->array;
-    struct label *label = array->label;
+    bool crashed = array->label->live;
 
-    if (assemble_begin_writes(array) || cache_start(volume) || ends_survey_all(volume) ||
-        (label->live ? journal_replay(volume, ends) : ends_compare(ends, volume)) ||
-        journal_checkpoint(volume) ||
-        (label->live && (confirm_data(array, ends) || ends_survey_all(volume))))
+    if (log_begin_writes(array) || records_hold_boundary(array) || ends_survey_all(array) ||
+        (crashed ? replay_journal(array, ends) : ends_compare(ends, array)) ||
+        log_checkpoint(array) || (crashed && (confirm_data(array, ends) || ends_survey_all(array))))
         return -1;
-    FOR_EACH_DATA (array, member)
-        entry_of(array, member)->flags &= ~ENTRY_MENDING;
-    label->edition = loop_random(array->loop);
-    note_damaged_metadata(volume);
-    label->live = true;
-    return labels_advance(array) || ends_mark(ends, volume) ? -1 : 0;
+    /* Records that a crash has torn are to be expected, and the checkpoint has mended them. */
+    memset(array->records->bad_copies, 0, sizeof array->records->bad_copies);
+    return array_commit_online(array) || ends_mark(ends, array) ? -1 : 0;
 }
 
 /* Nothing was served, so a data member that is only late has missed nothing, unless the journal had
@@ -189,44 +119,39 @@ static void excuse_absent(struct array *array, const struct label *before, const
 {
     FOR_EACH_DATA (array, member)
         if (member->state == MEMBER_MISSING && !ends->in_journal[member->column])
-            *entry_of(array, member) = before->entries[member->column];
+            member_excuse_absence(array, member, before);
 }
 
-bool volume_start(struct array *array)
+bool volume_start(struct volume *volume)
 {
-    struct label *label = array->label;
-    struct ends ends = {0};
+    struct array *array = volume->array;
+    struct ends ends = {.array = array};
 
     /* After a crash, only its ends can show whether such a member was edited. If it were left
      * out instead, its catch-up would undo the edit. */
     FOR_EACH_DATA (array, member)
         if (member->rewritten && entry_of(array, member)->state == ENTRY_OK)
-            member->state = MEMBER_OK;
+            member_change(array, member, ON_PRESUMPTION);
     if (check_start(array))
         return false;
 
-    struct label *before = label_copy(label);
+    struct label *before = label_copy(array->label);
 
-    FOR_EACH_MEMBER (array, member)
-        enlist(array, member);
-    if (!label->map_bytes && label->recorded_rows < geometry_rows(label))
-        geometry_make_map(label, array->env->tuning.min_granule_pages);
-
-    struct volume *volume = array->volume = volume_new(array);
-
+    array_go_online(array);
+    records_open(array);
+    array->policy->guarded = NEW(struct guarded, array->first_home);
     array->env->volumes++;
-    if (label->live)
+    if (array->label->live)
         guard_give_up(array);
+    inspect_note_quiet(volume);
 
-    inspect_note_quiet(array);
-
-    bool recovered = !recover(volume, &ends),
-         edited = recovered && memchr(ends.edited, true, sizeof ends.edited);
+    bool recovered = !recover(array, &ends);
+    bool edited = recovered && memchr(ends.edited, true, sizeof ends.edited);
 
     volume->started = recovered && !edited;
     if (edited) {
         excuse_absent(array, before, &ends);
-        volume_stop(array);
+        volume_stop(volume);
     }
     ends_free(&ends);
     free(before);
@@ -241,21 +166,19 @@ static int renew_stamps(struct array *array)
             continue;
         if (disk_stat(member->disk))
             return -1;
-        entry_of(array, member)->stamp = member->stamp = member->disk->info.stamp;
-        /* No export changes a size, so that is an edit already. */
+        member_restamp(array, member);
+
+        struct stamp stamp = member->stamp;
+
+        /* No export changes a size, so another size is an edit already, and must stay one. */
         if (!(entry_of(array, member)->flags & ENTRY_OUTGROWN))
-            entry_of(array, member)->stamp.size = entry_of(array, member)->size;
-        if (array->volume->guarded[member->column].doubted && member->disk->info.is_file)
-            entry_of(array, member)->stamp.ctime = DOUBTED_CTIME;
+            stamp.size = entry_of(array, member)->size;
+        if (guarded_of(array, member->column)->doubted && member->disk->info.is_file)
+            stamp.ctime = DOUBTED_CTIME;
+        member_note_stamp(array, member, stamp);
         member_settle(array, member);
     }
     return 0;
-}
-
-static void wait_until_idle(struct volume *volume)
-{
-    while (volume->users)
-        loop_wait(volume->array->loop, &volume->idle, NEVER);
 }
 
 /* The kernel's count does not outlast a boot. So the state folder keeps the news of a foreign write
@@ -266,75 +189,27 @@ static void remember_foreign_writes(struct array *array)
 
     FOR_EACH_DATA (array, member)
         if (member->state == MEMBER_OK && foreign_evidence(array, member) == EVIDENCE_SURE)
-            any = array->foreign_writes[member->column].seen = true;
+            any = array->policy->foreign_writes[member->column].seen = true;
     if (any)
         seen_update(array);
 }
 
-void volume_stop(struct array *array)
-{
-    struct volume *volume = array->volume;
-
-    volume->started = false;
-    wait_until_idle(volume);
-    remember_foreign_writes(array);
-    if (!array->halted && !journal_checkpoint(volume) && !renew_stamps(array)) {
-        array->label->live = false;
-        labels_advance(array);
-    }
-    FOR_EACH_MEMBER (array, member)
-        member->serving = false;
-    array->volume = NULL;
-    array->env->volumes--;
-    array->writing = false;
-    volume_free(volume);
-}
-
-static int tally_page(struct volume *volume, struct tally *tally, uint64_t number, uint8_t *marked)
-{
-    const struct array *array = volume->array;
-    unsigned per_page = records_per_page(array->label);
-    struct page *page = page_get(volume, number);
-
-    if (!page)
-        return -1;
-    for (uint64_t row = number * per_page; row < MIN((number + 1) * per_page, volume->rows);
-         row++) {
-        if (!row_is_marked(array, page_row(volume, page, row)))
-            continue;
-        setbit(marked, zone_bit(array, row));
-        tally_row(array, tally, row, page_row(volume, page, row));
-    }
-    page_put(volume, page);
-    return 0;
-}
-
-void volume_tally(struct volume *volume, struct tally *tally)
+void volume_stop(struct volume *volume)
 {
     struct array *array = volume->array;
-    uint64_t per_page = records_per_page(array->label);
-    uint64_t marks = volume->marks;
-    uint8_t marked[sizeof array->label->zones] = {0};
-    struct tally *fresh = NEW(struct tally, 1);
 
-    fresh->worst_row = members_out(array);
-    for (uint64_t row = 0, end; row < volume->rows && !array->halted; row = end) {
-        end = MIN(cache_stretch_end(volume, row), volume->rows);
-        if (!cache_is_recorded(volume, row)) {
-            if (!is_striped(array))
-                tally_unrecorded(array, fresh, row, end);
-            continue;
-        }
-        end = MIN(end, round_up(row + 1, geometry_zone_rows(array->label)));
-        if (!zone_is_marked(array, row))
-            continue;
-        for (uint64_t page = row / per_page; page * per_page < end; page++)
-            if (tally_page(volume, fresh, page, marked))
-                break;
-    }
-    tally_clear(tally);
-    *tally = *fresh;
-    free(fresh);
-    if (volume->started && !array->halted && marks == volume->marks)
-        memcpy(array->label->zones, marked, sizeof marked);
+    if (!array->view->online)
+        return;
+    volume->started = false;
+    while (volume->users)
+        loop_wait(array->loop, &volume->idle, NEVER);
+    journal_drain(array);
+    remember_foreign_writes(array);
+    if (!array->view->halted && !log_checkpoint(array) && !renew_stamps(array))
+        array_commit_offline(array);
+    records_close(array);
+    array_go_offline(array);
+    free(array->policy->guarded);
+    array->policy->guarded = NULL;
+    array->env->volumes--;
 }

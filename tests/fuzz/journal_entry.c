@@ -1,7 +1,7 @@
 /* A journal head that is accepted names only rows that exist, with records that decode. */
-#include "format/journal_entry.h"
-#include "base/util.h"
+#include "journal/journal_entry.h"
 #include "format/cursor.h"
+#include "runtime/util.h"
 #include "tests/rig/specimen.h"
 
 #include <assert.h>

@@ -1,6 +1,7 @@
 /* A label that is accepted has its regions in order, and survives being written again. */
 #include "format/cursor.h"
-#include "format/geometry.h"
+#include "layout/geometry.h"
+#include "layout/label_decode.h"
 #include "tests/rig/specimen.h"
 
 #include <assert.h>

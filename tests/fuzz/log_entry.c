@@ -1,5 +1,5 @@
 /* A log header that is accepted names distinct rows that exist, in an entry that fits the log. */
-#include "base/util.h"
+#include "runtime/util.h"
 #include "tests/rig/specimen.h"
 
 #include <assert.h>

@@ -3,8 +3,8 @@
  * parser unless the export can take it. The input's first byte says how much of a good handshake
  * comes before the rest, so that the fuzzer need not find the way to transmission by itself.
  */
-#include "base/util.h"
 #include "daemon/nbd/handshake.h"
+#include "runtime/util.h"
 
 #include <assert.h>
 

@@ -1,6 +1,10 @@
 #include "tests/rig/bed.h"
 
-#include "base/util.h"
+#include "daemon/report/advice_words.h"
+#include "daemon/report/array_json.h"
+#include "runtime/log.h"
+#include "runtime/util.h"
+#include "supervisor/supervisor.h"
 #include "tests/rig/region.h"
 
 #include <stdio.h>
@@ -97,6 +101,18 @@ static struct compute *open_engines(struct bed *bed, struct pool *pool)
     return compute_new(bed->sim->loop, pool, &bed->options, engines, 1 + bed->with_device);
 }
 
+static void log_event(void *arg, enum event event, const char *array, const char *member,
+                      const struct error *message)
+{
+    struct error spelled = *message;
+
+    (void)arg, (void)event, (void)member;
+    error_spell_out(&spelled);
+    require(spelled.text[0] && !strchr(spelled.text, '{'), "an event has no words: %s",
+            spelled.text);
+    log_line(LOG_WARNING, "%s: %s", array, spelled.text);
+}
+
 void bed_boot(struct bed *bed)
 {
     struct pool *pool = pool_new(bed->sim->loop);
@@ -106,14 +122,15 @@ void bed_boot(struct bed *bed)
         .metadata = pool_add_arena(pool, bed->metadata, METADATA_BYTES),
         .compute = open_engines(bed, pool),
         .tuning = bed->tuning,
+        .event = log_event,
     };
-    bed->array = array_new(&bed->env, &bed->spec);
+    bed->array = supervisor_new(&bed->env, &bed->spec);
 }
 
 void bed_stop_array(struct bed *bed)
 {
     if (bed->array)
-        array_free(bed->array);
+        supervisor_free(bed->array);
     bed->array = NULL;
 }
 
@@ -141,7 +158,7 @@ struct reply bed_finish_job(struct bed *bed, struct job *job)
     struct reply reply = {0};
 
     require(job_wait(job, loop_now(bed->sim->loop) + LONGEST_JOB), "stuck: a job does not end");
-    reply.json = job_report(job, &reply.outcome);
+    reply.json = job_json(job, &reply.outcome);
     job_release(job);
     if (tracing(TRACE_STEPS))
         trace(TRACE_STEPS, "    %s", reply_text(reply));
@@ -157,7 +174,7 @@ struct reply bed_status(struct bed *bed)
 {
     struct reply reply = {0};
 
-    reply.json = array_status(bed->array, LONGEST_JOB, &reply.outcome);
+    reply.json = status_json(bed->array, LONGEST_JOB, &reply.outcome);
     return reply;
 }
 

@@ -1,7 +1,7 @@
 /* One array over simulated members, and the process around it. All but bed_run() wait. */
 #pragma once
 
-#include "array/array.h"
+#include "daemon/report/array_json.h"
 #include "tests/rig/disks.h"
 #include "tests/rig/engines.h"
 
@@ -20,7 +20,7 @@ struct bed {
 
     struct sim_engine cpu, device;
     struct array_env env;
-    struct array *array; /* NULL between bed_stop_array() and bed_boot() */
+    struct supervisor *array; /* NULL between bed_stop_array() and bed_boot() */
     void *metadata;
     unsigned engines_dropped;
 };

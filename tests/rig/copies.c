@@ -1,7 +1,7 @@
 #include "tests/rig/copies.h"
 
-#include "base/fields.h"
-#include "format/geometry.h"
+#include "daemon/text/fields.h"
+#include "layout/geometry.h"
 #include "tests/rig/oracle.h"
 
 void copies_choose_shape(struct model *model)

@@ -1,6 +1,6 @@
 #include "tests/rig/disks.h"
 
-#include "base/util.h"
+#include "runtime/util.h"
 
 #include <errno.h>
 #include <inttypes.h>

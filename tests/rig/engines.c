@@ -1,6 +1,6 @@
 #include "tests/rig/engines.h"
 
-#include "base/util.h"
+#include "runtime/util.h"
 #include "tests/rig/region.h"
 
 #include <errno.h>

@@ -1,6 +1,6 @@
 #include "tests/rig/judge.h"
 
-#include "base/util.h"
+#include "runtime/util.h"
 #include "tests/rig/copies.h"
 #include "tests/rig/keeper.h"
 #include "tests/rig/oracle.h"

@@ -1,7 +1,7 @@
 #include "tests/rig/keeper.h"
 
-#include "array/saved.h"
-#include "base/util.h"
+#include "runtime/util.h"
+#include "store/saved.h"
 
 struct kept {
     struct saved_set set;

@@ -1,6 +1,8 @@
 #include "tests/rig/live_bed.h"
 
-#include "format/geometry.h"
+#include "daemon/report/array_json.h"
+#include "layout/geometry.h"
+#include "supervisor/supervisor.h"
 
 #define ARENA_BYTES (4 * MIB)
 #define POLL (20 * MILLISECOND)
@@ -47,8 +49,8 @@ void live_boot(struct bed *bed, size_t cache_bytes)
     bed->env.payloads = pool_add_arena(bed->env.io.pool, arena_memory, ARENA_BYTES);
     bed->env.scratch = pool_add_arena(bed->env.io.pool, arena_memory + ARENA_BYTES, ARENA_BYTES);
     bed->env.cache_bytes = cache_bytes;
-    bed->array = array_new(&bed->env, &bed->spec);
-    array_serve(bed->array);
+    bed->array = supervisor_new(&bed->env, &bed->spec);
+    supervisor_serve(bed->array);
 }
 
 void live_shut_down(struct bed *bed)
@@ -65,12 +67,12 @@ bool live_serving(const struct bed *bed)
 {
     char name[MAX_EXPORT_NAME_BYTES + 1];
 
-    return export_name(bed->array, 0, name, sizeof name);
+    return export_name(supervisor_volume(bed->array), 0, name, sizeof name);
 }
 
 bool live_job_running(const struct bed *bed)
 {
-    json_t *progress = array_progress(bed->array);
+    json_t *progress = progress_json(bed->array);
     bool running = !json_is_null(progress);
 
     json_decref(progress);

@@ -1,3 +1,4 @@
+#include "supervisor/supervisor.h"
 #include "tests/rig/live_model.h"
 
 #include <errno.h>
@@ -218,7 +219,8 @@ static void change_range(struct call *call, struct export *export)
 {
     struct live_model *model = call->model;
     struct access *access = &call->access;
-    struct export *own = call->doomed ? export_open(model->bed->array, call->volume) : NULL;
+    struct export *own =
+        call->doomed ? export_open(supervisor_volume(model->bed->array), call->volume) : NULL;
     uint8_t *bytes = NULL;
 
     if (call->kind == CALL_WRITE) {
@@ -244,7 +246,7 @@ static struct export *open_export(struct live_client *client, unsigned volume)
     struct live_model *model = client->model;
 
     if (!client->exports[volume])
-        client->exports[volume] = export_open(model->bed->array, volume);
+        client->exports[volume] = export_open(supervisor_volume(model->bed->array), volume);
     if (client->exports[volume]) {
         const struct export_limits *limits = export_limits(client->exports[volume]);
 

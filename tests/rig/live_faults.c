@@ -1,4 +1,4 @@
-#include "format/geometry.h"
+#include "layout/geometry.h"
 #include "tests/rig/live_model.h"
 
 #include <inttypes.h>

@@ -2,7 +2,7 @@
  * Members that are wrong, and do not say so. Each counts as out, against the m that are promised,
  * until a repairing scrub has passed over it or another disk has taken its column.
  */
-#include "format/geometry.h"
+#include "layout/geometry.h"
 #include "tests/rig/live_model.h"
 
 #include <inttypes.h>

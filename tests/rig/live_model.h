@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "base/util.h"
+#include "runtime/util.h"
 #include "tests/rig/live_bed.h"
 #include "tests/rig/live_shadow.h"
 

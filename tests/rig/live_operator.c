@@ -1,3 +1,4 @@
+#include "supervisor/supervisor.h"
 #include "tests/rig/live_model.h"
 
 #include <stdio.h>
@@ -225,7 +226,7 @@ static struct result run_job(struct live_model *model, const struct job_request 
     if (may_cancel && !model->calm && sim_one_in(model->sim, 8) &&
         !job_wait(job, model->sim->now + (int64_t)sim_below(model->sim, 200 * MILLISECOND))) {
         trace(TRACE_STEPS, "cancel");
-        array_control(model->bed->array, JOB_CANCEL, &error);
+        supervisor_control(model->bed->array, JOB_CANCEL, &error);
         model->changes++;
         /* After that, no rebuild starts by itself. */
         model->manual |= request->kind == JOB_REBUILD ? model->suspects : 0;
@@ -421,7 +422,7 @@ static void undo_dropped_writes(struct live_model *model)
     bool any_out = live_count(model->in_service) < model->k + model->m;
     struct job_request request = {.kind = any_out ? JOB_REBUILD : JOB_SCRUB, .repair = !any_out};
 
-    FOR_EACH_IN (any_out ? 0 : model->liars & live_plain(model), index)
+    FOR_EACH_IN (any_out ? 0 : model->liars &live_plain(model), index)
         request.named[index] = true;
     json_decref(run_job(model, &request, false).report.json);
 }

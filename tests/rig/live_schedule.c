@@ -1,4 +1,5 @@
-#include "format/geometry.h"
+#include "daemon/report/array_json.h"
+#include "layout/geometry.h"
 #include "tests/rig/live_model.h"
 
 static member_set all_paths(const struct live_model *model)
@@ -13,7 +14,7 @@ static unsigned any_path(struct live_model *model)
 
 static void count_cut(struct live_model *model)
 {
-    json_t *progress = model->closing ? NULL : array_progress(model->bed->array);
+    json_t *progress = model->closing ? NULL : progress_json(model->bed->array);
     const json_t *job = json_object_get(progress, "kind");
 
     model->tallies[LIVE_CUTS]++;

@@ -1,6 +1,6 @@
 #include "tests/rig/live_shadow.h"
 
-#include "base/util.h"
+#include "runtime/util.h"
 #include "tests/rig/sim.h"
 
 #include <inttypes.h>

@@ -1,6 +1,6 @@
 #include "tests/rig/medium.h"
 
-#include "base/util.h"
+#include "runtime/util.h"
 
 /* An unflushed write, or with no `length` a resize to `offset`. */
 struct change {

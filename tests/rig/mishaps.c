@@ -1,7 +1,7 @@
 #include "tests/rig/mishaps.h"
 
-#include "base/util.h"
-#include "format/geometry.h"
+#include "layout/geometry.h"
+#include "runtime/util.h"
 #include "tests/rig/oracle.h"
 
 #include <inttypes.h>

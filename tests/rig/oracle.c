@@ -1,7 +1,8 @@
 #include "tests/rig/oracle.h"
 
-#include "base/util.h"
-#include "format/geometry.h"
+#include "layout/geometry.h"
+#include "layout/label_decode.h"
+#include "runtime/util.h"
 #include "tests/rig/copies.h"
 
 static uint64_t offset_of(const struct model *model, unsigned column, unsigned row)

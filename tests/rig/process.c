@@ -1,6 +1,8 @@
 #include "tests/rig/process.h"
 
-#include "format/geometry.h"
+#include "daemon/report/array_json.h"
+#include "layout/geometry.h"
+#include "supervisor/supervisor.h"
 #include "tests/rig/judge.h"
 #include "tests/rig/keeper.h"
 #include "tests/rig/mishaps.h"
@@ -65,7 +67,7 @@ static void strike(struct model *model)
 /* It need not be the job that was cut off, which may have died before it left a trace. */
 static void learn_resumed_job(struct model *model)
 {
-    json_t *progress = array_progress(model->bed->array);
+    json_t *progress = progress_json(model->bed->array);
     const char *word = json_string_value(json_object_get(progress, "kind"));
 
     for (enum job_kind kind = JOB_SYNC; word && kind <= JOB_REBUILD; kind++)
@@ -172,7 +174,7 @@ void process_look(struct model *model)
 
 static bool job_is_running(const struct model *model)
 {
-    json_t *progress = array_progress(model->bed->array);
+    json_t *progress = progress_json(model->bed->array);
     bool running = !json_is_null(progress);
 
     json_decref(progress);
@@ -238,7 +240,7 @@ static bool interfere(struct model *model, struct job *job)
     model->tallies[TALLY_STOPS]++;
     trace(TRACE_STEPS, model->mishap == MISHAP_STOP ? "the process stops" : "cancel");
     if (model->mishap == MISHAP_CANCEL)
-        array_control(model->bed->array, JOB_CANCEL, &error);
+        supervisor_control(model->bed->array, JOB_CANCEL, &error);
     else
         bed_stop_array(model->bed);
     return model->mishap == MISHAP_STOP;

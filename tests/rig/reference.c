@@ -1,6 +1,6 @@
 #include "tests/rig/reference.h"
 
-#include "base/util.h"
+#include "runtime/util.h"
 
 #define EACH_BYTE UINT64_C(0x0101010101010101)
 

@@ -1,6 +1,6 @@
 #include "tests/rig/region.h"
 
-#include "base/util.h"
+#include "runtime/util.h"
 
 #include <sanitizer/asan_interface.h>
 

@@ -1,5 +1,5 @@
 /* One schedule: an array of a random shape, and the random steps of its life. */
-#include "base/util.h"
+#include "runtime/util.h"
 #include "tests/rig/copies.h"
 #include "tests/rig/keeper.h"
 #include "tests/rig/mishaps.h"

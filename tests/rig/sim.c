@@ -1,7 +1,7 @@
 #include "tests/rig/sim.h"
 
-#include "base/log.h"
-#include "base/util.h"
+#include "runtime/log.h"
+#include "runtime/util.h"
 
 #include <inttypes.h>
 #include <malloc.h>

@@ -1,7 +1,7 @@
 /* A loop with a virtual clock and seeded randomness, on which a seed replays exactly. */
 #pragma once
 
-#include "base/loop.h"
+#include "runtime/loop.h"
 
 #include <stddef.h>
 

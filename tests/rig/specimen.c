@@ -1,7 +1,7 @@
 #include "tests/rig/specimen.h"
 
 #include "format/cursor.h"
-#include "format/geometry.h"
+#include "layout/geometry.h"
 
 #include <stdio.h>
 #include <xxhash.h>

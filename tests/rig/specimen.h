@@ -1,8 +1,8 @@
 /* Valid on-disk structures, for tests to spoil. */
 #pragma once
 
-#include "format/log_entry.h"
 #include "format/record.h"
+#include "journal/log_entry.h"
 
 #define SPECIMEN_ROWS 1000
 

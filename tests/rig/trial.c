@@ -1,6 +1,6 @@
 #include "tests/rig/trial.h"
 
-#include "base/util.h"
+#include "runtime/util.h"
 #include "tests/rig/reference.h"
 
 size_t trial_bytes(const struct trial *trial)

@@ -1,7 +1,7 @@
 /* cmocka, and tests that may wait. */
 #pragma once
 
-#include "base/loop.h"
+#include "runtime/loop.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

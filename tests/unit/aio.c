@@ -1,6 +1,6 @@
 /* The libaio back end, on files and loop devices made here. */
-#include "base/util.h"
-#include "io/disk.h"
+#include "device/disk.h"
+#include "runtime/util.h"
 #include "tests/rig/unit.h"
 
 #include <errno.h>

@@ -1,8 +1,8 @@
 /* compute over fake engines, on one thread with a simulated clock. */
 #include "tests/unit/computing.h"
 
-#include "base/log.h"
 #include "engine/check.h"
+#include "runtime/log.h"
 #include "tests/rig/sim.h"
 
 #include <errno.h>

@@ -1,9 +1,10 @@
 /* What the tests of the code, the engines and the codec have in common. */
 #pragma once
 
-#include "base/util.h"
+#include "daemon/report/counters.h"
 #include "engine/compute.h"
 #include "engine/selftest.h"
+#include "runtime/util.h"
 #include "tests/rig/reference.h"
 #include "tests/rig/unit.h"
 

@@ -1,5 +1,5 @@
-#include "io/disk.h"
-#include "base/util.h"
+#include "device/disk.h"
+#include "runtime/util.h"
 #include "tests/rig/disks.h"
 #include "tests/rig/unit.h"
 

@@ -1,7 +1,7 @@
 /* The OpenCL engine over a driver that goes wrong: this program stands in front of its calls. */
 #include "tests/unit/computing.h"
 
-#include "bench/kernel_rates.h"
+#include "daemon/bench/kernel_rates.h"
 #include "gpuraid.h"
 #include "tests/unit/unified.h"
 

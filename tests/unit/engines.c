@@ -1,8 +1,8 @@
 /* The real engines, through compute, against the reference. */
 #include "tests/unit/computing.h"
 
-#include "bench/bench.h"
-#include "engine/report.h"
+#include "daemon/bench/bench.h"
+#include "daemon/report/devices.h"
 #include "tests/unit/unified.h"
 
 #define MEMORY (64 * MIB)

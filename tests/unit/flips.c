@@ -4,10 +4,10 @@
  */
 #include "tests/unit/computing.h"
 
-#include "base/log.h"
 #include "engine/cpu.h"
 #include "engine/opencl.h"
 #include "gpuraid.h"
+#include "runtime/log.h"
 #include "tests/driver/flips.h"
 #include "tests/rig/sim.h"
 #include "tests/unit/unified.h"

@@ -1,6 +1,7 @@
 /* The on-disk structures: they round-trip, notice any damage, and lie where the docs say. */
 #include "format/cursor.h"
-#include "format/geometry.h"
+#include "layout/geometry.h"
+#include "layout/label_decode.h"
 #include "tests/rig/specimen.h"
 #include "tests/rig/unit.h"
 

@@ -1,5 +1,6 @@
 /* Served arrays whose members leave and return, one story to a test. */
-#include "base/util.h"
+#include "runtime/util.h"
+#include "supervisor/supervisor.h"
 #include "tests/rig/live_bed.h"
 #include "tests/rig/unit.h"
 
@@ -93,7 +94,7 @@ static void stop(struct story *story)
 static struct export *export_of(struct story *story)
 {
     if (!story->export)
-        story->export = export_open(story->bed->array, 0);
+        story->export = export_open(supervisor_volume(story->bed->array), 0);
     require(story->export, "the array does not serve");
     return story->export;
 }

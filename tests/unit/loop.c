@@ -1,4 +1,4 @@
-#include "base/util.h"
+#include "runtime/util.h"
 #include "tests/rig/sim.h"
 #include "tests/rig/unit.h"
 

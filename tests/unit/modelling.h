@@ -1,7 +1,7 @@
 /* What the two model tests have in common. */
 #pragma once
 
-#include "base/util.h"
+#include "runtime/util.h"
 #include "tests/rig/sim.h"
 #include "tests/rig/unit.h"
 

@@ -1,5 +1,5 @@
-#include "base/pool.h"
-#include "base/util.h"
+#include "runtime/pool.h"
+#include "runtime/util.h"
 #include "tests/rig/sim.h"
 #include "tests/rig/unit.h"
 

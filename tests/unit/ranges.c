@@ -1,6 +1,6 @@
 /* Lost ranges are exact up to their limit, and past it they still cover all that was added. */
-#include "base/ranges.h"
-#include "base/util.h"
+#include "runtime/ranges.h"
+#include "runtime/util.h"
 #include "tests/rig/unit.h"
 
 #define SPAN 20000

@@ -1,5 +1,5 @@
 /* Whole jobs on one thread over simulated members, checked against a plain reference. */
-#include "base/util.h"
+#include "runtime/util.h"
 #include "tests/rig/trial.h"
 #include "tests/unit/computing.h"
 

@@ -1,7 +1,8 @@
 /* Meetings of events whose windows are too narrow for the model of volumes to hit often. */
-#include "base/parallel.h"
-#include "base/util.h"
-#include "format/geometry.h"
+#include "layout/geometry.h"
+#include "runtime/parallel.h"
+#include "runtime/util.h"
+#include "supervisor/supervisor.h"
 #include "tests/rig/live_bed.h"
 #include "tests/rig/unit.h"
 
@@ -36,7 +37,7 @@ static void create_striped(struct bed *bed, uint64_t member_bytes)
 /* Fills the first blocks of an export with one byte. */
 static int fill(struct bed *bed, unsigned index, unsigned blocks, uint8_t byte)
 {
-    struct export *export = export_open(bed->array, index);
+    struct export *export = export_open(supervisor_volume(bed->array), index);
     uint8_t *bytes = memset(NEW(uint8_t, blocks * BLOCK), byte, blocks * BLOCK);
     int result = live_write(export, 0, blocks * BLOCK, bytes);
 
@@ -47,7 +48,7 @@ static int fill(struct bed *bed, unsigned index, unsigned blocks, uint8_t byte)
 
 static uint8_t first_byte(struct bed *bed, unsigned index, unsigned block)
 {
-    struct export *export = export_open(bed->array, index);
+    struct export *export = export_open(supervisor_volume(bed->array), index);
     struct payload payload;
 
     require(export && !export_read(export, block * BLOCK, BLOCK, &payload),
@@ -154,7 +155,7 @@ static void a_row_in_several_batches_survives_m_wrong_members(void **state)
 
 static void write_both_pages(struct bed *bed, uint8_t byte)
 {
-    struct export *export = export_open(bed->array, 0);
+    struct export *export = export_open(supervisor_volume(bed->array), 0);
 
     require(!fill(bed, 0, 1, byte) && !live_write(export, 2 * (LONG_ROWS - 1) * BLOCK, 1, &byte),
             "a write fails");
@@ -202,7 +203,7 @@ static void a_rebuild_that_ends_while_a_page_is_stored_gets_that_page(void **sta
 static void write_to_granule(void *arg, unsigned index)
 {
     struct bed *bed = arg;
-    struct export *export = export_open(bed->array, 0);
+    struct export *export = export_open(supervisor_volume(bed->array), 0);
 
     sim_sleep(bed->sim, (int64_t)sim_below(bed->sim, 60 * MILLISECOND));
     require(!live_write(export, (uint64_t)index * 2 * GRANULE_ROWS * BLOCK, 1, &(uint8_t){1}),

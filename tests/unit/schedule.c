@@ -1,8 +1,8 @@
 /* Who gets which batch, over engines of set speeds and a simulated clock. */
 #include "tests/unit/computing.h"
 
-#include "base/parallel.h"
 #include "engine/cpu.h"
+#include "runtime/parallel.h"
 #include "tests/rig/sim.h"
 
 #define ENGINES 3

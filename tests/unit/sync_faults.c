@@ -1,6 +1,6 @@
 /* Meetings of faults that the model leaves out or seldom draws, tried at each request of a sync. */
-#include "base/util.h"
-#include "format/geometry.h"
+#include "layout/geometry.h"
+#include "runtime/util.h"
 #include "tests/rig/trial.h"
 #include "tests/rig/unit.h"
 

@@ -1,5 +1,5 @@
 /* When a scheduled job is due, under clocks that are set, restarts and failures. */
-#include "array/timetable.h"
+#include "supervisor/timetable.h"
 
 #include "tests/rig/unit.h"
 

@@ -1,5 +1,6 @@
 /* One parity with two meta files: a fault at each request, and then only one of the files. */
-#include "base/util.h"
+#include "runtime/util.h"
+#include "supervisor/supervisor.h"
 #include "tests/rig/live_bed.h"
 #include "tests/rig/trial.h"
 #include "tests/rig/unit.h"
@@ -221,7 +222,7 @@ struct client {
 static void write_blocks(void *arg)
 {
     struct client *client = arg;
-    struct export *export = export_open(client->bed->array, 0);
+    struct export *export = export_open(supervisor_volume(client->bed->array), 0);
     uint8_t bytes[BLOCK];
 
     for (uint8_t byte = 1; export && byte <= WRITES; byte++) {

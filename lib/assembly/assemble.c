@@ -1,0 +1,123 @@
+#include "assembly/assemble.h"
+
+#include "assembly/identify.h"
+#include "journal/redo.h"
+#include "membership/probe.h"
+#include "policy/mounts.h"
+#include "policy/protection.h"
+#include "policy/seen.h"
+#include "policy/stamps.h"
+#include "policy/tally.h"
+#include "store/saved.h"
+#include "stripe/stripe.h"
+
+struct array *array_open(struct array_env *env, const struct array_spec *spec)
+{
+    struct array *array = array_new(env, spec);
+
+    array->records = records_new();
+    array->log = log_new();
+    array->saved = NEW(struct saved, 1);
+    array->stripes = stripes_new(array);
+    array->policy = NEW(struct policy, 1);
+    return array;
+}
+
+void array_close(struct array *array)
+{
+    assemble_reset(array);
+    free(array->policy);
+    stripes_free(array->stripes);
+    free(array->saved);
+    free(array->log);
+    records_free(array->records);
+    array_free(array);
+}
+
+void array_respecify(struct array *array, const struct array_spec *spec)
+{
+    assemble_reset(array);
+    array_replace_spec(array, spec);
+    stripes_free(array->stripes);
+    array->stripes = stripes_new(array);
+}
+
+void assemble_reset(struct array *array)
+{
+    array_reset(array);
+    log_reset(array->log);
+    tally_clear(&array->policy->tally);
+    memset(array->policy->evidence, 0, sizeof array->policy->evidence);
+}
+
+int array_check_spec(struct array_env *env, const struct array_spec *spec, const char **key,
+                     struct error *error)
+{
+    struct array *array = array_new(env, spec);
+    struct finding finding;
+
+    find_labels(array, &finding);
+    *key = finding_contradiction(array, &finding, error);
+    finding_clear(&finding);
+    array_free(array);
+    return *key ? -1 : 0;
+}
+
+/* The label was taken on its name alone, and every data member that could speak denies it. */
+static bool data_disowns(const struct array *array)
+{
+    bool denied = false;
+
+    FOR_EACH_DATA (array, member) {
+        if (member->identified)
+            return false;
+        denied |= member->readable && !member->blank;
+    }
+    return denied;
+}
+
+void assemble_judge_stamp(struct array *array, const struct member *member)
+{
+    *evidence_of(array, member) = (struct evidence){0};
+    if (array->label && is_data(array, member) && member->readable)
+        evidence_of(array, member)->trust = member_trust(array, member);
+}
+
+static void examine_members(struct array *array, const struct finding *finding)
+{
+    probe_members(array, finding);
+    FOR_EACH_DATA (array, member)
+        assemble_judge_stamp(array, member);
+    if (!array->label) {
+        identify_strays(array);
+        return;
+    }
+    if (!probe_is_usable(array))
+        return;
+    if (array->layout->bare_data) {
+        redo_find(array);
+        identify_members(array);
+        mounts_find(array);
+        probe_lock_bare_parity(array);
+    }
+    if (array->layout->bare_data || !array->view->halted)
+        tally_take(array);
+}
+
+void assemble(struct array *array, struct waivers waivers)
+{
+    struct finding finding;
+
+    assemble_reset(array);
+    probe_labels(array, &finding, waivers);
+    examine_members(array, &finding);
+    if (array->label && finding.by_name_only && data_disowns(array)) {
+        assemble_reset(array);
+        examine_members(array, &finding);
+    }
+    finding_clear(&finding);
+    probe_unlock_strangers(array);
+    seen_update(array);
+    protection_claim(array);
+    probe_end(array);
+}

@@ -1,0 +1,563 @@
+/*
+ * The libaio back end. io_submit() blocks on tmpfs, on buffered files and on writes that extend a
+ * file, so workers make the calls. There are as many as the handles need, and a handle can tie up
+ * only a few, so a hung member holds up no other. One reaper collects the completions of all.
+ *
+ * Waking a thread costs more than a small request. So the loop hands over a whole turn's requests
+ * and wakes one worker, each worker wakes the next, and small transfers share a system call.
+ *
+ * Two errors are the host's and not the member's, so a transfer does not end with them. After
+ * ENOMEM it is tried again until it is cancelled. After EFAULT it goes through a buffer of ordinary
+ * memory.
+ */
+#include "device/file.h"
+#include "runtime/cores.h"
+#include "runtime/util.h"
+
+#include <errno.h>
+#include <libaio.h>
+#include <semaphore.h>
+#include <signal.h>
+#include <time.h>
+#include <unistd.h>
+
+#define WORKERS_PER_HANDLE 2
+#define READERS_PER_HANDLE 8
+#define THREAD_STACK_BYTES (512 * KIB)
+#define CONTEXT_EVENTS 2048
+#define REAP_EVENTS 256
+#define BUNCH_TASKS 64
+#define BUNCH_BYTES (256 * KIB)
+#define PAUSE_MICROSECONDS 1000 /* while the kernel is short of events or of memory */
+
+STAILQ_HEAD(tasks, task);
+
+struct aio {
+    struct storage storage;
+    struct loop *loop;
+    io_context_t context;
+    pthread_t reaper;
+    unsigned cores;
+    sem_t summons; /* idle workers wait here */
+
+    /* The loop's. */
+    struct tasks staged;
+    struct completion hand_over;
+    bool deferred;
+
+    pthread_mutex_t mutex; /* guards the rest, and every handle but for its file */
+    pthread_cond_t changed;
+    TAILQ_HEAD(, handle) ready; /* those with work for one more worker */
+    unsigned tasks;             /* handed over, and not finished */
+    unsigned closing;           /* of those, the ones that free a handle */
+    unsigned in_kernel;         /* the reaper sleeps on `changed` while there are none */
+    unsigned workers, idle, busy;
+    bool summoned; /* a worker is on its way to `ready` */
+    bool stopping;
+};
+
+/* A request's progress. It belongs in turn to the loop, a worker, the kernel and the reaper. */
+struct task {
+    struct iocb iocb;
+    struct request *request; /* NULL: close and free the handle */
+    struct handle *handle;
+    uint64_t done;     /* bytes */
+    uint64_t began_at; /* where the last submit began */
+    bool fell_short;
+    uint8_t *bounce;  /* stands in for the request's buffer, or NULL */
+    unsigned cancels; /* the handle's, when it was handed over */
+    int result;
+    STAILQ_ENTRY(task) link;
+};
+
+struct handle {
+    struct file file;
+    struct tasks queue;
+    unsigned workers, cancels;
+    bool is_ready, closed;
+    TAILQ_ENTRY(handle) link;
+};
+
+static void *serve(void *arg);
+
+/* Signals are for the loop's thread, so workers block them all. Returns 0 or an errno. */
+static int start_thread(pthread_t *thread, void *(*run)(void *arg), void *arg)
+{
+    pthread_attr_t attributes;
+    sigset_t all, before;
+
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, THREAD_STACK_BYTES);
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+
+    int failure = pthread_create(thread, &attributes, run, arg);
+
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    pthread_attr_destroy(&attributes);
+    return failure;
+}
+
+/* From here to submit_bunch(), each needs the mutex held. */
+static int add_worker(struct aio *aio)
+{
+    pthread_t thread;
+    int failure = start_thread(&thread, serve, aio);
+
+    if (failure)
+        return failure;
+    pthread_detach(thread);
+    aio->workers++;
+    aio->summoned = true;
+    return 0;
+}
+
+/* Drops the mutex, so that the worker need not wait for it. If none can be started, the work waits
+ * for a busy one. */
+static void summon_and_unlock(struct aio *aio)
+{
+    bool wanted = !TAILQ_EMPTY(&aio->ready) && !aio->summoned;
+    bool wake = wanted && aio->idle;
+
+    aio->idle -= wake;
+    aio->summoned |= wake;
+    if (wanted && !wake)
+        add_worker(aio);
+    pthread_mutex_unlock(&aio->mutex);
+    if (wake)
+        sem_post(&aio->summons);
+}
+
+/* Where the submit does the copying, a file's large reads gain from every idle core. Its writes do
+ * not, since each holds the file's lock. */
+static bool wants_worker(const struct aio *aio, const struct handle *handle)
+{
+    const struct task *next = STAILQ_FIRST(&handle->queue);
+    const struct request *request = next ? next->request : NULL;
+
+    if (request && request->kind == REQUEST_READ && request->length >= BUNCH_BYTES &&
+        aio->busy < aio->cores)
+        return handle->workers < READERS_PER_HANDLE;
+    return next && handle->workers < WORKERS_PER_HANDLE;
+}
+
+static void update_readiness(struct aio *aio, struct handle *handle)
+{
+    bool is_ready = wants_worker(aio, handle);
+
+    if (is_ready && !handle->is_ready)
+        TAILQ_INSERT_TAIL(&aio->ready, handle, link);
+    if (!is_ready && handle->is_ready)
+        TAILQ_REMOVE(&aio->ready, handle, link);
+    handle->is_ready = is_ready;
+}
+
+static void enqueue(struct aio *aio, struct task *task)
+{
+    STAILQ_INSERT_TAIL(&task->handle->queue, task, link);
+    update_readiness(aio, task->handle);
+}
+
+static struct task *pop(struct tasks *tasks)
+{
+    struct task *task = STAILQ_FIRST(tasks);
+
+    if (task)
+        STAILQ_REMOVE_HEAD(tasks, link);
+    return task;
+}
+
+static void finish(struct aio *aio, struct task *task, int result)
+{
+    if (task->request) {
+        task->request->result = result;
+        loop_post(aio->loop, &task->request->done);
+    } else {
+        task->handle->closed = true;
+        aio->closing--;
+        pthread_cond_broadcast(&aio->changed);
+    }
+    aio->tasks--;
+    free(task->bounce);
+    free(task);
+}
+
+static bool is_transfer(const struct task *task)
+{
+    return task && task->request &&
+           (task->request->kind == REQUEST_READ || task->request->kind == REQUEST_WRITE);
+}
+
+/* A transfer that met one of the host's errors goes back to the workers, with that as its result.
+ */
+static void finish_or_retry(struct aio *aio, struct task *task, int result)
+{
+    bool is_ours = result == -ENOMEM || (result == -EFAULT && !task->bounce);
+
+    task->result = result;
+    if (!is_ours || !is_transfer(task))
+        finish(aio, task, result);
+    else if (task->cancels != task->handle->cancels)
+        finish(aio, task, -ECANCELED);
+    else
+        enqueue(aio, task);
+}
+
+/* What is left of a transfer goes back to the workers, since the reaper must not block. */
+static void reaped(struct aio *aio, struct task *task, long returned)
+{
+    aio->in_kernel--;
+    if (returned < 0) {
+        finish_or_retry(aio, task, (int)returned);
+        return;
+    }
+    task->done += (uint64_t)returned;
+    task->fell_short = (unsigned long)returned < task->iocb.u.c.nbytes;
+    if (task->done == task->request->length && !task->bounce)
+        finish(aio, task, 0);
+    else
+        enqueue(aio, task);
+}
+
+/* One task, or several small transfers. */
+static unsigned take_bunch(struct handle *handle, struct task **bunch)
+{
+    unsigned count = 0;
+    uint64_t bytes = 0;
+
+    do {
+        bunch[count] = pop(&handle->queue);
+        bytes += is_transfer(bunch[count]) ? bunch[count]->request->length : BUNCH_BYTES;
+    } while (++count < BUNCH_TASKS && bytes < BUNCH_BYTES &&
+             is_transfer(STAILQ_FIRST(&handle->queue)));
+    return count;
+}
+
+/* A submit may take only the first few. An error is about the first. */
+static void submit_bunch(struct aio *aio, struct iocb **iocbs, unsigned count)
+{
+    pthread_mutex_lock(&aio->mutex);
+    if (!aio->in_kernel)
+        pthread_cond_broadcast(&aio->changed);
+    aio->in_kernel += count;
+    pthread_mutex_unlock(&aio->mutex);
+    for (unsigned next = 0; next < count;) {
+        int taken = io_submit(aio->context, count - next, iocbs + next);
+
+        if (taken > 0) {
+            next += (unsigned)taken;
+        } else if (taken == 0 || taken == -EAGAIN) {
+            usleep(PAUSE_MICROSECONDS);
+        } else {
+            pthread_mutex_lock(&aio->mutex);
+            reaped(aio, iocbs[next++]->data, taken);
+            pthread_mutex_unlock(&aio->mutex);
+        }
+    }
+}
+
+static uint8_t *buffer_of(const struct task *task)
+{
+    return task->bounce ?: task->request->buffer;
+}
+
+static void recover_from_host(struct task *task)
+{
+    const struct request *request = task->request;
+
+    if (task->result == -ENOMEM)
+        usleep(PAUSE_MICROSECONDS);
+    if (task->result == -EFAULT)
+        task->bounce =
+            memcpy(must(aligned_alloc(PAGE_BYTES, round_up(request->length, PAGE_BYTES))),
+                   request->buffer, request->length);
+}
+
+/* A short read at the end is made up with zeros. Anything else goes on while it gets further. */
+static int recover_short(const struct file *file, struct task *task)
+{
+    const struct request *request = task->request;
+    uint64_t end = UINT64_MAX;
+    int result = request->kind == REQUEST_READ ? file_end(file, &end) : 0;
+
+    if (result)
+        return result;
+    if (request->offset + task->done >= end) {
+        memset(buffer_of(task) + task->done, 0, request->length - task->done);
+        task->done = request->length;
+        return 0;
+    }
+    task->done = round_down(task->done, file->alignment);
+    return task->done > task->began_at ? 0 : -EIO;
+}
+
+/* Returns -EINPROGRESS if the task's iocb is to be submitted. */
+static int prepare_transfer(struct file *file, struct task *task)
+{
+    const struct request *request = task->request;
+
+    if (file->fd < 0)
+        return -EBADF;
+    recover_from_host(task);
+
+    int result = task->fell_short ? recover_short(file, task) : 0;
+    uint64_t left = request->length - task->done, offset = request->offset + task->done;
+
+    task->fell_short = false;
+    if (!left && task->bounce && request->kind == REQUEST_READ)
+        memcpy(request->buffer, task->bounce, request->length);
+    if (result || !left)
+        return result;
+
+    uint8_t *buffer = buffer_of(task) + task->done;
+
+    if (request->kind == REQUEST_READ)
+        io_prep_pread(&task->iocb, file->fd, buffer, left, (long long)offset);
+    else if (left >= file->alignment)
+        io_prep_pwrite(&task->iocb, file->fd, buffer, round_down(left, file->alignment),
+                       (long long)offset);
+    else
+        return file_write_tail(file, buffer, offset, left);
+    task->iocb.data = task;
+    task->began_at = task->done;
+    return -EINPROGRESS;
+}
+
+/* Leaves the tasks that have ended at the start of `bunch`, and returns how many those are. */
+static unsigned run_bunch(struct aio *aio, struct file *file, struct task **bunch, unsigned count)
+{
+    struct iocb *iocbs[BUNCH_TASKS];
+    unsigned ended = 0, submits = 0;
+
+    for (unsigned i = 0; i < count; i++) {
+        struct task *task = bunch[i];
+
+        if (!task->request)
+            file_destroy(file);
+        else
+            task->result = is_transfer(task) ? prepare_transfer(file, task)
+                                             : file_perform(file, task->request);
+        if (is_transfer(task) && task->result == -EINPROGRESS)
+            iocbs[submits++] = &task->iocb;
+        else
+            bunch[ended++] = task;
+    }
+    if (submits)
+        submit_bunch(aio, iocbs, submits);
+    return ended;
+}
+
+/* With the mutex held, which it drops while it works. */
+static void serve_handle(struct aio *aio, struct handle *handle)
+{
+    struct task *bunch[BUNCH_TASKS];
+    unsigned count = take_bunch(handle, bunch);
+
+    aio->busy++;
+    handle->workers++;
+    TAILQ_REMOVE(&aio->ready, handle, link);
+    handle->is_ready = false;
+    update_readiness(aio, handle);
+    summon_and_unlock(aio);
+    count = run_bunch(aio, &handle->file, bunch, count);
+    pthread_mutex_lock(&aio->mutex);
+    for (unsigned i = 0; i < count; i++)
+        finish_or_retry(aio, bunch[i], bunch[i]->result);
+    aio->busy--;
+    handle->workers--;
+    update_readiness(aio, handle);
+    if (handle->closed && !handle->workers)
+        free(handle);
+}
+
+static void *serve(void *arg)
+{
+    struct aio *aio = arg;
+
+    pthread_mutex_lock(&aio->mutex);
+    while (!aio->stopping) {
+        aio->summoned = false;
+        while (!TAILQ_EMPTY(&aio->ready))
+            serve_handle(aio, TAILQ_FIRST(&aio->ready));
+        if (aio->stopping)
+            break;
+        aio->idle++;
+        pthread_mutex_unlock(&aio->mutex);
+        while (sem_wait(&aio->summons) < 0)
+            ;
+        pthread_mutex_lock(&aio->mutex);
+    }
+    aio->workers--;
+    pthread_cond_broadcast(&aio->changed);
+    pthread_mutex_unlock(&aio->mutex);
+    return NULL;
+}
+
+static void *reap(void *arg)
+{
+    struct aio *aio = arg;
+    struct io_event events[REAP_EVENTS];
+
+    pthread_mutex_lock(&aio->mutex);
+    while (!aio->stopping) {
+        /* The submit that it waits for may yet be refused. */
+        struct timespec patience = {.tv_nsec = 100 * MILLISECOND};
+
+        if (!aio->in_kernel) {
+            pthread_cond_wait(&aio->changed, &aio->mutex);
+            continue;
+        }
+        pthread_mutex_unlock(&aio->mutex);
+
+        int count = io_getevents(aio->context, 1, REAP_EVENTS, events, &patience);
+
+        pthread_mutex_lock(&aio->mutex);
+        for (int i = 0; i < count; i++)
+            reaped(aio, events[i].data, (long)events[i].res);
+        summon_and_unlock(aio);
+        pthread_mutex_lock(&aio->mutex);
+    }
+    pthread_mutex_unlock(&aio->mutex);
+    return NULL;
+}
+
+static struct handle *handle_new(struct storage *storage, const char *path)
+{
+    struct handle *handle = NEW(struct handle, 1);
+
+    (void)storage;
+    file_init(&handle->file, path);
+    STAILQ_INIT(&handle->queue);
+    return handle;
+}
+
+static void stage(struct aio *aio, struct handle *handle, struct request *request)
+{
+    struct task *task = must(malloc(sizeof *task));
+
+    *task = (struct task){.request = request, .handle = handle};
+    STAILQ_INSERT_TAIL(&aio->staged, task, link);
+}
+
+static void hand_over(struct aio *aio)
+{
+    pthread_mutex_lock(&aio->mutex);
+    for (struct task *task; (task = pop(&aio->staged));) {
+        aio->tasks++;
+        aio->closing += !task->request;
+        task->cancels = task->handle->cancels;
+        enqueue(aio, task);
+    }
+    summon_and_unlock(aio);
+}
+
+static void end_of_turn(struct completion *completion)
+{
+    struct aio *aio = CONTAINER_OF(completion, struct aio, hand_over);
+
+    aio->deferred = false;
+    hand_over(aio);
+}
+
+static void submit(struct storage *storage, struct handle *handle, struct request *request)
+{
+    struct aio *aio = CONTAINER_OF(storage, struct aio, storage);
+
+    stage(aio, handle, request);
+    if (!aio->deferred)
+        loop_defer(aio->loop, &aio->hand_over);
+    aio->deferred = true;
+}
+
+static void cancel(struct storage *storage, struct handle *handle)
+{
+    struct aio *aio = CONTAINER_OF(storage, struct aio, storage);
+
+    hand_over(aio);
+    pthread_mutex_lock(&aio->mutex);
+    handle->cancels++;
+    for (struct task *task; (task = pop(&handle->queue));)
+        finish(aio, task, -ECANCELED);
+    update_readiness(aio, handle);
+    pthread_mutex_unlock(&aio->mutex);
+}
+
+static void handle_free(struct storage *storage, struct handle *handle)
+{
+    struct aio *aio = CONTAINER_OF(storage, struct aio, storage);
+
+    stage(aio, handle, NULL);
+    hand_over(aio);
+}
+
+/* Only with no task left, so no worker is stuck. */
+static void destroy(struct aio *aio)
+{
+    pthread_mutex_lock(&aio->mutex);
+    aio->stopping = true;
+    pthread_cond_broadcast(&aio->changed);
+    for (; aio->idle; aio->idle--)
+        sem_post(&aio->summons);
+    while (aio->workers)
+        pthread_cond_wait(&aio->changed, &aio->mutex);
+    pthread_mutex_unlock(&aio->mutex);
+    if (aio->reaper)
+        pthread_join(aio->reaper, NULL);
+    if (aio->context)
+        io_destroy(aio->context);
+    sem_destroy(&aio->summons);
+    pthread_cond_destroy(&aio->changed);
+    pthread_mutex_destroy(&aio->mutex);
+    free(aio);
+}
+
+struct storage *aio_storage_new(struct loop *loop)
+{
+    struct aio *aio = NEW(struct aio, 1);
+
+    aio->storage = (struct storage){handle_new, submit, cancel, handle_free};
+    aio->loop = loop;
+    aio->cores = usable_cores();
+    aio->hand_over.run = end_of_turn;
+    STAILQ_INIT(&aio->staged);
+    TAILQ_INIT(&aio->ready);
+    sem_init(&aio->summons, 0, 0);
+    pthread_mutex_init(&aio->mutex, NULL);
+    pthread_cond_init(&aio->changed, NULL);
+
+    int failure = -io_setup(CONTEXT_EVENTS, &aio->context);
+
+    pthread_mutex_lock(&aio->mutex);
+    if (!failure)
+        failure = add_worker(aio);
+    pthread_mutex_unlock(&aio->mutex);
+    if (!failure)
+        failure = start_thread(&aio->reaper, reap, aio);
+    if (!failure)
+        return &aio->storage;
+    aio->reaper = 0;
+    destroy(aio);
+    errno = failure;
+    return NULL;
+}
+
+bool aio_storage_free(struct storage *storage)
+{
+    struct aio *aio = CONTAINER_OF(storage, struct aio, storage);
+    struct timespec deadline;
+
+    /* Freed handles are about to be closed, unless that has hung. */
+    clock_gettime(CLOCK_MONOTONIC, &deadline);
+    deadline.tv_sec += 2;
+    pthread_mutex_lock(&aio->mutex);
+    while (aio->closing && aio->tasks == aio->closing &&
+           !pthread_cond_clockwait(&aio->changed, &aio->mutex, CLOCK_MONOTONIC, &deadline))
+        ;
+
+    bool quiet = !aio->tasks;
+
+    pthread_mutex_unlock(&aio->mutex);
+    if (quiet)
+        destroy(aio);
+    return quiet;
+}

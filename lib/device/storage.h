@@ -1,0 +1,122 @@
+/*
+ * Member I/O, as a back end offers it: libaio over files and block devices, or a test's simulated
+ * disks. Every call that could hang is a request, opening included. Callers use io/disk.h.
+ */
+#pragma once
+
+#include "runtime/loop.h"
+
+#include <stddef.h>
+
+/* What tells whether a file is the same one, and whether it has been written to. */
+struct stamp {
+    uint64_t size;
+    int64_t mtime, ctime; /* nanoseconds since 1970; 0 for a block device */
+    uint64_t inode;       /* of a block device, its device number */
+    uint64_t birth; /* a file's creation time, or a hash of a device's serial number; 0: unknown */
+};
+
+/* Whether anyone else has a file open for writing, or mapped through such a descriptor. */
+enum writers {
+    WRITERS_NONE,
+    WRITERS_SOME,
+    WRITERS_UNKNOWN,
+};
+
+/* What the kernel has counted for the whole disk that a block device is on. All zeros: unknown. */
+struct traffic {
+    uint64_t sequence; /* differs for each disk that has had the device's number; never 0 */
+    uint64_t written;  /* or discarded, in bytes, by anyone */
+};
+
+struct disk_info {
+    struct stamp stamp;
+    struct traffic traffic;
+    bool is_file;
+    bool read_only;       /* a block device that has the kernel's flag */
+    bool sparse;          /* a file with less allocated than its size */
+    uint64_t filesystem;  /* with stamp.inode, names it during this boot; 0 for a block device */
+    uint64_t drive;       /* equal for members on the same physical device, as far as is known */
+    uint64_t whole;       /* of a partition, its disk's device number; of another device, its own */
+    enum writers writers; /* only in the answer to a request with `find_writers` */
+};
+
+struct disk_probe {
+    char signature[64];   /* what libblkid sees, such as "ext4"; or empty */
+    bool under_loop;      /* a file that a writable loop device is attached to */
+    char mounted_at[256]; /* a read-write mount of it, or of anything stacked on it; or empty */
+};
+
+#define MAX_HOLE_BLOCKS 32768
+
+struct disk_holes {
+    uint32_t block_size;
+    uint8_t bits[MAX_HOLE_BLOCKS / 8]; /* set for a block that is all hole, or past the end */
+};
+
+/* An open's error when this process may not lift the flag. No open() gives it by itself. */
+#define EPROTECTED EKEYREJECTED
+
+enum open_mode {
+    OPEN_READ,            /* takes no lock */
+    OPEN_WRITE,           /* flock() or O_EXCL, and QEMU's locks: -EBUSY if another holds it */
+    OPEN_WRITE_PROTECTED, /* as OPEN_WRITE, and clears a device's read-only flag until the close */
+    OPEN_CREATE, /* as OPEN_WRITE, of a new file with a durable name: -EEXIST if there is one */
+};
+
+enum request_kind {
+    REQUEST_LOOK,     /* `info` of what is at the path now, whether or not the handle is open */
+    REQUEST_OPEN,     /* by `mode`; gives `info`. See disk_open_failure() for its own errors */
+    REQUEST_STAT,     /* `info` of what is open */
+    REQUEST_PROBE,    /* `probe` of what is open */
+    REQUEST_READ,     /* all of `length`; past the end it gives zeros */
+    REQUEST_WRITE,    /* all of `length`, which only here may be unaligned */
+    REQUEST_FLUSH,    /* makes completed writes, and the size, durable */
+    REQUEST_RESERVE,  /* allocates `offset` and `length` of a file, which grows to hold them */
+    REQUEST_TRUNCATE, /* sets a file's size to `offset`, and its mtime if `info` has one */
+    REQUEST_REMOVE,   /* unlinks the open file, if it is still the one at the path */
+    REQUEST_CLOSE,    /* gives up the lock; the handle may be opened again */
+    REQUEST_PROTECT,  /* sets a device's read-only flag; if it is open for writing, at the close */
+    REQUEST_UNPROTECT,
+    REQUEST_HOLES, /* sets the bits of `holes`, for the blocks in `offset` and `length` of a file */
+};
+
+/* The back end owns it, and its buffer, from submit() until `done` runs. */
+struct request {
+    enum request_kind kind;
+    enum open_mode mode;
+    bool find_writers;   /* with REQUEST_STAT */
+    bool mounts_only;    /* with REQUEST_PROBE: no signature, so nothing is read */
+    bool check_writable; /* with REQUEST_STAT: -EROFS if a writable one has become read-only */
+    void *buffer;        /* page-aligned */
+    uint64_t offset;     /* page-aligned for reads and writes */
+    uint64_t length;
+    struct disk_info info;
+    union {
+        void *findings;
+        struct disk_probe *probe;
+        struct disk_holes *holes;
+    };
+    int result; /* 0 or -errno */
+    struct completion done;
+    TAILQ_ENTRY(request) link; /* for the back end */
+};
+
+/* A path, which may be open. Each back end defines it as it needs. */
+struct handle;
+
+/* Loop thread only; none of these blocks. Requests in flight together finish in any order. */
+struct storage {
+    struct handle *(*handle_new)(struct storage *storage, const char *path);
+    void (*submit)(struct storage *storage, struct handle *handle, struct request *request);
+    /* Ends the requests that have not started with -ECANCELED. */
+    void (*cancel)(struct storage *storage, struct handle *handle);
+    /* Only with no request in flight. Closes it, in the background, if it is open. */
+    void (*handle_free)(struct storage *storage, struct handle *handle);
+};
+
+/* The real back end. NULL, with errno, if the kernel gives no AIO context. */
+struct storage *aio_storage_new(struct loop *loop);
+/* Returns false if a hung request could still post to the loop, in which case the caller must
+ * free neither the loop nor any buffer, and should end the process. */
+bool aio_storage_free(struct storage *storage);

@@ -1,0 +1,244 @@
+/* The policy of an online rebuild. A member takes all new writes at once, and is then filled in.
+ * One that was only away catches up on the batches that it has missed. */
+#include "job/move.h"
+#include "job/rebuild.h"
+#include "layout/geometry.h"
+#include "membership/health.h"
+#include "membership/member.h"
+#include "membership/quorum.h"
+#include "membership/transitions.h"
+#include "policy/doubt.h"
+#include "policy/ends.h"
+#include "policy/seen.h"
+
+static bool is_named(const struct job *job, const struct member *member)
+{
+    return job->request.named[member->path] || job->request.wipe[member->path];
+}
+
+static const struct member *first_standby(const struct rebuild *rebuild, bool any_named)
+{
+    FOR_EACH_STANDBY (rebuild->array, standby)
+        if (any_named ? is_named(rebuild->job, standby) : standby->spare)
+            return standby;
+    FOR_EACH_STANDBY (rebuild->array, standby)
+        if (!any_named && standby->blank)
+            return standby;
+    return NULL;
+}
+
+/* With names, a standby path that is named. Without, a spare or else a blank standby, if its own
+ * path will not do. */
+static void find_stand_in(struct rebuild *rebuild, const struct member *member, bool any_named)
+{
+    bool will_do = member->labelled || member->blank || member->spare;
+
+    if (member->serving || is_named(rebuild->job, member) || (!any_named && will_do))
+        return;
+    rebuild->stood_down[member->column] = first_standby(rebuild, any_named);
+    if (rebuild->stood_down[member->column])
+        members_swap(rebuild->array, member, rebuild->stood_down[member->column]);
+}
+
+static void add_disks(struct rebuild *rebuild, const struct member *member)
+{
+    const struct array *array = rebuild->array;
+    const struct label *label = array->label;
+    const struct entry *entry = entry_of(array, member);
+    uint64_t rows = geometry_rows(label);
+
+    if (member->home && !member->active)
+        targets_add(&rebuild->targets, member, member->home,
+                    array->layout->interchangeable ? geometry_home_bytes(label, entry)
+                                                   : geometry_home_need(label, entry, rows))
+            ->own = member->labelled || member->spare || has_torn_first_label(array, member);
+    if (member->disk != member->home)
+        targets_add(&rebuild->targets, member, member->disk,
+                    is_data(array, member) ? entry->size : rows * label->block_size)
+            ->own = member->identified;
+}
+
+static bool list_targets(struct rebuild *rebuild)
+{
+    bool any_named = rebuild->job->unattended;
+    bool any = false;
+
+    FOR_EACH_PATH (rebuild->array, member)
+        any_named |= is_named(rebuild->job, member);
+    FOR_EACH_MEMBER (rebuild->array, member) {
+        if (member->state == MEMBER_OK)
+            continue;
+        find_stand_in(rebuild, member, any_named);
+        if (any_named && !is_named(rebuild->job, member))
+            continue;
+        any = rebuild->refill.target[member->column] = true;
+
+        if (!member->serving)
+            add_disks(rebuild, member);
+    }
+    return any;
+}
+
+/* What the rebuild may overwrite. A member's own disk gets neither flag: a data member's bytes
+ * are then saved first. So does a half-built one that has missed writes, as its blocks are old. */
+static uint32_t licence(const struct rebuild *rebuild, const struct member *member)
+{
+    const struct array *array = rebuild->array;
+    bool own = member->identified || (!member->blank && member_is_noted_target(array, member));
+    bool half_built = entry_of(array, member)->flags & ENTRY_REPLACED;
+
+    if (rebuild->job->request.wipe[member->path])
+        return own && !half_built ? 0 : ENTRY_WIPED;
+    if (is_data(array, member)
+            ? !member->identified
+            : member->sampled || targets_find(&rebuild->targets, member)->sampled)
+        return ENTRY_GUARDED | (is_data(array, member) ? 0 : ENTRY_SAMPLED);
+    return entry_of(array, member)->flags &
+           (ENTRY_WIPED | (member->identified ? ENTRY_SAMPLED : 0));
+}
+
+static struct rebuild_terms terms(const struct rebuild *rebuild, const struct member *member)
+{
+    const struct array *array = rebuild->array;
+    const struct entry *entry = entry_of(array, member);
+    bool same_home = member->home == member->disk && member->labelled && !member->bad_labels &&
+                     member->disk->info.stamp.size >= geometry_home_bytes(array->label, entry);
+    struct rebuild_terms terms = {
+        .guards = licence(rebuild, member),
+        .replaced = is_data(array, member) && !member->identified,
+        .new_disk = !member_is_noted_target(array, member) || !member->identified,
+        .lays_out = member->home && !member->active && !array->layout->interchangeable &&
+                    !(same_home && member->has_batches),
+    };
+
+    /* On a disk that was edited, no difference is explained by the writes that it has missed. */
+    if (is_data(array, member))
+        terms.missed_after = terms.replaced ? array->label->retired : entry->missed_after;
+    else if (same_home)
+        terms.missed_after = MIN(entry->missed_after, member->has_batches);
+    terms.cleared = !same_home || !terms.missed_after;
+    return terms;
+}
+
+static int finish(struct rebuild *rebuild, bool filled)
+{
+    struct array *array = rebuild->array;
+    const bool *target = rebuild->refill.target;
+
+    if (!filled)
+        return 0;
+    FOR_EACH_MEMBER (array, member) {
+        const struct entry *entry = entry_of(array, member);
+
+        if (!target[member->column])
+            continue;
+        if (entry->flags & ENTRY_REPLACED && entry->flags & ENTRY_OUTGROWN) {
+            ranges_add(&rebuild->job->lost[member->column], entry->size, entry->stamp.size);
+            member_change(array, member, ON_FULL_COVER);
+        }
+        member_end_rebuild(array, member);
+    }
+    for (unsigned c = 0; c < array->first_home; c++) {
+        if (!target[c])
+            continue;
+        ends_survey(array, c);
+        doubt_note_compared(array, c, guarded_of(array, c)->verified, 0,
+                            rebuild->job->counts.unknown[c]);
+    }
+    if (!members_out(array))
+        seen_note_compared(array);
+    return 0;
+}
+
+/* --wipe on a member in service lets first writes overwrite whatever lies between its samples. */
+static bool lift_guards(struct job *job)
+{
+    bool any = false;
+
+    FOR_EACH_MEMBER (job->array, member) {
+        const struct entry *entry = entry_of(job->array, member);
+
+        if (member->state == MEMBER_OK && job->request.wipe[member->path] &&
+            entry->flags & ENTRY_SAMPLED) {
+            member_change(job->array, member, ON_GUARD_LIFTED);
+            any = true;
+        }
+    }
+    return any;
+}
+
+/* With no member out, a failing one is moved; a sound one only if a standby is named with it. */
+static int move_or_warn(struct rebuild *rebuild)
+{
+    struct job *job = rebuild->job;
+    struct array *array = rebuild->array;
+    const struct member *standby = first_standby(rebuild, true), *named = NULL, *failing = NULL;
+
+    FOR_EACH_MEMBER (array, member) {
+        if (named && standby && is_named(job, member))
+            return job_fail(job, "name one member to move to %s, not several", standby->name);
+        named = named || !is_named(job, member) ? named : member;
+        if (!failing && member_is_failing(array, member))
+            failing = member;
+    }
+
+    const struct member *source = named ?: failing;
+
+    if (source && !standby && !job->unattended && member_is_failing(array, source))
+        standby = spare_for_move(array);
+    if (source && standby && !members_out(array))
+        return move_run(job, source, standby);
+    return rebuild_nothing(job, members_out(array) ? "that was named " : "");
+}
+
+static int refuse_occupied(struct job *job, const struct member *member)
+{
+    if (!member_is_occupied(job->array, member) || job->request.wipe[member->path])
+        return 0;
+    return job_refuse(job, ADVISE_OCCUPIED, member, "");
+}
+
+/* A catch-up would undo an edit, and a block device has no mtime to show one. */
+static int refuse_edited(struct job *job, const struct member *member)
+{
+    struct array *array = job->array;
+    const struct entry *entry = entry_of(array, member);
+
+    if (!is_data(array, member) || member->serving)
+        return 0;
+    guarded_of(array, member->column)->catching_up = false;
+    if (!member->identified || member->disk->info.is_file || entry->flags & ENTRY_REPLACED ||
+        job->request.wipe[member->path] || !ends_show_edit(array, member))
+        return 0;
+    member_change(array, member, ON_FOREIGN_BYTES);
+    labels_commit(array);
+    return job_refuse(job, ADVISE_COPY_THEN_WIPE, member,
+                      "%s has been written to while its export went on without it", member->name);
+}
+
+static int refuse_unwanted(struct rebuild *rebuild)
+{
+    FOR_EACH_MEMBER (rebuild->array, member)
+        if (rebuild->refill.target[member->column] &&
+            (job_refuse_retired(rebuild->job, member) || refuse_occupied(rebuild->job, member) ||
+             refuse_edited(rebuild->job, member)))
+            return -1;
+    return 0;
+}
+
+static int choose(struct rebuild *rebuild)
+{
+    bool lifted = lift_guards(rebuild->job);
+
+    if (!list_targets(rebuild))
+        return lifted ? 0 : move_or_warn(rebuild);
+    if (!refuse_unwanted(rebuild) && !targets_check(&rebuild->targets) &&
+        !targets_make(&rebuild->targets))
+        return 0;
+    FOR_EACH_MEMBER (rebuild->array, member)
+        if (rebuild->stood_down[member->column])
+            members_swap(rebuild->array, member, rebuild->stood_down[member->column]);
+    return -1;
+}
+
+const struct rebuild_policy online_rebuild = {choose, terms, finish};

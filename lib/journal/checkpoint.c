@@ -1,0 +1,178 @@
+/* Room in the journal, and retiring batches to make more. */
+#include "journal/journal.h"
+#include "layout/geometry.h"
+#include "membership/label_notes.h"
+#include "membership/quorum.h"
+#include "records/granules.h"
+#include "records/pages.h"
+
+/* Even, so that record pages that are made without a batch can have a number of their own. */
+static uint64_t number_batch(struct array *array)
+{
+    uint64_t batch = next_batch(array);
+
+    return batch % 2 ? next_batch(array) : batch;
+}
+
+bool journal_is_dirty(const struct array *array)
+{
+    return array->log->journal.entries || array->records->dirty_count;
+}
+
+static int retire(struct array *array, unsigned half, uint64_t batch)
+{
+    struct journal *journal = &array->log->journal;
+    struct faults faults = {0};
+
+    while (journal->in_flight[half])
+        loop_wait(array->loop, &journal->changed, NEVER);
+
+    /* Each of these granules is written or owed by now. */
+    uint8_t *map =
+        memcpy(NEW(uint8_t, MAX_MAP_BYTES), array->records->map, array->label->map_bytes);
+    int result = records_store(array);
+
+    if (!result) {
+        faults_flush(array, &faults);
+        result = faults_settle(array, &faults);
+    }
+    if (!result) {
+        label_note_map(array, map);
+        label_note_retired(array, batch);
+        result = labels_renew(array);
+    }
+    if (!result)
+        journal->retired = batch;
+    free(map);
+    return result;
+}
+
+/* While nobody holds the lock, the half that is not being filled is retired, durably. */
+int journal_checkpoint(struct array *array)
+{
+    struct journal *journal = &array->log->journal;
+
+    lock_take(array->loop, &journal->checkpoint);
+    journal->checkpoint_wanted = false;
+    journal->half ^= 1;
+    journal->entries = 0;
+    memset(journal->used, 0, sizeof journal->used);
+    loop_wake(&journal->changed);
+    array->records->retiring = number_batch(array);
+
+    int result = retire(array, journal->half ^ 1, array->records->retiring);
+
+    lock_give(&journal->checkpoint);
+    loop_wake(&journal->changed);
+    loop_wake(&array->records->owing_eased);
+    return result;
+}
+
+void journal_spawn(struct array *array, void (*main)(void *array))
+{
+    array->log->journal.fibers++;
+    loop_spawn(array->loop, main, array);
+}
+
+void journal_leave(struct array *array)
+{
+    if (!--array->log->journal.fibers)
+        loop_wake(&array->log->journal.changed);
+}
+
+void journal_drain(struct array *array)
+{
+    while (array->log->journal.fibers)
+        loop_wait(array->loop, &array->log->journal.changed, NEVER);
+}
+
+static void checkpoint_aside(void *array)
+{
+    journal_checkpoint(array);
+    journal_leave(array);
+}
+
+static void want_checkpoint(struct array *array)
+{
+    if (array->log->journal.checkpoint_wanted || array->log->journal.checkpoint.held)
+        return;
+    array->log->journal.checkpoint_wanted = true;
+    journal_spawn(array, checkpoint_aside);
+}
+
+static bool has_room(const struct array *array, const uint64_t *sizes)
+{
+    FOR_EACH_HOME (array, member)
+        if (array->log->journal.used[member->column] + sizes[member->column] >
+            journal_half_bytes(array->label))
+            return false;
+    return array->records->dirty_count < array->records->limit;
+}
+
+int journal_reserve(struct array *array, const uint64_t *sizes, uint64_t *offsets,
+                    struct journal_head *head)
+{
+    struct journal *journal = &array->log->journal;
+
+    while (!array->view->halted && !has_room(array, sizes)) {
+        if (array->records->dirty_count >= array->records->limit)
+            REACHED(array->env, cache_waits);
+        want_checkpoint(array);
+        loop_wait(array->loop, &journal->changed, NEVER);
+    }
+    if (array->view->halted)
+        return -1;
+    if (array->records->dirty_count > array->records->limit / 2)
+        want_checkpoint(array);
+    FOR_EACH_HOME (array, member) {
+        offsets[member->column] = LOG_OFFSET + journal->half * journal_half_bytes(array->label) +
+                                  journal->used[member->column];
+        journal->used[member->column] += sizes[member->column];
+        assert(journal->used[member->column] <= journal_half_bytes(array->label));
+        if (member->active)
+            setbit(head->participants, member->column);
+    }
+    head->batch = number_batch(array);
+    journal->entries++;
+    journal->in_flight[journal->half]++;
+    return (int)journal->half;
+}
+
+void journal_release(struct array *array, unsigned half)
+{
+    array->log->journal.in_flight[half]--;
+    loop_wake(&array->log->journal.changed);
+}
+
+/* Each granule that is written lets one waiting write go on, so none waits for a whole checkpoint.
+ */
+bool journal_begin_first_write(struct array *array, const struct row_update *updates,
+                               unsigned count)
+{
+    struct journal *journal = &array->log->journal;
+    unsigned recorded = 0;
+
+    while (recorded < count && row_is_recorded(array, updates[recorded].row))
+        recorded++;
+    if (recorded == count)
+        return false;
+    lock_take(array->loop, &journal->first_write_turn);
+    while (!array->view->halted &&
+           array->records->owed_count + journal->first_writes >= granules_most_owed(array)) {
+        REACHED(array->env, granule_waits);
+        if (array->records->owed_count)
+            want_checkpoint(array);
+        loop_wait(array->loop, &array->records->owing_eased, NEVER);
+    }
+    lock_give(&journal->first_write_turn);
+    journal->first_writes++;
+    return true;
+}
+
+void journal_end_first_write(struct array *array)
+{
+    array->log->journal.first_writes--;
+    loop_wake(&array->records->owing_eased);
+    if (!array->view->halted && array->records->owed_count > granules_most_owed(array) / 8)
+        want_checkpoint(array);
+}

@@ -1,0 +1,320 @@
+/* A batch's way through the journal and into place. */
+#include "device/run.h"
+#include "journal/journal.h"
+#include "layout/geometry.h"
+#include "membership/access.h"
+#include "membership/member.h"
+#include "membership/quorum.h"
+#include "records/records.h"
+#include "runtime/log.h"
+
+#include <errno.h>
+
+#define FULL_WARNING_GAP (60 * SECOND)
+#define COMMITTERS 4
+#define MAX_ROWS 2048
+#define COPY_BYTES (3 * MIB / 2) /* of one batch's scattered blocks, over all homes */
+
+struct commit {
+    struct array *array;
+    struct journal_head head;
+    struct row_update *updates[MAX_ROWS];
+    struct journal_item items[MAX_ROWS];
+    unsigned carried[MAX_COLUMNS]; /* blocks, by home */
+    unsigned copied[MAX_COLUMNS];  /* of those, the scattered ones */
+    unsigned most_carried, all_copied;
+    bool any_fresh, full;
+    uint64_t offsets[MAX_COLUMNS];
+    struct run runs[MAX_COLUMNS];
+    struct group group;
+    struct faults faults;
+};
+
+/* The homes that carry a block: from the first of these columns up to the second. */
+static void carriers(const struct array *array, uint64_t row, unsigned column, unsigned *from,
+                     unsigned *to)
+{
+    bool everywhere = column < array->first_home;
+
+    *from = everywhere ? array->first_home : geometry_member(array->label, row, column);
+    *to = everywhere ? array->columns : *from + 1;
+}
+
+/* Adds the row, unless the entry might then be too large. */
+static bool admit(struct commit *commit, struct row_update *update)
+{
+    const struct array *array = commit->array;
+    const struct label *label = array->label;
+    struct journal_item item = {.row = update->row};
+    size_t head_bytes = journal_head_bytes(label, commit->head.count + 1);
+    unsigned everywhere = 0;
+
+    for (unsigned c = 0; !update->fresh && c < array->columns; c++)
+        if (update->bytes[c] && member_may_write(array, member_at(array, update->row, c))) {
+            setbit(item.columns, c);
+            everywhere += c < array->first_home;
+        }
+    if (commit->head.count &&
+        (commit->head.count == MAX_ROWS || head_bytes > MAX_HEAD_BYTES ||
+         head_bytes + (size_t)(commit->most_carried + everywhere + 1) * label->block_size >
+             journal_entry_limit(label)))
+        return false;
+    update->scattered &=
+        (commit->all_copied + (size_t)everywhere * array->m + array->columns) * label->block_size <=
+        COPY_BYTES;
+    for (unsigned c = 0, home, end; c < array->columns; c++) {
+        if (!isset(item.columns, c))
+            continue;
+        for (carriers(array, update->row, c, &home, &end); home < end; home++) {
+            commit->carried[home]++;
+            commit->most_carried = MAX(commit->most_carried, commit->carried[home]);
+            commit->copied[home] += update->scattered;
+            commit->all_copied += update->scattered;
+        }
+    }
+    commit->any_fresh |= update->fresh;
+    commit->items[commit->head.count] = item;
+    commit->updates[commit->head.count++] = update;
+    return true;
+}
+
+static void begin_runs(struct commit *commit, bool homes)
+{
+    FOR_EACH_MEMBER (commit->array, member)
+        commit->runs[member->column] = (struct run){
+            .group = &commit->group,
+            .disk = homes ? member->home : member->disk,
+            .result = &(homes ? commit->faults.home : commit->faults.blocks)[member->column],
+            .writing = true};
+}
+
+static void end_runs(struct commit *commit)
+{
+    for (unsigned c = 0; c < commit->array->columns; c++)
+        run_end(&commit->runs[c]);
+    group_wait(&commit->group);
+}
+
+static int settle(struct commit *commit)
+{
+    int result = faults_settle(commit->array, &commit->faults);
+
+    commit->faults = (struct faults){0};
+    return result;
+}
+
+static void tell_of_fullness(struct array *array, const struct member *member, int error)
+{
+    int64_t now = loop_now(array->loop);
+
+    if (now < array->log->journal.next_full_warning)
+        return;
+    array->log->journal.next_full_warning = now + FULL_WARNING_GAP;
+    log_line(LOG_ERR,
+             "%s: cannot write to %s (%s): %s; writes to fresh space fail until it has room",
+             array->spec.name, member->name, member->disk->path, strerror(-error));
+}
+
+static bool goes_first(const struct array *array, const struct row_update *update, unsigned column)
+{
+    return column < array->first_home && update->bytes[column] && update->data_first;
+}
+
+/* The columns before this one are written first. */
+static unsigned first_columns(const struct commit *commit)
+{
+    for (unsigned i = 0; i < commit->head.count; i++)
+        for (unsigned c = 0; c < commit->array->first_home; c++)
+            if (goes_first(commit->array, commit->updates[i], c))
+                return commit->array->first_home;
+    return 0;
+}
+
+/* A member that joined after the batch was formed is not in its items: its rebuild catches up. */
+static int write_in_place(struct commit *commit, bool fresh, unsigned from, unsigned to)
+{
+    struct array *array = commit->array;
+    bool flushed[MAX_COLUMNS] = {0};
+
+    begin_runs(commit, false);
+    for (unsigned c = from; c < to; c++)
+        for (unsigned i = 0; i < commit->head.count; i++) {
+            const struct row_update *update = commit->updates[i];
+
+            if (!update->bytes[c] || update->fresh != fresh)
+                continue;
+
+            const struct member *member = member_at(array, update->row, c);
+
+            if (!member_may_write(array, member))
+                continue;
+            run_add(&commit->runs[member->column], update->bytes[c],
+                    member_offset(array, member, update->row),
+                    member_bytes(array, member, update->row));
+            flushed[member->column] |= fresh || goes_first(array, update, c);
+        }
+    end_runs(commit);
+    FOR_EACH_MEMBER (array, member)
+        if (flushed[member->column] && member->serving)
+            group_flush(&commit->group, member->disk, &commit->faults.blocks[member->column]);
+    group_wait(&commit->group);
+
+    /* Nothing refers to fresh blocks yet, so a full filesystem need cost only this batch. */
+    FOR_EACH_MEMBER (array, member) {
+        int *fault = &commit->faults.blocks[member->column];
+
+        if (!fresh || (*fault != -ENOSPC && *fault != -EDQUOT))
+            continue;
+        tell_of_fullness(commit->array, member, *fault);
+        *fault = 0;
+        commit->full = true;
+    }
+    return settle(commit) || commit->full ? -1 : 0;
+}
+
+static void carry_blocks(struct commit *commit, uint8_t *copies)
+{
+    const struct array *array = commit->array;
+    size_t size = array->label->block_size;
+    uint8_t *next_copy[MAX_COLUMNS] = {0};
+
+    FOR_EACH_HOME (array, member) {
+        next_copy[member->column] = copies;
+        copies += commit->copied[member->column] * size;
+    }
+    for (unsigned c = 0; c < array->columns; c++)
+        for (unsigned i = 0, home, end; i < commit->head.count; i++) {
+            const struct row_update *update = commit->updates[i];
+
+            if (!isset(commit->items[i].columns, c))
+                continue;
+            for (carriers(array, update->row, c, &home, &end); home < end; home++) {
+                uint8_t *bytes = update->bytes[c];
+
+                if (!isset(commit->head.participants, home) || !array->members[home].active)
+                    continue;
+                if (update->scattered) {
+                    bytes = memcpy(next_copy[home], bytes, size);
+                    next_copy[home] += size;
+                }
+                run_add(&commit->runs[home], bytes, commit->offsets[home], size);
+                commit->offsets[home] += size;
+            }
+        }
+}
+
+static int write_journal(struct commit *commit)
+{
+    struct array *array = commit->array;
+    const struct label *label = array->label;
+    size_t head_bytes = journal_head_bytes(label, commit->head.count);
+    size_t loan = head_bytes + (size_t)commit->all_copied * label->block_size;
+    uint8_t *head = share_take(array, &commit->array->records->share, array->env->metadata, loan);
+
+    for (unsigned i = 0; i < commit->head.count; i++)
+        journal_put_item(label, head, i, &commit->items[i], commit->head.batch,
+                         commit->updates[i]->blocks);
+    journal_seal(label, head, &commit->head);
+    begin_runs(commit, true);
+    FOR_EACH_HOME (array, member) {
+        if (isset(commit->head.participants, member->column) && member->active)
+            run_add(&commit->runs[member->column], head, commit->offsets[member->column],
+                    head_bytes);
+        commit->offsets[member->column] += head_bytes;
+    }
+    carry_blocks(commit, head + head_bytes);
+    end_runs(commit);
+    share_give(&commit->array->records->share, array->env->metadata, head, loan);
+    faults_flush_homes(array, &commit->faults);
+    return settle(commit);
+}
+
+static void run_commit(struct commit *commit)
+{
+    struct array *array = commit->array;
+    uint64_t sizes[MAX_COLUMNS] = {0};
+
+    if (array->view->halted ||
+        (commit->any_fresh && write_in_place(commit, true, 0, array->columns)))
+        return;
+    FOR_EACH_HOME (array, member)
+        sizes[member->column] =
+            journal_head_bytes(array->label, commit->head.count) +
+            (uint64_t)commit->carried[member->column] * array->label->block_size;
+
+    int half = journal_reserve(commit->array, sizes, commit->offsets, &commit->head);
+
+    if (half < 0)
+        return;
+    /* A member that the batch leaves out must have failed in the labels first, or a replay would
+     * go past it while it still counts as current. */
+    if (!settle(commit) && !write_journal(commit)) {
+        for (unsigned i = 0; i < commit->head.count; i++)
+            record_apply(array, commit->updates[i]->row, commit->head.batch,
+                         commit->updates[i]->blocks);
+
+        unsigned first = first_columns(commit);
+
+        if (!first || !write_in_place(commit, false, 0, first))
+            write_in_place(commit, false, first, array->columns);
+    }
+    journal_release(commit->array, (unsigned)half);
+}
+
+static void begin_commit(struct commit *commit, struct array *array)
+{
+    commit->array = array;
+    commit->head = (struct journal_head){0};
+    commit->group = (struct group){.io = &array->env->io};
+    commit->faults = (struct faults){0};
+    commit->most_carried = commit->all_copied = 0;
+    commit->any_fresh = commit->full = false;
+    memset(commit->carried, 0, sizeof commit->carried);
+    memset(commit->copied, 0, sizeof commit->copied);
+}
+
+static void committer(void *arg)
+{
+    struct array *array = arg;
+    struct journal *journal = &array->log->journal;
+    struct commit *commit = must(malloc(sizeof *commit));
+
+    while (!STAILQ_EMPTY(&array->log->queue)) {
+        begin_commit(commit, array);
+        while (!STAILQ_EMPTY(&array->log->queue) && admit(commit, STAILQ_FIRST(&array->log->queue)))
+            STAILQ_REMOVE_HEAD(&array->log->queue, link);
+        run_commit(commit);
+        for (unsigned i = 0; i < commit->head.count; i++) {
+            struct commit_wait *wait = commit->updates[i]->wait;
+
+            if (commit->full)
+                wait->result = -ENOSPC;
+            if (--wait->pending == 0)
+                loop_wake(&wait->waiters);
+        }
+    }
+    free(commit);
+    journal->committers--;
+    journal_leave(array);
+}
+
+int journal_commit(struct array *array, struct row_update *updates, unsigned count)
+{
+    struct journal *journal = &array->log->journal;
+    struct commit_wait wait = {.pending = count};
+    bool first_write = journal_begin_first_write(array, updates, count);
+
+    for (unsigned i = 0; i < count; i++) {
+        updates[i].wait = &wait;
+        STAILQ_INSERT_TAIL(&array->log->queue, &updates[i], link);
+    }
+    if (count && journal->committers < COMMITTERS) {
+        journal->committers++;
+        journal_spawn(array, committer);
+    }
+    while (wait.pending)
+        loop_wait(array->loop, &wait.waiters, NEVER);
+    if (first_write)
+        journal_end_first_write(array);
+    return array->view->halted ? -EIO : wait.result;
+}

@@ -1,0 +1,32 @@
+/*
+ * The journal of an online array. Rows that are waiting together form a batch, which is written to
+ * the journal on every home and flushed, and only then written in place. docs/volumes-safety.md
+ * argues why that is safe. Calls wait, and return -1 if the array is halted. Loop thread only.
+ */
+#pragma once
+
+#include "journal/journal_entry.h"
+#include "journal/log.h"
+
+/* For log.c. */
+int journal_commit(struct array *array, struct row_update *updates, unsigned count);
+int journal_checkpoint(struct array *array);
+
+/* Whether a checkpoint has anything to do. Does not wait. */
+bool journal_is_dirty(const struct array *array);
+/* Returns once no fiber of the journal's own is left. */
+void journal_drain(struct array *array);
+
+/* The rest is for commit.c. Runs `main`, which gets the array and must end with journal_leave(). */
+void journal_spawn(struct array *array, void (*main)(void *array));
+void journal_leave(struct array *array);
+/* Gives a batch its number, and each home's `offsets` room for its `sizes`. Returns the half, for
+ * journal_release() once the batch is in place. */
+int journal_reserve(struct array *array, const uint64_t *sizes, uint64_t *offsets,
+                    struct journal_head *head);
+void journal_release(struct array *array, unsigned half);
+/* True if some row has no record yet. Then it waits while too many granules are owed, and
+ * journal_end_first_write() must follow the commit. */
+bool journal_begin_first_write(struct array *array, const struct row_update *updates,
+                               unsigned count);
+void journal_end_first_write(struct array *array);

@@ -1,0 +1,58 @@
+#include "journal/log.h"
+
+#include "journal/journal.h"
+#include "journal/redo.h"
+#include "layout/geometry.h"
+#include "membership/service.h"
+
+struct log *log_new(void)
+{
+    struct log *log = NEW(struct log, 1);
+
+    STAILQ_INIT(&log->queue);
+    return log;
+}
+
+void log_reset(struct log *log)
+{
+    assert(STAILQ_EMPTY(&log->queue) && !log->journal.fibers);
+    free(log->unretired);
+    log->unretired = NULL;
+    log->journal = (struct journal){0};
+}
+
+int log_begin_writes(struct array *array)
+{
+    if (array->view->writing || array->view->read_only)
+        return array->view->halted ? -1 : 0;
+    if (array_begin_writes(array))
+        return -1;
+    return array->log->unretired ? redo_recover(array) : 0;
+}
+
+static void assert_sound(const struct array *array, const struct row_update *update)
+{
+    for (unsigned c = 0; c < array->columns; c++)
+        assert(!update->bytes[c] || update->blocks[c].state == BLOCK_GOOD);
+    for (unsigned c = array->k; c < array->columns; c++)
+        assert(!update->bytes[c] == !update->bytes[array->k]);
+    /* New data without new parity would leave the row unable to restore its other blocks. */
+    for (unsigned c = 0; c < array->k; c++)
+        assert(!update->bytes[c] || (update->bytes[array->k] && array->view->online));
+}
+
+int log_commit(struct array *array, struct row_update *updates, unsigned count)
+{
+    assert(array->view->writing && !array->view->read_only);
+    assert(!count || updates[count - 1].row < geometry_rows(array->label));
+    for (unsigned i = 0; i < count; i++) {
+        assert(!i || updates[i - 1].row < updates[i].row);
+        assert_sound(array, &updates[i]);
+    }
+    return (array->view->online ? journal_commit : redo_commit)(array, updates, count);
+}
+
+int log_checkpoint(struct array *array)
+{
+    return (array->view->online ? journal_checkpoint : redo_checkpoint)(array);
+}

@@ -1,0 +1,458 @@
+#include "journal/replay.h"
+
+#include "journal/journal_entry.h"
+#include "journal/replay_scan.h"
+#include "journal/salvage.h"
+#include "layout/geometry.h"
+#include "membership/access.h"
+#include "membership/member.h"
+#include "membership/quorum.h"
+#include "records/marks.h"
+#include "records/pages.h"
+#include "runtime/parallel.h"
+
+#include <limits.h>
+#include <xxhash.h>
+
+#define ANY_ITEM UINT_MAX
+
+struct carried_block {
+    unsigned item, column;
+    uint64_t sum;
+    bool intact;
+};
+
+/* The batch's entry on one home. */
+struct home_entry {
+    const struct sighting *sighting; /* NULL if the home has no intact head */
+    uint64_t offset;                 /* where it is, or where it belongs */
+    struct carried_block *blocks;    /* in their order there */
+    unsigned count;
+};
+
+struct batch {
+    uint8_t *bytes; /* a copy of its head, on the heap */
+    size_t head_bytes;
+    struct journal_head head;
+    struct journal_item *items;
+    bool *skipped; /* by item */
+    unsigned half;
+    struct home_entry entries[MAX_COLUMNS];
+};
+
+struct replay {
+    struct array *array;
+    struct journal_scan scan;
+    const struct replay_edits *versions;
+    struct faults faults;
+    int read_errors[MAX_COLUMNS];
+    uint64_t used[MAX_COLUMNS][2]; /* of each half of each log, by the batches so far */
+    struct batch batch;            /* in hand */
+};
+
+/* NOLINTBEGIN(bugprone-macro-parentheses): `each` is the name of a new variable. */
+#define FOR_EACH_BLOCK(entry, each)                                                                \
+    for (struct carried_block *each = (entry)->blocks; each < (entry)->blocks + (entry)->count;    \
+         each++)
+/* NOLINTEND(bugprone-macro-parentheses) */
+
+/* A bad sector in a log costs only what lay there. A home that answers nothing fails. */
+static int settle(struct replay *replay)
+{
+    FOR_EACH_HOME (replay->array, member) {
+        int *error = &replay->read_errors[member->column];
+
+        if (*error && !disk_answers(replay->array, member->home))
+            replay->faults.home[member->column] = *error;
+        *error = 0;
+    }
+
+    int result = faults_settle(replay->array, &replay->faults);
+
+    replay->faults = (struct faults){0};
+    return result;
+}
+
+static bool takes_part(const struct replay *replay, const struct member *member)
+{
+    return member->active && isset(replay->batch.head.participants, member->column);
+}
+
+/* From the start of its entry. */
+static size_t block_offset(const struct replay *replay, const struct home_entry *entry,
+                           const struct carried_block *block)
+{
+    return replay->batch.head_bytes +
+           (size_t)(block - entry->blocks) * replay->array->label->block_size;
+}
+
+static void list_blocks(struct replay *replay, const uint64_t *sums, unsigned home)
+{
+    const struct array *array = replay->array;
+    struct batch *batch = &replay->batch;
+    struct home_entry *entry = &batch->entries[home];
+    unsigned most = journal_entry_limit(array->label) / array->label->block_size;
+
+    entry->blocks = NEW(struct carried_block, most);
+    for (unsigned c = 0; c < array->columns; c++)
+        for (unsigned i = 0; i < batch->head.count && entry->count < most; i++)
+            if (isset(batch->items[i].columns, c) &&
+                journal_carries(array->label, home, batch->items[i].row, c))
+                entry->blocks[entry->count++] =
+                    (struct carried_block){i, c, sums[(size_t)i * array->columns + c], false};
+}
+
+/* Entries were given room in the order of their batches, and in the same half on every home. So
+ * the room after the entries before this one is free, if the home lacks it. */
+static void place_entry(struct replay *replay, unsigned home)
+{
+    struct home_entry *entry = &replay->batch.entries[home];
+    uint64_t start = LOG_OFFSET + replay->batch.half * journal_half_bytes(replay->array->label);
+    uint64_t *used = &replay->used[home][replay->batch.half];
+
+    entry->offset = entry->sighting ? entry->sighting->offset : start + *used;
+    *used = entry->offset - start + block_offset(replay, entry, entry->blocks + entry->count);
+}
+
+static void adopt_head(struct replay *replay, const uint8_t *bytes, const struct journal_head *head,
+                       uint64_t offset)
+{
+    const struct array *array = replay->array;
+    struct batch *batch = &replay->batch;
+    uint64_t *sums = NEW(uint64_t, (size_t)head->count * array->columns);
+
+    batch->head = *head;
+    batch->head_bytes = journal_head_bytes(array->label, head->count);
+    batch->bytes = memcpy(NEW(uint8_t, batch->head_bytes), bytes, batch->head_bytes);
+    batch->items = NEW(struct journal_item, head->count);
+    batch->skipped = NEW(bool, head->count);
+    batch->half = offset >= LOG_OFFSET + journal_half_bytes(array->label);
+    for (unsigned i = 0; i < head->count; i++) {
+        struct block_record record[MAX_COLUMNS];
+
+        journal_get_item(array->label, bytes, i, &batch->items[i], record);
+        for (unsigned c = 0; c < array->columns; c++)
+            sums[(size_t)i * array->columns + c] = record[c].sum;
+    }
+    FOR_EACH_HOME (array, member) {
+        list_blocks(replay, sums, member->column);
+        place_entry(replay, member->column);
+    }
+    free(sums);
+}
+
+/* Reads the first `length` bytes of a home's entry into a loan, or returns NULL. */
+static uint8_t *read_entry(struct replay *replay, unsigned home, size_t length)
+{
+    struct array *array = replay->array;
+    uint8_t *bytes = arena_take_surely(array->env->metadata, length);
+
+    if (journal_read(array, home, bytes, replay->batch.entries[home].offset, length,
+                     replay->read_errors))
+        return bytes;
+    arena_give(array->env->metadata, bytes, length);
+    return NULL;
+}
+
+static void check_blocks(struct replay *replay, struct home_entry *entry, const uint8_t *bytes)
+{
+    FOR_EACH_BLOCK (entry, block)
+        block->intact = bytes && XXH3_64bits(bytes + block_offset(replay, entry, block),
+                                             replay->array->label->block_size) == block->sum;
+}
+
+static void check_entry(void *arg, unsigned home)
+{
+    struct replay *replay = arg;
+    const struct label *label = replay->array->label;
+    struct home_entry *entry = &replay->batch.entries[home];
+    const struct sighting *sighting = entry->sighting;
+    uint8_t *bytes = sighting ? read_entry(replay, home, sighting->bytes) : NULL;
+    struct journal_head head;
+
+    if (bytes && journal_peek(label, bytes, &head) && head.batch == sighting->batch &&
+        journal_head_bytes(label, head.count) <= sighting->bytes &&
+        journal_verify(label, bytes, &head)) {
+        if (!replay->batch.bytes)
+            adopt_head(replay, bytes, &head, sighting->offset);
+        if (block_offset(replay, entry, entry->blocks + entry->count) == sighting->bytes)
+            check_blocks(replay, entry, bytes);
+    } else {
+        entry->sighting = NULL;
+    }
+    if (bytes)
+        arena_give(replay->array->env->metadata, bytes, sighting->bytes);
+}
+
+/* Whether a home that took part, and is still here, lacks a block of that item. */
+static bool lacks_blocks(const struct replay *replay, unsigned item)
+{
+    FOR_EACH_HOME (replay->array, member)
+        FOR_EACH_BLOCK (&replay->batch.entries[member->column], block)
+            if (!block->intact && (item == ANY_ITEM || block->item == item) &&
+                takes_part(replay, member))
+                return true;
+    return false;
+}
+
+static bool is_complete(const struct replay *replay)
+{
+    FOR_EACH_HOME (replay->array, member)
+        if (takes_part(replay, member) && !replay->batch.entries[member->column].sighting)
+            return false;
+    return !lacks_blocks(replay, ANY_ITEM);
+}
+
+/* Into a home's entry, at `offset` in it, unless that would be outside its half of the log. */
+static void mend(struct replay *replay, const struct member *member, const uint8_t *bytes,
+                 size_t offset, size_t length)
+{
+    uint64_t at = replay->batch.entries[member->column].offset + offset;
+    uint64_t end = LOG_OFFSET + (replay->batch.half + 1) * journal_half_bytes(replay->array->label);
+
+    if (takes_part(replay, member) && at + length <= end)
+        salvage_write(replay->array, bytes, length, member->home, at,
+                      &replay->faults.home[member->column]);
+}
+
+/* Restores the item's blocks that some homes lack, and journals them there. False if it cannot. */
+static bool complete_row(struct replay *replay, unsigned item)
+{
+    struct array *array = replay->array;
+    struct batch *batch = &replay->batch;
+    struct block_record record[MAX_COLUMNS];
+    struct salvage salvage;
+
+    journal_get_item(array->label, batch->bytes, item, &batch->items[item], record);
+    salvage_begin(&salvage, array, batch->items[item].row, record);
+    FOR_EACH_HOME (array, member) {
+        const struct home_entry *entry = &batch->entries[member->column];
+
+        FOR_EACH_BLOCK (entry, block)
+            if (block->item == item && block->intact && !salvage.known[block->column])
+                salvage_offer(&salvage, block->column, member->home,
+                              entry->offset + block_offset(replay, entry, block));
+    }
+
+    bool whole = salvage_restore(&salvage);
+
+    if (whole)
+        REACHED(array->env, rows_restored);
+    else
+        REACHED(array->env, rows_skipped);
+    FOR_EACH_HOME (array, member) {
+        const struct home_entry *entry = &batch->entries[member->column];
+
+        FOR_EACH_BLOCK (entry, block)
+            if (whole && block->item == item && !block->intact)
+                mend(replay, member, salvage_block(&salvage, block->column),
+                     block_offset(replay, entry, block), array->label->block_size);
+    }
+    salvage_end(&salvage);
+    return whole;
+}
+
+/*
+ * Decides which rows of an incomplete batch roll forward, and journals them everywhere first, or a
+ * second crash could leave them neither old nor new. A row that is in a later batch needs no
+ * deciding: it joined that one only after this one was journaled everywhere.
+ */
+static int complete_batch(struct replay *replay)
+{
+    struct batch *batch = &replay->batch;
+    bool decided = false;
+
+    for (unsigned i = 0; i < batch->head.count; i++) {
+        struct journaled_row *row = scan_row(&replay->scan, batch->items[i].row);
+        bool last = row->last_batch == batch->head.batch;
+
+        batch->skipped[i] = last && lacks_blocks(replay, i) && !complete_row(replay, i);
+        row->unsure |= !batch->skipped[i];
+        decided |= last && !batch->skipped[i];
+    }
+    if (!decided)
+        return settle(replay);
+    FOR_EACH_HOME (replay->array, member)
+        if (!batch->entries[member->column].sighting)
+            mend(replay, member, batch->bytes, 0, batch->head_bytes);
+    faults_flush_homes(replay->array, &replay->faults);
+    return settle(replay);
+}
+
+static void write_in_place(void *arg, unsigned home)
+{
+    struct replay *replay = arg;
+    struct array *array = replay->array;
+    struct batch *batch = &replay->batch;
+    struct home_entry *entry = &batch->entries[home];
+    struct group group = {.io = &array->env->io};
+
+    if (!entry->count || !takes_part(replay, &array->members[home]))
+        return;
+
+    size_t length = block_offset(replay, entry, entry->blocks + entry->count);
+    uint8_t *bytes = read_entry(replay, home, length);
+
+    check_blocks(replay, entry, bytes);
+    FOR_EACH_BLOCK (entry, block) {
+        uint64_t row = batch->items[block->item].row;
+        const struct member *member = member_at(array, row, block->column);
+
+        if (batch->skipped[block->item] || !member_may_write(array, member) ||
+            edits_spare(replay->versions, row, block->column))
+            continue;
+        if (block->intact)
+            group_write(&group, member->disk, bytes + block_offset(replay, entry, block),
+                        member_offset(array, member, row), member_bytes(array, member, row),
+                        &replay->faults.blocks[member->column]);
+        else
+            scan_row(&replay->scan, row)->unsure = true;
+    }
+    group_wait(&group);
+    if (bytes)
+        arena_give(array->env->metadata, bytes, length);
+}
+
+static int apply_records(struct replay *replay)
+{
+    struct array *array = replay->array;
+    struct batch *batch = &replay->batch;
+
+    for (unsigned i = 0; i < batch->head.count; i++) {
+        struct block_record record[MAX_COLUMNS];
+        uint64_t row = batch->items[i].row;
+        struct record_hold hold = {0};
+
+        journal_get_item(array->label, batch->bytes, i, &batch->items[i], record);
+        if (!batch->skipped[i] && !records_hold(&hold, array, row, row + 1))
+            record_apply(array, row, batch->head.batch, record);
+        records_release(&hold);
+        if (array->view->halted)
+            return -1;
+    }
+    return array->records->dirty_count > array->records->limit ? records_store(array) : 0;
+}
+
+static int replay_batch(struct replay *replay)
+{
+    struct array *array = replay->array;
+
+    parallel(array->loop, array->columns, check_entry, replay);
+    if (settle(replay) || !replay->batch.bytes)
+        return array->view->halted ? -1 : 0;
+    if (!is_complete(replay) && complete_batch(replay))
+        return -1;
+    parallel(array->loop, array->columns, write_in_place, replay);
+    return settle(replay) ? -1 : apply_records(replay);
+}
+
+/* Takes in hand the batch of the sightings from `first` on. Returns the next batch's first. */
+static size_t begin_batch(struct replay *replay, size_t first)
+{
+    const struct sighting *sightings = replay->scan.sightings;
+    size_t end = first;
+
+    replay->batch = (struct batch){0};
+    for (; end < replay->scan.count && sightings[end].batch == sightings[first].batch; end++)
+        if (replay->array->members[sightings[end].home].active)
+            replay->batch.entries[sightings[end].home] =
+                (struct home_entry){.sighting = &sightings[end], .offset = sightings[end].offset};
+    return end;
+}
+
+static void end_batch(struct batch *batch)
+{
+    for (unsigned c = 0; c < MAX_COLUMNS; c++)
+        free(batch->entries[c].blocks);
+    free(batch->skipped);
+    free(batch->items);
+    free(batch->bytes);
+}
+
+/* Every home carries the blocks of bare data members, so one lists them all. */
+int replay_list(struct replay *replay, struct replay_edits *versions,
+                void (*visit)(void *arg, uint64_t row, const struct block_record *record),
+                void *arg)
+{
+    struct array *array = replay->array;
+    struct batch *batch = &replay->batch;
+
+    if (settle(replay))
+        return -1;
+    for (size_t next = 0; array->first_home && next < replay->scan.count;) {
+        next = begin_batch(replay, next);
+        for (unsigned home = array->first_home; home < array->columns && !batch->bytes; home++)
+            check_entry(replay, home);
+        FOR_EACH_BLOCK (&batch->entries[array->first_home], block)
+            if (block->column < array->first_home)
+                edits_note(versions, batch->items[block->item].row, block->column, block->sum);
+        for (unsigned i = 0; i < batch->head.count; i++) {
+            struct block_record record[MAX_COLUMNS];
+
+            journal_get_item(array->label, batch->bytes, i, &batch->items[i], record);
+            visit(arg, batch->items[i].row, record);
+        }
+        end_batch(batch);
+    }
+    memset(replay->used, 0, sizeof replay->used);
+    edits_sort(versions);
+    return settle(replay);
+}
+
+/* A member that lacked an entry may also lack blocks that no later entry gave it. */
+static int heal_row(struct replay *replay, uint64_t row)
+{
+    struct array *array = replay->array;
+    struct record_hold hold = {0};
+    struct salvage salvage;
+    const struct block_record *record =
+        records_hold(&hold, array, row, row + 1) ? NULL : record_of(array, row);
+
+    if (record && row_is_protected(array, record)) {
+        salvage_begin(&salvage, array, row, record);
+        salvage_restore(&salvage);
+        for (unsigned c = array->first_home; c < array->columns; c++) {
+            const struct member *member = member_at(array, row, c);
+
+            if (member_may_write(array, member) && record[c].state == BLOCK_GOOD &&
+                salvage.known[c] && !salvage.in_place[c])
+                salvage_write(array, salvage_block(&salvage, c), array->label->block_size,
+                              member->disk, member_offset(array, member, row),
+                              &replay->faults.blocks[member->column]);
+        }
+        salvage_end(&salvage);
+    }
+    records_release(&hold);
+    return settle(replay);
+}
+
+struct replay *replay_open(struct array *array)
+{
+    struct replay *replay = NEW(struct replay, 1);
+
+    replay->array = array;
+    scan_journals(&replay->scan, array, replay->read_errors);
+    return replay;
+}
+
+int replay_run(struct replay *replay, const struct replay_edits *versions)
+{
+    int result = 0;
+
+    replay->versions = versions;
+    for (size_t next = 0; !result && next < replay->scan.count;) {
+        next = begin_batch(replay, next);
+        result = replay_batch(replay);
+        end_batch(&replay->batch);
+    }
+    for (size_t i = 0; !result && i < replay->scan.row_room; i++)
+        if (replay->scan.rows[i].unsure)
+            result = heal_row(replay, replay->scan.rows[i].row);
+    return result;
+}
+
+void replay_close(struct replay *replay)
+{
+    scan_free(&replay->scan);
+    free(replay);
+}

@@ -1,0 +1,158 @@
+#include "layout/geometry.h"
+
+#include "format/record.h"
+#include "layout/layout.h"
+
+#define MIN_GRANULE_PAGES 32
+
+uint64_t geometry_rows(const struct label *label)
+{
+    return layout_of(label->layout)->rows(label);
+}
+
+uint64_t geometry_log_bytes(uint64_t longest_member, uint32_t block_size)
+{
+    uint64_t wanted = MAX(MIN(longest_member / 64, 64 * MIB), 6 * (uint64_t)block_size);
+
+    /* Parity then starts on a MiB boundary. */
+    return round_up(LOG_OFFSET + wanted, MIB) - LOG_OFFSET;
+}
+
+uint64_t geometry_label_offset(unsigned copy, uint64_t home_size)
+{
+    if (copy == 0)
+        return 0;
+    return MAX(round_down(home_size, PAGE_BYTES), 2 * LABEL_AREA_BYTES) - LABEL_AREA_BYTES;
+}
+
+uint64_t geometry_data_offset(const struct label *label, unsigned column)
+{
+    if (column < label_first_home(label) || label->entries[column].flags & ENTRY_HAS_META)
+        return 0;
+    return LOG_OFFSET + label->log_bytes;
+}
+
+uint64_t geometry_parity_end(const struct label *label, const struct entry *entry, uint64_t rows)
+{
+    return LOG_OFFSET + label->log_bytes +
+           (entry->flags & ENTRY_HAS_META ? 0 : rows * label->block_size);
+}
+
+uint64_t geometry_page_offset(const struct label *label, const struct entry *entry, unsigned copy,
+                              uint64_t page)
+{
+    uint64_t table_pages = divide_up(entry->capacity, records_per_page(label));
+
+    return entry->records_offset + (copy * table_pages + page) * PAGE_BYTES;
+}
+
+static uint64_t records_end(const struct label *label, const struct entry *entry)
+{
+    return entry->records_offset +
+           layout_of(label->layout)->record_pages(label, entry->capacity) * PAGE_BYTES;
+}
+
+unsigned geometry_member(const struct label *label, uint64_t row, unsigned column)
+{
+    return layout_of(label->layout)->member(label, row, column);
+}
+
+uint64_t geometry_export_offset(const struct label *label, uint64_t row, unsigned column)
+{
+    return layout_of(label->layout)->export_offset(label, row, column);
+}
+
+struct range geometry_export_rows(const struct label *label, uint64_t offset, uint64_t length)
+{
+    return layout_of(label->layout)->export_rows(label, offset, length);
+}
+
+uint64_t geometry_export_bytes(const struct label *label, unsigned export)
+{
+    return layout_of(label->layout)->bare_data
+               ? label->entries[export].size
+               : geometry_export_offset(label, geometry_rows(label), 0);
+}
+
+unsigned geometry_page_copies(const struct label *label)
+{
+    return layout_of(label->layout)->page_copies(label);
+}
+
+uint64_t geometry_page_place(const struct label *label, uint64_t page, unsigned copy,
+                             unsigned *member)
+{
+    return layout_of(label->layout)->page_place(label, page, copy, member);
+}
+
+static uint64_t map_bytes_needed(const struct label *label)
+{
+    return divide_up(divide_up(geometry_rows(label), records_per_page(label)),
+                     8 * (uint64_t)label->granule_pages);
+}
+
+void geometry_make_map(struct label *label, uint32_t least_pages)
+{
+    for (label->granule_pages = least_pages ?: MIN_GRANULE_PAGES;
+         map_bytes_needed(label) > MAX_MAP_BYTES;)
+        label->granule_pages *= 2;
+    label->map_bytes = (uint32_t)map_bytes_needed(label);
+    memset(label_map(label), 0, MAX_MAP_BYTES);
+}
+
+bool geometry_map_fits(const struct label *label)
+{
+    return !label->map_bytes ||
+           (label->granule_pages && map_bytes_needed(label) <= label->map_bytes);
+}
+
+uint64_t geometry_home_bytes(const struct label *label, const struct entry *entry)
+{
+    return records_end(label, entry) + LABEL_AREA_BYTES;
+}
+
+uint64_t geometry_zone_rows(const struct label *label)
+{
+    return (uint64_t)ZONE_PAGES * records_per_page(label);
+}
+
+void geometry_place(const struct label *label, struct entry *entry, uint64_t rows)
+{
+    entry->capacity = rows;
+    entry->records_offset = geometry_parity_end(label, entry, rows);
+}
+
+/* Either way the capacity leaps, so that many small growths do not leave many dead tables. */
+void geometry_extend(const struct label *label, struct entry *entry, uint64_t rows)
+{
+    uint64_t old_end = records_end(label, entry);
+
+    if (entry->flags & ENTRY_HAS_META) {
+        entry->capacity = MAX(rows, 2 * entry->capacity);
+        entry->records_offset = old_end;
+        return;
+    }
+
+    uint64_t past_old =
+        divide_up(old_end - geometry_parity_end(label, entry, 0), label->block_size);
+
+    geometry_place(label, entry, MAX(rows, past_old));
+}
+
+uint64_t geometry_home_need(const struct label *label, const struct entry *entry, uint64_t rows)
+{
+    struct entry trial = {.flags = entry->flags};
+
+    geometry_place(label, &trial, rows);
+    return geometry_home_bytes(label, &trial);
+}
+
+void geometry_fill(const struct label *label, struct entry *entry, uint64_t home_size,
+                   uint64_t rows)
+{
+    for (uint64_t step = MAX_MEMBER_BYTES / label->block_size / 2; step; step /= 2)
+        if (geometry_home_need(label, entry, rows + step) + SLACK_BYTES <= home_size)
+            rows += step;
+    geometry_place(label, entry, rows);
+    entry->copies = (struct home_copies){0};
+}

@@ -1,0 +1,57 @@
+/*
+ * Where things lie. Any thread. A parity member's home is the member itself, or its meta file:
+ *
+ *     label | log | parity (not in a meta file) | records | records again | slack | label
+ */
+#pragma once
+
+#include "format/label.h"
+#include "runtime/ranges.h"
+#include "runtime/util.h"
+
+/* Left free in a new home, so that a slightly smaller replacement fits. */
+#define SLACK_BYTES (2 * MIB)
+#define LOG_OFFSET LABEL_AREA_BYTES
+#define RECORD_COPIES 2
+/* A zone is the rows whose records fill this many pages. */
+#define ZONE_PAGES 256
+
+/* Rows that are recorded, or that hold data. */
+uint64_t geometry_rows(const struct label *label);
+uint64_t geometry_log_bytes(uint64_t longest_member, uint32_t block_size);
+uint64_t geometry_label_offset(unsigned copy, uint64_t home_size);
+uint64_t geometry_data_offset(const struct label *label, unsigned column);
+/* Where the first `rows` of parity end in the home; in a meta file, where the log ends. */
+uint64_t geometry_parity_end(const struct label *label, const struct entry *entry, uint64_t rows);
+uint64_t geometry_page_offset(const struct label *label, const struct entry *entry, unsigned copy,
+                              uint64_t page);
+/* The least size of the home. */
+uint64_t geometry_home_bytes(const struct label *label, const struct entry *entry);
+uint64_t geometry_zone_rows(const struct label *label);
+
+/* Whose block it is: in a striped array the columns move on by one member with each chunk. */
+unsigned geometry_member(const struct label *label, uint64_t row, unsigned column);
+/* Where a block lies in its export. */
+uint64_t geometry_export_offset(const struct label *label, uint64_t row, unsigned column);
+/* The rows that hold some bytes of an export, and perhaps others beside them. Exact for one block.
+ */
+struct range geometry_export_rows(const struct label *label, uint64_t offset, uint64_t length);
+uint64_t geometry_export_bytes(const struct label *label, unsigned export);
+/* Each page of records has this many copies; then where one of them is, and in whose home. */
+unsigned geometry_page_copies(const struct label *label);
+uint64_t geometry_page_place(const struct label *label, uint64_t page, unsigned copy,
+                             unsigned *member);
+/* Gives the label an empty map, with granules as small as will do. */
+void geometry_make_map(struct label *label, uint32_t least_pages); /* a power of two, or 0 */
+bool geometry_map_fits(const struct label *label);
+
+/* Lays out an empty home for `rows`. */
+void geometry_place(const struct label *label, struct entry *entry, uint64_t rows);
+/* Lays it out for more rows, with the new records clear of the old. */
+void geometry_extend(const struct label *label, struct entry *entry, uint64_t rows);
+
+/* The least size of a home for `rows`. */
+uint64_t geometry_home_need(const struct label *label, const struct entry *entry, uint64_t rows);
+/* Lays out a home for `rows` or, if it has room to spare, for all that fit. */
+void geometry_fill(const struct label *label, struct entry *entry, uint64_t home_size,
+                   uint64_t rows);

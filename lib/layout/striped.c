@@ -1,0 +1,91 @@
+/* The striped layout: one export, dealt to the data columns a chunk at a time. The columns move on
+ * by one member with each chunk, and so do the m+1 copies with each page of records. */
+#include "format/record.h"
+#include "layout/layout.h"
+#include "runtime/util.h"
+
+static uint64_t rows(const struct label *label)
+{
+    return label->entries[0].capacity;
+}
+
+static unsigned member(const struct label *label, uint64_t row, unsigned column)
+{
+    return (unsigned)((column + row * label->block_size / label->chunk_size) %
+                      (label->k + label->m));
+}
+
+static uint64_t export_offset(const struct label *label, uint64_t row, unsigned column)
+{
+    uint64_t at = row * label->block_size;
+
+    return (at / label->chunk_size * label->k + column) * label->chunk_size +
+           at % label->chunk_size;
+}
+
+/* A range that leaves its chunk goes on in the same rows of the next column. */
+static struct range export_rows(const struct label *label, uint64_t offset, uint64_t length)
+{
+    uint64_t chunk = label->chunk_size, last = offset + length - 1;
+    bool several = offset / chunk != last / chunk;
+    uint64_t from = offset / chunk / label->k * chunk + (several ? 0 : offset % chunk);
+    uint64_t to = last / chunk / label->k * chunk + (several ? chunk - 1 : last % chunk);
+
+    return (struct range){from / label->block_size, to / label->block_size + 1};
+}
+
+static unsigned export_column(const struct label *label, uint64_t offset)
+{
+    return (unsigned)(offset / label->chunk_size % label->k);
+}
+
+static unsigned page_copies(const struct label *label)
+{
+    return label->m + 1;
+}
+
+static uint64_t page_place(const struct label *label, uint64_t page, unsigned copy, unsigned *home)
+{
+    unsigned columns = label->k + label->m;
+
+    *home = (unsigned)((page + copy) % columns);
+    return label->entries[*home].records_offset +
+           (page / columns * (label->m + 1) + copy) * PAGE_BYTES;
+}
+
+static uint64_t record_pages(const struct label *label, uint64_t capacity)
+{
+    return divide_up(capacity, (uint64_t)records_per_page(label) * (label->k + label->m)) *
+           (label->m + 1);
+}
+
+static bool accepts(const struct label *label)
+{
+    bool sound = powerof2(label->chunk_size) && label->chunk_size >= label->block_size &&
+                 label->chunk_size <= MAX_CHUNK_SIZE && !label->recorded_rows && label->map_bytes &&
+                 !label->copies.state &&
+                 rows(label) % (label->chunk_size / label->block_size) == 0 &&
+                 rows(label) <= MAX_MEMBER_BYTES / label->block_size;
+
+    for (const struct entry *entry = label->entries; entry < label->entries + label->k + label->m;
+         entry++)
+        sound &= entry->capacity == rows(label) && !(entry->flags & ENTRY_HAS_META);
+    return sound;
+}
+
+const struct layout_ops striped_layout = {
+    .name = "striped",
+    .keys = {"disk", "spare"},
+    .thin = true,
+    .interchangeable = true,
+    .copies_per_home = 1,
+    .rows = rows,
+    .member = member,
+    .export_offset = export_offset,
+    .export_rows = export_rows,
+    .export_column = export_column,
+    .page_copies = page_copies,
+    .page_place = page_place,
+    .record_pages = record_pages,
+    .accepts = accepts,
+};

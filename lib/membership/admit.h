@@ -1,0 +1,12 @@
+/* What the disk at a member's path is to the array. These describe it in a draft: transitions.h. */
+#pragma once
+
+#include "membership/find.h"
+
+/* Whether it holds a former member, which keeps its label after another disk has taken its place.
+ */
+bool site_is_retired(const struct array *array, const struct site *site);
+/* By the labels of its home. While a volume runs, none is admitted as current. Waits. */
+void admit_site(struct array *array, struct member *member, const struct site *site);
+/* A member without labels, from the `error` of opening it. It has yet to be identified. */
+void admit_unlabelled(struct array *array, struct member *member, int error);

@@ -1,0 +1,237 @@
+#include "membership/find.h"
+
+#include "membership/member.h"
+#include "membership/private.h"
+#include "runtime/parallel.h"
+
+#include <errno.h>
+#include <limits.h>
+
+int path_open(struct array *array, struct disk *disk)
+{
+    struct disk_info now;
+
+    if (!disk_revive(disk))
+        return -ETIMEDOUT;
+
+    /* One that went away and came back has the same name, but a dead descriptor. */
+    if (disk->open && disk->writable && !disk_look(disk, &now) && same_disk(&now, &disk->info) &&
+        !disk_stat_writable(disk) && disk_answers(array, disk))
+        return 0;
+    return disk_open(disk, OPEN_READ);
+}
+
+int path_lock(struct disk *disk)
+{
+    struct disk_info before = disk->info;
+
+    if (disk->open && disk->writable)
+        return 0;
+
+    int result = disk_open(disk, OPEN_WRITE);
+
+    if (!result && !same_disk(&before, &disk->info)) {
+        disk_close(disk);
+        return -ESTALE;
+    }
+    return result;
+}
+
+bool path_halts(struct array *array, const struct disk *disk, int error)
+{
+    if (error == -EPROTECTED)
+        array_halt(array, OUTCOME_FAILED, "%s %s", disk->path, disk_open_failure(error));
+    else if (is_host_error(error))
+        array_halt(array, OUTCOME_FAILED,
+                   "cannot open %s: %s. The disk is not at fault; raise the limit on open files or "
+                   "memory, and try again",
+                   disk->path, strerror(-error));
+    return is_host_error(error);
+}
+
+bool same_array(const struct label *a, const struct label *b)
+{
+    return a && b && memcmp(a->uuid, b->uuid, UUID_BYTES) == 0;
+}
+
+struct search {
+    struct array *array;
+    struct finding *finding;
+};
+
+void site_read(struct array *array, struct site *site, unsigned path)
+{
+    struct disk *meta = array->membership->metas[path - array->first_home];
+
+    *site = (struct site){.disk = meta ? meta : array->membership->disks[path], .path = path};
+    site->error = path_open(array, site->disk);
+    if (!site->error)
+        site->error = labels_read(array->env, site->disk, &site->labels);
+}
+
+static void open_path(void *arg, unsigned path)
+{
+    struct search *search = arg;
+    struct array *array = search->array;
+
+    if (path < array->first_home || array->membership->metas[path - array->first_home])
+        array->membership->open_error[path] = path_open(array, array->membership->disks[path]);
+    if (path < array->first_home)
+        return;
+    site_read(array, &search->finding->sites[path - array->first_home], path);
+    twin_choose_home(array, &search->finding->sites[path - array->first_home]);
+}
+
+static unsigned site_count(const struct array *array)
+{
+    return array->paths - array->first_home;
+}
+
+/* How many of the configured data members the label knows, by path or by inode. */
+static unsigned known_data(const struct array *array, const struct label *label)
+{
+    unsigned count = 0;
+
+    for (unsigned c = 0; c < (array->first_home ?: array->paths); c++) {
+        const struct disk *disk = array->membership->disks[c];
+        bool known = false;
+
+        for (const struct entry *entry = label->entries; entry < label->entries + label->k; entry++)
+            known |= strcmp(entry->path, disk->path) == 0 ||
+                     (!array->membership->open_error[c] && entry->stamp.birth &&
+                      entry->stamp.birth == disk->info.stamp.birth &&
+                      entry->stamp.inode == disk->info.stamp.inode);
+        count += known;
+    }
+    return count;
+}
+
+/* 0 for a stranger. A name alone counts only if there are checksums to confirm it with. */
+static unsigned claim(const struct array *array, const struct finding *finding,
+                      const struct label *label)
+{
+    struct error unused;
+    unsigned data = known_data(array, label);
+    bool named = strcmp(label->name, array->spec.name) == 0;
+    unsigned homes = 0;
+
+    if (array->view->known && memcmp(array->membership->known_uuid, label->uuid, UUID_BYTES) == 0)
+        return UINT_MAX;
+    if (!named && 2 * data <= label->k)
+        return 0;
+    if (!data && ((!label->recorded_rows && array->layout->bare_data) ||
+                  spec_contradiction(&array->spec, label, &unused)))
+        return 0;
+    for (unsigned r = 0; r < site_count(array); r++)
+        homes += same_array(label, finding->sites[r].labels.newest);
+    return (data * 2 + named) * (MAX_PATHS + 1) + homes;
+}
+
+bool may_speak(const struct array *array, const struct site *site)
+{
+    const struct label *label = site->labels.newest;
+
+    return label->entries[label->self].flags & ENTRY_HOLDS_RECORDS &&
+           !(array->membership->waivers.homes &&
+             array->membership->waivers
+                 .homes[array->layout->interchangeable ? site->path : label->self]);
+}
+
+static bool outranks(const struct array *array, const struct site *a, const struct site *b)
+{
+    if (may_speak(array, a) != may_speak(array, b))
+        return may_speak(array, a);
+    return label_newer(a->labels.newest, b->labels.newest);
+}
+
+static bool has_member_label(const struct site *site)
+{
+    return site->labels.newest && site->labels.newest->self != SELF_SPARE;
+}
+
+static void choose(const struct array *array, struct finding *finding)
+{
+    const struct site *end = finding->sites + site_count(array);
+    const struct site *leader = NULL;
+    unsigned best = 0;
+
+    for (const struct site *site = finding->sites; site < end; site++) {
+        unsigned strength = has_member_label(site) ? claim(array, finding, site->labels.newest) : 0;
+
+        if (strength > best) {
+            best = strength;
+            leader = site;
+            finding->tie = false;
+        } else if (strength && strength == best &&
+                   !same_array(site->labels.newest, leader->labels.newest)) {
+            finding->tie = true;
+        }
+    }
+    if (!leader)
+        return;
+    for (const struct site *site = finding->sites; site < end; site++)
+        if (has_member_label(site) && same_array(site->labels.newest, leader->labels.newest) &&
+            outranks(array, site, leader))
+            leader = site;
+    finding->label = leader->labels.newest;
+    finding->by_name_only = best != UINT_MAX && !known_data(array, finding->label);
+}
+
+void find_labels(struct array *array, struct finding *finding)
+{
+    struct search search = {array, finding};
+
+    *finding = (struct finding){0};
+    parallel(array->loop, array->paths, open_path, &search);
+    choose(array, finding);
+}
+
+void finding_renew(struct array *array, struct finding *finding)
+{
+    for (struct site *site = finding->sites; site < finding->sites + site_count(array); site++) {
+        if (!site->read_unlocked)
+            continue;
+        free(site->labels.newest);
+        site->error = labels_read(array->env, site->disk, &site->labels);
+        site->read_unlocked = false;
+    }
+    finding->label = NULL;
+    finding->tie = finding->by_name_only = false;
+    choose(array, finding);
+}
+
+void finding_clear(struct finding *finding)
+{
+    for (unsigned r = 0; r < MAX_PATHS; r++)
+        free(finding->sites[r].labels.newest);
+    *finding = (struct finding){0};
+}
+
+/* Once the array has gone on without that member, its disk is free to be used whole. */
+static bool hides_member(const struct array *array, const struct finding *finding,
+                         const struct labels *labels)
+{
+    const struct label *label = finding->label;
+
+    return labels->placement == PLACEMENT_ELSEWHERE && label && labels->end_self < array->columns &&
+           memcmp(label->uuid, labels->end_uuid, UUID_BYTES) == 0 &&
+           label->entries[labels->end_self].state == ENTRY_OK;
+}
+
+const char *finding_contradiction(const struct array *array, const struct finding *finding,
+                                  struct error *error)
+{
+    const char *key =
+        finding->label ? spec_contradiction(&array->spec, finding->label, error) : NULL;
+
+    for (unsigned r = 0; !key && r < site_count(array); r++) {
+        const struct site *site = &finding->sites[r];
+
+        if (!hides_member(array, finding, &site->labels))
+            continue;
+        key = "path";
+        error_set(error, OUTCOME_USAGE, "%s (%s) %s", array->members[site->path].name,
+                  site->disk->path, placement_cause(PLACEMENT_ELSEWHERE));
+    }
+    return key;
+}

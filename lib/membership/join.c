@@ -1,0 +1,179 @@
+/* Random, version 4. */
+#include "membership/join.h"
+
+#include "layout/geometry.h"
+#include "membership/label_notes.h"
+#include "membership/private.h"
+#include "membership/transitions.h"
+
+static void make_uuid(struct loop *loop, uint8_t *uuid)
+{
+    uint64_t halves[2] = {loop_random(loop), 0};
+
+    halves[1] = loop_random(loop);
+    memcpy(uuid, halves, UUID_BYTES);
+    uuid[6] = (uuid[6] & 0x0f) | 0x40;
+    uuid[8] = (uuid[8] & 0x3f) | 0x80;
+}
+
+/* The smallest member decides, less the slack that lets a slightly smaller replacement fit. */
+static void lay_out_alike(const struct array *array, struct label *label)
+{
+    uint64_t chunk_rows = label->chunk_size / label->block_size;
+    const struct disk *smallest = array->membership->disks[0];
+
+    for (unsigned c = 0; c < array->columns; c++)
+        if (array->membership->disks[c]->info.stamp.size < smallest->info.stamp.size)
+            smallest = array->membership->disks[c];
+    label->log_bytes = geometry_log_bytes(smallest->info.stamp.size, label->block_size);
+    geometry_fill(label, label->entries, smallest->info.stamp.size, 0);
+
+    uint64_t rows = MAX(round_down(label->entries[0].capacity, chunk_rows), chunk_rows);
+
+    for (unsigned c = 0; c < array->columns; c++)
+        geometry_place(label, &label->entries[c], rows);
+    geometry_make_map(label, array->env->tuning.min_granule_pages);
+}
+
+struct label *label_draft(const struct array *array)
+{
+    struct label *label = label_new(array->k, array->m);
+    uint64_t longest = 0;
+
+    make_uuid(array->loop, label->uuid);
+    memcpy(label->name, array->spec.name, sizeof label->name);
+    label->layout = array->spec.layout;
+    label->block_size = array->spec.block_size;
+    label->chunk_size = array->layout->bare_data ? 0 : array->spec.chunk_size;
+    FOR_EACH_MEMBER (array, member) {
+        struct entry *entry = &label->entries[member->column];
+
+        if (is_data(array, member)) {
+            entry->stamp = member->disk->info.stamp;
+            entry->size = entry->synced_size = entry->stamp.size;
+            longest = MAX(longest, entry->size);
+        } else {
+            entry->flags =
+                ENTRY_HOLDS_RECORDS | (member->home != member->disk ? ENTRY_HAS_META : 0);
+        }
+    }
+    label->log_bytes = geometry_log_bytes(longest, label->block_size);
+    if (array->layout->interchangeable)
+        lay_out_alike(array, label);
+    return label;
+}
+
+void label_adopt_draft(struct array *array, struct label *label, const bool *sampled)
+{
+    assert(!array->label);
+    array->label = label;
+    array_forget(array);
+    FOR_EACH_MEMBER (array, member) {
+        const struct twin *twin = twin_of(array, member);
+
+        member_note_paths(array, member);
+        own_member(array, member)->readable = true;
+        if (is_data(array, member))
+            continue;
+        if (!array->layout->interchangeable)
+            geometry_fill(label, own_entry(array, member), member->home->info.stamp.size,
+                          geometry_rows(label));
+        if (sampled[member->column])
+            member_change(array, member, ON_SAMPLED_BLANK);
+        if (twin)
+            own_entry(array, member)->meta_copy = (struct meta_copy){
+                .inode = twin->disk->info.stamp.inode, .birth = twin->disk->info.stamp.birth};
+        own_member(array, member)->active = true;
+    }
+}
+
+void member_begin_rebuild(struct array *array, const struct member *member,
+                          const struct rebuild_terms *terms)
+{
+    struct entry *entry = own_entry(array, member);
+    struct home_copies area = {.offset = entry->copies.offset, .slots = entry->copies.slots};
+
+    assert(!member->serving && !(terms->lays_out && member->active));
+    member_change(array, member, ON_REBUILD_START);
+    entry->flags |= terms->guards | (terms->replaced ? ENTRY_REPLACED : 0);
+    entry->flags &= ~((terms->new_disk ? ENTRY_FAILING : 0) | (terms->cleared ? ENTRY_SUSPECT : 0));
+    if (member->home && !member->active)
+        member_change(array, member, ON_SOUND_RECORDS);
+    entry->rebuilt_rows = terms->first_row;
+    entry->missed_after = terms->missed_after;
+    if (terms->lays_out)
+        geometry_fill(array->label, entry, member->home->info.stamp.size,
+                      geometry_rows(array->label));
+    if (terms->keeps_copies)
+        entry->copies = area;
+    member_note_paths(array, member);
+    member_note_target(array, member);
+}
+
+void member_join(struct array *array, const struct member *member)
+{
+    struct member *own = own_member(array, member);
+
+    member_change(array, member, ON_JOIN);
+    own->active = own->labelled = member->home != NULL;
+    own->serving = array->view->online;
+    own->readable = own->identified = true;
+    own->spare = own->blank = own->sampled = own->rewritten = false;
+    own->bad_labels = 0;
+    own->rebuilt_rows = entry_of(array, member)->rebuilt_rows;
+}
+
+void member_end_rebuild(struct array *array, const struct member *member)
+{
+    struct entry *entry = own_entry(array, member);
+
+    assert(member->active == (member->home != NULL));
+    member_change(array, member,
+                  array->view->online ? ON_CAUGHT_UP
+                  : member->home      ? ON_PARITY_REBUILT
+                                      : ON_DATA_REBUILT);
+    entry->missed_after = 0;
+    entry->flags |= member->home ? ENTRY_HOLDS_RECORDS | ENTRY_WRITTEN : 0;
+}
+
+void member_set_mirror(const struct array *array, const struct member *member, struct disk *mirror)
+{
+    member->disk->mirror = mirror;
+    member->disk->mirror_start = LOG_OFFSET;
+    member->disk->mirror_end =
+        geometry_home_bytes(array->label, entry_of(array, member)) - LABEL_AREA_BYTES;
+}
+
+static void change_places(struct array *array, struct member *member, struct member *standby,
+                          bool sampled)
+{
+    unsigned old_path = member->path;
+
+    member->disk->mirror = NULL;
+    member_attach(array, member, standby->path);
+    member_attach(array, standby, old_path);
+    member_set_mirror(array, member, standby->disk);
+    member->label_sum = 0;
+    member->lost_label = standby->spare = standby->blank = false;
+    array->membership->troubles[old_path].rotten_scrubs = 0;
+    member_change_because(array, standby, ON_REPLACEMENT, "has been replaced");
+    member_change(array, member, ON_MOVE);
+    if (sampled)
+        member_change(array, member, ON_SAMPLED_BLANK);
+    member_note_paths(array, member);
+    member_note_target(array, member);
+}
+
+/* No label may be on its way to the old disk when the two change places. */
+bool member_end_move(struct array *array, const struct member *member, const struct member *standby,
+                     bool sampled)
+{
+    lock_take(array->loop, &array->membership->label_lock);
+
+    bool whole = !array->view->halted && !array->view->dropped && !standby->disk->mirror_error;
+
+    if (whole)
+        change_places(array, own_member(array, member), own_member(array, standby), sampled);
+    lock_give(&array->membership->label_lock);
+    return whole;
+}

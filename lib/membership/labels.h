@@ -1,0 +1,37 @@
+/* Reading and writing labels, and flushing members. Everything here waits. Loop thread only. */
+#pragma once
+
+#include "membership/array.h"
+#include "membership/placement.h"
+
+struct labels {
+    struct label *newest; /* the caller frees it; NULL if neither copy is valid */
+    enum label_verdict verdict[2];
+    unsigned older; /* the copy to overwrite first */
+    /* Of a second copy that is there alone. Unless it lies here, `newest` is NULL. */
+    enum placement placement;
+    uint8_t end_uuid[UUID_BYTES];
+    uint32_t end_self;
+};
+
+static inline bool labels_too_new(const struct labels *labels)
+{
+    return labels->verdict[0] == LABEL_TOO_NEW || labels->verdict[1] == LABEL_TOO_NEW;
+}
+
+/* -errno only if neither copy can be read. */
+int labels_read(struct array_env *env, struct disk *disk, struct labels *labels);
+
+/* Labels a disk that is not active, as a column's home. 0 or -errno. */
+int labels_write_first(struct array *array, struct disk *disk, unsigned self);
+/* Likewise as a spare. `sampled`: only samples have shown it to be blank. */
+int labels_write_spare(struct array *array, struct disk *disk, bool sampled);
+
+/* The results of writes, by member: to its home, and to its blocks. Start from zeros. */
+struct faults {
+    int home[MAX_COLUMNS], blocks[MAX_COLUMNS];
+};
+
+/* Flushes the homes, the parity members, and the served data members that were written to. */
+void faults_flush(struct array *array, struct faults *faults);
+void faults_flush_homes(struct array *array, struct faults *faults);

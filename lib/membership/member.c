@@ -1,0 +1,192 @@
+#include "membership/member.h"
+
+#include "layout/geometry.h"
+#include "membership/private.h"
+#include "membership/transitions.h"
+
+#include <errno.h>
+
+#define PROBES 4
+
+/* A member keeps its name wherever its label is found, unless the members are interchangeable. */
+void member_attach(const struct array *array, struct member *member, unsigned path)
+{
+    const struct membership *own = array->membership;
+    struct disk *meta = path >= array->first_home ? own->metas[path - array->first_home] : NULL;
+
+    member->path = array->layout->interchangeable ? path : member->column;
+    spec_key(array->spec.layout, array->k, array->m, member->path, member->name,
+             sizeof member->name);
+    member->disk = own->disks[meta ? member->column : path];
+    member->home = path < array->first_home ? NULL : meta ? meta : member->disk;
+}
+
+void members_swap(struct array *array, const struct member *a, const struct member *b)
+{
+    struct member *one = own_member(array, a), *other = own_member(array, b), held = *a;
+    unsigned column = b->column;
+
+    assert(array->layout->interchangeable && !a->serving && !b->serving);
+    *one = *other;
+    *other = held;
+    one->column = held.column;
+    other->column = column;
+}
+
+void member_set_extent(struct array *array, const struct member *member, uint64_t extent)
+{
+    own_member(array, member)->extent = extent;
+}
+
+void member_restamp(struct array *array, const struct member *member)
+{
+    own_member(array, member)->stamp = member->disk->info.stamp;
+}
+
+void member_note_filesystem(struct array *array, const struct member *member, const char *whose,
+                            const char *lacking_at)
+{
+    own_member(array, member)->lacks_filesystem = lacking_at;
+    if (lacking_at && member->state != MEMBER_FAILED)
+        member_change(array, member, ON_LOST_FILESYSTEM);
+    if (lacking_at)
+        snprintf(own_member(array, member)->detail, sizeof member->detail,
+                 "%s filesystem is not mounted at %.250s", whose, lacking_at);
+}
+
+/* The place of the second label depends on the size, so no label may be on its way meanwhile. */
+int member_grow_home(struct array *array, const struct member *member, uint64_t size)
+{
+    lock_take(array->loop, &array->membership->label_lock);
+
+    int result = disk_extend(member->home, size);
+
+    if (!result) {
+        own_member(array, member)->older_label = 1;
+        own_member(array, member)->label_sum =
+            0; /* the new end has no label yet, and has not lost one */
+    }
+    lock_give(&array->membership->label_lock);
+    return result;
+}
+
+bool member_is_out(const struct member *member)
+{
+    return member->state != MEMBER_OK && !(member->state == MEMBER_FOREIGN && member->rewritten);
+}
+
+unsigned members_out(const struct array *array)
+{
+    unsigned count = 0;
+
+    FOR_EACH_MEMBER (array, member)
+        count += member_is_out(member);
+    return count;
+}
+
+bool member_is_absent(const struct array *array, const struct member *member)
+{
+    return !member->readable || !(member->identified || member->rewritten) ||
+           (member->state == MEMBER_REBUILDING && is_data(array, member) &&
+            member->rebuilt_rows * array->label->block_size < member->extent);
+}
+
+bool only_half_built_are_absent(const struct array *array)
+{
+    FOR_EACH_MEMBER (array, member)
+        if (member_is_absent(array, member) && member->state != MEMBER_REBUILDING)
+            return false;
+    return true;
+}
+
+unsigned members_absent(const struct array *array)
+{
+    unsigned count = 0;
+
+    FOR_EACH_MEMBER (array, member)
+        count += member_is_absent(array, member);
+    return count;
+}
+
+void members_list(const struct array *array,
+                  bool (*test)(const struct array *, const struct member *), char *names,
+                  size_t size)
+{
+    names[0] = '\0';
+    FOR_EACH_MEMBER (array, member)
+        if (test(array, member))
+            snprintf(names + strlen(names), size - strlen(names), "%s%s", names[0] ? ", " : "",
+                     member->name);
+}
+
+uint64_t member_bytes(const struct array *array, const struct member *member, uint64_t row)
+{
+    uint64_t block = array->label->block_size;
+
+    if (!is_data(array, member))
+        return block;
+    return MIN(block, member->extent - MIN(member->extent, row * block));
+}
+
+uint64_t member_offset(const struct array *array, const struct member *member, uint64_t row)
+{
+    return geometry_data_offset(array->label, member->column) + row * array->label->block_size;
+}
+
+bool member_missed_writes(const struct array *array, const struct member *member)
+{
+    return entry_of(array, member)->state == ENTRY_STALE ||
+           entry_of(array, member)->flags & ENTRY_MISSED_WRITES;
+}
+
+/* A device keeps its serial number across a reboot, but not its device number. */
+bool member_is_noted_target(const struct array *array, const struct member *member)
+{
+    const struct entry *entry = entry_of(array, member);
+    const struct disk_info *info = &member->disk->info;
+
+    return info->stamp.birth == entry->birth &&
+           (info->stamp.inode == entry->inode || (!info->is_file && entry->birth));
+}
+
+bool same_disk(const struct disk_info *a, const struct disk_info *b)
+{
+    return a->is_file == b->is_file && a->filesystem == b->filesystem &&
+           a->stamp.inode == b->stamp.inode;
+}
+
+bool member_is_copy(const struct array *array, const struct member *member)
+{
+    const struct disk_info *info = &member->disk->info;
+
+    if (!is_data(array, member) || !info->is_file || !array->label->recorded_rows ||
+        array->label->live)
+        return false;
+
+    const struct entry *entry = entry_of(array, member);
+
+    return strcmp(entry->path, member->disk->path) != 0 &&
+           (info->stamp.inode != entry->stamp.inode || info->stamp.birth != entry->stamp.birth);
+}
+
+bool disk_answers(struct array *array, struct disk *disk)
+{
+    uint64_t last = round_down(MAX(disk->info.stamp.size, 1) - 1, PAGE_BYTES);
+    void *page = arena_take_surely(array->env->metadata, PAGE_BYTES);
+    int result = -EIO;
+
+    for (unsigned i = 0; i < PROBES && result && !disk->dead; i++)
+        result = disk_read(disk, page, round_down(last * i / (PROBES - 1), PAGE_BYTES), PAGE_BYTES);
+    arena_give(array->env->metadata, page, PAGE_BYTES);
+    return result == 0;
+}
+
+const char *dead_cause(const struct disk *disk)
+{
+    return disk->dead ? "does not answer within io_timeout" : "returns only errors";
+}
+
+void member_note_recognised(struct array *array, const struct member *member)
+{
+    own_member(array, member)->rewritten = false;
+}

@@ -1,0 +1,320 @@
+#include "membership/probe.h"
+
+#include "membership/admit.h"
+#include "membership/label_check.h"
+#include "membership/member.h"
+#include "membership/private.h"
+#include "membership/service.h"
+
+#include <errno.h>
+
+static void halt_locked_out(struct array *array, const struct disk *disk)
+{
+    own_view(array)->locked_out = true;
+    array_halt(array, OUTCOME_FAILED,
+               "array %s is in use: another process has locked %s; wait for it, or stop it",
+               array->spec.name, disk->path);
+}
+
+/* Returns true if it took a new lock, since labels read without one may be out of date. */
+static bool lock_homes(struct array *array, struct finding *finding)
+{
+    bool took = false;
+
+    for (struct site *site = finding->sites;
+         site < finding->sites + array->paths - array->first_home; site++) {
+        if (!same_array(site->labels.newest, finding->label) || site->disk->writable ||
+            site->unwritable)
+            continue;
+
+        int result = path_lock(site->disk);
+
+        took |= result == 0;
+        site->read_unlocked = result == 0;
+        site->unwritable = result;
+        site->error = result ? disk_open(site->disk, OPEN_READ) : 0;
+        if (result == -EBUSY) {
+            halt_locked_out(array, site->disk);
+            return false;
+        }
+    }
+    return took;
+}
+
+/*
+ * Every label that counts is read under its lock. The first locks keep other processes out, and all
+ * paths are then read again. A flaky disk may show its label only in that second reading. It is
+ * locked and read by itself, since one more reading of all could turn up yet another.
+ */
+static void find_and_lock(struct array *array, struct finding *finding)
+{
+    find_labels(array, finding);
+    if (!lock_homes(array, finding))
+        return;
+    finding_clear(finding);
+    find_labels(array, finding);
+    while (lock_homes(array, finding))
+        finding_renew(array, finding);
+}
+
+/* The newest site with the member's label. Meta files and whole members cannot trade places. */
+static int site_by_label(const struct array *array, const struct finding *finding, unsigned r)
+{
+    int best = -1;
+
+    for (unsigned s = 0; s < array->paths - array->first_home; s++) {
+        const struct label *label = finding->sites[s].labels.newest;
+
+        if (!finding->sites[s].error && same_array(label, array->label) &&
+            label->self == array->first_home + r &&
+            !array->membership->metas[s] == !array->membership->metas[r] &&
+            !site_is_retired(array, &finding->sites[s]) &&
+            (best < 0 || label_newer(label, finding->sites[best].labels.newest)))
+            best = (int)s;
+    }
+    return best;
+}
+
+enum preference {
+    PREFER_LAST_PATH, /* a spare that has taken over is not at its column's own path */
+    PREFER_OWN_PATH,
+    PREFER_UNLABELLED, /* the key of that spare may name a new disk by now */
+    PREFER_ANY,
+};
+
+static bool suits(const struct array *array, const struct finding *finding, unsigned r, unsigned s,
+                  enum preference preference)
+{
+    const struct site *site = &finding->sites[s];
+    bool is_disk = array->layout->interchangeable && array->label && r < array->columns;
+
+    if (preference == PREFER_LAST_PATH)
+        return is_disk &&
+               strcmp(array->label->entries[r].path, array->membership->disks[s]->path) == 0;
+    if (preference == PREFER_OWN_PATH)
+        return r == s && r < array->columns && !site_is_retired(array, site);
+    if (preference == PREFER_UNLABELLED)
+        return is_disk && s >= array->columns && !same_array(site->labels.newest, array->label);
+    return !array->membership->metas[s] == !array->membership->metas[r];
+}
+
+/* Labels decide first. The other members share out the paths that are left. */
+static void assign_homes(struct array *array, const struct finding *finding)
+{
+    unsigned count = array->paths - array->first_home;
+    int chosen[MAX_PATHS] = {0};
+    bool taken[MAX_PATHS] = {0};
+
+    for (unsigned r = 0; r < count; r++)
+        if ((chosen[r] = site_by_label(array, finding, r)) >= 0)
+            taken[chosen[r]] = true;
+    for (enum preference preference = 0; preference <= PREFER_ANY; preference++)
+        for (unsigned r = 0; r < count; r++)
+            for (unsigned s = 0; chosen[r] < 0 && s < count; s++)
+                if (!taken[s] && suits(array, finding, r, s, preference)) {
+                    chosen[r] = (int)s;
+                    taken[s] = true;
+                }
+    for (unsigned r = 0; r < count; r++)
+        member_attach(array, own_member(array, &array->members[array->first_home + r]),
+                      array->first_home + (unsigned)chosen[r]);
+    for (unsigned r = 0; r < count; r++)
+        admit_site(array, own_member(array, &array->members[array->first_home + r]),
+                   &finding->sites[chosen[r]]);
+}
+
+/* Only a volume can read what another volume has left unfinished, and it has to write for that. */
+static bool is_readable_as_it_lies(const struct label *label)
+{
+    bool missed = false;
+
+    for (unsigned c = 0; c < label_first_home(label); c++)
+        missed |=
+            label->entries[c].state == ENTRY_STALE || label->entries[c].flags & ENTRY_MISSED_WRITES;
+    return layout_of(label->layout)->bare_data && !label->live && !label->map_bytes && !missed;
+}
+
+/* Why none of the current homes can be written to, or 0. While one can, the others have failed. */
+static int read_only_cause(const struct array *array, const struct finding *finding)
+{
+    const struct label *label = array->label;
+    int cause = 0;
+
+    if (array->view->locked_out || !is_readable_as_it_lies(label))
+        return 0;
+    for (const struct site *site = finding->sites;
+         site < finding->sites + array->paths - array->first_home; site++) {
+        const struct label *own = site->labels.newest;
+
+        if (site->error || !same_array(own, label) || own->self >= array->columns ||
+            !label_keeps_up(own, label) || !(label->entries[own->self].flags & ENTRY_HOLDS_RECORDS))
+            continue;
+        if (!site->unwritable)
+            return 0;
+        cause = site->unwritable;
+    }
+    return cause;
+}
+
+static void adopt(struct array *array, const struct finding *finding)
+{
+    const struct label *label = finding->label;
+
+    if (finding->tie) {
+        array_halt_with(
+            array, advise(array, ADVISE_EXAMINE_EACH, NULL),
+            "the parity members of %s carry the labels of different arrays with the same members",
+            array->spec.name);
+    } else if (label && spec_contradiction(&array->spec, label, &own_view(array)->fault)) {
+        own_view(array)->halted = true;
+    } else if (label) {
+        array->label = label_copy(label);
+        own_view(array)->read_only = read_only_cause(array, finding);
+    }
+}
+
+static void halt_on_host_errors(struct array *array, const struct finding *finding)
+{
+    for (unsigned path = 0; path < array->paths; path++) {
+        if (path < array->first_home || array->membership->metas[path - array->first_home])
+            path_halts(array, array->membership->disks[path], array->membership->open_error[path]);
+        if (path < array->first_home)
+            continue;
+
+        const struct site *site = &finding->sites[path - array->first_home];
+
+        path_halts(array, site->disk, site->error);
+        path_halts(array, site->disk, site->unwritable);
+    }
+}
+
+void probe_lock_bare_parity(struct array *array)
+{
+    FOR_EACH_HOME (array, member) {
+        if (array->view->halted || array->view->read_only || member->home == member->disk ||
+            !member->identified)
+            continue;
+
+        int result = path_lock(member->disk);
+
+        if (result == -EBUSY)
+            halt_locked_out(array, member->disk);
+        else if (result && !path_halts(array, member->disk, result))
+            member_note_unwritable(array, member, result);
+        if (result)
+            own_member(array, member)->readable = disk_open(member->disk, OPEN_READ) == 0;
+    }
+}
+
+/* Links can be changed after the configuration was checked. */
+static void refuse_aliases(struct array *array)
+{
+    FOR_EACH_HOME (array, member)
+        FOR_EACH_MEMBER (array, other)
+            if (other != member && member->readable && other->readable &&
+                same_disk(&member->disk->info, &other->disk->info))
+                array_halt(array, OUTCOME_FAILED,
+                           "%s (%s) is the same disk as %s; give each its own", member->name,
+                           member->disk->path, other->name);
+}
+
+/* Gives up the locks on whatever has turned out not to be ours. */
+void probe_unlock_strangers(struct array *array)
+{
+    FOR_EACH_PATH (array, member) {
+        if (member->home && !member->labelled && !member->spare && member->home->open &&
+            member->home->writable)
+            disk_open(member->home, OPEN_READ);
+        if (member->disk != member->home && !member->identified && member->disk->open &&
+            member->disk->writable)
+            disk_open(member->disk, OPEN_READ);
+    }
+}
+
+void members_release(struct array *array)
+{
+    FOR_EACH_PATH (array, member) {
+        if (member->disk != member->home && !member->serving &&
+            (is_data(array, member) || !member->disk->writable || !member->identified))
+            disk_close(member->disk);
+        if (member->home && !member->active &&
+            (!member->home->writable || !(member->labelled || member->spare)))
+            disk_close(member->home);
+        if (!member->home)
+            continue;
+        /* The loss of a home that is not in use is for the next assembly to find. */
+        if (!array->view->online)
+            member->home->mirror_stands_in = false;
+        if (twin_of(array, member) && !member->home->mirror)
+            disk_close(twin_of(array, member)->disk);
+    }
+}
+
+void probe_labels(struct array *array, struct finding *finding, struct waivers waivers)
+{
+    array->membership->waivers = waivers;
+    find_and_lock(array, finding);
+    if (twins_replace_unwritable(array, finding)) {
+        finding_clear(finding);
+        find_and_lock(array, finding);
+    }
+    halt_on_host_errors(array, finding);
+    adopt(array, finding);
+}
+
+void probe_members(struct array *array, const struct finding *finding)
+{
+    assign_homes(array, finding);
+    FOR_EACH_MEMBER (array, member)
+        if (member->home != member->disk)
+            admit_unlabelled(array, own_member(array, member),
+                             array->membership->open_error[member->column]);
+}
+
+bool probe_is_usable(struct array *array)
+{
+    const struct member *leader = &array->members[array->label->self];
+    bool records = false;
+
+    FOR_EACH_HOME (array, member)
+        records |= member->active;
+    if (!records) {
+        array_halt(array, OUTCOME_FAILED,
+                   "no parity member of %s that has the checksums can be used (%s: %s); put that "
+                   "right or reconnect another, or if all are gone for good, create the array anew",
+                   array->spec.name, leader->name, leader->detail);
+        return false;
+    }
+    refuse_aliases(array);
+    twins_admit(array);
+    return true;
+}
+
+void probe_end(struct array *array)
+{
+    if (array->label) {
+        twins_drop_failed(array);
+        twins_refuse_doubtful(array);
+        own_view(array)->known = true;
+        memcpy(array->membership->known_uuid, array->label->uuid, UUID_BYTES);
+    }
+    array->membership->waivers = (struct waivers){0};
+}
+
+int probe_absent(struct array *array, const struct member *member, struct site *site)
+{
+    const struct membership *own = array->membership;
+    unsigned path = array->first_home;
+
+    if (member->emptied)
+        label_put_back(array, member);
+
+    int error = member->disk != member->home ? path_open(array, member->disk) : 0;
+
+    if (!member->home || member->active)
+        return error;
+    while (own->disks[path] != member->home && own->metas[path - array->first_home] != member->home)
+        path++;
+    site_read(array, site, path);
+    return error;
+}

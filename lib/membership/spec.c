@@ -1,0 +1,63 @@
+#include "membership/spec.h"
+
+#include "runtime/util.h"
+
+static bool same_path(const char *a, const char *b)
+{
+    return a && b ? strcmp(a, b) == 0 : a == b;
+}
+
+bool spec_same_members(const struct array_spec *a, const struct array_spec *b)
+{
+    bool same = a->k == b->k && a->m == b->m && a->block_size == b->block_size &&
+                a->layout == b->layout && a->spares == b->spares &&
+                a->chunk_size == b->chunk_size && a->export == b->export &&
+                a->no_copies == b->no_copies;
+
+    for (unsigned c = 0; same && c < a->k + a->m + a->spares; c++)
+        same = same_path(a->path[c], b->path[c]) &&
+               (c >= a->m ||
+                (same_path(a->meta[c], b->meta[c]) && same_path(a->meta_copy[c], b->meta_copy[c])));
+    return same;
+}
+
+const char *spec_contradiction(const struct array_spec *spec, const struct label *label,
+                               struct error *error)
+{
+    const char *key = NULL;
+    unsigned r = 0;
+
+    while (r < MIN(spec->m, label->m) &&
+           !spec->meta[r] == !(label->entries[label->k + r].flags & ENTRY_HAS_META))
+        r++;
+    if (spec->layout != label->layout ||
+        (label->chunk_size && spec->chunk_size != label->chunk_size)) {
+        key = spec->layout != label->layout ? "layout" : "chunk_size";
+        error_set(error, OUTCOME_USAGE, "array %s was created with another layout or chunk_size",
+                  spec->name);
+    } else if (spec->k != label->k || spec->m != label->m) {
+        key = spec->k != label->k ? "data" : "parity";
+        error_set(error, OUTCOME_USAGE,
+                  "array %s lists %u data and %u parity members, but its labels say %u and %u",
+                  spec->name, spec->k, spec->m, label->k, label->m);
+    } else if (spec->block_size != label->block_size) {
+        key = "block_size";
+        error_set(error, OUTCOME_USAGE, "array %s has block_size %u, but its labels say %u",
+                  spec->name, spec->block_size, label->block_size);
+    } else if (r < spec->m) {
+        key = "meta";
+        error_set(error, OUTCOME_USAGE, "array %s was created %s meta%u", spec->name,
+                  spec->meta[r] ? "without" : "with", r + 1);
+    }
+    if (key)
+        error->advice.kind = ADVISE_RESTORE_CONFIG;
+    return key;
+}
+
+void spec_key(enum layout layout, unsigned k, unsigned m, unsigned path, char *name, size_t size)
+{
+    unsigned second = layout_of(layout)->bare_data ? k : k + m;
+
+    snprintf(name, size, "%s%u", layout_of(layout)->keys[path >= second],
+             (path < second ? path : path - second) + 1);
+}

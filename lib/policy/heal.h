@@ -1,0 +1,16 @@
+/* Writing restored blocks back, and reading them again to see that they stayed. As stripe.h. */
+#pragma once
+
+#include "stripe/stripe.h"
+
+/*
+ * Writes back each cell that is good in memory and wrong on its member. A cell is `healed` only if
+ * it reads back right; a member on which one does not is flagged as failing. Bytes of a data member
+ * that might be an edit are saved first, and stay if there is no room for them.
+ */
+int heal_blocks(struct stripe *stripe);
+/* Writes a member's good cells to another disk, and reads them back. That disk's error, if any,
+ * goes to `*error`. */
+int copy_blocks(struct stripe *stripe, const struct member *member, struct disk *disk, int *error);
+/* Raises the alarm for blocks that were wrong though their records knew nothing of it. */
+void suspect_members(const struct stripe *stripe);

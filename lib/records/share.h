@@ -1,0 +1,19 @@
+/*
+ * A volume's share of an arena that all arrays borrow from. Its loans stay out for as long as one
+ * of its members hangs, so beside other volumes it may hold only half of the arena, or one loan.
+ * Loop thread only.
+ */
+#pragma once
+
+#include "membership/array.h"
+
+/* Start from zeros. */
+struct share {
+    size_t held;
+    struct lock turn;
+    struct waiters returned;
+};
+
+/* As arena_take_surely(). Waits, first come first served. */
+void *share_take(const struct array *array, struct share *share, struct arena *arena, size_t bytes);
+void share_give(struct share *share, struct arena *arena, void *buffer, size_t bytes);

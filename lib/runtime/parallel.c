@@ -1,0 +1,27 @@
+#include "runtime/parallel.h"
+
+struct fork {
+    void (*run)(void *arg, unsigned index);
+    void *arg;
+    unsigned started, finished;
+    struct waiters parent;
+};
+
+static void run_branch(void *arg)
+{
+    struct fork *fork = arg;
+
+    fork->run(fork->arg, fork->started++);
+    fork->finished++;
+    loop_wake(&fork->parent);
+}
+
+void parallel(struct loop *loop, unsigned count, void (*run)(void *arg, unsigned index), void *arg)
+{
+    struct fork fork = {.run = run, .arg = arg};
+
+    for (unsigned i = 0; i < count; i++)
+        loop_spawn(loop, run_branch, &fork);
+    while (fork.finished < count)
+        loop_wait(loop, &fork.parent, NEVER);
+}

@@ -1,0 +1,44 @@
+/* Computes over a request's rows, each by its own recipe. Loop thread only. */
+#pragma once
+
+#include "stripe/stripe.h"
+
+/* One row's part in a computation. Rows that are alike and adjacent in memory go together. */
+struct recipe {
+    unsigned inputs, outputs;
+    unsigned sources; /* the inputs that came before the outputs; later ones are only hashed */
+    unsigned kind;    /* for the caller: rows of different kinds never go together */
+    bool sums_only;   /* the outputs are hashed, but not stored */
+    uint8_t from[MAX_COLUMNS], to[MAX_PARITY]; /* columns */
+    const uint8_t *input[MAX_COLUMNS];
+    uint8_t *output[MAX_PARITY];
+};
+
+enum device_use {
+    DEVICE_NEVER,
+    DEVICE_OF_SLOT,    /* a job's work goes to its slot's engine, unless it is a small part */
+    DEVICE_IF_IT_PAYS, /* as compute_offer() */
+};
+
+struct cook {
+    /* Adds inputs and outputs to an empty recipe. With no inputs, the row is left out. */
+    void (*plan)(struct cook *cook, unsigned i, struct recipe *recipe);
+    /* NULL: the outputs' columns are decoded from the inputs'. */
+    void (*matrix)(struct cook *cook, const struct recipe *recipe, uint8_t *matrix);
+    /* Gets the checksums of the row's inputs, then of its outputs. */
+    void (*done)(struct cook *cook, unsigned i, const struct recipe *recipe, const uint64_t *sums);
+    /* May be NULL. Follows `done` for rows that a slot's device has computed together, with their
+     * checksums by column and then by row. */
+    int (*confirm)(struct cook *cook, unsigned first, unsigned rows, const struct recipe *recipe,
+                   const uint64_t *sums);
+    enum device_use device;
+};
+
+void recipe_input(struct recipe *recipe, unsigned column, const uint8_t *bytes);
+void recipe_output(struct recipe *recipe, unsigned column, uint8_t *bytes);
+/* Decodes the outputs from the sources, and gives the checksums by column and then by row. */
+void recipe_run_on_cpu(struct stripe *stripe, const struct recipe *recipe, unsigned rows,
+                       uint64_t *sums);
+
+/* Returns as stripe.h says. */
+int stripe_compute(struct stripe *stripe, struct cook *cook);

@@ -1,0 +1,198 @@
+/* What a row's computation puts out, besides the checksums of its inputs. */
+#include "stripe/verify.h"
+
+#include "stripe/compute.h"
+
+#include <errno.h>
+
+enum product {
+    PRODUCT_NONE,
+    PRODUCT_DECODED,
+    PRODUCT_PARITY,
+    PRODUCT_PARITY_SUMS,
+};
+
+struct verification {
+    struct cook cook;
+    struct stripe *stripe;
+    enum also also;
+};
+
+static struct stripe *stripe_of(struct cook *cook)
+{
+    return CONTAINER_OF(cook, struct verification, cook)->stripe;
+}
+
+static bool is_at_hand(const struct cell *cell)
+{
+    return cell->state == CELL_READ || cell->state == CELL_GOOD;
+}
+
+/* What a member gave is never decoded over, since a policy may yet have to save it. */
+static bool is_to_be_decoded(const struct cell *cell)
+{
+    return cell->wanted && cell->state == CELL_LACKING && cell->presence == PRESENCE_UNREAD;
+}
+
+static void plan_row(struct cook *cook, unsigned i, struct recipe *recipe)
+{
+    const struct stripe *stripe = stripe_of(cook);
+    const struct array *array = stripe->array;
+    const struct cell *cells = stripe_cell(stripe, i, 0);
+    enum also also = CONTAINER_OF(cook, struct verification, cook)->also;
+    unsigned read = 0, at_hand = 0, data = 0, lacking = 0, c = 0;
+
+    for (unsigned n = 0; n < array->columns; n++) {
+        read += cells[n].state == CELL_READ;
+        at_hand += is_at_hand(&cells[n]);
+        data += is_at_hand(&cells[n]) && n < array->k;
+        lacking += is_to_be_decoded(&cells[n]);
+    }
+    if (read && lacking && at_hand >= array->k && row_is_protected(array, stripe_record(stripe, i)))
+        recipe->kind = PRODUCT_DECODED;
+    else if (read && also && data == array->k)
+        recipe->kind = also == ALSO_PARITY ? PRODUCT_PARITY : PRODUCT_PARITY_SUMS;
+    recipe->sums_only = recipe->kind == PRODUCT_PARITY_SUMS;
+    for (; recipe->kind && recipe->inputs < array->k; c++)
+        if (is_at_hand(&cells[c]))
+            recipe_input(recipe, c, cells[c].bytes);
+    for (unsigned n = 0; recipe->kind && n < array->columns; n++)
+        if (recipe->kind == PRODUCT_DECODED ? is_to_be_decoded(&cells[n]) : n >= array->k)
+            recipe_output(recipe, n, cells[n].bytes);
+    for (; c < array->columns; c++)
+        if (cells[c].state == CELL_READ)
+            recipe_input(recipe, c, cells[c].bytes);
+}
+
+static bool sources_match(const struct stripe *stripe, unsigned i, const struct recipe *recipe)
+{
+    for (unsigned n = 0; n < recipe->sources; n++)
+        if (!block_matches(stripe, recipe->from[n], i))
+            return false;
+    return true;
+}
+
+static void take_sums(struct cook *cook, unsigned i, const struct recipe *recipe,
+                      const uint64_t *sums)
+{
+    struct stripe *stripe = stripe_of(cook);
+    const struct block_record *record = stripe_record(stripe, i);
+    bool covered = row_is_protected(stripe->array, record);
+
+    for (unsigned n = 0; n < recipe->inputs; n++) {
+        struct cell *cell = stripe_cell(stripe, i, recipe->from[n]);
+
+        cell->made = sums[n];
+        if (cell->state != CELL_READ)
+            continue;
+        cell->sum = sums[n];
+        cell->faulty = covered && sums[n] != record[recipe->from[n]].sum;
+        cell->state = cell->faulty ? CELL_LACKING : CELL_GOOD;
+        stripe->troubled |= cell->faulty;
+    }
+
+    bool computed = recipe->kind == PRODUCT_PARITY_SUMS && sources_match(stripe, i, recipe);
+
+    for (unsigned n = 0; n < recipe->outputs; n++) {
+        struct cell *cell = stripe_cell(stripe, i, recipe->to[n]);
+
+        cell->made = sums[recipe->inputs + n];
+        cell->computed = computed;
+        if (recipe->kind == PRODUCT_DECODED && cell->made == record[recipe->to[n]].sum)
+            cell->state = CELL_GOOD;
+    }
+}
+
+static int accuse(const struct stripe *stripe, const char *cause)
+{
+    compute_accuse(stripe->array->env->compute, stripe->slot, cause);
+    return -EAGAIN;
+}
+
+static bool has_faulty_cell(const struct stripe *stripe, unsigned first, unsigned rows,
+                            unsigned column)
+{
+    for (unsigned i = first; i < first + rows; i++)
+        if (stripe_cell(stripe, i, column)->faulty)
+            return true;
+    return false;
+}
+
+/* The CPU hashes each column in which the device saw a wrong block, and each that it decoded. */
+static bool confirm_sums(struct stripe *stripe, unsigned first, unsigned rows,
+                         const struct recipe *recipe, const uint64_t *sums)
+{
+    const uint64_t *claimed[MAX_COLUMNS];
+    struct recipe check = {0};
+    bool agreed = true;
+
+    for (unsigned n = 0; n < recipe->inputs + recipe->outputs; n++) {
+        unsigned column = n < recipe->inputs ? recipe->from[n] : recipe->to[n - recipe->inputs];
+
+        if (n < recipe->inputs ? !has_faulty_cell(stripe, first, rows, column)
+                               : recipe->kind != PRODUCT_DECODED)
+            continue;
+        claimed[check.inputs] = sums + (size_t)n * rows;
+        recipe_input(&check, column, stripe_cell(stripe, first, column)->bytes);
+    }
+    if (!check.inputs)
+        return true;
+
+    uint64_t *own = NEW(uint64_t, (size_t)check.inputs * rows);
+
+    recipe_run_on_cpu(stripe, &check, rows, own);
+    for (unsigned n = 0; n < check.inputs; n++)
+        agreed &= memcmp(own + (size_t)n * rows, claimed[n], rows * sizeof *own) == 0;
+    free(own);
+    return agreed;
+}
+
+/* If good sources gave a block that contradicts its record, the CPU says whether the device or the
+ * parity is to blame. */
+static bool confirm_outputs(struct stripe *stripe, unsigned i, const struct recipe *recipe)
+{
+    struct recipe check = {.sums_only = true};
+    uint64_t sums[MAX_COLUMNS];
+    bool agreed = true;
+
+    for (unsigned n = 0; n < recipe->outputs; n++)
+        agreed &= stripe_cell(stripe, i, recipe->to[n])->made ==
+                  stripe_record(stripe, i)[recipe->to[n]].sum;
+    if (agreed || !sources_match(stripe, i, recipe))
+        return true;
+    for (unsigned n = 0; n < recipe->sources; n++)
+        recipe_input(&check, recipe->from[n], stripe_cell(stripe, i, recipe->from[n])->bytes);
+    for (unsigned n = 0; n < recipe->outputs; n++)
+        recipe_output(&check, recipe->to[n], stripe_cell(stripe, i, recipe->to[n])->bytes);
+    recipe_run_on_cpu(stripe, &check, 1, sums);
+    for (unsigned n = 0; n < check.outputs; n++)
+        if (stripe_cell(stripe, i, check.to[n])->made != sums[check.inputs + n])
+            return false;
+    return true;
+}
+
+/* A device's word is enough for a match, but only the CPU's for a mismatch. */
+static int confirm(struct cook *cook, unsigned first, unsigned rows, const struct recipe *recipe,
+                   const uint64_t *sums)
+{
+    struct stripe *stripe = stripe_of(cook);
+
+    if (!confirm_sums(stripe, first, rows, recipe, sums))
+        return accuse(stripe, "it gave a checksum that the CPU does not confirm");
+    for (unsigned i = first; recipe->kind != PRODUCT_PARITY && i < first + rows; i++)
+        if (!confirm_outputs(stripe, i, recipe))
+            return accuse(stripe, recipe->kind == PRODUCT_DECODED
+                                      ? "it rebuilt a block that the CPU does not confirm"
+                                      : "it computed parity that the CPU does not confirm");
+    return 0;
+}
+
+int stripe_verify(struct stripe *stripe, enum also also)
+{
+    struct verification verification = {
+        {.plan = plan_row, .done = take_sums, .confirm = confirm, .device = DEVICE_OF_SLOT},
+        stripe,
+        also};
+
+    return stripe_compute(stripe, &verification.cook);
+}
