@@ -86,9 +86,9 @@ static struct saver *open_saver(struct service *service)
 struct service *service_new(struct config *config, bool is_daemon, struct error *error)
 {
     struct loop *loop = loop_new(NULL);
-    struct storage *storage = aio_storage_new(loop);
+    struct driver *driver = aio_driver_new(loop);
 
-    if (!storage) {
+    if (!driver) {
         error_fail(error, "the kernel gives no AIO context: %s; see fs.aio-max-nr",
                    strerror(errno));
         loop_free(loop);
@@ -104,7 +104,7 @@ struct service *service_new(struct config *config, bool is_daemon, struct error 
     service->started = loop_now(loop);
     service->is_daemon = is_daemon;
     service->env = (struct array_env){
-        .io = {.loop = loop, .storage = storage, .pool = pool, .timeout = config->compute.timeout},
+        .io = {.loop = loop, .drivers = {driver}, .pool = pool, .timeout = config->compute.timeout},
         .event = on_array_event,
         .arg = service,
     };
@@ -131,7 +131,7 @@ void service_free(struct service *service, int status)
         _exit(status);
     }
     /* Members first: a hung read still owns part of an engine's memory. */
-    if (service->tasks || !aio_storage_free(service->env.io.storage) ||
+    if (service->tasks || !aio_driver_free(service->env.io.drivers[0]) ||
         (service->env.compute && !compute_free(service->env.compute))) {
         log_line(LOG_WARNING, "a member or a device has not answered; the kernel may keep this "
                               "process until it does");

@@ -49,7 +49,7 @@ static int apply(const struct sighting *sighting, const char *device, enum reque
     if (device && !is_at_path(sighting, device))
         return 0;
     file_init(&file, device ?: sighting->path);
-    if (!file_perform(&file, &request) && !request.info.is_file &&
+    if (!file_perform(&file, &request) && request.info.can.protect &&
         sighting_protects(sighting, &request.info.stamp))
         result = file_perform(&file, &(struct request){.kind = kind});
     /* A busy one is being served, or is mounted read-write, which status tells of. */

@@ -176,7 +176,7 @@ static bool is_stamped(const struct member *member, const struct entry *entry)
 /* Clones can be too alike for samples to tell apart. The data column that it was, or -1. */
 static int former_column(const struct array *array, const struct member *member)
 {
-    for (unsigned c = 0; member->stamp.birth && member->disk->info.is_file && c < array->k; c++)
+    for (unsigned c = 0; member->stamp.birth && !member->disk->info.can.renumber && c < array->k; c++)
         if (c != member->column && is_stamped(member, &array->label->entries[c]) &&
             array->label->recorded_rows)
             return (int)c;
@@ -204,11 +204,11 @@ static bool encloses_last_path(const struct array *array, const struct member *m
     const char *path = entry_of(array, member)->path;
     struct disk_info last;
 
-    if (info->is_file || strcmp(path, member->disk->path) == 0)
+    if (!info->can.protect || strcmp(path, member->disk->path) == 0)
         return false;
 
     struct disk *disk = disk_new(&array->env->io, path, NULL);
-    bool encloses = starts_with(path, "/dev/") && !disk_look(disk, &last) && !last.is_file &&
+    bool encloses = starts_with(path, "/dev/") && !disk_look(disk, &last) && last.can.protect &&
                     last.whole == info->stamp.inode && last.stamp.inode != last.whole;
 
     disk_free(disk);
@@ -338,7 +338,7 @@ static bool was_edited_while_out(const struct array *array, const struct member 
 {
     const struct entry *entry = entry_of(array, member);
 
-    return is_data(array, member) && member->disk->info.is_file &&
+    return is_data(array, member) && member->disk->info.can.keep_mtime &&
            entry->flags & ENTRY_MISSED_WRITES && entry->state != ENTRY_REBUILDING &&
            (member->stamp.size > entry->size ||
             (entry->left_mtime && member->stamp.mtime > entry->left_mtime));

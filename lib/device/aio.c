@@ -33,7 +33,7 @@
 STAILQ_HEAD(tasks, task);
 
 struct aio {
-    struct storage storage;
+    struct driver driver;
     struct loop *loop;
     io_context_t context;
     pthread_t reaper;
@@ -421,11 +421,11 @@ static void *reap(void *arg)
     return NULL;
 }
 
-static struct handle *handle_new(struct storage *storage, const char *path)
+static struct handle *handle_new(struct driver *driver, const char *path)
 {
     struct handle *handle = NEW(struct handle, 1);
 
-    (void)storage;
+    (void)driver;
     file_init(&handle->file, path);
     STAILQ_INIT(&handle->queue);
     return handle;
@@ -459,9 +459,9 @@ static void end_of_turn(struct completion *completion)
     hand_over(aio);
 }
 
-static void submit(struct storage *storage, struct handle *handle, struct request *request)
+static void submit(struct driver *driver, struct handle *handle, struct request *request)
 {
-    struct aio *aio = CONTAINER_OF(storage, struct aio, storage);
+    struct aio *aio = CONTAINER_OF(driver, struct aio, driver);
 
     stage(aio, handle, request);
     if (!aio->deferred)
@@ -469,9 +469,9 @@ static void submit(struct storage *storage, struct handle *handle, struct reques
     aio->deferred = true;
 }
 
-static void cancel(struct storage *storage, struct handle *handle)
+static void cancel(struct driver *driver, struct handle *handle)
 {
-    struct aio *aio = CONTAINER_OF(storage, struct aio, storage);
+    struct aio *aio = CONTAINER_OF(driver, struct aio, driver);
 
     hand_over(aio);
     pthread_mutex_lock(&aio->mutex);
@@ -482,9 +482,9 @@ static void cancel(struct storage *storage, struct handle *handle)
     pthread_mutex_unlock(&aio->mutex);
 }
 
-static void handle_free(struct storage *storage, struct handle *handle)
+static void handle_free(struct driver *driver, struct handle *handle)
 {
-    struct aio *aio = CONTAINER_OF(storage, struct aio, storage);
+    struct aio *aio = CONTAINER_OF(driver, struct aio, driver);
 
     stage(aio, handle, NULL);
     hand_over(aio);
@@ -511,11 +511,11 @@ static void destroy(struct aio *aio)
     free(aio);
 }
 
-struct storage *aio_storage_new(struct loop *loop)
+struct driver *aio_driver_new(struct loop *loop)
 {
     struct aio *aio = NEW(struct aio, 1);
 
-    aio->storage = (struct storage){handle_new, submit, cancel, handle_free};
+    aio->driver = (struct driver){NULL, handle_new, submit, cancel, handle_free};
     aio->loop = loop;
     aio->cores = usable_cores();
     aio->hand_over.run = end_of_turn;
@@ -534,16 +534,16 @@ struct storage *aio_storage_new(struct loop *loop)
     if (!failure)
         failure = start_thread(&aio->reaper, reap, aio);
     if (!failure)
-        return &aio->storage;
+        return &aio->driver;
     aio->reaper = 0;
     destroy(aio);
     errno = failure;
     return NULL;
 }
 
-bool aio_storage_free(struct storage *storage)
+bool aio_driver_free(struct driver *driver)
 {
-    struct aio *aio = CONTAINER_OF(storage, struct aio, storage);
+    struct aio *aio = CONTAINER_OF(driver, struct aio, driver);
     struct timespec deadline;
 
     /* Freed handles are about to be closed, unless that has hung. */

@@ -42,6 +42,7 @@ struct pending {
 struct disk_state {
     struct disk *disk;
     struct io *io;
+    struct driver *driver;
     struct handle *handle;
     struct disk_counters *counters;
     TAILQ_HEAD(, pending) requests; /* oldest first, and the started before the rest */
@@ -51,6 +52,16 @@ struct disk_state {
     bool freed;                     /* by its owner, while hung */
 };
 
+/* The last driver in the list takes every path. */
+static struct driver *driver_for(const struct io *io, const char *path)
+{
+    struct driver *const *driver = io->drivers;
+
+    while ((*driver)->takes && !(*driver)->takes(path))
+        driver++;
+    return *driver;
+}
+
 struct disk *disk_new(struct io *io, const char *path, struct disk_counters *counters)
 {
     struct disk_state *state = NEW(struct disk_state, 1);
@@ -59,7 +70,8 @@ struct disk *disk_new(struct io *io, const char *path, struct disk_counters *cou
     state->disk->state = state;
     state->disk->path = must(strdup(path));
     state->io = io;
-    state->handle = io->storage->handle_new(io->storage, path);
+    state->driver = driver_for(io, path);
+    state->handle = state->driver->handle_new(state->driver, path);
     state->counters = counters;
     TAILQ_INIT(&state->requests);
     return state->disk;
@@ -67,7 +79,7 @@ struct disk *disk_new(struct io *io, const char *path, struct disk_counters *cou
 
 static void destroy(struct disk_state *state)
 {
-    state->io->storage->handle_free(state->io->storage, state->handle);
+    state->driver->handle_free(state->driver, state->handle);
     free(state->disk->path);
     free(state->disk);
     free(state);
@@ -117,7 +129,7 @@ static void start_requests(struct disk_state *state)
         pending->start_time = loop_now(state->io->loop);
         pending->changes = state->changes;
         state->disk->in_flight++;
-        state->io->storage->submit(state->io->storage, state->handle, &pending->request);
+        state->driver->submit(state->driver, state->handle, &pending->request);
     }
 }
 
@@ -293,7 +305,7 @@ static void give_up_on(struct disk_state *state)
             pool_hold(state->io->pool, pending->request.buffer, pending->request.length);
         }
     }
-    state->io->storage->cancel(state->io->storage, state->handle);
+    state->driver->cancel(state->driver, state->handle);
 }
 
 static struct disk_state *most_urgent(const struct group *group)
@@ -516,7 +528,7 @@ enum writers disk_find_writers(struct disk *disk)
     struct pending model = {.request = {.kind = REQUEST_STAT, .find_writers = true},
                             .info_out = &info};
 
-    return perform(disk, &model) || !info.is_file ? WRITERS_UNKNOWN : info.writers;
+    return perform(disk, &model) || !info.can.keep_mtime ? WRITERS_UNKNOWN : info.writers;
 }
 
 static int probe_disk(struct disk *disk, struct disk_probe *probe, bool mounts_only)

@@ -5,14 +5,16 @@
  */
 #pragma once
 
-#include "device/storage.h"
+#include "device/driver.h"
 #include "runtime/histogram.h"
 #include "runtime/pool.h"
+
+#define MAX_DRIVERS 4
 
 /* What all disks of a process share. It outlives them, and their late requests. */
 struct io {
     struct loop *loop;
-    struct storage *storage;
+    struct driver *drivers[MAX_DRIVERS]; /* a disk gets the first that takes its path */
     struct pool *pool;
     int64_t timeout;
 };
@@ -58,6 +60,24 @@ bool disk_revive(struct disk *disk);
 
 /* Whether a flush has covered every write of ours that has ended. */
 bool disk_is_flushed(struct disk *disk);
+
+/* Whether two are one disk, during this boot. */
+static inline bool same_disk(const struct disk_info *a, const struct disk_info *b)
+{
+    return a->filesystem == b->filesystem && a->stamp.inode == b->stamp.inode;
+}
+
+/* Whether a disk has the identity that was noted from a stamp. */
+static inline bool disk_is(const struct disk_info *info, uint64_t inode, uint64_t birth)
+{
+    return info->stamp.birth == birth && info->stamp.inode == inode;
+}
+
+/* The same across boots: a block device keeps its serial number, but not its device number. */
+static inline bool disk_may_have_been(const struct disk_info *info, uint64_t inode, uint64_t birth)
+{
+    return disk_is(info, info->can.renumber && birth ? info->stamp.inode : inode, birth);
+}
 
 /* Whether a -errno tells of this process or machine, and so says nothing of the disk. */
 bool is_host_error(int error);

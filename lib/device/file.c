@@ -74,10 +74,10 @@ static int describe(int fd, const struct statx *status, struct disk_info *info)
     struct node node = node_of(status);
 
     *info = (struct disk_info){.stamp.inode = node.inode,
-                               .is_file = S_ISREG(status->stx_mode),
+                               .can = S_ISREG(status->stx_mode) ? FILE_CAPABILITIES : BLOCK_DEVICE_CAPABILITIES,
                                .filesystem = node.filesystem,
                                .drive = topology_drive(node)};
-    if (!info->is_file) {
+    if (!S_ISREG(status->stx_mode)) {
         info->stamp.birth = topology_serial(node.inode);
         info->read_only = flag_is_set(fd);
         info->whole = topology_whole(node.inode);
@@ -116,7 +116,7 @@ static int stat_file(struct file *file, struct request *request)
 
     if (!result && request->check_writable && has_become_read_only(file))
         return -EROFS;
-    if (!result && request->find_writers && request->info.is_file) {
+    if (!result && request->find_writers && request->info.can.keep_mtime) {
         pthread_mutex_lock(&file->flags);
         request->info.writers = sharing_find_writers(file->fd);
         pthread_mutex_unlock(&file->flags);
@@ -246,7 +246,7 @@ static int prepare(struct file *file, enum open_mode mode, struct disk_info *inf
 
     if (result)
         return result;
-    file->is_device = !info->is_file;
+    file->is_device = !info->can.resize;
     file->device_bytes = info->stamp.size;
     if (file->is_device && ioctl(file->fd, BLKSSZGET, &sector) < 0)
         return -errno;

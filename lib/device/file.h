@@ -1,7 +1,7 @@
 /* The system calls behind each request. They block, so only a handle's own threads make them. */
 #pragma once
 
-#include "device/storage.h"
+#include "device/driver.h"
 
 #include <pthread.h>
 

@@ -1,7 +1,7 @@
 /* How a member that is open here gets on with other programs that use it. Blocks; any thread. */
 #pragma once
 
-#include "device/storage.h"
+#include "device/driver.h"
 
 /* Of a regular file. Two calls on one descriptor must not overlap. */
 enum writers sharing_find_writers(int fd);

@@ -1,7 +1,7 @@
 /* How block devices, files and mounts rest on each other, from sysfs. Blocks; any thread. */
 #pragma once
 
-#include "device/storage.h"
+#include "device/driver.h"
 
 #include <sys/stat.h>
 #include <sys/types.h>

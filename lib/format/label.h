@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "device/storage.h"
+#include "device/driver.h"
 #include "engine/matrix.h"
 
 #define MAX_NAME_BYTES 63

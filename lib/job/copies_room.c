@@ -53,7 +53,7 @@ struct area copies_plan_area(struct array *array, const struct member *member, u
         (area_bytes(after) < need || area_bytes(area_overlap(old, before))))
         return before;
 
-    if (area_bytes(after) < need && member->home->info.is_file &&
+    if (area_bytes(after) < need && member->home->info.can.resize &&
         !member_grow_home(array, member, round_up(after.start + need, MIB) + LABEL_AREA_BYTES))
         after = fit(array, member, bytes, rows, GAP_AFTER_RECORDS);
 

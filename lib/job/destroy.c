@@ -22,7 +22,7 @@ static int erase(struct job *job, const struct member *member, struct disk *disk
 {
     int result = disk_make_blank(job->array->env, disk);
 
-    if (!result && disk != member->disk && disk->info.is_file)
+    if (!result && disk != member->disk && disk->info.can.resize)
         result = disk_remove(disk);
     return result ? fail_to_erase(job, member, disk, result) : 0;
 }

@@ -83,8 +83,8 @@ static int find_edits(struct job *job, const struct member *leaving)
     FOR_EACH_DATA (array, member)
         survey.pass.reads[member->column] =
             member->state == MEMBER_OK && evidence_of(array, member)->trust == TRUST_UNKNOWN &&
-            (member == leaving ? member->disk->info.is_file : at_risk > array->m);
-    if (is_data(array, leaving) && !leaving->disk->info.is_file)
+            (member == leaving ? member->disk->info.can.keep_mtime : at_risk > array->m);
+    if (is_data(array, leaving) && !leaving->disk->info.can.keep_mtime)
         job_warn(job,
                  "any edits to %s since the last sync are on that disk alone; keep it until you "
                  "have checked its replacement",

@@ -5,7 +5,7 @@
 /* Reserved space counts as allocated, so only a data member's flag says that it has no holes. */
 static bool may_have_holes(const struct array *array, const struct member *member)
 {
-    return member->disk->info.is_file && (member->disk->info.sparse || !is_data(array, member));
+    return member->disk->info.can.resize && (member->disk->info.sparse || !is_data(array, member));
 }
 
 /* Clears the rows in which the member has something. Returns whether any row is left. */

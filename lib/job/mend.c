@@ -216,7 +216,7 @@ static bool open_for_mending(struct job *job, const struct member *member)
     }
     if (evidence_of(array, member)->trust == TRUST_CLEAN)
         evidence_of(array, member)->trust = member_trust(job->array, member);
-    if (evidence_of(array, member)->trust != TRUST_CHANGED && member->disk->info.is_file)
+    if (evidence_of(array, member)->trust != TRUST_CHANGED && member->disk->info.can.keep_mtime)
         member_change(array, member, ON_REPAIR_START);
     return true;
 }

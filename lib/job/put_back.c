@@ -134,7 +134,7 @@ static int save_replaced(struct put_back *put, const struct saved_extent *extent
     const struct member *member = put->member;
     uint64_t size = put->export ? export_limits(put->export)->size : member->disk->info.stamp.size;
 
-    if (extent->offset + extent->length > size && (put->export || !member->disk->info.is_file))
+    if (extent->offset + extent->length > size && (put->export || !member->disk->info.can.resize))
         return job_fail(put->job, "%s reaches past the end of %s; check the ID", put->set.id,
                         member->name);
     if (extent->offset >= size || put->job->request.no_save)
@@ -242,7 +242,7 @@ static int mark_extent(struct put_back *put, const struct saved_extent *extent)
 
 static int mark_set(struct put_back *put)
 {
-    if (put->export || put->member->disk->info.is_file)
+    if (put->export || !put->member->disk->info.can.protect)
         return 0;
     if (log_begin_writes(put->array) || for_each_extent(put, mark_extent))
         return -1;
@@ -253,7 +253,7 @@ static bool resizes(const struct put_back *put)
 {
     const struct disk_info *info = &put->member->disk->info;
 
-    return !put->export && info->is_file && put->set.size && put->set.size != info->stamp.size;
+    return !put->export && info->can.resize && put->set.size && put->set.size != info->stamp.size;
 }
 
 static int write_set(struct put_back *put)
@@ -343,7 +343,7 @@ int run_put_back(struct job *job)
         job_accept(job);
         put->array->saved->last_healed[put->member->column][0] = '\0';
         job->request.named[put->member->column] =
-            !put->export && !put->member->disk->info.is_file; /* for the report's advice */
+            !put->export && put->member->disk->info.can.protect; /* for the report's advice */
         failed = mark_set(put) || with_buffer(put, write_set);
     }
     if (!failed && !strcmp(evidence_of(put->array, put->member)->split_edit, job->request.saved_id))

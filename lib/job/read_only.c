@@ -35,7 +35,7 @@ static int check_repair(struct job *job)
             continue;
         if (!is_data(job->array, member))
             return refuse(job);
-        if (member->disk->info.is_file)
+        if (member->disk->info.can.resize)
             return refuse_in_place(job, member);
     }
     return 0;
@@ -72,7 +72,7 @@ int read_only_check_targets(struct targets *targets, bool readmits)
 
         if (!is_data(job->array, target->member))
             return refuse(job);
-        if (disk->open && disk->info.is_file && disk->info.stamp.size >= target->need &&
+        if (disk->open && disk->info.can.resize && disk->info.stamp.size >= target->need &&
             (target->own || job->request.wipe[target->member->path]))
             return refuse_in_place(job, target->member);
     }
@@ -96,7 +96,7 @@ void read_only_hold_back(struct stripe *stripe, const struct member *member,
 
         if (stripe_record(stripe, i)[c].state != BLOCK_GOOD)
             tally_lose(array, stripe->lost, c, stripe_row(stripe, i));
-        if (!member->disk->info.is_file || stripe_row(stripe, i) != last_row(array, member) ||
+        if (!member->disk->info.can.resize || stripe_row(stripe, i) != last_row(array, member) ||
             !block->to_write)
             continue;
         free(held->bytes[c]);
@@ -120,7 +120,7 @@ int read_only_finish(struct job *job, const struct member *member, const struct 
 {
     struct array *array = job->array;
 
-    if (!array->view->read_only || !member->disk->info.is_file)
+    if (!array->view->read_only || !member->disk->info.can.resize)
         return 0;
 
     const uint8_t *block = held->bytes[member->column];

@@ -34,8 +34,8 @@ static int set_size(struct rebuild *rebuild, const struct member *member)
                       : size < member->extent          ? size
                                                        : 0;
 
-    rebuild->refill.empty[member->column] = info->is_file && !size;
-    return (info->is_file && size != wanted ? disk_truncate(member->disk, wanted) : 0)
+    rebuild->refill.empty[member->column] = info->can.resize && !size;
+    return (info->can.resize && size != wanted ? disk_truncate(member->disk, wanted) : 0)
                ?: disk_stat(member->disk);
 }
 

@@ -43,7 +43,7 @@ static void add_data(struct rebuild *rebuild, const struct member *member)
 
     target->own = member->state == MEMBER_REBUILDING;
     target->check_tail = target->own && entry->flags & ENTRY_GUARDED &&
-                         member->disk->info.is_file && !rebuild->job->request.wipe[member->column];
+                         member->disk->info.can.keep_mtime && !rebuild->job->request.wipe[member->column];
 }
 
 static void add_parity(struct rebuild *rebuild, const struct member *member)
@@ -96,7 +96,7 @@ static int check_absences(struct rebuild *rebuild)
 static bool is_as_stamped(const struct member *member, const struct stamp *stamp)
 {
     return member->stamp.birth == stamp->birth &&
-           (member->stamp.inode == stamp->inode || (!member->disk->info.is_file && stamp->birth));
+           (member->stamp.inode == stamp->inode || (member->disk->info.can.renumber && stamp->birth));
 }
 
 /* Whether the member has been on this very disk, or on one that this is a copy of. */
@@ -115,7 +115,7 @@ static bool is_its_own_disk(const struct array *array, const struct member *memb
 static bool may_hold_edits(const struct array *array, const struct member *member)
 {
     return is_its_own_disk(array, member) ||
-           (member->disk->info.is_file &&
+           (member->disk->info.can.keep_mtime &&
             strcmp(member->disk->path, entry_of(array, member)->path) == 0);
 }
 
@@ -128,7 +128,7 @@ static uint32_t data_licence(const struct rebuild *rebuild, const struct member 
     const struct entry *entry = entry_of(rebuild->array, member);
     uint32_t before = member->state == MEMBER_REBUILDING ? entry->flags & LICENCE : ENTRY_GUARDED;
     /* A rebuild that was killed has left no mtime to show that nobody wrote to the file since. */
-    bool lapsed = before == ENTRY_WIPED && member->disk->info.is_file && !entry->left_mtime;
+    bool lapsed = before == ENTRY_WIPED && member->disk->info.can.keep_mtime && !entry->left_mtime;
 
     if (!request->wipe[member->column] && before)
         return lapsed && !request->no_save ? 0 : before;
@@ -214,7 +214,7 @@ static int finish_data(struct rebuild *rebuild, const struct member *member)
 
     unproven.mtime = 0;
     member_note_stamp(array, member, unproven);
-    if (member->disk->info.is_file)
+    if (member->disk->info.can.keep_mtime)
         member_change(array, member, ON_REPAIR_START);
     evidence_of(array, member)->trust = member_trust(array, member);
     member_settle(array, member);
@@ -245,7 +245,7 @@ static int read_back(struct rebuild *rebuild)
     FOR_EACH_MEMBER (array, member)
         columns[member->column] = rebuild->refill.target[member->column] &&
                                   member->state == MEMBER_OK &&
-                                  (!is_data(array, member) || !member->disk->info.is_file ||
+                                  (!is_data(array, member) || !member->disk->info.can.keep_mtime ||
                                    entry_of(array, member)->flags & ENTRY_MENDING);
     return read_back_run(rebuild->job, columns, rebuild->refill.pass.first);
 }

@@ -207,7 +207,7 @@ static int refuse_edited(struct job *job, const struct member *member)
     if (!is_data(array, member) || member->serving)
         return 0;
     guarded_of(array, member->column)->catching_up = false;
-    if (!member->identified || member->disk->info.is_file || entry->flags & ENTRY_REPLACED ||
+    if (!member->identified || member->disk->info.can.keep_mtime || entry->flags & ENTRY_REPLACED ||
         job->request.wipe[member->path] || !ends_show_edit(array, member))
         return 0;
     member_change(array, member, ON_FOREIGN_BYTES);

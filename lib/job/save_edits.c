@@ -49,7 +49,7 @@ int save_edits_run(struct job *job, const struct member *member, uint64_t first)
     uint64_t extent = member->extent;
     struct saving saving = {.member = member};
 
-    if (member->disk->info.is_file)
+    if (member->disk->info.can.resize)
         member_set_extent(array, member, member->disk->info.stamp.size);
     saving.pass = (struct pass){.job = job,
                                 .first = first,

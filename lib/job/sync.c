@@ -59,7 +59,7 @@ static int refuse_busy_release(struct job *job, const struct member *member)
 {
     struct disk_info before, after;
 
-    if (!job->scheduled || !is_released(job->array, member) || member->disk->info.is_file ||
+    if (!job->scheduled || !is_released(job->array, member) || !member->disk->info.can.protect ||
         disk_flush(member->disk) || disk_look_open(member->disk, &before))
         return 0;
     loop_wait(job->loop, NULL, loop_now(job->loop) + QUIET_TIME);
@@ -127,7 +127,7 @@ static void choose_extent(struct sync *sync, const struct member *member)
 {
     const struct array *array = sync->array;
     uint64_t covered = entry_of(array, member)->size;
-    bool larger_device = !member->disk->info.is_file && member->stamp.size > covered;
+    bool larger_device = !member->disk->info.can.resize && member->stamp.size > covered;
 
     if (evidence_of(array, member)->trust != TRUST_CHANGED) {
         if (larger_device && !outgrows_parity(array, member))
@@ -173,7 +173,7 @@ static int guard_identity(struct sync *sync, const struct member *member)
     const struct resemblance *resemblance = &sync->survey.resembles[member->column];
     char how[80];
 
-    if ((member->disk->info.is_file && member->stamp.inode == entry->stamp.inode &&
+    if ((!member->disk->info.can.renumber && member->stamp.inode == entry->stamp.inode &&
          member->stamp.birth == entry->stamp.birth) ||
         resemblance->blocks * 2 <=
             counts->changed[member->column] + counts->unknown[member->column])
@@ -185,7 +185,7 @@ static int guard_identity(struct sync *sync, const struct member *member)
 
 static bool is_older(const struct array *array, const struct member *member)
 {
-    return member->disk->info.is_file && member->stamp.mtime < entry_of(array, member)->stamp.mtime;
+    return member->disk->info.can.keep_mtime && member->stamp.mtime < entry_of(array, member)->stamp.mtime;
 }
 
 static int guard(struct sync *sync, const struct member *member)
@@ -273,7 +273,7 @@ static void renew_stamp(struct array *array, const struct member *member)
     member_change(array, member, ON_STAMP_RENEWED);
     if (member->stamp.size <= member->extent)
         member_change(array, member, ON_FULL_COVER);
-    else if (evidence_of(array, member)->trust == TRUST_CHANGED && !member->disk->info.is_file)
+    else if (evidence_of(array, member)->trust == TRUST_CHANGED && !member->disk->info.can.resize)
         member_change(array, member, ON_OUTGROWTH);
 }
 

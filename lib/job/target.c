@@ -82,10 +82,10 @@ static int refuse_size(struct job *job, const struct target *target, bool may_gr
     char other_way[80] = "";
 
     if (info->stamp.size >= target->need ||
-        (info->is_file &&
+        (info->can.resize &&
          (job->array->layout->interchangeable ? target->own : may_grow || !info->stamp.size)))
         return 0;
-    if (info->is_file && !job->array->layout->interchangeable)
+    if (info->can.resize && !job->array->layout->interchangeable)
         snprintf(other_way, sizeof other_way, ", or remove the file to have it made anew");
     else if (member->home == member->disk && job->request.kind == JOB_CREATE &&
              !job->array->layout->interchangeable)
@@ -117,7 +117,7 @@ static int holds_nothing(struct job *job, struct target *target)
     struct disk *disk = target->disk;
     bool data = is_data(job->array, target->member);
     bool whole = disk->info.stamp.size <= LOOK_AHEAD_BYTES || disk != target->member->disk ||
-                 (data && disk->info.is_file);
+                 (data && disk->info.can.resize);
     int result = disk_is_blank(job->array->env, disk);
 
     if (result != 1 || (data && target->member->has_content))
@@ -216,7 +216,7 @@ static void make_target(void *arg, unsigned index)
 
     target->created = target->absent && !result;
     /* A striped array is as sparse as its members were made. */
-    if (!result && disk->info.is_file && !is_data(targets->job->array, target->member) &&
+    if (!result && disk->info.can.resize && !is_data(targets->job->array, target->member) &&
         (!targets->job->array->layout->interchangeable || target->old_size < target->need)) {
         result =
             disk_reserve(disk, 0, target->old_size < target->need ? target->room : target->need);

@@ -89,7 +89,7 @@ static void halt_split(struct array *array, const struct member *member, const s
 static bool is_usable(struct array *array, struct member *member, const struct site *site)
 {
     const struct entry *entry = entry_of(array, member);
-    uint64_t need = site->disk->info.is_file && !array->layout->interchangeable
+    uint64_t need = site->disk->info.can.resize && !array->layout->interchangeable
                         ? geometry_page_offset(array->label, entry, 1, 0)
                         : geometry_home_bytes(array->label, entry);
 

@@ -68,7 +68,7 @@ int disk_scan_zeros(struct array_env *env, struct disk *disk, struct zeros_scan 
     uint8_t *chunk = arena_take_surely(env->metadata, CHUNK_BYTES);
     int zeros = 1;
 
-    if (disk->info.is_file)
+    if (disk->info.can.resize)
         disk_find_holes(disk, first, count, &holes);
     for (unsigned i = 0; zeros == 1 && i < count && scan->read_bytes < most &&
                          scan->offset < (scan->end ?: UINT64_MAX);

@@ -99,8 +99,7 @@ static unsigned known_data(const struct array *array, const struct label *label)
         for (const struct entry *entry = label->entries; entry < label->entries + label->k; entry++)
             known |= strcmp(entry->path, disk->path) == 0 ||
                      (!array->membership->open_error[c] && entry->stamp.birth &&
-                      entry->stamp.birth == disk->info.stamp.birth &&
-                      entry->stamp.inode == disk->info.stamp.inode);
+                      disk_is(&disk->info, entry->stamp.inode, entry->stamp.birth));
         count += known;
     }
     return count;

@@ -107,7 +107,7 @@ void label_put_back(struct array *array, const struct member *member)
         !holds_nothing_foreign(array, member))
         return;
     if (now.stamp.size < home->info.stamp.size &&
-        (!now.is_file || disk_truncate(home, home->info.stamp.size)))
+        (!now.can.resize || disk_truncate(home, home->info.stamp.size)))
         return;
     labels_write_first(array, home, member->column);
 }

@@ -139,34 +139,26 @@ bool member_missed_writes(const struct array *array, const struct member *member
            entry_of(array, member)->flags & ENTRY_MISSED_WRITES;
 }
 
-/* A device keeps its serial number across a reboot, but not its device number. */
 bool member_is_noted_target(const struct array *array, const struct member *member)
 {
     const struct entry *entry = entry_of(array, member);
-    const struct disk_info *info = &member->disk->info;
 
-    return info->stamp.birth == entry->birth &&
-           (info->stamp.inode == entry->inode || (!info->is_file && entry->birth));
+    return disk_may_have_been(&member->disk->info, entry->inode, entry->birth);
 }
 
-bool same_disk(const struct disk_info *a, const struct disk_info *b)
-{
-    return a->is_file == b->is_file && a->filesystem == b->filesystem &&
-           a->stamp.inode == b->stamp.inode;
-}
 
 bool member_is_copy(const struct array *array, const struct member *member)
 {
     const struct disk_info *info = &member->disk->info;
 
-    if (!is_data(array, member) || !info->is_file || !array->label->recorded_rows ||
+    if (!is_data(array, member) || !info->can.keep_mtime || !array->label->recorded_rows ||
         array->label->live)
         return false;
 
     const struct entry *entry = entry_of(array, member);
 
     return strcmp(entry->path, member->disk->path) != 0 &&
-           (info->stamp.inode != entry->stamp.inode || info->stamp.birth != entry->stamp.birth);
+           !disk_is(info, entry->stamp.inode, entry->stamp.birth);
 }
 
 bool disk_answers(struct array *array, struct disk *disk)

@@ -22,7 +22,6 @@ uint64_t member_offset(const struct array *array, const struct member *member, u
 bool member_missed_writes(const struct array *array, const struct member *member);
 bool member_is_noted_target(const struct array *array, const struct member *member);
 
-bool same_disk(const struct disk_info *a, const struct disk_info *b);
 /* Whether it is another file than the one in its stamp, and at another path. Copying can misread a
  * block and gives a new mtime, so the mtime of such a file does not explain a difference. */
 bool member_is_copy(const struct array *array, const struct member *member);

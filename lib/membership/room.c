@@ -17,10 +17,10 @@ const struct disk *disk_too_small(const struct array *array, const struct member
     struct entry entry = entry_grown(array, member, rows);
 
     *need = geometry_home_bytes(array->label, &entry);
-    if (!member->home->info.is_file && member->home->info.stamp.size < *need)
+    if (!member->home->info.can.resize && member->home->info.stamp.size < *need)
         return member->home;
     *need = rows * array->label->block_size;
-    return !member->disk->info.is_file && member->disk->info.stamp.size < *need ? member->disk
+    return !member->disk->info.can.resize && member->disk->info.stamp.size < *need ? member->disk
                                                                                 : NULL;
 }
 

@@ -247,7 +247,7 @@ static bool was_begun(const struct array *array, const struct member *member,
 {
     const struct meta_copy *copy = &entry_of(array, member)->meta_copy;
 
-    return copy->inode == disk->info.stamp.inode && copy->birth == disk->info.stamp.birth;
+    return disk_is(&disk->info, copy->inode, copy->birth);
 }
 
 static void judge(struct array *array, const struct member *member, bool may_be_in_step)
@@ -266,7 +266,7 @@ static void judge(struct array *array, const struct member *member, bool may_be_
         twin_set(array, twin, TWIN_ABSENT, "is absent");
     else if (site.error)
         twin_set(array, twin, TWIN_UNUSABLE, "cannot be read: %s", disk_open_failure(site.error));
-    else if (!twin->disk->info.is_file || !member->home->info.is_file)
+    else if (!twin->disk->info.can.resize || !member->home->info.can.resize)
         twin_set(array, twin, TWIN_UNUSABLE, "cannot be used: both must be files, not devices");
     else if (twin->labelled && may_be_in_step &&
              (array->view->locked_out || is_in_step(array, member, &site)))

@@ -17,7 +17,7 @@ bool is_changed(const struct array *array, const struct member *member)
 {
     if (!is_data(array, member) || member->state != MEMBER_OK || array->label->live)
         return false;
-    if (member->disk->info.is_file)
+    if (member->disk->info.can.keep_mtime)
         return member->stamp.size != entry_of(array, member)->stamp.size ||
                member->stamp.mtime != entry_of(array, member)->stamp.mtime;
     return member->stamp.size < entry_of(array, member)->size ||
@@ -39,7 +39,7 @@ bool is_grown_copy(const struct array *array, const struct member *member)
 /* chmod and mv move ctime alone, but so does an edit whose mtime is put back. */
 bool is_touched(const struct array *array, const struct member *member)
 {
-    return is_data(array, member) && member->state == MEMBER_OK && member->disk->info.is_file &&
+    return is_data(array, member) && member->state == MEMBER_OK && member->disk->info.can.keep_mtime &&
            evidence_of(array, member)->trust == TRUST_UNKNOWN && !array->label->live &&
            array->label->recorded_rows && !is_changed(array, member);
 }
@@ -61,7 +61,7 @@ bool is_another_device(const struct array *array, const struct member *member)
 {
     const struct entry *entry = entry_of(array, member);
 
-    if (!is_data(array, member) || member->state != MEMBER_OK || member->disk->info.is_file ||
+    if (!is_data(array, member) || member->state != MEMBER_OK || !member->disk->info.can.renumber ||
         entry->stamp.mtime || array->spec.export || array->label->live)
         return false;
     if (entry->stamp.birth && member->stamp.birth)
@@ -96,7 +96,7 @@ bool has_lost(const struct array *array, const struct member *member)
 
 bool is_partly_covered(const struct array *array, const struct member *member)
 {
-    return is_data(array, member) && member->state == MEMBER_OK && !member->disk->info.is_file &&
+    return is_data(array, member) && member->state == MEMBER_OK && !member->disk->info.can.resize &&
            member->stamp.size > entry_of(array, member)->size;
 }
 
@@ -140,7 +140,7 @@ bool is_mounted(const struct array *array, const struct member *member)
 bool was_mounted(const struct array *array, const struct member *member)
 {
     return is_direct_data(array, member) && evidence_of(array, member)->seen_mounted &&
-           (!member->disk->info.is_file || array->spec.export);
+           (member->disk->info.can.protect || array->spec.export);
 }
 
 bool differs_in_samples(const struct array *array, const struct member *member)

@@ -10,7 +10,7 @@ static struct write_count look(struct array *array, const struct member *member)
     const struct disk_counters *ours = &array->counters->disks[member->path];
     struct disk_info now;
 
-    if (member->disk->info.is_file || disk_look_open(member->disk, &now))
+    if (!member->disk->info.can.count_writes || disk_look_open(member->disk, &now))
         return (struct write_count){0};
     return (struct write_count){.sequence = now.traffic.sequence,
                                 .foreign = (int64_t)(now.traffic.written - ours->written_bytes),
@@ -51,7 +51,7 @@ enum foreign foreign_evidence(struct array *array, const struct member *member)
     const struct disk_info *info = &member->disk->info;
     struct write_count then = guarded_of(array, member->column)->verified;
 
-    if (info->is_file)
+    if (!info->can.count_writes)
         return EVIDENCE_NONE;
 
     struct write_count now = lowest_count(array, member, then.foreign);

@@ -25,7 +25,7 @@ static bool is_explained(const struct repair *repair, const struct block *block)
     const struct stripe *stripe = repair->stripe;
     const struct member *member = block->member;
 
-    if (!member->disk->info.is_file &&
+    if (!member->disk->info.can.keep_mtime &&
         row_is_at_end_of(repair->array, member, stripe_row(stripe, block->i)))
         return false;
     return missed_write(repair->array, stripe_row(stripe, block->i), member);

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "device/storage.h"
+#include "device/driver.h"
 
 #define MEMO_ROWS 48
 

@@ -7,7 +7,7 @@
 
 static bool is_open_device(const struct member *member)
 {
-    return member->disk->open && !member->disk->dead && !member->disk->info.is_file;
+    return member->disk->open && !member->disk->dead && member->disk->info.can.protect;
 }
 
 static bool has_parity(const struct array *array)
@@ -143,7 +143,7 @@ static bool is_protected(const struct array *array, const struct member *member)
 
 static bool is_data_device(const struct array *array, const struct member *member)
 {
-    return is_data(array, member) && member->readable && !member->disk->info.is_file;
+    return is_data(array, member) && member->readable && member->disk->info.can.protect;
 }
 
 void protection_describe(const struct array *array, struct protection_status *status)

@@ -183,9 +183,9 @@ static void add_path(struct call *call, const struct array *array, const struct 
         .is_twin = disk != member->disk && disk != member->home,
         .doubted = !entry || !member->active || twin_is_doubted(array, member),
         .protection = evidence_of(array, member)->protection,
-        .device = is_data(array, member) && disk->open && !disk->info.is_file ? disk->info.stamp
+        .device = is_data(array, member) && disk->open && disk->info.can.protect ? disk->info.stamp
                                                                               : (struct stamp){0},
-        .holds_member = entry && disk->open && disk->info.is_file &&
+        .holds_member = entry && disk->open && disk->info.can.keep_mtime &&
                         (member->state == MEMBER_OK || member->state == MEMBER_REBUILDING),
         .is_absent = !disk->open && !disk->dead,
         .in_label =

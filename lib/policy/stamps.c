@@ -5,7 +5,7 @@
 
 void writers_find(struct array *array, const struct member *member)
 {
-    evidence_of(array, member)->has_writer = member->readable && member->disk->info.is_file &&
+    evidence_of(array, member)->has_writer = member->readable && member->disk->info.can.keep_mtime &&
                                              disk_find_writers(member->disk) == WRITERS_SOME;
     if (!evidence_of(array, member)->has_writer)
         return;
@@ -54,9 +54,9 @@ enum trust member_trust(const struct array *array, const struct member *member)
     const struct stamp *then = &entry->stamp;
     const struct stamp *now = &member->disk->info.stamp;
 
-    if (!member->disk->info.is_file && entry->flags & ENTRY_RELEASED && now->birth == then->birth)
+    if (member->disk->info.can.protect && entry->flags & ENTRY_RELEASED && now->birth == then->birth)
         return TRUST_CHANGED;
-    if (!member->disk->info.is_file || array->label->live || member_is_copy(array, member))
+    if (!member->disk->info.can.keep_mtime || array->label->live || member_is_copy(array, member))
         return TRUST_UNKNOWN;
     if (now->size != then->size)
         return TRUST_CHANGED;
@@ -69,7 +69,7 @@ bool member_has_moved(const struct member *member)
 {
     const struct stamp *now = &member->disk->info.stamp;
 
-    return member->disk->info.is_file &&
+    return member->disk->info.can.keep_mtime &&
            (disk_stat(member->disk) || now->size != member->stamp.size ||
             now->mtime != member->stamp.mtime || now->ctime != member->stamp.ctime);
 }
@@ -80,6 +80,6 @@ void member_settle(struct array *array, const struct member *member)
     int64_t tick = member->stamp.mtime % SECOND ? 20 * MILLISECOND : 2 * SECOND + 20 * MILLISECOND;
     int64_t age = loop_wall(array->loop) - member->stamp.ctime;
 
-    if (member->disk->info.is_file && age < tick)
+    if (member->disk->info.can.keep_mtime && age < tick)
         loop_wait(array->loop, NULL, loop_now(array->loop) + MIN(tick - age, tick));
 }

@@ -58,7 +58,7 @@ static bool ends_differ(struct array *array, const struct member *member)
 
 static bool needs_comparing(const struct array *array, const struct member *member)
 {
-    return member->state == MEMBER_OK && !member->disk->info.is_file && !array->label->live &&
+    return member->state == MEMBER_OK && !member->disk->info.can.keep_mtime && !array->label->live &&
            evidence_of(array, member)->trust == TRUST_UNKNOWN &&
            !evidence_of(array, member)->mounted_at[0];
 }

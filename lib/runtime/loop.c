@@ -300,10 +300,10 @@ static void poll_for(struct loop *loop, int64_t time)
 }
 
 /* Sleeps if there is nothing to do. It always polls before a deadline is taken to have passed. */
-static void await_events(struct loop *loop, int64_t now)
+static void await_events(struct loop *loop, int64_t now, bool may_sleep)
 {
     pthread_mutex_lock(&loop->mutex);
-    bool idle = TAILQ_EMPTY(&loop->runnable) && STAILQ_EMPTY(&loop->posted) && loop->earliest > now;
+    bool idle = may_sleep && TAILQ_EMPTY(&loop->runnable) && STAILQ_EMPTY(&loop->posted) && loop->earliest > now;
     loop->asleep = idle && loop->doorbell >= 0;
     pthread_mutex_unlock(&loop->mutex);
 
@@ -327,11 +327,11 @@ static void expire(struct loop *loop, struct fibers *fibers, int64_t now)
     }
 }
 
-static void gather_events(struct loop *loop)
+static void gather_events(struct loop *loop, bool may_sleep)
 {
     int64_t now = loop_now(loop);
 
-    await_events(loop, now);
+    await_events(loop, now, may_sleep);
 
     /* Completions come first: after a suspend, what has finished has not timed out. */
     run_posted(loop);
@@ -357,10 +357,25 @@ static void run_fibers(struct loop *loop)
     run_deferred(loop);
 }
 
+bool loop_step(struct loop *loop)
+{
+    gather_events(loop, false);
+
+    bool runnable = !TAILQ_EMPTY(&loop->runnable);
+
+    run_fibers(loop);
+    return runnable;
+}
+
+int64_t loop_next_deadline(const struct loop *loop)
+{
+    return loop->earliest;
+}
+
 void loop_run(struct loop *loop, void (*main)(void *arg), void *arg)
 {
     loop_spawn(loop, main, arg);
     loop->main = TAILQ_LAST(&loop->runnable, fibers);
     for (run_fibers(loop); loop->main; run_fibers(loop))
-        gather_events(loop);
+        gather_events(loop, true);
 }

@@ -37,6 +37,13 @@ struct loop *loop_new(struct loop_host *host);
 void loop_free(struct loop *loop);
 /* Runs `main` as a fiber, and returns when it does. Other fibers go on in the next call. */
 void loop_run(struct loop *loop, void (*main)(void *arg), void *arg);
+/* Takes in what has been posted or has timed out, and gives each runnable fiber one turn. It never
+ * sleeps, so one thread can step several loops in turn. Returns whether a fiber ran. */
+bool loop_step(struct loop *loop);
+
+/* No wait ends by itself before this, so a simulated clock may move on to it. */
+int64_t loop_next_deadline(const struct loop *loop);
+
 /* The new fiber starts once the caller waits. Its stack is 256 KiB. */
 void loop_spawn(struct loop *loop, void (*run)(void *arg), void *arg);
 

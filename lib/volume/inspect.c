@@ -61,10 +61,10 @@ static bool has_stirred(struct volume *volume, const struct member *member)
     struct disk_info now;
 
     if (disk_look_open(member->disk, &now) ||
-        (!now.is_file &&
+        (!now.can.keep_mtime &&
          (!now.traffic.sequence || now.traffic.sequence != member->disk->info.traffic.sequence)))
         return true;
-    *last = now.is_file ? (uint64_t)now.stamp.ctime
+    *last = now.can.keep_mtime ? (uint64_t)now.stamp.ctime
                         : now.traffic.written - array->counters->disks[member->path].written_bytes;
     return *last != before;
 }

@@ -173,7 +173,7 @@ static int renew_stamps(struct array *array)
         /* No export changes a size, so another size is an edit already, and must stay one. */
         if (!(entry_of(array, member)->flags & ENTRY_OUTGROWN))
             stamp.size = entry_of(array, member)->size;
-        if (guarded_of(array, member->column)->doubted && member->disk->info.is_file)
+        if (guarded_of(array, member->column)->doubted && member->disk->info.can.keep_mtime)
             stamp.ctime = DOUBTED_CTIME;
         member_note_stamp(array, member, stamp);
         member_settle(array, member);

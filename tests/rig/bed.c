@@ -118,7 +118,7 @@ void bed_boot(struct bed *bed)
     struct pool *pool = pool_new(bed->sim->loop);
 
     bed->env = (struct array_env){
-        .io = {bed->sim->loop, &bed->disks->storage, pool, bed->options.timeout},
+        .io = {bed->sim->loop, {&bed->disks->driver}, pool, bed->options.timeout},
         .metadata = pool_add_arena(pool, bed->metadata, METADATA_BYTES),
         .compute = open_engines(bed, pool),
         .tuning = bed->tuning,

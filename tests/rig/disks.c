@@ -134,7 +134,7 @@ static int find_holes(const struct medium *medium, const struct request *request
 {
     uint64_t size = request->holes->block_size;
 
-    require(medium->info.is_file, "a block device was asked for its holes");
+    require(medium->info.can.resize, "a block device was asked for its holes");
     for (uint64_t block = 0; block < request->length / size; block++) {
         uint64_t offset = request->offset + block * size;
         bool hole = medium_readable(medium, offset, size);
@@ -171,7 +171,7 @@ static int resize_medium(struct medium *medium, uint64_t size)
 {
     if (size > MAX(medium->capacity, medium->current.size))
         return -ENOSPC;
-    if (medium->info.is_file)
+    if (medium->info.can.resize)
         medium_resize(medium, size);
     return 0;
 }
@@ -187,7 +187,7 @@ static int change_medium(struct disks *disks, struct handle *handle, const struc
         return write_medium(medium, request);
     if (request->kind == REQUEST_RESERVE)
         return resize_medium(medium, MAX(medium->current.size, request->offset + request->length));
-    if (!medium->info.is_file)
+    if (!medium->info.can.resize)
         return -EINVAL;
     if (request->kind == REQUEST_TRUNCATE)
         return resize_medium(medium, request->offset);
@@ -314,9 +314,9 @@ static void finish(struct completion *completion)
     request->done.run(&request->done);
 }
 
-static void submit(struct storage *storage, struct handle *handle, struct request *request)
+static void submit(struct driver *driver, struct handle *handle, struct request *request)
 {
-    struct disks *disks = CONTAINER_OF(storage, struct disks, storage);
+    struct disks *disks = CONTAINER_OF(driver, struct disks, driver);
     struct operation *operation = NEW(struct operation, 1);
 
     *operation = (struct operation){.occurrence.completion.run = finish,
@@ -337,9 +337,9 @@ static void unpark(struct operation *operation)
 }
 
 /* The oldest has started for certain. Any of the others may not have. */
-static void cancel(struct storage *storage, struct handle *handle)
+static void cancel(struct driver *driver, struct handle *handle)
 {
-    struct disks *disks = CONTAINER_OF(storage, struct disks, storage);
+    struct disks *disks = CONTAINER_OF(driver, struct disks, driver);
     struct operation *operation;
     unsigned seen = 0;
 
@@ -395,19 +395,19 @@ void disks_restart(struct disks *disks)
     disks->stopped = false;
 }
 
-static struct handle *handle_new(struct storage *storage, const char *path)
+static struct handle *handle_new(struct driver *driver, const char *path)
 {
     struct handle *handle = NEW(struct handle, 1);
 
-    CONTAINER_OF(storage, struct disks, storage)->handles++;
+    CONTAINER_OF(driver, struct disks, driver)->handles++;
     handle->path = must(strdup(path));
     return handle;
 }
 
-static void handle_free(struct storage *storage, struct handle *handle)
+static void handle_free(struct driver *driver, struct handle *handle)
 {
     require(!handle->in_flight, "%s is freed with a request in flight", handle->path);
-    CONTAINER_OF(storage, struct disks, storage)->handles--;
+    CONTAINER_OF(driver, struct disks, driver)->handles--;
     close_handle(handle);
     free(handle->path);
     free(handle);
@@ -417,7 +417,7 @@ struct disks *disks_new(struct sim *sim)
 {
     struct disks *disks = NEW(struct disks, 1);
 
-    disks->storage = (struct storage){handle_new, submit, cancel, handle_free};
+    disks->driver = (struct driver){NULL, handle_new, submit, cancel, handle_free};
     disks->sim = sim;
     TAILQ_INIT(&disks->operations);
     return disks;

@@ -1,10 +1,10 @@
-/* A `struct storage` over simulated media, which fail, hang, vanish and lose power. */
+/* A `struct driver` over simulated media, which fail, hang, vanish and lose power. */
 #pragma once
 
 #include "tests/rig/medium.h"
 
 struct disks {
-    struct storage storage;
+    struct driver driver;
     struct sim *sim;
 
     /* Called, if set, as each request is about to take effect; `medium` may be NULL. It may do

@@ -88,7 +88,7 @@ void live_empty(struct live_model *model, unsigned index)
         return;
 
     uint64_t size = home->current.size;
-    bool truncated = home->info.is_file && sim_one_in(model->sim, 2);
+    bool truncated = home->info.can.resize && sim_one_in(model->sim, 2);
 
     trace(TRACE_STEPS, "%s is %s", live_home(model, index), truncated ? "truncated" : "discarded");
     medium_edit(home, NULL, 0, 0);

@@ -99,7 +99,7 @@ static void image_apply(struct image *image, const struct change *change)
 
 static void set_times(const struct medium *medium, struct stamp *stamp, int64_t time)
 {
-    if (medium->info.is_file)
+    if (medium->info.can.resize)
         stamp->mtime = stamp->ctime = time;
 }
 
@@ -112,7 +112,7 @@ struct medium *medium_new(struct sim *sim, bool is_file, uint64_t size, uint64_t
     medium->info = (struct disk_info){
         .sparse = is_file,
         .stamp = {.size = size, .inode = inode, .birth = (uint64_t)now + inode},
-        .is_file = is_file,
+        .can = is_file ? FILE_CAPABILITIES : BLOCK_DEVICE_CAPABILITIES,
         .filesystem = is_file,
         .drive = inode,
     };

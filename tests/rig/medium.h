@@ -1,7 +1,7 @@
 /* What a simulated file or block device holds, and what of that would survive a power cut. */
 #pragma once
 
-#include "device/storage.h"
+#include "device/driver.h"
 #include "tests/rig/sim.h"
 
 #define SECTOR_BYTES 512

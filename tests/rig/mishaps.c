@@ -389,7 +389,7 @@ void mishap_scribble(struct model *model, unsigned column)
 
 static struct medium *copy_of(struct model *model, const struct medium *from)
 {
-    struct medium *copy = disks_add(model->bed->disks, NULL, from->info.is_file, 0);
+    struct medium *copy = disks_add(model->bed->disks, NULL, from->info.can.resize, 0);
 
     medium_copy(copy, from);
     copy->capacity = from->capacity;
@@ -451,7 +451,7 @@ static void afflict_medium(struct model *model, struct medium *medium, enum mish
 {
     medium->hung = mishap == MISHAP_HANG;
     medium->broken = mishap == MISHAP_BREAK;
-    if (mishap == MISHAP_NO_SPACE && medium->info.is_file)
+    if (mishap == MISHAP_NO_SPACE && medium->info.can.resize)
         medium->capacity = medium->current.size;
     if (mishap == MISHAP_WRITE_ERRORS)
         medium->write_errors =
@@ -518,7 +518,7 @@ void mishap_end(struct model *model, unsigned column)
     if (medium) {
         medium->broken = false;
         medium->write_errors.length = 0;
-        medium->capacity = medium->info.is_file ? UINT64_MAX : medium->capacity;
+        medium->capacity = medium->info.can.resize ? UINT64_MAX : medium->capacity;
         disks_wake(model->bed->disks, medium);
         sim_drain(model->sim);
     }

@@ -29,10 +29,10 @@ static int set_up_under(void **state, const char *parent)
     assert_non_null(mkdtemp(folder));
     assert_int_equal(chdir(folder), 0);
     io.loop = loop_new(NULL);
-    io.storage = aio_storage_new(io.loop);
+    io.drivers[0] = aio_driver_new(io.loop);
     io.pool = pool_new(io.loop);
     io.timeout = 60 * SECOND;
-    assert_non_null(io.storage);
+    assert_non_null(io.drivers[0]);
     pool_add_arena(io.pool, memory, sizeof memory);
     for (size_t i = 0; i < HALF; i++)
         pattern[i] = 1 + i % 251;
@@ -56,7 +56,7 @@ static int tear_down(void **state)
     remove("a");
     remove("b");
     remove("mount point");
-    assert_true(aio_storage_free(io.storage));
+    assert_true(aio_driver_free(io.drivers[0]));
     pool_free(io.pool);
     loop_free(io.loop);
     return chdir("/") || rmdir(folder);
@@ -149,7 +149,7 @@ FIBER_TEST(only_a_write_moves_the_stamp)
 
     struct disk *disk = open_disk("a", OPEN_WRITE);
 
-    assert_true(disk->info.is_file && disk->info.filesystem);
+    assert_true(disk->info.can.resize && disk->info.filesystem);
     assert_int_equal(disk->info.stamp.mtime, SECOND + 5);
     expect_pattern(disk, 5000);
     assert_int_equal(disk_probe(disk, &probe), 0);
@@ -301,7 +301,7 @@ static void use_device(unsigned sector, size_t size)
     int fd = attach(sector, path);
     struct disk *disk = open_disk(path, OPEN_WRITE);
 
-    assert_false(disk->info.is_file);
+    assert_false(disk->info.can.resize);
     assert_int_equal(disk->info.stamp.size, size);
     assert_int_equal(open(path, O_RDONLY | O_EXCL), -1);
     assert_int_equal(try_open(path, OPEN_WRITE), -EBUSY);

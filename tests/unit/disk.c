@@ -24,7 +24,7 @@ static int set_up(void **state)
     disks = disks_new(sim);
     medium = disks_add(disks, "/a", true, sizeof memory);
     disks_add(disks, "/b", true, sizeof memory);
-    io = (struct io){sim->loop, &disks->storage, pool_new(sim->loop), TIMEOUT};
+    io = (struct io){sim->loop, {&disks->driver}, pool_new(sim->loop), TIMEOUT};
     arena = pool_add_arena(io.pool, memory, sizeof memory);
     counters = (struct disk_counters){0};
     *state = sim->loop;

@@ -1,6 +1,12 @@
 /*
- * Member I/O, as a back end offers it: libaio over files and block devices, or a test's simulated
- * disks. Every call that could hang is a request, opening included. Callers use io/disk.h.
+ * The interface of a device driver: everything that gpuraid asks of the place where a member's
+ * bytes are kept. aio.c implements it for files and block devices, and the tests for simulated
+ * disks. Every call that could hang is a request, opening included. Callers use disk.h, which adds
+ * timeouts.
+ *
+ * A new kind of device is one more `struct driver`, with a `takes` for its paths, in the list that
+ * `struct io` holds. Its answer to an open gives its capabilities and its identity, and the code
+ * above goes by those: it never asks which driver a disk has.
  */
 #pragma once
 
@@ -29,10 +35,22 @@ struct traffic {
     uint64_t written;  /* or discarded, in bytes, by anyone */
 };
 
+/* What a device offers beyond reads, writes and flushes. */
+struct capabilities {
+    bool resize;       /* it can grow, shrink and be removed, and says where its holes are */
+    bool keep_mtime;   /* anyone's write shows in its stamp, and other writers can be looked for */
+    bool protect;      /* it is a block device of this kernel's, with a read-only flag */
+    bool count_writes; /* `traffic` counts anyone's writes */
+    bool renumber;     /* `stamp.inode` may change at a boot, so only `stamp.birth` names it */
+};
+
+#define FILE_CAPABILITIES ((struct capabilities){.resize = true, .keep_mtime = true})
+#define BLOCK_DEVICE_CAPABILITIES ((struct capabilities){.protect = true, .count_writes = true, .renumber = true})
+
 struct disk_info {
     struct stamp stamp;
     struct traffic traffic;
-    bool is_file;
+    struct capabilities can;
     bool read_only;       /* a block device that has the kernel's flag */
     bool sparse;          /* a file with less allocated than its size */
     uint64_t filesystem;  /* with stamp.inode, names it during this boot; 0 for a block device */
@@ -81,7 +99,7 @@ enum request_kind {
     REQUEST_HOLES, /* sets the bits of `holes`, for the blocks in `offset` and `length` of a file */
 };
 
-/* The back end owns it, and its buffer, from submit() until `done` runs. */
+/* The driver owns it, and its buffer, from submit() until `done` runs. */
 struct request {
     enum request_kind kind;
     enum open_mode mode;
@@ -99,24 +117,25 @@ struct request {
     };
     int result; /* 0 or -errno */
     struct completion done;
-    TAILQ_ENTRY(request) link; /* for the back end */
+    TAILQ_ENTRY(request) link; /* for the driver */
 };
 
-/* A path, which may be open. Each back end defines it as it needs. */
+/* A path, which may be open. Each driver defines it as it needs. */
 struct handle;
 
 /* Loop thread only; none of these blocks. Requests in flight together finish in any order. */
-struct storage {
-    struct handle *(*handle_new)(struct storage *storage, const char *path);
-    void (*submit)(struct storage *storage, struct handle *handle, struct request *request);
+struct driver {
+    bool (*takes)(const char *path); /* NULL: every path */
+    struct handle *(*handle_new)(struct driver *driver, const char *path);
+    void (*submit)(struct driver *driver, struct handle *handle, struct request *request);
     /* Ends the requests that have not started with -ECANCELED. */
-    void (*cancel)(struct storage *storage, struct handle *handle);
+    void (*cancel)(struct driver *driver, struct handle *handle);
     /* Only with no request in flight. Closes it, in the background, if it is open. */
-    void (*handle_free)(struct storage *storage, struct handle *handle);
+    void (*handle_free)(struct driver *driver, struct handle *handle);
 };
 
-/* The real back end. NULL, with errno, if the kernel gives no AIO context. */
-struct storage *aio_storage_new(struct loop *loop);
+/* The driver of files and block devices. NULL, with errno, if the kernel gives no AIO context. */
+struct driver *aio_driver_new(struct loop *loop);
 /* Returns false if a hung request could still post to the loop, in which case the caller must
  * free neither the loop nor any buffer, and should end the process. */
-bool aio_storage_free(struct storage *storage);
+bool aio_driver_free(struct driver *driver);
