@@ -295,15 +295,15 @@ static bool is_array_name(const char *name)
 int read_array(struct reader *reader, const char *name, const struct ini_entry *end)
 {
     struct config *config = reader->config;
-    const struct array_config *twin = config_array(config, name);
+    const struct array_config *mirror = config_array(config, name);
 
     if (!is_array_name(name))
         return refuse(reader,
                       "an array's name is one word of 1 to %d bytes of UTF-8, with no '/', and no "
                       "'-' or quote at its start",
                       MAX_NAME_BYTES);
-    if (twin)
-        return refuse(reader, "[array %s] is repeated; it began on line %u", name, twin->line);
+    if (mirror)
+        return refuse(reader, "[array %s] is repeated; it began on line %u", name, mirror->line);
     if (config->array_count == MAX_ARRAYS)
         return refuse(reader, "more than %d arrays", MAX_ARRAYS);
 

@@ -26,7 +26,7 @@ struct target {
     struct lookup found;
 };
 
-struct survey {
+struct scan {
     struct io *io;
     char *file;
     struct target *targets;
@@ -44,47 +44,47 @@ static void look_up(void *arg)
 
 static void find_targets(void *arg, unsigned index)
 {
-    struct survey *survey = arg;
+    struct scan *scan = arg;
 
     (void)index;
-    while (survey->next < survey->count) {
-        struct target *target = &survey->targets[survey->next++];
+    while (scan->next < scan->count) {
+        struct target *target = &scan->targets[scan->next++];
         struct lookup *lookup = NEW(struct lookup, 1);
 
         *lookup = target->found;
-        if (run_aside(survey->io->loop, look_up, lookup, survey->io->timeout) != -ETIMEDOUT) {
+        if (run_aside(scan->io->loop, look_up, lookup, scan->io->timeout) != -ETIMEDOUT) {
             target->found = *lookup;
             free(lookup);
         }
     }
 }
 
-static struct survey survey_take(const struct config *config, struct io *io)
+static struct scan scan_take(const struct config *config, struct io *io)
 {
-    struct survey survey = {.io = io, .file = must(strdup(config->file))};
+    struct scan scan = {.io = io, .file = must(strdup(config->file))};
     struct listed_path paths[MAX_LISTED_PATHS];
     unsigned total = 0;
 
     for (unsigned i = 0; i < config->array_count; i++)
         total += config_paths(&config->arrays[i], paths);
-    survey.targets = NEW(struct target, MAX(total, 1));
+    scan.targets = NEW(struct target, MAX(total, 1));
     for (unsigned i = 0; i < config->array_count; i++)
         for (unsigned j = 0, count = config_paths(&config->arrays[i], paths); j < count; j++) {
-            struct target *target = &survey.targets[survey.count++];
+            struct target *target = &scan.targets[scan.count++];
 
             memcpy(target->array, config->arrays[i].spec.name, sizeof target->array);
             snprintf(target->found.path, sizeof target->found.path, "%s", paths[j].path);
             target->listed = paths[j];
             target->listed.path = target->found.path;
         }
-    parallel(io->loop, MIN(survey.count, LOOKERS), find_targets, &survey);
-    return survey;
+    parallel(io->loop, MIN(scan.count, LOOKERS), find_targets, &scan);
+    return scan;
 }
 
-static void survey_free(struct survey *survey)
+static void scan_free(struct scan *scan)
 {
-    free(survey->targets);
-    free(survey->file);
+    free(scan->targets);
+    free(scan->file);
 }
 
 /* How two paths collide, or NULL. */
@@ -95,15 +95,15 @@ static const char *collision(const struct lookup *a, const struct lookup *b)
     return stacks_overlap(&a->stack, &b->stack) ? "overlaps" : NULL;
 }
 
-static int refuse_collisions(const struct survey *survey, const char *array, struct error *error)
+static int refuse_collisions(const struct scan *scan, const char *array, struct error *error)
 {
-    for (const struct target *b = survey->targets; b < survey->targets + survey->count; b++)
-        for (const struct target *a = survey->targets; a < b; a++) {
+    for (const struct target *b = scan->targets; b < scan->targets + scan->count; b++)
+        for (const struct target *a = scan->targets; a < b; a++) {
             bool matters = !array || !strcasecmp(a->array, array) || !strcasecmp(b->array, array);
             const char *how = matters ? collision(&a->found, &b->found) : NULL;
 
             if (how)
-                return error_at(error, survey->file, b->listed.line,
+                return error_at(error, scan->file, b->listed.line,
                                 "%s (%s) %s %s of [array %s] (%s, line %u); each needs its own "
                                 "disk, partition or file",
                                 b->listed.key, b->listed.path, how, a->listed.key, a->array,
@@ -134,10 +134,10 @@ static int refuse_unfit(const char *file, const struct target *target, struct er
 int check_paths_of(const struct config *config, const char *array, struct io *io,
                    struct error *error)
 {
-    struct survey survey = survey_take(config, io);
-    int result = refuse_collisions(&survey, array, error);
+    struct scan scan = scan_take(config, io);
+    int result = refuse_collisions(&scan, array, error);
 
-    survey_free(&survey);
+    scan_free(&scan);
     return result;
 }
 
@@ -148,11 +148,11 @@ int check_paths(const struct config *config, struct io *io, struct error *error)
 
 int check_members(const struct config *config, struct io *io, struct error *error)
 {
-    struct survey survey = survey_take(config, io);
-    int result = refuse_collisions(&survey, NULL, error);
+    struct scan scan = scan_take(config, io);
+    int result = refuse_collisions(&scan, NULL, error);
 
-    for (unsigned i = 0; !result && i < survey.count; i++)
-        result = refuse_unfit(survey.file, &survey.targets[i], error);
-    survey_free(&survey);
+    for (unsigned i = 0; !result && i < scan.count; i++)
+        result = refuse_unfit(scan.file, &scan.targets[i], error);
+    scan_free(&scan);
     return result;
 }

@@ -90,24 +90,24 @@ struct engine_survey {
 
 static void survey_engines(void *arg)
 {
-    struct engine_survey *survey = arg;
+    struct engine_survey *scan = arg;
 
-    survey->report = survey->bench ? bench_report(&survey->options, survey->bench, survey->error)
-                                   : devices_report(&survey->options);
+    scan->report = scan->bench ? bench_report(&scan->options, scan->bench, scan->error)
+                               : devices_report(&scan->options);
 }
 
 static json_t *report_engines(struct service *service, const struct bench_options *bench,
                               struct error *error)
 {
-    struct engine_survey survey = {service->config.compute, bench, error, NULL};
+    struct engine_survey scan = {service->config.compute, bench, error, NULL};
 
     if (bench && service->is_daemon) {
         error_fail(error, "bench needs buffers beyond the daemon's `memory`; run `gpuraid bench`");
         return NULL;
     }
-    if (run_aside(service->loop, survey_engines, &survey, UNTIMED))
+    if (run_aside(service->loop, survey_engines, &scan, UNTIMED))
         error_fail(error, "no thread can be made to ask the drivers");
-    return survey.report ? reply(survey.report, OUTCOME_OK) : NULL;
+    return scan.report ? reply(scan.report, OUTCOME_OK) : NULL;
 }
 
 static json_t *examine_path(struct service *service, const char *path, struct error *error)

@@ -75,33 +75,33 @@ static void await_adoptions(struct service *service)
         ;
 }
 
-struct label_survey {
+struct label_scan {
     struct service *service;
     unsigned contradicted;
 };
 
-static void survey_labels(void *arg, unsigned index)
+static void scan_labels(void *arg, unsigned index)
 {
-    struct label_survey *survey = arg;
-    const struct config *config = &survey->service->config;
+    struct label_scan *scan = arg;
+    const struct config *config = &scan->service->config;
     struct error error;
 
-    if (check_labels(config->file, &config->arrays[index], &survey->service->hasty_env, &error)) {
+    if (check_labels(config->file, &config->arrays[index], &scan->service->hasty_env, &error)) {
         log_line(LOG_ERR, "%s", error.text);
-        survey->contradicted++;
+        scan->contradicted++;
     }
 }
 
 int service_start(struct service *service, struct error *error)
 {
     const struct config *config = &service->config;
-    struct label_survey survey = {service, 0};
+    struct label_scan scan = {service, 0};
     struct error warning;
 
     if (check_paths(config, &service->hasty_env.io, error))
         return -1;
-    parallel(service->loop, config->array_count, survey_labels, &survey);
-    if (survey.contradicted && survey.contradicted == config->array_count)
+    parallel(service->loop, config->array_count, scan_labels, &scan);
+    if (scan.contradicted && scan.contradicted == config->array_count)
         return error_set(error, OUTCOME_USAGE, "%s: no array in it can be served", config->file);
     if (check_hook(config, &warning))
         log_line(LOG_ERR, "%s", warning.text);

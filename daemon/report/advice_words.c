@@ -22,8 +22,9 @@ static const char *const templates[ADVICE_KINDS] = {
     [ADVISE_CHECK_PATH_OR_ADD_WIPE] = "check the path, or add --wipe {member} to overwrite it",
     [ADVISE_CHECK_PATH_OR_WIPE] =
         "check the path, or to overwrite it, run gpuraid rebuild {array} --wipe {member}",
-    [ADVISE_CHECK_STRANGER] = "check what is at the path of {member}; to overwrite it, run gpuraid "
-                              "rebuild {array} --wipe {member}",
+    [ADVISE_CHECK_FOREIGN_DISK] =
+        "check what is at the path of {member}; to overwrite it, run gpuraid "
+        "rebuild {array} --wipe {member}",
     [ADVISE_CLEAR_META_PATH] = "move it away or change the path, then run gpuraid rebuild {array}",
     [ADVISE_COPY_THEN_WIPE] =
         "copy what you want from it, then run gpuraid rebuild {array} --wipe {member}",
@@ -58,7 +59,8 @@ static const char *const templates[ADVICE_KINDS] = {
                           "and then run gpuraid add-spare {array} {other}",
     [ADVISE_MAKE_ROOM] = "Make room, then run gpuraid sync {array} again",
     [ADVISE_MAKE_SPARE] = "gpuraid add-spare makes it a spare",
-    [ADVISE_MEND_META_PATH] = "put that right or change the path, then run gpuraid rebuild {array}",
+    [ADVISE_REPAIR_META_PATH] =
+        "put that right or change the path, then run gpuraid rebuild {array}",
     [ADVISE_MOUNT] =
         "mount it, or if it is gone for good, mount a new one there or change the path in the "
         "configuration. If none belongs there, make an empty file at that path",

@@ -65,7 +65,7 @@ static json_t *config_json(const struct label *label)
         fprintf(out, "parity = %u\nchunk_size = %uK\n", label->m, label->chunk_size / 1024);
     for (unsigned c = 0; striped && c < label->k + label->m; c++)
         print_path(out, "disk", c + 1, label->entries[c].path);
-    for (unsigned c = 0; c < label_first_home(label); c++)
+    for (unsigned c = 0; c < label_first_metadev(label); c++)
         print_path(out, "data", c + 1, label->entries[c].path);
     for (unsigned r = 0; !striped && r < label->m; r++) {
         const struct entry *entry = &label->entries[label->k + r];
@@ -97,7 +97,7 @@ static json_t *entries_json(const struct label *label)
     for (unsigned c = 0; c < label->k + label->m; c++) {
         const struct entry *entry = &label->entries[c];
         uint64_t size =
-            c < label_first_home(label) ? entry->size : geometry_rows(label) * label->block_size;
+            c < label_first_metadev(label) ? entry->size : geometry_rows(label) * label->block_size;
         char name[20];
 
         spec_key(label->layout, label->k, label->m, c, name, sizeof name);
@@ -116,7 +116,7 @@ static json_t *entries_json(const struct label *label)
 static json_t *labels_json(const struct disk *disk, const struct labels *labels)
 {
     const struct label *label = labels->newest;
-    unsigned column = label->self == SELF_SPARE ? label_first_home(label) : label->self;
+    unsigned column = label->self == SELF_SPARE ? label_first_metadev(label) : label->self;
     const struct entry *own = &label->entries[column];
     json_t *copies = json_array();
     char name[20] = "spare";
@@ -136,8 +136,8 @@ static json_t *labels_json(const struct disk *disk, const struct labels *labels)
         (json_int_t)label->generation, "data_offset",
         (json_int_t)geometry_data_offset(label, column), "record_offsets",
         (json_int_t)geometry_page_offset(label, own, 0, 0),
-        (json_int_t)geometry_page_offset(label, own, layout_of(label->layout)->copies_per_home - 1,
-                                         0),
+        (json_int_t)geometry_page_offset(label, own,
+                                         layout_of(label->layout)->copies_per_metadev - 1, 0),
         "labels", copies, "members", entries_json(label), "config", config_json(label));
 }
 

@@ -144,7 +144,7 @@ json_t *status_json(struct supervisor *supervisor, int64_t patience, enum outcom
     if (!array->layout->bare_data && status->looked)
         json_object_update_new(json, json_pack("{si sI}", "chunk_size", (int)spec->chunk_size,
                                                "size", (json_int_t)status->size));
-    if (status->halted)
+    if (status->suspended)
         json_object_set_new(json, "error", error_json(&status->fault));
     json_object_update_new(
         json, json_pack("{so so sb so so so so}", "job", progress_json(supervisor), "exports",

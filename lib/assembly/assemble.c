@@ -100,7 +100,7 @@ static void examine_members(struct array *array, const struct finding *finding)
         mounts_find(array);
         probe_lock_bare_parity(array);
     }
-    if (array->layout->bare_data || !array->view->halted)
+    if (array->layout->bare_data || !array->view->suspended)
         tally_take(array);
 }
 

@@ -11,8 +11,8 @@ void array_close(struct array *array);
 void array_respecify(struct array *array, const struct array_spec *spec);
 /* Gives each member its configured disks, and forgets all else. Does not wait. */
 void assemble_reset(struct array *array);
-/* Finds out anew what is at every path, and locks the homes. Writes nothing. It leaves the array
- * halted if no job may run. */
+/* Finds out anew what is at every path, and locks the metadata devices. Writes nothing. It leaves
+ * the array suspended if no job may run. */
 void assemble(struct array *array, struct waivers waivers);
 
 /* Forgets what was known of edits to a member whose disk has just been opened, and judges its

@@ -42,7 +42,7 @@ static bool was_written_without(const struct sample *sample, uint64_t row)
     const struct entry *entry = entry_of(sample->array, sample->member);
 
     return entry->flags & ENTRY_MISSED_WRITES && entry->state != ENTRY_REBUILDING &&
-           record_batch(sample->array, row) > entry->missed_after;
+           record_txn(sample->array, row) > entry->missed_after;
 }
 
 /* 0: useless. 1: zeros. 2: shared with a data member, as in cloned images. 3: its own. */
@@ -77,8 +77,8 @@ static void compare_row(struct sample *sample, uint64_t row, uint64_t sum)
     sample->unique_matches += row_worth(sample, row) == 3 && sum == own->sum;
     for (unsigned c = 0; c < array->columns; c++)
         sample->matches[c] += sum != array->zero_sum && sum == blocks[c].sum;
-    sample->outdated |= sum != own->sum && sum != array->zero_sum && print_of(sum) == own->print &&
-                        !is_data(array, sample->member);
+    sample->outdated |= sum != own->sum && sum != array->zero_sum &&
+                        fingerprint_of(sum) == own->fingerprint && !is_data(array, sample->member);
 }
 
 /* Gives the checksum of the member's block. Returns 0 or -errno. */
@@ -176,7 +176,8 @@ static bool is_stamped(const struct member *member, const struct entry *entry)
 /* Clones can be too alike for samples to tell apart. The data column that it was, or -1. */
 static int former_column(const struct array *array, const struct member *member)
 {
-    for (unsigned c = 0; member->stamp.birth && !member->disk->info.can.renumber && c < array->k; c++)
+    for (unsigned c = 0; member->stamp.birth && !member->disk->info.can.renumber && c < array->k;
+         c++)
         if (c != member->column && is_stamped(member, &array->label->entries[c]) &&
             array->label->recorded_rows)
             return (int)c;
@@ -215,7 +216,7 @@ static bool encloses_last_path(const struct array *array, const struct member *m
     return encloses;
 }
 
-static void describe_stranger(struct array *array, struct member *member, bool half_built)
+static void describe_foreign_disk(struct array *array, struct member *member, bool half_built)
 {
     const struct entry *entry = entry_of(array, member);
     struct labels labels = {0};
@@ -271,7 +272,7 @@ static bool recognise_half_built(struct sample *sample)
 }
 
 /* Of a data member that no sample tells anything about. Once it has been served, it may hold rows
- * that a volume would mend, or lack some that it would fill in, so another disk will not do. */
+ * that a volume would repair, or lack some that it would fill in, so another disk will not do. */
 static bool passes_unsampled(const struct array *array, const struct member *member)
 {
     const struct entry *entry = entry_of(array, member);
@@ -308,7 +309,7 @@ static bool recognise(struct sample *sample)
 }
 
 /* A disk at a parity path that has no label may be a data member that has strayed there. */
-static void sample_unlabelled_home(struct sample *sample)
+static void sample_unlabelled_metadev(struct sample *sample)
 {
     take_sample(sample, sample->array->label->recorded_rows);
     sample->member->holds = rival(sample);
@@ -383,9 +384,9 @@ void identify_member(struct array *array, struct member *member)
     member->has_content = false;
     if (!member->readable)
         return;
-    if (member->home == member->disk) {
+    if (member->metadev == member->disk) {
         if (!member->labelled)
-            sample_unlabelled_home(&sample);
+            sample_unlabelled_metadev(&sample);
         return;
     }
 
@@ -407,7 +408,7 @@ void identify_member(struct array *array, struct member *member)
         return;
     }
     if (!member->identified)
-        describe_stranger(array, member, half_built);
+        describe_foreign_disk(array, member, half_built);
     if (member->identified && was_edited_while_out(array, member)) {
         member->identified = member->rewritten = false;
         draft_set(member, MEMBER_FOREIGN,
@@ -429,19 +430,19 @@ static void identify_column(void *arg, unsigned column)
 
 void identify_members(struct array *array)
 {
-    bool at_home[MAX_COLUMNS];
+    bool at_metadev[MAX_COLUMNS];
 
     parallel(array->loop, array->columns, identify_column, array);
 
     /* To resemble a member that is in its own place is to be a copy of it, not a swap. */
     FOR_EACH_MEMBER (array, member)
-        at_home[member->column] = member->identified && member->holds < 0;
+        at_metadev[member->column] = member->identified && member->holds < 0;
     FOR_EACH_MEMBER (array, member) {
         struct member draft = *member;
 
         if (member->holds < 0)
             continue;
-        if (at_home[member->holds]) {
+        if (at_metadev[member->holds]) {
             draft.holds = -1;
         } else {
             draft.identified = draft.rewritten = false;
@@ -457,7 +458,7 @@ void identify_strays(struct array *array)
     FOR_EACH_DATA (array, member) {
         struct labels labels = {0};
 
-        if (array->view->halted || !member->readable ||
+        if (array->view->suspended || !member->readable ||
             labels_read(array->env, member->disk, &labels))
             continue;
         if (labels.newest && labels.newest->layout == array->spec.layout &&
@@ -474,10 +475,11 @@ void identify_strays(struct array *array)
         }
         free(labels.newest);
     }
-    FOR_EACH_HOME (array, member) {
+    FOR_EACH_METADEV(array, member)
+    {
         struct member draft = *member;
 
-        if (member->home == member->disk || !member->readable)
+        if (member->metadev == member->disk || !member->readable)
             continue;
         draft.has_content = disk_is_blank(array->env, member->disk) == 0;
         draft_adopt(array, &draft);

@@ -74,7 +74,8 @@ static int describe(int fd, const struct statx *status, struct disk_info *info)
     struct node node = node_of(status);
 
     *info = (struct disk_info){.stamp.inode = node.inode,
-                               .can = S_ISREG(status->stx_mode) ? FILE_CAPABILITIES : BLOCK_DEVICE_CAPABILITIES,
+                               .can = S_ISREG(status->stx_mode) ? FILE_CAPABILITIES
+                                                                : BLOCK_DEVICE_CAPABILITIES,
                                .filesystem = node.filesystem,
                                .drive = topology_drive(node)};
     if (!S_ISREG(status->stx_mode)) {
@@ -344,7 +345,7 @@ static int reserve(const struct file *file, uint64_t offset, uint64_t length)
     return checked(ftruncate(file->fd, (off_t)(offset + length)));
 }
 
-/* Data that was taken for a hole would later pass for damage, and be mended to zeros. Some
+/* Data that was taken for a hole would later pass for damage, and be repaired to zeros. Some
  * filesystems, such as OpenZFS, have reported holes in data that was newly written. */
 static bool reports_holes_truly(const struct file *file)
 {

@@ -231,7 +231,7 @@ static int list_ends(struct listing *listing)
 /* Gets a slot's bytes, or NULL if it cannot be read. */
 typedef void slot_visitor(void *arg, uint64_t offset, const uint8_t *bytes);
 
-static void visit_slots(struct array *array, struct disk *home, struct area area,
+static void visit_slots(struct array *array, struct disk *metadev, struct area area,
                         struct area except, slot_visitor *visit, void *arg)
 {
     size_t size = array->label->block_size;
@@ -242,22 +242,23 @@ static void visit_slots(struct array *array, struct disk *home, struct area area
             continue;
 
         uint8_t *bytes = arena_take_surely(array->env->metadata, length);
-        bool whole = !disk_read(home, bytes, first, length);
+        bool whole = !disk_read(metadev, bytes, first, length);
 
         for (uint64_t at = 0; at < length; at += size)
             if (!area_holds(except, first + at))
                 visit(arg, first + at,
-                      whole || !disk_read(home, bytes + at, first + at, size) ? bytes + at : NULL);
+                      whole || !disk_read(metadev, bytes + at, first + at, size) ? bytes + at
+                                                                                 : NULL);
         arena_give(array->env->metadata, bytes, length);
-        if (!whole && !disk_answers(array, home))
+        if (!whole && !disk_answers(array, metadev))
             return;
     }
 }
 
-/* A stale home will do, since every copy is checked. */
+/* A stale metadata device will do, since every copy is checked. */
 static bool may_have_copies(const struct member *member)
 {
-    return member->labelled && member->home->open;
+    return member->labelled && member->metadev->open;
 }
 
 static void list_slot(void *arg, uint64_t offset, const uint8_t *bytes)
@@ -270,15 +271,15 @@ static void list_slot(void *arg, uint64_t offset, const uint8_t *bytes)
         add_block(listing, (struct end_block){.sum = XXH3_64bits(bytes, size), .depth = UNLISTED});
 }
 
-static void list_home(void *arg, unsigned parity)
+static void list_metadev(void *arg, unsigned parity)
 {
     struct listing *listing = arg;
     struct array *array = listing->copies->array;
     const struct member *member = &array->members[array->k + parity];
 
     if (may_have_copies(member))
-        visit_slots(array, member->home, copies_area_of(array, member), (struct area){0}, list_slot,
-                    listing);
+        visit_slots(array, member->metadev, copies_area_of(array, member), (struct area){0},
+                    list_slot, listing);
 }
 
 int copies_list(struct copies *copies, struct array *array, const struct partitions *partitions)
@@ -290,7 +291,7 @@ int copies_list(struct copies *copies, struct array *array, const struct partiti
     int result = partitions ? list_ends(&listing) : 0;
 
     if (!result && listing.incomplete)
-        parallel(array->loop, array->m, list_home, &listing);
+        parallel(array->loop, array->m, list_metadev, &listing);
     tidy(copies);
     copies->places = NEW(uint64_t, (size_t)copies->count * array->m);
     copies->by_sum = NEW(uint32_t, copies->count);
@@ -377,11 +378,11 @@ static void scan_slot(void *arg, uint64_t offset, const uint8_t *bytes)
 void copies_scan(struct copies *copies, const struct member *member, struct area area,
                  struct area except, uint8_t *junk)
 {
-    visit_slots(copies->array, member->home, area, except, scan_slot,
+    visit_slots(copies->array, member->metadev, area, except, scan_slot,
                 &(struct scan){copies, member, area, junk});
 }
 
-static void scan_home(void *arg, unsigned parity)
+static void scan_metadev(void *arg, unsigned parity)
 {
     struct copies *copies = arg;
     const struct member *member = &copies->array->members[copies->array->k + parity];
@@ -393,7 +394,7 @@ static void scan_home(void *arg, unsigned parity)
 void copies_load(struct copies *copies, struct array *array)
 {
     copies_list(copies, array, NULL);
-    parallel(array->loop, array->m, scan_home, copies);
+    parallel(array->loop, array->m, scan_metadev, copies);
 }
 
 bool copies_read(struct copies *copies, unsigned n, uint8_t *bytes)
@@ -401,7 +402,7 @@ bool copies_read(struct copies *copies, unsigned n, uint8_t *bytes)
     FOR_EACH_PARITY (copies->array, member) {
         uint64_t *place = copies_place(copies, n, member);
 
-        if (*place && read_checked(copies->array, copies->blocks[n].sum, member->home, *place,
+        if (*place && read_checked(copies->array, copies->blocks[n].sum, member->metadev, *place,
                                    copies->array->label->block_size, bytes))
             return true;
         *place = 0;

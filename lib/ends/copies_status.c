@@ -10,7 +10,7 @@ bool copies_are_wanted(const struct array *array)
 
 static bool has_all(const struct array *array, const struct member *member)
 {
-    const struct home_copies *own = &entry_of(array, member)->copies;
+    const struct metadev_copies *own = &entry_of(array, member)->copies;
 
     return member->active && own->held == array->label->copies.wanted &&
            area_bytes(copies_area_of(array, member)) ==
@@ -28,7 +28,8 @@ bool copies_cover(const struct array *array, unsigned column, uint64_t row,
     return false;
 }
 
-/* With a home out, the others may share blocks or not, so the fullest one is all that is sure. */
+/* With a metadata device out, the others may share blocks or not, so the fullest one is all that is
+ * sure. */
 static uint32_t kept_blocks(const struct array *array)
 {
     uint32_t most = 0;
@@ -62,7 +63,7 @@ struct copies_status copies_describe(const struct array *array)
             continue;
         status.state = ENDS_SHORT;
         memcpy(status.member, member->name, sizeof status.member);
-        status.in_meta_file = member->home != member->disk;
+        status.in_meta_file = member->metadev != member->disk;
         status.shortfall = entry_of(array, member)->copies.shortfall;
     }
     return status;

@@ -6,8 +6,8 @@
 /* Whether the configuration asks for them. */
 bool copies_are_wanted(const struct array *array);
 
-/* Whether a home other than `except`, which may be NULL, is known to have a copy of that block.
- * False is not sure. */
+/* Whether a metadata device other than `except`, which may be NULL, is known to have a copy of that
+ * block. False is not sure. */
 bool copies_cover(const struct array *array, unsigned column, uint64_t row,
                   const struct member *except);
 
@@ -20,7 +20,7 @@ struct copies_status {
         ENDS_EXPORTED, /* a client may write to the ends at any time, so they are never settled */
         ENDS_KEPT,
     } state;
-    bool exist; /* the homes have an area for them */
+    bool exist; /* the metadata devices have an area for them */
     uint64_t kept_bytes, wanted_bytes;
     char member[20];
     bool in_meta_file;

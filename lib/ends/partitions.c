@@ -10,7 +10,7 @@
 #define GPT_ENTRIES 128
 #define GPT_BYTES (2 * PAGE_BYTES + GPT_ENTRIES * GPT_ENTRY_BYTES)
 
-struct survey {
+struct scan {
     struct partitions *found;
     struct array *array;
     const struct member *member;
@@ -20,35 +20,35 @@ struct survey {
 };
 
 /* False if they cannot be read. */
-static bool read_bytes(const struct survey *survey, uint64_t offset, size_t length, uint8_t *bytes)
+static bool read_bytes(const struct scan *scan, uint64_t offset, size_t length, uint8_t *bytes)
 {
-    return member_read_bytes(survey->array, survey->member, offset, length, bytes);
+    return member_read_bytes(scan->array, scan->member, offset, length, bytes);
 }
 
 /* False if it is not added: it is known, lies outside the member, or is one too many. */
-static bool add_start(const struct survey *survey, uint64_t sector)
+static bool add_start(const struct scan *scan, uint64_t sector)
 {
-    struct partitions *found = survey->found;
+    struct partitions *found = scan->found;
 
-    if (sector >= survey->size / survey->sector || found->count == MAX_STARTS)
+    if (sector >= scan->size / scan->sector || found->count == MAX_STARTS)
         return false;
     for (unsigned n = 0; n < found->count; n++)
-        if (found->starts[n] == sector * survey->sector)
+        if (found->starts[n] == sector * scan->sector)
             return false;
-    found->starts[found->count++] = sector * survey->sector;
+    found->starts[found->count++] = sector * scan->sector;
     return true;
 }
 
-static void add_partition(struct survey *survey, uint64_t sector)
+static void add_partition(struct scan *scan, uint64_t sector)
 {
-    if (!add_start(survey, sector))
+    if (!add_start(scan, sector))
         return;
 
-    struct filesystem *filesystem = &survey->found->filesystems[survey->found->count - 1];
+    struct filesystem *filesystem = &scan->found->filesystems[scan->found->count - 1];
 
-    *filesystem = filesystem_find(survey->array, survey->member, sector * survey->sector);
-    survey->known += filesystem->superblock.length > 0;
-    survey->unknown += filesystem->superblock.length == 0;
+    *filesystem = filesystem_find(scan->array, scan->member, sector * scan->sector);
+    scan->known += filesystem->superblock.length > 0;
+    scan->unknown += filesystem->superblock.length == 0;
 }
 
 static uint64_t number_at(const uint8_t *bytes, size_t length)
@@ -60,16 +60,16 @@ static uint64_t number_at(const uint8_t *bytes, size_t length)
 }
 
 /* Partitioning programs put 128 entries of 128 bytes near the start, in sectors of either size. */
-static void read_gpt(struct survey *survey)
+static void read_gpt(struct scan *scan)
 {
     uint8_t *bytes = NEW(uint8_t, GPT_ENTRIES * GPT_ENTRY_BYTES);
 
-    survey->found->gpt = true;
-    if (read_bytes(survey, survey->sector, SECTOR_BYTES, bytes) && !memcmp(bytes, "EFI PART", 8) &&
-        read_bytes(survey, number_at(bytes + 72, 8) * survey->sector, GPT_ENTRIES * GPT_ENTRY_BYTES,
+    scan->found->gpt = true;
+    if (read_bytes(scan, scan->sector, SECTOR_BYTES, bytes) && !memcmp(bytes, "EFI PART", 8) &&
+        read_bytes(scan, number_at(bytes + 72, 8) * scan->sector, GPT_ENTRIES * GPT_ENTRY_BYTES,
                    bytes))
         for (size_t n = 0; n < GPT_ENTRIES; n++)
-            add_partition(survey, number_at(bytes + n * GPT_ENTRY_BYTES + 32, 8));
+            add_partition(scan, number_at(bytes + n * GPT_ENTRY_BYTES + 32, 8));
     free(bytes);
 }
 
@@ -80,7 +80,7 @@ static bool is_extended(uint8_t type)
 
 /* An extended partition is a chain of tables. Each gives its partition from its own place, and the
  * next table from the place of the first. */
-static void read_chain(struct survey *survey, const uint8_t *mbr)
+static void read_chain(struct scan *scan, const uint8_t *mbr)
 {
     uint8_t table[SECTOR_BYTES];
     uint64_t at = 0, first = 0;
@@ -94,14 +94,13 @@ static void read_chain(struct survey *survey, const uint8_t *mbr)
             uint64_t start = number_at(entry + 8, 4);
 
             if (entry[4] == TYPE_GPT)
-                read_gpt(survey);
+                read_gpt(scan);
             else if (is_extended(entry[4]))
                 next = first + start;
             else if (entry[4])
-                add_partition(survey, at + start);
+                add_partition(scan, at + start);
         }
-        if (!add_start(survey, next) ||
-            !read_bytes(survey, next * survey->sector, sizeof table, table))
+        if (!add_start(scan, next) || !read_bytes(scan, next * scan->sector, sizeof table, table))
             return;
         at = next;
         first = first ?: next;
@@ -119,14 +118,14 @@ void partitions_read(struct partitions *partitions, struct array *array,
     if (member_read_bytes(array, member, 0, sizeof mbr, mbr)) {
         found->filesystems[0] = filesystem_find(array, member, 0);
         for (uint64_t sector = SECTOR_BYTES; sector <= PAGE_BYTES; sector *= 8) {
-            struct survey survey = {.found = found,
-                                    .array = array,
-                                    .member = member,
-                                    .size = entry_of(array, member)->size,
-                                    .sector = sector};
+            struct scan scan = {.found = found,
+                                .array = array,
+                                .member = member,
+                                .size = entry_of(array, member)->size,
+                                .sector = sector};
 
-            read_chain(&survey, mbr);
-            found->shows_mounts |= survey.known && !survey.unknown;
+            read_chain(&scan, mbr);
+            found->shows_mounts |= scan.known && !scan.unknown;
         }
         found->shows_mounts |= found->count == 1 && found->filesystems[0].superblock.length;
     }

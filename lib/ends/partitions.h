@@ -16,7 +16,7 @@ struct partitions {
     struct filesystem filesystems[MAX_STARTS]; /* at each start */
     unsigned count;
     bool gpt;
-    bool shows_mounts; /* it holds nothing but filesystems that array/filesystem.h knows */
+    bool shows_mounts; /* it holds nothing but filesystems that filesystem.h knows */
 };
 
 /* Waits. What cannot be read has no partitions. */

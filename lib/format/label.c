@@ -1,7 +1,6 @@
 #include "format/label.h"
 
 #include "format/cursor.h"
-#include "layout/geometry.h"
 
 #include <assert.h>
 #include <xxhash.h>
@@ -59,7 +58,7 @@ static void move_body(struct cursor *cursor, struct label *label)
     cursor_i64(cursor, &label->last_sync);
     cursor_i64(cursor, &label->last_scrub);
     cursor_u64(cursor, &label->suspect_after);
-    cursor_u64(cursor, &label->edition);
+    cursor_u64(cursor, &label->mount_id);
     cursor_u32(cursor, &label->chunk_size);
     cursor_u32(cursor, &label->live);
     cursor_u32(cursor, &label->map_bytes);
@@ -109,7 +108,7 @@ static void move_copies(struct cursor *cursor, struct label *label)
     cursor_u32(cursor, &label->copies.kept);
     cursor_u64(cursor, &label->copies.digest);
     for (unsigned c = label->k; c < label->k + label->m; c++) {
-        struct home_copies *own = &label->entries[c].copies;
+        struct metadev_copies *own = &label->entries[c].copies;
 
         cursor_u64(cursor, &own->offset);
         cursor_u32(cursor, &own->slots);
@@ -255,7 +254,7 @@ static bool body_in_range(const struct label *label)
 
     return matrix_size_valid(label->k, label->m) &&
            (label->self == SELF_SPARE ||
-            (label->self >= label_first_home(label) && label->self < label->k + label->m)) &&
+            (label->self >= label_first_metadev(label) && label->self < label->k + label->m)) &&
            label->map_bytes <= MAX_MAP_BYTES &&
 
            block >= MIN_BLOCK_SIZE && block <= MAX_BLOCK_SIZE && powerof2(block) &&

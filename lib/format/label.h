@@ -34,10 +34,10 @@ enum entry_state {
 
 enum entry_flag {
     ENTRY_HAS_META = 1 << 0,
-    ENTRY_HOLDS_RECORDS = 1 << 1, /* its home has every record, and the log */
+    ENTRY_HOLDS_RECORDS = 1 << 1, /* its metadata device has every record, and the log */
     ENTRY_BAD_RECORDS = 1 << 2,   /* a scrub found damaged copies there */
     ENTRY_WRITTEN = 1 << 3,       /* a sync has begun to write parity to it */
-    ENTRY_MENDING = 1 << 4,       /* our own writes may have moved its mtime */
+    ENTRY_REPAIRING = 1 << 4,     /* our own writes may have moved its mtime */
     ENTRY_ACCEPTED = 1 << 5,      /* named with --changed for the unfinished sync */
     ENTRY_HALF_SYNCED = 1 << 6,   /* a sync has taken in only some of its changes */
     ENTRY_REPLACED = 1 << 7,      /* the disk that is being rebuilt never held its data */
@@ -62,7 +62,7 @@ enum compatible_feature {
     FEATURE_OUTGROWN = 1 << 5,         /* ENTRY_OUTGROWN */
 };
 
-/* Why a home lacks some copies of the ends. */
+/* Why a metadata device lacks some copies of the ends. */
 enum shortfall {
     SHORTFALL_NONE,
     SHORTFALL_NO_ROOM,
@@ -72,8 +72,8 @@ enum shortfall {
     SHORTFALL_TOO_MANY,
 };
 
-/* A home's copies of the ends. Use its area only through format/copy_area.h. */
-struct home_copies {
+/* A metadata device's copies of the ends. Use its area only through format/copy_area.h. */
+struct metadev_copies {
     uint64_t offset;
     uint32_t slots, held; /* in blocks */
     uint32_t shortfall;
@@ -85,7 +85,7 @@ enum copies_state {
     COPIES_SETTLED,
 };
 
-/* The copies of the ends on all homes together. */
+/* The copies of the ends on all metadata devices together. */
 struct label_copies {
     uint32_t state;
     uint32_t wanted, kept; /* different blocks */
@@ -111,14 +111,14 @@ struct entry {
     uint32_t state, flags;
     uint64_t size;        /* of a data member: the bytes that parity covers */
     uint64_t synced_size; /* of those, how many a finished sync has covered */
-    uint64_t generation;  /* the last in which its home took labels */
+    uint64_t generation;  /* the last in which its metadata device took labels */
     uint64_t rebuilt_rows;
-    int64_t left_mtime;                /* if not 0: we have not written to its file since then */
-    uint64_t missed_after;             /* while it is out: it has every batch up to this one */
-    uint64_t records_offset, capacity; /* in its home; the capacity is in rows */
+    int64_t left_mtime;    /* if not 0: we have not written to its file since then */
+    uint64_t missed_after; /* while it is out: it has every transaction up to this one */
+    uint64_t records_offset, capacity; /* in its metadata device; the capacity is in rows */
     struct stamp stamp;                /* of a data member, when it last matched the records */
     uint64_t inode, birth;             /* of the file or device that we have been writing to */
-    struct home_copies copies;
+    struct metadev_copies copies;
     struct meta_copy meta_copy;
     char path[MAX_PATH_BYTES + 1], meta[MAX_PATH_BYTES + 1];
 };
@@ -142,11 +142,11 @@ struct label {
     uint64_t log_bytes;
     uint64_t generation, sequence;  /* the newest label is the highest in this order */
     uint64_t token, previous_token; /* random names of this generation and the last */
-    uint64_t edition;               /* a random name, new with each sync and rebuild */
-    uint64_t retired;               /* every batch up to this one is in place */
+    uint64_t mount_id;              /* a random name, new with each sync and rebuild */
+    uint64_t retired;               /* every transaction up to this one is in place */
     uint64_t recorded_rows;         /* the rows from here on are unprotected */
     uint64_t witness_row;           /* the last row whose parity was replaced */
-    uint64_t suspect_after;         /* if not 0, later batches came from a device that lied */
+    uint64_t suspect_after;         /* if not 0, later transactions came from a device that lied */
     int64_t last_sync, last_scrub;  /* seconds since 1970, or 0 */
     uint32_t job;                   /* unfinished */
     uint64_t job_row;
@@ -172,8 +172,8 @@ static inline uint8_t *label_map(const struct label *label)
     return (uint8_t *)&label->entries[label->k + label->m];
 }
 
-/* The columns from this one on have homes. */
-static inline unsigned label_first_home(const struct label *label)
+/* The columns from this one on have metadata devices. */
+static inline unsigned label_first_metadev(const struct label *label)
 {
     return label->layout == LAYOUT_STRIPED ? 0 : label->k;
 }
@@ -187,6 +187,6 @@ size_t label_span(const uint8_t *page);
 /* Sets `*label` only when it is intact. Its geometry is unchecked: see layout/label_decode.h. */
 enum label_verdict label_unpack(const uint8_t *bytes, size_t length, struct label **label);
 bool label_newer(const struct label *a, const struct label *b);
-/* Whether a home has missed at most a write of labels. Two starts that were both cut short, with
- * different homes present, can each have got one token past the same one. */
+/* Whether a metadata device has missed at most a write of labels. Two starts that were both cut
+ * short, with different metadata devices present, can each have got one token past the same one. */
 bool label_keeps_up(const struct label *own, const struct label *newest);

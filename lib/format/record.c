@@ -8,8 +8,8 @@
 #define CHECKSUM_BYTES 8
 #define HEADER_BYTES 16
 #define BLOCK_BYTES 12
-#define PRINT_BITS 28
-#define PRINT_MASK ((1U << PRINT_BITS) - 1)
+#define FINGERPRINT_BITS 28
+#define FINGERPRINT_MASK ((1U << FINGERPRINT_BITS) - 1)
 
 static_assert(HEADER_BYTES + MAX_COLUMNS * BLOCK_BYTES <= PAGE_BYTES, "a record fits a page");
 
@@ -18,9 +18,9 @@ size_t record_bytes(const struct label *label)
     return HEADER_BYTES + (size_t)(label->k + label->m) * BLOCK_BYTES;
 }
 
-uint32_t print_of(uint64_t sum)
+uint32_t fingerprint_of(uint64_t sum)
 {
-    return MAX((uint32_t)sum & PRINT_MASK, PRINT_NONE + 1);
+    return MAX((uint32_t)sum & FINGERPRINT_MASK, FINGERPRINT_NONE + 1);
 }
 
 unsigned records_per_page(const struct label *label)
@@ -42,20 +42,20 @@ static uint64_t checksum(const struct label *label, uint64_t row, const uint8_t 
 
 static void move_block(struct cursor *cursor, struct block_record *block)
 {
-    uint32_t tag = block->state << PRINT_BITS | block->print;
+    uint32_t tag = block->state << FINGERPRINT_BITS | block->fingerprint;
 
     cursor_u64(cursor, &block->sum);
     cursor_u32(cursor, &tag);
-    block->state = tag >> PRINT_BITS;
-    block->print = tag & PRINT_MASK;
+    block->state = tag >> FINGERPRINT_BITS;
+    block->fingerprint = tag & FINGERPRINT_MASK;
 }
 
-void record_encode(const struct label *label, uint64_t row, uint64_t batch,
+void record_encode(const struct label *label, uint64_t row, uint64_t txn,
                    const struct block_record *blocks, uint8_t *bytes)
 {
     struct cursor cursor = cursor_writing(bytes, CHECKSUM_BYTES, record_bytes(label));
 
-    cursor_u64(&cursor, &batch);
+    cursor_u64(&cursor, &txn);
     for (unsigned c = 0; c < label->k + label->m; c++) {
         struct block_record block = blocks[c];
 
@@ -64,14 +64,14 @@ void record_encode(const struct label *label, uint64_t row, uint64_t batch,
     store_u64(bytes, checksum(label, row, bytes));
 }
 
-bool record_decode(const struct label *label, uint64_t row, const uint8_t *bytes, uint64_t *batch,
+bool record_decode(const struct label *label, uint64_t row, const uint8_t *bytes, uint64_t *txn,
                    struct block_record *blocks)
 {
     struct cursor cursor = cursor_reading(bytes, HEADER_BYTES, record_bytes(label));
 
     if (load_u64(bytes) != checksum(label, row, bytes))
         return false;
-    *batch = load_u64(bytes + CHECKSUM_BYTES);
+    *txn = load_u64(bytes + CHECKSUM_BYTES);
     for (unsigned c = 0; c < label->k + label->m; c++) {
         blocks[c] = (struct block_record){0};
         move_block(&cursor, &blocks[c]);
@@ -84,10 +84,10 @@ bool record_decode(const struct label *label, uint64_t row, const uint8_t *bytes
 unsigned records_intact(const struct label *label, uint64_t page, const uint8_t *bytes)
 {
     struct block_record blocks[MAX_COLUMNS];
-    uint64_t batch, per_page = records_per_page(label);
+    uint64_t txn, per_page = records_per_page(label);
     unsigned count = 0;
 
     for (uint64_t row = page * per_page; row < (page + 1) * per_page; row++)
-        count += record_decode(label, row, bytes + record_offset(label, row), &batch, blocks);
+        count += record_decode(label, row, bytes + record_offset(label, row), &txn, blocks);
     return count;
 }

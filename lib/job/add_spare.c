@@ -22,7 +22,7 @@ int run_add_spare(struct job *job)
                    "%s (%s) was replaced since it was failing", member->name, member->disk->path);
     else
         targets_add(targets, member, member->disk,
-                    geometry_home_bytes(array->label, array->label->entries))
+                    geometry_metadev_bytes(array->label, array->label->entries))
             ->own = member->spare || member->identified;
     if (targets->count && !targets_check(targets) && !targets_make(targets) &&
         !targets_clear(targets)) {

@@ -11,35 +11,34 @@
 #include <inttypes.h>
 
 /* The differences that are damage by the file's stamp, but that no job has marked yet. */
-static uint64_t unmarked(const enum claim *claims, const struct survey *survey, unsigned c)
+static uint64_t unmarked(const enum claim *claims, const struct change_scan *scan, unsigned c)
 {
-    return claims[c] == CLAIM_AGAINST_STAMP ? survey->counts.changed[c] : 0;
+    return claims[c] == CLAIM_AGAINST_STAMP ? scan->counts.changed[c] : 0;
 }
 
 /* Whether the member's marked blocks have a known cause that is not an edit. */
-static bool marks_are_explained(const struct array *array, const struct survey *survey,
+static bool marks_are_explained(const struct array *array, const struct change_scan *scan,
                                 const struct member *member)
 {
-    return survey->unreadable[member->column] || tally_of(array)->lost[member->column].count ||
+    return scan->unreadable[member->column] || tally_of(array)->lost[member->column].count ||
            entry_of(array, member)->flags & ENTRY_GAPS || member_is_failing(array, member);
 }
 
-static uint64_t marked(const struct array *array, const struct survey *survey,
+static uint64_t marked(const struct array *array, const struct change_scan *scan,
                        const struct member *member)
 {
-    return marks_are_explained(array, survey, member) ? 0 : survey->disputable[member->column];
+    return marks_are_explained(array, scan, member) ? 0 : scan->disputable[member->column];
 }
 
 static bool means_damage(const struct array *array, const enum claim *claims,
-                         const struct survey *survey)
+                         const struct change_scan *scan)
 {
     FOR_EACH_DATA (array, member) {
         unsigned c = member->column;
-        bool changed = survey->counts.changed[c] > unmarked(claims, survey, c) ||
+        bool changed = scan->counts.changed[c] > unmarked(claims, scan, c) ||
                        member->extent != entry_of(array, member)->size;
 
-        if (claims[c] &&
-            (changed || !(unmarked(claims, survey, c) || marked(array, survey, member))))
+        if (claims[c] && (changed || !(unmarked(claims, scan, c) || marked(array, scan, member))))
             return false;
     }
     return true;
@@ -64,30 +63,30 @@ static void take_in(struct job *job, const struct member *member, uint64_t fresh
     leave_out(job, member, fresh ? known : 0);
 }
 
-void claims_settle(struct job *job, const enum claim *claims, struct survey *survey)
+void claims_settle(struct job *job, const enum claim *claims, struct change_scan *scan)
 {
     struct array *array = job->array;
-    bool meant = means_damage(array, claims, survey);
+    bool meant = means_damage(array, claims, scan);
 
     FOR_EACH_DATA (array, member) {
         unsigned c = member->column;
-        uint64_t fresh = unmarked(claims, survey, c);
+        uint64_t fresh = unmarked(claims, scan, c);
 
         if (!claims[c])
             continue;
-        if (survey->disputable[c] && marks_are_explained(array, survey, member))
+        if (scan->disputable[c] && marks_are_explained(array, scan, member))
             job_warn(job,
                      "%" PRIu64 " damaged blocks of %s are not taken in, since a rebuild or a "
                      "failing disk may have left them; repair them first",
-                     survey->disputable[c], member->name);
+                     scan->disputable[c], member->name);
         if (meant) {
-            take_in(job, member, fresh, marked(array, survey, member));
+            take_in(job, member, fresh, marked(array, scan, member));
             continue;
         }
-        leave_out(job, member, fresh + marked(array, survey, member));
+        leave_out(job, member, fresh + marked(array, scan, member));
         if (claims[c] == CLAIM_AGAINST_STAMP && array->label->recorded_rows) {
             evidence_of(array, member)->trust = TRUST_CLEAN;
-            survey->counts.changed[c] = 0;
+            scan->counts.changed[c] = 0;
         }
     }
 }

@@ -1,7 +1,7 @@
 /* What `sync --changed` does with blocks that look like damage. Loop thread only. */
 #pragma once
 
-#include "job/survey.h"
+#include "job/scan.h"
 
 /* What the operator has said of a data member. */
 enum claim {
@@ -10,6 +10,6 @@ enum claim {
     CLAIM_AGAINST_STAMP, /* the same, of a file that shows no trace of a write */
 };
 
-/* After a survey that counted the differences of each claimed member as changes. Either has the
+/* After a scan that counted the differences of each claimed member as changes. Either has the
  * apparent damage taken in, or leaves it as damage, and says which. `claims` is by column. */
-void claims_settle(struct job *job, const enum claim *claims, struct survey *survey);
+void claims_settle(struct job *job, const enum claim *claims, struct change_scan *scan);

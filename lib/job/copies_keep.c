@@ -1,8 +1,8 @@
 /*
  * A copy that matches its record is overwritten only where room is short, and then for a better
  * one. An area that moves is filled and flushed before a label points to it, and the old one is
- * erased after that. So a power cut costs no copy. A home that cannot take its copies is noted as
- * lacking them, and stays in service: its parity is worth more.
+ * erased after that. So a power cut costs no copy. A metadata device that cannot take its copies is
+ * noted as lacking them, and stays in service: its parity is worth more.
  */
 #include "job/copies_keep.h"
 
@@ -19,7 +19,7 @@
 #define CHUNK_BYTES MAX_BLOCK_SIZE
 #define CHUNK_BLOCKS 32
 
-/* One home's area, while it is brought up to date. */
+/* One metadata device's area, while it is brought up to date. */
 struct shelf {
     const struct member *member;
     struct area old, area;
@@ -35,7 +35,7 @@ struct keeping {
     size_t block;
     uint64_t rows; /* that parity needs room for */
     struct copies copies;
-    struct shelf shelves[MAX_PARITY]; /* of the active homes */
+    struct shelf shelves[MAX_PARITY]; /* of the active metadata devices */
     unsigned shelf_count;
     /* No block from these on has a second copy, or any copy, to give up. */
     unsigned doubled_end, kept_end;
@@ -55,7 +55,7 @@ struct keeping {
 /* A cancel does not count: the work is short, and no job would be resumed to finish it. */
 static bool must_stop(const struct keeping *keeping)
 {
-    return keeping->array->view->halted || keeping->job->closing || keeping->job->displaced;
+    return keeping->array->view->suspended || keeping->job->closing || keeping->job->displaced;
 }
 
 static uint64_t *place_on(const struct keeping *keeping, const struct shelf *shelf, unsigned n)
@@ -107,7 +107,7 @@ static void scan_area(struct keeping *keeping, struct shelf *shelf)
 static bool is_occupied(const struct keeping *keeping, const struct shelf *shelf)
 {
     if (!(entry_of(keeping->array, shelf->member)->flags & ENTRY_SAMPLED) ||
-        shelf->member->home != shelf->member->disk)
+        shelf->member->metadev != shelf->member->disk)
         return false;
     for (unsigned slot = 0; slot < shelf->slots; slot++)
         if (isset(shelf->junk, slot) &&
@@ -116,7 +116,7 @@ static bool is_occupied(const struct keeping *keeping, const struct shelf *shelf
     return false;
 }
 
-static void survey_shelf(void *arg, unsigned index)
+static void scan_shelf(void *arg, unsigned index)
 {
     struct keeping *keeping = arg;
     struct shelf *shelf = &keeping->shelves[index];
@@ -163,8 +163,8 @@ static int find_victim(struct keeping *keeping, unsigned n)
     return keeping->kept_end > n + 1 ? (int)keeping->kept_end - 1 : -1;
 }
 
-/* Two rules for fill(). This one gives each block one copy, so that homes with little room share
- * the load. Without `claim`, each only says whether it would. */
+/* Two rules for fill(). This one gives each block one copy, so that metadata devices with little
+ * room share the load. Without `claim`, each only says whether it would. */
 static bool place_first_copy(struct keeping *keeping, unsigned n, bool claim)
 {
     if (holders(keeping, n))
@@ -235,7 +235,7 @@ static void write_chunk(struct keeping *keeping, placing *place)
 
     for (unsigned s = 0; s < keeping->shelf_count; s++) {
         const struct shelf *shelf = &keeping->shelves[s];
-        struct run run = {&group, shelf->member->home, &errors[s], .writing = true};
+        struct run run = {&group, shelf->member->metadev, &errors[s], .writing = true};
 
         for (unsigned i = 0; i < keeping->count; i++)
             if (!had[s][i] && is_on(keeping, shelf, keeping->blocks[i]))
@@ -270,21 +270,21 @@ static void finish_shelf(void *arg, unsigned index)
 {
     struct keeping *keeping = arg;
     struct shelf *shelf = &keeping->shelves[index];
-    struct disk *home = shelf->member->home;
+    struct disk *metadev = shelf->member->metadev;
     int result = 0;
 
     for (unsigned slot = 0, end; !result && takes_writes(shelf) && slot < shelf->slots;
          slot = end + 1) {
         for (end = slot; end < shelf->slots && isset(shelf->junk, end);)
             end++;
-        result = copies_erase(keeping->array, home,
+        result = copies_erase(keeping->array, metadev,
                               (struct area){shelf->area.start + slot * keeping->block,
                                             shelf->area.start + end * keeping->block},
                               (struct area){0});
     }
-    if (result || disk_flush(home))
+    if (result || disk_flush(metadev))
         shelf->trouble = SHORTFALL_UNWRITABLE;
-    /* After an error, and after mending, only what can be read back counts. */
+    /* After an error, and after repairing, only what can be read back counts. */
     if (shelf->trouble == SHORTFALL_UNWRITABLE || keeping->job->request.kind == JOB_SCRUB)
         scan_area(keeping, shelf);
 }
@@ -316,7 +316,7 @@ static void report_shelf(struct keeping *keeping, const struct shelf *shelf, uns
 
 static void note_none_held(struct array *array, const struct member *member)
 {
-    struct home_copies own = entry_of(array, member)->copies;
+    struct metadev_copies own = entry_of(array, member)->copies;
 
     own.held = 0;
     member_note_copies(array, member, own);
@@ -344,8 +344,8 @@ static void note_in_label(struct keeping *keeping, bool checks)
         unsigned held = count_within(keeping, shelf, shelf->area);
 
         member_note_copies(array, shelf->member,
-                           (struct home_copies){shelf->area.start, shelf->slots, held,
-                                                shortfall_of(keeping, shelf, held)});
+                           (struct metadev_copies){shelf->area.start, shelf->slots, held,
+                                                   shortfall_of(keeping, shelf, held)});
         report_shelf(keeping, shelf, expected);
     }
 
@@ -359,7 +359,7 @@ static void note_in_label(struct keeping *keeping, bool checks)
 static int announce(struct keeping *keeping)
 {
     FOR_EACH_SHELF (keeping, shelf) {
-        struct home_copies own = entry_of(keeping->array, shelf->member)->copies;
+        struct metadev_copies own = entry_of(keeping->array, shelf->member)->copies;
 
         if (area_bytes(area_overlap(shelf->old, shelf->area)) < area_bytes(shelf->old))
             continue;
@@ -405,17 +405,17 @@ static int update(struct keeping *keeping)
             continue;
 
         struct shelf *shelf = &keeping->shelves[keeping->shelf_count++];
-        uint64_t size = member->home->info.stamp.size;
+        uint64_t size = member->metadev->info.stamp.size;
 
         *shelf = (struct shelf){.member = member, .old = copies_area_of(array, member)};
         shelf->area = copies_plan_area(array, member, keeping->copies.count, keeping->rows);
-        extended |= size != member->home->info.stamp.size;
+        extended |= size != member->metadev->info.stamp.size;
     }
     if (extended && labels_commit(array))
         return -1;
     if (same && keeping->job->request.kind == JOB_SYNC && all_shelves(keeping, is_complete))
         return 0;
-    parallel(array->loop, keeping->shelf_count, survey_shelf, keeping);
+    parallel(array->loop, keeping->shelf_count, scan_shelf, keeping);
     if (same && all_shelves(keeping, is_flawless))
         return 0;
     if (announce(keeping))
@@ -433,7 +433,7 @@ static int update(struct keeping *keeping)
         return -1;
     FOR_EACH_SHELF (keeping, shelf)
         if (shelf->member->active)
-            copies_erase(array, shelf->member->home, shelf->old, shelf->area);
+            copies_erase(array, shelf->member->metadev, shelf->old, shelf->area);
     return 0;
 }
 
@@ -450,7 +450,7 @@ static int keep(struct job *job, uint64_t rows)
     FOR_EACH_DATA (array, member)
         copies_find_partitions(array, member, &partitions[member->column]);
 
-    /* A volume's latest records reach the homes with a checkpoint. */
+    /* A volume's latest records reach the metadata devices with a checkpoint. */
     int result = array->view->online ? log_checkpoint(array) : 0;
 
     result = result ?: copies_list(&keeping.copies, array, partitions);
@@ -465,7 +465,7 @@ static int keep(struct job *job, uint64_t rows)
     free(keeping.bytes);
     if (!result)
         return 0;
-    if (array->view->halted)
+    if (array->view->suspended)
         return job_fail_with(job, &array->view->fault);
     return job_fail(job, "the %s of %s was stopped; run it again to finish it",
                     job_word(job->request.kind), job->name);
@@ -496,10 +496,10 @@ static void give_up(struct job *job)
         return;
     FOR_EACH_PARITY (array, member)
         if (!member->active ||
-            copies_erase(array, member->home, copies_area_of(array, member), (struct area){0}))
+            copies_erase(array, member->metadev, copies_area_of(array, member), (struct area){0}))
             return;
     FOR_EACH_PARITY (array, member)
-        member_note_copies(array, member, (struct home_copies){0});
+        member_note_copies(array, member, (struct metadev_copies){0});
     note_state(array, COPIES_NONE, 0);
     labels_commit(array);
 }
@@ -512,7 +512,7 @@ void copies_after_job(struct job *job)
     copies_free(&job->copies);
     if ((kind != JOB_SYNC && kind != JOB_SCRUB && kind != JOB_REBUILD) ||
         !(job->in_label || (array->view->online && job->accepted)) || !array->layout->bare_data ||
-        array->view->halted || array->view->read_only || job->closing || job->displaced)
+        array->view->suspended || array->view->read_only || job->closing || job->displaced)
         return;
 
     bool has_some = array->label->copies.state != COPIES_NONE;

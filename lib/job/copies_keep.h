@@ -1,4 +1,5 @@
-/* Brings the homes' copies of the ends in line with the records. Calls wait. Loop thread only. */
+/* Brings the metadata devices' copies of the ends in line with the records. Calls wait. Loop thread
+ * only. */
 #pragma once
 
 #include "job/job.h"

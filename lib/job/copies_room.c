@@ -31,7 +31,7 @@ static struct area fit(const struct array *array, const struct member *member, u
 {
     struct entry grown = entry_grown(array, member, rows);
     struct area gap =
-        copy_area_gap(array->label, &grown, rows, member->home->info.stamp.size, which);
+        copy_area_gap(array->label, &grown, rows, member->metadev->info.stamp.size, which);
 
     /* Records that are about to move still lie in what will be the gap before them. */
     if (which == GAP_BEFORE_RECORDS && grown.capacity != entry_of(array, member)->capacity)
@@ -53,8 +53,8 @@ struct area copies_plan_area(struct array *array, const struct member *member, u
         (area_bytes(after) < need || area_bytes(area_overlap(old, before))))
         return before;
 
-    if (area_bytes(after) < need && member->home->info.can.resize &&
-        !member_grow_home(array, member, round_up(after.start + need, MIB) + LABEL_AREA_BYTES))
+    if (area_bytes(after) < need && member->metadev->info.can.resize &&
+        !member_grow_metadev(array, member, round_up(after.start + need, MIB) + LABEL_AREA_BYTES))
         after = fit(array, member, bytes, rows, GAP_AFTER_RECORDS);
 
     return area_bytes(before) > area_bytes(after) && area_bytes(after) < need ? before : after;
@@ -64,7 +64,7 @@ bool copies_are_in_the_way(const struct array *array, const struct member *membe
 {
     struct entry grown = entry_grown(array, member, rows);
 
-    return area_bytes(copy_area(array->label, &grown, rows, member->home->info.stamp.size)) <
+    return area_bytes(copy_area(array->label, &grown, rows, member->metadev->info.stamp.size)) <
            area_bytes(copies_area_of(array, member));
 }
 
@@ -86,15 +86,15 @@ static int erase_range(struct array *array, struct disk *disk, uint64_t start, u
     return result;
 }
 
-int copies_erase(struct array *array, struct disk *home, struct area area, struct area except)
+int copies_erase(struct array *array, struct disk *metadev, struct area area, struct area except)
 {
     struct area kept = area_overlap(area, except);
 
     if (area_bytes(kept) == area_bytes(area))
         return 0;
-    return erase_range(array, home, area.start, kept.start)
-               ?: erase_range(array, home, MAX(area.start, kept.end), area.end)
-                      ?: disk_flush(home);
+    return erase_range(array, metadev, area.start, kept.start)
+               ?: erase_range(array, metadev, MAX(area.start, kept.end), area.end)
+                      ?: disk_flush(metadev);
 }
 
 /* A release that does not know of the copies forgets their area, and so can a power cut while it
@@ -128,13 +128,14 @@ int copies_erase_traces(struct array *array, const struct member *member)
     for (enum gap which = 0; which <= GAP_AFTER_RECORDS; which++) {
         struct area area = fit(array, member, reach, geometry_rows(label), which);
 
-        if (!(entry->flags & ENTRY_SAMPLED) || member->home != member->disk)
-            result = result ?: erase_range(array, member->home, area.start, area.end);
+        if (!(entry->flags & ENTRY_SAMPLED) || member->metadev != member->disk)
+            result = result ?: erase_range(array, member->metadev, area.start, area.end);
     }
 
     struct area area = copies_area_of(array, member);
 
-    result = result ?: erase_range(array, member->home, area.start, area.end);
-    result = result ?: erase_range(array, member->home, LOG_OFFSET, LOG_OFFSET + label->log_bytes);
-    return result ?: disk_flush(member->home);
+    result = result ?: erase_range(array, member->metadev, area.start, area.end);
+    result =
+        result ?: erase_range(array, member->metadev, LOG_OFFSET, LOG_OFFSET + label->log_bytes);
+    return result ?: disk_flush(member->metadev);
 }

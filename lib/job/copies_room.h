@@ -1,4 +1,5 @@
-/* The room that the copies of the ends take in a home. Everything here waits. Loop thread only. */
+/* The room that the copies of the ends take in a metadata device. Everything here waits. Loop
+ * thread only. */
 #pragma once
 
 #include "ends/partitions.h"
@@ -15,6 +16,6 @@ struct area copies_plan_area(struct array *array, const struct member *member, u
 bool copies_are_in_the_way(const struct array *array, const struct member *member, uint64_t rows);
 
 /* Each zeroes and flushes, and returns 0 or -errno. First the slots of `area` outside `except`. */
-int copies_erase(struct array *array, struct disk *home, struct area area, struct area except);
+int copies_erase(struct array *array, struct disk *metadev, struct area area, struct area except);
 /* Everywhere on a parity member that the ends may be read: in copies, the log and the parity. */
 int copies_erase_traces(struct array *array, const struct member *member);

@@ -3,9 +3,8 @@
 #include "job/target.h"
 #include "layout/geometry.h"
 #include "membership/join.h"
-#include "membership/member.h"
+#include "membership/mirror.h"
 #include "membership/quorum.h"
-#include "membership/twin.h"
 
 #include <inttypes.h>
 
@@ -39,21 +38,22 @@ static void list_targets(struct targets *targets, const struct label *label)
     if (targets->job->array->layout->interchangeable) {
         FOR_EACH_PATH (targets->job->array, member)
             targets_add(targets, member, member->disk,
-                        geometry_home_bytes(label, label->entries) +
+                        geometry_metadev_bytes(label, label->entries) +
                             (member->column < label->k + label->m ? SLACK_BYTES : 0));
         return;
     }
     FOR_EACH_PARITY (targets->job->array, member) {
-        struct target *home =
-            targets_add(targets, member, member->home,
-                        geometry_home_need(label, &label->entries[member->column], rows));
+        struct target *metadev =
+            targets_add(targets, member, member->metadev,
+                        geometry_metadev_need(label, &label->entries[member->column], rows));
 
-        home->need = home->room;
-        home->may_grow = true;
-        if (member->disk != member->home)
+        metadev->need = metadev->room;
+        metadev->may_grow = true;
+        if (member->disk != member->metadev)
             targets_add(targets, member, member->disk, rows * label->block_size)->may_grow = true;
-        if (twin_of(targets->job->array, member))
-            targets_add(targets, member, twin_of(targets->job->array, member)->disk, home->need)
+        if (mirror_of(targets->job->array, member))
+            targets_add(targets, member, mirror_of(targets->job->array, member)->disk,
+                        metadev->need)
                 ->may_grow = true;
     }
 }
@@ -78,7 +78,7 @@ static bool share_drive(const struct disk *a, const struct disk *b)
     return a && b && a->open && b->open && a->info.drive == b->info.drive;
 }
 
-static void warn_of_few_homes(struct job *job)
+static void warn_of_few_metadevs(struct job *job)
 {
     const struct array *array = job->array;
 
@@ -97,10 +97,10 @@ static void warn_of_shared_drives(struct job *job)
 
     FOR_EACH_MEMBER (array, member) {
         disks[member->column] = member->disk;
-        if (member->home && member->home != member->disk)
-            disks[member->column + array->m] = member->home;
-        if (twin_of(array, member))
-            disks[metas + member->column - array->k] = twin_of(array, member)->disk;
+        if (member->metadev && member->metadev != member->disk)
+            disks[member->column + array->m] = member->metadev;
+        if (mirror_of(array, member))
+            disks[metas + member->column - array->k] = mirror_of(array, member)->disk;
     }
     for (unsigned a = 0; a < count; a++) {
         char names[(MAX_COLUMNS + 2 * MAX_PARITY) * 14] = "";
@@ -148,16 +148,16 @@ static int write_labels(struct targets *targets, struct label *label)
     struct array *array = job->array;
     bool sampled[MAX_COLUMNS] = {0};
 
-    FOR_EACH_HOME (array, member)
-        sampled[member->column] = targets_find(targets, member)->sampled;
+    FOR_EACH_METADEV(array, member)
+    sampled[member->column] = targets_find(targets, member)->sampled;
     label_adopt_draft(array, label, sampled);
     if (!labels_advance(array) && !array->view->dropped)
         return label_spares(targets);
     targets_undo(targets);
-    FOR_EACH_HOME (array, member)
-        if (member->state != MEMBER_OK)
-            job_fail(job, "cannot label %s (%s): %s; replace it, and create the array again",
-                     member->name, member->home->path, member->detail);
+    FOR_EACH_METADEV(array, member)
+    if (member->state != MEMBER_OK)
+        job_fail(job, "cannot label %s (%s): %s; replace it, and create the array again",
+                 member->name, member->metadev->path, member->detail);
     return -1;
 }
 
@@ -192,7 +192,7 @@ int run_create(struct job *job)
     if (!failed) {
         list_actions(&targets);
         warn_of_shared_drives(job);
-        warn_of_few_homes(job);
+        warn_of_few_metadevs(job);
     }
     if (failed || job->request.dry_run) {
         free(label);

@@ -4,7 +4,7 @@
 #include "job/job.h"
 #include "membership/blank.h"
 #include "membership/find.h"
-#include "membership/twin.h"
+#include "membership/mirror.h"
 #include "policy/seen.h"
 
 #include <errno.h>
@@ -28,14 +28,14 @@ static int erase(struct job *job, const struct member *member, struct disk *disk
 }
 
 /* Emptying it first leaves nothing to read through another link to it. */
-static int erase_twin(struct job *job, const struct member *member, const struct twin *twin)
+static int erase_mirror(struct job *job, const struct member *member, const struct mirror *mirror)
 {
-    struct disk *disk = twin->disk;
+    struct disk *disk = mirror->disk;
 
-    twin_examine(job->array, member);
-    if (twin->state != TWIN_BEHIND) {
-        if (twin->state != TWIN_ABSENT)
-            job_warn(job, "%s was left as it is, since it %s", disk->path, twin->detail);
+    mirror_examine(job->array, member);
+    if (mirror->state != MIRROR_BEHIND) {
+        if (mirror->state != MIRROR_ABSENT)
+            job_warn(job, "%s was left as it is, since it %s", disk->path, mirror->detail);
         return 0;
     }
 
@@ -54,22 +54,22 @@ int run_destroy(struct job *job)
         return job_refuse(job, ADVISE_SEE_UUID, NULL, "%s is not the UUID of array %s",
                           job->request.uuid, job->name);
     job_accept(job);
-    FOR_COLUMNS (array, member, array->first_home, array->paths) {
+    FOR_COLUMNS (array, member, array->first_metadev, array->paths) {
         int result = array->layout->bare_data ? copies_erase_traces(array, member) : 0;
 
         if (result)
-            return fail_to_erase(job, member, member->home, result);
-        if (twin_of(array, member) && member->labelled &&
-            erase_twin(job, member, twin_of(array, member)))
+            return fail_to_erase(job, member, member->metadev, result);
+        if (mirror_of(array, member) && member->labelled &&
+            erase_mirror(job, member, mirror_of(array, member)))
             return -1;
-        if (member->disk != member->home && member->identified && member->disk->writable &&
+        if (member->disk != member->metadev && member->identified && member->disk->writable &&
             erase(job, member, member->disk))
             return -1;
         if (!member->labelled && !member->spare &&
             !(member->identified && array->layout->interchangeable))
-            job_warn(job, "%s (%s) was left as it is: %s", member->name, member->home->path,
+            job_warn(job, "%s (%s) was left as it is: %s", member->name, member->metadev->path,
                      member->detail);
-        else if (erase(job, member, member->home))
+        else if (erase(job, member, member->metadev))
             return -1;
     }
     seen_forget(array);

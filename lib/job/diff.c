@@ -1,5 +1,5 @@
 /* diff: says what differs from the last sync. */
-#include "job/survey.h"
+#include "job/scan.h"
 #include "membership/member.h"
 #include "membership/transitions.h"
 #include "policy/stamps.h"
@@ -8,7 +8,7 @@ int run_diff(struct job *job)
 {
     struct array *array = job->array;
     const struct label *label = array->label;
-    struct survey survey = {0};
+    struct change_scan scan = {0};
 
     if (array->view->online) {
         job_advise(job, ADVISE_SCRUB_NOT_DIFF, NULL,
@@ -24,18 +24,18 @@ int run_diff(struct job *job)
             member_change(array, member, ON_PRESUMPTION);
         if (evidence_of(array, member)->trust == TRUST_CHANGED)
             member_set_extent(array, member, member->stamp.size);
-        survey.pass.reads[member->column] = member->state == MEMBER_OK;
+        scan.pass.reads[member->column] = member->state == MEMBER_OK;
     }
 
-    int result = survey_run(&survey, job);
+    int result = change_scan_run(&scan, job);
 
-    job->counts = survey.counts;
+    job->counts = scan.counts;
     FOR_EACH_DATA (array, member) {
         uint64_t rows = divide_up(member->extent, label->block_size);
 
         if (member->state == MEMBER_OK && evidence_of(array, member)->trust == TRUST_CHANGED)
             job->counts.changed[member->column] += rows - MIN(rows, label->recorded_rows);
     }
-    survey_free(&survey);
+    change_scan_free(&scan);
     return result;
 }

@@ -1,6 +1,6 @@
 /* fail: takes a member out of service, unless that would lose data. In an array that has no quorum,
  * it confirms that an absent member is gone. */
-#include "job/survey.h"
+#include "job/scan.h"
 #include "membership/health.h"
 #include "membership/member.h"
 #include "membership/quorum.h"
@@ -12,10 +12,10 @@
  * known, but not whose blocks it lacks, so this errs on refusing. */
 static bool is_needed_online(const struct array *array, const struct member *member)
 {
-    unsigned homes = homes_count(array, member->disk);
+    unsigned metadevs = metadevs_count(array, member->disk);
 
-    if (!homes || member->state != MEMBER_OK)
-        return !homes;
+    if (!metadevs || member->state != MEMBER_OK)
+        return !metadevs;
     return members_out(array) + members_unreliable(array) - member_is_unreliable(array, member) >=
                array->m ||
            (tally_of(array)->unsynced_rows && is_data(array, member)) ||
@@ -49,7 +49,7 @@ static int refuse_if_needed(struct job *job, const struct member *member)
                    ? job_refuse(job, ADVISE_RESTORE_FIRST, NULL, "taking %s out would lose data",
                                 member->name)
                    : 0;
-    if (!homes_count(array, member->disk))
+    if (!metadevs_count(array, member->disk))
         return job_fail(job, "taking %s out would lose data: it holds the only checksums",
                         member->name);
     if (member->state != MEMBER_OK)
@@ -71,7 +71,7 @@ static int refuse_if_needed(struct job *job, const struct member *member)
 static int find_edits(struct job *job, const struct member *leaving)
 {
     struct array *array = job->array;
-    struct survey survey = {0};
+    struct change_scan scan = {0};
     unsigned at_risk = members_out(array) + 1;
 
     if (array->label->live || leaving->state != MEMBER_OK)
@@ -81,7 +81,7 @@ static int find_edits(struct job *job, const struct member *leaving)
         at_risk += member != leaving && member->state == MEMBER_OK &&
                    evidence_of(array, member)->trust != TRUST_CLEAN;
     FOR_EACH_DATA (array, member)
-        survey.pass.reads[member->column] =
+        scan.pass.reads[member->column] =
             member->state == MEMBER_OK && evidence_of(array, member)->trust == TRUST_UNKNOWN &&
             (member == leaving ? member->disk->info.can.keep_mtime : at_risk > array->m);
     if (is_data(array, leaving) && !leaving->disk->info.can.keep_mtime)
@@ -89,15 +89,15 @@ static int find_edits(struct job *job, const struct member *leaving)
                  "any edits to %s since the last sync are on that disk alone; keep it until you "
                  "have checked its replacement",
                  leaving->name);
-    if (!memchr(survey.pass.reads, true, array->k))
+    if (!memchr(scan.pass.reads, true, array->k))
         return 0;
 
-    int result = (array->log->unretired && log_begin_writes(array)) || survey_run(&survey, job);
+    int result = (array->log->unretired && log_begin_writes(array)) || change_scan_run(&scan, job);
 
     FOR_EACH_DATA (array, member)
-        if (survey.counts.unknown[member->column])
+        if (scan.counts.unknown[member->column])
             evidence_of(array, member)->trust = TRUST_CHANGED;
-    survey_free(&survey);
+    change_scan_free(&scan);
     return result;
 }
 
@@ -108,12 +108,12 @@ int run_fail(struct job *job)
 
     if (member->column >= array->columns)
         return job_fail(job, "%s is not in use, so there is nothing to take out", member->name);
-    if (array->view->awaits_fail && (member->active || !member->home))
+    if (array->view->lacks_quorum && (member->active || !member->metadev))
         return job_fail_with(job, &array->view->fault);
-    if (!array->view->awaits_fail && refuse_if_needed(job, member))
+    if (!array->view->lacks_quorum && refuse_if_needed(job, member))
         return -1;
     job_accept(job);
-    if (!array->view->awaits_fail && !array->view->online &&
+    if (!array->view->lacks_quorum && !array->view->online &&
         (find_edits(job, member) || refuse_if_needed(job, member) || log_begin_writes(array)))
         return -1;
     return member_take_out(array, member);

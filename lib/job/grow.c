@@ -39,34 +39,34 @@ static int extend_member(struct job *job, const struct member *member, uint64_t 
 {
     struct array *array = job->array;
     struct entry entry = entry_grown(array, member, rows);
-    uint64_t home_bytes = geometry_home_bytes(array->label, &entry);
+    uint64_t metadev_bytes = geometry_metadev_bytes(array->label, &entry);
     uint64_t parity_bytes = rows * array->label->block_size;
     int result;
 
-    if (member->home->info.stamp.size < home_bytes &&
-        (result = member_grow_home(array, member, home_bytes + SLACK_BYTES)))
-        return refuse_growth(job, member, member->home, home_bytes + SLACK_BYTES, result);
+    if (member->metadev->info.stamp.size < metadev_bytes &&
+        (result = member_grow_metadev(array, member, metadev_bytes + SLACK_BYTES)))
+        return refuse_growth(job, member, member->metadev, metadev_bytes + SLACK_BYTES, result);
     if (member->disk->info.stamp.size < parity_bytes &&
         (result = disk_extend(member->disk, parity_bytes)))
         return refuse_growth(job, member, member->disk, parity_bytes, result);
     return 0;
 }
 
-/* A page that cannot be read becomes a damaged one, which a scrub mends from its copies. */
-static int copy_pages(struct array *array, struct disk *home, uint64_t from, uint64_t to,
+/* A page that cannot be read becomes a damaged one, which a scrub repairs from its copies. */
+static int copy_pages(struct array *array, struct disk *metadev, uint64_t from, uint64_t to,
                       size_t length)
 {
     uint8_t *bytes = arena_take_surely(array->env->metadata, length);
-    bool whole = disk_read(home, bytes, from, length) == 0;
+    bool whole = disk_read(metadev, bytes, from, length) == 0;
 
     for (size_t at = 0; !whole && at < length; at += PAGE_BYTES)
-        if (disk_read(home, bytes + at, from + at, PAGE_BYTES) && !home->dead)
+        if (disk_read(metadev, bytes + at, from + at, PAGE_BYTES) && !metadev->dead)
             memset(bytes + at, 0, PAGE_BYTES);
 
-    int result = disk_write(home, bytes, to, length);
+    int result = disk_write(metadev, bytes, to, length);
 
     arena_give(array->env->metadata, bytes, length);
-    return result || whole || disk_answers(array, home) ? result : -EIO;
+    return result || whole || disk_answers(array, metadev) ? result : -EIO;
 }
 
 static int copy_records(struct array *array, const struct member *member, const struct entry *to)
@@ -77,11 +77,11 @@ static int copy_records(struct array *array, const struct member *member, const 
 
     for (unsigned copy = 0; copy < RECORD_COPIES; copy++)
         for (uint64_t page = 0; !result && page < pages; page += ZONE_PAGES)
-            result = copy_pages(array, member->home,
+            result = copy_pages(array, member->metadev,
                                 geometry_page_offset(label, entry_of(array, member), copy, page),
                                 geometry_page_offset(label, to, copy, page),
                                 MIN(ZONE_PAGES, pages - page) * PAGE_BYTES);
-    return result ? result : disk_flush(member->home);
+    return result ? result : disk_flush(member->metadev);
 }
 
 int grow(struct job *job, uint64_t rows)
@@ -104,7 +104,7 @@ int grow(struct job *job, uint64_t rows)
         struct entry entry = entry_grown(array, member, rows);
 
         if (member->active && entry_of(array, member)->capacity < rows)
-            faults.home[member->column] = copy_records(array, member, &entry);
+            faults.metadev[member->column] = copy_records(array, member, &entry);
     }
     if (faults_settle(array, &faults))
         return -1;
@@ -114,7 +114,7 @@ int grow(struct job *job, uint64_t rows)
         if (!member->active)
             continue;
         /* New rows will lie on the old records, which would pass for a stranger's bytes. */
-        if (entry->capacity < rows && member->home == member->disk)
+        if (entry->capacity < rows && member->metadev == member->disk)
             member_change(array, member, ON_GUARD_LIFTED);
         member_note_grown(array, member, rows);
     }

@@ -135,7 +135,7 @@ int job_begin_writes(struct job *job, enum label_job kind)
         return -1;
     if (!array->view->online) {
         if (kind == LABEL_JOB_SYNC || kind == LABEL_JOB_REBUILD)
-            label_note_edition(array);
+            label_note_mount_id(array);
         forget_filled_gaps(array);
     }
     if (kind == LABEL_JOB_SYNC)
@@ -175,7 +175,7 @@ int job_refuse_retired(struct job *job, const struct member *member)
 
 int job_refuse_enclosing(struct job *job, const struct member *member)
 {
-    if (!member->encloses || member->disk == member->home)
+    if (!member->encloses || member->disk == member->metadev)
         return 0;
     return job_fail(job, "%s (%s) %s", member->name, member->disk->path, member->detail);
 }

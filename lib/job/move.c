@@ -27,7 +27,7 @@ static int check_move(struct move *move)
 {
     int error = move->to->mirror_error;
 
-    if (move->array->view->halted)
+    if (move->array->view->suspended)
         return -1;
     if (move->array->view->dropped)
         return job_fail(move->job, "a member of %s has gone, and its rebuild comes first",
@@ -53,7 +53,7 @@ static int copy_stripe(struct pass *pass, struct stripe *stripe)
         for (unsigned c = 0; c < array->columns; c++) {
             bool own = member_at(array, stripe_row(stripe, i), c) == move->member;
 
-            stripe_cell(stripe, i, c)->wanted = own && !stripe_is_hollow(stripe, i, c);
+            stripe_cell(stripe, i, c)->wanted = own && !stripe_is_implicit_zeros(stripe, i, c);
             copied += stripe_cell(stripe, i, c)->wanted;
         }
     }
@@ -108,7 +108,7 @@ static int prepare(struct move *move)
 
     targets->job = job;
     targets_add(targets, move->standby, move->to,
-                geometry_home_bytes(move->array->label, entry_of(move->array, move->member)))
+                geometry_metadev_bytes(move->array->label, entry_of(move->array, move->member)))
         ->own = move->standby->spare;
 
     bool failed =
@@ -160,7 +160,7 @@ static int finish(struct move *move)
     /* A mirrored write that was still on its way then may have failed since. */
     struct faults faults = {0};
 
-    faults.home[move->member->column] = move->to->mirror_error ? -ENODATA : 0;
+    faults.metadev[move->member->column] = move->to->mirror_error ? -ENODATA : 0;
     return faults_settle(array, &faults);
 }
 
@@ -199,7 +199,7 @@ int move_run(struct job *job, const struct member *member, const struct member *
         return -1;
     member_set_mirror(move.array, member, move.to);
 
-    /* The first checkpoint retires the batches that only the old disk's journal has. */
+    /* The first checkpoint retires the transactions that only the old disk's journal has. */
     int result = log_checkpoint(move.array) ?: pass_run(&move.pass) ?: finish(&move);
 
     move.from->mirror = move.to->mirror = NULL;

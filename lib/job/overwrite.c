@@ -137,10 +137,10 @@ int overwrite_guard(struct job *job, struct stripe *stripe, const struct member 
 static bool is_own_page(const struct label *label, uint64_t page, const uint8_t *bytes)
 {
     struct block_record blocks[MAX_COLUMNS];
-    uint64_t batch, per_page = records_per_page(label);
+    uint64_t txn, per_page = records_per_page(label);
 
     for (uint64_t row = page * per_page; row < (page + 1) * per_page; row++)
-        if (record_decode(label, row, bytes + record_offset(label, row), &batch, blocks))
+        if (record_decode(label, row, bytes + record_offset(label, row), &txn, blocks))
             return true;
     return false;
 }
@@ -153,7 +153,7 @@ int overwrite_guard_records(struct job *job, const struct record_hold *zone,
     uint64_t first = divide_up(MAX(zone->first, first_row), per_page), end = zone->end / per_page;
     int result = 0;
 
-    if (first >= end || member->home != member->disk)
+    if (first >= end || member->metadev != member->disk)
         return 0;
 
     size_t length = (end - first) * PAGE_BYTES;
@@ -161,10 +161,10 @@ int overwrite_guard_records(struct job *job, const struct record_hold *zone,
 
     for (unsigned copy = 0; !result && copy < RECORD_COPIES; copy++) {
         uint64_t offset = geometry_page_offset(array->label, entry_of(array, member), copy, first);
-        bool whole = !disk_read(member->home, bytes, offset, length);
+        bool whole = !disk_read(member->metadev, bytes, offset, length);
 
         for (size_t at = 0; !result && at < length; at += PAGE_BYTES)
-            if ((whole || !disk_read(member->home, bytes + at, offset + at, PAGE_BYTES)) &&
+            if ((whole || !disk_read(member->metadev, bytes + at, offset + at, PAGE_BYTES)) &&
                 !is_all_zeros(bytes + at, PAGE_BYTES) &&
                 !is_own_page(array->label, first + at / PAGE_BYTES, bytes + at))
                 result = refuse_foreign(job, member, offset + at);

@@ -61,7 +61,7 @@ static int find_member(struct put_back *put)
     int path = array_path_of(array, put->set.member);
 
     if (memcmp(put->set.uuid, array->label->uuid, UUID_BYTES) != 0 || path < 0 ||
-        path >= (int)array->first_home)
+        path >= (int)array->first_metadev)
         return job_fail(job, "%s was saved from another array, called %s; check the ID",
                         put->set.id, put->set.array);
     put->member = &array->members[path];
@@ -234,7 +234,7 @@ static int mark_extent(struct put_back *put, const struct saved_extent *extent)
 
         if (record->state != BLOCK_GOOD && record->state != BLOCK_DAMAGED)
             continue;
-        *record = (struct block_record){record->sum, PRINT_NONE, BLOCK_UNKNOWN};
+        *record = (struct block_record){record->sum, FINGERPRINT_NONE, BLOCK_UNKNOWN};
         record_touch(array, row);
     }
     return 0;

@@ -1,6 +1,6 @@
 #include "job/rebuild.h"
 
-#include "job/twin_keep.h"
+#include "job/mirror_keep.h"
 #include "journal/redo.h"
 #include "membership/quorum.h"
 #include "policy/foreign.h"
@@ -13,7 +13,7 @@ static const struct rebuild_policy *policy_of(const struct rebuild *rebuild)
 /* A rebuild that was resumed must still be taken out of the label. */
 int rebuild_nothing(struct job *job, const char *which)
 {
-    if (!twins_need_rebuild(job->array))
+    if (!mirrors_need_rebuild(job->array))
         job_warn(job, "no member %sneeds rebuilding", which);
     return job->unattended ? job_begin_writes(job, LABEL_JOB_REBUILD) : 0;
 }
@@ -40,29 +40,30 @@ static int set_size(struct rebuild *rebuild, const struct member *member)
 }
 
 /*
- * The homes that are there hear of a target before anything is written to it. A data member gets
- * its size only after that, or its zeros could pass for its contents. A home gets a label before
- * any block, so that a power cut cannot leave blocks on a disk that nothing shows to be ours.
+ * The metadata devices that are there hear of a target before anything is written to it. A data
+ * member gets its size only after that, or its zeros could pass for its contents. A metadata device
+ * gets a label before any block, so that a power cut cannot leave blocks on a disk that nothing
+ * shows to be ours.
  */
 static int join(struct rebuild *rebuild)
 {
     struct array *array = rebuild->array;
     bool joining[MAX_COLUMNS] = {0};
 
-    /* A batch is replayed only if its participants have it, and those that join have none. */
+    /* A transaction is replayed only if its participants have it, and those that join have none. */
     if (array->view->online && log_checkpoint(array))
         return -1;
     FOR_EACH_MEMBER (array, member) {
         if (!(joining[member->column] = joins(rebuild, member)))
             continue;
 
-        bool new_home = member->home && !member->active;
-        int result = new_home && !array->view->online ? redo_erase(array, member->home) : 0;
+        bool new_metadev = member->metadev && !member->active;
+        int result = new_metadev && !array->view->online ? redo_erase(array, member->metadev) : 0;
         struct rebuild_terms terms = policy_of(rebuild)->terms(rebuild, member);
 
         if (result)
             return job_fail_write(rebuild->job, member, result);
-        rebuild->refill.new_home |= new_home;
+        rebuild->refill.new_metadev |= new_metadev;
         member_begin_rebuild(array, member, &terms);
     }
     if (labels_commit(array))
@@ -73,7 +74,7 @@ static int join(struct rebuild *rebuild)
         if (is_data(array, member) && rebuild->refill.target[member->column])
             result = set_size(rebuild, member);
         else if (joining[member->column] && !member->labelled)
-            result = labels_write_first(array, member->home, member->column);
+            result = labels_write_first(array, member->metadev, member->column);
         if (result)
             return job_fail_write(rebuild->job, member, result);
     }

@@ -15,7 +15,7 @@ struct rebuild {
     struct refill refill;    /* has the columns that are to be rebuilt */
     bool readmits[MAX_DATA]; /* offline: it was only taken out, and is still itself */
     const struct member
-        *stood_down[MAX_COLUMNS]; /* online: where the column's former holder is now, or NULL */
+        *replaced[MAX_COLUMNS]; /* online: where the column's former holder is now, or NULL */
 };
 
 /* Those that return an int give 0, or -1 if the job has failed. */

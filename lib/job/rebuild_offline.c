@@ -1,9 +1,9 @@
 /* The policy of an offline rebuild. A target may be a disk with edits on it, and those are saved.
  */
 #include "assembly/identify.h"
-#include "job/mend.h"
 #include "job/read_back.h"
 #include "job/rebuild.h"
+#include "job/repair_offline.h"
 #include "job/save_edits.h"
 #include "job/scrub.h"
 #include "layout/geometry.h"
@@ -43,7 +43,8 @@ static void add_data(struct rebuild *rebuild, const struct member *member)
 
     target->own = member->state == MEMBER_REBUILDING;
     target->check_tail = target->own && entry->flags & ENTRY_GUARDED &&
-                         member->disk->info.can.keep_mtime && !rebuild->job->request.wipe[member->column];
+                         member->disk->info.can.keep_mtime &&
+                         !rebuild->job->request.wipe[member->column];
 }
 
 static void add_parity(struct rebuild *rebuild, const struct member *member)
@@ -52,10 +53,10 @@ static void add_parity(struct rebuild *rebuild, const struct member *member)
     uint64_t rows = geometry_rows(label);
 
     rebuild->refill.target[member->column] = true;
-    targets_add(&rebuild->targets, member, member->home,
-                geometry_home_need(label, entry_of(rebuild->array, member), rows))
+    targets_add(&rebuild->targets, member, member->metadev,
+                geometry_metadev_need(label, entry_of(rebuild->array, member), rows))
         ->own = member->labelled || has_torn_first_label(rebuild->array, member);
-    if (member->disk != member->home)
+    if (member->disk != member->metadev)
         targets_add(&rebuild->targets, member, member->disk, rows * label->block_size)->own =
             member->identified;
 }
@@ -96,7 +97,8 @@ static int check_absences(struct rebuild *rebuild)
 static bool is_as_stamped(const struct member *member, const struct stamp *stamp)
 {
     return member->stamp.birth == stamp->birth &&
-           (member->stamp.inode == stamp->inode || (member->disk->info.can.renumber && stamp->birth));
+           (member->stamp.inode == stamp->inode ||
+            (member->disk->info.can.renumber && stamp->birth));
 }
 
 /* Whether the member has been on this very disk, or on one that this is a copy of. */
@@ -105,7 +107,7 @@ static bool is_its_own_disk(const struct array *array, const struct member *memb
     const struct entry *entry = entry_of(array, member);
 
     if (!is_data(array, member))
-        return member->home == member->disk ? member->labelled : member->identified;
+        return member->metadev == member->disk ? member->labelled : member->identified;
     return member->readable &&
            (member->identified || is_as_stamped(member, &entry->stamp) ||
             (entry->state == ENTRY_REBUILDING && member_is_noted_target(array, member)));
@@ -139,13 +141,14 @@ static uint32_t data_licence(const struct rebuild *rebuild, const struct member 
                : 0;
 }
 
-/* A half-built home goes on only if it has missed no write of the labels since. */
+/* A half-built metadata device goes on only if it has missed no write of the labels since. */
 static uint64_t resumed_rows(const struct array *array, const struct member *member)
 {
-    uint64_t rows =
-        member->disk == member->home ? entry_of(array, member)->rebuilt_rows : member->rebuilt_rows;
+    uint64_t rows = member->disk == member->metadev ? entry_of(array, member)->rebuilt_rows
+                                                    : member->rebuilt_rows;
 
-    if (member->state != MEMBER_REBUILDING || (member->home && !member->active && !member->current))
+    if (member->state != MEMBER_REBUILDING ||
+        (member->metadev && !member->active && !member->current))
         return 0;
     return MIN(rows, array->label->recorded_rows);
 }
@@ -167,7 +170,7 @@ static struct rebuild_terms terms(const struct rebuild *rebuild, const struct me
     if (targets_find(&rebuild->targets, member)->sampled)
         terms.guards |= ENTRY_SAMPLED | ENTRY_GUARDED;
     terms.lays_out = !member->active && !terms.first_row;
-    /* Its own old home may still have copies of the ends that no other has. */
+    /* Its own old metadata device may still have copies of the ends that no other has. */
     terms.keeps_copies = !member->active && member->labelled;
     return terms;
 }
@@ -246,7 +249,7 @@ static int read_back(struct rebuild *rebuild)
         columns[member->column] = rebuild->refill.target[member->column] &&
                                   member->state == MEMBER_OK &&
                                   (!is_data(array, member) || !member->disk->info.can.keep_mtime ||
-                                   entry_of(array, member)->flags & ENTRY_MENDING);
+                                   entry_of(array, member)->flags & ENTRY_REPAIRING);
     return read_back_run(rebuild->job, columns, rebuild->refill.pass.first);
 }
 
@@ -264,7 +267,7 @@ static int finish(struct rebuild *rebuild, bool filled)
         if (member->active && entry_of(rebuild->array, member)->state == ENTRY_REBUILDING)
             member_end_rebuild(rebuild->array, member);
     }
-    return renew_mended_stamps(rebuild->job) ?: read_back(rebuild);
+    return renew_repaired_stamps(rebuild->job) ?: read_back(rebuild);
 }
 
 /* It may have been edited since, so it is scrubbed rather than overwritten. */
@@ -282,7 +285,7 @@ int rebuild_readmit(struct rebuild *rebuild)
     FOR_EACH_DATA (rebuild->array, member)
         if (rebuild->readmits[member->column] && member->readable)
             member_change(rebuild->array, member, ON_READMISSION);
-    return mend_run(job);
+    return repair_run(job);
 }
 
 static int choose(struct rebuild *rebuild)

@@ -1,5 +1,5 @@
 /* The policy of an online rebuild. A member takes all new writes at once, and is then filled in.
- * One that was only away catches up on the batches that it has missed. */
+ * One that was only away catches up on the transactions that it has missed. */
 #include "job/move.h"
 #include "job/rebuild.h"
 #include "layout/geometry.h"
@@ -35,9 +35,9 @@ static void find_stand_in(struct rebuild *rebuild, const struct member *member, 
 
     if (member->serving || is_named(rebuild->job, member) || (!any_named && will_do))
         return;
-    rebuild->stood_down[member->column] = first_standby(rebuild, any_named);
-    if (rebuild->stood_down[member->column])
-        members_swap(rebuild->array, member, rebuild->stood_down[member->column]);
+    rebuild->replaced[member->column] = first_standby(rebuild, any_named);
+    if (rebuild->replaced[member->column])
+        members_swap(rebuild->array, member, rebuild->replaced[member->column]);
 }
 
 static void add_disks(struct rebuild *rebuild, const struct member *member)
@@ -47,12 +47,12 @@ static void add_disks(struct rebuild *rebuild, const struct member *member)
     const struct entry *entry = entry_of(array, member);
     uint64_t rows = geometry_rows(label);
 
-    if (member->home && !member->active)
-        targets_add(&rebuild->targets, member, member->home,
-                    array->layout->interchangeable ? geometry_home_bytes(label, entry)
-                                                   : geometry_home_need(label, entry, rows))
+    if (member->metadev && !member->active)
+        targets_add(&rebuild->targets, member, member->metadev,
+                    array->layout->interchangeable ? geometry_metadev_bytes(label, entry)
+                                                   : geometry_metadev_need(label, entry, rows))
             ->own = member->labelled || member->spare || has_torn_first_label(array, member);
-    if (member->disk != member->home)
+    if (member->disk != member->metadev)
         targets_add(&rebuild->targets, member, member->disk,
                     is_data(array, member) ? entry->size : rows * label->block_size)
             ->own = member->identified;
@@ -101,22 +101,23 @@ static struct rebuild_terms terms(const struct rebuild *rebuild, const struct me
 {
     const struct array *array = rebuild->array;
     const struct entry *entry = entry_of(array, member);
-    bool same_home = member->home == member->disk && member->labelled && !member->bad_labels &&
-                     member->disk->info.stamp.size >= geometry_home_bytes(array->label, entry);
+    bool same_metadev =
+        member->metadev == member->disk && member->labelled && !member->bad_labels &&
+        member->disk->info.stamp.size >= geometry_metadev_bytes(array->label, entry);
     struct rebuild_terms terms = {
         .guards = licence(rebuild, member),
         .replaced = is_data(array, member) && !member->identified,
         .new_disk = !member_is_noted_target(array, member) || !member->identified,
-        .lays_out = member->home && !member->active && !array->layout->interchangeable &&
-                    !(same_home && member->has_batches),
+        .lays_out = member->metadev && !member->active && !array->layout->interchangeable &&
+                    !(same_metadev && member->has_txns),
     };
 
     /* On a disk that was edited, no difference is explained by the writes that it has missed. */
     if (is_data(array, member))
         terms.missed_after = terms.replaced ? array->label->retired : entry->missed_after;
-    else if (same_home)
-        terms.missed_after = MIN(entry->missed_after, member->has_batches);
-    terms.cleared = !same_home || !terms.missed_after;
+    else if (same_metadev)
+        terms.missed_after = MIN(entry->missed_after, member->has_txns);
+    terms.cleared = !same_metadev || !terms.missed_after;
     return terms;
 }
 
@@ -138,10 +139,10 @@ static int finish(struct rebuild *rebuild, bool filled)
         }
         member_end_rebuild(array, member);
     }
-    for (unsigned c = 0; c < array->first_home; c++) {
+    for (unsigned c = 0; c < array->first_metadev; c++) {
         if (!target[c])
             continue;
-        ends_survey(array, c);
+        ends_scan(array, c);
         doubt_note_compared(array, c, guarded_of(array, c)->verified, 0,
                             rebuild->job->counts.unknown[c]);
     }
@@ -236,8 +237,8 @@ static int choose(struct rebuild *rebuild)
         !targets_make(&rebuild->targets))
         return 0;
     FOR_EACH_MEMBER (rebuild->array, member)
-        if (rebuild->stood_down[member->column])
-            members_swap(rebuild->array, member, rebuild->stood_down[member->column]);
+        if (rebuild->replaced[member->column])
+            members_swap(rebuild->array, member, rebuild->replaced[member->column]);
     return -1;
 }
 

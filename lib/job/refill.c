@@ -28,13 +28,14 @@ static void choose_sources(const struct array *array, bool *columns)
 static void note_restored(struct block_record *record)
 {
     if (record->state == BLOCK_VOID || record->state == BLOCK_REWRITTEN)
-        *record = (struct block_record){record->sum, MAX(record->print, PRINT_NONE), BLOCK_VOID};
+        *record = (struct block_record){record->sum, MAX(record->fingerprint, FINGERPRINT_NONE),
+                                        BLOCK_VOID};
     else if (record->state != BLOCK_GOOD)
-        *record = (struct block_record){record->sum, PRINT_NONE, BLOCK_GOOD};
+        *record = (struct block_record){record->sum, FINGERPRINT_NONE, BLOCK_GOOD};
 }
 
-/* What is on the target stays there, and its print keeps a sync from taking it for an edit. A void
- * block's print is in use, so that gets zeros instead. */
+/* What is on the target stays there, and its fingerprint keeps a sync from taking it for an edit. A
+ * void block's fingerprint is in use, so that gets zeros instead. */
 static void note_unrestored(struct stripe *stripe, unsigned c, unsigned i,
                             struct block_record *record)
 {
@@ -48,7 +49,7 @@ static void note_unrestored(struct stripe *stripe, unsigned c, unsigned i,
     } else if (data ? member_bytes(array, &array->members[c], stripe_row(stripe, i)) > 0
                     : record->state != BLOCK_UNPROTECTED) {
         record->state = data ? BLOCK_LOST : BLOCK_DAMAGED;
-        record->print = block_print(stripe, c, i);
+        record->fingerprint = block_fingerprint(stripe, c, i);
         if (data)
             member_change(array, &array->members[c], ON_GAPS_LEFT);
     }
@@ -81,7 +82,7 @@ static void note_row(const struct refill *refill, struct stripe *stripe, unsigne
         }
         note_restored(&blocks[c]);
         if (was_never_synced(array, c, row, &blocks[c]))
-            blocks[c] = (struct block_record){blocks[c].sum, PRINT_NONE, BLOCK_VOID};
+            blocks[c] = (struct block_record){blocks[c].sum, FINGERPRINT_NONE, BLOCK_VOID};
         stripe_cell(stripe, i, c)->to_write = !refill->empty[c] || blocks[c].sum != array->zero_sum;
         stripe->counts->repaired[c] += member_bytes(array, &array->members[c], row) > 0;
     }
@@ -157,22 +158,22 @@ static void want_offline(const struct refill *refill, struct stripe *stripe, uns
 static void want_online(const struct refill *refill, struct stripe *stripe, unsigned i)
 {
     struct array *array = stripe->array;
-    uint64_t row = stripe_row(stripe, i), batch = record_batch(array, row);
+    uint64_t row = stripe_row(stripe, i), txn = record_txn(array, row);
 
     for (unsigned c = 0; c < array->columns; c++) {
         const struct member *member = member_at(array, row, c);
         const struct entry *entry = entry_of(array, member);
         struct cell *cell = stripe_cell(stripe, i, c);
-        bool missed = !entry->missed_after || batch > entry->missed_after;
+        bool missed = !entry->missed_after || txn > entry->missed_after;
 
         if (!refill->target[member->column] || (!missed && !is_data(array, member)))
             continue;
-        if (member->home)
+        if (member->metadev)
             record_rewrite(array, row);
-        if (stripe_is_hollow(stripe, i, c))
+        if (stripe_is_implicit_zeros(stripe, i, c))
             continue;
         cell->wanted = row_is_protected(array, stripe_record(stripe, i));
-        cell->stale = member->disk == member->home || entry->flags & ENTRY_REPLACED;
+        cell->stale = member->disk == member->metadev || entry->flags & ENTRY_REPLACED;
     }
 }
 
@@ -231,7 +232,7 @@ static void loaded(struct pass *pass)
         if (is_guarded(refill_of(pass), member) &&
             overwrite_guard_records(pass->job, &pass->zone, member, pass->first))
             pass->failed = true;
-    for (uint64_t row = pass->zone.first; refill_of(pass)->new_home && row < pass->zone.end;
+    for (uint64_t row = pass->zone.first; refill_of(pass)->new_metadev && row < pass->zone.end;
          row += records_per_page(pass->job->array->label))
         record_rewrite(pass->job->array, row);
 }

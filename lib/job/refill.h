@@ -9,7 +9,7 @@ struct refill {
     struct pass pass;
     bool target[MAX_COLUMNS];
     bool empty[MAX_COLUMNS]; /* a new file, whose holes need no zeros written to them */
-    bool new_home;           /* some home needs all the records */
+    bool new_metadev;        /* some metadata device needs all the records */
     struct last_blocks held;
 };
 

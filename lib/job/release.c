@@ -72,7 +72,7 @@ int run_release(struct job *job)
             return -1;
 
     /* The disks are the operator's own, so they can be released even if the parity is gone. */
-    bool has_label = array->label && !array->view->halted && !array->label->live;
+    bool has_label = array->label && !array->view->suspended && !array->label->live;
 
     if (has_label && note_in_label(job))
         return -1;

@@ -39,7 +39,7 @@ static bool may_take(const struct draft *draft, unsigned c)
 
     /* Its checksum is in doubt, and this very job has seen the block. */
     if (draft->rewrite->redoing && state == BLOCK_GOOD && !draft->rewrite->moved[c] &&
-        record_batch(array, stripe_row(draft->stripe, draft->i)) > draft->rewrite->began_after)
+        record_txn(array, stripe_row(draft->stripe, draft->i)) > draft->rewrite->began_after)
         return read;
     return draft->verdicts[c] == VERDICT_CHANGE &&
            ((draft->rewrite->taken[c] && !draft->rewrite->moved[c]) || state == BLOCK_UNPROTECTED ||
@@ -97,9 +97,10 @@ static void give_up_block(struct draft *draft, unsigned c)
     if (stripe_cell(draft->stripe, draft->i, c)->presence != PRESENCE_READ)
         memset(stripe_cell(draft->stripe, draft->i, c)->bytes, 0, array->label->block_size);
     if (old->state == BLOCK_UNPROTECTED)
-        next->print = PRINT_UNREADABLE;
+        next->fingerprint = FINGERPRINT_UNREADABLE;
     else if (old->state != BLOCK_VOID && old->state != BLOCK_REWRITTEN)
-        next->print = row_is_protected(array, draft->old) ? print_of(old->sum) : PRINT_NONE;
+        next->fingerprint =
+            row_is_protected(array, draft->old) ? fingerprint_of(old->sum) : FINGERPRINT_NONE;
     next->state = BLOCK_VOID;
 }
 
@@ -126,9 +127,10 @@ static void finish_record(struct draft *draft)
 
         if (c >= array->k)
             draft->next[c] = (struct block_record){
-                block->made, covered ? print_of(draft->old[c].sum) : PRINT_NONE, BLOCK_GOOD};
+                block->made, covered ? fingerprint_of(draft->old[c].sum) : FINGERPRINT_NONE,
+                BLOCK_GOOD};
         else if (draft->take[c])
-            draft->next[c] = (struct block_record){block->made, PRINT_NONE, BLOCK_GOOD};
+            draft->next[c] = (struct block_record){block->made, FINGERPRINT_NONE, BLOCK_GOOD};
         else
             draft->next[c].sum = block->made;
     }
@@ -221,12 +223,12 @@ static void add_update(struct stripe *stripe, unsigned i, struct row_update *upd
     const struct array *array = stripe->array;
 
     update->row = stripe_row(stripe, i);
-    update->fresh = update->row >= array->label->recorded_rows;
+    update->unallocated = update->row >= array->label->recorded_rows;
     FOR_EACH_PARITY (array, member) {
         struct cell *cell = stripe_cell(stripe, i, member->column);
 
         update->bytes[member->column] = cell->bytes;
-        cell->to_write = update->fresh;
+        cell->to_write = update->unallocated;
         stripe->written_bytes += member_takes_parity(array, member) ? array->label->block_size : 0;
     }
 }
@@ -279,7 +281,7 @@ static bool skips(struct pass *pass, uint64_t first, uint64_t end)
     const struct rewrite *rewrite = rewrite_of(pass);
 
     return !rewrite->redoing && end <= array->label->recorded_rows &&
-           !zone_is_marked(array, first) && !survey_differs(rewrite->survey, first, end);
+           !zone_is_marked(array, first) && !scan_differs(rewrite->scan, first, end);
 }
 
 static bool wants(struct pass *pass, uint64_t row)
@@ -288,8 +290,8 @@ static bool wants(struct pass *pass, uint64_t row)
     const struct array *array = pass->job->array;
 
     if (rewrite->redoing)
-        return record_batch(array, row) > pass->job->array->label->suspect_after;
-    return survey_differs(rewrite->survey, row, row + 1) ||
+        return record_txn(array, row) > pass->job->array->label->suspect_after;
+    return scan_differs(rewrite->scan, row, row + 1) ||
            row_is_marked(pass->job->array, record_of(array, row));
 }
 
@@ -305,7 +307,7 @@ static bool passes_hole(struct pass *pass, uint64_t row)
         if (blocks[c].state != BLOCK_UNPROTECTED)
             return false;
     for (unsigned c = 0; c < array->columns; c++)
-        blocks[c] = (struct block_record){array->zero_sum, PRINT_NONE, BLOCK_GOOD};
+        blocks[c] = (struct block_record){array->zero_sum, FINGERPRINT_NONE, BLOCK_GOOD};
     record_touch(array, row);
     return true;
 }
@@ -345,12 +347,12 @@ static int run_pass(struct rewrite *rewrite, struct job *job)
     return result;
 }
 
-int rewrite_run(struct rewrite *rewrite, struct job *job, const struct survey *survey)
+int rewrite_run(struct rewrite *rewrite, struct job *job, const struct change_scan *scan)
 {
     struct array *array = job->array;
 
-    rewrite->survey = survey;
-    rewrite->began_after = next_batch(array);
+    rewrite->scan = scan;
+    rewrite->began_after = next_txn(array);
     if (run_pass(rewrite, job))
         return -1;
     while (array->label->suspect_after) {

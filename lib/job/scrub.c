@@ -1,14 +1,14 @@
 /*
- * scrub: checks each block against its record, and parity against data. Online, a repair mends each
- * wrong block as it is met. Offline, it is a second pass (mend.h), since a data member is opened
- * for writing only once all of its differences are known. An online sync that is to keep undecided
- * blocks makes the same pass.
+ * scrub: checks each block against its record, and parity against data. Online, a repair repairs
+ * each wrong block as it is met. Offline, it is a second pass (repair.h), since a data member is
+ * opened for writing only once all of its differences are known. An online sync that is to keep
+ * undecided blocks makes the same pass.
  */
 #include "job/scrub.h"
 
 #include "assembly/identify.h"
-#include "job/mend.h"
 #include "job/pass.h"
+#include "job/repair_offline.h"
 #include "membership/counters.h"
 #include "membership/health.h"
 #include "membership/label_notes.h"
@@ -40,7 +40,7 @@ static struct scrub *scrub_of(struct pass *pass)
 /* Whether the operator has said what the member's undecided blocks are. */
 static bool decides(const struct job *job, unsigned column)
 {
-    return !job->unattended && column < job->array->first_home && job->request.named[column];
+    return !job->unattended && column < job->array->first_metadev && job->request.named[column];
 }
 
 static int keep_edits(struct stripe *stripe, const bool *named, struct counts *counts)
@@ -48,7 +48,7 @@ static int keep_edits(struct stripe *stripe, const bool *named, struct counts *c
     bool *renew = NEW(bool, stripe->count);
 
     for (unsigned i = 0; i < stripe->count; i++)
-        for (unsigned c = 0; c < stripe->array->first_home; c++)
+        for (unsigned c = 0; c < stripe->array->first_metadev; c++)
             counts->changed[c] += named[c] && stripe_cell(stripe, i, c)->undecided;
 
     int result = doubt_take_edits(stripe, named, renew);
@@ -167,7 +167,8 @@ static void checkpoint(struct pass *pass, uint64_t row)
 
     label_note_job_row(
         array, row < pass->end && scrub_of(pass)->suspicions == array->view->suspicions ? row : 0);
-    FOR_EACH_HOME (array, member) {
+    FOR_EACH_METADEV(array, member)
+    {
         if (scrub_of(pass)->bad_copies[member->column] && !repair)
             member_change(array, member, ON_BAD_RECORDS);
         else if (row == pass->end && (repair || !pass->first || array->view->online))
@@ -205,7 +206,8 @@ static int check_record_repairs(struct job *job)
         any |= found[c] = bad_copies[c];
     if (any && (forget_records(array) || pass_run(&pass)))
         return -1;
-    FOR_EACH_HOME (array, member) {
+    FOR_EACH_METADEV(array, member)
+    {
         unsigned c = member->column;
 
         job->counts.damaged[c] += found[c];
@@ -261,10 +263,11 @@ int scrub_check(struct job *job, uint64_t first)
     return 0;
 }
 
-/* Every job that writes rewrites both labels, so they are mended by now. */
+/* Every job that writes rewrites both labels, so they are repaired by now. */
 static void report_labels(struct job *job)
 {
-    FOR_EACH_HOME (job->array, member) {
+    FOR_EACH_METADEV(job->array, member)
+    {
         if (!member->active || !member->bad_labels)
             continue;
         job->counts.damaged[member->column] += member->bad_labels;
@@ -279,7 +282,7 @@ static int scrub_offline(struct job *job, uint64_t first)
 
     if (first)
         job_warn(job, "this scrub went on from where an earlier one was interrupted");
-    if (scrub_check(job, first) || (job->request.repair && mend_run(job)))
+    if (scrub_check(job, first) || (job->request.repair && repair_run(job)))
         return -1;
     if (!first && !array->view->read_only && !members_out(array))
         seen_note_compared(array);
@@ -300,9 +303,9 @@ static void note_compared(struct job *job, const struct write_count *before)
                             counts->damaged[c] - MIN(counts->damaged[c], counts->repaired[c]),
                             counts->unknown[c]);
         if (decides(job, c))
-            ends_survey(array, c);
+            ends_scan(array, c);
     }
-    if (array->first_home && !members_out(array))
+    if (array->first_metadev && !members_out(array))
         seen_note_compared(array);
 }
 

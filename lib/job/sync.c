@@ -20,7 +20,7 @@
 struct sync {
     struct job *job;
     struct array *array;
-    struct survey survey;
+    struct change_scan scan;
     struct rewrite rewrite;
     enum claim claims[MAX_DATA];
 };
@@ -161,16 +161,16 @@ static void choose_what_to_take(struct sync *sync, const struct member *member)
         evidence_of(array, member)->trust = TRUST_CHANGED;
     sync->rewrite.taken[c] = evidence_of(array, member)->trust == TRUST_CHANGED;
     sync->rewrite.accepts_lost[c] = request->accept_lost && request->named[c];
-    sync->survey.pass.reads[c] = evidence_of(array, member)->trust != TRUST_CLEAN;
+    sync->scan.pass.reads[c] = evidence_of(array, member)->trust != TRUST_CLEAN;
     choose_extent(sync, member);
 }
 
-/* Samples can miss what little tells two clones apart, but a survey does not. */
+/* Samples can miss what little tells two clones apart, but a scan does not. */
 static int guard_identity(struct sync *sync, const struct member *member)
 {
     const struct entry *entry = entry_of(sync->array, member);
-    const struct counts *counts = &sync->survey.counts;
-    const struct resemblance *resemblance = &sync->survey.resembles[member->column];
+    const struct counts *counts = &sync->scan.counts;
+    const struct resemblance *resemblance = &sync->scan.resembles[member->column];
     char how[80];
 
     if ((!member->disk->info.can.renumber && member->stamp.inode == entry->stamp.inode &&
@@ -185,13 +185,14 @@ static int guard_identity(struct sync *sync, const struct member *member)
 
 static bool is_older(const struct array *array, const struct member *member)
 {
-    return member->disk->info.can.keep_mtime && member->stamp.mtime < entry_of(array, member)->stamp.mtime;
+    return member->disk->info.can.keep_mtime &&
+           member->stamp.mtime < entry_of(array, member)->stamp.mtime;
 }
 
 static int guard(struct sync *sync, const struct member *member)
 {
-    uint64_t used = sync->survey.used[member->column];
-    uint64_t replaced = sync->survey.replaced[member->column];
+    uint64_t used = sync->scan.used[member->column];
+    uint64_t replaced = sync->scan.replaced[member->column];
     unsigned limit = sync->array->spec.max_change;
     char how[160];
 
@@ -200,7 +201,7 @@ static int guard(struct sync *sync, const struct member *member)
                           member->disk->path, member->detail);
     if (is_vouched_for(sync->job, member))
         return 0;
-    if (sync->survey.counts.changed[member->column] && is_older(sync->array, member))
+    if (sync->scan.counts.changed[member->column] && is_older(sync->array, member))
         return refuse_change(
             sync->job, member,
             "has an earlier mtime than at the last sync, so it may be an old copy");
@@ -248,12 +249,12 @@ static int check(struct sync *sync)
     job_accept(job);
     protection_extend_to_released(array);
     if ((array->log->unretired && log_begin_writes(array)) || job_adopt_records(job) ||
-        survey_run(&sync->survey, job))
+        change_scan_run(&sync->scan, job))
         return -1;
     FOR_EACH_DATA (array, member)
         if (guard(sync, member))
             return blame(job, member);
-    claims_settle(job, sync->claims, &sync->survey);
+    claims_settle(job, sync->claims, &sync->scan);
     FOR_EACH_DATA (array, member) {
         sync->rewrite.taken[member->column] &= evidence_of(array, member)->trust == TRUST_CHANGED;
         if (evidence_of(array, member)->has_writer)
@@ -291,11 +292,11 @@ static int prepare(struct sync *sync)
         const struct entry *entry = entry_of(array, member);
 
         /* What an unfinished repair wrote must be durable before the stamp vouches for it. */
-        if (entry->flags & ENTRY_MENDING && disk_flush(member->disk))
+        if (entry->flags & ENTRY_REPAIRING && disk_flush(member->disk))
             sync->rewrite.held_back[member->column] = true;
         member_change(array, member, ON_SYNC_START);
-        if (sync->survey.counts.changed[member->column] ||
-            evidence_of(array, member)->takes_damage || member->extent > entry->size)
+        if (sync->scan.counts.changed[member->column] || evidence_of(array, member)->takes_damage ||
+            member->extent > entry->size)
             member_change(array, member, ON_CHANGES_FOUND);
         member_note_size(array, member, MAX(entry->size, member->extent), entry->synced_size);
         if (sync->job->request.named[member->column])
@@ -318,9 +319,9 @@ int run_sync(struct job *job)
     if (array->view->online)
         return sync_online(job);
 
-    bool failed = check(&sync) || prepare(&sync) || rewrite_run(&sync.rewrite, job, &sync.survey);
+    bool failed = check(&sync) || prepare(&sync) || rewrite_run(&sync.rewrite, job, &sync.scan);
 
-    survey_free(&sync.survey);
+    change_scan_free(&sync.scan);
     if (failed)
         return -1;
     FOR_EACH_DATA (array, member) {

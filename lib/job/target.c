@@ -3,8 +3,7 @@
 #include "layout/geometry.h"
 #include "membership/blank.h"
 #include "membership/find.h"
-#include "membership/member.h"
-#include "membership/twin.h"
+#include "membership/mirror.h"
 #include "policy/seen.h"
 #include "runtime/parallel.h"
 
@@ -22,7 +21,7 @@ struct target *targets_add(struct targets *targets, const struct member *member,
     struct target *target = &targets->items[targets->count++];
 
     *target = (struct target){.member = member, .disk = disk, .need = need, .room = need};
-    if (disk == member->home)
+    if (disk == member->metadev)
         target->room += SLACK_BYTES;
     if (disk == member->disk)
         memcpy(target->name, member->name, sizeof target->name);
@@ -64,7 +63,7 @@ static int refuse_content(struct job *job, const struct target *target)
 static int refuse_alias(struct job *job, const struct target *target)
 {
     FOR_EACH_PATH (job->array, member) {
-        const struct disk *disks[] = {member->disk, member->home};
+        const struct disk *disks[] = {member->disk, member->metadev};
 
         for (unsigned i = 0; i < COUNT_OF(disks); i++)
             if (disks[i] && disks[i] != target->disk && disks[i]->open &&
@@ -87,7 +86,7 @@ static int refuse_size(struct job *job, const struct target *target, bool may_gr
         return 0;
     if (info->can.resize && !job->array->layout->interchangeable)
         snprintf(other_way, sizeof other_way, ", or remove the file to have it made anew");
-    else if (member->home == member->disk && job->request.kind == JOB_CREATE &&
+    else if (member->metadev == member->disk && job->request.kind == JOB_CREATE &&
              !job->array->layout->interchangeable)
         snprintf(other_way, sizeof other_way,
                  ", or set meta%u to keep its labels and records in a file",
@@ -279,12 +278,12 @@ bool has_torn_first_label(const struct array *array, const struct member *member
     const struct entry *entry = entry_of(array, member);
     struct labels labels = {0};
 
-    if (entry->state == ENTRY_OK || entry->rebuilt_rows || !member->home->open || member->blank ||
-        labels_read(array->env, member->home, &labels))
+    if (entry->state == ENTRY_OK || entry->rebuilt_rows || !member->metadev->open ||
+        member->blank || labels_read(array->env, member->metadev, &labels))
         return false;
     free(labels.newest);
     for (unsigned copy = 0; copy < 2; copy++)
         if (labels.verdict[copy] == LABEL_VALID || labels.verdict[copy] == LABEL_TOO_NEW)
             return false;
-    return disk_is_blank_but_for_labels(array->env, member->home, label_room(array->label)) == 1;
+    return disk_is_blank_but_for_labels(array->env, member->metadev, label_room(array->label)) == 1;
 }

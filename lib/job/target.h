@@ -41,5 +41,5 @@ void targets_undo(struct targets *targets);
 /* Makes blank those that were there and are not own, apart from data members. */
 int targets_clear(struct targets *targets);
 
-/* A rebuild was cut off as it labelled this home, which holds nothing else yet. */
+/* A rebuild was cut off as it labelled this metadata device, which holds nothing else yet. */
 bool has_torn_first_label(const struct array *array, const struct member *member);

@@ -1,4 +1,4 @@
-/* Room in the journal, and retiring batches to make more. */
+/* Room in the journal, and retiring transactions to make more. */
 #include "journal/journal.h"
 #include "layout/geometry.h"
 #include "membership/label_notes.h"
@@ -6,12 +6,12 @@
 #include "records/granules.h"
 #include "records/pages.h"
 
-/* Even, so that record pages that are made without a batch can have a number of their own. */
-static uint64_t number_batch(struct array *array)
+/* Even, so that record pages that are made without a transaction can have a number of their own. */
+static uint64_t number_txn(struct array *array)
 {
-    uint64_t batch = next_batch(array);
+    uint64_t txn = next_txn(array);
 
-    return batch % 2 ? next_batch(array) : batch;
+    return txn % 2 ? next_txn(array) : txn;
 }
 
 bool journal_is_dirty(const struct array *array)
@@ -19,7 +19,7 @@ bool journal_is_dirty(const struct array *array)
     return array->log->journal.entries || array->records->dirty_count;
 }
 
-static int retire(struct array *array, unsigned half, uint64_t batch)
+static int retire(struct array *array, unsigned half, uint64_t txn)
 {
     struct journal *journal = &array->log->journal;
     struct faults faults = {0};
@@ -38,11 +38,11 @@ static int retire(struct array *array, unsigned half, uint64_t batch)
     }
     if (!result) {
         label_note_map(array, map);
-        label_note_retired(array, batch);
+        label_note_retired(array, txn);
         result = labels_renew(array);
     }
     if (!result)
-        journal->retired = batch;
+        journal->retired = txn;
     free(map);
     return result;
 }
@@ -58,7 +58,7 @@ int journal_checkpoint(struct array *array)
     journal->entries = 0;
     memset(journal->used, 0, sizeof journal->used);
     loop_wake(&journal->changed);
-    array->records->retiring = number_batch(array);
+    array->records->retiring = number_txn(array);
 
     int result = retire(array, journal->half ^ 1, array->records->retiring);
 
@@ -102,10 +102,10 @@ static void want_checkpoint(struct array *array)
 
 static bool has_room(const struct array *array, const uint64_t *sizes)
 {
-    FOR_EACH_HOME (array, member)
-        if (array->log->journal.used[member->column] + sizes[member->column] >
-            journal_half_bytes(array->label))
-            return false;
+    FOR_EACH_METADEV(array, member)
+    if (array->log->journal.used[member->column] + sizes[member->column] >
+        journal_half_bytes(array->label))
+        return false;
     return array->records->dirty_count < array->records->limit;
 }
 
@@ -114,17 +114,18 @@ int journal_reserve(struct array *array, const uint64_t *sizes, uint64_t *offset
 {
     struct journal *journal = &array->log->journal;
 
-    while (!array->view->halted && !has_room(array, sizes)) {
+    while (!array->view->suspended && !has_room(array, sizes)) {
         if (array->records->dirty_count >= array->records->limit)
             REACHED(array->env, cache_waits);
         want_checkpoint(array);
         loop_wait(array->loop, &journal->changed, NEVER);
     }
-    if (array->view->halted)
+    if (array->view->suspended)
         return -1;
     if (array->records->dirty_count > array->records->limit / 2)
         want_checkpoint(array);
-    FOR_EACH_HOME (array, member) {
+    FOR_EACH_METADEV(array, member)
+    {
         offsets[member->column] = LOG_OFFSET + journal->half * journal_half_bytes(array->label) +
                                   journal->used[member->column];
         journal->used[member->column] += sizes[member->column];
@@ -132,7 +133,7 @@ int journal_reserve(struct array *array, const uint64_t *sizes, uint64_t *offset
         if (member->active)
             setbit(head->participants, member->column);
     }
-    head->batch = number_batch(array);
+    head->txn = number_txn(array);
     journal->entries++;
     journal->in_flight[journal->half]++;
     return (int)journal->half;
@@ -157,7 +158,7 @@ bool journal_begin_first_write(struct array *array, const struct row_update *upd
     if (recorded == count)
         return false;
     lock_take(array->loop, &journal->first_write_turn);
-    while (!array->view->halted &&
+    while (!array->view->suspended &&
            array->records->owed_count + journal->first_writes >= granules_most_owed(array)) {
         REACHED(array->env, granule_waits);
         if (array->records->owed_count)
@@ -173,6 +174,6 @@ void journal_end_first_write(struct array *array)
 {
     array->log->journal.first_writes--;
     loop_wake(&array->records->owing_eased);
-    if (!array->view->halted && array->records->owed_count > granules_most_owed(array) / 8)
+    if (!array->view->suspended && array->records->owed_count > granules_most_owed(array) / 8)
         want_checkpoint(array);
 }

@@ -1,4 +1,4 @@
-/* A batch's way through the journal and into place. */
+/* A transaction's way through the journal and into place. */
 #include "device/run.h"
 #include "journal/journal.h"
 #include "layout/geometry.h"
@@ -13,30 +13,31 @@
 #define FULL_WARNING_GAP (60 * SECOND)
 #define COMMITTERS 4
 #define MAX_ROWS 2048
-#define COPY_BYTES (3 * MIB / 2) /* of one batch's scattered blocks, over all homes */
+#define COPY_BYTES                                                                                 \
+    (3 * MIB / 2) /* of one transaction's scattered blocks, over all metadata devices */
 
 struct commit {
     struct array *array;
     struct journal_head head;
     struct row_update *updates[MAX_ROWS];
     struct journal_item items[MAX_ROWS];
-    unsigned carried[MAX_COLUMNS]; /* blocks, by home */
+    unsigned carried[MAX_COLUMNS]; /* blocks, by metadata device */
     unsigned copied[MAX_COLUMNS];  /* of those, the scattered ones */
     unsigned most_carried, all_copied;
-    bool any_fresh, full;
+    bool any_unallocated, full;
     uint64_t offsets[MAX_COLUMNS];
     struct run runs[MAX_COLUMNS];
     struct group group;
     struct faults faults;
 };
 
-/* The homes that carry a block: from the first of these columns up to the second. */
+/* The metadata devices that carry a block: from the first of these columns up to the second. */
 static void carriers(const struct array *array, uint64_t row, unsigned column, unsigned *from,
                      unsigned *to)
 {
-    bool everywhere = column < array->first_home;
+    bool everywhere = column < array->first_metadev;
 
-    *from = everywhere ? array->first_home : geometry_member(array->label, row, column);
+    *from = everywhere ? array->first_metadev : geometry_member(array->label, row, column);
     *to = everywhere ? array->columns : *from + 1;
 }
 
@@ -49,10 +50,10 @@ static bool admit(struct commit *commit, struct row_update *update)
     size_t head_bytes = journal_head_bytes(label, commit->head.count + 1);
     unsigned everywhere = 0;
 
-    for (unsigned c = 0; !update->fresh && c < array->columns; c++)
+    for (unsigned c = 0; !update->unallocated && c < array->columns; c++)
         if (update->bytes[c] && member_may_write(array, member_at(array, update->row, c))) {
             setbit(item.columns, c);
-            everywhere += c < array->first_home;
+            everywhere += c < array->first_metadev;
         }
     if (commit->head.count &&
         (commit->head.count == MAX_ROWS || head_bytes > MAX_HEAD_BYTES ||
@@ -62,29 +63,29 @@ static bool admit(struct commit *commit, struct row_update *update)
     update->scattered &=
         (commit->all_copied + (size_t)everywhere * array->m + array->columns) * label->block_size <=
         COPY_BYTES;
-    for (unsigned c = 0, home, end; c < array->columns; c++) {
+    for (unsigned c = 0, metadev, end; c < array->columns; c++) {
         if (!isset(item.columns, c))
             continue;
-        for (carriers(array, update->row, c, &home, &end); home < end; home++) {
-            commit->carried[home]++;
-            commit->most_carried = MAX(commit->most_carried, commit->carried[home]);
-            commit->copied[home] += update->scattered;
+        for (carriers(array, update->row, c, &metadev, &end); metadev < end; metadev++) {
+            commit->carried[metadev]++;
+            commit->most_carried = MAX(commit->most_carried, commit->carried[metadev]);
+            commit->copied[metadev] += update->scattered;
             commit->all_copied += update->scattered;
         }
     }
-    commit->any_fresh |= update->fresh;
+    commit->any_unallocated |= update->unallocated;
     commit->items[commit->head.count] = item;
     commit->updates[commit->head.count++] = update;
     return true;
 }
 
-static void begin_runs(struct commit *commit, bool homes)
+static void begin_runs(struct commit *commit, bool metadevs)
 {
     FOR_EACH_MEMBER (commit->array, member)
         commit->runs[member->column] = (struct run){
             .group = &commit->group,
-            .disk = homes ? member->home : member->disk,
-            .result = &(homes ? commit->faults.home : commit->faults.blocks)[member->column],
+            .disk = metadevs ? member->metadev : member->disk,
+            .result = &(metadevs ? commit->faults.metadev : commit->faults.blocks)[member->column],
             .writing = true};
 }
 
@@ -117,21 +118,22 @@ static void tell_of_fullness(struct array *array, const struct member *member, i
 
 static bool goes_first(const struct array *array, const struct row_update *update, unsigned column)
 {
-    return column < array->first_home && update->bytes[column] && update->data_first;
+    return column < array->first_metadev && update->bytes[column] && update->data_first;
 }
 
 /* The columns before this one are written first. */
 static unsigned first_columns(const struct commit *commit)
 {
     for (unsigned i = 0; i < commit->head.count; i++)
-        for (unsigned c = 0; c < commit->array->first_home; c++)
+        for (unsigned c = 0; c < commit->array->first_metadev; c++)
             if (goes_first(commit->array, commit->updates[i], c))
-                return commit->array->first_home;
+                return commit->array->first_metadev;
     return 0;
 }
 
-/* A member that joined after the batch was formed is not in its items: its rebuild catches up. */
-static int write_in_place(struct commit *commit, bool fresh, unsigned from, unsigned to)
+/* A member that joined after the transaction was formed is not in its items: its rebuild catches
+ * up. */
+static int write_in_place(struct commit *commit, bool unallocated, unsigned from, unsigned to)
 {
     struct array *array = commit->array;
     bool flushed[MAX_COLUMNS] = {0};
@@ -141,7 +143,7 @@ static int write_in_place(struct commit *commit, bool fresh, unsigned from, unsi
         for (unsigned i = 0; i < commit->head.count; i++) {
             const struct row_update *update = commit->updates[i];
 
-            if (!update->bytes[c] || update->fresh != fresh)
+            if (!update->bytes[c] || update->unallocated != unallocated)
                 continue;
 
             const struct member *member = member_at(array, update->row, c);
@@ -151,7 +153,7 @@ static int write_in_place(struct commit *commit, bool fresh, unsigned from, unsi
             run_add(&commit->runs[member->column], update->bytes[c],
                     member_offset(array, member, update->row),
                     member_bytes(array, member, update->row));
-            flushed[member->column] |= fresh || goes_first(array, update, c);
+            flushed[member->column] |= unallocated || goes_first(array, update, c);
         }
     end_runs(commit);
     FOR_EACH_MEMBER (array, member)
@@ -159,11 +161,12 @@ static int write_in_place(struct commit *commit, bool fresh, unsigned from, unsi
             group_flush(&commit->group, member->disk, &commit->faults.blocks[member->column]);
     group_wait(&commit->group);
 
-    /* Nothing refers to fresh blocks yet, so a full filesystem need cost only this batch. */
+    /* Nothing refers to unallocated blocks yet, so a full filesystem need cost only this
+     * transaction. */
     FOR_EACH_MEMBER (array, member) {
         int *fault = &commit->faults.blocks[member->column];
 
-        if (!fresh || (*fault != -ENOSPC && *fault != -EDQUOT))
+        if (!unallocated || (*fault != -ENOSPC && *fault != -EDQUOT))
             continue;
         tell_of_fullness(commit->array, member, *fault);
         *fault = 0;
@@ -178,27 +181,28 @@ static void carry_blocks(struct commit *commit, uint8_t *copies)
     size_t size = array->label->block_size;
     uint8_t *next_copy[MAX_COLUMNS] = {0};
 
-    FOR_EACH_HOME (array, member) {
+    FOR_EACH_METADEV(array, member)
+    {
         next_copy[member->column] = copies;
         copies += commit->copied[member->column] * size;
     }
     for (unsigned c = 0; c < array->columns; c++)
-        for (unsigned i = 0, home, end; i < commit->head.count; i++) {
+        for (unsigned i = 0, metadev, end; i < commit->head.count; i++) {
             const struct row_update *update = commit->updates[i];
 
             if (!isset(commit->items[i].columns, c))
                 continue;
-            for (carriers(array, update->row, c, &home, &end); home < end; home++) {
+            for (carriers(array, update->row, c, &metadev, &end); metadev < end; metadev++) {
                 uint8_t *bytes = update->bytes[c];
 
-                if (!isset(commit->head.participants, home) || !array->members[home].active)
+                if (!isset(commit->head.participants, metadev) || !array->members[metadev].active)
                     continue;
                 if (update->scattered) {
-                    bytes = memcpy(next_copy[home], bytes, size);
-                    next_copy[home] += size;
+                    bytes = memcpy(next_copy[metadev], bytes, size);
+                    next_copy[metadev] += size;
                 }
-                run_add(&commit->runs[home], bytes, commit->offsets[home], size);
-                commit->offsets[home] += size;
+                run_add(&commit->runs[metadev], bytes, commit->offsets[metadev], size);
+                commit->offsets[metadev] += size;
             }
         }
 }
@@ -212,11 +216,12 @@ static int write_journal(struct commit *commit)
     uint8_t *head = share_take(array, &commit->array->records->share, array->env->metadata, loan);
 
     for (unsigned i = 0; i < commit->head.count; i++)
-        journal_put_item(label, head, i, &commit->items[i], commit->head.batch,
+        journal_put_item(label, head, i, &commit->items[i], commit->head.txn,
                          commit->updates[i]->blocks);
     journal_seal(label, head, &commit->head);
     begin_runs(commit, true);
-    FOR_EACH_HOME (array, member) {
+    FOR_EACH_METADEV(array, member)
+    {
         if (isset(commit->head.participants, member->column) && member->active)
             run_add(&commit->runs[member->column], head, commit->offsets[member->column],
                     head_bytes);
@@ -225,7 +230,7 @@ static int write_journal(struct commit *commit)
     carry_blocks(commit, head + head_bytes);
     end_runs(commit);
     share_give(&commit->array->records->share, array->env->metadata, head, loan);
-    faults_flush_homes(array, &commit->faults);
+    faults_flush_metadevs(array, &commit->faults);
     return settle(commit);
 }
 
@@ -234,23 +239,22 @@ static void run_commit(struct commit *commit)
     struct array *array = commit->array;
     uint64_t sizes[MAX_COLUMNS] = {0};
 
-    if (array->view->halted ||
-        (commit->any_fresh && write_in_place(commit, true, 0, array->columns)))
+    if (array->view->suspended ||
+        (commit->any_unallocated && write_in_place(commit, true, 0, array->columns)))
         return;
-    FOR_EACH_HOME (array, member)
-        sizes[member->column] =
-            journal_head_bytes(array->label, commit->head.count) +
-            (uint64_t)commit->carried[member->column] * array->label->block_size;
+    FOR_EACH_METADEV(array, member)
+    sizes[member->column] = journal_head_bytes(array->label, commit->head.count) +
+                            (uint64_t)commit->carried[member->column] * array->label->block_size;
 
     int half = journal_reserve(commit->array, sizes, commit->offsets, &commit->head);
 
     if (half < 0)
         return;
-    /* A member that the batch leaves out must have failed in the labels first, or a replay would
-     * go past it while it still counts as current. */
+    /* A member that the transaction leaves out must have failed in the labels first, or a replay
+     * would go past it while it still counts as current. */
     if (!settle(commit) && !write_journal(commit)) {
         for (unsigned i = 0; i < commit->head.count; i++)
-            record_apply(array, commit->updates[i]->row, commit->head.batch,
+            record_apply(array, commit->updates[i]->row, commit->head.txn,
                          commit->updates[i]->blocks);
 
         unsigned first = first_columns(commit);
@@ -268,7 +272,7 @@ static void begin_commit(struct commit *commit, struct array *array)
     commit->group = (struct group){.io = &array->env->io};
     commit->faults = (struct faults){0};
     commit->most_carried = commit->all_copied = 0;
-    commit->any_fresh = commit->full = false;
+    commit->any_unallocated = commit->full = false;
     memset(commit->carried, 0, sizeof commit->carried);
     memset(commit->copied, 0, sizeof commit->copied);
 }
@@ -316,5 +320,5 @@ int journal_commit(struct array *array, struct row_update *updates, unsigned cou
         loop_wait(array->loop, &wait.waiters, NEVER);
     if (first_write)
         journal_end_first_write(array);
-    return array->view->halted ? -EIO : wait.result;
+    return array->view->suspended ? -EIO : wait.result;
 }

@@ -1,7 +1,8 @@
 /*
- * The journal of an online array. Rows that are waiting together form a batch, which is written to
- * the journal on every home and flushed, and only then written in place. docs/volumes-safety.md
- * argues why that is safe. Calls wait, and return -1 if the array is halted. Loop thread only.
+ * The journal of an online array. Rows that are waiting together form a transaction, which is
+ * written to the journal on every metadata device and flushed, and only then written in place.
+ * docs/volumes-safety.md argues why that is safe. Calls wait, and return -1 if the array is
+ * suspended. Loop thread only.
  */
 #pragma once
 
@@ -20,8 +21,8 @@ void journal_drain(struct array *array);
 /* The rest is for commit.c. Runs `main`, which gets the array and must end with journal_leave(). */
 void journal_spawn(struct array *array, void (*main)(void *array));
 void journal_leave(struct array *array);
-/* Gives a batch its number, and each home's `offsets` room for its `sizes`. Returns the half, for
- * journal_release() once the batch is in place. */
+/* Gives a transaction its number, and each metadata device's `offsets` room for its `sizes`.
+ * Returns the half, for journal_release() once the transaction is in place. */
 int journal_reserve(struct array *array, const uint64_t *sizes, uint64_t *offsets,
                     struct journal_head *head);
 void journal_release(struct array *array, unsigned half);

@@ -42,31 +42,31 @@ size_t journal_entry_limit(const struct label *label)
     return MIN(journal_half_bytes(label), MAX_ENTRY_BYTES);
 }
 
-bool journal_carries(const struct label *label, unsigned home, uint64_t row, unsigned column)
+bool journal_carries(const struct label *label, unsigned metadev, uint64_t row, unsigned column)
 {
-    return column < label_first_home(label) || geometry_member(label, row, column) == home;
+    return column < label_first_metadev(label) || geometry_member(label, row, column) == metadev;
 }
 
 static void move_head(struct cursor *cursor, struct journal_head *head)
 {
-    cursor_u64(cursor, &head->batch);
+    cursor_u64(cursor, &head->txn);
     cursor_u32(cursor, &head->count);
     cursor_bytes(cursor, head->participants, sizeof head->participants);
 }
 
-/* Clients can write anything, heads included, but cannot know the edition. */
+/* Clients can write anything, heads included, but cannot know the mount id. */
 static uint64_t checksum(const struct label *label, const uint8_t *bytes, size_t count)
 {
-    return XXH3_64bits_withSeed(bytes + UUID_AT, item_at(label, count) - UUID_AT, label->edition);
+    return XXH3_64bits_withSeed(bytes + UUID_AT, item_at(label, count) - UUID_AT, label->mount_id);
 }
 
 void journal_put_item(const struct label *label, uint8_t *bytes, unsigned i,
-                      const struct journal_item *item, uint64_t batch,
+                      const struct journal_item *item, uint64_t txn,
                       const struct block_record *blocks)
 {
     store_u64(bytes + item_at(label, i), item->row);
     memcpy(bytes + item_at(label, i) + sizeof item->row, item->columns, set_bytes(label));
-    record_encode(label, item->row, batch, blocks, bytes + record_at(label, i));
+    record_encode(label, item->row, txn, blocks, bytes + record_at(label, i));
 }
 
 void journal_seal(const struct label *label, uint8_t *bytes, const struct journal_head *head)
@@ -105,9 +105,9 @@ bool journal_verify(const struct label *label, const uint8_t *bytes,
     for (unsigned i = 0; i < head->count; i++) {
         struct block_record blocks[MAX_COLUMNS];
         uint64_t row = load_u64(bytes + item_at(label, i));
-        uint64_t batch;
+        uint64_t txn;
 
-        if (row >= rows || !record_decode(label, row, bytes + record_at(label, i), &batch, blocks))
+        if (row >= rows || !record_decode(label, row, bytes + record_at(label, i), &txn, blocks))
             return false;
     }
     return true;
@@ -116,10 +116,10 @@ bool journal_verify(const struct label *label, const uint8_t *bytes,
 void journal_get_item(const struct label *label, const uint8_t *bytes, unsigned i,
                       struct journal_item *item, struct block_record *blocks)
 {
-    uint64_t batch;
+    uint64_t txn;
 
     *item = (struct journal_item){.row = load_u64(bytes + item_at(label, i))};
     memcpy(item->columns, bytes + item_at(label, i) + sizeof item->row, set_bytes(label));
     if (blocks)
-        record_decode(label, item->row, bytes + record_at(label, i), &batch, blocks);
+        record_decode(label, item->row, bytes + record_at(label, i), &txn, blocks);
 }

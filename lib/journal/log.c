@@ -24,7 +24,7 @@ void log_reset(struct log *log)
 int log_begin_writes(struct array *array)
 {
     if (array->view->writing || array->view->read_only)
-        return array->view->halted ? -1 : 0;
+        return array->view->suspended ? -1 : 0;
     if (array_begin_writes(array))
         return -1;
     return array->log->unretired ? redo_recover(array) : 0;

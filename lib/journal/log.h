@@ -2,10 +2,10 @@
  * The one way in which a row gets new parity. A write is acknowledged when log_commit() returns:
  * by then a crash can no longer undo it, and every member that lacks it is out in the labels.
  *
- * Two write-ahead logs stand behind it, in the same area of each home. The journal (journal.h)
- * serves an online array. It counts only while the label is `live`, and `live` also says that
- * nobody else has written to the members. An offline sync must not claim that, or after a crash
- * the user's own edits would be undone as damage. So it has the redo log (redo.h).
+ * Two write-ahead logs stand behind it, in the same area of each metadata device. The journal
+ * (journal.h) serves an online array. It counts only while the label is `live`, and `live` also
+ * says that nobody else has written to the members. An offline sync must not claim that, or after a
+ * crash the user's own edits would be undone as damage. So it has the redo log (redo.h).
  *
  * Calls wait. Loop thread only.
  */
@@ -19,10 +19,10 @@
 struct row_update {
     uint64_t row;
     struct block_record *blocks;
-    uint8_t **bytes; /* by column, in the pool; NULL for a block that is not written */
-    bool fresh;      /* nothing relies on what the row holds now, so its blocks need no log */
-    bool scattered;  /* its blocks do not join others in memory, so the journal gets copies */
-    bool data_first; /* its data is to be durable in place before its parity is written there */
+    uint8_t **bytes;  /* by column, in the pool; NULL for a block that is not written */
+    bool unallocated; /* nothing relies on what the row holds now, so its blocks need no log */
+    bool scattered;   /* its blocks do not join others in memory, so the journal gets copies */
+    bool data_first;  /* its data is to be durable in place before its parity is written there */
 
     struct commit_wait *wait; /* the rest is the log's */
     STAILQ_ENTRY(row_update) link;
@@ -41,14 +41,15 @@ struct log {
     struct lock lock;
     struct log_header *unretired; /* an entry that a crash has left, or NULL */
 
-    /* Each home's journal is two halves: one is being filled while the other is retired. */
+    /* Each metadata device's journal is two halves: one is being filled while the other is retired.
+     */
     struct journal {
         unsigned committers, fibers; /* the second counts all that run by themselves */
         unsigned first_writes;       /* commits under way that may each come to owe a granule */
         unsigned half;
         uint64_t used[MAX_COLUMNS];
         unsigned entries, in_flight[2];
-        uint64_t retired; /* durably, on every home */
+        uint64_t retired; /* durably, on every metadata device */
         int64_t next_full_warning;
         bool checkpoint_wanted;
         struct lock checkpoint, first_write_turn;
@@ -61,11 +62,12 @@ struct log *log_new(void);
 void log_reset(struct log *log);
 
 /* Before the first write since the assembly: leaves the absent members behind, and finishes what a
- * crash has left in the redo log. -1 if the array is halted. */
+ * crash has left in the redo log. -1 if the array is suspended. */
 int log_begin_writes(struct array *array);
-/* 0, -EIO if the array is halted, or -ENOSPC with some rows unchanged. Offline, a fresh row counts
- * only after a checkpoint, once the job has moved `recorded_rows` past it. */
+/* 0, -EIO if the array is suspended, or -ENOSPC with some rows unchanged. Offline, an unallocated
+ * row counts only after a checkpoint, once the job has moved `recorded_rows` past it. */
 int log_commit(struct array *array, struct row_update *updates, unsigned count);
-/* Makes the parity and the records of all rows so far durable in place. -1 if the array is halted.
+/* Makes the parity and the records of all rows so far durable in place. -1 if the array is
+ * suspended.
  */
 int log_checkpoint(struct array *array);

@@ -39,7 +39,7 @@ unsigned log_capacity(const struct label *label)
 
 static void move_header(struct cursor *cursor, struct log_header *header)
 {
-    cursor_u64(cursor, &header->batch);
+    cursor_u64(cursor, &header->txn);
     cursor_u64(cursor, &header->pages_sum);
     cursor_u32(cursor, &header->participants);
     cursor_u32(cursor, &header->count);

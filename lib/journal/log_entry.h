@@ -10,9 +10,9 @@
 #define LOG_MAX_PAGES 256
 
 struct log_header {
-    uint64_t batch;
+    uint64_t txn;
     uint64_t pages_sum;    /* XXH3-64 of the record pages */
-    uint32_t participants; /* bit r: the home of parity r was given this entry */
+    uint32_t participants; /* bit r: the metadata device of parity r was given this entry */
     uint32_t count;
     uint64_t rows[LOG_MAX_ROWS]; /* ascending */
 };

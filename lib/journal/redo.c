@@ -102,9 +102,9 @@ static int write_log(struct commit *commit)
     struct faults faults = {0};
 
     FOR_EACH_PARITY (array, member) {
-        struct run run = {.group = &group, .disk = member->home, .writing = true};
+        struct run run = {.group = &group, .disk = member->metadev, .writing = true};
 
-        run.result = &faults.home[member->column];
+        run.result = &faults.metadev[member->column];
         if (!member->active)
             continue;
         run_add(&run, commit->head, LOG_OFFSET, commit->head_bytes);
@@ -119,9 +119,9 @@ static void write_pages(const struct commit *commit, struct group *group, struct
     const struct label *label = array->label;
 
     FOR_EACH_PARITY (array, member) {
-        struct run run = {.group = group, .disk = member->home, .writing = true};
+        struct run run = {.group = group, .disk = member->metadev, .writing = true};
 
-        run.result = &faults->home[member->column];
+        run.result = &faults->metadev[member->column];
         for (unsigned copy = 0; member->active && copy < RECORD_COPIES; copy++) {
             uint8_t *page = commit->head;
 
@@ -165,9 +165,9 @@ static int commit_entry(struct commit *commit)
                array->columns * sizeof *update->blocks);
         record_touch(array, update->row);
     }
-    if (array->view->halted || (array->view->label_dirty && labels_commit(array)))
+    if (array->view->suspended || (array->view->label_dirty && labels_commit(array)))
         return -1;
-    commit->header.batch = next_batch(array);
+    commit->header.txn = next_txn(array);
     commit->head_bytes = (1 + log_pages(array->label, &commit->header)) * PAGE_BYTES;
     assert(commit->head_bytes + (uint64_t)commit->header.count * array->label->block_size <=
            array->label->log_bytes);
@@ -182,14 +182,14 @@ static int commit_entry(struct commit *commit)
         result = write_in_place(commit);
     }
     if (!result) {
-        label_note_retired(array, commit->header.batch);
+        label_note_retired(array, commit->header.txn);
         label_note_witness(array, commit->header.rows[commit->header.count - 1]);
     }
     free(copy);
     return result;
 }
 
-static int write_fresh(struct array *array, const struct row_update *updates, unsigned count)
+static int write_unallocated(struct array *array, const struct row_update *updates, unsigned count)
 {
     struct group group = {.io = &array->env->io};
     struct faults faults = {0};
@@ -198,14 +198,14 @@ static int write_fresh(struct array *array, const struct row_update *updates, un
         struct run run = {&group, member->disk, &faults.blocks[member->column], .writing = true};
 
         for (unsigned i = 0; i < count && member_takes_parity(array, member); i++)
-            if (updates[i].fresh)
+            if (updates[i].unallocated)
                 run_add(&run, updates[i].bytes[member->column],
                         member_offset(array, member, updates[i].row), array->label->block_size);
         run_end(&run);
     }
     group_wait(&group);
     for (unsigned i = 0; i < count; i++)
-        if (updates[i].fresh)
+        if (updates[i].unallocated)
             record_change(array, updates[i].row, updates[i].blocks);
     return faults_settle(array, &faults);
 }
@@ -214,11 +214,11 @@ int redo_commit(struct array *array, struct row_update *updates, unsigned count)
 {
     struct commit_wait wait = {0};
 
-    if (array->view->halted || write_fresh(array, updates, count))
+    if (array->view->suspended || write_unallocated(array, updates, count))
         return -EIO;
     for (unsigned i = 0; i < count; i++) {
-        assert(updates[i].fresh == (updates[i].row >= array->label->recorded_rows));
-        if (updates[i].fresh)
+        assert(updates[i].unallocated == (updates[i].row >= array->label->recorded_rows));
+        if (updates[i].unallocated)
             continue;
         updates[i].wait = &wait;
         wait.pending++;
@@ -236,7 +236,7 @@ int redo_commit(struct array *array, struct row_update *updates, unsigned count)
             commit.updates[i]->wait->pending--;
     }
     lock_give(&array->log->lock);
-    return array->view->halted ? -EIO : 0;
+    return array->view->suspended ? -EIO : 0;
 }
 
 /* Blocks first, then the zones that say where to look, and then the records that describe them. */
@@ -252,17 +252,17 @@ int redo_checkpoint(struct array *array)
     if (records_store(array))
         return -1;
     faults = (struct faults){0};
-    faults_flush_homes(array, &faults);
+    faults_flush_metadevs(array, &faults);
     return faults_settle(array, &faults);
 }
 
-int redo_erase(struct array *array, struct disk *home)
+int redo_erase(struct array *array, struct disk *metadev)
 {
     void *page = memset(arena_take_surely(array->env->metadata, PAGE_BYTES), 0, PAGE_BYTES);
-    int result = disk_write(home, page, LOG_OFFSET, PAGE_BYTES);
+    int result = disk_write(metadev, page, LOG_OFFSET, PAGE_BYTES);
 
     arena_give(array->env->metadata, page, PAGE_BYTES);
-    return result ? result : disk_flush(home);
+    return result ? result : disk_flush(metadev);
 }
 
 /* Recovery. Each reader returns 1 if it is there and intact, 0 if not, or -errno. */
@@ -270,11 +270,11 @@ int redo_erase(struct array *array, struct disk *home)
 static int read_header(struct array *array, const struct member *member, struct log_header *header)
 {
     void *page = arena_take_surely(array->env->metadata, PAGE_BYTES);
-    int result = disk_read(member->home, page, LOG_OFFSET, PAGE_BYTES);
+    int result = disk_read(member->metadev, page, LOG_OFFSET, PAGE_BYTES);
 
     if (!result)
         result =
-            log_header_decode(array->label, page, header) && header->batch > array->label->retired;
+            log_header_decode(array->label, page, header) && header->txn > array->label->retired;
     arena_give(array->env->metadata, page, PAGE_BYTES);
     return result;
 }
@@ -288,9 +288,9 @@ void redo_find(struct array *array)
             continue;
         if (!array->log->unretired)
             array->log->unretired = NEW(struct log_header, 1);
-        if (header.batch > array->log->unretired->batch)
+        if (header.txn > array->log->unretired->txn)
             *array->log->unretired = header;
-        batch_seen(array, header.batch);
+        txn_seen(array, header.txn);
     }
 }
 
@@ -300,10 +300,10 @@ static int read_head(struct commit *commit, const struct member *member, uint8_t
     struct log_header header = {0};
     int result = read_header(commit->array, member, &header);
 
-    if (result != 1 || header.batch != commit->header.batch)
+    if (result != 1 || header.txn != commit->header.txn)
         return MIN(result, 0);
     take_head(commit, NULL);
-    result = disk_read(member->home, commit->head, LOG_OFFSET, commit->head_bytes);
+    result = disk_read(member->metadev, commit->head, LOG_OFFSET, commit->head_bytes);
     if (!result)
         result = commit->header.pages_sum ==
                  XXH3_64bits(commit->head + PAGE_BYTES, commit->head_bytes - PAGE_BYTES);
@@ -331,14 +331,14 @@ static int read_blocks(const struct commit *commit, const struct member *member,
     for (unsigned i = 0; result == 1 && i < commit->header.count; i++) {
         struct block_record blocks[MAX_COLUMNS];
         uint64_t row = commit->header.rows[i];
-        uint64_t batch;
+        uint64_t txn;
 
         head += log_opens_page(label, &commit->header, i) ? PAGE_BYTES : 0;
         if (commit->skipped[i])
             continue;
-        result = disk_read(member->home, block, block_offset(commit, i), size);
+        result = disk_read(member->metadev, block, block_offset(commit, i), size);
         if (!result)
-            result = record_decode(label, row, head + record_offset(label, row), &batch, blocks) &&
+            result = record_decode(label, row, head + record_offset(label, row), &txn, blocks) &&
                      blocks[member->column].sum == XXH3_64bits(block, size);
         if (result == 1 && write_result)
             *write_result =
@@ -359,7 +359,7 @@ static int replay(struct commit *commit, const uint8_t *head)
     FOR_EACH_PARITY (array, member) {
         if (member_takes_parity(array, member) &&
             read_blocks(commit, member, head, &faults.blocks[member->column]) != 1)
-            faults.home[member->column] = -EIO;
+            faults.metadev[member->column] = -EIO;
     }
     take_head(commit, head);
     write_pages(commit, &group, &faults);
@@ -378,7 +378,7 @@ static void mark_mismatch(struct array *array, const struct member *member, uint
 
     if (!disk_read(member->disk, block, member_offset(array, member, row), size) &&
         XXH3_64bits(block, size) != record->sum) {
-        *record = (struct block_record){record->sum, PRINT_NONE, BLOCK_DAMAGED};
+        *record = (struct block_record){record->sum, FINGERPRINT_NONE, BLOCK_DAMAGED};
         record_touch(array, row);
     }
     arena_give(array->env->metadata, block, size);
@@ -395,32 +395,34 @@ static bool complete_row(const struct commit *commit, unsigned i, const uint8_t 
 {
     struct array *array = commit->array;
     struct block_record blocks[MAX_COLUMNS];
-    uint64_t row = commit->header.rows[i], batch;
+    uint64_t row = commit->header.rows[i], txn;
     bool lacks[MAX_COLUMNS] = {0};
     struct salvage salvage;
 
-    if (!record_decode(array->label, row, page + record_offset(array->label, row), &batch, blocks))
+    if (!record_decode(array->label, row, page + record_offset(array->label, row), &txn, blocks))
         return false;
     salvage_begin(&salvage, array, row, blocks);
     FOR_EACH_PARITY (array, member)
         lacks[member->column] =
             takes_part(commit, member) &&
-            !salvage_offer(&salvage, member->column, member->home, block_offset(commit, i));
+            !salvage_offer(&salvage, member->column, member->metadev, block_offset(commit, i));
 
     bool whole = !memchr(lacks, true, array->columns) || salvage_restore(&salvage);
 
     FOR_EACH_PARITY (array, member)
         if (whole && lacks[member->column])
             salvage_write(array, salvage_block(&salvage, member->column), array->label->block_size,
-                          member->home, block_offset(commit, i), &faults->home[member->column]);
+                          member->metadev, block_offset(commit, i),
+                          &faults->metadev[member->column]);
     salvage_end(&salvage);
     return whole;
 }
 
 /*
- * A home lacks the entry if the crash came before any of it was applied, but also if its log has
- * rotted. So each row rolls forward if its new state can be restored. It is put in every log first,
- * or a second crash could leave it neither old nor new. The others keep their records, in `head`.
+ * A metadata device lacks the entry if the crash came before any of it was applied, but also if its
+ * log has rotted. So each row rolls forward if its new state can be restored. It is put in every
+ * log first, or a second crash could leave it neither old nor new. The others keep their records,
+ * in `head`.
  */
 static int complete_entry(struct commit *commit, uint8_t *head, const struct record_hold *window)
 {
@@ -435,16 +437,16 @@ static int complete_entry(struct commit *commit, uint8_t *head, const struct rec
         head += log_opens_page(array->label, &commit->header, i) ? PAGE_BYTES : 0;
         commit->skipped[i] = !complete_row(commit, i, head, &faults);
         if (commit->skipped[i] && row < window->end)
-            record_encode(array->label, row, record_batch(array, row), record_of(array, row),
+            record_encode(array->label, row, record_txn(array, row), record_of(array, row),
                           head + record_offset(array->label, row));
         any |= !commit->skipped[i];
     }
     FOR_EACH_PARITY (array, member)
         if (any && takes_part(commit, member))
-            salvage_write(array, logged, commit->head_bytes, member->home, LOG_OFFSET,
-                          &faults.home[member->column]);
+            salvage_write(array, logged, commit->head_bytes, member->metadev, LOG_OFFSET,
+                          &faults.metadev[member->column]);
     free(logged);
-    faults_flush_homes(array, &faults);
+    faults_flush_metadevs(array, &faults);
     return faults_settle(array, &faults) ? -1 : any;
 }
 
@@ -456,8 +458,8 @@ static int load_rows(struct record_hold *window, const struct commit *commit)
                              header->rows[header->count - 1] + 1);
 }
 
-/* `head` is NULL if no home has it intact. A row that does not roll forward may still have been
- * written in part, if more members are wrong than parity covers. */
+/* `head` is NULL if no metadata device has it intact. A row that does not roll forward may still
+ * have been written in part, if more members are wrong than parity covers. */
 static int replay_in_part(struct commit *commit, uint8_t *head)
 {
     const struct log_header *header = &commit->header;
@@ -496,7 +498,7 @@ int redo_recover(struct array *array)
         anywhere |= result == 1;
         if (result == 1)
             result = read_blocks(&commit, member, head, NULL);
-        faults.home[member->column] = MIN(result, 0);
+        faults.metadev[member->column] = MIN(result, 0);
         everywhere &= result != 0;
     }
 
@@ -508,7 +510,7 @@ int redo_recover(struct array *array)
     free(head);
     if (result)
         return -1;
-    label_note_retired(array, next_batch(array));
+    label_note_retired(array, next_txn(array));
     free(array->log->unretired);
     array->log->unretired = NULL;
     return labels_commit(array);

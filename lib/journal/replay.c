@@ -22,22 +22,22 @@ struct carried_block {
     bool intact;
 };
 
-/* The batch's entry on one home. */
-struct home_entry {
-    const struct sighting *sighting; /* NULL if the home has no intact head */
+/* The transaction's entry on one metadata device. */
+struct metadev_entry {
+    const struct sighting *sighting; /* NULL if the metadata device has no intact head */
     uint64_t offset;                 /* where it is, or where it belongs */
     struct carried_block *blocks;    /* in their order there */
     unsigned count;
 };
 
-struct batch {
+struct txn {
     uint8_t *bytes; /* a copy of its head, on the heap */
     size_t head_bytes;
     struct journal_head head;
     struct journal_item *items;
     bool *skipped; /* by item */
     unsigned half;
-    struct home_entry entries[MAX_COLUMNS];
+    struct metadev_entry entries[MAX_COLUMNS];
 };
 
 struct replay {
@@ -46,8 +46,8 @@ struct replay {
     const struct replay_edits *versions;
     struct faults faults;
     int read_errors[MAX_COLUMNS];
-    uint64_t used[MAX_COLUMNS][2]; /* of each half of each log, by the batches so far */
-    struct batch batch;            /* in hand */
+    uint64_t used[MAX_COLUMNS][2]; /* of each half of each log, by the transactions so far */
+    struct txn txn;                /* in hand */
 };
 
 /* NOLINTBEGIN(bugprone-macro-parentheses): `each` is the name of a new variable. */
@@ -56,14 +56,15 @@ struct replay {
          each++)
 /* NOLINTEND(bugprone-macro-parentheses) */
 
-/* A bad sector in a log costs only what lay there. A home that answers nothing fails. */
+/* A bad sector in a log costs only what lay there. A metadata device that answers nothing fails. */
 static int settle(struct replay *replay)
 {
-    FOR_EACH_HOME (replay->array, member) {
+    FOR_EACH_METADEV(replay->array, member)
+    {
         int *error = &replay->read_errors[member->column];
 
-        if (*error && !disk_answers(replay->array, member->home))
-            replay->faults.home[member->column] = *error;
+        if (*error && !disk_answers(replay->array, member->metadev))
+            replay->faults.metadev[member->column] = *error;
         *error = 0;
     }
 
@@ -75,40 +76,41 @@ static int settle(struct replay *replay)
 
 static bool takes_part(const struct replay *replay, const struct member *member)
 {
-    return member->active && isset(replay->batch.head.participants, member->column);
+    return member->active && isset(replay->txn.head.participants, member->column);
 }
 
 /* From the start of its entry. */
-static size_t block_offset(const struct replay *replay, const struct home_entry *entry,
+static size_t block_offset(const struct replay *replay, const struct metadev_entry *entry,
                            const struct carried_block *block)
 {
-    return replay->batch.head_bytes +
+    return replay->txn.head_bytes +
            (size_t)(block - entry->blocks) * replay->array->label->block_size;
 }
 
-static void list_blocks(struct replay *replay, const uint64_t *sums, unsigned home)
+static void list_blocks(struct replay *replay, const uint64_t *sums, unsigned metadev)
 {
     const struct array *array = replay->array;
-    struct batch *batch = &replay->batch;
-    struct home_entry *entry = &batch->entries[home];
+    struct txn *txn = &replay->txn;
+    struct metadev_entry *entry = &txn->entries[metadev];
     unsigned most = journal_entry_limit(array->label) / array->label->block_size;
 
     entry->blocks = NEW(struct carried_block, most);
     for (unsigned c = 0; c < array->columns; c++)
-        for (unsigned i = 0; i < batch->head.count && entry->count < most; i++)
-            if (isset(batch->items[i].columns, c) &&
-                journal_carries(array->label, home, batch->items[i].row, c))
+        for (unsigned i = 0; i < txn->head.count && entry->count < most; i++)
+            if (isset(txn->items[i].columns, c) &&
+                journal_carries(array->label, metadev, txn->items[i].row, c))
                 entry->blocks[entry->count++] =
                     (struct carried_block){i, c, sums[(size_t)i * array->columns + c], false};
 }
 
-/* Entries were given room in the order of their batches, and in the same half on every home. So
- * the room after the entries before this one is free, if the home lacks it. */
-static void place_entry(struct replay *replay, unsigned home)
+/* Entries were given room in the order of their transactions, and in the same half on every
+ * metadata device. So the room after the entries before this one is free, if the metadata device
+ * lacks it. */
+static void place_entry(struct replay *replay, unsigned metadev)
 {
-    struct home_entry *entry = &replay->batch.entries[home];
-    uint64_t start = LOG_OFFSET + replay->batch.half * journal_half_bytes(replay->array->label);
-    uint64_t *used = &replay->used[home][replay->batch.half];
+    struct metadev_entry *entry = &replay->txn.entries[metadev];
+    uint64_t start = LOG_OFFSET + replay->txn.half * journal_half_bytes(replay->array->label);
+    uint64_t *used = &replay->used[metadev][replay->txn.half];
 
     entry->offset = entry->sighting ? entry->sighting->offset : start + *used;
     *used = entry->offset - start + block_offset(replay, entry, entry->blocks + entry->count);
@@ -118,62 +120,63 @@ static void adopt_head(struct replay *replay, const uint8_t *bytes, const struct
                        uint64_t offset)
 {
     const struct array *array = replay->array;
-    struct batch *batch = &replay->batch;
+    struct txn *txn = &replay->txn;
     uint64_t *sums = NEW(uint64_t, (size_t)head->count * array->columns);
 
-    batch->head = *head;
-    batch->head_bytes = journal_head_bytes(array->label, head->count);
-    batch->bytes = memcpy(NEW(uint8_t, batch->head_bytes), bytes, batch->head_bytes);
-    batch->items = NEW(struct journal_item, head->count);
-    batch->skipped = NEW(bool, head->count);
-    batch->half = offset >= LOG_OFFSET + journal_half_bytes(array->label);
+    txn->head = *head;
+    txn->head_bytes = journal_head_bytes(array->label, head->count);
+    txn->bytes = memcpy(NEW(uint8_t, txn->head_bytes), bytes, txn->head_bytes);
+    txn->items = NEW(struct journal_item, head->count);
+    txn->skipped = NEW(bool, head->count);
+    txn->half = offset >= LOG_OFFSET + journal_half_bytes(array->label);
     for (unsigned i = 0; i < head->count; i++) {
         struct block_record record[MAX_COLUMNS];
 
-        journal_get_item(array->label, bytes, i, &batch->items[i], record);
+        journal_get_item(array->label, bytes, i, &txn->items[i], record);
         for (unsigned c = 0; c < array->columns; c++)
             sums[(size_t)i * array->columns + c] = record[c].sum;
     }
-    FOR_EACH_HOME (array, member) {
+    FOR_EACH_METADEV(array, member)
+    {
         list_blocks(replay, sums, member->column);
         place_entry(replay, member->column);
     }
     free(sums);
 }
 
-/* Reads the first `length` bytes of a home's entry into a loan, or returns NULL. */
-static uint8_t *read_entry(struct replay *replay, unsigned home, size_t length)
+/* Reads the first `length` bytes of a metadata device's entry into a loan, or returns NULL. */
+static uint8_t *read_entry(struct replay *replay, unsigned metadev, size_t length)
 {
     struct array *array = replay->array;
     uint8_t *bytes = arena_take_surely(array->env->metadata, length);
 
-    if (journal_read(array, home, bytes, replay->batch.entries[home].offset, length,
+    if (journal_read(array, metadev, bytes, replay->txn.entries[metadev].offset, length,
                      replay->read_errors))
         return bytes;
     arena_give(array->env->metadata, bytes, length);
     return NULL;
 }
 
-static void check_blocks(struct replay *replay, struct home_entry *entry, const uint8_t *bytes)
+static void check_blocks(struct replay *replay, struct metadev_entry *entry, const uint8_t *bytes)
 {
     FOR_EACH_BLOCK (entry, block)
         block->intact = bytes && XXH3_64bits(bytes + block_offset(replay, entry, block),
                                              replay->array->label->block_size) == block->sum;
 }
 
-static void check_entry(void *arg, unsigned home)
+static void check_entry(void *arg, unsigned metadev)
 {
     struct replay *replay = arg;
     const struct label *label = replay->array->label;
-    struct home_entry *entry = &replay->batch.entries[home];
+    struct metadev_entry *entry = &replay->txn.entries[metadev];
     const struct sighting *sighting = entry->sighting;
-    uint8_t *bytes = sighting ? read_entry(replay, home, sighting->bytes) : NULL;
+    uint8_t *bytes = sighting ? read_entry(replay, metadev, sighting->bytes) : NULL;
     struct journal_head head;
 
-    if (bytes && journal_peek(label, bytes, &head) && head.batch == sighting->batch &&
+    if (bytes && journal_peek(label, bytes, &head) && head.txn == sighting->txn &&
         journal_head_bytes(label, head.count) <= sighting->bytes &&
         journal_verify(label, bytes, &head)) {
-        if (!replay->batch.bytes)
+        if (!replay->txn.bytes)
             adopt_head(replay, bytes, &head, sighting->offset);
         if (block_offset(replay, entry, entry->blocks + entry->count) == sighting->bytes)
             check_blocks(replay, entry, bytes);
@@ -184,53 +187,56 @@ static void check_entry(void *arg, unsigned home)
         arena_give(replay->array->env->metadata, bytes, sighting->bytes);
 }
 
-/* Whether a home that took part, and is still here, lacks a block of that item. */
+/* Whether a metadata device that took part, and is still here, lacks a block of that item. */
 static bool lacks_blocks(const struct replay *replay, unsigned item)
 {
-    FOR_EACH_HOME (replay->array, member)
-        FOR_EACH_BLOCK (&replay->batch.entries[member->column], block)
-            if (!block->intact && (item == ANY_ITEM || block->item == item) &&
-                takes_part(replay, member))
-                return true;
+    FOR_EACH_METADEV(replay->array, member)
+    FOR_EACH_BLOCK (&replay->txn.entries[member->column], block)
+        if (!block->intact && (item == ANY_ITEM || block->item == item) &&
+            takes_part(replay, member))
+            return true;
     return false;
 }
 
 static bool is_complete(const struct replay *replay)
 {
-    FOR_EACH_HOME (replay->array, member)
-        if (takes_part(replay, member) && !replay->batch.entries[member->column].sighting)
-            return false;
+    FOR_EACH_METADEV(replay->array, member)
+    if (takes_part(replay, member) && !replay->txn.entries[member->column].sighting)
+        return false;
     return !lacks_blocks(replay, ANY_ITEM);
 }
 
-/* Into a home's entry, at `offset` in it, unless that would be outside its half of the log. */
-static void mend(struct replay *replay, const struct member *member, const uint8_t *bytes,
-                 size_t offset, size_t length)
+/* Into a metadata device's entry, at `offset` in it, unless that would be outside its half of the
+ * log. */
+static void repair(struct replay *replay, const struct member *member, const uint8_t *bytes,
+                   size_t offset, size_t length)
 {
-    uint64_t at = replay->batch.entries[member->column].offset + offset;
-    uint64_t end = LOG_OFFSET + (replay->batch.half + 1) * journal_half_bytes(replay->array->label);
+    uint64_t at = replay->txn.entries[member->column].offset + offset;
+    uint64_t end = LOG_OFFSET + (replay->txn.half + 1) * journal_half_bytes(replay->array->label);
 
     if (takes_part(replay, member) && at + length <= end)
-        salvage_write(replay->array, bytes, length, member->home, at,
-                      &replay->faults.home[member->column]);
+        salvage_write(replay->array, bytes, length, member->metadev, at,
+                      &replay->faults.metadev[member->column]);
 }
 
-/* Restores the item's blocks that some homes lack, and journals them there. False if it cannot. */
+/* Restores the item's blocks that some metadata devices lack, and journals them there. False if it
+ * cannot. */
 static bool complete_row(struct replay *replay, unsigned item)
 {
     struct array *array = replay->array;
-    struct batch *batch = &replay->batch;
+    struct txn *txn = &replay->txn;
     struct block_record record[MAX_COLUMNS];
     struct salvage salvage;
 
-    journal_get_item(array->label, batch->bytes, item, &batch->items[item], record);
-    salvage_begin(&salvage, array, batch->items[item].row, record);
-    FOR_EACH_HOME (array, member) {
-        const struct home_entry *entry = &batch->entries[member->column];
+    journal_get_item(array->label, txn->bytes, item, &txn->items[item], record);
+    salvage_begin(&salvage, array, txn->items[item].row, record);
+    FOR_EACH_METADEV(array, member)
+    {
+        const struct metadev_entry *entry = &txn->entries[member->column];
 
         FOR_EACH_BLOCK (entry, block)
             if (block->item == item && block->intact && !salvage.known[block->column])
-                salvage_offer(&salvage, block->column, member->home,
+                salvage_offer(&salvage, block->column, member->metadev,
                               entry->offset + block_offset(replay, entry, block));
     }
 
@@ -240,65 +246,66 @@ static bool complete_row(struct replay *replay, unsigned item)
         REACHED(array->env, rows_restored);
     else
         REACHED(array->env, rows_skipped);
-    FOR_EACH_HOME (array, member) {
-        const struct home_entry *entry = &batch->entries[member->column];
+    FOR_EACH_METADEV(array, member)
+    {
+        const struct metadev_entry *entry = &txn->entries[member->column];
 
         FOR_EACH_BLOCK (entry, block)
             if (whole && block->item == item && !block->intact)
-                mend(replay, member, salvage_block(&salvage, block->column),
-                     block_offset(replay, entry, block), array->label->block_size);
+                repair(replay, member, salvage_block(&salvage, block->column),
+                       block_offset(replay, entry, block), array->label->block_size);
     }
     salvage_end(&salvage);
     return whole;
 }
 
 /*
- * Decides which rows of an incomplete batch roll forward, and journals them everywhere first, or a
- * second crash could leave them neither old nor new. A row that is in a later batch needs no
- * deciding: it joined that one only after this one was journaled everywhere.
+ * Decides which rows of an incomplete transaction roll forward, and journals them everywhere first,
+ * or a second crash could leave them neither old nor new. A row that is in a later transaction
+ * needs no deciding: it joined that one only after this one was journaled everywhere.
  */
-static int complete_batch(struct replay *replay)
+static int complete_txn(struct replay *replay)
 {
-    struct batch *batch = &replay->batch;
+    struct txn *txn = &replay->txn;
     bool decided = false;
 
-    for (unsigned i = 0; i < batch->head.count; i++) {
-        struct journaled_row *row = scan_row(&replay->scan, batch->items[i].row);
-        bool last = row->last_batch == batch->head.batch;
+    for (unsigned i = 0; i < txn->head.count; i++) {
+        struct journaled_row *row = scan_row(&replay->scan, txn->items[i].row);
+        bool last = row->last_txn == txn->head.txn;
 
-        batch->skipped[i] = last && lacks_blocks(replay, i) && !complete_row(replay, i);
-        row->unsure |= !batch->skipped[i];
-        decided |= last && !batch->skipped[i];
+        txn->skipped[i] = last && lacks_blocks(replay, i) && !complete_row(replay, i);
+        row->unsure |= !txn->skipped[i];
+        decided |= last && !txn->skipped[i];
     }
     if (!decided)
         return settle(replay);
-    FOR_EACH_HOME (replay->array, member)
-        if (!batch->entries[member->column].sighting)
-            mend(replay, member, batch->bytes, 0, batch->head_bytes);
-    faults_flush_homes(replay->array, &replay->faults);
+    FOR_EACH_METADEV(replay->array, member)
+    if (!txn->entries[member->column].sighting)
+        repair(replay, member, txn->bytes, 0, txn->head_bytes);
+    faults_flush_metadevs(replay->array, &replay->faults);
     return settle(replay);
 }
 
-static void write_in_place(void *arg, unsigned home)
+static void write_in_place(void *arg, unsigned metadev)
 {
     struct replay *replay = arg;
     struct array *array = replay->array;
-    struct batch *batch = &replay->batch;
-    struct home_entry *entry = &batch->entries[home];
+    struct txn *txn = &replay->txn;
+    struct metadev_entry *entry = &txn->entries[metadev];
     struct group group = {.io = &array->env->io};
 
-    if (!entry->count || !takes_part(replay, &array->members[home]))
+    if (!entry->count || !takes_part(replay, &array->members[metadev]))
         return;
 
     size_t length = block_offset(replay, entry, entry->blocks + entry->count);
-    uint8_t *bytes = read_entry(replay, home, length);
+    uint8_t *bytes = read_entry(replay, metadev, length);
 
     check_blocks(replay, entry, bytes);
     FOR_EACH_BLOCK (entry, block) {
-        uint64_t row = batch->items[block->item].row;
+        uint64_t row = txn->items[block->item].row;
         const struct member *member = member_at(array, row, block->column);
 
-        if (batch->skipped[block->item] || !member_may_write(array, member) ||
+        if (txn->skipped[block->item] || !member_may_write(array, member) ||
             edits_spare(replay->versions, row, block->column))
             continue;
         if (block->intact)
@@ -316,83 +323,85 @@ static void write_in_place(void *arg, unsigned home)
 static int apply_records(struct replay *replay)
 {
     struct array *array = replay->array;
-    struct batch *batch = &replay->batch;
+    struct txn *txn = &replay->txn;
 
-    for (unsigned i = 0; i < batch->head.count; i++) {
+    for (unsigned i = 0; i < txn->head.count; i++) {
         struct block_record record[MAX_COLUMNS];
-        uint64_t row = batch->items[i].row;
+        uint64_t row = txn->items[i].row;
         struct record_hold hold = {0};
 
-        journal_get_item(array->label, batch->bytes, i, &batch->items[i], record);
-        if (!batch->skipped[i] && !records_hold(&hold, array, row, row + 1))
-            record_apply(array, row, batch->head.batch, record);
+        journal_get_item(array->label, txn->bytes, i, &txn->items[i], record);
+        if (!txn->skipped[i] && !records_hold(&hold, array, row, row + 1))
+            record_apply(array, row, txn->head.txn, record);
         records_release(&hold);
-        if (array->view->halted)
+        if (array->view->suspended)
             return -1;
     }
     return array->records->dirty_count > array->records->limit ? records_store(array) : 0;
 }
 
-static int replay_batch(struct replay *replay)
+static int replay_txn(struct replay *replay)
 {
     struct array *array = replay->array;
 
     parallel(array->loop, array->columns, check_entry, replay);
-    if (settle(replay) || !replay->batch.bytes)
-        return array->view->halted ? -1 : 0;
-    if (!is_complete(replay) && complete_batch(replay))
+    if (settle(replay) || !replay->txn.bytes)
+        return array->view->suspended ? -1 : 0;
+    if (!is_complete(replay) && complete_txn(replay))
         return -1;
     parallel(array->loop, array->columns, write_in_place, replay);
     return settle(replay) ? -1 : apply_records(replay);
 }
 
-/* Takes in hand the batch of the sightings from `first` on. Returns the next batch's first. */
-static size_t begin_batch(struct replay *replay, size_t first)
+/* Takes in hand the transaction of the sightings from `first` on. Returns the next transaction's
+ * first. */
+static size_t begin_txn(struct replay *replay, size_t first)
 {
     const struct sighting *sightings = replay->scan.sightings;
     size_t end = first;
 
-    replay->batch = (struct batch){0};
-    for (; end < replay->scan.count && sightings[end].batch == sightings[first].batch; end++)
-        if (replay->array->members[sightings[end].home].active)
-            replay->batch.entries[sightings[end].home] =
-                (struct home_entry){.sighting = &sightings[end], .offset = sightings[end].offset};
+    replay->txn = (struct txn){0};
+    for (; end < replay->scan.count && sightings[end].txn == sightings[first].txn; end++)
+        if (replay->array->members[sightings[end].metadev].active)
+            replay->txn.entries[sightings[end].metadev] = (struct metadev_entry){
+                .sighting = &sightings[end], .offset = sightings[end].offset};
     return end;
 }
 
-static void end_batch(struct batch *batch)
+static void end_txn(struct txn *txn)
 {
     for (unsigned c = 0; c < MAX_COLUMNS; c++)
-        free(batch->entries[c].blocks);
-    free(batch->skipped);
-    free(batch->items);
-    free(batch->bytes);
+        free(txn->entries[c].blocks);
+    free(txn->skipped);
+    free(txn->items);
+    free(txn->bytes);
 }
 
-/* Every home carries the blocks of bare data members, so one lists them all. */
+/* Every metadata device carries the blocks of bare data members, so one lists them all. */
 int replay_list(struct replay *replay, struct replay_edits *versions,
                 void (*visit)(void *arg, uint64_t row, const struct block_record *record),
                 void *arg)
 {
     struct array *array = replay->array;
-    struct batch *batch = &replay->batch;
+    struct txn *txn = &replay->txn;
 
     if (settle(replay))
         return -1;
-    for (size_t next = 0; array->first_home && next < replay->scan.count;) {
-        next = begin_batch(replay, next);
-        for (unsigned home = array->first_home; home < array->columns && !batch->bytes; home++)
-            check_entry(replay, home);
-        FOR_EACH_BLOCK (&batch->entries[array->first_home], block)
-            if (block->column < array->first_home)
-                edits_note(versions, batch->items[block->item].row, block->column, block->sum);
-        for (unsigned i = 0; i < batch->head.count; i++) {
+    for (size_t next = 0; array->first_metadev && next < replay->scan.count;) {
+        next = begin_txn(replay, next);
+        for (unsigned metadev = array->first_metadev; metadev < array->columns && !txn->bytes;
+             metadev++)
+            check_entry(replay, metadev);
+        FOR_EACH_BLOCK (&txn->entries[array->first_metadev], block)
+            if (block->column < array->first_metadev)
+                edits_note(versions, txn->items[block->item].row, block->column, block->sum);
+        for (unsigned i = 0; i < txn->head.count; i++) {
             struct block_record record[MAX_COLUMNS];
 
-            journal_get_item(array->label, batch->bytes, i, &batch->items[i], record);
-            visit(arg, batch->items[i].row, record);
+            journal_get_item(array->label, txn->bytes, i, &txn->items[i], record);
+            visit(arg, txn->items[i].row, record);
         }
-        end_batch(batch);
+        end_txn(txn);
     }
     memset(replay->used, 0, sizeof replay->used);
     edits_sort(versions);
@@ -411,7 +420,7 @@ static int heal_row(struct replay *replay, uint64_t row)
     if (record && row_is_protected(array, record)) {
         salvage_begin(&salvage, array, row, record);
         salvage_restore(&salvage);
-        for (unsigned c = array->first_home; c < array->columns; c++) {
+        for (unsigned c = array->first_metadev; c < array->columns; c++) {
             const struct member *member = member_at(array, row, c);
 
             if (member_may_write(array, member) && record[c].state == BLOCK_GOOD &&
@@ -441,9 +450,9 @@ int replay_run(struct replay *replay, const struct replay_edits *versions)
 
     replay->versions = versions;
     for (size_t next = 0; !result && next < replay->scan.count;) {
-        next = begin_batch(replay, next);
-        result = replay_batch(replay);
-        end_batch(&replay->batch);
+        next = begin_txn(replay, next);
+        result = replay_txn(replay);
+        end_txn(&replay->txn);
     }
     for (size_t i = 0; !result && i < replay->scan.row_room; i++)
         if (replay->scan.rows[i].unsure)

@@ -13,17 +13,17 @@ struct scanner {
     int *errors;
 };
 
-bool journal_read(struct array *array, unsigned home, uint8_t *bytes, uint64_t offset,
+bool journal_read(struct array *array, unsigned metadev, uint8_t *bytes, uint64_t offset,
                   size_t length, int *errors)
 {
-    struct disk *disk = array->members[home].home;
+    struct disk *disk = array->members[metadev].metadev;
     int whole = disk_read(disk, bytes, offset, length);
 
     for (size_t at = 0; whole && at < length && !disk->dead; at += PAGE_BYTES)
         if (disk_read(disk, bytes + at, offset + at, PAGE_BYTES) && !disk->dead)
             memset(bytes + at, 0, PAGE_BYTES);
     if (whole)
-        errors[home] = whole;
+        errors[metadev] = whole;
     return !whole || !disk->dead;
 }
 
@@ -31,7 +31,7 @@ struct journaled_row *scan_row(const struct journal_scan *scan, uint64_t row)
 {
     size_t at = (row * GOLDEN_RATIO >> 32) % scan->row_room;
 
-    while (scan->rows[at].last_batch && scan->rows[at].row != row)
+    while (scan->rows[at].last_txn && scan->rows[at].row != row)
         at = (at + 1) % scan->row_room;
     return &scan->rows[at];
 }
@@ -44,24 +44,24 @@ static void grow_rows(struct journal_scan *scan)
     scan->row_room = MAX(2 * old_room, 16);
     scan->rows = NEW(struct journaled_row, scan->row_room);
     for (size_t i = 0; i < old_room; i++)
-        if (old[i].last_batch)
+        if (old[i].last_txn)
             *scan_row(scan, old[i].row) = old[i];
     free(old);
 }
 
-static void note_row(struct journal_scan *scan, uint64_t row, uint64_t batch)
+static void note_row(struct journal_scan *scan, uint64_t row, uint64_t txn)
 {
     if (4 * scan->row_count >= 3 * scan->row_room)
         grow_rows(scan);
 
     struct journaled_row *known = scan_row(scan, row);
 
-    scan->row_count += !known->last_batch;
-    *known = (struct journaled_row){.row = row, .last_batch = MAX(known->last_batch, batch)};
+    scan->row_count += !known->last_txn;
+    *known = (struct journaled_row){.row = row, .last_txn = MAX(known->last_txn, txn)};
 }
 
 static void sight(struct scanner *scanner, const uint8_t *bytes, const struct journal_head *head,
-                  unsigned home, uint64_t offset)
+                  unsigned metadev, uint64_t offset)
 {
     struct journal_scan *scan = scanner->scan;
     const struct label *label = scanner->array->label;
@@ -71,9 +71,9 @@ static void sight(struct scanner *scanner, const uint8_t *bytes, const struct jo
         struct journal_item item;
 
         journal_get_item(label, bytes, i, &item, NULL);
-        note_row(scan, item.row, head->batch);
+        note_row(scan, item.row, head->txn);
         for (unsigned c = 0; c < scanner->array->columns; c++)
-            if (isset(item.columns, c) && journal_carries(label, home, item.row, c))
+            if (isset(item.columns, c) && journal_carries(label, metadev, item.row, c))
                 length += label->block_size;
     }
     if (length > journal_entry_limit(label))
@@ -82,13 +82,14 @@ static void sight(struct scanner *scanner, const uint8_t *bytes, const struct jo
         scan->room = 2 * scan->room + 64;
         scan->sightings = must(reallocarray(scan->sightings, scan->room, sizeof *scan->sightings));
     }
-    scan->sightings[scan->count++] = (struct sighting){head->batch, offset, (uint32_t)length, home};
-    batch_seen(scanner->array, head->batch);
+    scan->sightings[scan->count++] =
+        (struct sighting){head->txn, offset, (uint32_t)length, metadev};
+    txn_seen(scanner->array, head->txn);
 }
 
 /* Entries are written side by side, so there can be gaps between them: any page may be a head.
  * Returns how far it got, which is short of `length` if a head runs on past that. */
-static size_t scan_pages(struct scanner *scanner, unsigned home, const uint8_t *bytes,
+static size_t scan_pages(struct scanner *scanner, unsigned metadev, const uint8_t *bytes,
                          uint64_t offset, size_t length)
 {
     const struct label *label = scanner->array->label;
@@ -96,23 +97,23 @@ static size_t scan_pages(struct scanner *scanner, unsigned home, const uint8_t *
     for (size_t at = 0; at < length; at += PAGE_BYTES) {
         struct journal_head head;
 
-        if (!journal_peek(label, bytes + at, &head) || head.batch <= label->retired)
+        if (!journal_peek(label, bytes + at, &head) || head.txn <= label->retired)
             continue;
         if (at + journal_head_bytes(label, head.count) > length)
             return MAX(at, PAGE_BYTES);
         if (journal_verify(label, bytes + at, &head))
-            sight(scanner, bytes + at, &head, home, offset + at);
+            sight(scanner, bytes + at, &head, metadev, offset + at);
     }
     return length;
 }
 
-static void scan_home(void *arg, unsigned home)
+static void scan_metadev(void *arg, unsigned metadev)
 {
     struct scanner *scanner = arg;
     struct array *array = scanner->array;
     uint64_t end = LOG_OFFSET + array->label->log_bytes;
 
-    if (!array->members[home].active)
+    if (!array->members[metadev].active)
         return;
 
     uint8_t *bytes = arena_take_surely(array->env->metadata, SCAN_BYTES);
@@ -120,9 +121,9 @@ static void scan_home(void *arg, unsigned home)
     for (uint64_t offset = LOG_OFFSET; offset < end;) {
         size_t length = MIN(SCAN_BYTES, end - offset);
 
-        if (!journal_read(array, home, bytes, offset, length, scanner->errors))
+        if (!journal_read(array, metadev, bytes, offset, length, scanner->errors))
             break;
-        offset += scan_pages(scanner, home, bytes, offset, length);
+        offset += scan_pages(scanner, metadev, bytes, offset, length);
     }
     arena_give(array->env->metadata, bytes, SCAN_BYTES);
 }
@@ -131,16 +132,16 @@ static int compare_sightings(const void *a, const void *b)
 {
     const struct sighting *left = a, *right = b;
 
-    if (left->batch != right->batch)
-        return left->batch < right->batch ? -1 : 1;
-    if (left->home != right->home)
-        return left->home < right->home ? -1 : 1;
+    if (left->txn != right->txn)
+        return left->txn < right->txn ? -1 : 1;
+    if (left->metadev != right->metadev)
+        return left->metadev < right->metadev ? -1 : 1;
     return (left->offset > right->offset) - (left->offset < right->offset);
 }
 
 void scan_journals(struct journal_scan *scan, struct array *array, int *errors)
 {
-    parallel(array->loop, array->columns, scan_home, &(struct scanner){scan, array, errors});
+    parallel(array->loop, array->columns, scan_metadev, &(struct scanner){scan, array, errors});
     if (scan->count)
         qsort(scan->sightings, scan->count, sizeof *scan->sightings, compare_sightings);
 }

@@ -49,9 +49,9 @@ static bool read_block(struct salvage *salvage, unsigned column, struct disk *di
     return matches;
 }
 
-bool salvage_offer(struct salvage *salvage, unsigned column, struct disk *home, uint64_t offset)
+bool salvage_offer(struct salvage *salvage, unsigned column, struct disk *metadev, uint64_t offset)
 {
-    return read_block(salvage, column, home, offset, salvage->array->label->block_size);
+    return read_block(salvage, column, metadev, offset, salvage->array->label->block_size);
 }
 
 static void read_in_place(void *arg, unsigned column)

@@ -22,7 +22,7 @@ void salvage_begin(struct salvage *salvage, struct array *array, uint64_t row,
                    const struct block_record *record);
 void salvage_end(struct salvage *salvage);
 /* Keeps the block at that place in a log if it matches the record, and says whether it does. */
-bool salvage_offer(struct salvage *salvage, unsigned column, struct disk *home, uint64_t offset);
+bool salvage_offer(struct salvage *salvage, unsigned column, struct disk *metadev, uint64_t offset);
 /* Reads the row in place, and restores what is still unknown. True if every block is known. */
 bool salvage_restore(struct salvage *salvage);
 /* Does not wait. */

@@ -19,7 +19,7 @@ struct replay_edits {
 };
 
 /* The journal has a version of this block of a data member. Call it in the order of the
- * batches. Does not wait. */
+ * transactions. Does not wait. */
 void edits_note(struct replay_edits *edits, uint64_t row, unsigned column, uint64_t sum);
 
 /* Whether one that was noted has this checksum. Takes NULL. Does not wait. */

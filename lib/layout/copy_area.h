@@ -1,5 +1,6 @@
 /*
- * Where a home keeps its copies of the data members' ends. It has two gaps that nothing else uses:
+ * Where a metadata device keeps its copies of the data members' ends. It has two gaps that nothing
+ * else uses:
  *
  *     label | log | parity | gap | records | records again | gap | label
  *
@@ -9,7 +10,7 @@
 
 #include "format/label.h"
 
-/* Bytes of a home. Both are multiples of the block size. */
+/* Bytes of a metadata device. Both are multiples of the block size. */
 struct area {
     uint64_t start, end;
 };
@@ -30,9 +31,9 @@ static inline bool area_holds(struct area area, uint64_t offset)
 }
 
 struct area area_overlap(struct area a, struct area b);
-/* In a home of that size, with parity for `rows`. */
+/* In a metadata device of that size, with parity for `rows`. */
 struct area copy_area_gap(const struct label *label, const struct entry *entry, uint64_t rows,
-                          uint64_t home_size, enum gap gap);
+                          uint64_t metadev_size, enum gap gap);
 /* The entry's area, less whatever parity, records or labels have taken from it. */
 struct area copy_area(const struct label *label, const struct entry *entry, uint64_t rows,
-                      uint64_t home_size);
+                      uint64_t metadev_size);

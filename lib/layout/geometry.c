@@ -18,16 +18,16 @@ uint64_t geometry_log_bytes(uint64_t longest_member, uint32_t block_size)
     return round_up(LOG_OFFSET + wanted, MIB) - LOG_OFFSET;
 }
 
-uint64_t geometry_label_offset(unsigned copy, uint64_t home_size)
+uint64_t geometry_label_offset(unsigned copy, uint64_t metadev_size)
 {
     if (copy == 0)
         return 0;
-    return MAX(round_down(home_size, PAGE_BYTES), 2 * LABEL_AREA_BYTES) - LABEL_AREA_BYTES;
+    return MAX(round_down(metadev_size, PAGE_BYTES), 2 * LABEL_AREA_BYTES) - LABEL_AREA_BYTES;
 }
 
 uint64_t geometry_data_offset(const struct label *label, unsigned column)
 {
-    if (column < label_first_home(label) || label->entries[column].flags & ENTRY_HAS_META)
+    if (column < label_first_metadev(label) || label->entries[column].flags & ENTRY_HAS_META)
         return 0;
     return LOG_OFFSET + label->log_bytes;
 }
@@ -106,7 +106,7 @@ bool geometry_map_fits(const struct label *label)
            (label->granule_pages && map_bytes_needed(label) <= label->map_bytes);
 }
 
-uint64_t geometry_home_bytes(const struct label *label, const struct entry *entry)
+uint64_t geometry_metadev_bytes(const struct label *label, const struct entry *entry)
 {
     return records_end(label, entry) + LABEL_AREA_BYTES;
 }
@@ -139,20 +139,20 @@ void geometry_extend(const struct label *label, struct entry *entry, uint64_t ro
     geometry_place(label, entry, MAX(rows, past_old));
 }
 
-uint64_t geometry_home_need(const struct label *label, const struct entry *entry, uint64_t rows)
+uint64_t geometry_metadev_need(const struct label *label, const struct entry *entry, uint64_t rows)
 {
     struct entry trial = {.flags = entry->flags};
 
     geometry_place(label, &trial, rows);
-    return geometry_home_bytes(label, &trial);
+    return geometry_metadev_bytes(label, &trial);
 }
 
-void geometry_fill(const struct label *label, struct entry *entry, uint64_t home_size,
+void geometry_fill(const struct label *label, struct entry *entry, uint64_t metadev_size,
                    uint64_t rows)
 {
     for (uint64_t step = MAX_MEMBER_BYTES / label->block_size / 2; step; step /= 2)
-        if (geometry_home_need(label, entry, rows + step) + SLACK_BYTES <= home_size)
+        if (geometry_metadev_need(label, entry, rows + step) + SLACK_BYTES <= metadev_size)
             rows += step;
     geometry_place(label, entry, rows);
-    entry->copies = (struct home_copies){0};
+    entry->copies = (struct metadev_copies){0};
 }

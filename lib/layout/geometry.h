@@ -1,5 +1,6 @@
 /*
- * Where things lie. Any thread. A parity member's home is the member itself, or its meta file:
+ * Where things lie. Any thread. A parity member's metadata device is the member itself, or its meta
+ * file:
  *
  *     label | log | parity (not in a meta file) | records | records again | slack | label
  */
@@ -9,7 +10,7 @@
 #include "runtime/ranges.h"
 #include "runtime/util.h"
 
-/* Left free in a new home, so that a slightly smaller replacement fits. */
+/* Left free in a new metadata device, so that a slightly smaller replacement fits. */
 #define SLACK_BYTES (2 * MIB)
 #define LOG_OFFSET LABEL_AREA_BYTES
 #define RECORD_COPIES 2
@@ -19,14 +20,15 @@
 /* Rows that are recorded, or that hold data. */
 uint64_t geometry_rows(const struct label *label);
 uint64_t geometry_log_bytes(uint64_t longest_member, uint32_t block_size);
-uint64_t geometry_label_offset(unsigned copy, uint64_t home_size);
+uint64_t geometry_label_offset(unsigned copy, uint64_t metadev_size);
 uint64_t geometry_data_offset(const struct label *label, unsigned column);
-/* Where the first `rows` of parity end in the home; in a meta file, where the log ends. */
+/* Where the first `rows` of parity end in the metadata device; in a meta file, where the log ends.
+ */
 uint64_t geometry_parity_end(const struct label *label, const struct entry *entry, uint64_t rows);
 uint64_t geometry_page_offset(const struct label *label, const struct entry *entry, unsigned copy,
                               uint64_t page);
-/* The least size of the home. */
-uint64_t geometry_home_bytes(const struct label *label, const struct entry *entry);
+/* The least size of the metadata device. */
+uint64_t geometry_metadev_bytes(const struct label *label, const struct entry *entry);
 uint64_t geometry_zone_rows(const struct label *label);
 
 /* Whose block it is: in a striped array the columns move on by one member with each chunk. */
@@ -37,7 +39,8 @@ uint64_t geometry_export_offset(const struct label *label, uint64_t row, unsigne
  */
 struct range geometry_export_rows(const struct label *label, uint64_t offset, uint64_t length);
 uint64_t geometry_export_bytes(const struct label *label, unsigned export);
-/* Each page of records has this many copies; then where one of them is, and in whose home. */
+/* Each page of records has this many copies; then where one of them is, and in whose metadata
+ * device. */
 unsigned geometry_page_copies(const struct label *label);
 uint64_t geometry_page_place(const struct label *label, uint64_t page, unsigned copy,
                              unsigned *member);
@@ -45,13 +48,13 @@ uint64_t geometry_page_place(const struct label *label, uint64_t page, unsigned 
 void geometry_make_map(struct label *label, uint32_t least_pages); /* a power of two, or 0 */
 bool geometry_map_fits(const struct label *label);
 
-/* Lays out an empty home for `rows`. */
+/* Lays out an empty metadata device for `rows`. */
 void geometry_place(const struct label *label, struct entry *entry, uint64_t rows);
 /* Lays it out for more rows, with the new records clear of the old. */
 void geometry_extend(const struct label *label, struct entry *entry, uint64_t rows);
 
-/* The least size of a home for `rows`. */
-uint64_t geometry_home_need(const struct label *label, const struct entry *entry, uint64_t rows);
-/* Lays out a home for `rows` or, if it has room to spare, for all that fit. */
-void geometry_fill(const struct label *label, struct entry *entry, uint64_t home_size,
+/* The least size of a metadata device for `rows`. */
+uint64_t geometry_metadev_need(const struct label *label, const struct entry *entry, uint64_t rows);
+/* Lays out a metadata device for `rows` or, if it has room to spare, for all that fit. */
+void geometry_fill(const struct label *label, struct entry *entry, uint64_t metadev_size,
                    uint64_t rows);

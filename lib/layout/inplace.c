@@ -1,5 +1,5 @@
 /* The inplace layout: column c of every row is on member c, at the row's own offset. Each parity
- * member's home has two whole tables of records. */
+ * member's metadata device has two whole tables of records. */
 #include "format/record.h"
 #include "layout/geometry.h"
 #include "layout/layout.h"
@@ -36,10 +36,11 @@ static unsigned page_copies(const struct label *label)
     return RECORD_COPIES * label->m;
 }
 
-static uint64_t page_place(const struct label *label, uint64_t page, unsigned copy, unsigned *home)
+static uint64_t page_place(const struct label *label, uint64_t page, unsigned copy,
+                           unsigned *metadev)
 {
-    *home = label->k + copy % label->m;
-    return geometry_page_offset(label, &label->entries[*home], copy / label->m, page);
+    *metadev = label->k + copy % label->m;
+    return geometry_page_offset(label, &label->entries[*metadev], copy / label->m, page);
 }
 
 static uint64_t record_pages(const struct label *label, uint64_t capacity)
@@ -56,7 +57,7 @@ const struct layout_ops inplace_layout = {
     .name = "inplace",
     .keys = {"data", "parity"},
     .bare_data = true,
-    .copies_per_home = RECORD_COPIES,
+    .copies_per_metadev = RECORD_COPIES,
     .rows = rows,
     .member = member,
     .export_offset = export_offset,

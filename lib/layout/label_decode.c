@@ -11,7 +11,7 @@ static bool entry_in_range(const struct label *label, unsigned column)
     if (entry->state > ENTRY_REBUILDING || entry->size > MAX_MEMBER_BYTES ||
         entry->rebuilt_rows > geometry_rows(label))
         return false;
-    if (column < label_first_home(label))
+    if (column < label_first_metadev(label))
         return true;
     if (entry->copies.offset % label->block_size || entry->copies.offset > 16 * MAX_MEMBER_BYTES ||
         entry->copies.shortfall > SHORTFALL_TOO_MANY || entry->meta_copy.pairing > PAIRING_UNPROVEN)

@@ -23,8 +23,8 @@ struct layout_ops {
     /* The members are alike in size and role, so any labelled disk can be at any path, and a spare
      * can take any place. Without this trait, a member that is a file grows with the data. */
     bool interchangeable;
-    /* How many copies of one page of records a home keeps, at most. */
-    unsigned copies_per_home;
+    /* How many copies of one page of records a metadata device keeps, at most. */
+    unsigned copies_per_metadev;
 
     /* geometry.h describes each of these. */
     uint64_t (*rows)(const struct label *label);
@@ -35,7 +35,7 @@ struct layout_ops {
     unsigned (*page_copies)(const struct label *label);
     uint64_t (*page_place)(const struct label *label, uint64_t page, unsigned copy,
                            unsigned *member);
-    /* The pages that the records of so many rows take on one home. */
+    /* The pages that the records of so many rows take on one metadata device. */
     uint64_t (*record_pages)(const struct label *label, uint64_t rows);
     /* Whether the fields that only this layout constrains are in range. */
     bool (*accepts)(const struct label *label);

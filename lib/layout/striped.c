@@ -44,12 +44,13 @@ static unsigned page_copies(const struct label *label)
     return label->m + 1;
 }
 
-static uint64_t page_place(const struct label *label, uint64_t page, unsigned copy, unsigned *home)
+static uint64_t page_place(const struct label *label, uint64_t page, unsigned copy,
+                           unsigned *metadev)
 {
     unsigned columns = label->k + label->m;
 
-    *home = (unsigned)((page + copy) % columns);
-    return label->entries[*home].records_offset +
+    *metadev = (unsigned)((page + copy) % columns);
+    return label->entries[*metadev].records_offset +
            (page / columns * (label->m + 1) + copy) * PAGE_BYTES;
 }
 
@@ -78,7 +79,7 @@ const struct layout_ops striped_layout = {
     .keys = {"disk", "spare"},
     .thin = true,
     .interchangeable = true,
-    .copies_per_home = 1,
+    .copies_per_metadev = 1,
     .rows = rows,
     .member = member,
     .export_offset = export_offset,

@@ -18,7 +18,7 @@ static inline bool member_may_read(const struct array *array, const struct membe
  * open a data member for writing. */
 static inline bool member_may_write(const struct array *array, const struct member *member)
 {
-    if (array->view->halted)
+    if (array->view->suspended)
         return false;
     if (array->view->online)
         return member->serving;
@@ -33,8 +33,8 @@ static inline bool member_takes_parity(const struct array *array, const struct m
     return member->active && entry_of(array, member)->state == ENTRY_OK;
 }
 
-/* Labels, records and the log are written to the home of each member that is `active`. They may be
- * read from it only once its rebuild has ended. */
+/* Labels, records and the log are written to the metadata device of each member that is `active`.
+ * They may be read from it only once its rebuild has ended. */
 static inline bool holds_records(const struct array *array, const struct member *member)
 {
     return member->active && entry_of(array, member)->flags & ENTRY_HOLDS_RECORDS;

@@ -18,9 +18,9 @@ static void set_missing(struct member *member, const struct disk *disk, int erro
         draft_set(member, MEMBER_MISSING, "%s%s", what, disk_open_failure(error));
 }
 
-bool site_is_retired(const struct array *array, const struct site *site)
+bool candidate_is_retired(const struct array *array, const struct candidate *candidate)
 {
-    const struct label *own = site->labels.newest;
+    const struct label *own = candidate->labels.newest;
 
     if (!array->layout->interchangeable || !same_array(own, array->label) ||
         own->self == SELF_SPARE)
@@ -29,27 +29,29 @@ bool site_is_retired(const struct array *array, const struct site *site)
     const struct entry *entry = &array->label->entries[own->self];
 
     return own->generation < entry->generation && !label_keeps_up(own, array->label) &&
-           strcmp(site->disk->path, entry->path) != 0 &&
+           strcmp(candidate->disk->path, entry->path) != 0 &&
            strcmp(own->entries[own->self].path, entry->path) != 0;
 }
 
-static void describe_stranger(struct array *array, struct member *member, const struct site *site)
+static void describe_foreign_disk(struct array *array, struct member *member,
+                                  const struct candidate *candidate)
 {
-    const char *what = member->home == member->disk ? "" : "its meta file ";
-    const struct label *label = site->labels.newest;
+    const char *what = member->metadev == member->disk ? "" : "its meta file ";
+    const struct label *label = candidate->labels.newest;
     bool standby = member->column >= array->columns;
 
     member->spare = same_array(label, array->label) && label->self == SELF_SPARE;
     member->sampled = member->spare && label->entries[0].flags & ENTRY_SAMPLED;
-    if (labels_too_new(&site->labels)) {
+    if (labels_too_new(&candidate->labels)) {
         draft_set(member, MEMBER_FOREIGN, "%swas labelled by a newer gpuraid", what);
         if (!array->view->online)
             array_halt(array, OUTCOME_FAILED,
                        "%s (%s) was labelled by a newer version of gpuraid; use that version",
-                       member->name, site->disk->path);
+                       member->name, candidate->disk->path);
     } else if (member->spare) {
         draft_set(member, MEMBER_SPARE, "is a spare that has yet to take over");
-    } else if (same_array(label, array->label) && (standby || site_is_retired(array, site))) {
+    } else if (same_array(label, array->label) &&
+               (standby || candidate_is_retired(array, candidate))) {
         member->was_failing = label->entries[label->self].flags & ENTRY_FAILING;
         draft_set(member, MEMBER_STALE, "%s",
                   member->was_failing ? "was failing, and has been replaced; put a new disk here"
@@ -61,13 +63,14 @@ static void describe_stranger(struct array *array, struct member *member, const 
     } else if (label) {
         draft_set(member, MEMBER_FOREIGN, "%sbelongs to another array, named %s", what,
                   label->name);
-    } else if (site->labels.placement != PLACEMENT_HERE) {
-        member->encloses = site->labels.placement != PLACEMENT_REFORMATTED;
-        draft_set(member, MEMBER_FOREIGN, "%s%s", what, placement_cause(site->labels.placement));
-    } else if (disk_is_blank(array->env, site->disk) == 1) {
+    } else if (candidate->labels.placement != PLACEMENT_HERE) {
+        member->encloses = candidate->labels.placement != PLACEMENT_REFORMATTED;
+        draft_set(member, MEMBER_FOREIGN, "%s%s", what,
+                  placement_cause(candidate->labels.placement));
+    } else if (disk_is_blank(array->env, candidate->disk) == 1) {
         member->blank = true;
         draft_set(member, array->label ? MEMBER_FOREIGN : MEMBER_MISSING, "%s%s", what,
-                  blank_words(site->disk));
+                  blank_words(candidate->disk));
     } else {
         draft_set(member, MEMBER_FOREIGN, "%shas no label of ours, and is not blank", what);
     }
@@ -86,29 +89,31 @@ static void halt_split(struct array *array, const struct member *member, const s
 }
 
 /* A file that has lost no more than the end of its second table is extended before any write. */
-static bool is_usable(struct array *array, struct member *member, const struct site *site)
+static bool is_usable(struct array *array, struct member *member, const struct candidate *candidate)
 {
     const struct entry *entry = entry_of(array, member);
-    uint64_t need = site->disk->info.can.resize && !array->layout->interchangeable
+    uint64_t need = candidate->disk->info.can.resize && !array->layout->interchangeable
                         ? geometry_page_offset(array->label, entry, 1, 0)
-                        : geometry_home_bytes(array->label, entry);
+                        : geometry_metadev_bytes(array->label, entry);
 
-    if (site->unwritable && !array->view->locked_out && !array->view->read_only)
-        draft_set_unwritable(member, site->unwritable);
-    else if (site->disk->info.stamp.size < need)
+    if (candidate->unwritable && !array->view->locked_out && !array->view->read_only)
+        draft_set_unwritable(member, candidate->unwritable);
+    else if (candidate->disk->info.stamp.size < need)
         draft_set(member, MEMBER_FAILED, "has been cut short: it needs %" PRIu64 " bytes",
-                  geometry_home_bytes(array->label, entry));
+                  geometry_metadev_bytes(array->label, entry));
     return member->state == MEMBER_OK;
 }
 
-static void admit_home(struct array *array, struct member *member, const struct site *site)
+static void admit_metadev(struct array *array, struct member *member,
+                          const struct candidate *candidate)
 {
-    const struct label *own = site->labels.newest;
+    const struct label *own = candidate->labels.newest;
     const struct entry *entry = entry_of(array, member);
     bool current = label_keeps_up(own, array->label);
     bool ran_alone = !current && own->generation > entry->generation + 1;
 
-    if (ran_alone && may_speak(array, site) && own->edition != array->label->edition) {
+    if (ran_alone && is_authoritative(array, candidate) &&
+        own->mount_id != array->label->mount_id) {
         if (array->view->online) {
             draft_set(member, MEMBER_FOREIGN, "has been used apart from the array");
             return;
@@ -116,21 +121,21 @@ static void admit_home(struct array *array, struct member *member, const struct 
         halt_split(array, member, own);
     }
     member->labelled = true;
-    member->older_label = site->labels.older;
+    member->older_label = candidate->labels.older;
     member->erased_label =
-        site->labels.verdict[0] == LABEL_NONE || site->labels.verdict[1] == LABEL_NONE;
+        candidate->labels.verdict[0] == LABEL_NONE || candidate->labels.verdict[1] == LABEL_NONE;
     /* The count stands for labels that the next job rewrites. */
     if (!array->view->read_only)
-        member->bad_labels =
-            (site->labels.verdict[0] != LABEL_VALID) + (site->labels.verdict[1] != LABEL_VALID);
-    if (!is_usable(array, member, site))
+        member->bad_labels = (candidate->labels.verdict[0] != LABEL_VALID) +
+                             (candidate->labels.verdict[1] != LABEL_VALID);
+    if (!is_usable(array, member, candidate))
         return;
 
-    /* Only the very disk that left is known to lack no more than the batches since. */
+    /* Only the very disk that left is known to lack no more than the transactions since. */
     if (!ran_alone && own->generation + 1 >= entry->generation)
-        member->has_batches = own->entries[own->self].state == ENTRY_OK
-                                  ? own->retired
-                                  : own->entries[own->self].missed_after;
+        member->has_txns = own->entries[own->self].state == ENTRY_OK
+                               ? own->retired
+                               : own->entries[own->self].missed_after;
     member->current = current && !array->view->online;
     member->active = member->current && entry->flags & ENTRY_HOLDS_RECORDS;
     array->membership->labels_agree &= !member->current || own->token == array->label->token;
@@ -142,19 +147,19 @@ static void admit_home(struct array *array, struct member *member, const struct 
         draft_set_stale(member);
 }
 
-void admit_site(struct array *array, struct member *member, const struct site *site)
+void admit_candidate(struct array *array, struct member *member, const struct candidate *candidate)
 {
-    const struct label *label = site->labels.newest;
+    const struct label *label = candidate->labels.newest;
 
-    if (site->error)
-        set_missing(member, member->home, site->error);
+    if (candidate->error)
+        set_missing(member, member->metadev, candidate->error);
     else if (same_array(label, array->label) && label->self == member->column &&
-             !site_is_retired(array, site))
-        admit_home(array, member, site);
+             !candidate_is_retired(array, candidate))
+        admit_metadev(array, member, candidate);
     else
-        describe_stranger(array, member, site);
-    if (member->home == member->disk) {
-        member->readable = !site->error;
+        describe_foreign_disk(array, member, candidate);
+    if (member->metadev == member->disk) {
+        member->readable = !candidate->error;
         member->identified |= member->labelled;
     }
 }

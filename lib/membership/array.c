@@ -17,7 +17,7 @@ void array_reset(struct array *array)
     struct view *view = &own->view;
 
     assert(!view->online);
-    twins_unlink(array);
+    mirrors_unlink(array);
     for (unsigned c = 0; c < array->paths; c++) {
         struct member *member = (struct member *)&array->members[c];
 
@@ -26,10 +26,10 @@ void array_reset(struct array *array)
     }
     free(own_label(array));
     array->label = NULL;
-    view->halted = view->locked_out = view->awaits_fail = false;
+    view->suspended = view->locked_out = view->lacks_quorum = false;
     view->writing = view->dropped = view->label_dirty = false;
     view->read_only = 0;
-    own->tokens_owed = own->agreed_homes = 0;
+    own->tokens_owed = own->agreed_metadevs = 0;
     own->generation_owed = false;
     own->labels_agree = true;
 }
@@ -45,7 +45,7 @@ static void take_spec(struct array *array, const struct array_spec *spec)
     array->k = spec->k;
     array->m = spec->m;
     array->columns = spec->k + spec->m;
-    array->first_home = array->layout->bare_data ? spec->k : 0;
+    array->first_metadev = array->layout->bare_data ? spec->k : 0;
     array->paths = array->columns + spec->spares;
     memset(own->metas, 0, sizeof own->metas);
     memset(own->troubles, 0, sizeof own->troubles);
@@ -53,14 +53,14 @@ static void take_spec(struct array *array, const struct array_spec *spec)
         array->spec.path[c] = copy_path(spec->path[c]);
         own->disks[c] = disk_new(io, spec->path[c], &counters[c]);
     }
-    own->twins = NEW(struct twin, array->m);
+    own->mirrors = NEW(struct mirror, array->m);
     for (unsigned r = 0; r < array->m; r++) {
         array->spec.meta[r] = copy_path(spec->meta[r]);
         array->spec.meta_copy[r] = copy_path(spec->meta_copy[r]);
         if (spec->meta[r])
             own->metas[r] = disk_new(io, spec->meta[r], &counters[spec->k + r]);
         if (spec->meta_copy[r])
-            own->twins[r].disk = disk_new(io, spec->meta_copy[r], NULL);
+            own->mirrors[r].disk = disk_new(io, spec->meta_copy[r], NULL);
     }
     array->members = NEW(struct member, array->paths);
     array->zeros = NEW(uint8_t, spec->block_size);
@@ -77,11 +77,11 @@ static void drop_spec(const struct array *array, const struct membership *own)
     }
     for (unsigned r = 0; r < array->m; r++) {
         disk_free(own->metas[r]);
-        disk_free(own->twins[r].disk);
+        disk_free(own->mirrors[r].disk);
         free(array->spec.meta[r]);
         free(array->spec.meta_copy[r]);
     }
-    free(own->twins);
+    free(own->mirrors);
     free((struct member *)array->members);
     free(array->zeros);
 }
@@ -145,13 +145,13 @@ int array_halt(struct array *array, enum outcome outcome, const char *format, ..
     struct view *view = own_view(array);
     va_list args;
 
-    if (view->halted)
+    if (view->suspended)
         return -1;
     va_start(args, format);
     error_vadvise(&view->fault, NO_ADVICE, format, args);
     va_end(args);
     view->fault.outcome = outcome;
-    view->halted = true;
+    view->suspended = true;
     return -1;
 }
 
@@ -160,10 +160,10 @@ int array_halt_with(struct array *array, struct advice advice, const char *forma
     va_list args;
 
     va_start(args, format);
-    if (!array->view->halted)
+    if (!array->view->suspended)
         error_vadvise(&own_view(array)->fault, advice, format, args);
     va_end(args);
-    own_view(array)->halted = true;
+    own_view(array)->suspended = true;
     return -1;
 }
 
@@ -197,19 +197,19 @@ int array_path_of(const struct array *array, const char *member)
     return -1;
 }
 
-void batch_seen(struct array *array, uint64_t batch)
+void txn_seen(struct array *array, uint64_t txn)
 {
-    array->membership->batch = MAX(array->membership->batch, batch);
+    array->membership->txn = MAX(array->membership->txn, txn);
 }
 
 /* A generation's numbers start at generation x 2^32. That alone does not make them new, since a
  * long run can have used up those of later generations. */
-uint64_t next_batch(struct array *array)
+uint64_t next_txn(struct array *array)
 {
     const struct label *label = array->label;
 
-    batch_seen(array, MAX(label->retired, label->suspect_after));
-    array->membership->batch =
-        MAX(array->membership->batch, label->generation << 32) + 1 + array->env->tuning.batch_gap;
-    return array->membership->batch;
+    txn_seen(array, MAX(label->retired, label->suspect_after));
+    array->membership->txn =
+        MAX(array->membership->txn, label->generation << 32) + 1 + array->env->tuning.txn_gap;
+    return array->membership->txn;
 }

@@ -25,12 +25,13 @@ struct member {
     unsigned column;   /* its entry in the label; past the last, it is on standby */
     unsigned path;     /* its key in the configuration */
     struct disk *disk; /* its blocks */
-    struct disk *home; /* its labels, records and log: `disk`, a meta file, or NULL for bare data */
+    struct disk
+        *metadev; /* its labels, records and log: `disk`, a meta file, or NULL for bare data */
     enum member_state state;
     char name[20], detail[320];
 
     bool readable; /* `disk` is open, and has answered so far */
-    bool active;   /* `home` takes every write of labels, records and the log */
+    bool active;   /* `metadev` takes every write of labels, records and the log */
     bool serving;  /* the array is online, and `disk` takes every write of blocks */
 
     /* What `disk` holds. */
@@ -45,19 +46,20 @@ struct member {
     uint64_t extent;    /* of bare data: the bytes that are read; the rest counts as zeros */
     struct stamp stamp; /* of a disk without labels, before anything was read */
 
-    /* What `home` holds. */
+    /* What `metadev` holds. */
     bool labelled; /* this member's label */
     bool current;  /* and that is of the newest generation */
     unsigned older_label, bad_labels;
-    uint64_t label_sum;   /* of what was last written to both copies, or 0 */
-    bool lost_label;      /* one copy was wrong at the last check */
-    bool emptied;         /* it lost its contents in service, and has yet to get a label again */
-    bool erased_label;    /* a copy was not just torn when it was read, but gone */
-    bool retired;         /* it was a member until another disk took its place */
-    bool was_failing;     /* and that was because it was failing */
-    bool spare;           /* the label of a spare of this array */
-    bool sampled;         /* of a spare: only samples have shown it to be blank */
-    uint64_t has_batches; /* if it is stale: the last batch that its own label vouches for, or 0 */
+    uint64_t label_sum; /* of what was last written to both copies, or 0 */
+    bool lost_label;    /* one copy was wrong at the last check */
+    bool emptied;       /* it lost its contents in service, and has yet to get a label again */
+    bool erased_label;  /* a copy was not just torn when it was read, but gone */
+    bool retired;       /* it was a member until another disk took its place */
+    bool was_failing;   /* and that was because it was failing */
+    bool spare;         /* the label of a spare of this array */
+    bool sampled;       /* of a spare: only samples have shown it to be blank */
+    uint64_t
+        has_txns; /* if it is stale: the last transaction that its own label vouches for, or 0 */
 };
 
 /* The state of the array as a whole. */
@@ -67,9 +69,9 @@ struct view {
     bool writing;   /* the absent members have been left behind, so writes may follow */
     int read_only;  /* if not 0, the -errno for which no label or record can be written */
 
-    bool halted;      /* nothing is written until the next assembly */
-    bool locked_out;  /* and that is only because another process holds the array */
-    bool awaits_fail; /* or only because it has no quorum */
+    bool suspended;    /* nothing is written until the next assembly */
+    bool locked_out;   /* and that is only because another process holds the array */
+    bool lacks_quorum; /* or only because it has no quorum */
     struct error fault;
 
     bool known;          /* this process has seen a label of it */
@@ -95,9 +97,9 @@ struct array {
     /* Its geometry. A label that differs from this is never adopted. */
     const struct layout_ops *layout;
     unsigned k, m, columns;
-    unsigned first_home; /* the members before this one are bare data */
-    unsigned paths;      /* the columns, and the spares */
-    uint8_t *zeros;      /* one block */
+    unsigned first_metadev; /* the members before this one are bare data */
+    unsigned paths;         /* the columns, and the spares */
+    uint8_t *zeros;         /* one block */
     uint64_t zero_sum;
 
     const struct label *label; /* the newest, or NULL if there is none */
@@ -122,7 +124,7 @@ static inline const struct entry *entry_of(const struct array *array, const stru
 /* Whether it is a bare data member: one of the user's own disks, with no label. */
 static inline bool is_data(const struct array *array, const struct member *member)
 {
-    return member->column < array->first_home;
+    return member->column < array->first_metadev;
 }
 
 static inline const struct member *member_at(const struct array *array, uint64_t row,
@@ -137,8 +139,9 @@ static inline const struct member *member_at(const struct array *array, uint64_t
          each++)
 /* NOLINTEND(bugprone-macro-parentheses) */
 #define FOR_EACH_MEMBER(array, each) FOR_COLUMNS (array, each, 0, (array)->columns)
-#define FOR_EACH_DATA(array, each) FOR_COLUMNS (array, each, 0, (array)->first_home)
-#define FOR_EACH_HOME(array, each) FOR_COLUMNS (array, each, (array)->first_home, (array)->columns)
+#define FOR_EACH_DATA(array, each) FOR_COLUMNS (array, each, 0, (array)->first_metadev)
+#define FOR_EACH_METADEV(array, each)                                                              \
+    FOR_COLUMNS (array, each, (array)->first_metadev, (array)->columns)
 #define FOR_EACH_STANDBY(array, each) FOR_COLUMNS (array, each, (array)->columns, (array)->paths)
 #define FOR_EACH_PATH(array, each) FOR_COLUMNS (array, each, 0, (array)->paths)
 /* Of an inplace array. */
@@ -177,7 +180,8 @@ void array_event_with(struct array *array, enum event event, const struct member
 /* The place in `spec.path` of a name such as "data3", "Parity1", "disk2" or "spare1"; or -1. */
 int array_path_of(const struct array *array, const char *member);
 
-/* Higher than that of any batch before, also across a crash. */
-uint64_t next_batch(struct array *array);
-/* Call it with each batch number that is read from a member, so that the next one is higher. */
-void batch_seen(struct array *array, uint64_t batch);
+/* Higher than that of any transaction before, also across a crash. */
+uint64_t next_txn(struct array *array);
+/* Call it with each transaction number that is read from a member, so that the next one is higher.
+ */
+void txn_seen(struct array *array, uint64_t txn);

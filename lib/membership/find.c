@@ -59,14 +59,15 @@ struct search {
     struct finding *finding;
 };
 
-void site_read(struct array *array, struct site *site, unsigned path)
+void candidate_read(struct array *array, struct candidate *candidate, unsigned path)
 {
-    struct disk *meta = array->membership->metas[path - array->first_home];
+    struct disk *meta = array->membership->metas[path - array->first_metadev];
 
-    *site = (struct site){.disk = meta ? meta : array->membership->disks[path], .path = path};
-    site->error = path_open(array, site->disk);
-    if (!site->error)
-        site->error = labels_read(array->env, site->disk, &site->labels);
+    *candidate =
+        (struct candidate){.disk = meta ? meta : array->membership->disks[path], .path = path};
+    candidate->error = path_open(array, candidate->disk);
+    if (!candidate->error)
+        candidate->error = labels_read(array->env, candidate->disk, &candidate->labels);
 }
 
 static void open_path(void *arg, unsigned path)
@@ -74,17 +75,17 @@ static void open_path(void *arg, unsigned path)
     struct search *search = arg;
     struct array *array = search->array;
 
-    if (path < array->first_home || array->membership->metas[path - array->first_home])
+    if (path < array->first_metadev || array->membership->metas[path - array->first_metadev])
         array->membership->open_error[path] = path_open(array, array->membership->disks[path]);
-    if (path < array->first_home)
+    if (path < array->first_metadev)
         return;
-    site_read(array, &search->finding->sites[path - array->first_home], path);
-    twin_choose_home(array, &search->finding->sites[path - array->first_home]);
+    candidate_read(array, &search->finding->candidates[path - array->first_metadev], path);
+    mirror_choose_metadev(array, &search->finding->candidates[path - array->first_metadev]);
 }
 
-static unsigned site_count(const struct array *array)
+static unsigned candidate_count(const struct array *array)
 {
-    return array->paths - array->first_home;
+    return array->paths - array->first_metadev;
 }
 
 /* How many of the configured data members the label knows, by path or by inode. */
@@ -92,7 +93,7 @@ static unsigned known_data(const struct array *array, const struct label *label)
 {
     unsigned count = 0;
 
-    for (unsigned c = 0; c < (array->first_home ?: array->paths); c++) {
+    for (unsigned c = 0; c < (array->first_metadev ?: array->paths); c++) {
         const struct disk *disk = array->membership->disks[c];
         bool known = false;
 
@@ -112,7 +113,7 @@ static unsigned claim(const struct array *array, const struct finding *finding,
     struct error unused;
     unsigned data = known_data(array, label);
     bool named = strcmp(label->name, array->spec.name) == 0;
-    unsigned homes = 0;
+    unsigned metadevs = 0;
 
     if (array->view->known && memcmp(array->membership->known_uuid, label->uuid, UUID_BYTES) == 0)
         return UINT_MAX;
@@ -121,57 +122,60 @@ static unsigned claim(const struct array *array, const struct finding *finding,
     if (!data && ((!label->recorded_rows && array->layout->bare_data) ||
                   spec_contradiction(&array->spec, label, &unused)))
         return 0;
-    for (unsigned r = 0; r < site_count(array); r++)
-        homes += same_array(label, finding->sites[r].labels.newest);
-    return (data * 2 + named) * (MAX_PATHS + 1) + homes;
+    for (unsigned r = 0; r < candidate_count(array); r++)
+        metadevs += same_array(label, finding->candidates[r].labels.newest);
+    return (data * 2 + named) * (MAX_PATHS + 1) + metadevs;
 }
 
-bool may_speak(const struct array *array, const struct site *site)
+bool is_authoritative(const struct array *array, const struct candidate *candidate)
 {
-    const struct label *label = site->labels.newest;
+    const struct label *label = candidate->labels.newest;
 
     return label->entries[label->self].flags & ENTRY_HOLDS_RECORDS &&
-           !(array->membership->waivers.homes &&
+           !(array->membership->waivers.metadevs &&
              array->membership->waivers
-                 .homes[array->layout->interchangeable ? site->path : label->self]);
+                 .metadevs[array->layout->interchangeable ? candidate->path : label->self]);
 }
 
-static bool outranks(const struct array *array, const struct site *a, const struct site *b)
+static bool is_newer(const struct array *array, const struct candidate *a,
+                     const struct candidate *b)
 {
-    if (may_speak(array, a) != may_speak(array, b))
-        return may_speak(array, a);
+    if (is_authoritative(array, a) != is_authoritative(array, b))
+        return is_authoritative(array, a);
     return label_newer(a->labels.newest, b->labels.newest);
 }
 
-static bool has_member_label(const struct site *site)
+static bool has_member_label(const struct candidate *candidate)
 {
-    return site->labels.newest && site->labels.newest->self != SELF_SPARE;
+    return candidate->labels.newest && candidate->labels.newest->self != SELF_SPARE;
 }
 
 static void choose(const struct array *array, struct finding *finding)
 {
-    const struct site *end = finding->sites + site_count(array);
-    const struct site *leader = NULL;
+    const struct candidate *end = finding->candidates + candidate_count(array);
+    const struct candidate *leader = NULL;
     unsigned best = 0;
 
-    for (const struct site *site = finding->sites; site < end; site++) {
-        unsigned strength = has_member_label(site) ? claim(array, finding, site->labels.newest) : 0;
+    for (const struct candidate *candidate = finding->candidates; candidate < end; candidate++) {
+        unsigned strength =
+            has_member_label(candidate) ? claim(array, finding, candidate->labels.newest) : 0;
 
         if (strength > best) {
             best = strength;
-            leader = site;
+            leader = candidate;
             finding->tie = false;
         } else if (strength && strength == best &&
-                   !same_array(site->labels.newest, leader->labels.newest)) {
+                   !same_array(candidate->labels.newest, leader->labels.newest)) {
             finding->tie = true;
         }
     }
     if (!leader)
         return;
-    for (const struct site *site = finding->sites; site < end; site++)
-        if (has_member_label(site) && same_array(site->labels.newest, leader->labels.newest) &&
-            outranks(array, site, leader))
-            leader = site;
+    for (const struct candidate *candidate = finding->candidates; candidate < end; candidate++)
+        if (has_member_label(candidate) &&
+            same_array(candidate->labels.newest, leader->labels.newest) &&
+            is_newer(array, candidate, leader))
+            leader = candidate;
     finding->label = leader->labels.newest;
     finding->by_name_only = best != UINT_MAX && !known_data(array, finding->label);
 }
@@ -187,12 +191,13 @@ void find_labels(struct array *array, struct finding *finding)
 
 void finding_renew(struct array *array, struct finding *finding)
 {
-    for (struct site *site = finding->sites; site < finding->sites + site_count(array); site++) {
-        if (!site->read_unlocked)
+    for (struct candidate *candidate = finding->candidates;
+         candidate < finding->candidates + candidate_count(array); candidate++) {
+        if (!candidate->read_unlocked)
             continue;
-        free(site->labels.newest);
-        site->error = labels_read(array->env, site->disk, &site->labels);
-        site->read_unlocked = false;
+        free(candidate->labels.newest);
+        candidate->error = labels_read(array->env, candidate->disk, &candidate->labels);
+        candidate->read_unlocked = false;
     }
     finding->label = NULL;
     finding->tie = finding->by_name_only = false;
@@ -202,7 +207,7 @@ void finding_renew(struct array *array, struct finding *finding)
 void finding_clear(struct finding *finding)
 {
     for (unsigned r = 0; r < MAX_PATHS; r++)
-        free(finding->sites[r].labels.newest);
+        free(finding->candidates[r].labels.newest);
     *finding = (struct finding){0};
 }
 
@@ -223,14 +228,14 @@ const char *finding_contradiction(const struct array *array, const struct findin
     const char *key =
         finding->label ? spec_contradiction(&array->spec, finding->label, error) : NULL;
 
-    for (unsigned r = 0; !key && r < site_count(array); r++) {
-        const struct site *site = &finding->sites[r];
+    for (unsigned r = 0; !key && r < candidate_count(array); r++) {
+        const struct candidate *candidate = &finding->candidates[r];
 
-        if (!hides_member(array, finding, &site->labels))
+        if (!hides_member(array, finding, &candidate->labels))
             continue;
         key = "path";
-        error_set(error, OUTCOME_USAGE, "%s (%s) %s", array->members[site->path].name,
-                  site->disk->path, placement_cause(PLACEMENT_ELSEWHERE));
+        error_set(error, OUTCOME_USAGE, "%s (%s) %s", array->members[candidate->path].name,
+                  candidate->disk->path, placement_cause(PLACEMENT_ELSEWHERE));
     }
     return key;
 }

@@ -3,8 +3,8 @@
 
 #include "membership/labels.h"
 
-/* What is at one path that should be a home. */
-struct site {
+/* What is at one path that should be a metadata device. */
+struct candidate {
     struct disk *disk;
     unsigned path;
     int error;          /* from opening it or reading its labels */
@@ -15,15 +15,15 @@ struct site {
 
 /* What the operator has given up, by asking for a rebuild. */
 struct waivers {
-    const bool *homes; /* by path, or NULL: these have no say in which label is the newest */
-    bool twins;        /* second meta files that are not here */
+    const bool *metadevs; /* by path, or NULL: these have no say in which label is the newest */
+    bool mirrors;         /* second meta files that are not here */
 };
 
 struct finding {
-    struct site sites[MAX_PATHS]; /* by path, from the first home on */
-    const struct label *label;    /* the newest of the chosen array; NULL if none is ours */
-    bool by_name_only;            /* no data member's path or inode speaks for it */
-    bool tie;                     /* two arrays have an equal claim */
+    struct candidate candidates[MAX_PATHS]; /* by path, from the first metadata device on */
+    const struct label *label; /* the newest of the chosen array; NULL if none is ours */
+    bool by_name_only;         /* no data member's path or inode speaks for it */
+    bool tie;                  /* two arrays have an equal claim */
 };
 
 /* Opens it for reading, unless we already hold the disk that is at its path. Waits; 0 or -errno. */
@@ -34,17 +34,18 @@ int path_lock(struct disk *disk);
  * leave a sound member behind. */
 bool path_halts(struct array *array, const struct disk *disk, int error);
 
-/* Opens every data path and home. Waits. */
+/* Opens every data path and metadata device. Waits. */
 void find_labels(struct array *array, struct finding *finding);
-/* Reads the labels of the sites that are `read_unlocked` again, and chooses anew. Waits. */
+/* Reads the labels of the candidates that are `read_unlocked` again, and chooses anew. Waits. */
 void finding_renew(struct array *array, struct finding *finding);
 void finding_clear(struct finding *finding);
 /* The key of the configuration that contradicts the labels, with `error` set; or NULL. The members
  * must still be at their configured paths. */
 const char *finding_contradiction(const struct array *array, const struct finding *finding,
                                   struct error *error);
-/* Whether its home is whole, and not disowned. Others lead only if there is no such home. */
-bool may_speak(const struct array *array, const struct site *site);
-/* Opens a home and reads its labels, which the caller frees. Waits. */
-void site_read(struct array *array, struct site *site, unsigned path);
+/* Whether its metadata device is whole, and not discarded. Others lead only if there is no such
+ * metadata device. */
+bool is_authoritative(const struct array *array, const struct candidate *candidate);
+/* Opens a metadata device and reads its labels, which the caller frees. Waits. */
+void candidate_read(struct array *array, struct candidate *candidate, unsigned path);
 bool same_array(const struct label *a, const struct label *b);

@@ -5,7 +5,7 @@
 #include "membership/private.h"
 #include "membership/transitions.h"
 
-/* A few bad sectors are normal for a disk, and a rewrite mends them. */
+/* A few bad sectors are normal for a disk, and a rewrite repairs them. */
 #define MAX_READ_ERRORS 20
 #define MAX_ROTTEN_SCRUBS 3
 #define ERROR_HALF_LIFE (3600 * SECOND)

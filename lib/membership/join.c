@@ -54,7 +54,7 @@ struct label *label_draft(const struct array *array)
             longest = MAX(longest, entry->size);
         } else {
             entry->flags =
-                ENTRY_HOLDS_RECORDS | (member->home != member->disk ? ENTRY_HAS_META : 0);
+                ENTRY_HOLDS_RECORDS | (member->metadev != member->disk ? ENTRY_HAS_META : 0);
         }
     }
     label->log_bytes = geometry_log_bytes(longest, label->block_size);
@@ -69,20 +69,20 @@ void label_adopt_draft(struct array *array, struct label *label, const bool *sam
     array->label = label;
     array_forget(array);
     FOR_EACH_MEMBER (array, member) {
-        const struct twin *twin = twin_of(array, member);
+        const struct mirror *mirror = mirror_of(array, member);
 
         member_note_paths(array, member);
         own_member(array, member)->readable = true;
         if (is_data(array, member))
             continue;
         if (!array->layout->interchangeable)
-            geometry_fill(label, own_entry(array, member), member->home->info.stamp.size,
+            geometry_fill(label, own_entry(array, member), member->metadev->info.stamp.size,
                           geometry_rows(label));
         if (sampled[member->column])
             member_change(array, member, ON_SAMPLED_BLANK);
-        if (twin)
+        if (mirror)
             own_entry(array, member)->meta_copy = (struct meta_copy){
-                .inode = twin->disk->info.stamp.inode, .birth = twin->disk->info.stamp.birth};
+                .inode = mirror->disk->info.stamp.inode, .birth = mirror->disk->info.stamp.birth};
         own_member(array, member)->active = true;
     }
 }
@@ -91,18 +91,18 @@ void member_begin_rebuild(struct array *array, const struct member *member,
                           const struct rebuild_terms *terms)
 {
     struct entry *entry = own_entry(array, member);
-    struct home_copies area = {.offset = entry->copies.offset, .slots = entry->copies.slots};
+    struct metadev_copies area = {.offset = entry->copies.offset, .slots = entry->copies.slots};
 
     assert(!member->serving && !(terms->lays_out && member->active));
     member_change(array, member, ON_REBUILD_START);
     entry->flags |= terms->guards | (terms->replaced ? ENTRY_REPLACED : 0);
     entry->flags &= ~((terms->new_disk ? ENTRY_FAILING : 0) | (terms->cleared ? ENTRY_SUSPECT : 0));
-    if (member->home && !member->active)
+    if (member->metadev && !member->active)
         member_change(array, member, ON_SOUND_RECORDS);
     entry->rebuilt_rows = terms->first_row;
     entry->missed_after = terms->missed_after;
     if (terms->lays_out)
-        geometry_fill(array->label, entry, member->home->info.stamp.size,
+        geometry_fill(array->label, entry, member->metadev->info.stamp.size,
                       geometry_rows(array->label));
     if (terms->keeps_copies)
         entry->copies = area;
@@ -115,7 +115,7 @@ void member_join(struct array *array, const struct member *member)
     struct member *own = own_member(array, member);
 
     member_change(array, member, ON_JOIN);
-    own->active = own->labelled = member->home != NULL;
+    own->active = own->labelled = member->metadev != NULL;
     own->serving = array->view->online;
     own->readable = own->identified = true;
     own->spare = own->blank = own->sampled = own->rewritten = false;
@@ -127,13 +127,13 @@ void member_end_rebuild(struct array *array, const struct member *member)
 {
     struct entry *entry = own_entry(array, member);
 
-    assert(member->active == (member->home != NULL));
+    assert(member->active == (member->metadev != NULL));
     member_change(array, member,
                   array->view->online ? ON_CAUGHT_UP
-                  : member->home      ? ON_PARITY_REBUILT
+                  : member->metadev   ? ON_PARITY_REBUILT
                                       : ON_DATA_REBUILT);
     entry->missed_after = 0;
-    entry->flags |= member->home ? ENTRY_HOLDS_RECORDS | ENTRY_WRITTEN : 0;
+    entry->flags |= member->metadev ? ENTRY_HOLDS_RECORDS | ENTRY_WRITTEN : 0;
 }
 
 void member_set_mirror(const struct array *array, const struct member *member, struct disk *mirror)
@@ -141,7 +141,7 @@ void member_set_mirror(const struct array *array, const struct member *member, s
     member->disk->mirror = mirror;
     member->disk->mirror_start = LOG_OFFSET;
     member->disk->mirror_end =
-        geometry_home_bytes(array->label, entry_of(array, member)) - LABEL_AREA_BYTES;
+        geometry_metadev_bytes(array->label, entry_of(array, member)) - LABEL_AREA_BYTES;
 }
 
 static void change_places(struct array *array, struct member *member, struct member *standby,
@@ -170,7 +170,7 @@ bool member_end_move(struct array *array, const struct member *member, const str
 {
     lock_take(array->loop, &array->membership->label_lock);
 
-    bool whole = !array->view->halted && !array->view->dropped && !standby->disk->mirror_error;
+    bool whole = !array->view->suspended && !array->view->dropped && !standby->disk->mirror_error;
 
     if (whole)
         change_places(array, own_member(array, member), own_member(array, standby), sampled);

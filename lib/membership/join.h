@@ -5,18 +5,19 @@
 
 /* The first label of the configured array, for the disks as they are. The caller frees it. */
 struct label *label_draft(const struct array *array);
-/* Takes that label over, and makes every home active. `sampled` is by column: see ENTRY_SAMPLED. */
+/* Takes that label over, and makes every metadata device active. `sampled` is by column: see
+ * ENTRY_SAMPLED. */
 void label_adopt_draft(struct array *array, struct label *label, const bool *sampled);
 
 /* How a member is to be rebuilt. */
 struct rebuild_terms {
     uint32_t guards;       /* of ENTRY_GUARDED, ENTRY_WIPED and ENTRY_SAMPLED */
     uint64_t first_row;    /* it is complete below this */
-    uint64_t missed_after; /* it has every batch up to this one; 0 if that is not known */
+    uint64_t missed_after; /* it has every transaction up to this one; 0 if that is not known */
     bool replaced;         /* this disk never held the data */
     bool new_disk;         /* so it is not the one that was failing */
     bool cleared;          /* every block is about to be rewritten, so it is no longer suspect */
-    bool lays_out;         /* its home is laid out anew */
+    bool lays_out;         /* its metadata device is laid out anew */
     bool keeps_copies;     /* but the area with the copies of the ends stays where it is */
 };
 

@@ -3,7 +3,6 @@
 #include "layout/geometry.h"
 #include "membership/find.h"
 #include "membership/health.h"
-#include "membership/member.h"
 
 #include <xxhash.h>
 
@@ -29,15 +28,15 @@ static bool has_signature(struct disk *disk)
     return !disk_probe(disk, &probe) && probe.signature[0];
 }
 
-/* Of a home that has lost both copies, or is too short. */
+/* Of a metadata device that has lost both copies, or is too short. */
 static bool holds_nothing_foreign(struct array *array, const struct member *member)
 {
     struct labels labels = {0};
 
-    if (labels_read(array->env, member->home, &labels))
+    if (labels_read(array->env, member->metadev, &labels))
         return false;
     if (!labels.newest)
-        return starts_with_zeros(array, member->home) && !has_signature(member->home);
+        return starts_with_zeros(array, member->metadev) && !has_signature(member->metadev);
 
     bool own = same_array(labels.newest, array->label) &&
                (labels.newest->self == member->column || labels.newest->self == SELF_SPARE);
@@ -58,40 +57,42 @@ static void read_first_pages(struct array *array, struct copies *copies)
     struct group group = {.io = &array->env->io};
     bool asked[MAX_COLUMNS] = {0};
 
-    FOR_EACH_HOME (array, member) {
+    FOR_EACH_METADEV(array, member)
+    {
         unsigned c = member->column;
 
         asked[c] = member->active && member->label_sum;
         for (unsigned copy = 0; asked[c] && copy < 2; copy++)
-            group_read(&group, member->home, pages + (2 * c + copy) * PAGE_BYTES,
-                       geometry_label_offset(copy, member->home->info.stamp.size), PAGE_BYTES,
+            group_read(&group, member->metadev, pages + (2 * c + copy) * PAGE_BYTES,
+                       geometry_label_offset(copy, member->metadev->info.stamp.size), PAGE_BYTES,
                        &copies[c].errors[copy]);
     }
     group_wait(&group);
-    FOR_EACH_HOME (array, member)
-        for (unsigned c = member->column, copy = 0; asked[c] && copy < 2; copy++)
-            copies[c].wrong +=
-                !copies[c].errors[copy] &&
-                label_page_sum(pages + (2 * c + copy) * PAGE_BYTES) != member->label_sum;
+    FOR_EACH_METADEV(array, member)
+    for (unsigned c = member->column, copy = 0; asked[c] && copy < 2; copy++)
+        copies[c].wrong += !copies[c].errors[copy] &&
+                           label_page_sum(pages + (2 * c + copy) * PAGE_BYTES) != member->label_sum;
     arena_give(array->env->metadata, pages, size);
 }
 
-/* A home that gives only errors is found out by the write that follows. */
+/* A metadata device that gives only errors is found out by the write that follows. */
 void labels_check(struct array *array, enum label_loss *losses)
 {
     struct copies *copies = NEW(struct copies, array->columns);
 
     read_first_pages(array, copies);
-    FOR_EACH_HOME (array, member) {
+    FOR_EACH_METADEV(array, member)
+    {
         const struct copies *own = &copies[member->column];
 
-        if (!member->active || member->home->dead)
+        if (!member->active || member->metadev->dead)
             continue;
         if (own->wrong == 2)
             losses[member->column] =
                 holds_nothing_foreign(array, member) ? LOSS_EMPTIED : LOSS_OVERWRITTEN;
         else if (own->wrong)
-            losses[member->column] = has_signature(member->home) ? LOSS_OVERWRITTEN : LOSS_ONE_COPY;
+            losses[member->column] =
+                has_signature(member->metadev) ? LOSS_OVERWRITTEN : LOSS_ONE_COPY;
         else if (!own->errors[0] != !own->errors[1])
             member_note_read_error(array, member);
     }
@@ -100,14 +101,14 @@ void labels_check(struct array *array, enum label_loss *losses)
 
 void label_put_back(struct array *array, const struct member *member)
 {
-    struct disk *home = member->home;
+    struct disk *metadev = member->metadev;
     struct disk_info now;
 
-    if (!home->open || !home->writable || disk_look(home, &now) || !same_disk(&now, &home->info) ||
-        !holds_nothing_foreign(array, member))
+    if (!metadev->open || !metadev->writable || disk_look(metadev, &now) ||
+        !same_disk(&now, &metadev->info) || !holds_nothing_foreign(array, member))
         return;
-    if (now.stamp.size < home->info.stamp.size &&
-        (!now.can.resize || disk_truncate(home, home->info.stamp.size)))
+    if (now.stamp.size < metadev->info.stamp.size &&
+        (!now.can.resize || disk_truncate(metadev, metadev->info.stamp.size)))
         return;
-    labels_write_first(array, home, member->column);
+    labels_write_first(array, metadev, member->column);
 }

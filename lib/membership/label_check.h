@@ -1,7 +1,7 @@
 /*
- * Whether a home still holds the labels that were last written to it. Labels are rewritten every
- * few seconds, so without this look a disk that had been emptied would soon pass for whole again.
- * Calls wait. Loop thread only.
+ * Whether a metadata device still holds the labels that were last written to it. Labels are
+ * rewritten every few seconds, so without this look a disk that had been emptied would soon pass
+ * for whole again. Calls wait. Loop thread only.
  */
 #pragma once
 
@@ -16,7 +16,8 @@ enum label_loss {
 
 /* What the first page of a label is known by. Never 0. */
 uint64_t label_page_sum(const uint8_t *page);
-/* Of each active home, by column. The caller holds `label_lock`, and no metadata buffer. */
+/* Of each active metadata device, by column. The caller holds `label_lock`, and no metadata buffer.
+ */
 void labels_check(struct array *array, enum label_loss *losses);
 /* Gives an emptied member, which has since been failed, its size and a label again. It then
  * returns like any stale member, and is rebuilt whole. */

@@ -25,15 +25,15 @@ void label_note_scrub(struct array *array)
     own_label(array)->last_scrub = loop_wall(array->loop) / SECOND;
 }
 
-void label_note_edition(struct array *array)
+void label_note_mount_id(struct array *array)
 {
-    own_label(array)->edition = loop_random(array->loop);
+    own_label(array)->mount_id = loop_random(array->loop);
 }
 
-void label_note_retired(struct array *array, uint64_t batch)
+void label_note_retired(struct array *array, uint64_t txn)
 {
-    assert(batch >= array->label->retired);
-    own_label(array)->retired = batch;
+    assert(txn >= array->label->retired);
+    own_label(array)->retired = txn;
 }
 
 void label_note_witness(struct array *array, uint64_t row)
@@ -41,9 +41,9 @@ void label_note_witness(struct array *array, uint64_t row)
     own_label(array)->witness_row = row;
 }
 
-void label_note_suspect_after(struct array *array, uint64_t batch)
+void label_note_suspect_after(struct array *array, uint64_t txn)
 {
-    own_label(array)->suspect_after = batch;
+    own_label(array)->suspect_after = txn;
 }
 
 void label_note_recorded(struct array *array, uint64_t rows)
@@ -86,7 +86,8 @@ void label_note_copies(struct array *array, struct label_copies copies)
     own_label(array)->copies = copies;
 }
 
-void member_note_copies(struct array *array, const struct member *member, struct home_copies copies)
+void member_note_copies(struct array *array, const struct member *member,
+                        struct metadev_copies copies)
 {
     own_entry(array, member)->copies = copies;
 }
@@ -96,7 +97,7 @@ void member_note_paths(struct array *array, const struct member *member)
     struct entry *entry = own_entry(array, member);
 
     snprintf(entry->path, sizeof entry->path, "%s", member->disk->path);
-    if (member->home && member->home != member->disk)
+    if (member->metadev && member->metadev != member->disk)
         snprintf(entry->meta, sizeof entry->meta, "%s", meta_path(array, member, false));
 }
 

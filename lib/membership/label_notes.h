@@ -14,11 +14,11 @@ void label_note_job_row(struct array *array, uint64_t row);
 void label_note_sync(struct array *array);
 void label_note_scrub(struct array *array);
 /* Parity is about to change, so copies of the array from before and after must differ in name. */
-void label_note_edition(struct array *array);
-/* Every batch up to this one is durably in place. */
-void label_note_retired(struct array *array, uint64_t batch);
+void label_note_mount_id(struct array *array);
+/* Every transaction up to this one is durably in place. */
+void label_note_retired(struct array *array, uint64_t txn);
 void label_note_witness(struct array *array, uint64_t row);
-void label_note_suspect_after(struct array *array, uint64_t batch);
+void label_note_suspect_after(struct array *array, uint64_t txn);
 /* All rows before this one have durable records. */
 void label_note_recorded(struct array *array, uint64_t rows);
 /* These granules have durable records. NULL drops the map, once `recorded_rows` covers it. */
@@ -33,7 +33,7 @@ void label_note_urgent(struct array *array);
 void label_outdate_copies(struct array *array);
 void label_note_copies(struct array *array, struct label_copies copies);
 void member_note_copies(struct array *array, const struct member *member,
-                        struct home_copies copies);
+                        struct metadev_copies copies);
 /* Its paths, so that the configuration can be made again from a label. */
 void member_note_paths(struct array *array, const struct member *member);
 /* Which file or device we are about to write to. */

@@ -57,13 +57,13 @@ int labels_read(struct array_env *env, struct disk *disk, struct labels *labels)
     return first && second ? first : 0;
 }
 
-/* Some homes' labels, on their way. */
+/* Some metadata devices' labels, on their way. */
 struct label_writes {
     struct array *array;
     struct faults *faults;
     unsigned from, to;
     size_t room;
-    uint8_t *bytes;                 /* for each home, its label and then a page to read into */
+    uint8_t *bytes; /* for each metadata device, its label and then a page to read into */
     uint64_t expected[MAX_COLUMNS]; /* of the copy that is not being written, or 0 */
 };
 
@@ -74,21 +74,21 @@ static uint8_t *label_bytes(const struct label_writes *writes, unsigned column)
 
 static uint64_t copy_offset(const struct member *member, unsigned step)
 {
-    return geometry_label_offset(member->older_label ^ step, member->home->info.stamp.size);
+    return geometry_label_offset(member->older_label ^ step, member->metadev->info.stamp.size);
 }
 
-/* A home may be emptied after labels_check() has looked, and rewriting both copies would then hide
- * that. So the other copy is read while this one is flushed. */
+/* A metadata device may be emptied after labels_check() has looked, and rewriting both copies would
+ * then hide that. So the other copy is read while this one is flushed. */
 static void write_copy(struct label_writes *writes, unsigned step)
 {
     struct array *array = writes->array;
     struct group group = {.io = &array->env->io};
-    int *results = writes->faults->home, unread[MAX_COLUMNS] = {0};
+    int *results = writes->faults->metadev, unread[MAX_COLUMNS] = {0};
     bool written[MAX_COLUMNS] = {0};
 
     FOR_COLUMNS (array, member, writes->from, writes->to)
         if ((written[member->column] = member->active && !results[member->column]))
-            group_write(&group, member->home, label_bytes(writes, member->column),
+            group_write(&group, member->metadev, label_bytes(writes, member->column),
                         copy_offset(member, step), writes->room, &results[member->column]);
     group_wait(&group);
     FOR_COLUMNS (array, member, writes->from, writes->to) {
@@ -96,9 +96,9 @@ static void write_copy(struct label_writes *writes, unsigned step)
 
         written[c] &= member->active;
         if (written[c])
-            group_flush(&group, member->home, &results[c]);
+            group_flush(&group, member->metadev, &results[c]);
         if (written[c] && writes->expected[c])
-            group_read(&group, member->home, label_bytes(writes, c) + writes->room,
+            group_read(&group, member->metadev, label_bytes(writes, c) + writes->room,
                        copy_offset(member, !step), PAGE_BYTES, &unread[c]);
     }
     group_wait(&group);
@@ -137,18 +137,18 @@ static void write_some(struct array *array, struct label *label, unsigned from, 
 void labels_write_all(struct array *array, struct faults *faults)
 {
     own_label(array)->sequence++;
-    twins_note(array);
+    mirrors_note(array);
     FOR_EACH_MEMBER (array, member)
         if (is_data(array, member) ? entry_of(array, member)->state == ENTRY_OK : member->active)
             own_entry(array, member)->generation = array->label->generation;
-    FOR_EACH_HOME (array, member)
-        if (member->active)
-            placement_note(own_label(array), member->column, member->home);
+    FOR_EACH_METADEV(array, member)
+    if (member->active)
+        placement_note(own_label(array), member->column, member->metadev);
 
     struct label *label = label_copy(array->label);
     unsigned at_once = (unsigned)(BUFFER_BYTES / (label_room(label) + PAGE_BYTES));
 
-    for (unsigned from = array->first_home; from < array->columns; from += at_once)
+    for (unsigned from = array->first_metadev; from < array->columns; from += at_once)
         write_some(array, label, from, MIN(from + at_once, array->columns), faults);
     free(label);
 }
@@ -190,20 +190,20 @@ void faults_flush(struct array *array, struct faults *faults)
 
     FOR_EACH_MEMBER (array, member) {
         if (member->active && !array->view->read_only)
-            group_flush(&group, member->home, &faults->home[member->column]);
-        if (member->disk != member->home && member_may_write(array, member) &&
+            group_flush(&group, member->metadev, &faults->metadev[member->column]);
+        if (member->disk != member->metadev && member_may_write(array, member) &&
             (!is_data(array, member) || (array->view->online && !disk_is_flushed(member->disk))))
             group_flush(&group, member->disk, &faults->blocks[member->column]);
     }
     group_wait(&group);
 }
 
-void faults_flush_homes(struct array *array, struct faults *faults)
+void faults_flush_metadevs(struct array *array, struct faults *faults)
 {
     struct group group = {.io = &array->env->io};
 
-    FOR_EACH_HOME (array, member)
-        if (member->active)
-            group_flush(&group, member->home, &faults->home[member->column]);
+    FOR_EACH_METADEV(array, member)
+    if (member->active)
+        group_flush(&group, member->metadev, &faults->metadev[member->column]);
     group_wait(&group);
 }

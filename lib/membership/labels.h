@@ -22,16 +22,17 @@ static inline bool labels_too_new(const struct labels *labels)
 /* -errno only if neither copy can be read. */
 int labels_read(struct array_env *env, struct disk *disk, struct labels *labels);
 
-/* Labels a disk that is not active, as a column's home. 0 or -errno. */
+/* Labels a disk that is not active, as a column's metadata device. 0 or -errno. */
 int labels_write_first(struct array *array, struct disk *disk, unsigned self);
 /* Likewise as a spare. `sampled`: only samples have shown it to be blank. */
 int labels_write_spare(struct array *array, struct disk *disk, bool sampled);
 
-/* The results of writes, by member: to its home, and to its blocks. Start from zeros. */
+/* The results of writes, by member: to its metadata device, and to its blocks. Start from zeros. */
 struct faults {
-    int home[MAX_COLUMNS], blocks[MAX_COLUMNS];
+    int metadev[MAX_COLUMNS], blocks[MAX_COLUMNS];
 };
 
-/* Flushes the homes, the parity members, and the served data members that were written to. */
+/* Flushes the metadata devices, the parity members, and the served data members that were written
+ * to. */
 void faults_flush(struct array *array, struct faults *faults);
-void faults_flush_homes(struct array *array, struct faults *faults);
+void faults_flush_metadevs(struct array *array, struct faults *faults);

@@ -12,13 +12,14 @@
 void member_attach(const struct array *array, struct member *member, unsigned path)
 {
     const struct membership *own = array->membership;
-    struct disk *meta = path >= array->first_home ? own->metas[path - array->first_home] : NULL;
+    struct disk *meta =
+        path >= array->first_metadev ? own->metas[path - array->first_metadev] : NULL;
 
     member->path = array->layout->interchangeable ? path : member->column;
     spec_key(array->spec.layout, array->k, array->m, member->path, member->name,
              sizeof member->name);
     member->disk = own->disks[meta ? member->column : path];
-    member->home = path < array->first_home ? NULL : meta ? meta : member->disk;
+    member->metadev = path < array->first_metadev ? NULL : meta ? meta : member->disk;
 }
 
 void members_swap(struct array *array, const struct member *a, const struct member *b)
@@ -55,11 +56,11 @@ void member_note_filesystem(struct array *array, const struct member *member, co
 }
 
 /* The place of the second label depends on the size, so no label may be on its way meanwhile. */
-int member_grow_home(struct array *array, const struct member *member, uint64_t size)
+int member_grow_metadev(struct array *array, const struct member *member, uint64_t size)
 {
     lock_take(array->loop, &array->membership->label_lock);
 
-    int result = disk_extend(member->home, size);
+    int result = disk_extend(member->metadev, size);
 
     if (!result) {
         own_member(array, member)->older_label = 1;
@@ -145,7 +146,6 @@ bool member_is_noted_target(const struct array *array, const struct member *memb
 
     return disk_may_have_been(&member->disk->info, entry->inode, entry->birth);
 }
-
 
 bool member_is_copy(const struct array *array, const struct member *member)
 {

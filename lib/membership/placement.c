@@ -15,10 +15,10 @@ static unsigned entry_with_size(unsigned self)
     return self == SELF_SPARE ? 0 : self;
 }
 
-/* Only a data member has a stamp, so a home's entry has that field free. */
-void placement_note(struct label *label, unsigned self, const struct disk *home)
+/* Only a data member has a stamp, so a metadata device's entry has that field free. */
+void placement_note(struct label *label, unsigned self, const struct disk *metadev)
 {
-    label->entries[entry_with_size(self)].stamp.size = home->info.stamp.size;
+    label->entries[entry_with_size(self)].stamp.size = metadev->info.stamp.size;
 }
 
 /* The first page of records from `page` on that has been written, or UINT64_MAX. */
@@ -39,10 +39,10 @@ static bool has_record_page(struct array_env *env, struct disk *disk, const stru
                             uint64_t page, uint64_t offset)
 {
     struct block_record blocks[MAX_COLUMNS];
-    uint64_t batch;
+    uint64_t txn;
     uint8_t *bytes = arena_take_surely(env->metadata, PAGE_BYTES);
     bool found = !disk_read(disk, bytes, offset, PAGE_BYTES) &&
-                 record_decode(label, page * records_per_page(label), bytes, &batch, blocks);
+                 record_decode(label, page * records_per_page(label), bytes, &txn, blocks);
 
     arena_give(env->metadata, bytes, PAGE_BYTES);
     return found;

@@ -11,9 +11,9 @@ enum placement {
     PLACEMENT_UNPROVEN,    /* it does not say where it lies, and no record shows it */
 };
 
-/* Puts the size of a home in its entry, which says where its second label lies. On a spare, that
- * is the first entry. */
-void placement_note(struct label *label, unsigned self, const struct disk *home);
+/* Puts the size of a metadata device in its entry, which says where its second label lies. On a
+ * spare, that is the first entry. */
+void placement_note(struct label *label, unsigned self, const struct disk *metadev);
 /* For a label from the end of a disk that has none at its start. Waits. */
 enum placement placement_judge(struct array_env *env, struct disk *disk, const struct label *label);
 /* Why the label does not count, to follow the name of the disk. Not for PLACEMENT_HERE. */

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "membership/find.h"
-#include "membership/twin.h"
+#include "membership/mirror.h"
 
 /* What has gone wrong lately with the disk at one path. */
 struct troubles {
@@ -18,8 +18,8 @@ struct membership {
     uint8_t known_uuid[UUID_BYTES];
 
     struct disk *disks[MAX_PATHS]; /* by configured path */
-    struct disk *metas[MAX_PATHS]; /* the same, from `first_home` on */
-    struct twin *twins;            /* m of them, beside `metas`, with which they trade disks */
+    struct disk *metas[MAX_PATHS]; /* the same, from `first_metadev` on */
+    struct mirror *mirrors;        /* m of them, beside `metas`, with which they trade disks */
     int open_error[MAX_PATHS];     /* of `disks` */
     struct troubles troubles[MAX_PATHS];
     struct waivers waivers;
@@ -28,11 +28,11 @@ struct membership {
     struct lock label_lock;
     unsigned tokens_owed;       /* to be written before the next write is acknowledged */
     bool generation_owed;       /* those tokens also start new generations */
-    bool labels_agree;          /* no current home is a token behind */
-    unsigned agreed_homes;      /* how many held the records when no token was last owed */
+    bool labels_agree;          /* no current metadata device is a token behind */
+    unsigned agreed_metadevs;   /* how many held the records when no token was last owed */
     uint64_t failures;          /* how often tokens have come to be owed */
     uint64_t written_tokens[2]; /* of the last label that this process wrote */
-    uint64_t batch;             /* the highest number that has been seen or given out */
+    uint64_t txn;               /* the highest number that has been seen or given out */
 };
 
 /* What others may only read, for changing it. */
@@ -64,40 +64,41 @@ void member_attach(const struct array *array, struct member *member, unsigned pa
 /* Notes when a volume last wrote to a data member that it is about to go on without. */
 void member_note_leaving(struct array *array, const struct member *member);
 
-/* Writes the label in memory to both copies on every active home. Waits. */
+/* Writes the label in memory to both copies on every active metadata device. Waits. */
 void labels_write_all(struct array *array, struct faults *faults);
 
-/* Second meta files: twin.h. */
-struct twin *own_twin(const struct array *array, const struct member *member);
-void twin_set(struct array *array, struct twin *twin, enum twin_state state, const char *format,
-              ...) __attribute__((format(printf, 4, 5)));
-/* From now on the twin gets the home's writes; those of labels only `with_labels`. */
-void twin_link(const struct member *member, struct twin *twin, bool with_labels);
+/* Second meta files: mirror.h. */
+struct mirror *own_mirror(const struct array *array, const struct member *member);
+void mirror_set(struct array *array, struct mirror *mirror, enum mirror_state state,
+                const char *format, ...) __attribute__((format(printf, 4, 5)));
+/* From now on the mirror gets the metadata device's writes; those of labels only `with_labels`. */
+void mirror_link(const struct member *member, struct mirror *mirror, bool with_labels);
 
-void twins_unlink(struct array *array);
+void mirrors_unlink(struct array *array);
 
-/* Gives up the twins that have failed a request. True if there was one: the labels must leave it
+/* Gives up the mirrors that have failed a request. True if there was one: the labels must leave it
  * behind before anything else is written. */
-bool twins_drop_failed(struct array *array);
+bool mirrors_drop_failed(struct array *array);
 
-/* Before the first write: notes an only home that may be the outdated one of two. */
-void twins_note_unproven(struct array *array);
+/* Before the first write: notes an only metadata device that may be the outdated one of two. */
+void mirrors_note_unproven(struct array *array);
 
-/* The other file is gone for good, so such a home is suspect until a whole scrub has ended. */
-void twin_give_up_proof(struct array *array, const struct member *member);
+/* The other file is gone for good, so such a metadata device is suspect until a whole scrub has
+ * ended. */
+void mirror_give_up_proof(struct array *array, const struct member *member);
 
 /* Brings the label in memory up to date, before it is written. */
-void twins_note(struct array *array);
+void mirrors_note(struct array *array);
 
-/* Of a site that has just been read: makes the better of its two files the home. */
-void twin_choose_home(struct array *array, struct site *site);
+/* Of a candidate that has just been read: makes the better of its two files the metadata device. */
+void mirror_choose_metadev(struct array *array, struct candidate *candidate);
 
-/* Lets each home that cannot be written to give way to its twin. True if the labels must be found
- * again. */
-bool twins_replace_unwritable(struct array *array, const struct finding *finding);
+/* Lets each metadata device that cannot be written to give way to its mirror. True if the labels
+ * must be found again. */
+bool mirrors_replace_unwritable(struct array *array, const struct finding *finding);
 
-/* Once the homes are admitted: links the twins that are in step. */
-void twins_admit(struct array *array);
+/* Once the metadata devices are admitted: links the mirrors that are in step. */
+void mirrors_admit(struct array *array);
 
-/* Halts the array if its only home may be the outdated one of two. */
-void twins_refuse_doubtful(struct array *array);
+/* Halts the array if its only metadata device may be the outdated one of two. */
+void mirrors_refuse_doubtful(struct array *array);

@@ -2,7 +2,6 @@
 
 #include "membership/admit.h"
 #include "membership/label_check.h"
-#include "membership/member.h"
 #include "membership/private.h"
 #include "membership/service.h"
 
@@ -17,24 +16,24 @@ static void halt_locked_out(struct array *array, const struct disk *disk)
 }
 
 /* Returns true if it took a new lock, since labels read without one may be out of date. */
-static bool lock_homes(struct array *array, struct finding *finding)
+static bool lock_metadevs(struct array *array, struct finding *finding)
 {
     bool took = false;
 
-    for (struct site *site = finding->sites;
-         site < finding->sites + array->paths - array->first_home; site++) {
-        if (!same_array(site->labels.newest, finding->label) || site->disk->writable ||
-            site->unwritable)
+    for (struct candidate *candidate = finding->candidates;
+         candidate < finding->candidates + array->paths - array->first_metadev; candidate++) {
+        if (!same_array(candidate->labels.newest, finding->label) || candidate->disk->writable ||
+            candidate->unwritable)
             continue;
 
-        int result = path_lock(site->disk);
+        int result = path_lock(candidate->disk);
 
         took |= result == 0;
-        site->read_unlocked = result == 0;
-        site->unwritable = result;
-        site->error = result ? disk_open(site->disk, OPEN_READ) : 0;
+        candidate->read_unlocked = result == 0;
+        candidate->unwritable = result;
+        candidate->error = result ? disk_open(candidate->disk, OPEN_READ) : 0;
         if (result == -EBUSY) {
-            halt_locked_out(array, site->disk);
+            halt_locked_out(array, candidate->disk);
             return false;
         }
     }
@@ -49,27 +48,28 @@ static bool lock_homes(struct array *array, struct finding *finding)
 static void find_and_lock(struct array *array, struct finding *finding)
 {
     find_labels(array, finding);
-    if (!lock_homes(array, finding))
+    if (!lock_metadevs(array, finding))
         return;
     finding_clear(finding);
     find_labels(array, finding);
-    while (lock_homes(array, finding))
+    while (lock_metadevs(array, finding))
         finding_renew(array, finding);
 }
 
-/* The newest site with the member's label. Meta files and whole members cannot trade places. */
-static int site_by_label(const struct array *array, const struct finding *finding, unsigned r)
+/* The newest candidate with the member's label. Meta files and whole members cannot trade places.
+ */
+static int candidate_by_label(const struct array *array, const struct finding *finding, unsigned r)
 {
     int best = -1;
 
-    for (unsigned s = 0; s < array->paths - array->first_home; s++) {
-        const struct label *label = finding->sites[s].labels.newest;
+    for (unsigned s = 0; s < array->paths - array->first_metadev; s++) {
+        const struct label *label = finding->candidates[s].labels.newest;
 
-        if (!finding->sites[s].error && same_array(label, array->label) &&
-            label->self == array->first_home + r &&
+        if (!finding->candidates[s].error && same_array(label, array->label) &&
+            label->self == array->first_metadev + r &&
             !array->membership->metas[s] == !array->membership->metas[r] &&
-            !site_is_retired(array, &finding->sites[s]) &&
-            (best < 0 || label_newer(label, finding->sites[best].labels.newest)))
+            !candidate_is_retired(array, &finding->candidates[s]) &&
+            (best < 0 || label_newer(label, finding->candidates[best].labels.newest)))
             best = (int)s;
     }
     return best;
@@ -85,28 +85,29 @@ enum preference {
 static bool suits(const struct array *array, const struct finding *finding, unsigned r, unsigned s,
                   enum preference preference)
 {
-    const struct site *site = &finding->sites[s];
+    const struct candidate *candidate = &finding->candidates[s];
     bool is_disk = array->layout->interchangeable && array->label && r < array->columns;
 
     if (preference == PREFER_LAST_PATH)
         return is_disk &&
                strcmp(array->label->entries[r].path, array->membership->disks[s]->path) == 0;
     if (preference == PREFER_OWN_PATH)
-        return r == s && r < array->columns && !site_is_retired(array, site);
+        return r == s && r < array->columns && !candidate_is_retired(array, candidate);
     if (preference == PREFER_UNLABELLED)
-        return is_disk && s >= array->columns && !same_array(site->labels.newest, array->label);
+        return is_disk && s >= array->columns &&
+               !same_array(candidate->labels.newest, array->label);
     return !array->membership->metas[s] == !array->membership->metas[r];
 }
 
 /* Labels decide first. The other members share out the paths that are left. */
-static void assign_homes(struct array *array, const struct finding *finding)
+static void assign_metadevs(struct array *array, const struct finding *finding)
 {
-    unsigned count = array->paths - array->first_home;
+    unsigned count = array->paths - array->first_metadev;
     int chosen[MAX_PATHS] = {0};
     bool taken[MAX_PATHS] = {0};
 
     for (unsigned r = 0; r < count; r++)
-        if ((chosen[r] = site_by_label(array, finding, r)) >= 0)
+        if ((chosen[r] = candidate_by_label(array, finding, r)) >= 0)
             taken[chosen[r]] = true;
     for (enum preference preference = 0; preference <= PREFER_ANY; preference++)
         for (unsigned r = 0; r < count; r++)
@@ -116,11 +117,11 @@ static void assign_homes(struct array *array, const struct finding *finding)
                     taken[s] = true;
                 }
     for (unsigned r = 0; r < count; r++)
-        member_attach(array, own_member(array, &array->members[array->first_home + r]),
-                      array->first_home + (unsigned)chosen[r]);
+        member_attach(array, own_member(array, &array->members[array->first_metadev + r]),
+                      array->first_metadev + (unsigned)chosen[r]);
     for (unsigned r = 0; r < count; r++)
-        admit_site(array, own_member(array, &array->members[array->first_home + r]),
-                   &finding->sites[chosen[r]]);
+        admit_candidate(array, own_member(array, &array->members[array->first_metadev + r]),
+                        &finding->candidates[chosen[r]]);
 }
 
 /* Only a volume can read what another volume has left unfinished, and it has to write for that. */
@@ -128,13 +129,14 @@ static bool is_readable_as_it_lies(const struct label *label)
 {
     bool missed = false;
 
-    for (unsigned c = 0; c < label_first_home(label); c++)
+    for (unsigned c = 0; c < label_first_metadev(label); c++)
         missed |=
             label->entries[c].state == ENTRY_STALE || label->entries[c].flags & ENTRY_MISSED_WRITES;
     return layout_of(label->layout)->bare_data && !label->live && !label->map_bytes && !missed;
 }
 
-/* Why none of the current homes can be written to, or 0. While one can, the others have failed. */
+/* Why none of the current metadata devices can be written to, or 0. While one can, the others have
+ * failed. */
 static int read_only_cause(const struct array *array, const struct finding *finding)
 {
     const struct label *label = array->label;
@@ -142,16 +144,16 @@ static int read_only_cause(const struct array *array, const struct finding *find
 
     if (array->view->locked_out || !is_readable_as_it_lies(label))
         return 0;
-    for (const struct site *site = finding->sites;
-         site < finding->sites + array->paths - array->first_home; site++) {
-        const struct label *own = site->labels.newest;
+    for (const struct candidate *candidate = finding->candidates;
+         candidate < finding->candidates + array->paths - array->first_metadev; candidate++) {
+        const struct label *own = candidate->labels.newest;
 
-        if (site->error || !same_array(own, label) || own->self >= array->columns ||
+        if (candidate->error || !same_array(own, label) || own->self >= array->columns ||
             !label_keeps_up(own, label) || !(label->entries[own->self].flags & ENTRY_HOLDS_RECORDS))
             continue;
-        if (!site->unwritable)
+        if (!candidate->unwritable)
             return 0;
-        cause = site->unwritable;
+        cause = candidate->unwritable;
     }
     return cause;
 }
@@ -166,7 +168,7 @@ static void adopt(struct array *array, const struct finding *finding)
             "the parity members of %s carry the labels of different arrays with the same members",
             array->spec.name);
     } else if (label && spec_contradiction(&array->spec, label, &own_view(array)->fault)) {
-        own_view(array)->halted = true;
+        own_view(array)->suspended = true;
     } else if (label) {
         array->label = label_copy(label);
         own_view(array)->read_only = read_only_cause(array, finding);
@@ -176,22 +178,23 @@ static void adopt(struct array *array, const struct finding *finding)
 static void halt_on_host_errors(struct array *array, const struct finding *finding)
 {
     for (unsigned path = 0; path < array->paths; path++) {
-        if (path < array->first_home || array->membership->metas[path - array->first_home])
+        if (path < array->first_metadev || array->membership->metas[path - array->first_metadev])
             path_halts(array, array->membership->disks[path], array->membership->open_error[path]);
-        if (path < array->first_home)
+        if (path < array->first_metadev)
             continue;
 
-        const struct site *site = &finding->sites[path - array->first_home];
+        const struct candidate *candidate = &finding->candidates[path - array->first_metadev];
 
-        path_halts(array, site->disk, site->error);
-        path_halts(array, site->disk, site->unwritable);
+        path_halts(array, candidate->disk, candidate->error);
+        path_halts(array, candidate->disk, candidate->unwritable);
     }
 }
 
 void probe_lock_bare_parity(struct array *array)
 {
-    FOR_EACH_HOME (array, member) {
-        if (array->view->halted || array->view->read_only || member->home == member->disk ||
+    FOR_EACH_METADEV(array, member)
+    {
+        if (array->view->suspended || array->view->read_only || member->metadev == member->disk ||
             !member->identified)
             continue;
 
@@ -209,23 +212,22 @@ void probe_lock_bare_parity(struct array *array)
 /* Links can be changed after the configuration was checked. */
 static void refuse_aliases(struct array *array)
 {
-    FOR_EACH_HOME (array, member)
-        FOR_EACH_MEMBER (array, other)
-            if (other != member && member->readable && other->readable &&
-                same_disk(&member->disk->info, &other->disk->info))
-                array_halt(array, OUTCOME_FAILED,
-                           "%s (%s) is the same disk as %s; give each its own", member->name,
-                           member->disk->path, other->name);
+    FOR_EACH_METADEV(array, member)
+    FOR_EACH_MEMBER (array, other)
+        if (other != member && member->readable && other->readable &&
+            same_disk(&member->disk->info, &other->disk->info))
+            array_halt(array, OUTCOME_FAILED, "%s (%s) is the same disk as %s; give each its own",
+                       member->name, member->disk->path, other->name);
 }
 
 /* Gives up the locks on whatever has turned out not to be ours. */
 void probe_unlock_strangers(struct array *array)
 {
     FOR_EACH_PATH (array, member) {
-        if (member->home && !member->labelled && !member->spare && member->home->open &&
-            member->home->writable)
-            disk_open(member->home, OPEN_READ);
-        if (member->disk != member->home && !member->identified && member->disk->open &&
+        if (member->metadev && !member->labelled && !member->spare && member->metadev->open &&
+            member->metadev->writable)
+            disk_open(member->metadev, OPEN_READ);
+        if (member->disk != member->metadev && !member->identified && member->disk->open &&
             member->disk->writable)
             disk_open(member->disk, OPEN_READ);
     }
@@ -234,19 +236,19 @@ void probe_unlock_strangers(struct array *array)
 void members_release(struct array *array)
 {
     FOR_EACH_PATH (array, member) {
-        if (member->disk != member->home && !member->serving &&
+        if (member->disk != member->metadev && !member->serving &&
             (is_data(array, member) || !member->disk->writable || !member->identified))
             disk_close(member->disk);
-        if (member->home && !member->active &&
-            (!member->home->writable || !(member->labelled || member->spare)))
-            disk_close(member->home);
-        if (!member->home)
+        if (member->metadev && !member->active &&
+            (!member->metadev->writable || !(member->labelled || member->spare)))
+            disk_close(member->metadev);
+        if (!member->metadev)
             continue;
-        /* The loss of a home that is not in use is for the next assembly to find. */
+        /* The loss of a metadata device that is not in use is for the next assembly to find. */
         if (!array->view->online)
-            member->home->mirror_stands_in = false;
-        if (twin_of(array, member) && !member->home->mirror)
-            disk_close(twin_of(array, member)->disk);
+            member->metadev->mirror_stands_in = false;
+        if (mirror_of(array, member) && !member->metadev->mirror)
+            disk_close(mirror_of(array, member)->disk);
     }
 }
 
@@ -254,7 +256,7 @@ void probe_labels(struct array *array, struct finding *finding, struct waivers w
 {
     array->membership->waivers = waivers;
     find_and_lock(array, finding);
-    if (twins_replace_unwritable(array, finding)) {
+    if (mirrors_replace_unwritable(array, finding)) {
         finding_clear(finding);
         find_and_lock(array, finding);
     }
@@ -264,9 +266,9 @@ void probe_labels(struct array *array, struct finding *finding, struct waivers w
 
 void probe_members(struct array *array, const struct finding *finding)
 {
-    assign_homes(array, finding);
+    assign_metadevs(array, finding);
     FOR_EACH_MEMBER (array, member)
-        if (member->home != member->disk)
+        if (member->metadev != member->disk)
             admit_unlabelled(array, own_member(array, member),
                              array->membership->open_error[member->column]);
 }
@@ -276,8 +278,8 @@ bool probe_is_usable(struct array *array)
     const struct member *leader = &array->members[array->label->self];
     bool records = false;
 
-    FOR_EACH_HOME (array, member)
-        records |= member->active;
+    FOR_EACH_METADEV(array, member)
+    records |= member->active;
     if (!records) {
         array_halt(array, OUTCOME_FAILED,
                    "no parity member of %s that has the checksums can be used (%s: %s); put that "
@@ -286,35 +288,36 @@ bool probe_is_usable(struct array *array)
         return false;
     }
     refuse_aliases(array);
-    twins_admit(array);
+    mirrors_admit(array);
     return true;
 }
 
 void probe_end(struct array *array)
 {
     if (array->label) {
-        twins_drop_failed(array);
-        twins_refuse_doubtful(array);
+        mirrors_drop_failed(array);
+        mirrors_refuse_doubtful(array);
         own_view(array)->known = true;
         memcpy(array->membership->known_uuid, array->label->uuid, UUID_BYTES);
     }
     array->membership->waivers = (struct waivers){0};
 }
 
-int probe_absent(struct array *array, const struct member *member, struct site *site)
+int probe_absent(struct array *array, const struct member *member, struct candidate *candidate)
 {
     const struct membership *own = array->membership;
-    unsigned path = array->first_home;
+    unsigned path = array->first_metadev;
 
     if (member->emptied)
         label_put_back(array, member);
 
-    int error = member->disk != member->home ? path_open(array, member->disk) : 0;
+    int error = member->disk != member->metadev ? path_open(array, member->disk) : 0;
 
-    if (!member->home || member->active)
+    if (!member->metadev || member->active)
         return error;
-    while (own->disks[path] != member->home && own->metas[path - array->first_home] != member->home)
+    while (own->disks[path] != member->metadev &&
+           own->metas[path - array->first_metadev] != member->metadev)
         path++;
-    site_read(array, site, path);
+    candidate_read(array, candidate, path);
     return error;
 }

@@ -6,7 +6,8 @@
 
 #include "membership/find.h"
 
-/* Opens every path of an array that has been reset, locks its homes, and adopts the newest label.
+/* Opens every path of an array that has been reset, locks its metadata devices, and adopts the
+ * newest label.
  */
 void probe_labels(struct array *array, struct finding *finding, struct waivers waivers);
 /* Gives each member the path that has its label, and its first state. */
@@ -22,5 +23,5 @@ void probe_end(struct array *array);
 void members_release(struct array *array);
 
 /* For a member that is out of an online array: opens its paths again, and reads the labels of a
- * home that is not active. Returns the -errno of opening a disk that has no labels. */
-int probe_absent(struct array *array, const struct member *member, struct site *site);
+ * metadata device that is not active. Returns the -errno of opening a disk that has no labels. */
+int probe_absent(struct array *array, const struct member *member, struct candidate *candidate);

@@ -1,26 +1,27 @@
 /*
- * The label protocol. Every home has a label, and the newest one says which members count. Two
- * things must never happen: a home that has missed a write passes for current, or two sets of homes
- * each go on without the other.
+ * The label protocol. Every metadata device has a label, and the newest one says which members
+ * count. Two things must never happen: a metadata device that has missed a write passes for
+ * current, or two sets of metadata devices each go on without the other.
  *
- * Who is current. A label has a random token, and the token before that. A home is current if its
- * token is either of the two in the newest label. One step of slack is needed, since a power cut
- * during a write of the labels leaves some homes a token behind, and those have missed nothing
- * else. So leaving a home behind takes two new tokens, each durable on all the others.
+ * Who is current. A label has a random token, and the token before that. A metadata device is
+ * current if its token is either of the two in the newest label. One step of slack is needed, since
+ * a power cut during a write of the labels leaves some metadata devices a token behind, and those
+ * have missed nothing else. So leaving a metadata device behind takes two new tokens, each durable
+ * on all the others.
  *
  * When that happens. A fiber that gets a write error calls faults_settle(). That fails the member
  * in memory, and notes that two tokens are owed. No fiber gets past faults_settle() until they are
  * paid, and every write passes it before it is acknowledged. So by the time that anyone relies on a
  * write which a member lacks, the labels say that the member is out.
  *
- * Who may go on. An online array goes on only with at least half of the homes that last agreed, and
- * starts only with more than half of those that hold the records. A set that was left behind can
- * therefore not start by itself. The operator can lower the count by confirming that a member is
- * gone. An offline array has no such rule, since one parity disk must be enough to rebuild from; a
- * split is found when the two sides meet (admit.c).
+ * Who may go on. An online array goes on only with at least half of the metadata devices that last
+ * agreed, and starts only with more than half of those that hold the records. A set that was left
+ * behind can therefore not start by itself. The operator can lower the count by confirming that a
+ * member is gone. An offline array has no such rule, since one parity disk must be enough to
+ * rebuild from; a split is found when the two sides meet (admit.c).
  *
  * Generations order the labels: one starts with each token that leaves members behind. Checkpoints
- * renew the tokens alone, so that an old copy of a home is not current.
+ * renew the tokens alone, so that an old copy of a metadata device is not current.
  */
 #include "membership/quorum.h"
 
@@ -36,37 +37,38 @@
 
 #define TOKENS_PER_ADVANCE 2
 
-static bool home_failed(const struct member *member, const struct faults *faults)
+static bool metadev_failed(const struct member *member, const struct faults *faults)
 {
-    return faults->home[member->column] ||
-           (faults->blocks[member->column] && member->home == member->disk);
+    return faults->metadev[member->column] ||
+           (faults->blocks[member->column] && member->metadev == member->disk);
 }
 
 static int fault_of(const struct array *array, const struct member *member,
                     const struct faults *faults)
 {
-    if (member->active && faults->home[member->column])
-        return faults->home[member->column];
+    if (member->active && faults->metadev[member->column])
+        return faults->metadev[member->column];
     return (array->view->online ? member->serving : member->active) ? faults->blocks[member->column]
                                                                     : 0;
 }
 
-/* If a volume went on with under half of its homes, the rest would be free to start alone. */
+/* If a volume went on with under half of its metadata devices, the rest would be free to start
+ * alone. */
 bool faults_are_bearable(const struct array *array, const struct faults *faults)
 {
-    unsigned homes = 0, out = 0;
+    unsigned metadevs = 0, out = 0;
 
     FOR_EACH_MEMBER (array, member) {
         int error = fault_of(array, member, faults);
 
         if (error == -ENOSPC || error == -EDQUOT)
             return false;
-        homes += holds_records(array, member) && !home_failed(member, faults);
+        metadevs += holds_records(array, member) && !metadev_failed(member, faults);
         out += error || member->state != MEMBER_OK;
     }
-    return homes && !array->view->awaits_fail &&
+    return metadevs && !array->view->lacks_quorum &&
            (!array->view->online ||
-            (out <= array->m && 2 * homes >= array->membership->agreed_homes));
+            (out <= array->m && 2 * metadevs >= array->membership->agreed_metadevs));
 }
 
 static void owe_tokens(struct array *array, bool generation)
@@ -77,11 +79,11 @@ static void owe_tokens(struct array *array, bool generation)
 }
 
 /* A volume takes a stale member back by itself, but a failed one only when told to. */
-static void fail_member(struct array *array, struct member *member, bool with_home, int error)
+static void fail_member(struct array *array, struct member *member, bool with_metadev, int error)
 {
     bool online = array->view->online;
 
-    if (with_home) {
+    if (with_metadev) {
         member->active = false;
         member_change(array, member, ON_LOSS_OF_RECORDS);
     }
@@ -96,7 +98,7 @@ static void fail_member(struct array *array, struct member *member, bool with_ho
                           : error == -ENOTEMPTY ? "holds something else, which was left as it is"
                           : error == -EILSEQ    ? "has been overwritten"
                                                 : strerror(-error));
-    if (with_home && (error == -ENODATA || error == -EILSEQ)) {
+    if (with_metadev && (error == -ENODATA || error == -EILSEQ)) {
         own_entry(array, member)->missed_after = 0;
         member->emptied = error == -ENODATA;
     }
@@ -112,24 +114,24 @@ static void fail_members(struct array *array, const struct faults *faults)
 {
     const struct member *first = NULL;
 
-    if (twins_drop_failed(array))
+    if (mirrors_drop_failed(array))
         owe_tokens(array, true);
     FOR_EACH_MEMBER (array, member)
         if (!first && fault_of(array, member, faults))
             first = member;
-    if (!first || array->view->halted)
+    if (!first || array->view->suspended)
         return;
     if (!faults_are_bearable(array, faults)) {
         array_halt(
             array, OUTCOME_FAILED,
             "cannot use %s (%s): %s; what was protected still is. Put that right, then try again",
-            first->name, (faults->home[first->column] ? first->home : first->disk)->path,
+            first->name, (faults->metadev[first->column] ? first->metadev : first->disk)->path,
             strerror(-fault_of(array, first, faults)));
         return;
     }
     FOR_EACH_MEMBER (array, member)
         if (fault_of(array, member, faults))
-            fail_member(array, own_member(array, member), home_failed(member, faults),
+            fail_member(array, own_member(array, member), metadev_failed(member, faults),
                         fault_of(array, member, faults));
 }
 
@@ -143,17 +145,19 @@ static void call_member(void *arg, unsigned column)
     struct roll_call *call = arg;
     const struct member *member = &call->array->members[column];
 
-    if (member->active && !disk_answers(call->array, member->home))
-        call->faults.home[column] = member->home->dead ? -ETIMEDOUT : -EIO;
-    if (member->serving && member->disk != member->home && !disk_answers(call->array, member->disk))
+    if (member->active && !disk_answers(call->array, member->metadev))
+        call->faults.metadev[column] = member->metadev->dead ? -ETIMEDOUT : -EIO;
+    if (member->serving && member->disk != member->metadev &&
+        !disk_answers(call->array, member->disk))
         call->faults.blocks[column] = member->disk->dead ? -ETIMEDOUT : -EIO;
 }
 
 /* If more have gone than parity covers, none may be recorded as stale, or the array could not start
  * when they return. */
-static void call_roll(struct array *array)
+static void probe_members(struct array *array)
 {
-    for (uint64_t failures = 0; failures != array->membership->failures && !array->view->halted;) {
+    for (uint64_t failures = 0;
+         failures != array->membership->failures && !array->view->suspended;) {
         struct roll_call call = {.array = array};
 
         failures = array->membership->failures;
@@ -162,13 +166,13 @@ static void call_roll(struct array *array)
     }
 }
 
-unsigned homes_count(const struct array *array, const struct disk *except)
+unsigned metadevs_count(const struct array *array, const struct disk *except)
 {
-    unsigned homes = 0;
+    unsigned metadevs = 0;
 
-    FOR_EACH_HOME (array, member)
-        homes += holds_records(array, member) && member->home != except;
-    return homes;
+    FOR_EACH_METADEV(array, member)
+    metadevs += holds_records(array, member) && member->metadev != except;
+    return metadevs;
 }
 
 /* Once is rot, which may have struck elsewhere too. Twice running, the rewrite has not stayed. */
@@ -189,9 +193,10 @@ static void check_labels(struct array *array)
     struct faults faults = {0};
 
     labels_check(array, losses);
-    FOR_EACH_HOME (array, member) {
+    FOR_EACH_METADEV(array, member)
+    {
         enum label_loss loss = losses[member->column];
-        int *fault = &faults.home[member->column];
+        int *fault = &faults.metadev[member->column];
 
         *fault = loss == LOSS_EMPTIED ? -ENODATA : loss == LOSS_OVERWRITTEN ? -EILSEQ : 0;
         if (loss == LOSS_EMPTIED && !faults_are_bearable(array, &faults))
@@ -208,26 +213,27 @@ static int publish(struct array *array, bool anyway)
     struct label *label = own_label(array);
 
     if (array->view->read_only)
-        return array->view->halted ? -1 : 0;
+        return array->view->suspended ? -1 : 0;
     lock_take(array->loop, &array->membership->label_lock);
-    /* The next start takes its batch numbers from the generation, so the generation must not fall
-     * behind the numbers that have been used. */
-    if (array->membership->batch >> 32 > label->generation) {
+    /* The next start takes its transaction numbers from the generation, so the generation must not
+     * fall behind the numbers that have been used. */
+    if (array->membership->txn >> 32 > label->generation) {
         REACHED(array->env, generations_outrun);
         owe_tokens(array, true);
     }
-    if (!array->view->halted && (anyway || array->membership->tokens_owed))
+    if (!array->view->suspended && (anyway || array->membership->tokens_owed))
         check_labels(array);
-    for (; !array->view->halted && (anyway || array->membership->tokens_owed); anyway = false) {
+    for (; !array->view->suspended && (anyway || array->membership->tokens_owed); anyway = false) {
         if (array->view->online && array->membership->generation_owed)
-            call_roll(array);
-        if (array->view->halted)
+            probe_members(array);
+        if (array->view->suspended)
             break;
 
         struct faults faults = {0};
         uint64_t failures = array->membership->failures;
 
-        /* A home that is one token behind first catches up, or it would fall two behind. */
+        /* A metadata device that is one token behind first catches up, or it would fall two behind.
+         */
         bool pays = array->membership->tokens_owed && array->membership->labels_agree;
 
         if (pays) {
@@ -242,10 +248,10 @@ static int publish(struct array *array, bool anyway)
         array->membership->tokens_owed -= pays && failures == array->membership->failures;
         array->membership->generation_owed &= array->membership->tokens_owed > 0;
         if (!array->membership->tokens_owed)
-            array->membership->agreed_homes = homes_count(array, NULL);
+            array->membership->agreed_metadevs = metadevs_count(array, NULL);
     }
     lock_give(&array->membership->label_lock);
-    return array->view->halted ? -1 : 0;
+    return array->view->suspended ? -1 : 0;
 }
 
 int labels_verify(struct array *array)
@@ -253,7 +259,7 @@ int labels_verify(struct array *array)
     bool wrong = false;
 
     lock_take(array->loop, &array->membership->label_lock);
-    if (!array->view->halted) {
+    if (!array->view->suspended) {
         enum label_loss losses[MAX_COLUMNS] = {0};
 
         labels_check(array, losses);
@@ -288,16 +294,17 @@ int faults_settle(struct array *array, const struct faults *faults)
     fail_members(array, faults);
     if (array->membership->generation_owed)
         return publish(array, false);
-    return array->view->halted ? -1 : 0;
+    return array->view->suspended ? -1 : 0;
 }
 
-/* Half of the homes or fewer could be a set that the others have left behind. */
+/* Half of the metadata devices or fewer could be a set that the others have left behind. */
 void quorum_check(struct array *array)
 {
     const struct member *absent = NULL;
     unsigned expected = 0, present = 0;
 
-    FOR_EACH_HOME (array, member) {
+    FOR_EACH_METADEV(array, member)
+    {
         if (!(entry_of(array, member)->flags & ENTRY_HOLDS_RECORDS))
             continue;
         expected++;
@@ -306,7 +313,7 @@ void quorum_check(struct array *array)
     }
     if (2 * present > expected || !absent || members_out(array) > array->m)
         return;
-    own_view(array)->awaits_fail = true;
+    own_view(array)->lacks_quorum = true;
     array_halt_with(
         array, advise(array, ADVISE_RECONNECT_OR_FAIL, absent),
         "only %u of the %u labelled members of %s are here, and they may be out of date", present,

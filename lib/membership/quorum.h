@@ -1,21 +1,22 @@
 /*
  * Makes the label durable, and fails the members that cannot be written to. quorum.c explains the
- * protocol. Unless they say otherwise, calls wait, and return -1 once the array is halted.
+ * protocol. Unless they say otherwise, calls wait, and return -1 once the array is suspended.
  */
 #pragma once
 
 #include "membership/labels.h"
 
-/* Makes the label in memory durable, in both copies on every active home. */
+/* Makes the label in memory durable, in both copies on every active metadata device. */
 int labels_commit(struct array *array);
 
-/* The same, in a new generation: a home that misses it is stale from then on. */
+/* The same, in a new generation: a metadata device that misses it is stale from then on. */
 int labels_advance(struct array *array);
 
-/* Reads the labels back, and deals with each home that has lost them, as every commit does. */
+/* Reads the labels back, and deals with each metadata device that has lost them, as every commit
+ * does. */
 int labels_verify(struct array *array);
 
-/* Commits under new tokens alone, so that a copy of a home from before now is stale. */
+/* Commits under new tokens alone, so that a copy of a metadata device from before now is stale. */
 int labels_renew(struct array *array);
 
 /* Whether faults_settle() could go on without those members. Does not wait. */
@@ -23,13 +24,13 @@ bool faults_are_bearable(const struct array *array, const struct faults *faults)
 
 /*
  * Fails those members, durably, so that work can go on without them. It halts the array instead if
- * a filesystem is full, if no home would be left, or if a volume would lack more than m members or
- * most of its homes. The caller must hold no metadata buffer.
+ * a filesystem is full, if no metadata device would be left, or if a volume would lack more than m
+ * members or most of its metadata devices. The caller must hold no metadata buffer.
  */
 int faults_settle(struct array *array, const struct faults *faults);
 
 /* Those that hold the records, but for one on `except`, which may be NULL. Does not wait. */
-unsigned homes_count(const struct array *array, const struct disk *except);
+unsigned metadevs_count(const struct array *array, const struct disk *except);
 
-/* Halts an array that is about to go online with too few of its homes. Does not wait. */
+/* Halts an array that is about to go online with too few of its metadata devices. Does not wait. */
 void quorum_check(struct array *array);

@@ -16,12 +16,12 @@ const struct disk *disk_too_small(const struct array *array, const struct member
 {
     struct entry entry = entry_grown(array, member, rows);
 
-    *need = geometry_home_bytes(array->label, &entry);
-    if (!member->home->info.can.resize && member->home->info.stamp.size < *need)
-        return member->home;
+    *need = geometry_metadev_bytes(array->label, &entry);
+    if (!member->metadev->info.can.resize && member->metadev->info.stamp.size < *need)
+        return member->metadev;
     *need = rows * array->label->block_size;
     return !member->disk->info.can.resize && member->disk->info.stamp.size < *need ? member->disk
-                                                                                : NULL;
+                                                                                   : NULL;
 }
 
 bool parity_fits(const struct array *array, uint64_t rows)
@@ -37,5 +37,5 @@ bool parity_fits(const struct array *array, uint64_t rows)
 struct area copies_area_of(const struct array *array, const struct member *member)
 {
     return copy_area(array->label, entry_of(array, member), geometry_rows(array->label),
-                     member->home->info.stamp.size);
+                     member->metadev->info.stamp.size);
 }

@@ -12,5 +12,5 @@ const struct disk *disk_too_small(const struct array *array, const struct member
 /* Whether no block device is too small. */
 bool parity_fits(const struct array *array, uint64_t rows);
 
-/* Where its home keeps copies of the data members' ends. */
+/* Where its metadata device keeps copies of the data members' ends. */
 struct area copies_area_of(const struct array *array, const struct member *member);

@@ -6,26 +6,27 @@
 #include "membership/health.h"
 #include "membership/label_notes.h"
 #include "membership/member.h"
+#include "membership/mirror_copy.h"
 #include "membership/private.h"
 #include "membership/quorum.h"
 #include "membership/transitions.h"
-#include "membership/twin_copy.h"
 
 #include <errno.h>
 
-static int make_homes_sound(struct array *array)
+static int make_metadevs_sound(struct array *array)
 {
     struct faults faults = {0};
 
-    FOR_EACH_HOME (array, member) {
-        uint64_t need = geometry_home_bytes(array->label, entry_of(array, member));
-        int *result = &faults.home[member->column];
+    FOR_EACH_METADEV(array, member)
+    {
+        uint64_t need = geometry_metadev_bytes(array->label, entry_of(array, member));
+        int *result = &faults.metadev[member->column];
 
-        if (!member->active || member->home->info.stamp.size >= need)
+        if (!member->active || member->metadev->info.stamp.size >= need)
             continue;
-        *result = disk_truncate(member->home, need);
+        *result = disk_truncate(member->metadev, need);
         if (!*result)
-            *result = disk_stat(member->home);
+            *result = disk_stat(member->metadev);
     }
     faults_flush(array, &faults);
     return faults_settle(array, &faults);
@@ -37,11 +38,11 @@ int array_begin_writes(struct array *array)
     own_view(array)->writing = true;
     if (array->view->online)
         label_outdate_copies(array);
-    /* The newest label may have reached only some homes, so the homes that last agreed are not
-     * known. Until these labels are written, going on takes half of all the array's homes, or else
-     * every one that is here. */
-    array->membership->agreed_homes =
-        MIN(array->columns - array->first_home, 2 * homes_count(array, NULL));
+    /* The newest label may have reached only some metadata devices, so the metadata devices that
+     * last agreed are not known. Until these labels are written, going on takes half of all the
+     * array's metadata devices, or else every one that is here. */
+    array->membership->agreed_metadevs =
+        MIN(array->columns - array->first_metadev, 2 * metadevs_count(array, NULL));
     memcpy(own_label(array)->name, array->spec.name, sizeof array->label->name);
     FOR_EACH_MEMBER (array, member) {
         /* The old path is all that marks a copy, until it has been compared. */
@@ -54,9 +55,9 @@ int array_begin_writes(struct array *array)
         if (member->state != MEMBER_OK && entry_of(array, member)->state == ENTRY_OK)
             member_change(array, member, ON_ABSENCE);
     }
-    twins_note_unproven(array);
-    twins_level_logs(array);
-    return make_homes_sound(array) || labels_advance(array) ? -1 : 0;
+    mirrors_note_unproven(array);
+    mirrors_level_logs(array);
+    return make_metadevs_sound(array) || labels_advance(array) ? -1 : 0;
 }
 
 void member_note_leaving(struct array *array, const struct member *member)
@@ -97,7 +98,8 @@ static void activate(struct array *array, struct member *member)
 {
     struct entry *entry = own_entry(array, member);
 
-    /* If batch numbers have run backwards since it left, they do not tell what it has missed. */
+    /* If transaction numbers have run backwards since it left, they do not tell what it has missed.
+     */
     if (entry->missed_after > array->label->retired)
         entry->missed_after = 0;
     member->serving = can_serve(array, member);
@@ -105,9 +107,9 @@ static void activate(struct array *array, struct member *member)
         go_on_without(array, member);
         return;
     }
-    if (member->state == MEMBER_REBUILDING && member->home != member->disk)
+    if (member->state == MEMBER_REBUILDING && member->metadev != member->disk)
         entry->rebuilt_rows = member->rebuilt_rows;
-    member->active = member->home != NULL;
+    member->active = member->metadev != NULL;
     member_note_target(array, member);
     if (!is_data(array, member))
         member_change(array, member, ON_PARITY_WRITE);
@@ -117,7 +119,7 @@ void array_go_online(struct array *array)
 {
     struct label *label = own_label(array);
 
-    assert(!array->view->online && !array->view->halted && members_out(array) <= array->m);
+    assert(!array->view->online && !array->view->suspended && members_out(array) <= array->m);
     FOR_EACH_MEMBER (array, member)
         activate(array, own_member(array, member));
     if (!label->map_bytes && label->recorded_rows < geometry_rows(label))
@@ -132,9 +134,10 @@ int array_commit_online(struct array *array)
     assert(array->view->online);
     FOR_EACH_DATA (array, member)
         member_change(array, member, ON_REPAIR_END);
-    label_note_edition(array);
-    FOR_EACH_HOME (array, member) {
-        if (member->disk == member->home &&
+    label_note_mount_id(array);
+    FOR_EACH_METADEV(array, member)
+    {
+        if (member->disk == member->metadev &&
             (array->label->live ? member->erased_label : member->bad_labels))
             member_flag_suspect(array, member, 0);
         own_member(array, member)->bad_labels = 0;
@@ -186,7 +189,7 @@ static int take_out_offline(struct array *array, const struct member *member)
     /* A half-built data member must never pass for a whole one that was only taken out. */
     if (entry_of(array, member)->state != ENTRY_REBUILDING || !is_data(array, member))
         member_change(array, member, ON_FAILURE);
-    if (member->home != member->disk)
+    if (member->metadev != member->disk)
         return 0;
     /* The member's own label must say that it was taken out, in case it is ever found alone. So it
      * gets one more write before it stops taking them. */
@@ -201,7 +204,7 @@ int member_take_out(struct array *array, const struct member *member)
 {
     struct faults faults = {0};
 
-    if (!array->view->online && !array->view->awaits_fail)
+    if (!array->view->online && !array->view->lacks_quorum)
         return take_out_offline(array, member);
     /* One that has failed already keeps ENTRY_GUARDED, which then tells of foreign bytes on it. */
     if (entry_of(array, member)->state != ENTRY_FAILED)
@@ -212,7 +215,7 @@ int member_take_out(struct array *array, const struct member *member)
     }
     /* The tokens stay as they are, since other absent members may yet return. */
     assert(!member->active);
-    own_view(array)->halted = false;
+    own_view(array)->suspended = false;
     member_change(array, member, ON_LOSS_OF_RECORDS);
-    return make_homes_sound(array) || labels_commit(array) ? -1 : 0;
+    return make_metadevs_sound(array) || labels_commit(array) ? -1 : 0;
 }

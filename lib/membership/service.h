@@ -1,12 +1,12 @@
 /*
  * Starting to write, going online and offline, and taking members out. Calls that return an int
- * wait, and give -1 once the array is halted. Loop thread only.
+ * wait, and give -1 once the array is suspended. Loop thread only.
  */
 #pragma once
 
 #include "membership/array.h"
 
-/* Before the first write since the assembly: leaves the absent homes behind, durably. */
+/* Before the first write since the assembly: leaves the absent metadata devices behind, durably. */
 int array_begin_writes(struct array *array);
 
 /* Sets `serving` for each member that can be, and notes that the others miss writes from now on. */

@@ -58,8 +58,8 @@ static const struct rule rules[TRANSITIONS] = {
     [ON_PARITY_WRITE]    = {ANY, KEEP, KEEP, .set = ENTRY_WRITTEN},
     [ON_SAMPLED_BLANK]   = {ANY, KEEP, KEEP, .set = ENTRY_SAMPLED},
     [ON_GUARD_LIFTED]    = {ANY, KEEP, KEEP, .clear = ENTRY_SAMPLED},
-    [ON_REPAIR_START]    = {ANY, KEEP, KEEP, .set = ENTRY_MENDING},
-    [ON_REPAIR_END]      = {ANY, KEEP, KEEP, .clear = ENTRY_MENDING},
+    [ON_REPAIR_START]    = {ANY, KEEP, KEEP, .set = ENTRY_REPAIRING},
+    [ON_REPAIR_END]      = {ANY, KEEP, KEEP, .clear = ENTRY_REPAIRING},
     [ON_GAPS_LEFT]       = {FROM(ENTRY_REBUILDING), KEEP, KEEP, .set = ENTRY_GAPS},
     [ON_GAPS_FILLED]     = {ANY, KEEP, KEEP, .clear = ENTRY_GAPS},
 
@@ -69,7 +69,7 @@ static const struct rule rules[TRANSITIONS] = {
     [ON_CHANGES_FOUND]   = {FROM(ENTRY_OK), KEEP, KEEP, .set = ENTRY_HALF_SYNCED},
     [ON_CHANGES_TAKEN]   = {FROM(ENTRY_OK), KEEP, KEEP, .clear = ENTRY_ACCEPTED},
     [ON_STAMP_RENEWED]   = {FROM(ENTRY_OK), KEEP, KEEP,
-                            .clear = ENTRY_MENDING | ENTRY_HALF_SYNCED | ENTRY_RELEASED},
+                            .clear = ENTRY_REPAIRING | ENTRY_HALF_SYNCED | ENTRY_RELEASED},
     [ON_OUTGROWTH]       = {FROM(ENTRY_OK), KEEP, KEEP, .set = ENTRY_OUTGROWN},
     [ON_FULL_COVER]      = {ANY, KEEP, KEEP, .clear = ENTRY_OUTGROWN},
 };
@@ -82,7 +82,7 @@ static void change_entry(struct array *array, struct entry *entry, const struct 
     /* A stale member is taken back unasked, so a failed one must never become merely stale. */
     if (rule->entry == KEEP || (rule->entry == ENTRY_STALE && entry->state == ENTRY_FAILED))
         return;
-    /* A whole member has every retired batch, so its catch-up can start after those. */
+    /* A whole member has every retired transaction, so its catch-up can start after those. */
     if (entry->state == ENTRY_OK && rule->entry != ENTRY_OK)
         entry->missed_after = array->label->retired;
     if (rule->entry == ENTRY_OK)

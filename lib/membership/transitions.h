@@ -15,7 +15,7 @@ enum transition {
     ON_FAILURE,         /* it stays out until the operator has it rebuilt */
     ON_TAKE_OUT,        /* the same, since the operator says so of an online array */
     ON_FOREIGN_BYTES,   /* the same, since it holds something that is not ours to overwrite */
-    ON_LOSS_OF_RECORDS, /* its home takes no more writes */
+    ON_LOSS_OF_RECORDS, /* its metadata device takes no more writes */
     ON_ERROR,           /* this process stops using it */
     ON_LOST_FILESYSTEM, /* its file is absent, since a filesystem is not mounted */
     ON_UNFIT_TO_SERVE,  /* it is half built, and cannot go on from where it was */

@@ -10,7 +10,7 @@ struct reach {
     uint64_t granules, granule_waits;
     uint64_t share_waits;
     uint64_t generations_outrun;
-    uint64_t rows_restored, rows_skipped; /* of batches that some home lacked */
+    uint64_t rows_restored, rows_skipped; /* of transactions that some metadata device lacked */
     uint64_t copies_served, copies_stood_in;
 };
 
@@ -20,9 +20,9 @@ struct tuning {
     size_t most_owed_granules;
     size_t group_bytes;   /* of one column of the rows that are locked together, at most */
     size_t share_bytes;   /* of an arena, for one volume */
-    uint64_t batch_gap;   /* even: the numbers that each batch skips, as if days had passed */
+    uint64_t txn_gap;     /* even: the numbers that each transaction skips, as if days had passed */
     uint64_t end_bytes;   /* that are copied from each end of a data member */
-    unsigned most_copies; /* of those blocks, that a home has room for */
+    unsigned most_copies; /* of those blocks, that a metadata device has room for */
     struct reach *reach;  /* or NULL */
 };
 

@@ -87,7 +87,7 @@ int doubt_find_edits(struct stripe *stripe)
     struct repair *repair = repair_new(stripe);
 
     repair_choose(repair, is_to_be_judged, NULL);
-    for (unsigned c = 0; repair->count && c < stripe->array->first_home; c++)
+    for (unsigned c = 0; repair->count && c < stripe->array->first_metadev; c++)
         judge_column(repair, c);
     return finish(repair);
 }
@@ -131,7 +131,7 @@ int doubt_take_edits(struct stripe *stripe, const bool *named, bool *renew)
     bool none[MAX_DATA] = {0};
 
     repair_choose(repair, is_undecided, NULL);
-    for (unsigned c = 0; repair->count && c < stripe->array->first_home; c++)
+    for (unsigned c = 0; repair->count && c < stripe->array->first_metadev; c++)
         if (named[c])
             take_column(repair, c, named, renew);
 

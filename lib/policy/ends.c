@@ -80,44 +80,44 @@ bool differs_like_rot(const struct array *array, const struct member *member, ui
     return true;
 }
 
-/* A write to another member's block moves the row's batch too. It gives the absent member's block
- * the print of its own checksum, which a write to that block then replaces. */
+/* A write to another member's block moves the row's transaction too. It gives the absent member's
+ * block the fingerprint of its own checksum, which a write to that block then replaces. */
 bool missed_write(struct array *array, uint64_t row, const struct member *member)
 {
     const struct block_record *own = &record_of(array, row)[member->column];
 
-    return record_batch(array, row) > entry_of(array, member)->missed_after &&
+    return record_txn(array, row) > entry_of(array, member)->missed_after &&
            own->state != BLOCK_UNKNOWN &&
-           !(own->state == BLOCK_GOOD && own->print == print_of(own->sum));
+           !(own->state == BLOCK_GOOD && own->fingerprint == fingerprint_of(own->sum));
 }
 
-void ends_survey(struct array *array, unsigned column)
+void ends_scan(struct array *array, unsigned column)
 {
     struct guarded *guarded = guarded_of(array, column);
 
-    lock_take(array->loop, &guarded->survey);
+    lock_take(array->loop, &guarded->scan);
     if (array->members[column].readable)
         partitions_read(&guarded->partitions, array, &array->members[column]);
-    lock_give(&guarded->survey);
+    lock_give(&guarded->scan);
 }
 
-static void survey_member(void *array, unsigned column)
+static void scan_member(void *array, unsigned column)
 {
-    ends_survey(array, column);
+    ends_scan(array, column);
 }
 
-int ends_survey_all(struct array *array)
+int ends_scan_all(struct array *array)
 {
 
-    if (array->first_home)
-        parallel(array->loop, array->first_home, survey_member, array);
-    return array->view->halted ? -1 : 0;
+    if (array->first_metadev)
+        parallel(array->loop, array->first_metadev, scan_member, array);
+    return array->view->suspended ? -1 : 0;
 }
 
 void ends_note_write(struct array *array, unsigned column, uint64_t offset, uint64_t length)
 {
     if (partitions_depend_on(&guarded_of(array, column)->partitions, offset, length))
-        ends_survey(array, column);
+        ends_scan(array, column);
 }
 
 bool row_is_at_an_end(const struct array *array, uint64_t row)

@@ -30,9 +30,9 @@ struct ends {
 };
 
 /* Finds a member's partitions, and so its ends. Waits. */
-void ends_survey(struct array *array, unsigned column);
-/* Of every data member. -1 if halted. */
-int ends_survey_all(struct array *array);
+void ends_scan(struct array *array, unsigned column);
+/* Of every data member. -1 if suspended. */
+int ends_scan_all(struct array *array);
 /* A client has written to an export. Waits, if its partitions may have changed. */
 void ends_note_write(struct array *array, unsigned column, uint64_t offset, uint64_t length);
 
@@ -53,10 +53,11 @@ bool row_is_at_an_end(const struct array *array, uint64_t row);
 /* For replay_list(), with the ends as `arg`: the journal has this record of a row. */
 void ends_note(void *arg, uint64_t row, const struct block_record *record);
 
-/* Finds the members that were edited, before anything is replayed. Waits. -1 if halted. */
+/* Finds the members that were edited, before anything is replayed. Waits. -1 if suspended. */
 int ends_compare(struct ends *ends, struct array *array);
 /* Whether a data member that is about to catch up was edited while it was out. Waits. */
 bool ends_show_edit(struct array *array, const struct member *member);
-/* Marks the edited blocks as undecided, which keeps a volume from starting. Waits. -1 if halted. */
+/* Marks the edited blocks as undecided, which keeps a volume from starting. Waits. -1 if suspended.
+ */
 int ends_mark(const struct ends *ends, struct array *array);
 void ends_free(struct ends *ends);

@@ -23,7 +23,7 @@ struct journaled_end {
 };
 
 enum finding {
-    FOUND_OURS, /* perhaps a torn write, which the replay mends */
+    FOUND_OURS, /* perhaps a torn write, which the replay repairs */
     FOUND_DAMAGE,
     FOUND_EDIT,
     FOUND_DOUBT, /* damage or an edit */
@@ -94,20 +94,20 @@ static bool was_written_whole(const struct salvage *salvage, const struct member
             return false;
         witnesses += parity->serving;
     }
-    return witnesses && !(entry_of(array, member)->flags & ENTRY_MENDING) &&
+    return witnesses && !(entry_of(array, member)->flags & ENTRY_REPAIRING) &&
            salvage->record[member->column].sum != array->zero_sum;
 }
 
 bool is_dropped_write(const struct block_record *record, uint64_t sum)
 {
-    return record->state == BLOCK_GOOD && print_of(sum) == record->print;
+    return record->state == BLOCK_GOOD && fingerprint_of(sum) == record->fingerprint;
 }
 
 /* With every member there, blocks that keep each other from being restored were changed together.
  */
 static bool lacks_a_member(const struct array *array, const struct block_record *record)
 {
-    for (unsigned c = 0; c < array->first_home; c++)
+    for (unsigned c = 0; c < array->first_metadev; c++)
         if (record[c].state == BLOCK_LOST)
             return true;
     return members_out(array);
@@ -180,7 +180,7 @@ static void compare_block(struct comparison *comparison, const struct member *me
     const struct block_record *stored = record_of(array, row);
     const struct block_record *record = journaled_record(comparison->ends, row) ?: stored;
     const struct block_record *own = &record[block.column];
-    bool lost = own->state == BLOCK_LOST && own->print == print_of(block.sum);
+    bool lost = own->state == BLOCK_LOST && own->fingerprint == fingerprint_of(block.sum);
     bool missed = !member->serving && missed_write(array, row, member);
 
     if (row_is_protected(array, record) && block.sum != array->zero_sum && !missed) {
@@ -202,7 +202,7 @@ static void compare_rows(struct comparison *comparison, const struct member *mem
     size_t size = array->label->block_size;
     uint8_t *bytes = NEW(uint8_t, READ_BYTES);
 
-    for (uint64_t count; first < end && !array->view->halted; first += count) {
+    for (uint64_t count; first < end && !array->view->suspended; first += count) {
         count = MIN(end - first, READ_BYTES / size);
 
         bool read = read_rows(array, member, first, count, bytes);
@@ -253,7 +253,7 @@ bool ends_show_edit(struct array *array, const struct member *member)
     struct guarded *guarded = guarded_of(array, member->column);
     struct ends ends = {0};
 
-    ends_survey(array, member->column);
+    ends_scan(array, member->column);
     guarded->unverified = !guarded->partitions.shows_mounts;
     compare_ends(&(struct comparison){.ends = &ends, .array = array}, member);
     ends_free(&ends);
@@ -265,11 +265,11 @@ bool ends_show_edit(struct array *array, const struct member *member)
 int ends_compare(struct ends *ends, struct array *array)
 {
 
-    if (array->first_home)
-        parallel(array->loop, array->first_home, compare_member,
+    if (array->first_metadev)
+        parallel(array->loop, array->first_metadev, compare_member,
                  &(struct comparison){.ends = ends, .array = array});
     if (!ends->journaled_count)
-        return array->view->halted ? -1 : 0;
+        return array->view->suspended ? -1 : 0;
     /* So that the next start knows of the replay, if that is cut short. */
     FOR_EACH_DATA (array, member)
         member_change(array, member, ON_REPAIR_START);
@@ -287,7 +287,7 @@ static int mark_block(struct array *array, const struct edited_block *block)
     if (!result) {
         memcpy(record, record_of(array, block->row), array->columns * sizeof *record);
         record[block->column].state = BLOCK_UNKNOWN;
-        record[block->column].print = print_of(block->sum);
+        record[block->column].fingerprint = fingerprint_of(block->sum);
         result = log_commit(array, &update, 1);
     }
     records_release(&hold);

@@ -46,7 +46,7 @@ static bool is_first_write(const struct repair *repair, const struct block *bloc
         !(entry_of(array, block->member)->flags & ENTRY_SAMPLED))
         return false;
     if (array->layout->thin)
-        return record->state == BLOCK_UNWRITTEN && record->print == PRINT_NEVER_WRITTEN;
+        return record->state == BLOCK_UNWRITTEN && record->fingerprint == FINGERPRINT_NEVER_WRITTEN;
     return stripe_row(repair->stripe, block->i) >= array->label->recorded_rows &&
            !row_is_protected(array, stripe_record(repair->stripe, block->i));
 }

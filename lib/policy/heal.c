@@ -106,7 +106,7 @@ static void read_back(struct repair *repair)
         for (struct block *block = repair->blocks; block < repair->blocks + count; block++) {
             int *refused = &repair->refused[block->member->column];
 
-            /* A copy on another disk mends nothing on the member. */
+            /* A copy on another disk repairs nothing on the member. */
             block->cell->healed |= !repair->source && is_right(block);
             if (!is_right(block) && !*refused)
                 *refused = block->error ?: -EBADMSG;
@@ -114,7 +114,7 @@ static void read_back(struct repair *repair)
     }
 }
 
-/* A block that could not be mended was wrong before too, so its member need not go for that: its
+/* A block that could not be repaired was wrong before too, so its member need not go for that: its
  * other blocks are still of use. One that is being rebuilt has none to offer. */
 static void judge_member(struct repair *repair, const struct member *member)
 {
@@ -146,9 +146,9 @@ static int heal_chosen(struct repair *repair)
 
     if (result)
         return result;
-    for (unsigned c = 0; c < array->first_home && !repair->stripe->no_save; c++)
+    for (unsigned c = 0; c < array->first_metadev && !repair->stripe->no_save; c++)
         save_column(repair, c);
-    if (!repair->hung && !array->view->halted) {
+    if (!repair->hung && !array->view->suspended) {
         repair_write(repair);
         flush_repaired(repair);
         read_back(repair);
@@ -162,7 +162,7 @@ static int heal_chosen(struct repair *repair)
 
 int heal_blocks(struct stripe *stripe)
 {
-    if (stripe->array->view->halted)
+    if (stripe->array->view->suspended)
         return -EIO;
 
     struct repair *repair = repair_new(stripe);
@@ -178,7 +178,7 @@ int heal_blocks(struct stripe *stripe)
 static bool is_to_be_copied(const struct repair *repair, const struct block *block)
 {
     return block->member == repair->source && block->cell->state == CELL_GOOD &&
-           !stripe_is_hollow(repair->stripe, block->i, block->column);
+           !stripe_is_implicit_zeros(repair->stripe, block->i, block->column);
 }
 
 int copy_blocks(struct stripe *stripe, const struct member *member, struct disk *disk, int *error)

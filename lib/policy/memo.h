@@ -14,7 +14,7 @@ struct memo {
     struct stamp stamp;
     struct traffic traffic;
     uint64_t extent, block_size;
-    bool ends_compared, ends_differ; /* see array/tripwire.h */
+    bool ends_compared, ends_differ; /* see tripwire.h */
     unsigned count;
     struct {
         uint64_t row, sum;

@@ -4,8 +4,8 @@
  * Offline (snapshot.h), the user may edit the members between syncs. A file's stamp says whether a
  * difference is an edit. Nothing is written back until a repair or a rebuild asks for it.
  *
- * Online (online.h), the members are ours alone, so a difference is damage, and is mended at once.
- * The exception is a block that someone else may have written behind our back.
+ * Online (online.h), the members are ours alone, so a difference is damage, and is repaired at
+ * once. The exception is a block that someone else may have written behind our back.
  *
  * Both return as stripe/stripe.h says.
  */

@@ -13,14 +13,14 @@ int online_resolve(struct stripe *stripe)
 
     if (!result && stripe->troubled) {
         stripe->troubled = false;
-        if (stripe->array->first_home)
+        if (stripe->array->first_metadev)
             result = doubt_find_edits(stripe);
         if (!result && stripe->heals)
             result = heal_blocks(stripe);
         if (!result && !stripe->scrubs)
             suspect_members(stripe);
     }
-    return result ? result : stripe->array->view->halted ? -EIO : 0;
+    return result ? result : stripe->array->view->suspended ? -EIO : 0;
 }
 
 int online_fetch(struct stripe *stripe)
@@ -28,7 +28,7 @@ int online_fetch(struct stripe *stripe)
     return stripe_read(stripe, ALSO_NOTHING) ?: online_resolve(stripe);
 }
 
-/* The mark stays until the block has been read and found right, or has been mended. */
+/* The mark stays until the block has been read and found right, or has been repaired. */
 bool block_is_undecided(const struct stripe *stripe, unsigned i, unsigned column)
 {
     const struct cell *cell = stripe_cell(stripe, i, column);
@@ -56,14 +56,14 @@ static unsigned state_seen(const struct stripe *stripe, unsigned i, unsigned col
     return cell->faulty ? BLOCK_DAMAGED : state;
 }
 
-/* By its print, a later start knows a lost block that may hold an edit. */
+/* By its fingerprint, a later start knows a lost block that may hold an edit. */
 static uint32_t print_seen(const struct stripe *stripe, unsigned i, unsigned column)
 {
     const struct cell *cell = stripe_cell(stripe, i, column);
 
     return cell->faulty && (cell->undecided || guarded_of(stripe->array, column)->doubted)
-               ? print_of(cell->sum)
-               : PRINT_NONE;
+               ? fingerprint_of(cell->sum)
+               : FINGERPRINT_NONE;
 }
 
 static bool needs_marks(const struct stripe *stripe, unsigned i)
@@ -98,13 +98,14 @@ static int commit_marks(struct stripe *stripe)
         for (unsigned c = 0; c < columns; c++) {
             updates[n].blocks[c] = stripe_record(stripe, i)[c];
             updates[n].blocks[c].state = state_seen(stripe, i, c);
-            if (c < stripe->array->first_home && stripe_record(stripe, i)[c].state == BLOCK_GOOD &&
+            if (c < stripe->array->first_metadev &&
+                stripe_record(stripe, i)[c].state == BLOCK_GOOD &&
                 updates[n].blocks[c].state != BLOCK_GOOD)
-                updates[n].blocks[c].print = print_seen(stripe, i, c);
+                updates[n].blocks[c].fingerprint = print_seen(stripe, i, c);
             if (updates[n].blocks[c].state == BLOCK_VOID &&
                 stripe_record(stripe, i)[c].state != BLOCK_VOID)
                 updates[n].blocks[c] =
-                    (struct block_record){stripe->array->zero_sum, PRINT_NONE, BLOCK_VOID};
+                    (struct block_record){stripe->array->zero_sum, FINGERPRINT_NONE, BLOCK_VOID};
         }
         n++;
     }

@@ -65,7 +65,7 @@ struct write_count {
 /* What keeps a direct edit of an exported member from being undone: ends.h and doubt.h. */
 struct guarded {
     struct partitions partitions;
-    struct lock survey;
+    struct lock scan;
     struct write_count verified; /* when it last was taken to match its checksums */
     bool unverified;             /* a mount before the start need not have shown at its ends */
     bool doubted;                /* a block at its ends differed at the start, and is no rot */

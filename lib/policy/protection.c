@@ -12,9 +12,9 @@ static bool is_open_device(const struct member *member)
 
 static bool has_parity(const struct array *array)
 {
-    FOR_EACH_HOME (array, member)
-        if (entry_of(array, member)->flags & ENTRY_WRITTEN)
-            return true;
+    FOR_EACH_METADEV(array, member)
+    if (entry_of(array, member)->flags & ENTRY_WRITTEN)
+        return true;
     return array->label->recorded_rows;
 }
 
@@ -68,7 +68,8 @@ int protection_lift(struct array *array, const struct member *member)
 /* A label that cannot be written cannot note a release either. */
 static bool label_decides(const struct array *array)
 {
-    return array->label && !array->view->read_only && (!array->view->halted || array->spec.export);
+    return array->label && !array->view->read_only &&
+           (!array->view->suspended || array->spec.export);
 }
 
 static enum protection choose(const struct array *array, const struct member *member)

@@ -126,7 +126,7 @@ int edits_save(struct replay_edits *edits, struct array *array, const bool *edit
             leave_or_give_up(array, first, count, &losses, &error);
     }
     records_release(&hold);
-    if (array->view->halted)
+    if (array->view->suspended)
         return -1;
     FOR_EACH_DATA (array, member)
         if (edited[member->column] && array->saved->sets[member->column].id[0])

@@ -10,5 +10,5 @@
 #include "membership/array.h"
 
 /* After all have been noted, and before any is replayed. `edited` is by member. Waits. -1 if the
- * array is halted. */
+ * array is suspended. */
 int edits_save(struct replay_edits *edits, struct array *array, const bool *edited);

@@ -1,7 +1,7 @@
 #include "policy/seen.h"
 
 #include "membership/member.h"
-#include "membership/twin.h"
+#include "membership/mirror.h"
 #include "policy/policy.h"
 #include "runtime/aside.h"
 #include "store/seen_file.h"
@@ -32,7 +32,7 @@ struct place {
     bool holds_member;    /* a file that is in service */
     bool is_absent;
     bool in_label; /* the member was last at this path */
-    bool is_twin;
+    bool is_mirror;
     bool doubted;   /* the labels may be outdated, so a later generation is not forgotten */
     bool unmounted; /* the answer: the filesystem of its `mount_point` is missing */
 };
@@ -169,10 +169,10 @@ static void add_path(struct call *call, const struct array *array, const struct 
         entry && array->label->recorded_rows &&
         (evidence_of(array, member)->mounted_at[0] ||
          (is_data(array, member) && array->policy->foreign_writes[member->column].seen));
-    if (entry && disk == member->disk && twin_of(array, member))
+    if (entry && disk == member->disk && mirror_of(array, member))
         sighting->generation = array->label->generation;
     bool decided = entry && member->state == MEMBER_OK && !array->label->live &&
-                   !array->view->halted && !tally_of(array)->unknown[member->column];
+                   !array->view->suspended && !tally_of(array)->unknown[member->column];
 
     if (member == call->edited)
         memcpy(sighting->split_edit, evidence_of(array, member)->split_edit,
@@ -180,11 +180,12 @@ static void add_path(struct call *call, const struct array *array, const struct 
     call->places[call->now.count++] = (struct place){
         .sets_split_edit = decided || member == call->edited,
         .column = member->column,
-        .is_twin = disk != member->disk && disk != member->home,
-        .doubted = !entry || !member->active || twin_is_doubted(array, member),
+        .is_mirror = disk != member->disk && disk != member->metadev,
+        .doubted = !entry || !member->active || mirror_is_doubted(array, member),
         .protection = evidence_of(array, member)->protection,
-        .device = is_data(array, member) && disk->open && disk->info.can.protect ? disk->info.stamp
-                                                                              : (struct stamp){0},
+        .device = is_data(array, member) && disk->open && disk->info.can.protect
+                      ? disk->info.stamp
+                      : (struct stamp){0},
         .holds_member = entry && disk->open && disk->info.can.keep_mtime &&
                         (member->state == MEMBER_OK || member->state == MEMBER_REBUILDING),
         .is_absent = !disk->open && !disk->dead,
@@ -203,18 +204,18 @@ static void take_answers(struct array *array, const struct call *call)
         const struct sighting *sighting = &call->now.items[i];
         const struct place *place = &call->places[i];
         const struct member *member = &array->members[place->column];
-        const struct twin *twin = twin_of(array, member);
+        const struct mirror *mirror = mirror_of(array, member);
         struct evidence *evidence = evidence_of(array, member);
         bool own_path = !strcmp(sighting->path, member->disk->path);
 
-        if (place->is_twin) {
-            twin_note_seen(array, member, place->unmounted, twin->seen_newer);
+        if (place->is_mirror) {
+            mirror_note_seen(array, member, place->unmounted, mirror->seen_newer);
             continue;
         }
-        /* A power cut can leave the twin one write of the labels behind. */
-        if (twin && array->label && own_path)
-            twin_note_seen(array, member, twin->lacks_filesystem,
-                           sighting->generation > array->label->generation + 1);
+        /* A power cut can leave the mirror one write of the labels behind. */
+        if (mirror && array->label && own_path)
+            mirror_note_seen(array, member, mirror->lacks_filesystem,
+                             sighting->generation > array->label->generation + 1);
         evidence->seen_mounted = sighting->mounted;
         memcpy(evidence->split_edit, sighting->split_edit, sizeof evidence->split_edit);
         evidence->seen_protected = sighting_protects(sighting, &place->device);
@@ -240,10 +241,10 @@ static void consult_about(struct array *array, enum purpose purpose, const struc
             break;
 
         add_path(call, array, member, member->disk);
-        if (member->home && member->home != member->disk)
-            add_path(call, array, member, member->home);
-        if (twin_of(array, member))
-            add_path(call, array, member, twin_of(array, member)->disk);
+        if (member->metadev && member->metadev != member->disk)
+            add_path(call, array, member, member->metadev);
+        if (mirror_of(array, member))
+            add_path(call, array, member, mirror_of(array, member)->disk);
     }
 
     int result = run_aside(array->loop, run_call, call, array->env->io.timeout);

@@ -5,11 +5,11 @@
 #include "policy/tally.h"
 #include "stripe/reconstruct.h"
 
-uint32_t block_print(const struct stripe *stripe, unsigned column, unsigned i)
+uint32_t block_fingerprint(const struct stripe *stripe, unsigned column, unsigned i)
 {
     const struct cell *block = stripe_cell(stripe, i, column);
 
-    return block->presence == PRESENCE_READ ? print_of(block->sum) : PRINT_UNREADABLE;
+    return block->presence == PRESENCE_READ ? fingerprint_of(block->sum) : FINGERPRINT_UNREADABLE;
 }
 
 bool damage_may_be_edit(const struct stripe *stripe, unsigned column, unsigned i)
@@ -50,14 +50,14 @@ enum verdict block_verdict(const struct stripe *stripe, unsigned column, unsigne
     /* Past the end of a member that has shrunk, zeros are padding, not the known damage. */
     bool has_bytes =
         member_bytes(stripe->array, &stripe->array->members[column], stripe_row(stripe, i));
-    bool known = has_bytes && record->print == block_print(stripe, column, i);
+    bool known = has_bytes && record->fingerprint == block_fingerprint(stripe, column, i);
 
     switch (record->state) {
     case BLOCK_UNPROTECTED:
     case BLOCK_REWRITTEN:
         return VERDICT_CHANGE;
     case BLOCK_VOID:
-        if (known || record->print == PRINT_UNREADABLE)
+        if (known || record->fingerprint == FINGERPRINT_UNREADABLE)
             return VERDICT_CHANGE;
         /* What a rebuild leaves when it cannot restore even the placeholder. */
         if (has_bytes && stripe_cell(stripe, i, column)->sum == stripe->array->zero_sum)
@@ -109,15 +109,15 @@ static void mark_void(struct block_record *record, enum verdict verdict)
     if (verdict == VERDICT_CHANGE)
         record->state = BLOCK_REWRITTEN;
     else if (verdict == VERDICT_SAME)
-        record->state = record->print == PRINT_UNREADABLE ? BLOCK_GOOD : BLOCK_VOID;
+        record->state = record->fingerprint == FINGERPRINT_UNREADABLE ? BLOCK_GOOD : BLOCK_VOID;
 }
 
-static void mark_damage(struct block_record *record, uint32_t print, enum outlook outlook)
+static void mark_damage(struct block_record *record, uint32_t fingerprint, enum outlook outlook)
 {
     bool was_marked = record->state == BLOCK_DAMAGED || record->state == BLOCK_LOST;
 
-    if (print != PRINT_UNREADABLE || !was_marked)
-        record->print = print;
+    if (fingerprint != FINGERPRINT_UNREADABLE || !was_marked)
+        record->fingerprint = fingerprint;
     if (outlook != OUTLOOK_UNEXAMINED || !was_marked)
         record->state = outlook == OUTLOOK_LOST ? BLOCK_LOST : BLOCK_DAMAGED;
 }
@@ -140,12 +140,13 @@ void row_marks(const struct stripe *stripe, unsigned i, enum outlook outlook,
         if (record->state == BLOCK_VOID || record->state == BLOCK_REWRITTEN)
             mark_void(record, verdict);
         else if (verdict == VERDICT_DAMAGE)
-            mark_damage(record, block_print(stripe, c, i),
+            mark_damage(record, block_fingerprint(stripe, c, i),
                         can_be_lost ? outlook : OUTLOOK_RESTORABLE);
         else if (verdict == VERDICT_UNKNOWN && record->state != BLOCK_LOST)
-            *record = (struct block_record){record->sum, block_print(stripe, c, i), BLOCK_UNKNOWN};
+            *record =
+                (struct block_record){record->sum, block_fingerprint(stripe, c, i), BLOCK_UNKNOWN};
         else if (verdict != VERDICT_UNKNOWN && record->state != BLOCK_GOOD)
-            *record = (struct block_record){record->sum, PRINT_NONE, sound};
+            *record = (struct block_record){record->sum, FINGERPRINT_NONE, sound};
     }
 }
 

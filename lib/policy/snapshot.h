@@ -28,12 +28,12 @@ int snapshot_record(struct stripe *stripe);
 enum verdict block_verdict(const struct stripe *stripe, unsigned column, unsigned i);
 /* Of a block that differs. */
 bool damage_may_be_edit(const struct stripe *stripe, unsigned column, unsigned i);
-/* The print of what was read. */
-uint32_t block_print(const struct stripe *stripe, unsigned column, unsigned i);
+/* The fingerprint of what was read. */
+uint32_t block_fingerprint(const struct stripe *stripe, unsigned column, unsigned i);
 
 /* Once everything readable has been read, and stripe_find_copies() has looked. */
 enum outlook row_outlook(const struct stripe *stripe, unsigned i);
-/* Adds the row's verdicts to the batch's counts. */
+/* Adds the row's verdicts to the stripe's counts. */
 void row_count(struct stripe *stripe, unsigned i);
 /* The row's record, with its verdicts noted. */
 void row_marks(const struct stripe *stripe, unsigned i, enum outlook outlook,

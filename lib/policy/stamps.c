@@ -5,7 +5,8 @@
 
 void writers_find(struct array *array, const struct member *member)
 {
-    evidence_of(array, member)->has_writer = member->readable && member->disk->info.can.keep_mtime &&
+    evidence_of(array, member)->has_writer = member->readable &&
+                                             member->disk->info.can.keep_mtime &&
                                              disk_find_writers(member->disk) == WRITERS_SOME;
     if (!evidence_of(array, member)->has_writer)
         return;
@@ -54,14 +55,15 @@ enum trust member_trust(const struct array *array, const struct member *member)
     const struct stamp *then = &entry->stamp;
     const struct stamp *now = &member->disk->info.stamp;
 
-    if (member->disk->info.can.protect && entry->flags & ENTRY_RELEASED && now->birth == then->birth)
+    if (member->disk->info.can.protect && entry->flags & ENTRY_RELEASED &&
+        now->birth == then->birth)
         return TRUST_CHANGED;
     if (!member->disk->info.can.keep_mtime || array->label->live || member_is_copy(array, member))
         return TRUST_UNKNOWN;
     if (now->size != then->size)
         return TRUST_CHANGED;
     if (now->mtime != then->mtime)
-        return entry->flags & ENTRY_MENDING ? TRUST_UNKNOWN : TRUST_CHANGED;
+        return entry->flags & ENTRY_REPAIRING ? TRUST_UNKNOWN : TRUST_CHANGED;
     return now->ctime == then->ctime && now->inode == then->inode ? TRUST_CLEAN : TRUST_UNKNOWN;
 }
 

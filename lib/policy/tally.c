@@ -104,14 +104,15 @@ static void tally_row(const struct array *array, struct tally *tally, uint64_t r
             lacks(array, tally, member, block) && (is_out(tally, member) || state == BLOCK_DAMAGED);
         bool beyond = lacking - copied > array->m &&
                       !(covered && copies_cover(array, c, row, tally->without));
-        bool filled = block->print != PRINT_UNREADABLE && block->print != print_of(array->zero_sum);
+        bool filled = block->fingerprint != FINGERPRINT_UNREADABLE &&
+                      block->fingerprint != fingerprint_of(array->zero_sum);
 
         tally->filled_damaged[member->column] += filled && state == BLOCK_DAMAGED;
         tally->filled_unknown[member->column] += filled && state == BLOCK_UNKNOWN;
         tally->damaged[member->column] += state == BLOCK_DAMAGED || state == BLOCK_LOST;
         tally->unknown[member->column] += state == BLOCK_UNKNOWN;
         tally->unreadable[member->column] |=
-            state == BLOCK_DAMAGED && block->print == PRINT_UNREADABLE;
+            state == BLOCK_DAMAGED && block->fingerprint == FINGERPRINT_UNREADABLE;
         tally->rewritten |= state == BLOCK_REWRITTEN;
         unsynced |= state == BLOCK_REWRITTEN;
         if (c < array->k && (state == BLOCK_LOST || state == BLOCK_VOID ||
@@ -195,7 +196,7 @@ void tally_take(struct array *array)
     tally_clear(&array->policy->tally);
     array->policy->tally = *fresh;
     free(fresh);
-    if (!array->view->halted &&
+    if (!array->view->suspended &&
         (array->view->online ? marks == array->records->changed_marks
                              : !array->log->unretired && !label->live && !label->map_bytes))
         label_note_zones(array, zones);

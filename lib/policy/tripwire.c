@@ -58,8 +58,8 @@ static bool ends_differ(struct array *array, const struct member *member)
 
 static bool needs_comparing(const struct array *array, const struct member *member)
 {
-    return member->state == MEMBER_OK && !member->disk->info.can.keep_mtime && !array->label->live &&
-           evidence_of(array, member)->trust == TRUST_UNKNOWN &&
+    return member->state == MEMBER_OK && !member->disk->info.can.keep_mtime &&
+           !array->label->live && evidence_of(array, member)->trust == TRUST_UNKNOWN &&
            !evidence_of(array, member)->mounted_at[0];
 }
 
@@ -74,14 +74,14 @@ static void check_member(void *arg, unsigned column)
     /* A job may have changed the checksums. */
     if (!memo->ends_compared || array->policy->in_job)
         memo->ends_differ = ends_differ(array, member);
-    memo->ends_compared = !array->view->halted && !member->disk->dead;
+    memo->ends_compared = !array->view->suspended && !member->disk->dead;
     evidence_of(array, member)->ends_differ = memo->ends_differ;
 }
 
 void tripwire_check(struct array *array)
 {
-    if (array->first_home)
-        parallel(array->loop, array->first_home, check_member, array);
+    if (array->first_metadev)
+        parallel(array->loop, array->first_metadev, check_member, array);
 }
 
 void tripwire_recall(struct array *array)

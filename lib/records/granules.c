@@ -13,7 +13,7 @@
 /* Where one copy of a page goes. */
 struct place {
     uint64_t offset;
-    unsigned home, page; /* the page counts from the first of those in hand */
+    unsigned metadev, page; /* the page counts from the first of those in hand */
 };
 
 uint64_t granule_rows(const struct array *array)
@@ -24,14 +24,15 @@ uint64_t granule_rows(const struct array *array)
 size_t granules_most_owed(const struct array *array)
 {
     uint64_t bytes = (uint64_t)array->label->granule_pages * PAGE_BYTES *
-                     geometry_page_copies(array->label) / (array->columns - array->first_home);
+                     geometry_page_copies(array->label) / (array->columns - array->first_metadev);
 
     return array->env->tuning.most_owed_granules
                ?: MIN(divide_up(MOST_OWED_BYTES, MAX(bytes, 1)), MOST_OWED);
 }
 
-/* The batch of its records is odd, as no entry's is, and later than any that an absent member has.
- * A page that also has earlier rows is in memory, and is stored like any other that changes. */
+/* The transaction of its records is odd, as no entry's is, and later than any that an absent member
+ * has. A page that also has earlier rows is in memory, and is stored like any other that changes.
+ */
 void granule_record(struct array *array, uint64_t row)
 {
     unsigned per_page = records_per_page(array->label);
@@ -42,7 +43,7 @@ void granule_record(struct array *array, uint64_t row)
 
     *granule = (struct owed_granule){.first_page = divide_up(first, per_page),
                                      .end_page = divide_up(end, per_page),
-                                     .batch = array->records->retiring | 1};
+                                     .txn = array->records->retiring | 1};
     setbit(array->records->map, number);
     STAILQ_INSERT_TAIL(&array->records->owed, granule, link);
     array->records->owed_count++;
@@ -51,7 +52,7 @@ void granule_record(struct array *array, uint64_t row)
 
         for (unsigned i = 0; page && i < per_page; i++)
             if (at * per_page + i >= first)
-                page->batches[i] = granule->batch;
+                page->txns[i] = granule->txn;
         if (!array->layout->thin)
             zone_mark(array, at * per_page);
     }
@@ -74,12 +75,12 @@ static int compare_places(const void *a, const void *b)
 {
     const struct place *left = a, *right = b;
 
-    if (left->home != right->home)
-        return left->home < right->home ? -1 : 1;
+    if (left->metadev != right->metadev)
+        return left->metadev < right->metadev ? -1 : 1;
     return (left->offset > right->offset) - (left->offset < right->offset);
 }
 
-/* In their order on each home, so that they can be written in runs. */
+/* In their order on each metadata device, so that they can be written in runs. */
 static unsigned list_places(const struct array *array, uint64_t first, unsigned pages,
                             struct place *places)
 {
@@ -92,15 +93,15 @@ static unsigned list_places(const struct array *array, uint64_t first, unsigned 
              i++) {
             places[count].page = n;
             places[count].offset =
-                geometry_page_place(array->label, first + n, i, &places[count].home);
-            count += array->members[places[count].home].active;
+                geometry_page_place(array->label, first + n, i, &places[count].metadev);
+            count += array->members[places[count].metadev].active;
         }
     }
     qsort(places, count, sizeof *places, compare_places);
     return count;
 }
 
-static void encode_empty(const struct array *array, uint64_t page, uint64_t batch, uint8_t *bytes)
+static void encode_empty(const struct array *array, uint64_t page, uint64_t txn, uint8_t *bytes)
 {
     const struct label *label = array->label;
     unsigned per_page = records_per_page(label);
@@ -110,11 +111,11 @@ static void encode_empty(const struct array *array, uint64_t page, uint64_t batc
         blocks[c] = empty_block(array);
     memset(bytes, 0, PAGE_BYTES);
     for (uint64_t row = page * per_page; row < (page + 1) * per_page; row++)
-        record_encode(label, row, batch, blocks, bytes + record_offset(label, row));
+        record_encode(label, row, txn, blocks, bytes + record_offset(label, row));
 }
 
 /* No label has the granule yet, so a power cut may tear all the copies at once. */
-static int write_some(struct array *array, uint64_t first, unsigned pages, uint64_t batch)
+static int write_some(struct array *array, uint64_t first, unsigned pages, uint64_t txn)
 {
     size_t loan = (size_t)pages * geometry_page_copies(array->label) * PAGE_BYTES;
     uint8_t *bytes = share_take(array, &array->records->share, array->env->metadata, loan);
@@ -131,10 +132,10 @@ static int write_some(struct array *array, uint64_t first, unsigned pages, uint6
         if (encoded[places[i].page])
             memcpy(copy, encoded[places[i].page], PAGE_BYTES);
         else
-            encode_empty(array, first + places[i].page, batch, copy);
+            encode_empty(array, first + places[i].page, txn, copy);
         encoded[places[i].page] = copy;
-        run_add_on(&run, array->members[places[i].home].home, &faults.home[places[i].home], copy,
-                   places[i].offset, PAGE_BYTES);
+        run_add_on(&run, array->members[places[i].metadev].metadev,
+                   &faults.metadev[places[i].metadev], copy, places[i].offset, PAGE_BYTES);
     }
     run_end(&run);
     group_wait(&group);
@@ -159,9 +160,9 @@ int granules_write(struct array *array)
         const struct owed_granule *granule = STAILQ_FIRST(&array->records->owed);
 
         for (uint64_t page = granule->first_page; page < granule->end_page; page += step)
-            if (array->view->halted ||
+            if (array->view->suspended ||
                 write_some(array, page, (unsigned)MIN(step, granule->end_page - page),
-                           granule->batch))
+                           granule->txn))
                 return -1;
         forget_oldest(array->records);
         loop_wake(&array->records->owing_eased);

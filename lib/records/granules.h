@@ -9,7 +9,7 @@
 
 struct owed_granule {
     uint64_t first_page, end_page;
-    uint64_t batch; /* of its empty records */
+    uint64_t txn; /* of its empty records */
     STAILQ_ENTRY(owed_granule) link;
 };
 

@@ -4,8 +4,8 @@
 #include "layout/geometry.h"
 #include "membership/access.h"
 #include "membership/member.h"
+#include "membership/mirror.h"
 #include "membership/quorum.h"
-#include "membership/twin.h"
 #include "records/granules.h"
 #include "records/marks.h"
 
@@ -15,17 +15,17 @@ struct load {
     unsigned count, per_page;
     uint64_t rows;
     bool *seen;              /* by page, then row: an intact record has been found */
-    bool twins;              /* the second meta files are being read */
-    bool asked[MAX_COLUMNS]; /* by home, as are the next two */
+    bool mirrors;            /* the second meta files are being read */
+    bool asked[MAX_COLUMNS]; /* by metadata device, as are the next two */
     int errors[MAX_COLUMNS];
     uint64_t bad[MAX_COLUMNS]; /* copies */
 };
 
-/* Where a copy of a page is read from; no disk if its home does not hold the records. */
+/* Where a copy of a page is read from; no disk if its metadata device does not hold the records. */
 struct source {
     struct disk *disk;
     uint64_t offset;
-    unsigned home;
+    unsigned metadev;
 };
 
 static struct source source_of(const struct load *load, unsigned n, unsigned copy)
@@ -33,12 +33,13 @@ static struct source source_of(const struct load *load, unsigned n, unsigned cop
     const struct array *array = load->array;
     struct source source = {0};
 
-    source.offset = geometry_page_place(array->label, load->pages[n]->number, copy, &source.home);
+    source.offset =
+        geometry_page_place(array->label, load->pages[n]->number, copy, &source.metadev);
 
-    const struct member *member = &array->members[source.home];
+    const struct member *member = &array->members[source.metadev];
 
     if (holds_records(array, member))
-        source.disk = load->twins ? twin_in_step(array, member) : member->home;
+        source.disk = load->mirrors ? mirror_in_step(array, member) : member->metadev;
     return source;
 }
 
@@ -51,19 +52,19 @@ static bool merge_copy(struct load *load, unsigned n, const uint8_t *bytes)
 
     for (uint64_t i = 0, row = page->number * load->per_page; i < load->per_page; i++, row++) {
         struct block_record blocks[MAX_COLUMNS];
-        uint64_t batch;
+        uint64_t txn;
 
         if (row >= load->rows || !row_is_recorded(array, row))
             continue;
-        if (!record_decode(array->label, row, bytes + record_offset(array->label, row), &batch,
+        if (!record_decode(array->label, row, bytes + record_offset(array->label, row), &txn,
                            blocks)) {
             intact = false;
             continue;
         }
-        batch_seen(array, batch);
-        page->uneven |= seen[i] && batch != page->batches[i];
-        if (!seen[i] || batch > page->batches[i]) {
-            page->batches[i] = batch;
+        txn_seen(array, txn);
+        page->uneven |= seen[i] && txn != page->txns[i];
+        if (!seen[i] || txn > page->txns[i]) {
+            page->txns[i] = txn;
             memcpy(&page->blocks[i * array->columns], blocks, array->columns * sizeof *blocks);
         }
         seen[i] = true;
@@ -71,7 +72,8 @@ static bool merge_copy(struct load *load, unsigned n, const uint8_t *bytes)
     return intact;
 }
 
-/* After an error, a home's pages are read again one by one, so that a bad sector costs only one. */
+/* After an error, a metadata device's pages are read again one by one, so that a bad sector costs
+ * only one. */
 static void read_copies(struct load *load, unsigned first_copy, unsigned copies)
 {
     struct array *array = load->array;
@@ -86,7 +88,7 @@ static void read_copies(struct load *load, unsigned first_copy, unsigned copies)
     for (unsigned i = 0; i < total; i++) {
         sources[i] = source_of(load, i % load->count, first_copy + i / load->count);
         if (sources[i].disk)
-            run_add_on(&run, sources[i].disk, &errors[sources[i].home], bytes + i * PAGE_BYTES,
+            run_add_on(&run, sources[i].disk, &errors[sources[i].metadev], bytes + i * PAGE_BYTES,
                        sources[i].offset, PAGE_BYTES);
     }
     run_end(&run);
@@ -99,21 +101,22 @@ static void read_copies(struct load *load, unsigned first_copy, unsigned copies)
             continue;
 
         int error =
-            errors[source.home] ? disk_read(source.disk, copy, source.offset, PAGE_BYTES) : 0;
+            errors[source.metadev] ? disk_read(source.disk, copy, source.offset, PAGE_BYTES) : 0;
 
-        load->asked[source.home] = true;
-        load->errors[source.home] = error ?: load->errors[source.home];
+        load->asked[source.metadev] = true;
+        load->errors[source.metadev] = error ?: load->errors[source.metadev];
         if (error || !merge_copy(load, i % load->count, copy)) {
             load->pages[i % load->count]->uneven = true;
-            load->bad[source.home]++;
+            load->bad[source.metadev]++;
         }
     }
     share_give(&array->records->share, array->env->metadata, bytes, total * PAGE_BYTES);
 }
 
-/* Reads the homes, or else their twins. A disk that answers nothing has failed, and its copies do
- * not count as damaged. Returns whether there were disks to ask, and all had failed. */
-static bool read_homes(struct load *load, struct faults *faults)
+/* Reads the metadata devices, or else their mirrors. A disk that answers nothing has failed, and
+ * its copies do not count as damaged. Returns whether there were disks to ask, and all had failed.
+ */
+static bool read_metadevs(struct load *load, struct faults *faults)
 {
     struct array *array = load->array;
     unsigned copies = geometry_page_copies(array->label), at_once = PAGES_AT_ONCE / load->count;
@@ -121,15 +124,16 @@ static bool read_homes(struct load *load, struct faults *faults)
 
     for (unsigned copy = 0; copy < copies; copy += at_once)
         read_copies(load, copy, MIN(at_once, copies - copy));
-    FOR_EACH_HOME (array, member) {
+    FOR_EACH_METADEV(array, member)
+    {
         unsigned c = member->column;
-        struct disk *disk = load->twins ? twin_in_step(array, member) : member->home;
+        struct disk *disk = load->mirrors ? mirror_in_step(array, member) : member->metadev;
         bool dead = load->errors[c] && disk && !disk_answers(array, disk);
 
         asked |= load->asked[c];
         answered |= load->asked[c] && !dead;
         if (dead)
-            *(load->twins ? &disk->mirror_error : &faults->home[c]) = load->errors[c];
+            *(load->mirrors ? &disk->mirror_error : &faults->metadev[c]) = load->errors[c];
         else
             array->records->bad_copies[c] += load->bad[c];
         load->errors[c] = 0;
@@ -150,7 +154,7 @@ static void note_lost_records(const struct load *load, unsigned n)
             continue;
         for (unsigned c = 0; array->layout->thin && c < array->k; c++)
             page->blocks[i * array->columns + c] =
-                (struct block_record){array->zero_sum, PRINT_NONE, BLOCK_VOID};
+                (struct block_record){array->zero_sum, FINGERPRINT_NONE, BLOCK_VOID};
         array->records->lost_records++;
         array->records->changed_marks++;
         if (array->view->online)
@@ -158,15 +162,16 @@ static void note_lost_records(const struct load *load, unsigned n)
     }
 }
 
-/* Online, a twin is asked only beside a damaged copy, so that a client's miss costs no more reads.
- * Without that, a meta file that was zeroed would pass for unsynced, and be stored over its twin.
+/* Online, a mirror is asked only beside a damaged copy, so that a client's miss costs no more
+ * reads. Without that, a meta file that was zeroed would pass for unsynced, and be stored over its
+ * mirror.
  */
-static bool needs_twins(const struct load *load)
+static bool needs_mirrors(const struct load *load)
 {
     bool any = false, uneven = !load->array->view->online;
 
-    FOR_EACH_HOME (load->array, member)
-        any |= twin_in_step(load->array, member) != NULL;
+    FOR_EACH_METADEV(load->array, member)
+    any |= mirror_in_step(load->array, member) != NULL;
     for (unsigned n = 0; n < load->count; n++)
         uneven |= load->pages[n]->uneven;
     return any && uneven;
@@ -183,11 +188,11 @@ void pages_load(struct array *array, struct page **pages, unsigned count)
 
     load.seen = NEW(bool, (size_t)count *load.per_page);
 
-    bool unread = read_homes(&load, &faults) && !array->view->online;
+    bool unread = read_metadevs(&load, &faults) && !array->view->online;
 
-    load.twins = needs_twins(&load);
-    if (load.twins)
-        read_homes(&load, &faults);
+    load.mirrors = needs_mirrors(&load);
+    if (load.mirrors)
+        read_metadevs(&load, &faults);
     for (unsigned n = 0; n < count; n++) {
         note_lost_records(&load, n);
         pages[n]->unread = unread;
@@ -219,21 +224,22 @@ static unsigned leading_copy(const struct array *array, uint64_t number)
 {
     unsigned copy = 0;
 
-    for (unsigned home; copy < geometry_page_copies(array->label); copy++) {
-        geometry_page_place(array->label, number, copy, &home);
-        if (holds_records(array, &array->members[home]))
+    for (unsigned metadev; copy < geometry_page_copies(array->label); copy++) {
+        geometry_page_place(array->label, number, copy, &metadev);
+        if (holds_records(array, &array->members[metadev]))
             break;
     }
     return copy;
 }
 
-/* A home with two copies can stand alone, so each such home has one of them in the first wave. */
+/* A metadata device with two copies can stand alone, so each such metadata device has one of them
+ * in the first wave. */
 static bool is_in_first_wave(const struct store *store, unsigned n, unsigned copy)
 {
     const struct array *array = store->array;
 
-    return array->layout->copies_per_home > 1 ? copy < array->columns - array->first_home
-                                              : copy == store->leaders[n];
+    return array->layout->copies_per_metadev > 1 ? copy < array->columns - array->first_metadev
+                                                 : copy == store->leaders[n];
 }
 
 static void write_wave(struct store *store, bool first)
@@ -243,13 +249,13 @@ static void write_wave(struct store *store, bool first)
     struct run run = {.group = &group, .writing = true};
 
     for (unsigned copy = 0; copy < geometry_page_copies(array->label); copy++)
-        for (unsigned n = 0, home; n < store->count; n++) {
+        for (unsigned n = 0, metadev; n < store->count; n++) {
             uint64_t offset =
-                geometry_page_place(array->label, store->pages[n]->number, copy, &home);
+                geometry_page_place(array->label, store->pages[n]->number, copy, &metadev);
 
-            if (array->members[home].active && !store->faults.home[home] &&
+            if (array->members[metadev].active && !store->faults.metadev[metadev] &&
                 is_in_first_wave(store, n, copy) == first)
-                run_add_on(&run, array->members[home].home, &store->faults.home[home],
+                run_add_on(&run, array->members[metadev].metadev, &store->faults.metadev[metadev],
                            store->bytes + n * PAGE_BYTES, offset, PAGE_BYTES);
         }
     run_end(&run);
@@ -282,7 +288,7 @@ static int compare_pages(const void *a, const void *b)
 }
 
 /* The copies go in two waves with a flush between, so a power cut cannot tear them all. The leaders
- * are chosen once, since a home can fail or finish its rebuild between the waves. */
+ * are chosen once, since a metadata device can fail or finish its rebuild between the waves. */
 static int store_some(struct array *array, unsigned most)
 {
     struct store store = {.array = array};
@@ -297,7 +303,7 @@ static int store_some(struct array *array, unsigned most)
         records_encode_page(array, store.pages[n]->number, store.bytes + n * PAGE_BYTES);
     }
     write_wave(&store, true);
-    faults_flush_homes(array, &store.faults);
+    faults_flush_metadevs(array, &store.faults);
     write_wave(&store, false);
     share_give(&array->records->share, array->env->metadata, store.bytes, most * PAGE_BYTES);
 
@@ -314,7 +320,7 @@ int records_store(struct array *array)
     if (granules_write(array))
         return -1;
     for (size_t left = array->records->dirty_count; left; left -= MIN(left, ZONE_PAGES))
-        if (array->view->halted || store_some(array, (unsigned)MIN(left, ZONE_PAGES)))
+        if (array->view->suspended || store_some(array, (unsigned)MIN(left, ZONE_PAGES)))
             return -1;
     return 0;
 }

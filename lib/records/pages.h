@@ -1,4 +1,4 @@
-/* Moves pages of records between the cache and their copies on the homes. Calls wait. */
+/* Moves pages of records between the cache and their copies on the metadata devices. Calls wait. */
 #pragma once
 
 #include "records/records.h"
@@ -9,5 +9,5 @@
  * record. */
 void pages_load(struct array *array, struct page **pages, unsigned count);
 /* Writes the granules that are owed now and the pages that are dirty now, but does not flush their
- * last copies. -1 if the array is halted. */
+ * last copies. -1 if the array is suspended. */
 int records_store(struct array *array);

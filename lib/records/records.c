@@ -109,7 +109,7 @@ uint64_t recorded_stretch_end(const struct array *array, uint64_t row)
 struct block_record empty_block(const struct array *array)
 {
     return array->layout->thin
-               ? (struct block_record){array->zero_sum, PRINT_NEVER_WRITTEN, BLOCK_UNWRITTEN}
+               ? (struct block_record){array->zero_sum, FINGERPRINT_NEVER_WRITTEN, BLOCK_UNWRITTEN}
                : (struct block_record){0};
 }
 
@@ -139,11 +139,11 @@ static struct page *page_add(struct array *array, uint64_t number)
 
     page->number = number;
     page->holds = 1;
-    page->batches = (uint64_t *)&page->blocks[blocks];
+    page->txns = (uint64_t *)&page->blocks[blocks];
     for (size_t i = 0; array->layout->thin && i < blocks; i++)
         page->blocks[i] = empty_block(array);
     for (unsigned i = 0; owed && i < per_page(array); i++)
-        page->batches[i] = owed->batch;
+        page->txns[i] = owed->txn;
     page->loading = !owed && row_is_recorded(array, number * per_page(array));
     LIST_INSERT_HEAD(&records->buckets[number % BUCKETS], page, in_bucket);
     records->count++;
@@ -209,7 +209,7 @@ int records_hold(struct record_hold *hold, struct array *array, uint64_t first, 
             loop_wait(array->loop, &array->records->loaded, NEVER);
         unread |= page->unread;
     }
-    return unread || (array->view->online && array->view->halted) ? -1 : 0;
+    return unread || (array->view->online && array->view->suspended) ? -1 : 0;
 }
 
 int records_hold_zone(struct record_hold *hold, struct array *array, uint64_t first, uint64_t end)
@@ -236,7 +236,7 @@ int records_hold_boundary(struct array *array)
         records_hold(&hold, array, row, row + 1);
         array->records->boundary = page_find(array, row / per_page(array));
     }
-    return array->view->halted ? -1 : 0;
+    return array->view->suspended ? -1 : 0;
 }
 
 static struct page *held_page(const struct array *array, uint64_t row)
@@ -252,23 +252,23 @@ struct block_record *record_of(const struct array *array, uint64_t row)
     return &held_page(array, row)->blocks[row % per_page(array) * array->columns];
 }
 
-uint64_t record_batch(const struct array *array, uint64_t row)
+uint64_t record_txn(const struct array *array, uint64_t row)
 {
-    return held_page(array, row)->batches[row % per_page(array)];
+    return held_page(array, row)->txns[row % per_page(array)];
 }
 
-static void note_change(struct array *array, uint64_t row, uint64_t batch,
+static void note_change(struct array *array, uint64_t row, uint64_t txn,
                         const struct block_record *blocks)
 {
     struct page *page = held_page(array, row);
 
-    page->batches[row % per_page(array)] = batch;
+    page->txns[row % per_page(array)] = txn;
     page_dirty(array, page);
     if (row_is_marked(array, blocks))
         zone_mark(array, row);
 }
 
-void record_apply(struct array *array, uint64_t row, uint64_t batch,
+void record_apply(struct array *array, uint64_t row, uint64_t txn,
                   const struct block_record *blocks)
 {
     struct block_record *record = record_of(array, row);
@@ -278,13 +278,13 @@ void record_apply(struct array *array, uint64_t row, uint64_t batch,
         granule_record(array, row);
     array->records->changed_marks += row_is_marked(array, record) || row_is_marked(array, blocks);
     memcpy(record, blocks, array->columns * sizeof *blocks);
-    note_change(array, row, batch, blocks);
+    note_change(array, row, txn, blocks);
 }
 
 void record_touch(struct array *array, uint64_t row)
 {
     assert(!array->view->online);
-    note_change(array, row, next_batch(array), record_of(array, row));
+    note_change(array, row, next_txn(array), record_of(array, row));
 }
 
 void record_change(struct array *array, uint64_t row, const struct block_record *blocks)
@@ -317,6 +317,6 @@ void records_encode_page(const struct array *array, uint64_t number, uint8_t *by
 
     memset(bytes, 0, PAGE_BYTES);
     for (uint64_t i = 0, row = number * per_page(array); i < per_page(array); i++, row++)
-        record_encode(array->label, row, page->batches[i], &page->blocks[i * array->columns],
+        record_encode(array->label, row, page->txns[i], &page->blocks[i * array->columns],
                       bytes + record_offset(array->label, row));
 }

@@ -17,11 +17,11 @@ struct page {
     uint64_t number;
     unsigned holds;
     bool loading, dirty;
-    bool unread; /* no home answered */
+    bool unread; /* no metadata device answered */
     bool uneven; /* some copy of it is damaged or out of date */
     LIST_ENTRY(page) in_bucket;
     TAILQ_ENTRY(page) in_list;
-    uint64_t *batches; /* by row: the batch that last changed it */
+    uint64_t *txns; /* by row: the transaction that last changed it */
     struct block_record blocks[];
 };
 
@@ -36,7 +36,7 @@ struct records {
     struct share share; /* of the metadata arena */
 
     uint64_t changed_marks;           /* rises with each change to what a tally would say */
-    uint64_t bad_copies[MAX_COLUMNS]; /* by home: damaged pages that loads have met */
+    uint64_t bad_copies[MAX_COLUMNS]; /* by metadata device: damaged pages that loads have met */
     uint64_t lost_records;            /* rows of which they have found no intact record */
 
     /* Online only: granules.h. */
@@ -45,7 +45,7 @@ struct records {
     STAILQ_HEAD(, owed_granule) owed; /* oldest first */
     size_t owed_count;
     struct waiters owing_eased;
-    uint64_t retiring; /* the batch of the latest checkpoint, which may not have finished */
+    uint64_t retiring; /* the transaction of the latest checkpoint, which may not have finished */
 };
 
 struct records *records_new(void);
@@ -53,7 +53,7 @@ void records_free(struct records *records);
 /* As the array goes online, and as it goes offline again. */
 void records_open(struct array *array);
 void records_close(struct array *array);
-/* Online, before any row is changed. Waits; -1 if halted. */
+/* Online, before any row is changed. Waits; -1 if suspended. */
 int records_hold_boundary(struct array *array);
 /* Forgets the clean pages, so that they are read and checked again. */
 void records_drop_clean(struct array *array);
@@ -71,7 +71,7 @@ struct record_hold {
 };
 
 /* Gives up what the hold had, and holds the pages of these rows. Waits. -1 if their records cannot
- * be had: the array is then halted. Release the hold either way. */
+ * be had: the array is then suspended. Release the hold either way. */
 int records_hold(struct record_hold *hold, struct array *array, uint64_t first, uint64_t end);
 /* The same, but stops at the end of the zone of `first`. */
 int records_hold_zone(struct record_hold *hold, struct array *array, uint64_t first, uint64_t end);
@@ -79,15 +79,15 @@ void records_release(struct record_hold *hold);
 
 /* From here on, each needs the row held, and none waits. */
 struct block_record *record_of(const struct array *array, uint64_t row);
-uint64_t record_batch(const struct array *array, uint64_t row);
-/* Online: the journal has this record, in that batch. */
-void record_apply(struct array *array, uint64_t row, uint64_t batch,
+uint64_t record_txn(const struct array *array, uint64_t row);
+/* Online: the journal has this record, in that transaction. */
+void record_apply(struct array *array, uint64_t row, uint64_t txn,
                   const struct block_record *blocks);
 /* Offline: the caller has changed the record in place. */
 void record_touch(struct array *array, uint64_t row);
 /* Offline: sets the record, if it differs from the one there. */
 void record_change(struct array *array, uint64_t row, const struct block_record *blocks);
-/* Has the row's page written to every home again. */
+/* Has the row's page written to every metadata device again. */
 void record_rewrite(struct array *array, uint64_t row);
 /* Likewise each page of the hold of which some copy is damaged or out of date. */
 void records_rewrite_uneven(const struct record_hold *hold);

@@ -15,11 +15,11 @@ void recipe_output(struct recipe *recipe, unsigned column, uint8_t *bytes)
     recipe->output[recipe->outputs++] = bytes;
 }
 
-static void plan_row(struct cook *cook, unsigned i, struct recipe *recipe)
+static void plan_row(struct computation *computation, unsigned i, struct recipe *recipe)
 {
     recipe->inputs = recipe->outputs = recipe->sources = recipe->kind = 0;
     recipe->sums_only = false;
-    cook->plan(cook, i, recipe);
+    computation->plan(computation, i, recipe);
 }
 
 static bool continues(const struct recipe *first, const struct recipe *next, size_t distance)
@@ -58,8 +58,8 @@ void recipe_run_on_cpu(struct stripe *stripe, const struct recipe *recipe, unsig
     compute_run_on_cpu(stripe->array->env->compute, &work);
 }
 
-static int cook_rows(struct stripe *stripe, struct cook *cook, unsigned first, unsigned rows,
-                     const struct recipe *recipe)
+static int compute_rows(struct stripe *stripe, struct computation *computation, unsigned first,
+                        unsigned rows, const struct recipe *recipe)
 {
     struct array *array = stripe->array;
     uint64_t sums[MAX_COLUMNS + MAX_PARITY];
@@ -69,17 +69,17 @@ static int cook_rows(struct stripe *stripe, struct cook *cook, unsigned first, u
 
     fill_work(&work, stripe, recipe, rows);
     work.sums = rows == 1 ? sums : NEW(uint64_t, work_columns(&work) * rows);
-    if (recipe->outputs && cook->matrix)
-        cook->matrix(cook, recipe, work.matrix);
+    if (recipe->outputs && computation->matrix)
+        computation->matrix(computation, recipe, work.matrix);
     else if (recipe->outputs)
         matrix_decode(recipe->sources, recipe->from, recipe->to, recipe->outputs, work.matrix);
 
-    bool in_slot = cook->device == DEVICE_OF_SLOT && stripe->slot &&
+    bool in_slot = computation->device == DEVICE_OF_SLOT && stripe->slot &&
                    (rows == stripe->count || work_input_bytes(&work) >= LARGE_WORK_BYTES);
 
     if (in_slot)
         result = compute_run(array->env->compute, stripe->slot, &work);
-    else if (cook->device == DEVICE_IF_IT_PAYS)
+    else if (computation->device == DEVICE_IF_IT_PAYS)
         result = compute_offer(array->env->compute, stripe->slot, &work);
     else
         compute_run_on_cpu(array->env->compute, &work);
@@ -87,29 +87,29 @@ static int cook_rows(struct stripe *stripe, struct cook *cook, unsigned first, u
     for (unsigned i = 0; !result && i < rows; i++) {
         for (size_t c = 0; rows > 1 && c < work_columns(&work); c++)
             sums[c] = work.sums[c * rows + i];
-        cook->done(cook, first + i, recipe, sums);
+        computation->done(computation, first + i, recipe, sums);
     }
-    if (!result && in_slot && cook->confirm && !slot_on_cpu(stripe->slot))
-        result = cook->confirm(cook, first, rows, recipe, work.sums);
+    if (!result && in_slot && computation->confirm && !slot_on_cpu(stripe->slot))
+        result = computation->confirm(computation, first, rows, recipe, work.sums);
     if (rows > 1)
         free(work.sums);
     return result;
 }
 
-int stripe_compute(struct stripe *stripe, struct cook *cook)
+int stripe_compute(struct stripe *stripe, struct computation *computation)
 {
     struct recipe first, next;
     int result = 0;
 
     for (unsigned i = 0, rows; !result && i < stripe->count; i += rows) {
-        plan_row(cook, i, &first);
+        plan_row(computation, i, &first);
         for (rows = 1; first.inputs && i + rows < stripe->count; rows++) {
-            plan_row(cook, i + rows, &next);
+            plan_row(computation, i + rows, &next);
             if (!continues(&first, &next, (size_t)rows * stripe->array->label->block_size))
                 break;
         }
         if (first.inputs)
-            result = cook_rows(stripe, cook, i, rows, &first);
+            result = compute_rows(stripe, computation, i, rows, &first);
     }
     return result;
 }

@@ -20,17 +20,18 @@ enum device_use {
     DEVICE_IF_IT_PAYS, /* as compute_offer() */
 };
 
-struct cook {
+struct computation {
     /* Adds inputs and outputs to an empty recipe. With no inputs, the row is left out. */
-    void (*plan)(struct cook *cook, unsigned i, struct recipe *recipe);
+    void (*plan)(struct computation *computation, unsigned i, struct recipe *recipe);
     /* NULL: the outputs' columns are decoded from the inputs'. */
-    void (*matrix)(struct cook *cook, const struct recipe *recipe, uint8_t *matrix);
+    void (*matrix)(struct computation *computation, const struct recipe *recipe, uint8_t *matrix);
     /* Gets the checksums of the row's inputs, then of its outputs. */
-    void (*done)(struct cook *cook, unsigned i, const struct recipe *recipe, const uint64_t *sums);
+    void (*done)(struct computation *computation, unsigned i, const struct recipe *recipe,
+                 const uint64_t *sums);
     /* May be NULL. Follows `done` for rows that a slot's device has computed together, with their
      * checksums by column and then by row. */
-    int (*confirm)(struct cook *cook, unsigned first, unsigned rows, const struct recipe *recipe,
-                   const uint64_t *sums);
+    int (*confirm)(struct computation *computation, unsigned first, unsigned rows,
+                   const struct recipe *recipe, const uint64_t *sums);
     enum device_use device;
 };
 
@@ -41,4 +42,4 @@ void recipe_run_on_cpu(struct stripe *stripe, const struct recipe *recipe, unsig
                        uint64_t *sums);
 
 /* Returns as stripe.h says. */
-int stripe_compute(struct stripe *stripe, struct cook *cook);
+int stripe_compute(struct stripe *stripe, struct computation *computation);

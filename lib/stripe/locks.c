@@ -19,7 +19,7 @@ struct group_lock *group_find(struct array *array, uint64_t group)
     if (!lock) {
         lock = NEW(struct group_lock, 1);
         lock->group = group;
-        STAILQ_INIT(&lock->pieces);
+        STAILQ_INIT(&lock->fragments);
         LIST_INSERT_HEAD(&array->stripes->locks[group % LOCK_BUCKETS], lock, link);
     }
     lock->users++;
@@ -53,7 +53,7 @@ bool group_has_writer(const struct array *array, uint64_t group)
 {
     const struct group_lock *lock = look_up(array, group);
 
-    return lock && (lock->written || !STAILQ_EMPTY(&lock->pieces));
+    return lock && (lock->written || !STAILQ_EMPTY(&lock->fragments));
 }
 
 bool groups_in_use(const struct array *array, uint64_t first, uint64_t last)

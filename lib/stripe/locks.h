@@ -6,7 +6,7 @@
 
 #include "membership/array.h"
 
-struct piece;
+struct fragment;
 
 /* Exists while anyone holds it or waits for it. */
 struct group_lock {
@@ -15,8 +15,8 @@ struct group_lock {
     bool written;
     uint64_t next_ticket, serving;
     struct waiters waiters;
-    struct lock marking;         /* held by the reader that is changing the rows' records */
-    STAILQ_HEAD(, piece) pieces; /* writes that the next writer may take along */
+    struct lock marking;               /* held by the reader that is changing the rows' records */
+    STAILQ_HEAD(, fragment) fragments; /* writes that the next writer may take along */
     LIST_ENTRY(group_lock) link;
 };
 

@@ -37,7 +37,7 @@ static bool choose_reads(struct stripe *stripe, unsigned i, unsigned *reads)
 
         if (cell->state != CELL_UNREAD || !(cell->wanted || cell->to_read))
             continue;
-        if (array->view->online && stripe_is_hollow(stripe, i, c)) {
+        if (array->view->online && stripe_is_implicit_zeros(stripe, i, c)) {
             cell->bytes = cell->bytes ? memset(cell->bytes, 0, array->label->block_size)
                                       : stripe_zeros(stripe, i);
             cell->state = CELL_GOOD;

@@ -181,8 +181,8 @@ static void reconstruct_row(struct stripe *stripe, unsigned i)
 }
 
 /* Has the whole of each row read that still lacks a block: with `stale_too`, even the blocks that
- * were taken to be stale. A row's batch also moves when only its marks do, so those may be right.
- * Returns whether there is anything to try. */
+ * were taken to be stale. A row's transaction also moves when only its marks do, so those may be
+ * right. Returns whether there is anything to try. */
 static bool want_rows(struct stripe *stripe, bool stale_too)
 {
     bool any = false;

@@ -3,7 +3,7 @@
  * and the result counts only if it has the checksum in the row's record:
  *
  * 1. Its checksum is that of zeros, so it is zeros.
- * 2. A home has a copy of it, as one of the data members' ends.
+ * 2. A metadata device has a copy of it, as one of the data members' ends.
  * 3. It is decoded from k other blocks of its row: good ones, zeros, and if those are too few,
  *    copies. Parity that was miscalculated matches its own checksum, so if the result is wrong,
  *    each parity block is left out in turn.

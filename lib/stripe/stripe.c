@@ -75,8 +75,8 @@ void stripe_end(struct stripe *stripe)
     free(stripe->locks);
 }
 
-/* Readers share a lock, and commit marks. A row may be in only one batch at a time, so they must
- * take turns. */
+/* Readers share a lock, and commit marks. A row may be in only one transaction at a time, so they
+ * must take turns. */
 int stripe_commit(struct stripe *stripe, struct row_update *updates, unsigned count)
 {
     struct array *array = stripe->array;
@@ -116,14 +116,14 @@ uint8_t *stripe_zeros(const struct stripe *stripe, unsigned i)
     return stripes->zeros + (size_t)(i % stripes->group_rows) * stripe->array->label->block_size;
 }
 
-bool stripe_is_hollow(const struct stripe *stripe, unsigned i, unsigned column)
+bool stripe_is_implicit_zeros(const struct stripe *stripe, unsigned i, unsigned column)
 {
     const struct array *array = stripe->array;
     const struct block_record *record = &stripe_record(stripe, i)[column];
 
     return record->state == BLOCK_UNWRITTEN ||
            (record->state == BLOCK_VOID && record->sum == array->zero_sum) ||
-           (column < array->first_home &&
+           (column < array->first_metadev &&
             !member_bytes(array, &array->members[column], stripe_row(stripe, i)));
 }
 

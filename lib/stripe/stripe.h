@@ -11,7 +11,7 @@
  *
  * The engine finds that a block differs. Whether that is damage or an edit is for lib/policy.
  *
- * One fiber owns a request. Calls wait, and return 0, -EIO if the array is halted, -ENOSPC, or
+ * One fiber owns a request. Calls wait, and return 0, -EIO if the array is suspended, -ENOSPC, or
  * -EAGAIN. That means that a member or a device was dropped, and may yet write to the buffers: end
  * the request, give the buffers back unread, and start again. Loop thread only.
  */
@@ -67,7 +67,7 @@ struct cell {
     bool to_read;  /* read and verify it */
     bool wanted;   /* the same, and restore it if need be */
     bool stale;    /* its member is known to lack it, so restore it without reading */
-    bool given_up; /* mend it even if it may hold an edit */
+    bool given_up; /* repair it even if it may hold an edit */
     bool to_write; /* of an offline job */
 
     /* Set by the engine. */
@@ -176,7 +176,7 @@ uint8_t *stripe_spare(struct stripe *stripe, unsigned spare, unsigned i);
 /* A block of zeros that is only to be read. Those of a group's rows are adjacent. */
 uint8_t *stripe_zeros(const struct stripe *stripe, unsigned i);
 /* Whether, to an online array, the block is zeros that are not on any member. */
-bool stripe_is_hollow(const struct stripe *stripe, unsigned i, unsigned column);
+bool stripe_is_implicit_zeros(const struct stripe *stripe, unsigned i, unsigned column);
 
 /* Counts the time since `began` for TRACK_READ or TRACK_WRITE, also in the slot's trace. */
 void stripe_spent(const struct stripe *stripe, enum track track, int64_t began);

@@ -13,14 +13,14 @@ enum product {
 };
 
 struct verification {
-    struct cook cook;
+    struct computation computation;
     struct stripe *stripe;
     enum also also;
 };
 
-static struct stripe *stripe_of(struct cook *cook)
+static struct stripe *stripe_of(struct computation *computation)
 {
-    return CONTAINER_OF(cook, struct verification, cook)->stripe;
+    return CONTAINER_OF(computation, struct verification, computation)->stripe;
 }
 
 static bool is_at_hand(const struct cell *cell)
@@ -34,12 +34,12 @@ static bool is_to_be_decoded(const struct cell *cell)
     return cell->wanted && cell->state == CELL_LACKING && cell->presence == PRESENCE_UNREAD;
 }
 
-static void plan_row(struct cook *cook, unsigned i, struct recipe *recipe)
+static void plan_row(struct computation *computation, unsigned i, struct recipe *recipe)
 {
-    const struct stripe *stripe = stripe_of(cook);
+    const struct stripe *stripe = stripe_of(computation);
     const struct array *array = stripe->array;
     const struct cell *cells = stripe_cell(stripe, i, 0);
-    enum also also = CONTAINER_OF(cook, struct verification, cook)->also;
+    enum also also = CONTAINER_OF(computation, struct verification, computation)->also;
     unsigned read = 0, at_hand = 0, data = 0, lacking = 0, c = 0;
 
     for (unsigned n = 0; n < array->columns; n++) {
@@ -72,10 +72,10 @@ static bool sources_match(const struct stripe *stripe, unsigned i, const struct 
     return true;
 }
 
-static void take_sums(struct cook *cook, unsigned i, const struct recipe *recipe,
+static void take_sums(struct computation *computation, unsigned i, const struct recipe *recipe,
                       const uint64_t *sums)
 {
-    struct stripe *stripe = stripe_of(cook);
+    struct stripe *stripe = stripe_of(computation);
     const struct block_record *record = stripe_record(stripe, i);
     bool covered = row_is_protected(stripe->array, record);
 
@@ -172,10 +172,10 @@ static bool confirm_outputs(struct stripe *stripe, unsigned i, const struct reci
 }
 
 /* A device's word is enough for a match, but only the CPU's for a mismatch. */
-static int confirm(struct cook *cook, unsigned first, unsigned rows, const struct recipe *recipe,
-                   const uint64_t *sums)
+static int confirm(struct computation *computation, unsigned first, unsigned rows,
+                   const struct recipe *recipe, const uint64_t *sums)
 {
-    struct stripe *stripe = stripe_of(cook);
+    struct stripe *stripe = stripe_of(computation);
 
     if (!confirm_sums(stripe, first, rows, recipe, sums))
         return accuse(stripe, "it gave a checksum that the CPU does not confirm");
@@ -194,5 +194,5 @@ int stripe_verify(struct stripe *stripe, enum also also)
         stripe,
         also};
 
-    return stripe_compute(stripe, &verification.cook);
+    return stripe_compute(stripe, &verification.computation);
 }

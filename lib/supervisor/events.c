@@ -1,6 +1,6 @@
 /* Raises an event for each turn for the worse in an array's state. */
 #include "membership/member.h"
-#include "membership/twin.h"
+#include "membership/mirror.h"
 #include "policy/condition.h"
 #include "supervisor/private.h"
 
@@ -72,7 +72,7 @@ void events_raise_exposures(struct supervisor *supervisor)
 {
     struct array *array = supervisor->array;
     FOR_EACH_DATA (array, member)
-        if (array->label && !array->view->halted)
+        if (array->label && !array->view->suspended)
             tell_of_exposure(supervisor, member);
 }
 
@@ -116,18 +116,19 @@ static void tell_unreachable(struct supervisor *supervisor)
     supervisor->reported.unreachable = unreachable;
 }
 
-static void tell_of_twins(struct supervisor *supervisor)
+static void tell_of_mirrors(struct supervisor *supervisor)
 {
     struct array *array = supervisor->array;
 
-    FOR_EACH_HOME (array, member) {
-        const struct twin *twin = twin_of(array, member);
-        bool *told = &supervisor->reported.twin_amiss[member->column];
+    FOR_EACH_METADEV(array, member)
+    {
+        const struct mirror *mirror = mirror_of(array, member);
+        bool *told = &supervisor->reported.mirror_amiss[member->column];
 
-        if (twin_is_amiss(array, member) && !*told)
+        if (mirror_is_amiss(array, member) && !*told)
             array_event(array, EVENT_DEGRADED, member, "the meta file %s of %s %s",
-                        twin->disk->path, member->name, twin->detail);
-        *told = twin_is_amiss(array, member);
+                        mirror->disk->path, member->name, mirror->detail);
+        *told = mirror_is_amiss(array, member);
     }
 }
 
@@ -141,5 +142,5 @@ void events_raise(struct supervisor *supervisor)
     if (!supervisor->job)
         events_raise_exposures(supervisor);
     if (array->label)
-        tell_of_twins(supervisor);
+        tell_of_mirrors(supervisor);
 }

@@ -1,7 +1,7 @@
 /* Starting, controlling and ending jobs. */
 #include "job/copies_keep.h"
+#include "job/mirror_keep.h"
 #include "job/read_only.h"
-#include "job/twin_keep.h"
 #include "membership/label_notes.h"
 #include "membership/member.h"
 #include "membership/probe.h"
@@ -46,8 +46,8 @@ static int check_array(struct supervisor *supervisor)
     if (kind == JOB_CREATE || (kind == JOB_RELEASE && !array->view->locked_out) ||
         (kind == JOB_DESTROY && array->label && !array->view->locked_out))
         return 0;
-    if (array->view->halted)
-        return kind == JOB_FAIL && array->view->awaits_fail
+    if (array->view->suspended)
+        return kind == JOB_FAIL && array->view->lacks_quorum
                    ? 0
                    : job_fail_with(job, &array->view->fault);
     if (array->label && !array->view->online && (!array->layout->bare_data || array->label->live))
@@ -62,9 +62,9 @@ static int check_array(struct supervisor *supervisor)
 
     char found[sizeof job->error.text / 2] = "";
 
-    FOR_EACH_HOME (array, member)
-        snprintf(found + strlen(found), sizeof found - strlen(found), "%s%s: %s",
-                 found[0] ? "; " : "", member->name, member->detail);
+    FOR_EACH_METADEV(array, member)
+    snprintf(found + strlen(found), sizeof found - strlen(found), "%s%s: %s", found[0] ? "; " : "",
+             member->name, member->detail);
     return job_refuse(job, ADVISE_CREATE_OR_RECONNECT, NULL,
                       "array %s has no label on any parity member (%s)", job->name, found);
 }
@@ -140,7 +140,7 @@ static void work(struct supervisor *supervisor)
     if (kind == JOB_DESTROY && !job->failed)
         supervisor->reported = (struct reported){0};
     copies_after_job(job);
-    twins_after_job(job);
+    mirrors_after_job(job);
     end_writes(job);
 }
 
@@ -164,7 +164,8 @@ static void job_main(void *arg)
     else if (job->request.kind == JOB_REBUILD)
         supervisor->rebuild_declined = declined;
     if (job->request.kind == JOB_SCRUB && job->accepted && !job->displaced)
-        supervisor->scrub_declined = job->failed && !array->view->dropped && !array->view->halted;
+        supervisor->scrub_declined =
+            job->failed && !array->view->dropped && !array->view->suspended;
     report_refusal(supervisor);
     if (!supervisor->closing &&
         (job->accepted || array->view->writing || supervisor->volume.served))

@@ -26,7 +26,7 @@ enum exposure {
 struct reported {
     enum standing standing[MAX_PATHS]; /* by path */
     enum exposure exposure[MAX_DATA];
-    bool twin_amiss[MAX_COLUMNS];
+    bool mirror_amiss[MAX_COLUMNS];
     unsigned members_out;
     bool unreachable;
     uint64_t lost_bytes;

@@ -71,7 +71,7 @@ void report_refusal(struct supervisor *supervisor)
                                           (kind == JOB_REBUILD || kind == JOB_CREATE);
 
     if (is_refused_sync(job) && job->error.outcome == OUTCOME_FAILED && array->label &&
-        !array->label->live && !array->view->halted && !members_out(array))
+        !array->label->live && !array->view->suspended && !members_out(array))
         supervisor->refusal = job->error;
     else if (settled)
         supervisor->refusal.outcome = OUTCOME_OK;

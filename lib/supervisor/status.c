@@ -3,7 +3,7 @@
 
 #include "layout/geometry.h"
 #include "membership/health.h"
-#include "membership/twin.h"
+#include "membership/mirror.h"
 #include "policy/condition.h"
 #include "supervisor/private.h"
 #include "supervisor/supervisor.h"
@@ -29,7 +29,7 @@ const char *member_state_word(const struct array *array, const struct member *me
         return "replaced";
     if (member->state != MEMBER_OK || !array->label || member->column >= array->columns)
         return words[member->state];
-    if (is_damaged(array, member) || twin_is_amiss(array, member) || has_lost(array, member))
+    if (is_damaged(array, member) || mirror_is_amiss(array, member) || has_lost(array, member))
         return "damaged";
     return is_ahead_of_parity(array, member) || is_unknown(array, member) ? "changed" : "ok";
 }
@@ -66,7 +66,7 @@ static void describe_condition(const struct array *array, const struct member *m
 {
     const struct evidence *evidence = evidence_of(array, member);
     const struct entry *entry = entry_of(array, member);
-    const struct twin *twin = twin_of(array, member);
+    const struct mirror *mirror = mirror_of(array, member);
     unsigned c = member->column;
 
     if (is_data(array, member) && tally_of(array)->lost[c].widened)
@@ -86,8 +86,8 @@ static void describe_condition(const struct array *array, const struct member *m
         say(status, "is released, so it counts as one loss");
     else if (is_shrunk(array, member))
         say(status, "has shrunk");
-    else if (twin_is_amiss(array, member))
-        say(status, "its meta file %s %s", twin->disk->path, twin->detail);
+    else if (mirror_is_amiss(array, member))
+        say(status, "its meta file %s %s", mirror->disk->path, mirror->detail);
     else if (entry->flags & ENTRY_BAD_RECORDS)
         say(status, "some copies of the records are damaged");
     else if (is_partly_covered(array, member) || is_uncovered(array, member))
@@ -119,7 +119,7 @@ static void describe(const struct array *array, const struct member *member,
         say(status, "a spare has taken its place");
         status->advice = ADVISE_NEW_SPARE;
     } else if (member->state != MEMBER_OK && member->state != MEMBER_SPARE) {
-        if (member->state != MEMBER_MISSING || !member->blank || member->home != member->disk)
+        if (member->state != MEMBER_MISSING || !member->blank || member->metadev != member->disk)
             say(status, "%s", member->detail);
         status->advice = standby_advice(array, member);
     } else if (array->label && member->column < array->columns) {
@@ -192,7 +192,7 @@ static void fill(const struct array *array, struct array_status *status)
     status->protection = (struct protection_status){0};
     protection_describe(array, &status->protection);
     status->read_only = array->view->read_only;
-    status->halted = array->view->halted;
+    status->suspended = array->view->suspended;
     status->fault = array->view->fault;
 }
 
@@ -206,7 +206,7 @@ void status_reset(struct supervisor *supervisor)
     status->verdict =
         (struct array_verdict){ARRAY_FAILED, OUTCOME_FAILED, .advice.outcome = OUTCOME_FAILED};
     status->looked = false;
-    status->halted = true;
+    status->suspended = true;
     error_fail(&status->fault, "its members have not all answered yet");
 }
 
@@ -240,8 +240,8 @@ const struct array_status *supervisor_status(struct supervisor *supervisor)
 
     status->outcome = decided && suspected ? OUTCOME_UNSYNCED : verdict->advice.outcome;
     status->sync_blocked = !decided && suspected && verdict->advice.outcome == OUTCOME_DEGRADED;
-    status->exports_off =
-        supervisor->volume.served && (!view->online || view->halted) && verdict->state != ARRAY_NEW;
+    status->exports_off = supervisor->volume.served && (!view->online || view->suspended) &&
+                          verdict->state != ARRAY_NEW;
     status->next_sync = next_due(supervisor, JOB_SYNC);
     status->next_scrub = next_due(supervisor, JOB_SCRUB);
     return status;

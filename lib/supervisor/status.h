@@ -64,7 +64,7 @@ struct array_status {
     struct copies_status ends;
     struct protection_status protection;
     bool looked; /* false until the first look has ended */
-    bool read_only, halted;
+    bool read_only, suspended;
     struct error fault;
 
     /* As of the call that gave it out. */

@@ -58,7 +58,7 @@ static void resume(void *arg)
         upkeep_look(supervisor, LOOK_TO_SERVE, (struct waivers){0});
         members_release(array);
     }
-    if (array->label && array->label->job && !array->view->halted && !supervisor->job &&
+    if (array->label && array->label->job && !array->view->suspended && !supervisor->job &&
         !supervisor->closing) {
         struct job_request request = {.kind = kinds[array->label->job],
                                       .repair = array->label->job == LABEL_JOB_REPAIR};

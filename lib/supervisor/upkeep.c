@@ -2,8 +2,8 @@
 #include "assembly/assemble.h"
 #include "assembly/identify.h"
 #include "membership/member.h"
+#include "membership/mirror.h"
 #include "membership/quorum.h"
-#include "membership/twin.h"
 #include "policy/stamps.h"
 #include "policy/tripwire.h"
 #include "supervisor/private.h"
@@ -40,7 +40,7 @@ static bool assemble_and_start(struct supervisor *supervisor, enum look look,
     struct error swap;
 
     assemble(array, waivers);
-    if (!array->label || array->view->halted)
+    if (!array->label || array->view->suspended)
         return false;
 
     bool wanted = look != LOOK_ONLY &&
@@ -48,7 +48,7 @@ static bool assemble_and_start(struct supervisor *supervisor, enum look look,
 
     if (array->spec.export || needs_volume(array))
         quorum_check(array);
-    if (wanted && !array->view->halted && !array->view->read_only && !supervisor->closing &&
+    if (wanted && !array->view->suspended && !array->view->read_only && !supervisor->closing &&
         members_out(array) <= array->m && !refuse_swaps(array, &swap) &&
         (array->label->live || !was_edited(array)) && volume_start(&supervisor->volume))
         return true;
@@ -66,19 +66,19 @@ void upkeep_look(struct supervisor *supervisor, enum look look, struct waivers w
     const struct view *view = array->view;
 
     if (view->online && look != LOOK_IN_PASSING)
-        twins_look(array);
-    if (view->online && !view->halted && look != LOOK_ONLY)
+        mirrors_look(array);
+    if (view->online && !view->suspended && look != LOOK_ONLY)
         inspect_members(&supervisor->volume, depths[look]);
-    if (view->online && view->halted)
+    if (view->online && view->suspended)
         array_event_with(array, EVENT_DEGRADED, NULL, view->fault.advice, "it has stopped: %s",
                          view->fault.text);
-    if (view->halted || look == LOOK_ONLY)
+    if (view->suspended || look == LOOK_ONLY)
         volume_stop(&supervisor->volume);
     if (!view->online && assemble_and_start(supervisor, look, waivers))
         assemble_and_start(supervisor, LOOK_ONLY, waivers);
-    if (view->online && !view->halted)
+    if (view->online && !view->suspended)
         tally_refresh(array);
-    if (array->label && !view->online && !view->halted)
+    if (array->label && !view->online && !view->suspended)
         (look == LOOK_TO_WORK ? tripwire_recall : tripwire_check)(array);
     protection_update(array);
     status_publish(supervisor);

@@ -4,7 +4,7 @@
 #include "job/read_only.h"
 #include "membership/health.h"
 #include "membership/member.h"
-#include "membership/twin.h"
+#include "membership/mirror.h"
 #include "policy/condition.h"
 #include "supervisor/private.h"
 
@@ -40,13 +40,13 @@ static bool is_gone(const struct array *array, const struct member *member)
     return is_out(array, member) && !member->readable;
 }
 
-static bool is_stranger(const struct array *array, const struct member *member)
+static bool is_foreign_disk(const struct array *array, const struct member *member)
 {
     return members_out(array) > array->m && member->state == MEMBER_FOREIGN &&
            is_out(array, member);
 }
 
-static bool lacks_home(const struct array *array, const struct member *member)
+static bool lacks_metadev(const struct array *array, const struct member *member)
 {
     return !is_data(array, member) && member->state == MEMBER_MISSING && !member->blank;
 }
@@ -65,7 +65,7 @@ static bool lacks_filesystem(const struct array *array, const struct member *mem
 /* The state folder can die with the same disk as a meta file, but the parity is still there. */
 static bool is_orphaned_parity(const struct array *array, const struct member *member)
 {
-    return lacks_home(array, member) && member->has_content;
+    return lacks_metadev(array, member) && member->has_content;
 }
 
 static bool lacks_room(const struct array *array, const struct member *member)
@@ -153,7 +153,7 @@ static void judge_unlabelled(const struct array *array, struct array_verdict *ve
     } else if (vanished) {
         conclude(array, verdict, ARRAY_FAILED, ADVISE_RECONNECT_OR_CREATE, NULL);
         BECAUSE(verdict, "no label of %s is within reach", array->spec.name);
-    } else if (!find(array, verdict, lacks_home, ARRAY_NEW, ADVISE_CREATE_OR_MOUNT)) {
+    } else if (!find(array, verdict, lacks_metadev, ARRAY_NEW, ADVISE_CREATE_OR_MOUNT)) {
         conclude(array, verdict, ARRAY_NEW, ADVISE_CREATE, NULL);
     }
 }
@@ -171,7 +171,7 @@ static enum advice_kind way_back(const struct array *array, const struct member 
         return ADVISE_OCCUPIED;
     if (member->retired && !spare_for_move(array))
         return ADVISE_REPLACE_RETIRED;
-    return member->state == MEMBER_FOREIGN && !member->blank ? ADVISE_CHECK_STRANGER
+    return member->state == MEMBER_FOREIGN && !member->blank ? ADVISE_CHECK_FOREIGN_DISK
                                                              : ADVISE_REBUILD;
 }
 
@@ -240,20 +240,20 @@ static void advise_lost(const struct array *array, const struct member *member,
     }
 }
 
-static void advise_twin(const struct array *array, const struct member *member,
-                        struct array_verdict *verdict)
+static void advise_mirror(const struct array *array, const struct member *member,
+                          struct array_verdict *verdict)
 {
-    const struct twin *twin = twin_of(array, member);
+    const struct mirror *mirror = mirror_of(array, member);
 
     conclude(array, verdict, ARRAY_DEGRADED,
-             twin->lacks_filesystem         ? ADVISE_MOUNT_META_FILE
-             : twin->state == TWIN_ABSENT   ? ADVISE_REMAKE_META_FILE
-             : twin->state == TWIN_FOREIGN  ? ADVISE_CLEAR_META_PATH
-             : twin->state == TWIN_UNUSABLE ? ADVISE_MEND_META_PATH
-                                            : ADVISE_REBUILD,
+             mirror->lacks_filesystem           ? ADVISE_MOUNT_META_FILE
+             : mirror->state == MIRROR_ABSENT   ? ADVISE_REMAKE_META_FILE
+             : mirror->state == MIRROR_FOREIGN  ? ADVISE_CLEAR_META_PATH
+             : mirror->state == MIRROR_UNUSABLE ? ADVISE_REPAIR_META_PATH
+                                                : ADVISE_REBUILD,
              member);
-    BECAUSE(verdict, "%s has only one sound meta file, since %s %s", member->name, twin->disk->path,
-            twin->detail);
+    BECAUSE(verdict, "%s has only one sound meta file, since %s %s", member->name,
+            mirror->disk->path, mirror->detail);
 }
 
 static bool judge_degraded(const struct array *array, struct array_verdict *verdict)
@@ -261,7 +261,7 @@ static bool judge_degraded(const struct array *array, struct array_verdict *verd
     struct advice *advice = &verdict->advice.advice;
     const struct member *member;
 
-    if ((member = first(array, lacks_filesystem) ?: first(array, is_gone) ?: first(array, is_stranger) ?: first(array, is_out))) {
+    if ((member = first(array, lacks_filesystem) ?: first(array, is_gone) ?: first(array, is_foreign_disk) ?: first(array, is_out))) {
         judge_out(array, member, verdict);
     } else if ((member = first(array, has_split_edit))) {
         conclude(array, verdict, ARRAY_DEGRADED, ADVISE_SPLIT_EDIT, member);
@@ -290,8 +290,8 @@ static bool judge_degraded(const struct array *array, struct array_verdict *verd
 
         conclude(array, verdict, ARRAY_DEGRADED, blind ? ADVISE_SYNC_THEN_REPAIR : ADVISE_REPAIR,
                  member);
-    } else if ((member = first(array, twin_is_amiss))) {
-        advise_twin(array, member, verdict);
+    } else if ((member = first(array, mirror_is_amiss))) {
+        advise_mirror(array, member, verdict);
     } else {
         return false;
     }
@@ -422,7 +422,7 @@ void verdict_reach(const struct supervisor *supervisor, struct array_verdict *ve
     const struct array *array = supervisor->array;
 
     (array->label ? judge_labelled : judge_unlabelled)(array, verdict);
-    if (array->view->halted) {
+    if (array->view->suspended) {
         /* Another process's lock says nothing against an array, unless this one should serve it. */
         bool harmless = array->label && array->view->locked_out && !supervisor->volume.served;
         enum outcome outcome = harmless ? verdict->advice.outcome : array->view->fault.outcome;

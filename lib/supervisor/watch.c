@@ -41,7 +41,8 @@ static bool may_return(struct watch *watch, const struct member *member)
     int64_t now = loop_now(watch->array->loop);
     unsigned c = member->column;
 
-    if (member->state != MEMBER_STALE || !member->identified || (member->home && !member->labelled))
+    if (member->state != MEMBER_STALE || !member->identified ||
+        (member->metadev && !member->labelled))
         return false;
     if (now - watch->last_return[c] > RETURNS_FORGOTTEN)
         watch->returns[c] = 0;
@@ -137,7 +138,8 @@ static void note_bad_records(struct array *array)
 {
     uint64_t *bad_copies = array->records->bad_copies;
 
-    FOR_EACH_HOME (array, member) {
+    FOR_EACH_METADEV(array, member)
+    {
         if (bad_copies[member->column])
             member_flag_suspect(array, member, 0);
         bad_copies[member->column] = 0;
@@ -170,14 +172,14 @@ static unsigned count_surprises(const struct supervisor *supervisor)
 
     FOR_EACH_MEMBER (array, member) {
         count += !supervisor->closing && is_there(member->disk) != member->readable;
-        if (member->home && member->home != member->disk)
-            count += !supervisor->closing && is_there(member->home) != member->labelled;
+        if (member->metadev && member->metadev != member->disk)
+            count += !supervisor->closing && is_there(member->metadev) != member->labelled;
         count += !supervisor->closing && member_mount_has_changed(array, member);
     }
     return count;
 }
 
-static void call_roll(struct watch *watch)
+static void probe_health(struct watch *watch)
 {
     struct supervisor *supervisor = watch->supervisor;
     struct array *array = watch->array;
@@ -233,13 +235,13 @@ static void tick(struct watch *watch)
     struct array *array = watch->array;
     struct volume *volume = &supervisor->volume;
 
-    if (volume->started && !array->view->halted) {
+    if (volume->started && !array->view->suspended) {
         volume_enter(volume);
         if (!supervisor->job || supervisor->job->request.kind != JOB_SCRUB)
             note_bad_records(array);
         if (journal_is_dirty(array) || array->view->label_dirty)
             log_checkpoint(array);
-        if (supervisor->job && !supervisor->job_assembling && !array->view->halted)
+        if (supervisor->job && !supervisor->job_assembling && !array->view->suspended)
             watch_beside_job(supervisor);
         volume_leave(volume);
     }
@@ -249,10 +251,11 @@ static void tick(struct watch *watch)
     if (supervisor->volume.served && !supervisor->closing && !supervisor->job) {
         upkeep_look(supervisor, LOOK_IN_PASSING, (struct waivers){0});
         members_release(array);
-        if (array->view->online && !array->view->halted && !supervisor->closing && !supervisor->job)
+        if (array->view->online && !array->view->suspended && !supervisor->closing &&
+            !supervisor->job)
             restore_redundancy(watch);
     } else if (!supervisor->closing && !supervisor->job) {
-        call_roll(watch);
+        probe_health(watch);
     }
     if (!supervisor->closing && !supervisor->job)
         tell_if_idle(watch);

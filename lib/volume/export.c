@@ -15,7 +15,7 @@
 #define MAX_PAYLOAD (32 * MIB)
 #define GROUPS_AT_ONCE 32 /* of one request */
 #define MAX_BRANCHES 512  /* fibers, over all requests, beside their own */
-#define MAX_PIECES 256
+#define MAX_FRAGMENTS 256
 #define EXTENT_BLOCKS 65536
 
 struct export
@@ -31,14 +31,14 @@ struct export
 
 static bool is_running(const struct volume *volume)
 {
-    return volume->served && volume->started && !volume->closing && !volume->array->view->halted;
+    return volume->served && volume->started && !volume->closing && !volume->array->view->suspended;
 }
 
 bool export_name(const struct volume *volume, unsigned index, char *name, size_t size)
 {
     const struct array *array = volume->array;
 
-    if (!is_running(volume) || index >= MAX(array->first_home, 1U))
+    if (!is_running(volume) || index >= MAX(array->first_metadev, 1U))
         return false;
     if (array->layout->bare_data)
         snprintf(name, size, "%s/%s", array->spec.name, array->members[index].name);
@@ -124,26 +124,26 @@ bool export_room_is_awaited(const struct export *export)
 struct request_state {
     const struct export *export;
     struct volume *volume;
-    struct piece piece;
+    struct fragment fragment;
     int (*run)(struct request_state *state, uint64_t group);
     uint64_t next, end; /* groups */
     int64_t deadline;   /* after which no further group is begun */
     int result;
 };
 
-/* The rows of a group that a piece touches; false if there are none. It widens what is given. */
-static bool widen_rows(const struct volume *volume, const struct piece *piece, uint64_t group,
+/* The rows of a group that a fragment touches; false if there are none. It widens what is given. */
+static bool widen_rows(const struct volume *volume, const struct fragment *fragment, uint64_t group,
                        uint64_t *first, uint64_t *end)
 {
     const struct label *label = volume->array->label;
     uint64_t row = group * volume->array->stripes->group_rows;
     bool any = false;
 
-    for (unsigned c = piece->first_column; c < piece->end_column; c++) {
+    for (unsigned c = fragment->first_column; c < fragment->end_column; c++) {
         uint64_t start = geometry_export_offset(label, row, c);
-        uint64_t from = MAX(start, piece->offset);
+        uint64_t from = MAX(start, fragment->offset);
         uint64_t to = MIN(start + (uint64_t)volume->array->stripes->group_rows * label->block_size,
-                          piece->offset + piece->length);
+                          fragment->offset + fragment->length);
 
         if (from >= to)
             continue;
@@ -173,27 +173,27 @@ static void count_repairs(const struct stripe *stripe)
         }
 }
 
-static int read_blocks(struct stripe *stripe, const struct piece *piece)
+static int read_blocks(struct stripe *stripe, const struct fragment *fragment)
 {
     const struct label *label = stripe->array->label;
     bool lost = false;
 
     for (unsigned i = 0; i < stripe->count; i++)
-        for (unsigned c = piece->first_column; c < piece->end_column; c++) {
+        for (unsigned c = fragment->first_column; c < fragment->end_column; c++) {
             uint64_t start = geometry_export_offset(label, stripe_row(stripe, i), c);
 
-            if (start + label->block_size <= piece->offset ||
-                start >= piece->offset + piece->length)
+            if (start + label->block_size <= fragment->offset ||
+                start >= fragment->offset + fragment->length)
                 continue;
             stripe_cell(stripe, i, c)->wanted = true;
             stripe_cell(stripe, i, c)->bytes =
-                (uint8_t *)piece->data + (int64_t)(start - piece->offset);
+                (uint8_t *)fragment->data + (int64_t)(start - fragment->offset);
         }
 
     int result = online_fetch(stripe);
 
     for (unsigned i = 0; !result && i < stripe->count; i++)
-        for (unsigned c = piece->first_column; c < piece->end_column; c++)
+        for (unsigned c = fragment->first_column; c < fragment->end_column; c++)
             lost |= stripe_cell(stripe, i, c)->wanted &&
                     (stripe_cell(stripe, i, c)->state != CELL_GOOD ||
                      stripe_record(stripe, i)[c].state == BLOCK_VOID);
@@ -206,7 +206,7 @@ static int read_group(struct request_state *state, uint64_t group)
 {
     uint64_t first = UINT64_MAX, end = 0;
 
-    if (!widen_rows(state->volume, &state->piece, group, &first, &end))
+    if (!widen_rows(state->volume, &state->fragment, group, &first, &end))
         return 0;
 
     struct stripe stripe = {state->volume->array, first, (unsigned)(end - first), ROWS_SHARED,
@@ -214,16 +214,17 @@ static int read_group(struct request_state *state, uint64_t group)
     int result = stripe_begin(&stripe);
 
     if (!result) {
-        result = read_blocks(&stripe, &state->piece);
+        result = read_blocks(&stripe, &state->fragment);
         count_repairs(&stripe);
     }
     stripe_end(&stripe);
     return result;
 }
 
-/* Every home carries each changed block of an inplace row, and one row must fit in an entry. */
-static unsigned take_pieces(const struct volume *volume, struct group_lock *lock,
-                            struct piece **pieces)
+/* Every metadata device carries each changed block of an inplace row, and one row must fit in an
+ * entry. */
+static unsigned take_fragments(const struct volume *volume, struct group_lock *lock,
+                               struct fragment **fragments)
 {
     const struct label *label = volume->array->label;
     size_t room =
@@ -231,40 +232,41 @@ static unsigned take_pieces(const struct volume *volume, struct group_lock *lock
     bool seen[MAX_DATA] = {0};
     unsigned count = 0, columns = 0;
 
-    for (struct piece *piece; count < MAX_PIECES && (piece = STAILQ_FIRST(&lock->pieces));) {
-        columns += !seen[piece->first_column];
+    for (struct fragment *fragment;
+         count < MAX_FRAGMENTS && (fragment = STAILQ_FIRST(&lock->fragments));) {
+        columns += !seen[fragment->first_column];
         if (count && columns > room)
             break;
-        seen[piece->first_column] = true;
-        pieces[count++] = piece;
-        STAILQ_REMOVE_HEAD(&lock->pieces, link);
+        seen[fragment->first_column] = true;
+        fragments[count++] = fragment;
+        STAILQ_REMOVE_HEAD(&lock->fragments, link);
     }
     return count;
 }
 
-static void write_pieces(struct volume *volume, struct group_lock *lock)
+static void write_fragments(struct volume *volume, struct group_lock *lock)
 {
-    struct piece *pieces[MAX_PIECES];
-    unsigned count = take_pieces(volume, lock, pieces);
+    struct fragment *fragments[MAX_FRAGMENTS];
+    unsigned count = take_fragments(volume, lock, fragments);
     uint64_t first = UINT64_MAX, end = 0;
     int result = -EAGAIN;
 
     for (unsigned p = 0; p < count; p++)
-        widen_rows(volume, pieces[p], lock->group, &first, &end);
+        widen_rows(volume, fragments[p], lock->group, &first, &end);
     while (result == -EAGAIN) {
         struct stripe stripe = {volume->array, first, (unsigned)(end - first), ROWS_LOCKED,
                                 .heals = true};
 
         result = stripe_begin(&stripe);
         if (!result) {
-            result = stripe_update(&stripe, pieces, count, NULL);
+            result = stripe_update(&stripe, fragments, count, NULL);
             count_repairs(&stripe);
         }
         stripe_end(&stripe);
     }
     for (unsigned p = 0; p < count; p++) {
-        pieces[p]->result = result ? result : pieces[p]->result;
-        pieces[p]->done = true;
+        fragments[p]->result = result ? result : fragments[p]->result;
+        fragments[p]->done = true;
     }
 }
 
@@ -281,27 +283,27 @@ static bool stays_zero(const struct volume *volume, uint64_t group, uint64_t fir
 static int write_group(struct request_state *state, uint64_t group)
 {
     struct volume *volume = state->volume;
-    struct piece piece = state->piece;
+    struct fragment fragment = state->fragment;
     uint64_t first = UINT64_MAX, end = 0;
 
-    if (!widen_rows(volume, &piece, group, &first, &end) ||
-        (!piece.data && stays_zero(volume, group, first, end)))
+    if (!widen_rows(volume, &fragment, group, &first, &end) ||
+        (!fragment.data && stays_zero(volume, group, first, end)))
         return 0;
 
     struct group_lock *lock = group_find(volume->array, group);
 
-    STAILQ_INSERT_TAIL(&lock->pieces, &piece, link);
+    STAILQ_INSERT_TAIL(&lock->fragments, &fragment, link);
     group_lock(volume->array, lock, true);
-    if (!piece.done)
+    if (!fragment.done)
         loop_yield(volume->array->loop);
-    while (!piece.done)
-        write_pieces(volume, lock);
+    while (!fragment.done)
+        write_fragments(volume, lock);
     group_unlock(lock);
-    return piece.result;
+    return fragment.result;
 }
 
-/* Nothing waits between the test of `abandoned` and a piece's joining its lock's queue, and a queue
- * is written in order. So no piece of an abandoned export lands after a later request's.
+/* Nothing waits between the test of `abandoned` and a fragment's joining its lock's queue, and a
+ * queue is written in order. So no fragment of an abandoned export lands after a later request's.
  * -EAGAIN outranks other errors, since the payload can no longer be trusted. */
 static void run_groups(void *arg, unsigned worker)
 {
@@ -345,11 +347,11 @@ static int run_request(struct export *export, uint64_t offset, uint64_t length, 
     unsigned group_rows = export->array->stripes->group_rows;
     struct request_state state = {.export = export,
                                   .volume = volume,
-                                  .piece = {.first_column = export->first_column,
-                                            .end_column = export->end_column,
-                                            .offset = offset,
-                                            .length = length,
-                                            .data = data},
+                                  .fragment = {.first_column = export->first_column,
+                                               .end_column = export->end_column,
+                                               .offset = offset,
+                                               .length = length,
+                                               .data = data},
                                   .run = run,
                                   .deadline = deadline,
                                   .next = rows.start / group_rows,

@@ -25,7 +25,7 @@ struct inspection {
     bool thorough, wakes;
     bool stirred[MAX_COLUMNS]; /* a member with no label that is to be read */
     struct faults faults;
-    struct site sites[MAX_PATHS];
+    struct candidate candidates[MAX_PATHS];
     int open_errors[MAX_PATHS];
     bool revisited[MAX_PATHS];
 };
@@ -64,8 +64,9 @@ static bool has_stirred(struct volume *volume, const struct member *member)
         (!now.can.keep_mtime &&
          (!now.traffic.sequence || now.traffic.sequence != member->disk->info.traffic.sequence)))
         return true;
-    *last = now.can.keep_mtime ? (uint64_t)now.stamp.ctime
-                        : now.traffic.written - array->counters->disks[member->path].written_bytes;
+    *last = now.can.keep_mtime
+                ? (uint64_t)now.stamp.ctime
+                : now.traffic.written - array->counters->disks[member->path].written_bytes;
     return *last != before;
 }
 
@@ -75,7 +76,7 @@ static void inspect_member(void *arg, unsigned index)
     struct array *array = inspection->array;
     const struct member *member = &array->members[index];
 
-    if (member->serving && member->disk != member->home) {
+    if (member->serving && member->disk != member->metadev) {
         inspection->stirred[index] =
             inspection->thorough && (!is_data(array, member) ||
                                      has_stirred(inspection->volume, member) || inspection->wakes);
@@ -85,10 +86,10 @@ static void inspect_member(void *arg, unsigned index)
                 : check_path(member->disk);
     }
     if (member->active)
-        inspection->faults.home[index] = check_path(member->home);
-    if (member->active && inspection->thorough && !inspection->faults.home[index] &&
-        !disk_answers(array, member->home))
-        inspection->faults.home[index] = member->home->dead ? -ETIMEDOUT : -EIO;
+        inspection->faults.metadev[index] = check_path(member->metadev);
+    if (member->active && inspection->thorough && !inspection->faults.metadev[index] &&
+        !disk_answers(array, member->metadev))
+        inspection->faults.metadev[index] = member->metadev->dead ? -ETIMEDOUT : -EIO;
 }
 
 static void sample_row(struct array *array, const bool *stirred, uint64_t row)
@@ -110,7 +111,7 @@ static void sample_unlabelled(struct array *array, const bool *stirred)
 {
     uint64_t rows = geometry_rows(array->label);
 
-    if (!array->first_home || !array->env->scratch || !rows)
+    if (!array->first_metadev || !array->env->scratch || !rows)
         return;
     for (unsigned n = 1; n <= SAMPLED_HALVINGS && rows >> n; n++)
         sample_row(array, stirred, rows >> n);
@@ -135,7 +136,7 @@ static void read_absent(void *arg, unsigned index)
     if (member->serving || !(inspection->thorough || looks_different(member)))
         return;
     inspection->revisited[index] = true;
-    inspection->open_errors[index] = probe_absent(array, member, &inspection->sites[index]);
+    inspection->open_errors[index] = probe_absent(array, member, &inspection->candidates[index]);
 }
 
 /* Members that come back may not come back to the same paths. */
@@ -145,22 +146,22 @@ static void sort_returned(struct inspection *inspection)
 
     for (unsigned index = 0; array->layout->interchangeable && index < array->paths; index++)
         for (unsigned turn = 0; turn < array->paths; turn++) {
-            struct site held = inspection->sites[index];
+            struct candidate held = inspection->candidates[index];
             const struct label *label = held.labels.newest;
 
             if (!same_array(label, array->label) || label->self == index ||
-                label->self == SELF_SPARE || site_is_retired(array, &held))
+                label->self == SELF_SPARE || candidate_is_retired(array, &held))
                 break;
 
-            const struct label *there = inspection->sites[label->self].labels.newest;
+            const struct label *there = inspection->candidates[label->self].labels.newest;
             const struct member *owner = &array->members[label->self];
 
             if (!inspection->revisited[label->self] ||
                 (same_array(there, label) && there->self == label->self))
                 break;
             members_swap(array, &array->members[index], owner);
-            inspection->sites[index] = inspection->sites[owner->column];
-            inspection->sites[owner->column] = held;
+            inspection->candidates[index] = inspection->candidates[owner->column];
+            inspection->candidates[owner->column] = held;
         }
 }
 
@@ -170,19 +171,19 @@ static void describe_absent(struct inspection *inspection, const struct member *
     struct member seen = {.column = member->column,
                           .path = member->path,
                           .disk = member->disk,
-                          .home = member->home,
+                          .metadev = member->metadev,
                           .holds = -1};
 
-    /* Its home has failed since it was passed over for reading. */
-    if (member->home && !member->active && !inspection->sites[member->column].disk)
+    /* Its metadata device has failed since it was passed over for reading. */
+    if (member->metadev && !member->active && !inspection->candidates[member->column].disk)
         return;
     memcpy(seen.name, member->name, sizeof seen.name);
     if (member->active) {
         seen.labelled = true;
-    } else if (member->home) {
-        admit_site(array, &seen, &inspection->sites[member->column]);
+    } else if (member->metadev) {
+        admit_candidate(array, &seen, &inspection->candidates[member->column]);
     }
-    if (member->disk != member->home) {
+    if (member->disk != member->metadev) {
         admit_unlabelled(array, &seen, inspection->open_errors[member->column]);
         assemble_judge_stamp(array, &seen);
         identify_member(array, &seen);
@@ -224,7 +225,7 @@ void inspect_members(struct volume *volume, enum depth depth)
             seen_update(array);
     }
     for (unsigned i = 0; i < array->paths; i++)
-        free(inspection->sites[i].labels.newest);
+        free(inspection->candidates[i].labels.newest);
     free(inspection);
 }
 

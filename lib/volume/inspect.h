@@ -5,7 +5,7 @@
 
 enum depth {
     DEPTH_PATHS,  /* it reads nothing from members that seem as they were */
-    DEPTH_LABELS, /* it reads the homes */
+    DEPTH_LABELS, /* it reads the metadata devices */
     DEPTH_ALL,    /* it also wakes the bare data members */
 };
 

@@ -21,8 +21,8 @@ enum cover {
 
 enum method {
     METHOD_NONE,
-    METHOD_ENCODE, /* from all the row's data */
-    METHOD_DELTA,  /* from the old parity, and the old and new bytes of what changes */
+    RECONSTRUCT_WRITE, /* from all the row's data */
+    READ_MODIFY_WRITE, /* from the old parity, and the old and new bytes of what changes */
 };
 
 /* A block as it is to be. */
@@ -34,7 +34,7 @@ struct change {
 };
 
 struct update {
-    struct cook cook;
+    struct computation computation;
     struct stripe *stripe;
     struct array *array;
     struct change *changes;       /* by row, then data column */
@@ -43,9 +43,9 @@ struct update {
     uint8_t **writes;             /* likewise */
 };
 
-static struct update *update_of(struct cook *cook)
+static struct update *update_of(struct computation *computation)
 {
-    return CONTAINER_OF(cook, struct update, cook);
+    return CONTAINER_OF(computation, struct update, computation);
 }
 
 static struct change *change_at(const struct update *update, unsigned i, unsigned column)
@@ -53,33 +53,34 @@ static struct change *change_at(const struct update *update, unsigned i, unsigne
     return &update->changes[(size_t)i * update->array->k + column];
 }
 
-/* The part of one block that a piece covers. */
+/* The part of one block that a fragment covers. */
 struct overlap {
-    struct piece *piece;
+    struct fragment *fragment;
     unsigned i, column;
     size_t from, to;
     bool whole;
     const uint8_t *data; /* for `from`, or NULL */
 };
 
-static void for_each_overlap(struct update *update, struct piece *piece,
+static void for_each_overlap(struct update *update, struct fragment *fragment,
                              void (*visit)(struct update *, const struct overlap *))
 {
     const struct array *array = update->array;
 
-    for (unsigned c = piece->first_column; c < piece->end_column; c++) {
+    for (unsigned c = fragment->first_column; c < fragment->end_column; c++) {
         uint64_t start = geometry_export_offset(array->label, update->stripe->first, c);
 
         for (unsigned i = 0; i < update->stripe->count; i++, start += array->label->block_size) {
             uint64_t row = stripe_row(update->stripe, i);
             uint64_t size = member_bytes(array, member_at(array, row, c), row);
-            uint64_t from = MAX(start, piece->offset),
-                     to = MIN(start + size, piece->offset + piece->length);
+            uint64_t from = MAX(start, fragment->offset),
+                     to = MIN(start + size, fragment->offset + fragment->length);
 
             if (from < to)
                 visit(update,
-                      &(struct overlap){piece, i, c, from - start, to - start, to - from == size,
-                                        piece->data ? piece->data + (from - piece->offset) : NULL});
+                      &(struct overlap){fragment, i, c, from - start, to - start, to - from == size,
+                                        fragment->data ? fragment->data + (from - fragment->offset)
+                                                       : NULL});
         }
     }
 }
@@ -113,8 +114,9 @@ static enum method choose_method(const struct update *update, unsigned i, bool r
         enum cover cover = c < array->k ? change_at(update, i, c)->cover : COVER_NONE;
 
         touched += cover != COVER_NONE;
-        encode_reads += c < array->k && cover != COVER_ALL && !stripe_is_hollow(stripe, i, c);
-        wakes |= c < array->first_home && !cover && !stripe_is_hollow(stripe, i, c);
+        encode_reads +=
+            c < array->k && cover != COVER_ALL && !stripe_is_implicit_zeros(stripe, i, c);
+        wakes |= c < array->first_metadev && !cover && !stripe_is_implicit_zeros(stripe, i, c);
         if (cover || c >= array->k)
             sound = sound && member_at(array, stripe_row(stripe, i), c)->state == MEMBER_OK;
     }
@@ -122,8 +124,8 @@ static enum method choose_method(const struct update *update, unsigned i, bool r
         return METHOD_NONE;
     return sound && (wakes || touched + array->m < encode_reads) &&
                    2 * touched + array->m <= MAX_DATA
-               ? METHOD_DELTA
-               : METHOD_ENCODE;
+               ? READ_MODIFY_WRITE
+               : RECONSTRUCT_WRITE;
 }
 
 /* A record tells what its block replaced, so that a write which the disk has dropped does not pass
@@ -133,36 +135,37 @@ static bool reads_replaced(const struct update *update, unsigned i, unsigned col
 {
     const struct array *array = update->array;
 
-    return column < array->first_home && change_at(update, i, column)->cover &&
+    return column < array->first_metadev && change_at(update, i, column)->cover &&
            array->members[column].state == MEMBER_OK &&
            (stripe_record(update->stripe, i)[column].state == BLOCK_UNKNOWN ||
             row_is_at_end_of(array, &array->members[column], stripe_row(update->stripe, i)));
 }
 
-static uint32_t replaced_print(const struct update *update, unsigned i, unsigned column)
+static uint32_t replaced_fingerprint(const struct update *update, unsigned i, unsigned column)
 {
     const struct array *array = update->array;
     const struct cell *old = stripe_cell(update->stripe, i, column);
     const struct block_record *blocks = stripe_record(update->stripe, i);
 
-    if (column >= array->first_home || array->members[column].state != MEMBER_OK)
-        return PRINT_NONE;
+    if (column >= array->first_metadev || array->members[column].state != MEMBER_OK)
+        return FINGERPRINT_NONE;
     if (old->faulty && !old->healed)
-        return print_of(old->sum);
+        return fingerprint_of(old->sum);
     if (row_is_protected(array, blocks))
-        return print_of(blocks[column].sum);
-    return old->state == CELL_GOOD ? print_of(XXH3_64bits(old->bytes, array->label->block_size))
-                                   : PRINT_NONE;
+        return fingerprint_of(blocks[column].sum);
+    return old->state == CELL_GOOD
+               ? fingerprint_of(XXH3_64bits(old->bytes, array->label->block_size))
+               : FINGERPRINT_NONE;
 }
 
-/* See missed_write(). A write that changes nothing must not leave that print, since the member may
- * still lack the write before it. */
-static void settle_prints(struct update *update, unsigned i)
+/* See missed_write(). A write that changes nothing must not leave that fingerprint, since the
+ * member may still lack the write before it. */
+static void settle_fingerprints(struct update *update, unsigned i)
 {
     struct stripe *stripe = update->stripe;
     const struct array *array = update->array;
     const struct block_record *old = stripe_record(stripe, i);
-    uint64_t batch = record_batch(array, stripe_row(stripe, i));
+    uint64_t txn = record_txn(array, stripe_row(stripe, i));
 
     FOR_EACH_DATA (array, member) {
         unsigned c = member->column;
@@ -171,10 +174,10 @@ static void settle_prints(struct update *update, unsigned i)
 
         if (!change_at(update, i, c)->made) {
             if (was_good && next->state == BLOCK_GOOD && !member->serving &&
-                batch <= entry_of(array, member)->missed_after)
-                next->print = print_of(next->sum);
-        } else if (next->print == print_of(next->sum)) {
-            next->print = was_good ? old[c].print : PRINT_NONE;
+                txn <= entry_of(array, member)->missed_after)
+                next->fingerprint = fingerprint_of(next->sum);
+        } else if (next->fingerprint == fingerprint_of(next->sum)) {
+            next->fingerprint = was_good ? old[c].fingerprint : FINGERPRINT_NONE;
         }
     }
 }
@@ -184,10 +187,10 @@ static void want_blocks(struct update *update, unsigned i)
     for (unsigned c = 0; update->methods[i] && c < update->array->columns; c++) {
         bool data = c < update->array->k;
 
-        stripe_cell(update->stripe, i, c)->given_up = c < update->array->first_home &&
+        stripe_cell(update->stripe, i, c)->given_up = c < update->array->first_metadev &&
                                                       change_at(update, i, c)->cover &&
                                                       guarded_of(update->array, c)->in_use;
-        if (update->methods[i] == METHOD_DELTA
+        if (update->methods[i] == READ_MODIFY_WRITE
                 ? !data || change_at(update, i, c)->cover
                 : data &&
                       (change_at(update, i, c)->cover != COVER_ALL || reads_replaced(update, i, c)))
@@ -202,10 +205,11 @@ static int fetch_old(struct update *update)
     bool again = false;
 
     for (unsigned i = 0; !result && i < stripe->count; i++)
-        for (unsigned c = 0; update->methods[i] == METHOD_DELTA && c < update->array->columns; c++)
+        for (unsigned c = 0; update->methods[i] == READ_MODIFY_WRITE && c < update->array->columns;
+             c++)
             if (stripe_cell(stripe, i, c)->wanted &&
                 stripe_cell(stripe, i, c)->state != CELL_GOOD) {
-                update->methods[i] = METHOD_ENCODE;
+                update->methods[i] = RECONSTRUCT_WRITE;
                 want_blocks(update, i);
                 again = true;
             }
@@ -232,7 +236,7 @@ static bool awaits_member(const struct update *update, unsigned i)
  * would leave a mixture of two filesystems. Once the export is in use, such a block is given up. */
 static bool begins_on_edit(const struct update *update, unsigned i)
 {
-    for (unsigned c = 0; c < update->array->first_home; c++)
+    for (unsigned c = 0; c < update->array->first_metadev; c++)
         if (change_at(update, i, c)->cover && stripe_cell(update->stripe, i, c)->undecided)
             return true;
     return false;
@@ -249,7 +253,7 @@ static void apply_overlap(struct update *update, const struct overlap *overlap)
     if (!change->cover)
         return;
     if (!update->methods[overlap->i]) {
-        overlap->piece->result = -EIO;
+        overlap->fragment->result = -EIO;
         return;
     }
     if (overlap->to - overlap->from == size && (overlap->data || array->layout->thin)) {
@@ -259,14 +263,14 @@ static void apply_overlap(struct update *update, const struct overlap *overlap)
     }
     if (!overlap->whole && !change->made) {
         if (change->cover == COVER_ALL)
-            return; /* a later piece covers all of it */
+            return; /* a later fragment covers all of it */
         if (old->state != CELL_GOOD ||
             stripe_record(stripe, overlap->i)[overlap->column].state == BLOCK_VOID) {
-            overlap->piece->result = -EIO;
+            overlap->fragment->result = -EIO;
             return;
         }
         if (old->unsaved) {
-            overlap->piece->result = -ENOSPC;
+            overlap->fragment->result = -ENOSPC;
             return;
         }
     }
@@ -300,37 +304,37 @@ static void draft_row(struct update *update, unsigned i)
         const struct cell *old = stripe_cell(stripe, i, c);
 
         if (change->made) {
-            next[c] = (struct block_record){array->zero_sum, replaced_print(update, i, c),
+            next[c] = (struct block_record){array->zero_sum, replaced_fingerprint(update, i, c),
                                             change->trimmed ? BLOCK_UNWRITTEN : BLOCK_GOOD};
             writes[c] = change->trimmed ? NULL : (uint8_t *)change->bytes;
-        } else if (update->methods[i] == METHOD_ENCODE && old->state != CELL_GOOD) {
-            next[c] = (struct block_record){array->zero_sum, PRINT_NONE, BLOCK_VOID};
+        } else if (update->methods[i] == RECONSTRUCT_WRITE && old->state != CELL_GOOD) {
+            next[c] = (struct block_record){array->zero_sum, FINGERPRINT_NONE, BLOCK_VOID};
             change->bytes = stripe_zeros(stripe, i);
-        } else if (update->methods[i] == METHOD_ENCODE) {
+        } else if (update->methods[i] == RECONSTRUCT_WRITE) {
             unsigned state = block_is_undecided(stripe, i, c) ? BLOCK_UNKNOWN
                              : old->faulty && !old->healed    ? BLOCK_DAMAGED
                                                               : BLOCK_GOOD;
 
             if (next[c].state != BLOCK_VOID && next[c].state != BLOCK_UNWRITTEN &&
                 next[c].state != state)
-                next[c] = (struct block_record){next[c].sum, PRINT_NONE, state};
+                next[c] = (struct block_record){next[c].sum, FINGERPRINT_NONE, state};
             change->bytes = old->bytes;
         }
         empty &= next[c].state == BLOCK_UNWRITTEN;
     }
     for (unsigned c = array->k; c < array->columns; c++) {
-        next[c] = (struct block_record){array->zero_sum, PRINT_NONE,
+        next[c] = (struct block_record){array->zero_sum, FINGERPRINT_NONE,
                                         empty ? BLOCK_UNWRITTEN : BLOCK_GOOD};
         writes[c] = empty ? NULL : stripe_spare(stripe, c - array->k, i);
     }
 }
 
-static void plan_parity(struct cook *cook, unsigned i, struct recipe *recipe)
+static void plan_parity(struct computation *computation, unsigned i, struct recipe *recipe)
 {
-    const struct update *update = update_of(cook);
+    const struct update *update = update_of(computation);
     const struct array *array = update->array;
     uint8_t *const *writes = &update->writes[(size_t)i * array->columns];
-    bool delta = update->methods[i] == METHOD_DELTA;
+    bool delta = update->methods[i] == READ_MODIFY_WRITE;
 
     if (!writes[array->k])
         return;
@@ -351,10 +355,11 @@ static void plan_parity(struct cook *cook, unsigned i, struct recipe *recipe)
 }
 
 /* Adding a block's old bytes takes them out of the parity, since addition is XOR. */
-static void parity_matrix(struct cook *cook, const struct recipe *recipe, uint8_t *matrix)
+static void parity_matrix(struct computation *computation, const struct recipe *recipe,
+                          uint8_t *matrix)
 {
-    const struct array *array = update_of(cook)->array;
-    const uint8_t *code = update_of(cook)->stripe->array->stripes->code;
+    const struct array *array = update_of(computation)->array;
+    const uint8_t *code = update_of(computation)->stripe->array->stripes->code;
 
     for (unsigned r = 0; r < array->m; r++)
         for (unsigned n = 0; n < recipe->inputs; n++)
@@ -363,10 +368,10 @@ static void parity_matrix(struct cook *cook, const struct recipe *recipe, uint8_
 }
 
 /* Where a column comes twice, its later checksum is the new one. */
-static void take_sums(struct cook *cook, unsigned i, const struct recipe *recipe,
+static void take_sums(struct computation *computation, unsigned i, const struct recipe *recipe,
                       const uint64_t *sums)
 {
-    const struct update *update = update_of(cook);
+    const struct update *update = update_of(computation);
     struct block_record *next = &update->records[(size_t)i * update->array->columns];
 
     for (unsigned n = 0; n < recipe->inputs; n++)
@@ -375,18 +380,17 @@ static void take_sums(struct cook *cook, unsigned i, const struct recipe *recipe
         next[recipe->to[n]].sum = sums[recipe->inputs + n];
 }
 
-/* A crash could bring back the batches before a trim, until that is retired for good. An
+/* A crash could bring back the transactions before a trim, until that is retired for good. An
  * unprotected row holds no parity, but does hold its members' data. */
-static bool is_fresh(const struct update *update, unsigned i, bool clients)
+static bool is_unallocated(const struct update *update, unsigned i, bool clients)
 {
     const struct stripe *stripe = update->stripe;
     const struct block_record *blocks = stripe_record(stripe, i);
 
     if (!is_empty(update->array, blocks))
         return !clients && !row_is_protected(update->array, blocks);
-    return blocks[update->array->k].print == PRINT_NEVER_WRITTEN ||
-           record_batch(stripe->array, stripe_row(stripe, i)) <=
-               stripe->array->log->journal.retired;
+    return blocks[update->array->k].fingerprint == FINGERPRINT_NEVER_WRITTEN ||
+           record_txn(stripe->array, stripe_row(stripe, i)) <= stripe->array->log->journal.retired;
 }
 
 static int commit(struct update *update, bool clients)
@@ -399,15 +403,15 @@ static int commit(struct update *update, bool clients)
     for (unsigned i = 0; i < stripe->count; i++) {
         if (!update->methods[i])
             continue;
-        settle_prints(update, i);
-        for (unsigned c = 0; c < array->first_home; c++)
+        settle_fingerprints(update, i);
+        for (unsigned c = 0; c < array->first_metadev; c++)
             guarded_of(array, c)->in_use |= change_at(update, i, c)->made;
         rows[count++] = (struct row_update){
             .row = stripe_row(stripe, i),
 
             .blocks = &update->records[(size_t)i * array->columns],
             .bytes = &update->writes[(size_t)i * array->columns],
-            .fresh = is_fresh(update, i, clients),
+            .unallocated = is_unallocated(update, i, clients),
             /* So that a start after a crash can tell a torn write from an edit. */
             .data_first = row_is_at_an_end(array, stripe_row(stripe, i)),
             .scattered = (size_t)stripe->count * array->label->block_size < SCATTERED_BYTES};
@@ -420,13 +424,14 @@ static int commit(struct update *update, bool clients)
     return result;
 }
 
-int stripe_update(struct stripe *stripe, struct piece **pieces, unsigned count, const bool *renew)
+int stripe_update(struct stripe *stripe, struct fragment **fragments, unsigned count,
+                  const bool *renew)
 {
     struct array *array = stripe->array;
-    struct update update = {.cook = {.plan = plan_parity,
-                                     .matrix = parity_matrix,
-                                     .done = take_sums,
-                                     .device = DEVICE_IF_IT_PAYS},
+    struct update update = {.computation = {.plan = plan_parity,
+                                            .matrix = parity_matrix,
+                                            .done = take_sums,
+                                            .device = DEVICE_IF_IT_PAYS},
                             .stripe = stripe,
                             .array = array,
                             .changes = NEW(struct change, (size_t)stripe->count * array->k),
@@ -436,7 +441,7 @@ int stripe_update(struct stripe *stripe, struct piece **pieces, unsigned count, 
                             .writes = NEW(uint8_t *, (size_t)stripe->count * array->columns)};
 
     for (unsigned p = 0; p < count; p++)
-        for_each_overlap(&update, pieces[p], note_cover);
+        for_each_overlap(&update, fragments[p], note_cover);
     for (unsigned i = 0; i < stripe->count; i++) {
         update.methods[i] = choose_method(&update, i, renew && renew[i]);
         want_blocks(&update, i);
@@ -449,14 +454,14 @@ int stripe_update(struct stripe *stripe, struct piece **pieces, unsigned count, 
             update.methods[i] = METHOD_NONE;
 
     for (unsigned p = 0; !result && p < count; p++)
-        for_each_overlap(&update, pieces[p], apply_overlap);
+        for_each_overlap(&update, fragments[p], apply_overlap);
     for (unsigned i = 0; !result && i < stripe->count; i++)
         if (update.methods[i])
             draft_row(&update, i);
     if (!result)
         result = guard_rebuilding(stripe, update.writes);
     if (!result)
-        result = stripe_compute(stripe, &update.cook);
+        result = stripe_compute(stripe, &update.computation);
     if (!result)
         result = guard_first_writes(stripe, update.writes);
     if (!result)

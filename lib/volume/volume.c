@@ -61,7 +61,7 @@ static int check_start(struct array *array)
         array_halt(array, OUTCOME_FAILED,
                    "more members of %s are out than parity covers; reconnect them",
                    array->spec.name);
-    return array->view->halted ? -1 : 0;
+    return array->view->suspended ? -1 : 0;
 }
 
 /* After a crash the data members were taken on trust, since only now can samples be judged. */
@@ -103,11 +103,11 @@ static int recover(struct array *array, struct ends *ends)
 {
     bool crashed = array->label->live;
 
-    if (log_begin_writes(array) || records_hold_boundary(array) || ends_survey_all(array) ||
+    if (log_begin_writes(array) || records_hold_boundary(array) || ends_scan_all(array) ||
         (crashed ? replay_journal(array, ends) : ends_compare(ends, array)) ||
-        log_checkpoint(array) || (crashed && (confirm_data(array, ends) || ends_survey_all(array))))
+        log_checkpoint(array) || (crashed && (confirm_data(array, ends) || ends_scan_all(array))))
         return -1;
-    /* Records that a crash has torn are to be expected, and the checkpoint has mended them. */
+    /* Records that a crash has torn are to be expected, and the checkpoint has repaired them. */
     memset(array->records->bad_copies, 0, sizeof array->records->bad_copies);
     return array_commit_online(array) || ends_mark(ends, array) ? -1 : 0;
 }
@@ -139,7 +139,7 @@ bool volume_start(struct volume *volume)
 
     array_go_online(array);
     records_open(array);
-    array->policy->guarded = NEW(struct guarded, array->first_home);
+    array->policy->guarded = NEW(struct guarded, array->first_metadev);
     array->env->volumes++;
     if (array->label->live)
         guard_give_up(array);
@@ -205,7 +205,7 @@ void volume_stop(struct volume *volume)
         loop_wait(array->loop, &volume->idle, NEVER);
     journal_drain(array);
     remember_foreign_writes(array);
-    if (!array->view->halted && !log_checkpoint(array) && !renew_stamps(array))
+    if (!array->view->suspended && !log_checkpoint(array) && !renew_stamps(array))
         array_commit_offline(array);
     records_close(array);
     array_go_offline(array);

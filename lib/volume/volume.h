@@ -26,9 +26,9 @@ void volume_enter(struct volume *volume);
 void volume_leave(struct volume *volume);
 
 /* Takes the array online: fails the absent members, and replays the journal. Waits. On failure the
- * array is halted. True if it has stopped again, since a data member turned out to have been
+ * array is suspended. True if it has stopped again, since a data member turned out to have been
  * edited: then assemble the array anew. */
 bool volume_start(struct volume *volume);
-/* Takes it offline, if it is online. Waits for its users. Unless the array is halted, it leaves the
- * members needing no recovery. */
+/* Takes it offline, if it is online. Waits for its users. Unless the array is suspended, it leaves
+ * the members needing no recovery. */
 void volume_stop(struct volume *volume);

@@ -16,13 +16,13 @@ static void seal_again(const struct label *label, uint8_t *bytes, uint32_t count
 {
     size_t end = 64 + count * (8 + 1 + record_bytes(label));
 
-    store_u64(bytes + 8, XXH3_64bits_withSeed(bytes + 16, end - 16, label->edition));
+    store_u64(bytes + 8, XXH3_64bits_withSeed(bytes + 16, end - 16, label->mount_id));
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     struct label *label = specimen_label();
-    struct journal_head head = {.batch = 98, .count = ITEMS, .participants = {0x18}};
+    struct journal_head head = {.txn = 98, .count = ITEMS, .participants = {0x18}};
     struct block_record blocks[MAX_COLUMNS];
     struct journal_item item;
     uint8_t page[PAGE_BYTES];
@@ -30,7 +30,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     specimen_blocks(blocks);
     for (unsigned i = 0; i < ITEMS; i++)
         journal_put_item(label, page, i, &(struct journal_item){.row = i * 499, .columns = {0x19}},
-                         head.batch, blocks);
+                         head.txn, blocks);
     journal_seal(label, page, &head);
     specimen_patch(page, 512, data, size);
     if (journal_peek(label, page, &head)) {

@@ -14,7 +14,7 @@ static void check_regions(const struct label *label)
     for (unsigned c = label->k; c < label->k + label->m; c++) {
         const struct entry *entry = &label->entries[c];
 
-        assert(geometry_home_bytes(label, entry) > entry->records_offset);
+        assert(geometry_metadev_bytes(label, entry) > entry->records_offset);
         if (entry->flags & ENTRY_HOLDS_RECORDS)
             assert(geometry_parity_end(label, entry, geometry_rows(label)) <=
                    entry->records_offset);

@@ -31,25 +31,26 @@ void copies_reckon(struct model *model)
                 block_at(model, d, row)->copied &= ~(1U << r);
 }
 
-static struct home_copies area_of(const struct medium *home, unsigned column)
+static struct metadev_copies area_of(const struct medium *metadev, unsigned column)
 {
-    struct label *labels[2] = {oracle_label(home, 0), oracle_label(home, 1)};
+    struct label *labels[2] = {oracle_label(metadev, 0), oracle_label(metadev, 1)};
     const struct label *newest =
         labels[!labels[0] || (labels[1] && label_newer(labels[1], labels[0]))];
-    struct home_copies area = newest ? newest->entries[column].copies : (struct home_copies){0};
+    struct metadev_copies area =
+        newest ? newest->entries[column].copies : (struct metadev_copies){0};
 
     free(labels[0]);
     free(labels[1]);
     return area;
 }
 
-static bool has_copy(const struct model *model, const struct medium *home, struct home_copies area,
-                     const uint8_t *bytes)
+static bool has_copy(const struct model *model, const struct medium *metadev,
+                     struct metadev_copies area, const uint8_t *bytes)
 {
     uint8_t held[LARGEST_BLOCK];
 
     for (unsigned slot = 0; slot < area.slots; slot++) {
-        medium_read(home, held, area.offset + slot * model->block, model->block);
+        medium_read(metadev, held, area.offset + slot * model->block, model->block);
         if (!memcmp(held, bytes, model->block))
             return true;
     }
@@ -79,8 +80,9 @@ void copies_judge(struct model *model, struct reply status)
         if (!is_sound(model, model->k + r))
             continue;
 
-        const struct medium *home = disks_find(model->bed->disks, home_path(model, model->k + r));
-        struct home_copies area = area_of(home, model->k + r);
+        const struct medium *metadev =
+            disks_find(model->bed->disks, metadev_path(model, model->k + r));
+        struct metadev_copies area = area_of(metadev, model->k + r);
 
         for (unsigned d = 0; d < model->k; d++)
             for (unsigned row = 0; row < model->rows; row++) {
@@ -90,7 +92,8 @@ void copies_judge(struct model *model, struct reply status)
                     block->copied = 0;
                 else if (kept && !model->torn_sync)
                     block->copied |= 1U << r;
-                require(!(block->copied >> r & 1) || has_copy(model, home, area, block->versions),
+                require(!(block->copied >> r & 1) ||
+                            has_copy(model, metadev, area, block->versions),
                         "%s lacks the copy of row %u of %s", name_of(model, model->k + r), row,
                         name_of(model, d));
                 model->tallies[TALLY_COPIES_PAST_TORN_SYNC] += block->copied && model->torn_sync;

@@ -3,9 +3,10 @@
 
 #include "tests/rig/model.h"
 
-/* Before the first boot: how long the ends are, and how many copies a home has room for. */
+/* Before the first boot: how long the ends are, and how many copies a metadata device has room for.
+ */
 void copies_choose_shape(struct model *model);
-/* Forgets the copies on homes that anything has befallen. */
+/* Forgets the copies on metadata devices that anything has befallen. */
 void copies_reckon(struct model *model);
 /* The copies that were there must still be. If status says that all are kept, they must be too. */
 void copies_judge(struct model *model, struct reply status);

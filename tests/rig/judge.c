@@ -219,7 +219,7 @@ static bool is_settled(const struct model *model, unsigned row)
     return true;
 }
 
-static void check_parity(struct model *model, unsigned column, unsigned row, bool must_be_mended)
+static void check_parity(struct model *model, unsigned column, unsigned row, bool must_be_repaired)
 {
     struct model_block *block = block_at(model, column, row);
     uint8_t expected[LARGEST_BLOCK] = {0};
@@ -232,10 +232,10 @@ static void check_parity(struct model *model, unsigned column, unsigned row, boo
 
     require(right || block->bad, "wrong bytes: row %u of %s is not the parity of the last sync",
             row, name_of(model, column));
-    require(!must_be_mended || (right && oracle_readable(model, column, row)),
+    require(!must_be_repaired || (right && oracle_readable(model, column, row)),
             "loss inside the promises: row %u of %s was not mended", row, name_of(model, column));
-    model->tallies[TALLY_MENDED_BLOCKS] += must_be_mended && block->bad;
-    /* A mended block that is still in the cache may yet go bad again. */
+    model->tallies[TALLY_REPAIRED_BLOCKS] += must_be_repaired && block->bad;
+    /* A repaired block that is still in the cache may yet go bad again. */
     if (right && oracle_readable(model, column, row) &&
         STAILQ_EMPTY(&bed_medium(model->bed, column)->unflushed))
         block->bad = false;
@@ -403,7 +403,7 @@ void judge_report(struct model *model, struct reply report)
     if (kind == JOB_SCRUB && from_the_start)
         accept_scrub(model, report);
     model->parity_due = true;
-    model->parity_mended = kind == JOB_SCRUB && from_the_start && model->request.repair;
+    model->parity_repaired = kind == JOB_SCRUB && from_the_start && model->request.repair;
 }
 
 static bool state_is(struct reply status, unsigned column, const char *state)
@@ -443,8 +443,9 @@ static void see_member(struct model *model, struct reply status, unsigned column
     }
     /* It cannot say whether it holds an entry that is to be replayed, so it is dropped. */
     if (column >= model->k && member->presence == PRESENT && state_is(status, column, "failed"))
-        member->stale |= !medium_readable(disks_find(model->bed->disks, home_path(model, column)),
-                                          LABEL_AREA_BYTES, PAGE_BYTES);
+        member->stale |=
+            !medium_readable(disks_find(model->bed->disks, metadev_path(model, column)),
+                             LABEL_AREA_BYTES, PAGE_BYTES);
     if (column >= model->k && member->presence == PRESENT && state_is(status, column, "foreign"))
         member->stale |= may_be_unrecognisable(model, column);
     if (column < model->k && member->presence == PRESENT)
@@ -484,7 +485,7 @@ void judge_status(struct model *model, struct reply status)
             see_member(model, status, c);
         copies_judge(model, status);
         if (model->parity_due)
-            check_all_parity(model, model->parity_mended);
+            check_all_parity(model, model->parity_repaired);
     }
     model->parity_due = false;
 }

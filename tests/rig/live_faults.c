@@ -103,7 +103,7 @@ void live_afflict(struct live_model *model, unsigned index, enum live_affliction
                                               LIVE_IO_ERRORS,  LIVE_FLAKY, LIVE_DROPPERS};
     struct live_member *member = &model->members[index];
     const char *path =
-        sim_one_in(model->sim, 2) ? live_home(model, index) : model->bed->spec.path[index];
+        sim_one_in(model->sim, 2) ? live_metadev(model, index) : model->bed->spec.path[index];
     struct medium *medium = disks_find(model->bed->disks, path);
 
     bool lies = how >= LIVE_FLAKE;
@@ -181,7 +181,7 @@ void live_bring_back(struct live_model *model, unsigned index)
 
 void live_lose(struct live_model *model, unsigned index)
 {
-    const char *path = model->bed->spec.path[index], *home = live_home(model, index);
+    const char *path = model->bed->spec.path[index], *metadev = live_metadev(model, index);
     uint64_t part = sim_below(model->sim, 3);
 
     if (!present(model, index) || !live_within(model, MEMBER(index)))
@@ -190,9 +190,9 @@ void live_lose(struct live_model *model, unsigned index)
         trace(TRACE_STEPS, "%s is lost", path);
         disks_unplug(model->bed->disks, path);
     }
-    if (part == 1 || (part == 2 && home != path)) {
-        trace(TRACE_STEPS, "%s is lost", home);
-        disks_unplug(model->bed->disks, home);
+    if (part == 1 || (part == 2 && metadev != path)) {
+        trace(TRACE_STEPS, "%s is lost", metadev);
+        disks_unplug(model->bed->disks, metadev);
     }
     model->gone |= MEMBER(index);
     model->spent |= MEMBER(index);
@@ -284,20 +284,21 @@ void live_rot_records(struct live_model *model, unsigned index)
         !live_within(model, MEMBER(index)))
         return;
 
-    struct medium *home = disks_find(model->bed->disks, live_home(model, index));
+    struct medium *metadev = disks_find(model->bed->disks, live_metadev(model, index));
     uint64_t data_offset = model->members[index].data_offset;
     uint64_t start = data_offset ? data_offset + model->row_count * model->block
                                  : LOG_OFFSET + geometry_log_bytes(0, model->block);
 
-    for (uint64_t at = start; at < geometry_label_offset(1, home->current.size); at += PAGE_BYTES) {
-        if (!medium_written(home, at) || sim_one_in(model->sim, 3))
+    for (uint64_t at = start; at < geometry_label_offset(1, metadev->current.size);
+         at += PAGE_BYTES) {
+        if (!medium_written(metadev, at) || sim_one_in(model->sim, 3))
             continue;
-        trace(TRACE_STEPS, "rot in the records of %s at %" PRIu64, live_home(model, index), at);
+        trace(TRACE_STEPS, "rot in the records of %s at %" PRIu64, live_metadev(model, index), at);
         if (sim_one_in(model->sim, 4))
-            medium_spoil_sector(home, at);
+            medium_spoil_sector(metadev, at);
         else
             for (uint64_t left = 1 + sim_below(model->sim, 20); left; left--)
-                medium_rot(home, at + sim_below(model->sim, PAGE_BYTES / 2));
+                medium_rot(metadev, at + sim_below(model->sim, PAGE_BYTES / 2));
         model->rotten_records |= MEMBER(index);
         model->tallies[LIVE_RECORD_ROT]++;
     }

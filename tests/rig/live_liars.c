@@ -7,14 +7,14 @@
 
 #include <inttypes.h>
 
-/* The home of a member that can be spared, or NULL. A data member that went back to older bytes
- * would count as edited. */
-static struct medium *spare_home(const struct live_model *model, unsigned index)
+/* The metadata device of a member that can be spared, or NULL. A data member that went back to
+ * older bytes would count as edited. */
+static struct medium *spare_metadev(const struct live_model *model, unsigned index)
 {
     if (!(model->holders & ~(live_plain(model) | model->away | model->gone) & MEMBER(index)) ||
         !live_within(model, MEMBER(index)))
         return NULL;
-    return disks_find(model->bed->disks, live_home(model, index));
+    return disks_find(model->bed->disks, live_metadev(model, index));
 }
 
 void live_note_liar(struct live_model *model, unsigned index)
@@ -31,32 +31,33 @@ static void note_nameless(struct live_model *model, unsigned index)
     live_note_liar(model, index);
 }
 
-static void spoil(struct live_model *model, struct medium *home, uint64_t page, uint64_t within)
+static void spoil(struct live_model *model, struct medium *metadev, uint64_t page, uint64_t within)
 {
     if (sim_one_in(model->sim, 4))
-        medium_spoil_sector(home, page);
+        medium_spoil_sector(metadev, page);
     else
-        medium_rot(home, page + sim_below(model->sim, within));
+        medium_rot(metadev, page + sim_below(model->sim, within));
 }
 
 /* All of it, some of it, or its latest pages. */
 void live_rot_journal(struct live_model *model, unsigned index)
 {
-    struct medium *home = spare_home(model, index);
+    struct medium *metadev = spare_metadev(model, index);
     uint64_t end = LOG_OFFSET + geometry_log_bytes(0, model->block), start = LOG_OFFSET;
     unsigned odds = 1 << sim_below(model->sim, 3);
 
-    if (!home)
+    if (!metadev)
         return;
     if (model->members[index].last_log_write && sim_one_in(model->sim, 2)) {
         start = model->members[index].last_log_write - sim_below(model->sim, 3) * PAGE_BYTES;
         start = MAX(start, LOG_OFFSET);
         end = MIN(end, start + 4 * PAGE_BYTES);
     }
-    trace(TRACE_STEPS, "rot in the journal of %s, from %" PRIu64, live_home(model, index), start);
+    trace(TRACE_STEPS, "rot in the journal of %s, from %" PRIu64, live_metadev(model, index),
+          start);
     for (uint64_t at = start; at < end; at += PAGE_BYTES)
-        if (medium_written(home, at) && sim_one_in(model->sim, odds))
-            spoil(model, home, at, 128);
+        if (medium_written(metadev, at) && sim_one_in(model->sim, odds))
+            spoil(model, metadev, at, 128);
     model->tallies[LIVE_JOURNAL_ROT]++;
     live_note_liar(model, index);
 }
@@ -64,16 +65,16 @@ void live_rot_journal(struct live_model *model, unsigned index)
 /* Even one copy can be the last, since a cut may tear the other. */
 void live_rot_labels(struct live_model *model, unsigned index)
 {
-    struct medium *home = spare_home(model, index);
+    struct medium *metadev = spare_metadev(model, index);
     uint64_t copies = 1 + sim_below(model->sim, 3);
 
-    if (!home)
+    if (!metadev)
         return;
     for (unsigned copy = 0; copy < 2; copy++) {
         if (!(copies >> copy & 1))
             continue;
-        trace(TRACE_STEPS, "rot in label %u of %s", copy, live_home(model, index));
-        spoil(model, home, geometry_label_offset(copy, home->current.size), PAGE_BYTES);
+        trace(TRACE_STEPS, "rot in label %u of %s", copy, live_metadev(model, index));
+        spoil(model, metadev, geometry_label_offset(copy, metadev->current.size), PAGE_BYTES);
     }
     model->tallies[LIVE_LABEL_ROT]++;
     note_nameless(model, index);
@@ -82,18 +83,19 @@ void live_rot_labels(struct live_model *model, unsigned index)
 /* By a discard, or a file's truncation. */
 void live_empty(struct live_model *model, unsigned index)
 {
-    struct medium *home = spare_home(model, index);
+    struct medium *metadev = spare_metadev(model, index);
 
-    if (!home)
+    if (!metadev)
         return;
 
-    uint64_t size = home->current.size;
-    bool truncated = home->info.can.resize && sim_one_in(model->sim, 2);
+    uint64_t size = metadev->current.size;
+    bool truncated = metadev->info.can.resize && sim_one_in(model->sim, 2);
 
-    trace(TRACE_STEPS, "%s is %s", live_home(model, index), truncated ? "truncated" : "discarded");
-    medium_edit(home, NULL, 0, 0);
+    trace(TRACE_STEPS, "%s is %s", live_metadev(model, index),
+          truncated ? "truncated" : "discarded");
+    medium_edit(metadev, NULL, 0, 0);
     if (!truncated)
-        medium_edit(home, NULL, size, 0);
+        medium_edit(metadev, NULL, size, 0);
     model->tallies[LIVE_EMPTIED]++;
     note_nameless(model, index);
 }
@@ -111,26 +113,26 @@ void live_restore_sizes(struct live_model *model)
 void live_take_copy(struct live_model *model, unsigned index)
 {
     struct live_member *member = &model->members[index];
-    struct medium *home = model->suspects & MEMBER(index) ? NULL : spare_home(model, index);
+    struct medium *metadev = model->suspects & MEMBER(index) ? NULL : spare_metadev(model, index);
 
-    if (!home)
+    if (!metadev)
         return;
-    trace(TRACE_STEPS, "a copy is taken of %s", live_home(model, index));
+    trace(TRACE_STEPS, "a copy is taken of %s", live_metadev(model, index));
     if (!member->copy)
         member->copy = disks_add(model->bed->disks, NULL, true, 0);
-    medium_copy(member->copy, home);
-    member->copy_of = home;
+    medium_copy(member->copy, metadev);
+    member->copy_of = metadev;
 }
 
 void live_put_back_copy(struct live_model *model, unsigned index)
 {
     struct live_member *member = &model->members[index];
-    struct medium *home = spare_home(model, index);
+    struct medium *metadev = spare_metadev(model, index);
 
-    if (!home || home != member->copy_of)
+    if (!metadev || metadev != member->copy_of)
         return;
-    trace(TRACE_STEPS, "%s goes back to its copy", live_home(model, index));
-    medium_copy(home, member->copy);
+    trace(TRACE_STEPS, "%s goes back to its copy", live_metadev(model, index));
+    medium_copy(metadev, member->copy);
     member->copy_of = NULL;
     model->tallies[LIVE_OLD_COPIES]++;
     note_nameless(model, index);

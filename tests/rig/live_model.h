@@ -111,8 +111,9 @@ struct live_member {
     uint64_t size; /* of a blank that fits */
     uint64_t data_offset;
     uint64_t last_log_write;
-    unsigned returns;              /* in this process */
-    struct medium *copy, *copy_of; /* an earlier state of its home, and which medium that was */
+    unsigned returns; /* in this process */
+    struct medium *copy,
+        *copy_of; /* an earlier state of its metadata device, and which medium that was */
 
     /* While it is away. */
     enum live_affliction affliction;
@@ -143,7 +144,7 @@ struct live_model {
     uint64_t *tallies;
 
     bool striped;
-    bool runs_long; /* its processes may use up batch numbers as if they ran for years */
+    bool runs_long; /* its processes may use up transaction numbers as if they ran for years */
     unsigned k, m, paths, volume_count;
     size_t block;
     uint64_t row_count;
@@ -175,7 +176,7 @@ struct live_model {
 
     /* Requests until a member is afflicted, and until the process dies; 0 for never. */
     uint64_t until_fault, until_death;
-    uint64_t until_copy; /* likewise, until copies are taken of some homes */
+    uint64_t until_copy; /* likewise, until copies are taken of some metadata devices */
     struct reach reach;
     bool crashed; /* the last process did */
     bool count_reads, calm, starting, replayed;
@@ -199,7 +200,7 @@ static inline member_set live_plain(const struct live_model *model)
 }
 
 /* Where a member's labels, log and records are, if it has any. */
-static inline const char *live_home(const struct live_model *model, unsigned index)
+static inline const char *live_metadev(const struct live_model *model, unsigned index)
 {
     const struct array_spec *spec = &model->bed->spec;
 

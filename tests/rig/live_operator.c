@@ -363,7 +363,7 @@ static void rebuild(struct live_model *model, member_set members)
         request.named[index] = true;
         /* No label vouches for bare parity, nor for a data member that was only taken out. */
         request.wipe[index] =
-            live_home(model, index) != model->bed->spec.path[index] ||
+            live_metadev(model, index) != model->bed->spec.path[index] ||
             ((live_plain(model) & ~model->spent) | model->nameless) & MEMBER(index);
         if (request.wipe[index])
             live_forfeit(model, index);

@@ -70,7 +70,7 @@ static void see_write(struct live_model *model, unsigned index, const struct med
         model->tallies[LIVE_DEGRADED_REPLAYS] += (model->away | model->gone) != 0;
     }
     if (!(live_plain(model) & MEMBER(index)) && offset >= LOG_OFFSET && offset < MIB &&
-        medium == disks_find(model->bed->disks, live_home(model, index))) {
+        medium == disks_find(model->bed->disks, live_metadev(model, index))) {
         model->tallies[LIVE_LOG_WRAPS] += offset + LOG_OFFSET / 2 < member->last_log_write;
         member->last_log_write = offset;
     }
@@ -100,7 +100,7 @@ static void observe(void *arg, struct medium *medium, const struct request *requ
         die(model);
 }
 
-/* A number of requests, on a scale from a part of one batch to `scales` doublings of that. */
+/* A number of requests, on a scale from a part of one transaction to `scales` doublings of that. */
 static uint64_t countdown(struct live_model *model, unsigned scales)
 {
     return 1 + sim_below(model->sim, (uint64_t)4 * model->paths << sim_below(model->sim, scales));

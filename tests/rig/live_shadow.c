@@ -103,8 +103,8 @@ bool shadow_in_doubt(const struct shadow *shadow, uint64_t block)
     return count_living(&shadow->blocks[block]) > 1;
 }
 
-static bool has_twin(const struct shadow *shadow, const struct version *first,
-                     const struct version *version)
+static bool has_mirror(const struct shadow *shadow, const struct version *first,
+                       const struct version *version)
 {
     for (const struct version *other = first; other; other = other->next)
         if (!other->died && other->applied == version->applied &&
@@ -116,7 +116,7 @@ static bool has_twin(const struct shadow *shadow, const struct version *first,
 static void tidy(const struct shadow *shadow, struct shadow_block *block)
 {
     for (struct version **link = &block->versions, *version; (version = *link);) {
-        if (version->died ? !block->readers : has_twin(shadow, version->next, version)) {
+        if (version->died ? !block->readers : has_mirror(shadow, version->next, version)) {
             *link = version->next;
             free(version);
         } else {

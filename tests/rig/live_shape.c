@@ -128,11 +128,11 @@ void live_boot_tuned(struct live_model *model)
     tuning->most_owed_granules = choose_size(model, 1, 2);
     tuning->group_bytes = choose_size(model, model->block, 3);
     tuning->share_bytes = choose_size(model, 16 * KIB, 5);
-    tuning->batch_gap = model->runs_long ? choose_size(model, 1 << 28, 12) : 0;
+    tuning->txn_gap = model->runs_long ? choose_size(model, 1 << 28, 12) : 0;
     trace(TRACE_STEPS,
           "%u slots of %u rows; cache %zu, owed %zu, group %zu, share %zu, gap %" PRIu64,
           bed->slots, bed->slot_rows, tuning->min_cache_pages, tuning->most_owed_granules,
-          tuning->group_bytes, tuning->share_bytes, tuning->batch_gap);
+          tuning->group_bytes, tuning->share_bytes, tuning->txn_gap);
     model->tallies[LIVE_LONG_SPANS] +=
         tuning->group_bytes && bed->slot_rows * model->block > tuning->group_bytes;
     live_boot(bed, 0);

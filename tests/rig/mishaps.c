@@ -221,32 +221,32 @@ void mishap_bad_sector(struct model *model, unsigned column)
     model->tallies[TALLY_BAD_SECTORS]++;
 }
 
-static void spoil_page(struct model *model, struct medium *home, uint64_t offset)
+static void spoil_page(struct model *model, struct medium *metadev, uint64_t offset)
 {
     if (sim_one_in(model->sim, 4)) {
-        medium_spoil_sector(home, offset);
+        medium_spoil_sector(metadev, offset);
         return;
     }
     /* Most of a page may be padding, and its start never is. */
     for (uint64_t left = 1 + sim_below(model->sim, 20); left; left--)
-        medium_rot(home, offset + sim_below(model->sim, sim_one_in(model->sim, 2) ? 256 : 4096));
+        medium_rot(metadev, offset + sim_below(model->sim, sim_one_in(model->sim, 2) ? 256 : 4096));
 }
 
 /* Pages of the log and of the records, whichever they are. */
-static void rot_records(struct model *model, unsigned column, struct medium *home)
+static void rot_records(struct model *model, unsigned column, struct medium *metadev)
 {
     struct model_member *member = &model->members[column];
-    uint64_t end = geometry_label_offset(1, home->current.size);
+    uint64_t end = geometry_label_offset(1, metadev->current.size);
     uint64_t parity_bytes = 0;
 
     for (unsigned row = 0; row < model->rows && !meta_path(model, column); row++)
         if (!model->members[0].blocks[row].unprotected)
             parity_bytes = (row + 1) * model->block;
     for (uint64_t at = LABEL_AREA_BYTES; at < end; at += PAGE_BYTES) {
-        if (at - member->data_offset >= parity_bytes && medium_written(home, at) &&
+        if (at - member->data_offset >= parity_bytes && medium_written(metadev, at) &&
             sim_one_in(model->sim, 2)) {
             announce(model, "rot in the log or records at", column, at);
-            spoil_page(model, home, at);
+            spoil_page(model, metadev, at);
         }
     }
     member->records_rotten = true;
@@ -264,16 +264,16 @@ void mishap_rot_metadata(struct model *model, unsigned column)
         if (model->members[c].barely_rebuilt)
             return;
 
-    struct medium *home = disks_find(model->bed->disks, home_path(model, column));
+    struct medium *metadev = disks_find(model->bed->disks, metadev_path(model, column));
 
     if (oracle_labels_valid(model, column) && sim_one_in(model->sim, 2)) {
         unsigned copy = sim_below(model->sim, 2);
 
         announce(model, "rot in label", column, copy);
-        spoil_page(model, home, geometry_label_offset(copy, home->current.size));
+        spoil_page(model, metadev, geometry_label_offset(copy, metadev->current.size));
 
     } else if (oracle_can_spare(model, column) && !model->torn_sync) {
-        rot_records(model, column, home);
+        rot_records(model, column, metadev);
     } else {
         return;
     }
@@ -475,7 +475,7 @@ void mishap_enclosure(struct model *model)
     for (unsigned c = 0; c < columns(model); c++) {
         model->members[c].presence = AWAY;
         model->members[c].may_fail = false;
-        unplug(model, c, home_path(model, c));
+        unplug(model, c, metadev_path(model, c));
     }
 }
 
@@ -488,7 +488,7 @@ void mishap_afflict(struct model *model, unsigned column, enum mishap mishap)
                                         [MISHAP_NO_SPACE] = "has no room to grow"};
     struct model_member *member = &model->members[column];
     const char *path =
-        sim_one_in(model->sim, 2) ? home_path(model, column) : model->bed->spec.path[column];
+        sim_one_in(model->sim, 2) ? metadev_path(model, column) : model->bed->spec.path[column];
 
     if (!present(model, column) || (!oracle_can_spare(model, column) && model->m > 1))
         return;
@@ -496,7 +496,7 @@ void mishap_afflict(struct model *model, unsigned column, enum mishap mishap)
     member->presence = AWAY;
     /* The other parity members, or its own meta file, may record that it has failed. */
     member->may_fail =
-        !is_data(model, column) && (model->m > 1 || path != home_path(model, column));
+        !is_data(model, column) && (model->m > 1 || path != metadev_path(model, column));
     if (mishap == MISHAP_VANISH) {
         unplug(model, column, path);
     } else {

@@ -20,7 +20,7 @@ enum tally {
     TALLY_ROT,
     TALLY_METADATA_ROT,
     TALLY_BAD_SECTORS,
-    TALLY_MENDED_BLOCKS,
+    TALLY_REPAIRED_BLOCKS,
     TALLY_LOSSES,
     TALLY_WRECKS,
     TALLY_TAKEN_OUT,
@@ -63,7 +63,8 @@ struct model_block {
     bool unprotected; /* or may be */
     bool written_off; /* a sync may have made parity of other bytes in its place */
     bool given_up;    /* a rebuild listed it as lost, and left other bytes in its place */
-    unsigned copied;  /* a bit for each parity member whose home must have its only version */
+    unsigned
+        copied; /* a bit for each parity member whose metadata device must have its only version */
 
     bool bad;     /* of parity: it may be wrong */
     bool excused; /* it has been bad in a row with more than m bad blocks, so it may be listed */
@@ -131,8 +132,8 @@ struct model {
     unsigned k, m, rows; /* `rows` is the most that a member may grow to */
     size_t block;
     struct model_member members[MODEL_MAX_DATA + MODEL_MAX_PARITY];
-    bool torn_sync;                 /* one has been interrupted since the last whole one */
-    bool parity_due, parity_mended; /* what to check once a status has said where parity lies */
+    bool torn_sync;                   /* one has been interrupted since the last whole one */
+    bool parity_due, parity_repaired; /* what to check once a status has said where parity lies */
 
     /* The job in hand, and what is to befall it after `countdown` more requests. */
     struct job_request request;
@@ -152,7 +153,7 @@ static inline uint8_t *truth_at(const struct model *model, unsigned column, unsi
 }
 
 /* Where a parity member's labels, log and records are. */
-static inline const char *home_path(const struct model *model, unsigned column)
+static inline const char *metadev_path(const struct model *model, unsigned column)
 {
     const struct array_spec *spec = &model->bed->spec;
 

@@ -67,29 +67,29 @@ bool oracle_intact(const struct model *model, unsigned column)
            (!member->stale || model->m == 1);
 }
 
-struct label *oracle_label(const struct medium *home, unsigned copy)
+struct label *oracle_label(const struct medium *metadev, unsigned copy)
 {
     static uint8_t bytes[LABEL_AREA_BYTES];
-    uint64_t offset = geometry_label_offset(copy, home->current.size);
+    uint64_t offset = geometry_label_offset(copy, metadev->current.size);
     struct label *label = NULL;
 
-    medium_read(home, bytes, offset, PAGE_BYTES);
+    medium_read(metadev, bytes, offset, PAGE_BYTES);
 
     size_t span = label_span(bytes);
 
-    medium_read(home, bytes, offset, span);
-    if (medium_readable(home, offset, span))
+    medium_read(metadev, bytes, offset, span);
+    if (medium_readable(metadev, offset, span))
         label_decode(bytes, span, &label);
     return label;
 }
 
 bool oracle_labels_valid(const struct model *model, unsigned column)
 {
-    const struct medium *home = disks_find(model->bed->disks, home_path(model, column));
+    const struct medium *metadev = disks_find(model->bed->disks, metadev_path(model, column));
     bool valid = true;
 
     for (unsigned copy = 0; valid && copy < 2; copy++) {
-        struct label *label = oracle_label(home, copy);
+        struct label *label = oracle_label(metadev, copy);
 
         valid = label;
         free(label);

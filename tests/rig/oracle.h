@@ -20,7 +20,7 @@ bool oracle_may_be_listed(const struct model *model, unsigned column, unsigned r
 /* Whether a parity member surely has all the records, and the newest label. */
 bool oracle_intact(const struct model *model, unsigned column);
 /* NULL unless that copy is valid. The caller frees it. */
-struct label *oracle_label(const struct medium *home, unsigned copy);
+struct label *oracle_label(const struct medium *metadev, unsigned copy);
 bool oracle_labels_valid(const struct model *model, unsigned column);
 /* Whether the checksums would outlive this member. */
 bool oracle_can_spare(const struct model *model, unsigned column);

@@ -72,7 +72,7 @@ static void prepare_target(struct model *model, struct job_request *request, uns
     /* Bare parity has no label to vouch for it. */
     request->wipe[column] = member->wrecked ||
                             (member->scribbled && (model->calm || sim_one_in(model->sim, 2))) ||
-                            home_path(model, column) != model->bed->spec.path[column];
+                            metadev_path(model, column) != model->bed->spec.path[column];
 }
 
 static void rebuild(struct model *model)

@@ -40,7 +40,7 @@ void specimen_blocks(struct block_record *blocks)
 struct log_header specimen_log_header(void)
 {
     return (struct log_header){
-        .batch = 99, .pages_sum = 5, .participants = 3, .count = 3, .rows = {0, 1, 999}};
+        .txn = 99, .pages_sum = 5, .participants = 3, .count = 3, .rows = {0, 1, 999}};
 }
 
 void specimen_patch(uint8_t *bytes, size_t length, const uint8_t *data, size_t size)

@@ -6,9 +6,8 @@
 #include <errno.h>
 
 #define PAGES 1024
-#define TIMEOUT                                                                                    \
-    (100 * MILLISECOND) /* above any one simulated request, and below a queue of them              \
-                         */
+/* Above any one simulated request, and below a queue of them. */
+#define TIMEOUT (100 * MILLISECOND)
 
 static _Alignas(4096) uint8_t memory[PAGES * PAGE_BYTES];
 static struct sim *sim;
@@ -234,6 +233,31 @@ FIBER_TEST(a_cut_drops_tears_and_reorders_only_what_is_unflushed)
     assert_true(dropped && torn && reordered);
 }
 
+static bool is_far(const char *path)
+{
+    return starts_with(path, "far:");
+}
+
+FIBER_TEST(each_disk_gets_the_driver_that_takes_its_path)
+{
+    struct disks *far = disks_new(sim);
+
+    disks_add(far, "far:a", false, PAGE_BYTES);
+    far->driver.takes = is_far;
+    io.drivers[0] = &far->driver;
+    io.drivers[1] = &disks->driver;
+
+    struct disk *first = open_disk("far:a"), *second = open_disk("/a");
+
+    assert_int_equal(first->info.stamp.size, PAGE_BYTES);
+    assert_false(first->info.can.resize);
+    assert_int_equal(second->info.stamp.size, sizeof memory);
+    assert_true(second->info.can.resize);
+    disk_free(first);
+    disk_free(second);
+    disks_free(far);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -245,6 +269,7 @@ int main(void)
         FIXTURE_TEST(a_late_answer_does_not_reach_the_caller),
         FIXTURE_TEST(what_finished_while_nobody_waited_is_not_a_timeout),
         FIXTURE_TEST(a_close_waits_for_earlier_requests),
+        FIXTURE_TEST(each_disk_gets_the_driver_that_takes_its_path),
         FIXTURE_TEST(a_reservation_stops_where_space_runs_out),
         FIXTURE_TEST(a_cut_drops_tears_and_reorders_only_what_is_unflushed),
     };

@@ -75,7 +75,7 @@ static void no_field_of_a_label_moves(void **state)
                                         BODY(208, last_sync),
                                         BODY(216, last_scrub),
                                         BODY(224, suspect_after),
-                                        BODY(232, edition),
+                                        BODY(232, mount_id),
                                         BODY(240, chunk_size),
                                         BODY(244, live),
                                         BODY(252, granule_pages),
@@ -138,20 +138,20 @@ static void record_belongs_to_one_row_of_one_array(void **state)
     struct label *label = specimen_label();
     struct block_record blocks[5], decoded[5];
     uint8_t bytes[PAGE_BYTES] = {0};
-    uint64_t batch;
+    uint64_t txn;
 
     (void)state;
-    assert_false(record_decode(label, 0, bytes, &batch, decoded));
+    assert_false(record_decode(label, 0, bytes, &txn, decoded));
     specimen_blocks(blocks);
     record_encode(label, 60, 42, blocks, bytes);
     assert_int_equal(record_offset(label, 60), 7 * 76);
     assert_int_equal(load_u64(bytes + 16 + 12), blocks[1].sum);
-    assert_true(record_decode(label, 60, bytes, &batch, decoded));
-    assert_int_equal(batch, 42);
+    assert_true(record_decode(label, 60, bytes, &txn, decoded));
+    assert_int_equal(txn, 42);
     assert_memory_equal(decoded, blocks, sizeof blocks);
-    assert_false(record_decode(label, 61, bytes, &batch, decoded));
+    assert_false(record_decode(label, 61, bytes, &txn, decoded));
     label->uuid[15]++;
-    assert_false(record_decode(label, 60, bytes, &batch, decoded));
+    assert_false(record_decode(label, 60, bytes, &txn, decoded));
     free(label);
 }
 
@@ -183,7 +183,7 @@ static void growth_never_overlaps_the_old_records(void **state)
     for (unsigned c = 3; c < 5; c++)
         for (unsigned step = 0; step < 12; step++) {
             struct entry *entry = &label->entries[c];
-            uint64_t old_end = geometry_home_bytes(label, entry) - LABEL_AREA_BYTES;
+            uint64_t old_end = geometry_metadev_bytes(label, entry) - LABEL_AREA_BYTES;
             uint64_t rows = entry->capacity + 1;
 
             geometry_extend(label, entry, rows);

@@ -248,7 +248,7 @@ static void a_split_is_not_merged(struct story *story)
     check_with_only(story, 0xc);
 }
 
-/* The marks give the row a batch that the absent member lacks, though it lacks no block. */
+/* The marks give the row a transaction that the absent member lacks, though it lacks no block. */
 static void a_returning_member_restores_what_was_marked_lost(struct story *story)
 {
     struct payload payload;
@@ -327,7 +327,8 @@ static void a_scrub_yields_to_a_client(struct story *story)
             (int)(alone / MILLISECOND));
 }
 
-/* The simulated engine has room for twice its slots, and for the one batch that may be running. */
+/* The simulated engine has room for twice its slots, and for the one transaction that may be
+ * running. */
 static void a_scrub_that_yields_leaves_slots_to_others(struct story *story)
 {
     struct bed *bed = story->bed;

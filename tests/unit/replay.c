@@ -76,7 +76,8 @@ static void cut_at_write_in_place(void *arg, struct medium *medium, const struct
         disks_cut_power(arg);
 }
 
-/* The first cut leaves the entry on some homes. The second comes as the replay writes in place. */
+/* The first cut leaves the entry on some metadata devices. The second comes as the replay writes in
+ * place. */
 static void cut_twice_and_lose_a_member(struct bed *bed, void *arg)
 {
     (void)arg;
@@ -109,8 +110,9 @@ static void a_row_that_rolls_forward_survives_a_second_cut(void **state)
         live_run(seed, cut_twice_and_lose_a_member, NULL);
 }
 
-/* Data members are not flushed between batches, so the cut can undo the first write in place and
- * keep the next two. The first batch's row can then be restored only together with theirs. */
+/* Data members are not flushed between transactions, so the cut can undo the first write in place
+ * and keep the next two. The first transaction's row can then be restored only together with
+ * theirs. */
 static void change_a_row_thrice(struct bed *bed, void *arg)
 {
     struct medium *old = disks_add(bed->disks, NULL, true, 0);
@@ -144,7 +146,7 @@ static void change_a_row_thrice(struct bed *bed, void *arg)
     live_shut_down(bed);
 }
 
-static void a_row_in_several_batches_survives_m_wrong_members(void **state)
+static void a_row_in_several_txns_survives_m_wrong_members(void **state)
 {
     (void)state;
     for (uint64_t seed = 1; seed <= 40; seed++)
@@ -236,7 +238,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_row_that_rolls_forward_survives_a_second_cut),
-        cmocka_unit_test(a_row_in_several_batches_survives_m_wrong_members),
+        cmocka_unit_test(a_row_in_several_txns_survives_m_wrong_members),
         cmocka_unit_test(a_rebuild_that_ends_while_a_page_is_stored_gets_that_page),
         cmocka_unit_test(empty_records_never_overwrite_a_first_write),
     };

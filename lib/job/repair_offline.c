@@ -1,7 +1,7 @@
-#include "job/mend.h"
+#include "job/repair_offline.h"
 
 #include "job/overwrite.h"
-#include "job/survey.h"
+#include "job/scan.h"
 #include "membership/find.h"
 #include "membership/health.h"
 #include "membership/member.h"
@@ -12,17 +12,17 @@
 #include "policy/stamps.h"
 #include "stripe/reconstruct.h"
 
-struct mend {
+struct offline_repair {
     struct pass pass;
-    bool mends[MAX_COLUMNS];
+    bool repairs[MAX_COLUMNS];
     bool blindly[MAX_COLUMNS]; /* even where a block cannot be read, and so may hide an edit */
     uint64_t to_save;          /* blocks */
     uint64_t overruled[MAX_COLUMNS]; /* unknown differences that were treated as damage */
 };
 
-static struct mend *mend_of(struct pass *pass)
+static struct offline_repair *repair_of(struct pass *pass)
 {
-    return CONTAINER_OF(pass, struct mend, pass);
+    return CONTAINER_OF(pass, struct offline_repair, pass);
 }
 
 static bool is_mendable(const struct block_record *record)
@@ -32,21 +32,21 @@ static bool is_mendable(const struct block_record *record)
 
 /* Naming a member has its unknown differences restored too. They stay marked as unknown until they
  * are written over, so that a repair that does not get that far passes no verdict on them. */
-static bool is_wanted(const struct mend *mend, const struct stripe *stripe, unsigned c, unsigned i,
-                      const struct block_record *record)
+static bool is_wanted(const struct offline_repair *repair, const struct stripe *stripe, unsigned c,
+                      unsigned i, const struct block_record *record)
 {
     enum verdict verdict = block_verdict(stripe, c, i);
 
-    if (!mend->mends[c] || !(is_mendable(record) || record->state == BLOCK_UNKNOWN))
+    if (!repair->repairs[c] || !(is_mendable(record) || record->state == BLOCK_UNKNOWN))
         return false;
     if (verdict == VERDICT_UNKNOWN)
-        return mend->pass.job->request.named[c];
+        return repair->pass.job->request.named[c];
     return verdict == VERDICT_DAMAGE &&
-           (mend->blindly[c] || stripe_cell(stripe, i, c)->presence == PRESENCE_READ);
+           (repair->blindly[c] || stripe_cell(stripe, i, c)->presence == PRESENCE_READ);
 }
 
 /* Marks `to_write` the blocks that the row should be able to restore. */
-static void choose_blocks(const struct mend *mend, struct stripe *stripe, unsigned i)
+static void choose_blocks(const struct offline_repair *repair, struct stripe *stripe, unsigned i)
 {
     struct block_record blocks[MAX_COLUMNS];
     enum outlook outlook = row_outlook(stripe, i);
@@ -54,11 +54,11 @@ static void choose_blocks(const struct mend *mend, struct stripe *stripe, unsign
     row_marks(stripe, i, outlook, blocks);
     for (unsigned c = 0; c < stripe->array->columns; c++)
         stripe_cell(stripe, i, c)->to_write =
-            is_wanted(mend, stripe, c, i, &blocks[c]) &&
+            is_wanted(repair, stripe, c, i, &blocks[c]) &&
             (outlook == OUTLOOK_RESTORABLE || block_is_known(stripe, c, i));
 }
 
-static int restore_rows(const struct mend *mend, struct stripe *stripe)
+static int restore_rows(const struct offline_repair *repair, struct stripe *stripe)
 {
     struct array *array = stripe->array;
     struct block_record *marks = NEW(struct block_record, (size_t)stripe->count * array->columns);
@@ -68,7 +68,7 @@ static int restore_rows(const struct mend *mend, struct stripe *stripe)
 
         row_marks(stripe, i, row_outlook(stripe, i), blocks);
         for (unsigned c = 0; c < array->columns; c++)
-            stripe_cell(stripe, i, c)->wanted = is_wanted(mend, stripe, c, i, &blocks[c]);
+            stripe_cell(stripe, i, c)->wanted = is_wanted(repair, stripe, c, i, &blocks[c]);
     }
 
     int result = stripe_reconstruct(stripe);
@@ -103,24 +103,25 @@ static unsigned count_writes(const struct stripe *stripe, const struct member *m
 }
 
 /* Even in a file whose stamp has not moved, a difference may be a write through a mapping. */
-static void save_or_spare(struct mend *mend, struct stripe *stripe, const struct member *member)
+static void save_or_spare(struct offline_repair *repair, struct stripe *stripe,
+                          const struct member *member)
 {
     struct error error;
 
-    if (!count_writes(stripe, member) || !overwrite_save(mend->pass.job, stripe, member, &error))
+    if (!count_writes(stripe, member) || !overwrite_save(repair->pass.job, stripe, member, &error))
         return;
-    if (mend->mends[member->column]) {
-        struct error warning = unsaved_message(mend->pass.job, member, &error, true);
+    if (repair->repairs[member->column]) {
+        struct error warning = unsaved_message(repair->pass.job, member, &error, true);
 
-        job_warn_with(mend->pass.job, &warning);
+        job_warn_with(repair->pass.job, &warning);
     }
-    mend->mends[member->column] = false;
+    repair->repairs[member->column] = false;
     for (unsigned i = 0; i < stripe->count; i++)
         stripe_cell(stripe, i, member->column)->to_write = false;
 }
 
 /* Gives the blocks that are marked `to_write` a new state. */
-static void mark_written(struct mend *mend, struct stripe *stripe, unsigned c,
+static void mark_written(struct offline_repair *repair, struct stripe *stripe, unsigned c,
                          enum block_state state)
 {
     for (unsigned i = 0; i < stripe->count; i++) {
@@ -128,24 +129,25 @@ static void mark_written(struct mend *mend, struct stripe *stripe, unsigned c,
 
         if (!stripe_cell(stripe, i, c)->to_write)
             continue;
-        mend->overruled[c] += record->state == BLOCK_UNKNOWN;
+        repair->overruled[c] += record->state == BLOCK_UNKNOWN;
         record->state = state;
-        record->print = state == BLOCK_GOOD ? PRINT_NONE : record->print;
+        record->fingerprint = state == BLOCK_GOOD ? FINGERPRINT_NONE : record->fingerprint;
         record_touch(stripe->array, stripe_row(stripe, i));
     }
 }
 
 /* A block counts as repaired only once it has been read back. */
-static int confirm(struct mend *mend, struct stripe *stripe, const struct member *member)
+static int confirm(struct offline_repair *repair, struct stripe *stripe,
+                   const struct member *member)
 {
     unsigned written = count_writes(stripe, member);
 
     if (!written || member->state != MEMBER_OK)
         return 0;
-    mark_written(mend, stripe, member->column, BLOCK_DAMAGED);
-    if (overwrite_confirm(mend->pass.job, stripe, member))
+    mark_written(repair, stripe, member->column, BLOCK_DAMAGED);
+    if (overwrite_confirm(repair->pass.job, stripe, member))
         return -1;
-    mark_written(mend, stripe, member->column, BLOCK_GOOD);
+    mark_written(repair, stripe, member->column, BLOCK_GOOD);
     stripe->counts->repaired[member->column] += count_writes(stripe, member);
     if (count_writes(stripe, member) == written || member->state != MEMBER_OK)
         return 0;
@@ -156,22 +158,22 @@ static int confirm(struct mend *mend, struct stripe *stripe, const struct member
     return 0;
 }
 
-static int mend_stripe(struct pass *pass, struct stripe *stripe)
+static int repair_stripe(struct pass *pass, struct stripe *stripe)
 {
-    struct mend *mend = mend_of(pass);
+    struct offline_repair *repair = repair_of(pass);
     int result = job_refuse_absences(pass->job) ?: pass_read(pass, stripe, ALSO_NOTHING);
 
     if (result)
         return result;
     for (unsigned i = 0; i < stripe->count; i++) {
         stripe_find_copies(stripe, i);
-        choose_blocks(mend, stripe, i);
+        choose_blocks(repair, stripe, i);
     }
     FOR_EACH_DATA (stripe->array, member)
-        save_or_spare(mend, stripe, member);
-    result = restore_rows(mend, stripe) ?: overwrite_blocks(pass->job, stripe);
+        save_or_spare(repair, stripe, member);
+    result = restore_rows(repair, stripe) ?: overwrite_blocks(pass->job, stripe);
     FOR_EACH_MEMBER (stripe->array, member)
-        result = result ?: confirm(mend, stripe, member);
+        result = result ?: confirm(repair, stripe, member);
     return result;
 }
 
@@ -180,14 +182,14 @@ static bool wants(struct pass *pass, uint64_t row)
     const struct block_record *blocks = record_of(pass->job->array, row);
 
     for (unsigned c = 0; c < pass->job->array->columns; c++)
-        if (mend_of(pass)->mends[c] &&
+        if (repair_of(pass)->repairs[c] &&
             (is_mendable(&blocks[c]) || blocks[c].state == BLOCK_UNKNOWN))
             return true;
     return false;
 }
 
 /* Returns false, with a warning, if it cannot be written to. */
-static bool open_for_mending(struct job *job, const struct member *member)
+static bool open_for_repairing(struct job *job, const struct member *member)
 {
     struct array *array = job->array;
     struct disk_probe probe = {0};
@@ -223,7 +225,7 @@ static bool open_for_mending(struct job *job, const struct member *member)
 
 /* To undo only a part of an edit would leave the member neither old nor new, so all of its blocks
  * must fit before any is overwritten. Returns false, with a warning, if they do not. */
-static bool has_room(struct mend *mend, struct job *job, const struct member *member)
+static bool has_room(struct offline_repair *repair, struct job *job, const struct member *member)
 {
     const struct array *array = job->array;
     unsigned c = member->column;
@@ -234,18 +236,18 @@ static bool has_room(struct mend *mend, struct job *job, const struct member *me
     struct error error;
 
     if (blocks && !job->request.no_save &&
-        saved_check_room(job->array, member, mend->to_save + blocks, &error)) {
+        saved_check_room(job->array, member, repair->to_save + blocks, &error)) {
         struct error warning = unsaved_message(job, member, &error, false);
 
         job_warn_with(job, &warning);
         return false;
     }
-    mend->to_save += blocks;
+    repair->to_save += blocks;
     return true;
 }
 
 /* While parity is read-only, only the job's counts tell what the scrub has found. */
-static bool needs_mending(const struct job *job, const struct member *member)
+static bool needs_repairing(const struct job *job, const struct member *member)
 {
     const struct array *array = job->array;
     unsigned c = member->column;
@@ -255,8 +257,8 @@ static bool needs_mending(const struct job *job, const struct member *member)
     return tally_of(array)->damaged[c] || (job->request.named[c] && tally_of(array)->unknown[c]);
 }
 
-/* Returns whether there is anything to mend. */
-static bool choose_members(struct mend *mend, struct job *job)
+/* Returns whether there is anything to repair. */
+static bool choose_members(struct offline_repair *repair, struct job *job)
 {
     struct array *array = job->array;
     bool any = false;
@@ -266,14 +268,14 @@ static bool choose_members(struct mend *mend, struct job *job)
         unsigned c = member->column;
         bool named = job->request.named[c];
 
-        mend->pass.reads[c] = member->readable;
-        if (member->state != MEMBER_OK || !needs_mending(job, member))
+        repair->pass.reads[c] = member->readable;
+        if (member->state != MEMBER_OK || !needs_repairing(job, member))
             continue;
-        mend->mends[c] = !is_data(array, member) ||
-                         (has_room(mend, job, member) && open_for_mending(job, member));
-        mend->blindly[c] =
+        repair->repairs[c] = !is_data(array, member) ||
+                             (has_room(repair, job, member) && open_for_repairing(job, member));
+        repair->blindly[c] =
             !is_data(array, member) || named || evidence_of(array, member)->trust == TRUST_CLEAN;
-        any |= mend->mends[c];
+        any |= repair->repairs[c];
     }
     return any;
 }
@@ -289,16 +291,16 @@ static bool stop_writing(struct array *array, const struct member *member)
     return false;
 }
 
-int renew_mended_stamps(struct job *job)
+int renew_repaired_stamps(struct job *job)
 {
     struct array *array = job->array;
-    struct survey survey = {0};
+    struct change_scan scan = {0};
 
     FOR_EACH_DATA (array, member) {
         const struct entry *entry = entry_of(array, member);
 
         /* A repair that was cut short may have left writes that a power cut would still undo. */
-        if (!(entry->flags & ENTRY_MENDING) || member->state != MEMBER_OK ||
+        if (!(entry->flags & ENTRY_REPAIRING) || member->state != MEMBER_OK ||
             disk_flush(member->disk) || !stop_writing(array, member))
             continue;
         member_restamp(array, member);
@@ -307,37 +309,38 @@ int renew_mended_stamps(struct job *job)
             member_change(array, member, ON_REPAIR_END);
         member_settle(array, member);
         writers_find(array, member);
-        survey.pass.reads[member->column] = evidence_of(array, member)->trust == TRUST_UNKNOWN;
+        scan.pass.reads[member->column] = evidence_of(array, member)->trust == TRUST_UNKNOWN;
     }
 
-    int result = survey_run(&survey, job);
+    int result = change_scan_run(&scan, job);
 
     FOR_EACH_DATA (array, member) {
         unsigned c = member->column;
 
-        if (result || !survey.pass.reads[c] || !member->readable || survey.counts.unknown[c] ||
-            survey.unreadable[c] || member->stamp.size != entry_of(array, member)->size)
+        if (result || !scan.pass.reads[c] || !member->readable || scan.counts.unknown[c] ||
+            scan.unreadable[c] || member->stamp.size != entry_of(array, member)->size)
             continue;
         stamp_record(array, member);
         member_change(array, member, ON_REPAIR_END);
     }
-    survey_free(&survey);
+    change_scan_free(&scan);
     return result;
 }
 
-int mend_run(struct job *job)
+int repair_run(struct job *job)
 {
-    struct mend mend = {.pass = {.job = job,
-                                 .end = job->array->label->recorded_rows,
-                                 .visit = mend_stripe,
-                                 .marked_only = !job->array->view->read_only,
-                                 .wants = job->array->view->read_only ? NULL : wants,
-                                 .checkpoint = pass_note_nothing}};
-    bool failed = choose_members(&mend, job) && (labels_commit(job->array) || pass_run(&mend.pass));
+    struct offline_repair repair = {.pass = {.job = job,
+                                             .end = job->array->label->recorded_rows,
+                                             .visit = repair_stripe,
+                                             .marked_only = !job->array->view->read_only,
+                                             .wants = job->array->view->read_only ? NULL : wants,
+                                             .checkpoint = pass_note_nothing}};
+    bool failed =
+        choose_members(&repair, job) && (labels_commit(job->array) || pass_run(&repair.pass));
 
     for (unsigned c = 0; c < job->array->k; c++) {
-        job->counts.damaged[c] += mend.overruled[c];
-        job->counts.unknown[c] -= MIN(mend.overruled[c], job->counts.unknown[c]);
+        job->counts.damaged[c] += repair.overruled[c];
+        job->counts.unknown[c] -= MIN(repair.overruled[c], job->counts.unknown[c]);
     }
-    return failed || job->array->view->halted ? -1 : renew_mended_stamps(job);
+    return failed || job->array->view->suspended ? -1 : renew_repaired_stamps(job);
 }

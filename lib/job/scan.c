@@ -1,4 +1,4 @@
-#include "job/survey.h"
+#include "job/scan.h"
 
 #include "policy/snapshot.h"
 
@@ -25,7 +25,7 @@ static void note_resemblance(struct resemblance *resemblance, const struct array
     }
 }
 
-static void survey_row(struct survey *survey, struct stripe *stripe, unsigned i)
+static void scan_row(struct change_scan *scan, struct stripe *stripe, unsigned i)
 {
     const struct array *array = stripe->array;
     const struct block_record *blocks = stripe_record(stripe, i);
@@ -41,30 +41,30 @@ static void survey_row(struct survey *survey, struct stripe *stripe, unsigned i)
             continue;
         differs |= verdict != VERDICT_SAME;
         if (verdict == VERDICT_CHANGE || verdict == VERDICT_UNKNOWN)
-            note_resemblance(&survey->resembles[c], array, blocks, stripe_cell(stripe, i, c)->sum);
-        survey->used[c] += used;
-        survey->disputable[c] += verdict == VERDICT_DAMAGE && damage_may_be_edit(stripe, c, i);
-        survey->replaced[c] += used && (verdict == VERDICT_CHANGE || verdict == VERDICT_UNKNOWN);
-        survey->unreadable[c] |= stripe_cell(stripe, i, c)->presence == PRESENCE_UNREADABLE &&
-                                 blocks[c].state != BLOCK_VOID;
+            note_resemblance(&scan->resembles[c], array, blocks, stripe_cell(stripe, i, c)->sum);
+        scan->used[c] += used;
+        scan->disputable[c] += verdict == VERDICT_DAMAGE && damage_may_be_edit(stripe, c, i);
+        scan->replaced[c] += used && (verdict == VERDICT_CHANGE || verdict == VERDICT_UNKNOWN);
+        scan->unreadable[c] |= stripe_cell(stripe, i, c)->presence == PRESENCE_UNREADABLE &&
+                               blocks[c].state != BLOCK_VOID;
     }
     if (differs)
-        setbit(survey->differing, stripe_row(stripe, i) >> survey->shift);
+        setbit(scan->differing, stripe_row(stripe, i) >> scan->shift);
 }
 
-static int survey_stripe(struct pass *pass, struct stripe *stripe)
+static int scan_stripe(struct pass *pass, struct stripe *stripe)
 {
     int result = pass_read(pass, stripe, ALSO_NOTHING);
 
     for (unsigned i = 0; !result && i < stripe->count; i++)
-        survey_row(CONTAINER_OF(pass, struct survey, pass), stripe, i);
+        scan_row(CONTAINER_OF(pass, struct change_scan, pass), stripe, i);
     return result;
 }
 
-int survey_run(struct survey *survey, struct job *job)
+int change_scan_run(struct change_scan *scan, struct job *job)
 {
     const struct array *array = job->array;
-    struct pass *pass = &survey->pass;
+    struct pass *pass = &scan->pass;
     struct counts before = job->counts;
 
     FOR_EACH_DATA (array, member) {
@@ -76,31 +76,30 @@ int survey_run(struct survey *survey, struct job *job)
     pass->end = MIN(pass->end, array->label->recorded_rows);
     pass->job = job;
     pass->narrow = true;
-    pass->visit = survey_stripe;
+    pass->visit = scan_stripe;
     pass->passes_hole = pass_expects_zeros;
-    while (pass->end >> survey->shift >= MAX_BITS)
-        survey->shift++;
-    survey->differing = NEW(uint8_t, (pass->end >> survey->shift) / 8 + 1);
+    while (pass->end >> scan->shift >= MAX_BITS)
+        scan->shift++;
+    scan->differing = NEW(uint8_t, (pass->end >> scan->shift) / 8 + 1);
     job->counts = (struct counts){0};
 
     int result = pass_run(pass);
 
-    survey->counts = job->counts;
+    scan->counts = job->counts;
     job->counts = before;
     return result;
 }
 
-bool survey_differs(const struct survey *survey, uint64_t first, uint64_t end)
+bool scan_differs(const struct change_scan *scan, uint64_t first, uint64_t end)
 {
-    end = MIN(end, survey->pass.end);
-    for (uint64_t bit = first >> survey->shift; first < end && bit <= (end - 1) >> survey->shift;
-         bit++)
-        if (isset(survey->differing, bit))
+    end = MIN(end, scan->pass.end);
+    for (uint64_t bit = first >> scan->shift; first < end && bit <= (end - 1) >> scan->shift; bit++)
+        if (isset(scan->differing, bit))
             return true;
     return false;
 }
 
-void survey_free(struct survey *survey)
+void change_scan_free(struct change_scan *scan)
 {
-    free(survey->differing);
+    free(scan->differing);
 }

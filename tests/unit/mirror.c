@@ -238,7 +238,7 @@ static void write_blocks(void *arg)
     client->done = true;
 }
 
-/* Half of the time, the twin is being made while the client writes. */
+/* Half of the time, the mirror is being made while the client writes. */
 static void cut_a_volume(struct bed *bed, void *arg)
 {
     struct ambush *ambush = arg;

@@ -13,7 +13,7 @@ struct resemblance {
 };
 
 /* Start from zeros, and set `pass.reads`. */
-struct survey {
+struct change_scan {
     struct pass pass;
     struct counts counts;
     uint64_t used[MAX_DATA];       /* blocks that were not zeros at the last sync */
@@ -27,7 +27,7 @@ struct survey {
 };
 
 /* Waits. The job's counts are left as they were. */
-int survey_run(struct survey *survey, struct job *job);
+int change_scan_run(struct change_scan *scan, struct job *job);
 /* Whether anything may differ from `first` up to `end`. */
-bool survey_differs(const struct survey *survey, uint64_t first, uint64_t end);
-void survey_free(struct survey *survey);
+bool scan_differs(const struct change_scan *scan, uint64_t first, uint64_t end);
+void change_scan_free(struct change_scan *scan);

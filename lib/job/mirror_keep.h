@@ -4,6 +4,6 @@
 #include "job/job.h"
 
 /* After any job. Waits. */
-void twins_after_job(struct job *job);
+void mirrors_after_job(struct job *job);
 /* Whether a rebuild has one to see to. Does not wait. */
-bool twins_need_rebuild(const struct array *array);
+bool mirrors_need_rebuild(const struct array *array);

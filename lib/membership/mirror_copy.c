@@ -2,14 +2,14 @@
  * A volume may write to both files while they are compared. So a page is copied only if neither
  * side has moved since the last look, and it is done only when both sides are seen to be equal.
  */
-#include "membership/twin_copy.h"
+#include "membership/mirror_copy.h"
 
 #include "device/run.h"
 #include "format/record.h"
 #include "layout/geometry.h"
 #include "membership/member.h"
+#include "membership/mirror.h"
 #include "membership/room.h"
-#include "membership/twin.h"
 
 #include <errno.h>
 #include <xxhash.h>
@@ -21,7 +21,7 @@
 struct step {
     struct array *array;
     const struct member *member;
-    struct disk *twin;
+    struct disk *mirror;
     uint64_t offset;
     unsigned pages;
     bool done[STEP_PAGES], copied[STEP_PAGES];
@@ -49,7 +49,8 @@ static unsigned intact_records(const struct step *step, uint64_t offset, const u
     return records_intact(label, (offset - entry->records_offset) % table / PAGE_BYTES, bytes);
 }
 
-/* Rot in the home's records is not spread to the twin: a repair mends it from there. */
+/* Rot in the metadata device's records is not spread to the mirror: a repair repairs it from there.
+ */
 static bool is_done(const struct step *step, size_t page, const uint8_t *own, const uint8_t *other)
 {
     uint64_t offset = step->offset + page * PAGE_BYTES;
@@ -66,10 +67,10 @@ static bool play_round(struct step *step)
     uint8_t *own = arena_take_surely(array->env->metadata, 2 * length), *other = own + length;
     bool own_read[STEP_PAGES], other_read[STEP_PAGES];
     struct group group = {.io = &array->env->io};
-    struct run run = {&group, step->twin, &step->twin->mirror_error, .writing = true};
+    struct run run = {&group, step->mirror, &step->mirror->mirror_error, .writing = true};
 
-    read_pages(step, step->member->home, own, own_read);
-    read_pages(step, step->twin, other, other_read);
+    read_pages(step, step->member->metadev, own, own_read);
+    read_pages(step, step->mirror, other, other_read);
     for (size_t page = 0, at = 0; page < step->pages; page++, at += PAGE_BYTES) {
         step->done[page] |=
             !own_read[page] || (other_read[page] && is_done(step, page, own + at, other + at));
@@ -88,8 +89,8 @@ static bool play_round(struct step *step)
     run_end(&run);
     group_wait(&group);
     arena_give(array->env->metadata, own, 2 * length);
-    if (memchr(own_read, false, step->pages) && !disk_answers(array, step->member->home))
-        step->twin->mirror_error = -EIO;
+    if (memchr(own_read, false, step->pages) && !disk_answers(array, step->member->metadev))
+        step->mirror->mirror_error = -EIO;
     return !memchr(step->done, false, step->pages);
 }
 
@@ -97,13 +98,13 @@ static uint64_t copy_step(struct step *step)
 {
     uint64_t copied = 0;
 
-    for (unsigned round = 0; !step->twin->mirror_error && !play_round(step); round++) {
+    for (unsigned round = 0; !step->mirror->mirror_error && !play_round(step); round++) {
         if (round == MOST_ROUNDS)
-            step->twin->mirror_error = -EIO;
+            step->mirror->mirror_error = -EIO;
         /* A write that has landed on one side only would pass for a difference, or hide one. */
         if (step->array->view->online) {
-            disk_drain(step->member->home);
-            disk_drain(step->twin);
+            disk_drain(step->member->metadev);
+            disk_drain(step->mirror);
         }
     }
     for (unsigned page = 0; page < step->pages; page++)
@@ -115,21 +116,21 @@ static bool copy_areas(struct array *array, const struct member *member, const s
                        size_t count, uint64_t *written, bool (*stop)(const void *arg),
                        const void *arg)
 {
-    struct disk *twin = twin_of(array, member)->disk;
+    struct disk *mirror = mirror_of(array, member)->disk;
 
     for (const struct area *area = areas; area < areas + count; area++)
-        for (uint64_t at = area->start; at < area->end && !twin->mirror_error;
+        for (uint64_t at = area->start; at < area->end && !mirror->mirror_error;
              at += STEP_PAGES * PAGE_BYTES) {
-            if (array->view->halted || (stop && stop(arg)))
+            if (array->view->suspended || (stop && stop(arg)))
                 return false;
             *written += copy_step(
-                &(struct step){array, member, twin, at,
+                &(struct step){array, member, mirror, at,
                                .pages = (unsigned)MIN(STEP_PAGES, (area->end - at) / PAGE_BYTES)});
         }
 
-    int result = disk_flush(twin);
+    int result = disk_flush(mirror);
 
-    twin->mirror_error = twin->mirror_error ?: result;
+    mirror->mirror_error = mirror->mirror_error ?: result;
     return true;
 }
 
@@ -138,8 +139,8 @@ static struct area log_area(const struct array *array)
     return (struct area){LOG_OFFSET, LOG_OFFSET + array->label->log_bytes};
 }
 
-bool twin_copy(struct array *array, const struct member *member, uint64_t *written,
-               bool (*stop)(const void *arg), const void *arg)
+bool mirror_copy(struct array *array, const struct member *member, uint64_t *written,
+                 bool (*stop)(const void *arg), const void *arg)
 {
     const struct entry *entry = entry_of(array, member);
     struct area areas[] = {
@@ -148,22 +149,23 @@ bool twin_copy(struct array *array, const struct member *member, uint64_t *writt
         copies_area_of(array, member),
     };
 
-    disk_drain(member->home);
+    disk_drain(member->metadev);
     return copy_areas(array, member, areas, COUNT_OF(areas), written, stop, arg);
 }
 
-/* A crash can leave an entry in only one of the two logs. Recovery goes by the home's, so after a
- * second crash the twin must tell the same story. */
-void twins_level_logs(struct array *array)
+/* A crash can leave an entry in only one of the two logs. Recovery goes by the metadata device's,
+ * so after a second crash the mirror must tell the same story. */
+void mirrors_level_logs(struct array *array)
 {
     struct area log = log_area(array);
     uint64_t written = 0;
 
-    FOR_EACH_HOME (array, member) {
-        if (!twin_in_step(array, member))
+    FOR_EACH_METADEV(array, member)
+    {
+        if (!mirror_in_step(array, member))
             continue;
-        if (twin_of(array, member)->unsettled)
+        if (mirror_of(array, member)->unsettled)
             copy_areas(array, member, &log, 1, &written, NULL, NULL);
-        member->home->mirror_stands_in = true;
+        member->metadev->mirror_stands_in = true;
     }
 }
