@@ -360,7 +360,7 @@ static bool take_slot(struct copies *copies, const struct member *member, uint64
     return true;
 }
 
-struct scan {
+struct copies_scan {
     struct copies *copies;
     const struct member *member;
     struct area area;
@@ -369,7 +369,7 @@ struct scan {
 
 static void scan_slot(void *arg, uint64_t offset, const uint8_t *bytes)
 {
-    const struct scan *scan = arg;
+    const struct copies_scan *scan = arg;
 
     if (!(bytes && take_slot(scan->copies, scan->member, offset, bytes)) && scan->junk)
         setbit(scan->junk, (offset - scan->area.start) / scan->copies->array->label->block_size);
@@ -379,7 +379,7 @@ void copies_scan(struct copies *copies, const struct member *member, struct area
                  struct area except, uint8_t *junk)
 {
     visit_slots(copies->array, member->metadev, area, except, scan_slot,
-                &(struct scan){copies, member, area, junk});
+                &(struct copies_scan){copies, member, area, junk});
 }
 
 static void scan_metadev(void *arg, unsigned parity)

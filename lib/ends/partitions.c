@@ -10,7 +10,7 @@
 #define GPT_ENTRIES 128
 #define GPT_BYTES (2 * PAGE_BYTES + GPT_ENTRIES * GPT_ENTRY_BYTES)
 
-struct scan {
+struct partition_scan {
     struct partitions *found;
     struct array *array;
     const struct member *member;
@@ -20,13 +20,14 @@ struct scan {
 };
 
 /* False if they cannot be read. */
-static bool read_bytes(const struct scan *scan, uint64_t offset, size_t length, uint8_t *bytes)
+static bool read_bytes(const struct partition_scan *scan, uint64_t offset, size_t length,
+                       uint8_t *bytes)
 {
     return member_read_bytes(scan->array, scan->member, offset, length, bytes);
 }
 
 /* False if it is not added: it is known, lies outside the member, or is one too many. */
-static bool add_start(const struct scan *scan, uint64_t sector)
+static bool add_start(const struct partition_scan *scan, uint64_t sector)
 {
     struct partitions *found = scan->found;
 
@@ -39,7 +40,7 @@ static bool add_start(const struct scan *scan, uint64_t sector)
     return true;
 }
 
-static void add_partition(struct scan *scan, uint64_t sector)
+static void add_partition(struct partition_scan *scan, uint64_t sector)
 {
     if (!add_start(scan, sector))
         return;
@@ -60,7 +61,7 @@ static uint64_t number_at(const uint8_t *bytes, size_t length)
 }
 
 /* Partitioning programs put 128 entries of 128 bytes near the start, in sectors of either size. */
-static void read_gpt(struct scan *scan)
+static void read_gpt(struct partition_scan *scan)
 {
     uint8_t *bytes = NEW(uint8_t, GPT_ENTRIES * GPT_ENTRY_BYTES);
 
@@ -80,7 +81,7 @@ static bool is_extended(uint8_t type)
 
 /* An extended partition is a chain of tables. Each gives its partition from its own place, and the
  * next table from the place of the first. */
-static void read_chain(struct scan *scan, const uint8_t *mbr)
+static void read_chain(struct partition_scan *scan, const uint8_t *mbr)
 {
     uint8_t table[SECTOR_BYTES];
     uint64_t at = 0, first = 0;
@@ -118,11 +119,11 @@ void partitions_read(struct partitions *partitions, struct array *array,
     if (member_read_bytes(array, member, 0, sizeof mbr, mbr)) {
         found->filesystems[0] = filesystem_find(array, member, 0);
         for (uint64_t sector = SECTOR_BYTES; sector <= PAGE_BYTES; sector *= 8) {
-            struct scan scan = {.found = found,
-                                .array = array,
-                                .member = member,
-                                .size = entry_of(array, member)->size,
-                                .sector = sector};
+            struct partition_scan scan = {.found = found,
+                                          .array = array,
+                                          .member = member,
+                                          .size = entry_of(array, member)->size,
+                                          .sector = sector};
 
             read_chain(&scan, mbr);
             found->shows_mounts |= scan.known && !scan.unknown;

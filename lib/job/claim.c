@@ -63,7 +63,7 @@ static void take_in(struct job *job, const struct member *member, uint64_t fresh
     leave_out(job, member, fresh ? known : 0);
 }
 
-void claims_settle(struct job *job, const enum claim *claims, struct change_scan *scan)
+void claims_decide(struct job *job, const enum claim *claims, struct change_scan *scan)
 {
     struct array *array = job->array;
     bool meant = means_damage(array, claims, scan);

@@ -12,4 +12,4 @@ enum claim {
 
 /* After a scan that counted the differences of each claimed member as changes. Either has the
  * apparent damage taken in, or leaves it as damage, and says which. `claims` is by column. */
-void claims_settle(struct job *job, const enum claim *claims, struct change_scan *scan);
+void claims_decide(struct job *job, const enum claim *claims, struct change_scan *scan);

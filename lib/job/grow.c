@@ -106,7 +106,7 @@ int grow(struct job *job, uint64_t rows)
         if (member->active && entry_of(array, member)->capacity < rows)
             faults.metadev[member->column] = copy_records(array, member, &entry);
     }
-    if (faults_settle(array, &faults))
+    if (faults_fail_members(array, &faults))
         return -1;
     FOR_EACH_PARITY (array, member) {
         const struct entry *entry = entry_of(array, member);

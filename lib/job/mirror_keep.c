@@ -74,7 +74,7 @@ void mirrors_after_job(struct job *job)
         if (mirror_is_amiss(array, member) && kind != JOB_CREATE && log_begin_writes(array))
             return;
         if (!mirror_in_step(array, member)) {
-            if (!faults_settle(array, &(struct faults){0}))
+            if (!faults_fail_members(array, &(struct faults){0}))
                 remake(job, member, mirror);
             continue;
         }

@@ -161,7 +161,7 @@ static int finish(struct move *move)
     struct faults faults = {0};
 
     faults.metadev[move->member->column] = move->to->mirror_error ? -ENODATA : 0;
-    return faults_settle(array, &faults);
+    return faults_fail_members(array, &faults);
 }
 
 /* The marks of what the old disk had wrong go once the new one is seen to have it right. */

@@ -128,7 +128,7 @@ int overwrite_guard(struct job *job, struct stripe *stripe, const struct member 
     /* A read that has hung may yet land in the spare column, which the next member's check uses. */
     if (!result && member->disk->dead && member_may_write(job->array, member)) {
         repair->faults.blocks[member->column] = -ETIMEDOUT;
-        result = is_data(job->array, member) ? job_fail_write(job, member, -ETIMEDOUT) : faults_settle(job->array, &repair->faults) ?: -EAGAIN;
+        result = is_data(job->array, member) ? job_fail_write(job, member, -ETIMEDOUT) : faults_fail_members(job->array, &repair->faults) ?: -EAGAIN;
     }
     repair_free(repair);
     return result;
@@ -183,7 +183,7 @@ int overwrite_blocks(struct job *job, struct stripe *stripe)
     FOR_EACH_PARITY (array, member)
         repair->faults.blocks[member->column] = repair->refused[member->column];
 
-    int result = faults_settle(array, &repair->faults);
+    int result = faults_fail_members(array, &repair->faults);
 
     FOR_EACH_DATA (array, member) {
         int error = repair->refused[member->column];
@@ -205,7 +205,7 @@ int overwrite_confirm(struct job *job, struct stripe *stripe, const struct membe
 
     if (error && is_data(job->array, member))
         return job_fail_write(job, member, error);
-    if (error && faults_settle(job->array, &faults))
+    if (error && faults_fail_members(job->array, &faults))
         return -1;
 
     struct repair *repair = choose(stripe);

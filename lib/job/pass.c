@@ -47,7 +47,7 @@ static int refuse(struct job *job, const struct refusal *refusal)
     if (member->state == MEMBER_REBUILDING) {
         member_change(job->array, member, ON_FAILURE);
         faults.blocks[member->column] = -ECANCELED;
-        faults_settle(job->array, &faults);
+        faults_fail_members(job->array, &faults);
     }
     return -1;
 }

@@ -220,7 +220,7 @@ static int finish_data(struct rebuild *rebuild, const struct member *member)
     if (member->disk->info.can.keep_mtime)
         member_change(array, member, ON_REPAIR_START);
     evidence_of(array, member)->trust = member_trust(array, member);
-    member_settle(array, member);
+    member_await_mtime_tick(array, member);
     return 0;
 }
 
@@ -232,7 +232,7 @@ static void leave_targets(struct rebuild *rebuild)
             !disk_flush(member->disk) && !disk_stat(member->disk)) {
             member_restamp(rebuild->array, member);
             member_note_left(rebuild->array, member, member->stamp.mtime);
-            member_settle(rebuild->array, member);
+            member_await_mtime_tick(rebuild->array, member);
         }
 }
 

@@ -307,7 +307,7 @@ int renew_repaired_stamps(struct job *job)
         evidence_of(array, member)->trust = member_trust(array, member);
         if (evidence_of(array, member)->trust == TRUST_CLEAN)
             member_change(array, member, ON_REPAIR_END);
-        member_settle(array, member);
+        member_await_mtime_tick(array, member);
         writers_find(array, member);
         scan.pass.reads[member->column] = evidence_of(array, member)->trust == TRUST_UNKNOWN;
     }

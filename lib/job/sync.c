@@ -240,7 +240,7 @@ static int check(struct sync *sync)
         if (check_member(job, member))
             return blame(job, member);
     FOR_EACH_DATA (array, member) {
-        member_settle(array, member);
+        member_await_mtime_tick(array, member);
         writers_find(array, member);
         choose_what_to_take(sync, member);
     }
@@ -254,7 +254,7 @@ static int check(struct sync *sync)
     FOR_EACH_DATA (array, member)
         if (guard(sync, member))
             return blame(job, member);
-    claims_settle(job, sync->claims, &sync->scan);
+    claims_decide(job, sync->claims, &sync->scan);
     FOR_EACH_DATA (array, member) {
         sync->rewrite.taken[member->column] &= evidence_of(array, member)->trust == TRUST_CHANGED;
         if (evidence_of(array, member)->has_writer)

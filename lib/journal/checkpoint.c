@@ -34,7 +34,7 @@ static int retire(struct array *array, unsigned half, uint64_t txn)
 
     if (!result) {
         faults_flush(array, &faults);
-        result = faults_settle(array, &faults);
+        result = faults_fail_members(array, &faults);
     }
     if (!result) {
         label_note_map(array, map);

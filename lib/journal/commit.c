@@ -96,9 +96,9 @@ static void end_runs(struct commit *commit)
     group_wait(&commit->group);
 }
 
-static int settle(struct commit *commit)
+static int fail_faulty_members(struct commit *commit)
 {
-    int result = faults_settle(commit->array, &commit->faults);
+    int result = faults_fail_members(commit->array, &commit->faults);
 
     commit->faults = (struct faults){0};
     return result;
@@ -172,7 +172,7 @@ static int write_in_place(struct commit *commit, bool unallocated, unsigned from
         *fault = 0;
         commit->full = true;
     }
-    return settle(commit) || commit->full ? -1 : 0;
+    return fail_faulty_members(commit) || commit->full ? -1 : 0;
 }
 
 static void carry_blocks(struct commit *commit, uint8_t *copies)
@@ -231,7 +231,7 @@ static int write_journal(struct commit *commit)
     end_runs(commit);
     share_give(&commit->array->records->share, array->env->metadata, head, loan);
     faults_flush_metadevs(array, &commit->faults);
-    return settle(commit);
+    return fail_faulty_members(commit);
 }
 
 static void run_commit(struct commit *commit)
@@ -252,7 +252,7 @@ static void run_commit(struct commit *commit)
         return;
     /* A member that the transaction leaves out must have failed in the labels first, or a replay
      * would go past it while it still counts as current. */
-    if (!settle(commit) && !write_journal(commit)) {
+    if (!fail_faulty_members(commit) && !write_journal(commit)) {
         for (unsigned i = 0; i < commit->head.count; i++)
             record_apply(array, commit->updates[i]->row, commit->head.txn,
                          commit->updates[i]->blocks);

@@ -15,7 +15,7 @@
 
 static_assert(ZONE_PAGES <= LOG_MAX_PAGES, "the rows of one zone fit an entry");
 
-struct commit {
+struct redo_commit {
     struct array *array;
     struct log_header header;
     struct row_update *updates[LOG_MAX_ROWS];
@@ -32,7 +32,7 @@ static int compare_rows(const void *a, const void *b)
     return (left > right) - (left < right);
 }
 
-static void gather(struct commit *commit)
+static void gather(struct redo_commit *commit)
 {
     struct array *array = commit->array;
     struct log_header *header = &commit->header;
@@ -46,7 +46,7 @@ static void gather(struct commit *commit)
         header->rows[i] = commit->updates[i]->row;
 }
 
-static void encode_head(struct commit *commit)
+static void encode_head(struct redo_commit *commit)
 {
     struct array *array = commit->array;
     struct log_header *header = &commit->header;
@@ -62,24 +62,25 @@ static void encode_head(struct commit *commit)
     log_header_encode(array->label, header, commit->head);
 }
 
-static void take_head(struct commit *commit, const uint8_t *copy)
+static void take_head(struct redo_commit *commit, const uint8_t *copy)
 {
     commit->head = arena_take_surely(commit->array->env->metadata, commit->head_bytes);
     if (copy)
         memcpy(commit->head, copy, commit->head_bytes);
 }
 
-/* Flushes what was written, and gives back the head, which faults_settle() may not wait with. */
-static int settle(struct commit *commit, struct group *group, struct faults *faults)
+/* Flushes what was written, and gives back the head, which faults_fail_members() may not wait with.
+ */
+static int flush_writes(struct redo_commit *commit, struct group *group, struct faults *faults)
 {
     group_wait(group);
     arena_give(commit->array->env->metadata, commit->head, commit->head_bytes);
     faults_flush(commit->array, faults);
-    return faults_settle(commit->array, faults);
+    return faults_fail_members(commit->array, faults);
 }
 
-static void write_blocks(const struct commit *commit, const struct member *member, struct run *run,
-                         bool in_place)
+static void write_blocks(const struct redo_commit *commit, const struct member *member,
+                         struct run *run, bool in_place)
 {
     const struct array *array = commit->array;
     size_t block = array->label->block_size;
@@ -95,7 +96,7 @@ static void write_blocks(const struct commit *commit, const struct member *membe
     run_end(run);
 }
 
-static int write_log(struct commit *commit)
+static int write_log(struct redo_commit *commit)
 {
     struct array *array = commit->array;
     struct group group = {.io = &array->env->io};
@@ -110,10 +111,11 @@ static int write_log(struct commit *commit)
         run_add(&run, commit->head, LOG_OFFSET, commit->head_bytes);
         write_blocks(commit, member, &run, false);
     }
-    return settle(commit, &group, &faults);
+    return flush_writes(commit, &group, &faults);
 }
 
-static void write_pages(const struct commit *commit, struct group *group, struct faults *faults)
+static void write_pages(const struct redo_commit *commit, struct group *group,
+                        struct faults *faults)
 {
     const struct array *array = commit->array;
     const struct label *label = array->label;
@@ -136,7 +138,7 @@ static void write_pages(const struct commit *commit, struct group *group, struct
     }
 }
 
-static int write_in_place(struct commit *commit)
+static int write_in_place(struct redo_commit *commit)
 {
     struct array *array = commit->array;
     struct group group = {.io = &array->env->io};
@@ -150,10 +152,10 @@ static int write_in_place(struct commit *commit)
         if (member_takes_parity(array, member))
             write_blocks(commit, member, &run, true);
     }
-    return settle(commit, &group, &faults);
+    return flush_writes(commit, &group, &faults);
 }
 
-static int commit_entry(struct commit *commit)
+static int commit_entry(struct redo_commit *commit)
 {
     struct array *array = commit->array;
 
@@ -207,7 +209,7 @@ static int write_unallocated(struct array *array, const struct row_update *updat
     for (unsigned i = 0; i < count; i++)
         if (updates[i].unallocated)
             record_change(array, updates[i].row, updates[i].blocks);
-    return faults_settle(array, &faults);
+    return faults_fail_members(array, &faults);
 }
 
 int redo_commit(struct array *array, struct row_update *updates, unsigned count)
@@ -228,7 +230,7 @@ int redo_commit(struct array *array, struct row_update *updates, unsigned count)
         return 0;
     lock_take(array->loop, &array->log->lock);
     while (wait.pending) {
-        struct commit commit = {.array = array};
+        struct redo_commit commit = {.array = array};
 
         gather(&commit);
         commit_entry(&commit);
@@ -245,7 +247,7 @@ int redo_checkpoint(struct array *array)
     struct faults faults = {0};
 
     faults_flush(array, &faults);
-    if (faults_settle(array, &faults) || (array->view->label_dirty && labels_commit(array)))
+    if (faults_fail_members(array, &faults) || (array->view->label_dirty && labels_commit(array)))
         return -1;
     if (!array->records->dirty_count || array->view->read_only)
         return 0;
@@ -253,7 +255,7 @@ int redo_checkpoint(struct array *array)
         return -1;
     faults = (struct faults){0};
     faults_flush_metadevs(array, &faults);
-    return faults_settle(array, &faults);
+    return faults_fail_members(array, &faults);
 }
 
 int redo_erase(struct array *array, struct disk *metadev)
@@ -295,7 +297,7 @@ void redo_find(struct array *array)
 }
 
 /* Copies the head to `head`, if it is intact. */
-static int read_head(struct commit *commit, const struct member *member, uint8_t *head)
+static int read_head(struct redo_commit *commit, const struct member *member, uint8_t *head)
 {
     struct log_header header = {0};
     int result = read_header(commit->array, member, &header);
@@ -313,13 +315,13 @@ static int read_head(struct commit *commit, const struct member *member, uint8_t
     return result;
 }
 
-static uint64_t block_offset(const struct commit *commit, unsigned i)
+static uint64_t block_offset(const struct redo_commit *commit, unsigned i)
 {
     return LOG_OFFSET + commit->head_bytes + (uint64_t)i * commit->array->label->block_size;
 }
 
 /* Checks the member's logged blocks. With `write_result`, it also puts each in place. */
-static int read_blocks(const struct commit *commit, const struct member *member,
+static int read_blocks(const struct redo_commit *commit, const struct member *member,
                        const uint8_t *head, int *write_result)
 {
     const struct array *array = commit->array;
@@ -350,7 +352,7 @@ static int read_blocks(const struct commit *commit, const struct member *member,
     return result;
 }
 
-static int replay(struct commit *commit, const uint8_t *head)
+static int replay(struct redo_commit *commit, const uint8_t *head)
 {
     struct array *array = commit->array;
     struct group group = {.io = &array->env->io};
@@ -363,7 +365,7 @@ static int replay(struct commit *commit, const uint8_t *head)
     }
     take_head(commit, head);
     write_pages(commit, &group, &faults);
-    return settle(commit, &group, &faults);
+    return flush_writes(commit, &group, &faults);
 }
 
 static void mark_mismatch(struct array *array, const struct member *member, uint64_t row)
@@ -384,13 +386,13 @@ static void mark_mismatch(struct array *array, const struct member *member, uint
     arena_give(array->env->metadata, block, size);
 }
 
-static bool takes_part(const struct commit *commit, const struct member *member)
+static bool takes_part(const struct redo_commit *commit, const struct member *member)
 {
     return member->active && commit->header.participants >> (member->column - commit->array->k) & 1;
 }
 
 /* Restores the row's parity for the logs that lack it, and writes it there. False if it cannot. */
-static bool complete_row(const struct commit *commit, unsigned i, const uint8_t *page,
+static bool complete_row(const struct redo_commit *commit, unsigned i, const uint8_t *page,
                          struct faults *faults)
 {
     struct array *array = commit->array;
@@ -424,7 +426,8 @@ static bool complete_row(const struct commit *commit, unsigned i, const uint8_t 
  * log first, or a second crash could leave it neither old nor new. The others keep their records,
  * in `head`.
  */
-static int complete_entry(struct commit *commit, uint8_t *head, const struct record_hold *window)
+static int complete_entry(struct redo_commit *commit, uint8_t *head,
+                          const struct record_hold *window)
 {
     struct array *array = commit->array;
     uint8_t *logged = memcpy(NEW(uint8_t, commit->head_bytes), head, commit->head_bytes);
@@ -447,10 +450,10 @@ static int complete_entry(struct commit *commit, uint8_t *head, const struct rec
                           &faults.metadev[member->column]);
     free(logged);
     faults_flush_metadevs(array, &faults);
-    return faults_settle(array, &faults) ? -1 : any;
+    return faults_fail_members(array, &faults) ? -1 : any;
 }
 
-static int load_rows(struct record_hold *window, const struct commit *commit)
+static int load_rows(struct record_hold *window, const struct redo_commit *commit)
 {
     const struct log_header *header = &commit->header;
 
@@ -460,7 +463,7 @@ static int load_rows(struct record_hold *window, const struct commit *commit)
 
 /* `head` is NULL if no metadata device has it intact. A row that does not roll forward may still
  * have been written in part, if more members are wrong than parity covers. */
-static int replay_in_part(struct commit *commit, uint8_t *head)
+static int replay_in_part(struct redo_commit *commit, uint8_t *head)
 {
     const struct log_header *header = &commit->header;
     struct record_hold window = {0};
@@ -481,7 +484,7 @@ static int replay_in_part(struct commit *commit, uint8_t *head)
 
 int redo_recover(struct array *array)
 {
-    struct commit commit = {.array = array, .header = *array->log->unretired};
+    struct redo_commit commit = {.array = array, .header = *array->log->unretired};
     struct faults faults = {0};
     bool everywhere = true, anywhere = false;
 
@@ -502,7 +505,7 @@ int redo_recover(struct array *array)
         everywhere &= result != 0;
     }
 
-    int result = faults_settle(array, &faults);
+    int result = faults_fail_members(array, &faults);
 
     if (!result)
         result =

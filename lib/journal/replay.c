@@ -24,7 +24,7 @@ struct carried_block {
 
 /* The transaction's entry on one metadata device. */
 struct metadev_entry {
-    const struct sighting *sighting; /* NULL if the metadata device has no intact head */
+    const struct location *location; /* NULL if the metadata device has no intact head */
     uint64_t offset;                 /* where it is, or where it belongs */
     struct carried_block *blocks;    /* in their order there */
     unsigned count;
@@ -57,7 +57,7 @@ struct replay {
 /* NOLINTEND(bugprone-macro-parentheses) */
 
 /* A bad sector in a log costs only what lay there. A metadata device that answers nothing fails. */
-static int settle(struct replay *replay)
+static int fail_silent_members(struct replay *replay)
 {
     FOR_EACH_METADEV(replay->array, member)
     {
@@ -68,7 +68,7 @@ static int settle(struct replay *replay)
         *error = 0;
     }
 
-    int result = faults_settle(replay->array, &replay->faults);
+    int result = faults_fail_members(replay->array, &replay->faults);
 
     replay->faults = (struct faults){0};
     return result;
@@ -112,7 +112,7 @@ static void place_entry(struct replay *replay, unsigned metadev)
     uint64_t start = LOG_OFFSET + replay->txn.half * journal_half_bytes(replay->array->label);
     uint64_t *used = &replay->used[metadev][replay->txn.half];
 
-    entry->offset = entry->sighting ? entry->sighting->offset : start + *used;
+    entry->offset = entry->location ? entry->location->offset : start + *used;
     *used = entry->offset - start + block_offset(replay, entry, entry->blocks + entry->count);
 }
 
@@ -169,22 +169,22 @@ static void check_entry(void *arg, unsigned metadev)
     struct replay *replay = arg;
     const struct label *label = replay->array->label;
     struct metadev_entry *entry = &replay->txn.entries[metadev];
-    const struct sighting *sighting = entry->sighting;
-    uint8_t *bytes = sighting ? read_entry(replay, metadev, sighting->bytes) : NULL;
+    const struct location *location = entry->location;
+    uint8_t *bytes = location ? read_entry(replay, metadev, location->bytes) : NULL;
     struct journal_head head;
 
-    if (bytes && journal_peek(label, bytes, &head) && head.txn == sighting->txn &&
-        journal_head_bytes(label, head.count) <= sighting->bytes &&
+    if (bytes && journal_peek(label, bytes, &head) && head.txn == location->txn &&
+        journal_head_bytes(label, head.count) <= location->bytes &&
         journal_verify(label, bytes, &head)) {
         if (!replay->txn.bytes)
-            adopt_head(replay, bytes, &head, sighting->offset);
-        if (block_offset(replay, entry, entry->blocks + entry->count) == sighting->bytes)
+            adopt_head(replay, bytes, &head, location->offset);
+        if (block_offset(replay, entry, entry->blocks + entry->count) == location->bytes)
             check_blocks(replay, entry, bytes);
     } else {
-        entry->sighting = NULL;
+        entry->location = NULL;
     }
     if (bytes)
-        arena_give(replay->array->env->metadata, bytes, sighting->bytes);
+        arena_give(replay->array->env->metadata, bytes, location->bytes);
 }
 
 /* Whether a metadata device that took part, and is still here, lacks a block of that item. */
@@ -201,7 +201,7 @@ static bool lacks_blocks(const struct replay *replay, unsigned item)
 static bool is_complete(const struct replay *replay)
 {
     FOR_EACH_METADEV(replay->array, member)
-    if (takes_part(replay, member) && !replay->txn.entries[member->column].sighting)
+    if (takes_part(replay, member) && !replay->txn.entries[member->column].location)
         return false;
     return !lacks_blocks(replay, ANY_ITEM);
 }
@@ -278,12 +278,12 @@ static int complete_txn(struct replay *replay)
         decided |= last && !txn->skipped[i];
     }
     if (!decided)
-        return settle(replay);
+        return fail_silent_members(replay);
     FOR_EACH_METADEV(replay->array, member)
-    if (!txn->entries[member->column].sighting)
+    if (!txn->entries[member->column].location)
         repair(replay, member, txn->bytes, 0, txn->head_bytes);
     faults_flush_metadevs(replay->array, &replay->faults);
-    return settle(replay);
+    return fail_silent_members(replay);
 }
 
 static void write_in_place(void *arg, unsigned metadev)
@@ -345,26 +345,26 @@ static int replay_txn(struct replay *replay)
     struct array *array = replay->array;
 
     parallel(array->loop, array->columns, check_entry, replay);
-    if (settle(replay) || !replay->txn.bytes)
+    if (fail_silent_members(replay) || !replay->txn.bytes)
         return array->view->suspended ? -1 : 0;
     if (!is_complete(replay) && complete_txn(replay))
         return -1;
     parallel(array->loop, array->columns, write_in_place, replay);
-    return settle(replay) ? -1 : apply_records(replay);
+    return fail_silent_members(replay) ? -1 : apply_records(replay);
 }
 
-/* Takes in hand the transaction of the sightings from `first` on. Returns the next transaction's
+/* Takes in hand the transaction of the locations from `first` on. Returns the next transaction's
  * first. */
 static size_t begin_txn(struct replay *replay, size_t first)
 {
-    const struct sighting *sightings = replay->scan.sightings;
+    const struct location *locations = replay->scan.locations;
     size_t end = first;
 
     replay->txn = (struct txn){0};
-    for (; end < replay->scan.count && sightings[end].txn == sightings[first].txn; end++)
-        if (replay->array->members[sightings[end].metadev].active)
-            replay->txn.entries[sightings[end].metadev] = (struct metadev_entry){
-                .sighting = &sightings[end], .offset = sightings[end].offset};
+    for (; end < replay->scan.count && locations[end].txn == locations[first].txn; end++)
+        if (replay->array->members[locations[end].metadev].active)
+            replay->txn.entries[locations[end].metadev] = (struct metadev_entry){
+                .location = &locations[end], .offset = locations[end].offset};
     return end;
 }
 
@@ -385,7 +385,7 @@ int replay_list(struct replay *replay, struct replay_edits *versions,
     struct array *array = replay->array;
     struct txn *txn = &replay->txn;
 
-    if (settle(replay))
+    if (fail_silent_members(replay))
         return -1;
     for (size_t next = 0; array->first_metadev && next < replay->scan.count;) {
         next = begin_txn(replay, next);
@@ -405,7 +405,7 @@ int replay_list(struct replay *replay, struct replay_edits *versions,
     }
     memset(replay->used, 0, sizeof replay->used);
     edits_sort(versions);
-    return settle(replay);
+    return fail_silent_members(replay);
 }
 
 /* A member that lacked an entry may also lack blocks that no later entry gave it. */
@@ -432,7 +432,7 @@ static int heal_row(struct replay *replay, uint64_t row)
         salvage_end(&salvage);
     }
     records_release(&hold);
-    return settle(replay);
+    return fail_silent_members(replay);
 }
 
 struct replay *replay_open(struct array *array)

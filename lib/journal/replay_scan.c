@@ -80,10 +80,10 @@ static void sight(struct scanner *scanner, const uint8_t *bytes, const struct jo
         return;
     if (scan->count == scan->room) {
         scan->room = 2 * scan->room + 64;
-        scan->sightings = must(reallocarray(scan->sightings, scan->room, sizeof *scan->sightings));
+        scan->locations = must(reallocarray(scan->locations, scan->room, sizeof *scan->locations));
     }
-    scan->sightings[scan->count++] =
-        (struct sighting){head->txn, offset, (uint32_t)length, metadev};
+    scan->locations[scan->count++] =
+        (struct location){head->txn, offset, (uint32_t)length, metadev};
     txn_seen(scanner->array, head->txn);
 }
 
@@ -128,9 +128,9 @@ static void scan_metadev(void *arg, unsigned metadev)
     arena_give(array->env->metadata, bytes, SCAN_BYTES);
 }
 
-static int compare_sightings(const void *a, const void *b)
+static int compare_locations(const void *a, const void *b)
 {
-    const struct sighting *left = a, *right = b;
+    const struct location *left = a, *right = b;
 
     if (left->txn != right->txn)
         return left->txn < right->txn ? -1 : 1;
@@ -143,11 +143,11 @@ void scan_journals(struct journal_scan *scan, struct array *array, int *errors)
 {
     parallel(array->loop, array->columns, scan_metadev, &(struct scanner){scan, array, errors});
     if (scan->count)
-        qsort(scan->sightings, scan->count, sizeof *scan->sightings, compare_sightings);
+        qsort(scan->locations, scan->count, sizeof *scan->locations, compare_locations);
 }
 
 void scan_free(struct journal_scan *scan)
 {
-    free(scan->sightings);
+    free(scan->locations);
     free(scan->rows);
 }

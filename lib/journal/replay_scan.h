@@ -4,7 +4,7 @@
 #include "membership/array.h"
 
 /* An entry on one metadata device whose head is intact. */
-struct sighting {
+struct location {
     uint64_t txn, offset;
     uint32_t bytes; /* of its head and its blocks */
     unsigned metadev;
@@ -18,7 +18,7 @@ struct journaled_row {
 
 /* Start from zeros. */
 struct journal_scan {
-    struct sighting *sightings; /* by transaction */
+    struct location *locations; /* by transaction */
     size_t count, room;
     struct journaled_row *rows; /* a hash table */
     size_t row_count, row_room;

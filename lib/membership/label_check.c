@@ -1,5 +1,6 @@
 #include "membership/label_check.h"
 
+#include "ends/copies.h"
 #include "layout/geometry.h"
 #include "membership/find.h"
 #include "membership/health.h"
@@ -45,12 +46,12 @@ static bool holds_nothing_foreign(struct array *array, const struct member *memb
     return own;
 }
 
-struct copies {
+struct copy_faults {
     int errors[2];
     unsigned wrong;
 };
 
-static void read_first_pages(struct array *array, struct copies *copies)
+static void read_first_pages(struct array *array, struct copy_faults *copies)
 {
     size_t size = 2 * (size_t)array->columns * PAGE_BYTES;
     uint8_t *pages = arena_take_surely(array->env->metadata, size);
@@ -78,12 +79,12 @@ static void read_first_pages(struct array *array, struct copies *copies)
 /* A metadata device that gives only errors is found out by the write that follows. */
 void labels_check(struct array *array, enum label_loss *losses)
 {
-    struct copies *copies = NEW(struct copies, array->columns);
+    struct copy_faults *copies = NEW(struct copies, array->columns);
 
     read_first_pages(array, copies);
     FOR_EACH_METADEV(array, member)
     {
-        const struct copies *own = &copies[member->column];
+        const struct copy_faults *own = &copies[member->column];
 
         if (!member->active || member->metadev->dead)
             continue;

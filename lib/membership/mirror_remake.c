@@ -97,7 +97,7 @@ void mirror_repair_labels(struct array *array, const struct member *member)
 {
     struct mirror *mirror = own_mirror(array, member);
 
-    if (!faults_settle(array, &(struct faults){0}) && mirror->detail[0] &&
+    if (!faults_fail_members(array, &(struct faults){0}) && mirror->detail[0] &&
         mirror_in_step(array, member) && !labels_commit(array))
         mirror->detail[0] = '\0';
 }

@@ -9,10 +9,10 @@
  * have missed nothing else. So leaving a metadata device behind takes two new tokens, each durable
  * on all the others.
  *
- * When that happens. A fiber that gets a write error calls faults_settle(). That fails the member
- * in memory, and notes that two tokens are owed. No fiber gets past faults_settle() until they are
- * paid, and every write passes it before it is acknowledged. So by the time that anyone relies on a
- * write which a member lacks, the labels say that the member is out.
+ * When that happens. A fiber that gets a write error calls faults_fail_members(). That fails the
+ * member in memory, and notes that two tokens are owed. No fiber gets past faults_fail_members()
+ * until they are paid, and every write passes it before it is acknowledged. So by the time that
+ * anyone relies on a write which a member lacks, the labels say that the member is out.
  *
  * Who may go on. An online array goes on only with at least half of the metadata devices that last
  * agreed, and starts only with more than half of those that hold the records. A set that was left
@@ -289,7 +289,7 @@ int labels_renew(struct array *array)
 
 /* Another fiber may have failed a member, and the caller's writes may have skipped that member. So
  * this waits for owed tokens even if `faults` has none. */
-int faults_settle(struct array *array, const struct faults *faults)
+int faults_fail_members(struct array *array, const struct faults *faults)
 {
     fail_members(array, faults);
     if (array->membership->generation_owed)

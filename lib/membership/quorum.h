@@ -19,7 +19,7 @@ int labels_verify(struct array *array);
 /* Commits under new tokens alone, so that a copy of a metadata device from before now is stale. */
 int labels_renew(struct array *array);
 
-/* Whether faults_settle() could go on without those members. Does not wait. */
+/* Whether faults_fail_members() could go on without those members. Does not wait. */
 bool faults_are_bearable(const struct array *array, const struct faults *faults);
 
 /*
@@ -27,7 +27,7 @@ bool faults_are_bearable(const struct array *array, const struct faults *faults)
  * a filesystem is full, if no metadata device would be left, or if a volume would lack more than m
  * members or most of its metadata devices. The caller must hold no metadata buffer.
  */
-int faults_settle(struct array *array, const struct faults *faults);
+int faults_fail_members(struct array *array, const struct faults *faults);
 
 /* Those that hold the records, but for one on `except`, which may be NULL. Does not wait. */
 unsigned metadevs_count(const struct array *array, const struct disk *except);

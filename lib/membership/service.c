@@ -29,7 +29,7 @@ static int make_metadevs_sound(struct array *array)
             *result = disk_stat(member->metadev);
     }
     faults_flush(array, &faults);
-    return faults_settle(array, &faults);
+    return faults_fail_members(array, &faults);
 }
 
 int array_begin_writes(struct array *array)
@@ -211,7 +211,7 @@ int member_take_out(struct array *array, const struct member *member)
         member_change(array, member, ON_TAKE_OUT);
     if (array->view->online) {
         faults.blocks[member->column] = -ECANCELED;
-        return faults_settle(array, &faults);
+        return faults_fail_members(array, &faults);
     }
     /* The tokens stay as they are, since other absent members may yet return. */
     assert(!member->active);

@@ -39,7 +39,8 @@ bool is_grown_copy(const struct array *array, const struct member *member)
 /* chmod and mv move ctime alone, but so does an edit whose mtime is put back. */
 bool is_touched(const struct array *array, const struct member *member)
 {
-    return is_data(array, member) && member->state == MEMBER_OK && member->disk->info.can.keep_mtime &&
+    return is_data(array, member) && member->state == MEMBER_OK &&
+           member->disk->info.can.keep_mtime &&
            evidence_of(array, member)->trust == TRUST_UNKNOWN && !array->label->live &&
            array->label->recorded_rows && !is_changed(array, member);
 }
@@ -124,7 +125,7 @@ bool is_uncovered(const struct array *array, const struct member *member)
     return uncovered_bytes(array, member) > 0;
 }
 
-static bool is_direct_data(const struct array *array, const struct member *member)
+static bool is_offline_data(const struct array *array, const struct member *member)
 {
     return is_data(array, member) && !member_is_out(member) && !array->label->live &&
            array->label->recorded_rows;
@@ -132,21 +133,21 @@ static bool is_direct_data(const struct array *array, const struct member *membe
 
 bool is_mounted(const struct array *array, const struct member *member)
 {
-    return is_direct_data(array, member) && evidence_of(array, member)->mounted_at[0];
+    return is_offline_data(array, member) && evidence_of(array, member)->mounted_at[0];
 }
 
 /* A mount writes to the superblock, and the kernel leaves no sign of that on a block device. A
  * file's stamp shows it, except to a volume that has crashed. */
 bool was_mounted(const struct array *array, const struct member *member)
 {
-    return is_direct_data(array, member) && evidence_of(array, member)->seen_mounted &&
+    return is_offline_data(array, member) && evidence_of(array, member)->seen_mounted &&
            (member->disk->info.can.protect || array->spec.export);
 }
 
 bool differs_in_samples(const struct array *array, const struct member *member)
 {
-    return is_direct_data(array, member) && (evidence_of(array, member)->samples_differing ||
-                                             evidence_of(array, member)->ends_differ);
+    return is_offline_data(array, member) && (evidence_of(array, member)->samples_differing ||
+                                              evidence_of(array, member)->ends_differ);
 }
 
 bool is_ahead_of_parity(const struct array *array, const struct member *member)

@@ -76,7 +76,9 @@ static void judge_column(struct repair *repair, unsigned column)
 
 static int finish(struct repair *repair)
 {
-    int result = !repair->hung ? 0 : faults_settle(repair->array, &repair->faults) ? -EIO : -EAGAIN;
+    int result = !repair->hung                                         ? 0
+                 : faults_fail_members(repair->array, &repair->faults) ? -EIO
+                                                                       : -EAGAIN;
 
     repair_free(repair);
     return result;

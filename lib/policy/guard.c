@@ -77,7 +77,7 @@ static int refuse(struct repair *repair, const struct block *block)
     *fault = -ENOTEMPTY;
     if (faults_are_bearable(array, &repair->faults)) {
         member_change(array, member, ON_FOREIGN_BYTES);
-        return faults_settle(array, &repair->faults) ? -EIO : 0;
+        return faults_fail_members(array, &repair->faults) ? -EIO : 0;
     }
     *fault = 0;
     if (repair->stripe->refusal)
@@ -113,7 +113,7 @@ static int check_all(struct repair *repair, block_test *test)
 
     for (unsigned c = 0; c < repair->array->columns && !result; c++)
         result = check_column(repair, c, test);
-    if (faults_settle(repair->array, &repair->faults))
+    if (faults_fail_members(repair->array, &repair->faults))
         return -EIO;
     return repair->hung ? -EAGAIN : result;
 }

@@ -155,7 +155,7 @@ static int heal_chosen(struct repair *repair)
     }
     FOR_EACH_MEMBER (array, member)
         judge_member(repair, member);
-    if (faults_settle(array, &repair->faults))
+    if (faults_fail_members(array, &repair->faults))
         return -EIO;
     return repair->hung ? -EAGAIN : 0;
 }

@@ -32,7 +32,7 @@ void mounts_find(struct array *array)
     }
 }
 
-/* A direct array keeps its data members closed between jobs. */
+/* An offline array keeps its data members closed between jobs. */
 bool member_mount_has_changed(const struct array *array, const struct member *member)
 {
     struct disk_probe probe;

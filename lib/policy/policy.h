@@ -81,7 +81,7 @@ struct tally {
     bool unreadable[MAX_COLUMNS]; /* some damaged block was never read */
     uint64_t filled_damaged[MAX_COLUMNS], filled_unknown[MAX_COLUMNS]; /* read, and not zeros */
     uint64_t unsynced_rows;
-    bool rewritten;     /* some void block holds new bytes that only a direct sync takes in */
+    bool rewritten;     /* some void block holds new bytes that only an offline sync takes in */
     unsigned worst_row; /* the most blocks that any row lacks */
     struct ranges lost[MAX_DATA];      /* by export */
     struct ranges undecided[MAX_DATA]; /* likewise: the unknown data blocks */

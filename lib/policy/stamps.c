@@ -77,7 +77,7 @@ bool member_has_moved(const struct member *member)
 }
 
 /* Timestamps move in ticks: up to 10 ms as a rule, and up to 2 s where they are whole seconds. */
-void member_settle(struct array *array, const struct member *member)
+void member_await_mtime_tick(struct array *array, const struct member *member)
 {
     int64_t tick = member->stamp.mtime % SECOND ? 20 * MILLISECOND : 2 * SECOND + 20 * MILLISECOND;
     int64_t age = loop_wall(array->loop) - member->stamp.ctime;

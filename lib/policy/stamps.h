@@ -24,4 +24,4 @@ enum trust member_trust(const struct array *array, const struct member *member);
 bool member_has_moved(const struct member *member);
 
 /* Waits until any further write to the file would change its stamp. */
-void member_settle(struct array *array, const struct member *member);
+void member_await_mtime_tick(struct array *array, const struct member *member);

@@ -140,7 +140,7 @@ static int write_some(struct array *array, uint64_t first, unsigned pages, uint6
     run_end(&run);
     group_wait(&group);
     share_give(&array->records->share, array->env->metadata, bytes, loan);
-    return faults_settle(array, &faults);
+    return faults_fail_members(array, &faults);
 }
 
 static void forget_oldest(struct records *cache)

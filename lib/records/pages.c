@@ -203,14 +203,14 @@ void pages_load(struct array *array, struct page **pages, unsigned count)
                    "no parity member answers, so the checksums cannot be read; reconnect one, then "
                    "run the command again");
     /* Offline, reading changes nothing on disk: that is left to a repair. */
-    if (!array->view->online || faults_settle(array, &faults))
+    if (!array->view->online || faults_fail_members(array, &faults))
         return;
     for (unsigned n = 0; n < count; n++)
         if (pages[n]->uneven)
             page_dirty(array, pages[n]);
 }
 
-struct store {
+struct page_store {
     struct array *array;
     struct page *pages[ZONE_PAGES];
     unsigned leaders[ZONE_PAGES];
@@ -234,7 +234,7 @@ static unsigned leading_copy(const struct array *array, uint64_t number)
 
 /* A metadata device with two copies can stand alone, so each such metadata device has one of them
  * in the first wave. */
-static bool is_in_first_wave(const struct store *store, unsigned n, unsigned copy)
+static bool is_in_first_wave(const struct page_store *store, unsigned n, unsigned copy)
 {
     const struct array *array = store->array;
 
@@ -242,7 +242,7 @@ static bool is_in_first_wave(const struct store *store, unsigned n, unsigned cop
                                                  : copy == store->leaders[n];
 }
 
-static void write_wave(struct store *store, bool first)
+static void write_wave(struct page_store *store, bool first)
 {
     struct array *array = store->array;
     struct group group = {.io = &array->env->io};
@@ -264,7 +264,7 @@ static void write_wave(struct store *store, bool first)
 
 /* Takes the oldest dirty page, and holds it as clean. One whose granule is owed would later be
  * overwritten with empty records, so it goes to the back instead. */
-static void take_dirty(struct store *store)
+static void take_dirty(struct page_store *store)
 {
     struct records *records = store->array->records;
     struct page *page = TAILQ_FIRST(&records->dirty);
@@ -291,7 +291,7 @@ static int compare_pages(const void *a, const void *b)
  * are chosen once, since a metadata device can fail or finish its rebuild between the waves. */
 static int store_some(struct array *array, unsigned most)
 {
-    struct store store = {.array = array};
+    struct page_store store = {.array = array};
 
     store.bytes =
         share_take(array, &array->records->share, array->env->metadata, most * PAGE_BYTES);
@@ -307,7 +307,7 @@ static int store_some(struct array *array, unsigned most)
     write_wave(&store, false);
     share_give(&array->records->share, array->env->metadata, store.bytes, most * PAGE_BYTES);
 
-    int result = faults_settle(array, &store.faults);
+    int result = faults_fail_members(array, &store.faults);
 
     for (unsigned n = 0; n < store.count; n++)
         page_put(array, store.pages[n]);

@@ -2,27 +2,27 @@
 
 #include "membership/counters.h"
 
-void recipe_input(struct recipe *recipe, unsigned column, const uint8_t *bytes)
+void coding_input(struct coding *coding, unsigned column, const uint8_t *bytes)
 {
-    recipe->from[recipe->inputs] = (uint8_t)column;
-    recipe->input[recipe->inputs++] = bytes;
+    coding->from[coding->inputs] = (uint8_t)column;
+    coding->input[coding->inputs++] = bytes;
 }
 
-void recipe_output(struct recipe *recipe, unsigned column, uint8_t *bytes)
+void coding_output(struct coding *coding, unsigned column, uint8_t *bytes)
 {
-    recipe->sources = recipe->inputs;
-    recipe->to[recipe->outputs] = (uint8_t)column;
-    recipe->output[recipe->outputs++] = bytes;
+    coding->sources = coding->inputs;
+    coding->to[coding->outputs] = (uint8_t)column;
+    coding->output[coding->outputs++] = bytes;
 }
 
-static void plan_row(struct computation *computation, unsigned i, struct recipe *recipe)
+static void plan_row(struct computation *computation, unsigned i, struct coding *coding)
 {
-    recipe->inputs = recipe->outputs = recipe->sources = recipe->kind = 0;
-    recipe->sums_only = false;
-    computation->plan(computation, i, recipe);
+    coding->inputs = coding->outputs = coding->sources = coding->kind = 0;
+    coding->sums_only = false;
+    computation->plan(computation, i, coding);
 }
 
-static bool continues(const struct recipe *first, const struct recipe *next, size_t distance)
+static bool continues(const struct coding *first, const struct coding *next, size_t distance)
 {
     bool alike = next->inputs == first->inputs && next->outputs == first->outputs &&
                  next->kind == first->kind;
@@ -35,31 +35,31 @@ static bool continues(const struct recipe *first, const struct recipe *next, siz
 }
 
 /* All but the matrix. */
-static void fill_work(struct work *work, const struct stripe *stripe, const struct recipe *recipe,
+static void fill_work(struct work *work, const struct stripe *stripe, const struct coding *coding,
                       unsigned rows)
 {
-    work_begin(work, stripe->array->label->block_size, rows, recipe->sums_only);
-    work->inputs = recipe->inputs;
-    work->outputs = recipe->outputs;
-    work->sources = recipe->sources;
-    memcpy(work->input, recipe->input, recipe->inputs * sizeof *work->input);
-    memcpy(work->output, recipe->output, recipe->outputs * sizeof *work->output);
+    work_begin(work, stripe->array->label->block_size, rows, coding->sums_only);
+    work->inputs = coding->inputs;
+    work->outputs = coding->outputs;
+    work->sources = coding->sources;
+    memcpy(work->input, coding->input, coding->inputs * sizeof *work->input);
+    memcpy(work->output, coding->output, coding->outputs * sizeof *work->output);
 }
 
-void recipe_run_on_cpu(struct stripe *stripe, const struct recipe *recipe, unsigned rows,
+void coding_run_on_cpu(struct stripe *stripe, const struct coding *coding, unsigned rows,
                        uint64_t *sums)
 {
     struct work work;
 
-    fill_work(&work, stripe, recipe, rows);
+    fill_work(&work, stripe, coding, rows);
     work.sums = sums;
-    if (recipe->outputs)
-        matrix_decode(recipe->sources, recipe->from, recipe->to, recipe->outputs, work.matrix);
+    if (coding->outputs)
+        matrix_decode(coding->sources, coding->from, coding->to, coding->outputs, work.matrix);
     compute_run_on_cpu(stripe->array->env->compute, &work);
 }
 
 static int compute_rows(struct stripe *stripe, struct computation *computation, unsigned first,
-                        unsigned rows, const struct recipe *recipe)
+                        unsigned rows, const struct coding *coding)
 {
     struct array *array = stripe->array;
     uint64_t sums[MAX_COLUMNS + MAX_PARITY];
@@ -67,12 +67,12 @@ static int compute_rows(struct stripe *stripe, struct computation *computation, 
     struct work work;
     int result = 0;
 
-    fill_work(&work, stripe, recipe, rows);
+    fill_work(&work, stripe, coding, rows);
     work.sums = rows == 1 ? sums : NEW(uint64_t, work_columns(&work) * rows);
-    if (recipe->outputs && computation->matrix)
-        computation->matrix(computation, recipe, work.matrix);
-    else if (recipe->outputs)
-        matrix_decode(recipe->sources, recipe->from, recipe->to, recipe->outputs, work.matrix);
+    if (coding->outputs && computation->matrix)
+        computation->matrix(computation, coding, work.matrix);
+    else if (coding->outputs)
+        matrix_decode(coding->sources, coding->from, coding->to, coding->outputs, work.matrix);
 
     bool in_slot = computation->device == DEVICE_OF_SLOT && stripe->slot &&
                    (rows == stripe->count || work_input_bytes(&work) >= LARGE_WORK_BYTES);
@@ -87,10 +87,10 @@ static int compute_rows(struct stripe *stripe, struct computation *computation, 
     for (unsigned i = 0; !result && i < rows; i++) {
         for (size_t c = 0; rows > 1 && c < work_columns(&work); c++)
             sums[c] = work.sums[c * rows + i];
-        computation->done(computation, first + i, recipe, sums);
+        computation->done(computation, first + i, coding, sums);
     }
     if (!result && in_slot && computation->confirm && !slot_on_cpu(stripe->slot))
-        result = computation->confirm(computation, first, rows, recipe, work.sums);
+        result = computation->confirm(computation, first, rows, coding, work.sums);
     if (rows > 1)
         free(work.sums);
     return result;
@@ -98,7 +98,7 @@ static int compute_rows(struct stripe *stripe, struct computation *computation, 
 
 int stripe_compute(struct stripe *stripe, struct computation *computation)
 {
-    struct recipe first, next;
+    struct coding first, next;
     int result = 0;
 
     for (unsigned i = 0, rows; !result && i < stripe->count; i += rows) {

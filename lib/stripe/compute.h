@@ -1,10 +1,10 @@
-/* Computes over a request's rows, each by its own recipe. Loop thread only. */
+/* Computes over a request's rows, each by its own coding operation. Loop thread only. */
 #pragma once
 
 #include "stripe/stripe.h"
 
 /* One row's part in a computation. Rows that are alike and adjacent in memory go together. */
-struct recipe {
+struct coding {
     unsigned inputs, outputs;
     unsigned sources; /* the inputs that came before the outputs; later ones are only hashed */
     unsigned kind;    /* for the caller: rows of different kinds never go together */
@@ -21,24 +21,24 @@ enum device_use {
 };
 
 struct computation {
-    /* Adds inputs and outputs to an empty recipe. With no inputs, the row is left out. */
-    void (*plan)(struct computation *computation, unsigned i, struct recipe *recipe);
+    /* Adds inputs and outputs to an empty coding operation. With no inputs, the row is left out. */
+    void (*plan)(struct computation *computation, unsigned i, struct coding *coding);
     /* NULL: the outputs' columns are decoded from the inputs'. */
-    void (*matrix)(struct computation *computation, const struct recipe *recipe, uint8_t *matrix);
+    void (*matrix)(struct computation *computation, const struct coding *coding, uint8_t *matrix);
     /* Gets the checksums of the row's inputs, then of its outputs. */
-    void (*done)(struct computation *computation, unsigned i, const struct recipe *recipe,
+    void (*done)(struct computation *computation, unsigned i, const struct coding *coding,
                  const uint64_t *sums);
     /* May be NULL. Follows `done` for rows that a slot's device has computed together, with their
      * checksums by column and then by row. */
     int (*confirm)(struct computation *computation, unsigned first, unsigned rows,
-                   const struct recipe *recipe, const uint64_t *sums);
+                   const struct coding *coding, const uint64_t *sums);
     enum device_use device;
 };
 
-void recipe_input(struct recipe *recipe, unsigned column, const uint8_t *bytes);
-void recipe_output(struct recipe *recipe, unsigned column, uint8_t *bytes);
+void coding_input(struct coding *coding, unsigned column, const uint8_t *bytes);
+void coding_output(struct coding *coding, unsigned column, uint8_t *bytes);
 /* Decodes the outputs from the sources, and gives the checksums by column and then by row. */
-void recipe_run_on_cpu(struct stripe *stripe, const struct recipe *recipe, unsigned rows,
+void coding_run_on_cpu(struct stripe *stripe, const struct coding *coding, unsigned rows,
                        uint64_t *sums);
 
 /* Returns as stripe.h says. */

@@ -5,15 +5,15 @@
 static void encode(struct stripe *stripe, unsigned i, bool sums_only)
 {
     const struct array *array = stripe->array;
-    struct recipe recipe = {.sums_only = sums_only};
+    struct coding coding = {.sums_only = sums_only};
     uint64_t sums[MAX_COLUMNS];
 
     for (unsigned c = 0; c < array->columns; c++)
         if (c < array->k)
-            recipe_input(&recipe, c, stripe_cell(stripe, i, c)->bytes);
+            coding_input(&coding, c, stripe_cell(stripe, i, c)->bytes);
         else
-            recipe_output(&recipe, c, stripe_cell(stripe, i, c)->bytes);
-    recipe_run_on_cpu(stripe, &recipe, 1, sums);
+            coding_output(&coding, c, stripe_cell(stripe, i, c)->bytes);
+    coding_run_on_cpu(stripe, &coding, 1, sums);
     for (unsigned c = 0; c < array->columns; c++)
         stripe_cell(stripe, i, c)->made = sums[c];
 }

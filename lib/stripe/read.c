@@ -97,7 +97,7 @@ static int drop_dead(struct array *array, const int *errors)
         again |= error == -ETIMEDOUT || member->disk->dead ||
                  (!array->view->online && !member->readable);
     }
-    if (array->view->online && faults_settle(array, &faults))
+    if (array->view->online && faults_fail_members(array, &faults))
         return -EIO;
     return again ? -EAGAIN : 0;
 }

@@ -81,27 +81,27 @@ static void accept_block(struct stripe *stripe, unsigned column, unsigned i, con
 /* A copy has to be read first, so it stands in only where the row lacks k other blocks. `copies`
  * gets, for each input, its index among the copies or -1. */
 static void choose_sources(const struct stripe *stripe, unsigned i, unsigned excluded,
-                           struct recipe *recipe, int *copies)
+                           struct coding *coding, int *copies)
 {
     const struct array *array = stripe->array;
 
-    for (unsigned c = 0; c < array->columns && recipe->inputs < array->k; c++)
+    for (unsigned c = 0; c < array->columns && coding->inputs < array->k; c++)
         if (c != excluded && is_at_hand(stripe, c, i)) {
-            copies[recipe->inputs] = -1;
-            recipe_input(recipe, c,
+            copies[coding->inputs] = -1;
+            coding_input(coding, c,
                          block_matches(stripe, c, i) ? stripe_cell(stripe, i, c)->bytes
                                                      : array->zeros);
         }
-    for (unsigned c = 0; c < array->columns && recipe->inputs < array->k; c++)
+    for (unsigned c = 0; c < array->columns && coding->inputs < array->k; c++)
         if (c != excluded && !is_at_hand(stripe, c, i) &&
-            (copies[recipe->inputs] = copy_of(stripe, c, i)) >= 0)
-            recipe_input(recipe, c, array->zeros);
+            (copies[coding->inputs] = copy_of(stripe, c, i)) >= 0)
+            coding_input(coding, c, array->zeros);
 }
 
 /* A cell keeps what its member holds now, which a sync may take in and a repair must save. So a
  * copy cannot be put in its block's place, and was taken for zeros. But decoding is linear, so the
  * copies can be added to the result one at a time, through one buffer. Renews `sums`. */
-static void add_copies(struct stripe *stripe, struct recipe *recipe, const int *copies,
+static void add_copies(struct stripe *stripe, struct coding *coding, const int *copies,
                        uint64_t *sums)
 {
     const struct array *array = stripe->array;
@@ -109,23 +109,23 @@ static void add_copies(struct stripe *stripe, struct recipe *recipe, const int *
     uint8_t matrix[MAX_PARITY * MAX_DATA], factors[MAX_PARITY], tables[MAX_PARITY * TABLE_BYTES];
     uint8_t *bytes = NULL;
 
-    for (unsigned n = 0; n < recipe->inputs; n++) {
+    for (unsigned n = 0; n < coding->inputs; n++) {
         if (copies[n] < 0)
             continue;
         if (!bytes) {
             bytes = NEW(uint8_t, size);
-            matrix_decode(array->k, recipe->from, recipe->to, recipe->outputs, matrix);
+            matrix_decode(array->k, coding->from, coding->to, coding->outputs, matrix);
         }
         if (!copies_read(stripe->copies, (unsigned)copies[n], bytes))
             break;
-        for (unsigned out = 0; out < recipe->outputs; out++)
+        for (unsigned out = 0; out < coding->outputs; out++)
             factors[out] = matrix[out * array->k + n];
-        ec_init_tables(1, (int)recipe->outputs, factors, tables);
-        ec_encode_data_update((int)size, 1, (int)recipe->outputs, 0, tables, bytes, recipe->output);
+        ec_init_tables(1, (int)coding->outputs, factors, tables);
+        ec_encode_data_update((int)size, 1, (int)coding->outputs, 0, tables, bytes, coding->output);
         REACHED(array->env, copies_stood_in);
     }
-    for (unsigned out = 0; bytes && out < recipe->outputs; out++)
-        sums[out] = XXH3_64bits(recipe->output[out], size);
+    for (unsigned out = 0; bytes && out < coding->outputs; out++)
+        sums[out] = XXH3_64bits(coding->output[out], size);
     free(bytes);
 }
 
@@ -133,22 +133,22 @@ static void add_copies(struct stripe *stripe, struct recipe *recipe, const int *
 static bool decode_row(struct stripe *stripe, unsigned i, unsigned excluded)
 {
     const struct array *array = stripe->array;
-    struct recipe recipe = {0};
+    struct coding coding = {0};
     uint64_t sums[MAX_COLUMNS], *made = sums + array->k;
     int copies[MAX_DATA];
     bool done = true;
 
-    choose_sources(stripe, i, excluded, &recipe, copies);
-    for (unsigned c = 0; recipe.inputs == array->k && c < array->columns; c++)
-        if (needs_restoring(stripe, c, i) && !memchr(recipe.from, (int)c, recipe.inputs))
-            recipe_output(&recipe, c, stripe_spare(stripe, recipe.outputs, i));
-    if (!recipe.outputs)
+    choose_sources(stripe, i, excluded, &coding, copies);
+    for (unsigned c = 0; coding.inputs == array->k && c < array->columns; c++)
+        if (needs_restoring(stripe, c, i) && !memchr(coding.from, (int)c, coding.inputs))
+            coding_output(&coding, c, stripe_spare(stripe, coding.outputs, i));
+    if (!coding.outputs)
         return true;
-    recipe_run_on_cpu(stripe, &recipe, 1, sums);
-    add_copies(stripe, &recipe, copies, made);
-    for (unsigned n = 0; n < recipe.outputs; n++)
-        if (made[n] == stripe_record(stripe, i)[recipe.to[n]].sum)
-            accept_block(stripe, recipe.to[n], i, recipe.output[n]);
+    coding_run_on_cpu(stripe, &coding, 1, sums);
+    add_copies(stripe, &coding, copies, made);
+    for (unsigned n = 0; n < coding.outputs; n++)
+        if (made[n] == stripe_record(stripe, i)[coding.to[n]].sum)
+            accept_block(stripe, coding.to[n], i, coding.output[n]);
         else
             done = false;
     return done;

@@ -34,7 +34,7 @@ static bool is_to_be_decoded(const struct cell *cell)
     return cell->wanted && cell->state == CELL_LACKING && cell->presence == PRESENCE_UNREAD;
 }
 
-static void plan_row(struct computation *computation, unsigned i, struct recipe *recipe)
+static void plan_row(struct computation *computation, unsigned i, struct coding *coding)
 {
     const struct stripe *stripe = stripe_of(computation);
     const struct array *array = stripe->array;
@@ -49,56 +49,56 @@ static void plan_row(struct computation *computation, unsigned i, struct recipe 
         lacking += is_to_be_decoded(&cells[n]);
     }
     if (read && lacking && at_hand >= array->k && row_is_protected(array, stripe_record(stripe, i)))
-        recipe->kind = PRODUCT_DECODED;
+        coding->kind = PRODUCT_DECODED;
     else if (read && also && data == array->k)
-        recipe->kind = also == ALSO_PARITY ? PRODUCT_PARITY : PRODUCT_PARITY_SUMS;
-    recipe->sums_only = recipe->kind == PRODUCT_PARITY_SUMS;
-    for (; recipe->kind && recipe->inputs < array->k; c++)
+        coding->kind = also == ALSO_PARITY ? PRODUCT_PARITY : PRODUCT_PARITY_SUMS;
+    coding->sums_only = coding->kind == PRODUCT_PARITY_SUMS;
+    for (; coding->kind && coding->inputs < array->k; c++)
         if (is_at_hand(&cells[c]))
-            recipe_input(recipe, c, cells[c].bytes);
-    for (unsigned n = 0; recipe->kind && n < array->columns; n++)
-        if (recipe->kind == PRODUCT_DECODED ? is_to_be_decoded(&cells[n]) : n >= array->k)
-            recipe_output(recipe, n, cells[n].bytes);
+            coding_input(coding, c, cells[c].bytes);
+    for (unsigned n = 0; coding->kind && n < array->columns; n++)
+        if (coding->kind == PRODUCT_DECODED ? is_to_be_decoded(&cells[n]) : n >= array->k)
+            coding_output(coding, n, cells[n].bytes);
     for (; c < array->columns; c++)
         if (cells[c].state == CELL_READ)
-            recipe_input(recipe, c, cells[c].bytes);
+            coding_input(coding, c, cells[c].bytes);
 }
 
-static bool sources_match(const struct stripe *stripe, unsigned i, const struct recipe *recipe)
+static bool sources_match(const struct stripe *stripe, unsigned i, const struct coding *coding)
 {
-    for (unsigned n = 0; n < recipe->sources; n++)
-        if (!block_matches(stripe, recipe->from[n], i))
+    for (unsigned n = 0; n < coding->sources; n++)
+        if (!block_matches(stripe, coding->from[n], i))
             return false;
     return true;
 }
 
-static void take_sums(struct computation *computation, unsigned i, const struct recipe *recipe,
+static void take_sums(struct computation *computation, unsigned i, const struct coding *coding,
                       const uint64_t *sums)
 {
     struct stripe *stripe = stripe_of(computation);
     const struct block_record *record = stripe_record(stripe, i);
     bool covered = row_is_protected(stripe->array, record);
 
-    for (unsigned n = 0; n < recipe->inputs; n++) {
-        struct cell *cell = stripe_cell(stripe, i, recipe->from[n]);
+    for (unsigned n = 0; n < coding->inputs; n++) {
+        struct cell *cell = stripe_cell(stripe, i, coding->from[n]);
 
         cell->made = sums[n];
         if (cell->state != CELL_READ)
             continue;
         cell->sum = sums[n];
-        cell->faulty = covered && sums[n] != record[recipe->from[n]].sum;
+        cell->faulty = covered && sums[n] != record[coding->from[n]].sum;
         cell->state = cell->faulty ? CELL_LACKING : CELL_GOOD;
         stripe->troubled |= cell->faulty;
     }
 
-    bool computed = recipe->kind == PRODUCT_PARITY_SUMS && sources_match(stripe, i, recipe);
+    bool computed = coding->kind == PRODUCT_PARITY_SUMS && sources_match(stripe, i, coding);
 
-    for (unsigned n = 0; n < recipe->outputs; n++) {
-        struct cell *cell = stripe_cell(stripe, i, recipe->to[n]);
+    for (unsigned n = 0; n < coding->outputs; n++) {
+        struct cell *cell = stripe_cell(stripe, i, coding->to[n]);
 
-        cell->made = sums[recipe->inputs + n];
+        cell->made = sums[coding->inputs + n];
         cell->computed = computed;
-        if (recipe->kind == PRODUCT_DECODED && cell->made == record[recipe->to[n]].sum)
+        if (coding->kind == PRODUCT_DECODED && cell->made == record[coding->to[n]].sum)
             cell->state = CELL_GOOD;
     }
 }
@@ -120,27 +120,27 @@ static bool has_faulty_cell(const struct stripe *stripe, unsigned first, unsigne
 
 /* The CPU hashes each column in which the device saw a wrong block, and each that it decoded. */
 static bool confirm_sums(struct stripe *stripe, unsigned first, unsigned rows,
-                         const struct recipe *recipe, const uint64_t *sums)
+                         const struct coding *coding, const uint64_t *sums)
 {
     const uint64_t *claimed[MAX_COLUMNS];
-    struct recipe check = {0};
+    struct coding check = {0};
     bool agreed = true;
 
-    for (unsigned n = 0; n < recipe->inputs + recipe->outputs; n++) {
-        unsigned column = n < recipe->inputs ? recipe->from[n] : recipe->to[n - recipe->inputs];
+    for (unsigned n = 0; n < coding->inputs + coding->outputs; n++) {
+        unsigned column = n < coding->inputs ? coding->from[n] : coding->to[n - coding->inputs];
 
-        if (n < recipe->inputs ? !has_faulty_cell(stripe, first, rows, column)
-                               : recipe->kind != PRODUCT_DECODED)
+        if (n < coding->inputs ? !has_faulty_cell(stripe, first, rows, column)
+                               : coding->kind != PRODUCT_DECODED)
             continue;
         claimed[check.inputs] = sums + (size_t)n * rows;
-        recipe_input(&check, column, stripe_cell(stripe, first, column)->bytes);
+        coding_input(&check, column, stripe_cell(stripe, first, column)->bytes);
     }
     if (!check.inputs)
         return true;
 
     uint64_t *own = NEW(uint64_t, (size_t)check.inputs * rows);
 
-    recipe_run_on_cpu(stripe, &check, rows, own);
+    coding_run_on_cpu(stripe, &check, rows, own);
     for (unsigned n = 0; n < check.inputs; n++)
         agreed &= memcmp(own + (size_t)n * rows, claimed[n], rows * sizeof *own) == 0;
     free(own);
@@ -149,22 +149,22 @@ static bool confirm_sums(struct stripe *stripe, unsigned first, unsigned rows,
 
 /* If good sources gave a block that contradicts its record, the CPU says whether the device or the
  * parity is to blame. */
-static bool confirm_outputs(struct stripe *stripe, unsigned i, const struct recipe *recipe)
+static bool confirm_outputs(struct stripe *stripe, unsigned i, const struct coding *coding)
 {
-    struct recipe check = {.sums_only = true};
+    struct coding check = {.sums_only = true};
     uint64_t sums[MAX_COLUMNS];
     bool agreed = true;
 
-    for (unsigned n = 0; n < recipe->outputs; n++)
-        agreed &= stripe_cell(stripe, i, recipe->to[n])->made ==
-                  stripe_record(stripe, i)[recipe->to[n]].sum;
-    if (agreed || !sources_match(stripe, i, recipe))
+    for (unsigned n = 0; n < coding->outputs; n++)
+        agreed &= stripe_cell(stripe, i, coding->to[n])->made ==
+                  stripe_record(stripe, i)[coding->to[n]].sum;
+    if (agreed || !sources_match(stripe, i, coding))
         return true;
-    for (unsigned n = 0; n < recipe->sources; n++)
-        recipe_input(&check, recipe->from[n], stripe_cell(stripe, i, recipe->from[n])->bytes);
-    for (unsigned n = 0; n < recipe->outputs; n++)
-        recipe_output(&check, recipe->to[n], stripe_cell(stripe, i, recipe->to[n])->bytes);
-    recipe_run_on_cpu(stripe, &check, 1, sums);
+    for (unsigned n = 0; n < coding->sources; n++)
+        coding_input(&check, coding->from[n], stripe_cell(stripe, i, coding->from[n])->bytes);
+    for (unsigned n = 0; n < coding->outputs; n++)
+        coding_output(&check, coding->to[n], stripe_cell(stripe, i, coding->to[n])->bytes);
+    coding_run_on_cpu(stripe, &check, 1, sums);
     for (unsigned n = 0; n < check.outputs; n++)
         if (stripe_cell(stripe, i, check.to[n])->made != sums[check.inputs + n])
             return false;
@@ -173,15 +173,15 @@ static bool confirm_outputs(struct stripe *stripe, unsigned i, const struct reci
 
 /* A device's word is enough for a match, but only the CPU's for a mismatch. */
 static int confirm(struct computation *computation, unsigned first, unsigned rows,
-                   const struct recipe *recipe, const uint64_t *sums)
+                   const struct coding *coding, const uint64_t *sums)
 {
     struct stripe *stripe = stripe_of(computation);
 
-    if (!confirm_sums(stripe, first, rows, recipe, sums))
+    if (!confirm_sums(stripe, first, rows, coding, sums))
         return accuse(stripe, "it gave a checksum that the CPU does not confirm");
-    for (unsigned i = first; recipe->kind != PRODUCT_PARITY && i < first + rows; i++)
-        if (!confirm_outputs(stripe, i, recipe))
-            return accuse(stripe, recipe->kind == PRODUCT_DECODED
+    for (unsigned i = first; coding->kind != PRODUCT_PARITY && i < first + rows; i++)
+        if (!confirm_outputs(stripe, i, coding))
+            return accuse(stripe, coding->kind == PRODUCT_DECODED
                                       ? "it rebuilt a block that the CPU does not confirm"
                                       : "it computed parity that the CPU does not confirm");
     return 0;

@@ -70,7 +70,8 @@ static int check_array(struct supervisor *supervisor)
 }
 
 /* A scrub would make an absent member stale, and keep a rebuild waiting. It repairs only a volume:
- * in a direct member, an edit through mmap can pass for damage, and nobody is here to say so. */
+ * in a member of an offline array, an edit through mmap can pass for damage, and nobody is here to
+ * say so. */
 static int fit_unattended_scrub(struct supervisor *supervisor)
 {
     struct job *job = supervisor->job;

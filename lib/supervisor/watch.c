@@ -1,6 +1,6 @@
 /*
  * In a daemon, an array looks after itself. A served one starts when it can, and fills the places
- * of absent members, replaces failing ones and scrubs suspect ones. A direct one only notices
+ * of absent members, replaces failing ones and scrubs suspect ones. An offline one only notices
  * members that go or return.
  */
 #include "journal/journal.h"
@@ -17,7 +17,8 @@
 /* A member that keeps dropping out is not taken back more often than this. */
 #define MAX_RETURNS 3
 #define RETURNS_FORGOTTEN (3600 * SECOND)
-/* Roll calls of direct members are frequent at first, for disks that are late after a boot. */
+/* Probes of an offline array's members are frequent at first, for disks that are late after a boot.
+ */
 #define LONGEST_ROLL_GAP (60 * SECOND)
 /* The time that an operator has between listing an array and creating it. */
 #define TIME_TO_CREATE (600 * SECOND)

@@ -212,7 +212,7 @@ void inspect_members(struct volume *volume, enum depth depth)
     inspection->thorough = thorough;
     inspection->wakes = depth == DEPTH_ALL;
     parallel(array->loop, array->columns, inspect_member, inspection);
-    if (!faults_settle(array, &inspection->faults) && !(thorough && labels_verify(array))) {
+    if (!faults_fail_members(array, &inspection->faults) && !(thorough && labels_verify(array))) {
         if (thorough)
             sample_unlabelled(array, inspection->stirred);
         suspect_written(array, inspection->stirred);
@@ -235,6 +235,6 @@ void inspect_paths(struct array *array)
 
     inspection->array = array;
     parallel(array->loop, array->columns, inspect_member, inspection);
-    faults_settle(array, &inspection->faults);
+    faults_fail_members(array, &inspection->faults);
     free(inspection);
 }

@@ -160,7 +160,7 @@ static uint32_t replaced_fingerprint(const struct update *update, unsigned i, un
 
 /* See missed_write(). A write that changes nothing must not leave that fingerprint, since the
  * member may still lack the write before it. */
-static void settle_fingerprints(struct update *update, unsigned i)
+static void keep_fingerprints(struct update *update, unsigned i)
 {
     struct stripe *stripe = update->stripe;
     const struct array *array = update->array;
@@ -329,7 +329,7 @@ static void draft_row(struct update *update, unsigned i)
     }
 }
 
-static void plan_parity(struct computation *computation, unsigned i, struct recipe *recipe)
+static void plan_parity(struct computation *computation, unsigned i, struct coding *coding)
 {
     const struct update *update = update_of(computation);
     const struct array *array = update->array;
@@ -338,46 +338,46 @@ static void plan_parity(struct computation *computation, unsigned i, struct reci
 
     if (!writes[array->k])
         return;
-    recipe->kind = update->methods[i];
+    coding->kind = update->methods[i];
     for (unsigned c = 0; c < array->k; c++) {
         const struct change *change = change_at(update, i, c);
 
         if (delta && change->made)
-            recipe_input(recipe, c, stripe_cell(update->stripe, i, c)->bytes);
+            coding_input(coding, c, stripe_cell(update->stripe, i, c)->bytes);
         if (!delta || change->made)
-            recipe_input(recipe, c, change->bytes);
+            coding_input(coding, c, change->bytes);
     }
     for (unsigned c = array->k; c < array->columns; c++) {
         if (delta)
-            recipe_input(recipe, c, stripe_cell(update->stripe, i, c)->bytes);
-        recipe_output(recipe, c, writes[c]);
+            coding_input(coding, c, stripe_cell(update->stripe, i, c)->bytes);
+        coding_output(coding, c, writes[c]);
     }
 }
 
 /* Adding a block's old bytes takes them out of the parity, since addition is XOR. */
-static void parity_matrix(struct computation *computation, const struct recipe *recipe,
+static void parity_matrix(struct computation *computation, const struct coding *coding,
                           uint8_t *matrix)
 {
     const struct array *array = update_of(computation)->array;
     const uint8_t *code = update_of(computation)->stripe->array->stripes->code;
 
     for (unsigned r = 0; r < array->m; r++)
-        for (unsigned n = 0; n < recipe->inputs; n++)
-            *matrix++ = recipe->from[n] < array->k ? code[r * array->k + recipe->from[n]]
-                                                   : recipe->from[n] == array->k + r;
+        for (unsigned n = 0; n < coding->inputs; n++)
+            *matrix++ = coding->from[n] < array->k ? code[r * array->k + coding->from[n]]
+                                                   : coding->from[n] == array->k + r;
 }
 
 /* Where a column comes twice, its later checksum is the new one. */
-static void take_sums(struct computation *computation, unsigned i, const struct recipe *recipe,
+static void take_sums(struct computation *computation, unsigned i, const struct coding *coding,
                       const uint64_t *sums)
 {
     const struct update *update = update_of(computation);
     struct block_record *next = &update->records[(size_t)i * update->array->columns];
 
-    for (unsigned n = 0; n < recipe->inputs; n++)
-        next[recipe->from[n]].sum = sums[n];
-    for (unsigned n = 0; n < recipe->outputs; n++)
-        next[recipe->to[n]].sum = sums[recipe->inputs + n];
+    for (unsigned n = 0; n < coding->inputs; n++)
+        next[coding->from[n]].sum = sums[n];
+    for (unsigned n = 0; n < coding->outputs; n++)
+        next[coding->to[n]].sum = sums[coding->inputs + n];
 }
 
 /* A crash could bring back the transactions before a trim, until that is retired for good. An
@@ -403,7 +403,7 @@ static int commit(struct update *update, bool clients)
     for (unsigned i = 0; i < stripe->count; i++) {
         if (!update->methods[i])
             continue;
-        settle_fingerprints(update, i);
+        keep_fingerprints(update, i);
         for (unsigned c = 0; c < array->first_metadev; c++)
             guarded_of(array, c)->in_use |= change_at(update, i, c)->made;
         rows[count++] = (struct row_update){

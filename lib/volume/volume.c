@@ -78,7 +78,7 @@ static int confirm_data(struct array *array, const struct ends *ends)
         if (!seen.identified)
             faults.blocks[member->column] = -ESTALE;
     }
-    return faults_settle(array, &faults);
+    return faults_fail_members(array, &faults);
 }
 
 /* Edits are looked for before the replay writes anything, and what it would overwrite is saved. */
@@ -176,7 +176,7 @@ static int renew_stamps(struct array *array)
         if (guarded_of(array, member->column)->doubted && member->disk->info.can.keep_mtime)
             stamp.ctime = DOUBTED_CTIME;
         member_note_stamp(array, member, stamp);
-        member_settle(array, member);
+        member_await_mtime_tick(array, member);
     }
     return 0;
 }
