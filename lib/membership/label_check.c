@@ -1,6 +1,5 @@
 #include "membership/label_check.h"
 
-#include "ends/copies.h"
 #include "layout/geometry.h"
 #include "membership/find.h"
 #include "membership/health.h"
@@ -79,7 +78,7 @@ static void read_first_pages(struct array *array, struct copy_faults *copies)
 /* A metadata device that gives only errors is found out by the write that follows. */
 void labels_check(struct array *array, enum label_loss *losses)
 {
-    struct copy_faults *copies = NEW(struct copies, array->columns);
+    struct copy_faults *copies = NEW(struct copy_faults, array->columns);
 
     read_first_pages(array, copies);
     FOR_EACH_METADEV(array, member)
