@@ -2,9 +2,9 @@
 
 #include "runtime/util.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <glob.h>
+#include <libmount.h>
 #include <limits.h>
 #include <stdio.h>
 #include <sys/sysmacros.h>
@@ -226,86 +226,40 @@ uint64_t topology_serial(dev_t device)
     return 0;
 }
 
-/* The kernel writes a space, tab, newline or backslash in a path as \ooo. */
-static char *unescape(char *text)
-{
-    char *out = text;
-
-    for (const char *in = text; *in; in++) {
-        if (*in == '\\' && strspn(in + 1, "01234567") >= 3) {
-            *out++ = (char)((in[1] - '0') << 6 | (in[2] - '0') << 3 | (in[3] - '0'));
-            in += 3;
-        } else {
-            *out++ = *in;
-        }
-    }
-    *out = '\0';
-    return text;
-}
-
-static char *take_field(char **rest, unsigned skip)
-{
-    while (skip--)
-        strsep(rest, " ");
-    return strsep(rest, " ");
-}
-
-/* Points into a line of mountinfo. */
-struct mount {
-    uint64_t id;
-    struct node device;
-    char *point, *source;
-    bool writable;
-};
-
 /*
- * A line of mountinfo is "id parent device root point options tags - type source options". The last
- * options are the filesystem's own, which a read-only bind mount does not hide.
+ * Calls `visit` for each mount, until it returns true. Returns 0 or -errno. libmount has no locks,
+ * so each call reads a table of its own.
  */
-static bool parse_mount(char *line, struct mount *mount)
+static int visit_mounts(bool (*visit)(struct libmnt_fs *mount, void *arg), void *arg)
 {
-    char *tail = strstr(line, " - ");
+    struct libmnt_table *table = must(mnt_new_table());
+    struct libmnt_iter *iter = must(mnt_new_iter(MNT_ITER_FORWARD));
+    struct libmnt_fs *mount;
+    int result = mnt_table_parse_file(table, "/proc/self/mountinfo");
 
-    mount->id = strtoull(line, NULL, 10);
-
-    const char *device = take_field(&line, 2);
-
-    mount->point = take_field(&line, 1);
-    mount->source = take_field(&tail, 3);
-    if (!mount->point || !tail)
-        return false;
-    mount->device = parse_device(device);
-    mount->writable = strncmp(tail, "rw", 2) == 0;
-    unescape(mount->point);
-    unescape(mount->source);
-    return true;
+    while (!result && mnt_table_next_fs(table, iter, &mount) == 0)
+        if (visit(mount, arg))
+            break;
+    mnt_free_iter(iter);
+    mnt_unref_table(table);
+    return result;
 }
 
-/* Calls `visit` for each mount, until it returns true. Returns 0 or -errno. */
-static int visit_mounts(bool (*visit)(const struct mount *mount, void *arg), void *arg)
+/* By the filesystem's own options, which a read-only bind mount does not hide. */
+static bool is_writable(struct libmnt_fs *mount)
 {
-    FILE *mounts = fopen("/proc/self/mountinfo", "re");
-    struct mount mount;
-    char *line = NULL;
-    size_t size = 0;
-
-    if (!mounts)
-        return -errno;
-    while (getline(&line, &size, mounts) > 0)
-        if (parse_mount(line, &mount) && visit(&mount, arg))
-            break;
-    free(line);
-    fclose(mounts);
-    return 0;
+    return starts_with(mnt_fs_get_fs_options(mount) ?: "", "rw");
 }
 
 /* Btrfs and FUSE give a made-up device number, and name the real thing as their source. */
-static void push_mount(struct stack *stack, const struct mount *mount)
+static void push_mount(struct stack *stack, struct libmnt_fs *mount)
 {
+    const char *source = mnt_fs_get_source(mount);
+    dev_t device = mnt_fs_get_devno(mount);
     struct node named;
 
-    push(stack, somewhere_in(mount->device));
-    if (!major(mount->device.inode) && mount->source[0] == '/' && find_node(mount->source, &named))
+    push(stack, somewhere_in((struct node){0, device}));
+    if (!major(device) && source && source[0] == '/' && find_node(source, &named))
         push(stack, somewhere_in(named));
 }
 
@@ -314,7 +268,7 @@ struct mount_search {
     struct disk_probe *probe;
 };
 
-static bool rests_on(const struct mount *mount, struct node node)
+static bool rests_on(struct libmnt_fs *mount, struct node node)
 {
     struct stack stack = {0};
 
@@ -323,13 +277,14 @@ static bool rests_on(const struct mount *mount, struct node node)
     return contains(&stack, node);
 }
 
-static bool note_if_over(const struct mount *mount, void *arg)
+static bool note_if_over(struct libmnt_fs *mount, void *arg)
 {
     struct mount_search *search = arg;
 
-    if (!mount->writable || !rests_on(mount, search->node))
+    if (!is_writable(mount) || !rests_on(mount, search->node))
         return false;
-    snprintf(search->probe->mounted_at, sizeof search->probe->mounted_at, "%s", mount->point);
+    snprintf(search->probe->mounted_at, sizeof search->probe->mounted_at, "%s",
+             mnt_fs_get_target(mount));
     return true;
 }
 
@@ -344,12 +299,12 @@ struct usage_search {
     enum usage usage;
 };
 
-static bool note_usage(const struct mount *mount, void *arg)
+static bool note_usage(struct libmnt_fs *mount, void *arg)
 {
     struct usage_search *search = arg;
 
     if (rests_on(mount, search->node))
-        search->usage = MAX(search->usage, mount->writable ? USAGE_WRITTEN : USAGE_READ);
+        search->usage = MAX(search->usage, is_writable(mount) ? USAGE_WRITTEN : USAGE_READ);
     return search->usage == USAGE_WRITTEN;
 }
 
@@ -375,13 +330,14 @@ struct source_search {
     struct stack *stack;
 };
 
-static bool push_if_same(const struct mount *mount, void *arg)
+static bool push_if_same(struct libmnt_fs *mount, void *arg)
 {
     struct source_search *search = arg;
 
-    if (mount->id == search->id)
-        push_mount(search->stack, mount);
-    return mount->id == search->id;
+    if ((uint64_t)mnt_fs_get_id(mount) != search->id)
+        return false;
+    push_mount(search->stack, mount);
+    return true;
 }
 
 /* A folder stands for a file that is yet to be made in it. */
