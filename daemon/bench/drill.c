@@ -42,7 +42,7 @@ int stand_open(struct stand *stand, const struct compute_options *options, struc
 {
     *stand = (struct stand){.loop = loop_new(NULL), .options = *options, .error = error};
     stand->pool = pool_new(stand->loop);
-    stand->options.spreads = true;
+    stand->options.device_memory = options->memory;
     /* A long job spends nearly all its time with its special kernel. */
     stand->options.special_bytes = 1;
     stand->options.dropped = note_dropped;
@@ -72,6 +72,12 @@ struct reading {
     uint64_t bytes, cpu_bytes, rival_bytes;
 };
 
+/* The part of an engine's memory that a batch in flight uses. */
+struct placement {
+    unsigned engine;
+    size_t start, end;
+};
+
 struct run {
     struct stand *stand;
     struct drill *drill;
@@ -81,6 +87,8 @@ struct run {
     uint64_t batches;
     bool stopped;
     struct reading end;
+    struct placement *placements; /* one for each fiber */
+    struct waiters room;
 };
 
 static struct reading take_reading(const struct run *run)
@@ -100,7 +108,41 @@ static struct reading take_reading(const struct run *run)
     return reading;
 }
 
-static void run_batch(struct run *run, struct slot *slot)
+/* Finds the first room for `slot` from `start` on, in its engine's memory. */
+static bool find_room(const struct run *run, const struct slot *slot, size_t start,
+                      struct placement *found)
+{
+    for (unsigned i = 0; i < run->drill->depth;) {
+        const struct placement *used = &run->placements[i++];
+
+        if (used->engine == slot->engine && used->start < start + slot->bytes &&
+            start < used->end) {
+            start = used->end;
+            i = 0;
+        }
+    }
+    if (start + slot->bytes > run->stand->compute->seats[slot->engine].engine->memory_bytes)
+        return false;
+    *found = (struct placement){slot->engine, start, start + slot->bytes};
+    return true;
+}
+
+/*
+ * Slots are lent at the lowest address that fits, so batches that lay in them would be served from
+ * the caches. A drill has the engines to itself: it takes only the engine and the size from a slot,
+ * and puts each batch after the last, round all of that engine's memory.
+ */
+static uint8_t *place_batch(struct run *run, const struct slot *slot, struct placement *placement)
+{
+    size_t *next = &run->stand->next_offset[slot->engine];
+
+    while (!find_room(run, slot, *next, placement) && !find_room(run, slot, 0, placement))
+        loop_wait(run->stand->loop, &run->room, NEVER);
+    *next = placement->end;
+    return run->stand->compute->seats[slot->engine].engine->memory + placement->start;
+}
+
+static void run_batch(struct run *run, struct slot *slot, uint8_t *memory)
 {
     struct stand *stand = run->stand;
     struct work work;
@@ -108,13 +150,13 @@ static void run_batch(struct run *run, struct slot *slot)
     work_copy(&work, &run->model);
     work.rows = slot->rows;
     work.sums = NEW(uint64_t, work_columns(&work) * work.rows);
-    work_lay_out(&work, slot->memory);
+    work_lay_out(&work, memory);
     run->drill->rows = MAX(run->drill->rows, work.rows);
     slot_trace(slot, run->trace);
 
     /* No two batches are alike, so an earlier one's outputs cannot pass for this one's. */
     run->batches++;
-    memcpy(slot->memory, &run->batches, sizeof run->batches);
+    memcpy(memory, &run->batches, sizeof run->batches);
     if (compute_run(stand->compute, slot, &work) < 0)
         fail(stand, run->drill, "a device failed");
     if (!run->stopped && loop_now(stand->loop) >= run->deadline) {
@@ -132,14 +174,15 @@ static void run_batches(void *arg, unsigned index)
     struct stand *stand = run->stand;
     struct slot slot;
 
-    (void)index;
     while (!run->stopped && !stand->failed) {
         if (slot_take(stand->compute, work_columns(&run->model), run->model.block_size, UINT32_MAX,
                       &slot)) {
             fail(stand, run->drill, "no slot is to be had");
             return;
         }
-        run_batch(run, &slot);
+        run_batch(run, &slot, place_batch(run, &slot, &run->placements[index]));
+        run->placements[index] = (struct placement){0};
+        loop_wake(&run->room);
         slot_give(stand->compute, &slot);
     }
 }
@@ -210,6 +253,8 @@ int drill_run(struct stand *stand, struct drill *drill)
         matrix_encode(drill->k, drill->m, run.model.matrix);
     drill->depth = drill->depth ?: compute_depth(stand->compute);
     stand->compute->options.cpu_helps = stand->options.cpu_helps && !drill->rival_rows;
+    run.placements = NEW(struct placement, drill->depth);
     loop_run(stand->loop, drill_main, &run);
+    free(run.placements);
     return stand->failed ? -1 : 0;
 }

@@ -14,7 +14,8 @@ struct stand {
     struct pool *pool;
     struct compute *compute;
     struct compute_options options;
-    struct error *error; /* of every call here */
+    size_t next_offset[1 + MAX_DEVICES]; /* where the latest batch ends in each engine's memory */
+    struct error *error;                 /* of every call here */
     bool failed;
 };
 

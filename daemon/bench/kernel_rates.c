@@ -1,6 +1,7 @@
 #include "daemon/bench/kernel_rates.h"
 
 #include "engine/check.h"
+#include "engine/kernels.h"
 #include "engine/lane.h"
 #include "engine/selftest.h"
 #include "engine/special.h"
@@ -16,15 +17,18 @@ struct bed {
     struct error *error;
 };
 
-/* With no multiplier, copies one half of the columns over the other. */
+/* A multiplier's kernel still has the arguments that lane_start() gave it. With no multiplier,
+ * copies one half of the columns over the other. */
 static cl_int enqueue(struct bed *bed, const struct multiplier *multiplier, size_t bytes)
 {
+    cl_command_queue queue = bed->lane.queues[STAGE_KERNEL];
     cl_mem buffer = bed->lane.columns.buffer;
 
     if (multiplier)
-        return lane_repeat(&bed->lane, multiplier);
-    return clEnqueueCopyBuffer(bed->lane.queues[STAGE_KERNEL], buffer, buffer, 0, bytes / 2,
-                               bytes / 2, 0, NULL, NULL);
+        return clEnqueueNDRangeKernel(queue, multiplier->kernel, 3, NULL,
+                                      multiplier_range(multiplier, &bed->work).items,
+                                      (size_t[]){GROUP_ITEMS, 1, 1}, 0, NULL, NULL);
+    return clEnqueueCopyBuffer(queue, buffer, buffer, 0, bytes / 2, bytes / 2, 0, NULL, NULL);
 }
 
 /* Each round is twice as long as the last, so that the waits between them cost nothing. */

@@ -33,8 +33,6 @@ struct compute *compute_new(struct loop *loop, struct pool *pool,
         compute->seats[i].engine = engines[i];
         compute->seats[i].arena =
             pool_add_arena(pool, engines[i]->memory, engines[i]->memory_bytes);
-        if (options->spreads)
-            arena_spread(compute->seats[i].arena);
     }
     return compute;
 }

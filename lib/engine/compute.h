@@ -28,9 +28,9 @@ struct compute_options {
     bool cpu_helps;       /* it takes the batches that the devices cannot keep up with */
     unsigned cpu_threads; /* at most; 0: as the cores allow */
     bool verify_all;
-    bool spreads; /* slots move through all of `memory`, so that a benchmark outruns the caches */
     uint64_t special_bytes; /* of input, after which a matrix gets a kernel of its own; 0: never */
     size_t memory;          /* for slots, over all engines */
+    size_t device_memory;   /* the most of that for one device; 0: as much as is useful */
     size_t live_bytes;      /* for compute_live_memory() */
     size_t large_bytes;     /* the least input for which compute_offer() uses a device */
     int64_t timeout;        /* for one work on a device */

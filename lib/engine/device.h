@@ -11,6 +11,19 @@ struct multiplier {
     bool special; /* made for one matrix */
 };
 
+struct kernel_range {
+    size_t items[3];
+};
+
+/* An item for each word of each page, and for each output unless the kernel does them all. */
+static inline struct kernel_range multiplier_range(const struct multiplier *multiplier,
+                                                   const struct work *work)
+{
+    return (struct kernel_range){{PAGE_BYTES / multiplier->word_bytes,
+                                  multiplier->special ? 1 : work->outputs,
+                                  work_column_bytes(work) / PAGE_BYTES}};
+}
+
 struct device {
     struct device_info info;
     cl_context context;

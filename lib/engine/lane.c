@@ -167,21 +167,6 @@ static cl_int launch(struct lane *lane, cl_kernel kernel, const size_t *range, s
                                   order.count, order.after, order.event);
 }
 
-static cl_int multiply(struct lane *lane, const struct multiplier *multiplier, struct order order)
-{
-    const struct work *work = lane->work;
-    const size_t range[] = {PAGE_BYTES / multiplier->word_bytes,
-                            multiplier->special ? 1 : work->outputs,
-                            work_column_bytes(work) / PAGE_BYTES};
-
-    return launch(lane, multiplier->kernel, range, order);
-}
-
-cl_int lane_repeat(struct lane *lane, const struct multiplier *multiplier)
-{
-    return multiply(lane, multiplier, (struct order){0});
-}
-
 static cl_int run_kernels(struct lane *lane, struct device *device,
                           const struct multiplier *multiplier)
 {
@@ -189,7 +174,8 @@ static cl_int run_kernels(struct lane *lane, struct device *device,
     cl_int status = CL_SUCCESS;
 
     if (work->outputs)
-        status = multiply(lane, multiplier, place(lane, STAGE_KERNEL, false));
+        status = launch(lane, multiplier->kernel, multiplier_range(multiplier, work).items,
+                        place(lane, STAGE_KERNEL, false));
     if (status)
         return status;
     return launch(lane, device->checksum, (size_t[]){GROUP_ITEMS, work->rows, work_columns(work)},

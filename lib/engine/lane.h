@@ -43,6 +43,4 @@ void lane_end(struct lane *lane, struct device *device, cl_int status);
 /* All of the above, and blocks. */
 cl_int lane_run(struct lane *lane, struct device *device, const struct multiplier *multiplier,
                 struct work *work);
-/* Before lane_end(), and with the work complete: enqueues its multiplication once more. */
-cl_int lane_repeat(struct lane *lane, const struct multiplier *multiplier);
 void lane_free(struct lane *lane, struct device *device);

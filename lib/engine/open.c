@@ -100,9 +100,8 @@ static void drop_absent(const struct opening *opening, const struct device_list 
 static size_t device_share(const struct compute_options *options, unsigned count)
 {
     size_t kept = MIN(options->memory / 2, (MAX_COLUMNS + MAX_PARITY) * MIB);
-    size_t share = (options->memory - kept) / count;
 
-    return options->spreads ? share : MIN(share, USEFUL_BYTES);
+    return MIN((options->memory - kept) / count, options->device_memory ?: USEFUL_BYTES);
 }
 
 static void open_devices(struct opening *opening)

@@ -14,8 +14,6 @@ struct arena {
     size_t pages;
     uint16_t *holds; /* by page; a loan counts as one */
     unsigned loans;
-    bool spreads;
-    size_t first_try; /* a page */
     uint64_t next_ticket, serving;
     struct waiters waiters;
 };
@@ -60,11 +58,6 @@ struct arena *pool_add_arena(struct pool *pool, void *memory, size_t bytes)
     return arena;
 }
 
-void arena_spread(struct arena *arena)
-{
-    arena->spreads = true;
-}
-
 size_t arena_bytes(const struct arena *arena)
 {
     return arena->pages * PAGE_BYTES;
@@ -93,24 +86,15 @@ static void count_holds(struct arena *arena, const void *buffer, size_t bytes, i
 }
 
 /* Each try looks from its far end, so that one held page rules out every start before it. */
-static void *find_room_from(struct arena *arena, size_t start, size_t pages)
+static void *find_room(const struct arena *arena, size_t pages)
 {
-    for (size_t end; start + pages <= arena->pages; start = end) {
+    for (size_t start = 0, end; start + pages <= arena->pages; start = end) {
         for (end = start + pages; end > start && !arena->holds[end - 1];)
             end--;
-        if (end == start) {
-            arena->first_try = arena->spreads ? start + pages : 0;
+        if (end == start)
             return arena->memory + start * PAGE_BYTES;
-        }
     }
     return NULL;
-}
-
-static void *find_room(struct arena *arena, size_t pages)
-{
-    void *buffer = arena->first_try ? find_room_from(arena, arena->first_try, pages) : NULL;
-
-    return buffer ?: find_room_from(arena, 0, pages);
 }
 
 void *arena_take(struct arena *arena, size_t bytes)

@@ -17,8 +17,6 @@ void pool_free(struct pool *pool);
 
 /* Adds page-aligned memory, which the caller keeps alive as long as the pool. */
 struct arena *pool_add_arena(struct pool *pool, void *memory, size_t bytes);
-/* From now on each loan begins where the last one ended, if there is room. For benchmarks. */
-void arena_spread(struct arena *arena);
 size_t arena_bytes(const struct arena *arena);
 /* Whether anyone is waiting for a loan. */
 bool arena_is_awaited(const struct arena *arena);
