@@ -22,7 +22,7 @@ struct ini {
 };
 
 /* Fails at the first bad line, but still gives the entries of the good ones. */
-int ini_parse(struct ini *ini, const char *file, const char *text, size_t length,
+int ini_parse(struct ini *ini, const char *file, const char *text, size_t size,
               struct error *error);
 void ini_free(struct ini *ini);
 
