@@ -8,7 +8,7 @@
 #include "daemon/bench/drill.h"
 #include "daemon/config.h"
 #include "daemon/quantity.h"
-#include "engine/seat.h"
+#include "engine/instance.h"
 #include "runtime/cores.h"
 
 #include <stdio.h>

@@ -108,7 +108,7 @@ static bool find_member(const struct location_query *query, const struct descent
 {
     struct stack member;
 
-    for (unsigned c = 0; query->spec->layout != LAYOUT_STRIPED && c < query->spec->k; c++) {
+    for (unsigned c = 0; layout_of(query->spec->layout)->bare_data && c < query->spec->k; c++) {
         topology_stack(query->spec->path[c], &member);
         location->exact = meet(descent, &member, location);
         if (location->exact || (!*location->member && stacks_overlap(&descent->stack, &member)))
@@ -124,7 +124,7 @@ static const json_t *find_export(const struct location_query *query, const char 
                                  uint64_t size)
 {
     const json_t *members = json_object_get(query->status, "members"), *found = NULL;
-    bool striped = query->spec->layout == LAYOUT_STRIPED;
+    bool striped = !layout_of(query->spec->layout)->bare_data;
     char own[MAX_NAME_BYTES + 32];
 
     for (unsigned c = 0; is_served(query->spec) && c < (striped ? 1 : query->spec->k); c++) {

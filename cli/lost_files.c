@@ -273,7 +273,7 @@ static int check_array(const json_t *status, const struct array_spec *spec, stru
         return error_fail(error, "nothing is known of the ranges of %s: %s", spec->name,
                           *text_at(status, "error") ? text_at(status, "error")
                                                     : "none of its labels is within reach");
-    for (unsigned c = 0; spec->layout != LAYOUT_STRIPED && c < spec->k; c++) {
+    for (unsigned c = 0; layout_of(spec->layout)->bare_data && c < spec->k; c++) {
         json_t *path = text_json(spec->path[c]);
         bool same = json_equal(path, json_object_get(json_array_get(members, c), "path"));
 

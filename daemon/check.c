@@ -18,8 +18,8 @@ static unsigned line_to_blame(const struct array_config *array, const char *key)
                     : !strcmp(key, "parity")     ? array->parity_line
                                                  : 0;
 
-    if (array->spec.layout == LAYOUT_STRIPED && !strcmp(key, "data"))
-        key = "disk";
+    if (!strcmp(key, "data"))
+        key = layout_of(array->spec.layout)->keys[0];
     for (unsigned i = 0, count = config_paths(array, paths); i < count; i++)
         if (starts_with(paths[i].key, key))
             line = paths[i].line;

@@ -333,8 +333,8 @@ static struct listed_path list_path(const char *path, const char *stem, unsigned
 unsigned config_paths(const struct array_config *array, struct listed_path *paths)
 {
     const struct array_spec *spec = &array->spec;
-    bool striped = spec->layout == LAYOUT_STRIPED;
-    const char *stems[] = {striped ? "disk" : "data", striped ? "spare" : "parity"};
+    bool striped = layout_of(spec->layout)->interchangeable;
+    const char *const *stems = layout_of(spec->layout)->keys;
     unsigned first = striped ? spec->k + spec->m : spec->k;
     unsigned count = 0;
 

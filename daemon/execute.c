@@ -35,7 +35,7 @@ json_t *error_reply(const struct error *error)
 static json_t *describe_array(const struct array_config *array)
 {
     const struct array_spec *spec = &array->spec;
-    bool striped = spec->layout == LAYOUT_STRIPED;
+    bool striped = layout_of(spec->layout)->interchangeable;
     struct listed_path listed[MAX_LISTED_PATHS];
     json_t *paths = json_object();
     json_t *description =

@@ -1,7 +1,7 @@
 #include "daemon/bench/drill.h"
 
 #include "engine/check.h"
-#include "engine/seat.h"
+#include "engine/instance.h"
 #include "engine/selftest.h"
 #include "runtime/parallel.h"
 
@@ -26,9 +26,9 @@ static void note_dropped(void *arg, const char *engine, const char *cause)
 }
 
 /* The CPU's memory is used only if there is no device. */
-static const struct seat *first_lender(const struct compute *compute)
+static const struct instance *first_lender(const struct compute *compute)
 {
-    return &compute->seats[compute->count > 1];
+    return &compute->instances[compute->count > 1];
 }
 
 static void open_engines(void *arg)
@@ -52,9 +52,10 @@ int stand_open(struct stand *stand, const struct compute_options *options, struc
         stand_close(stand);
         return -1;
     }
-    for (const struct seat *seat = first_lender(stand->compute);
-         seat < stand->compute->seats + stand->compute->count; seat++)
-        fill_with_noise(seat->engine->memory, seat->engine->memory_bytes, (uintptr_t)seat);
+    for (const struct instance *instance = first_lender(stand->compute);
+         instance < stand->compute->instances + stand->compute->count; instance++)
+        fill_with_noise(instance->engine->memory, instance->engine->memory_bytes,
+                        (uintptr_t)instance);
     return 0;
 }
 
@@ -96,13 +97,13 @@ static struct reading take_reading(const struct run *run)
     const struct stand *stand = run->stand;
     const struct drill *drill = run->drill;
     const struct compute *compute = stand->compute;
-    struct reading reading = {loop_now(stand->loop), .cpu_bytes = compute->seats[CPU].bytes};
+    struct reading reading = {loop_now(stand->loop), .cpu_bytes = compute->instances[CPU].bytes};
     struct timespec time;
 
     clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &time);
     reading.cpu_time = time.tv_sec * SECOND + time.tv_nsec;
     for (unsigned i = 0; i < compute->count; i++)
-        reading.bytes += compute->seats[i].bytes;
+        reading.bytes += compute->instances[i].bytes;
     if (drill->rival_rows)
         reading.rival_bytes = *drill->rival_rows * drill->k * drill->block_size;
     return reading;
@@ -121,7 +122,7 @@ static bool find_room(const struct run *run, const struct slot *slot, size_t sta
             i = 0;
         }
     }
-    if (start + slot->bytes > run->stand->compute->seats[slot->engine].engine->memory_bytes)
+    if (start + slot->bytes > run->stand->compute->instances[slot->engine].engine->memory_bytes)
         return false;
     *found = (struct placement){slot->engine, start, start + slot->bytes};
     return true;
@@ -139,7 +140,7 @@ static uint8_t *place_batch(struct run *run, const struct slot *slot, struct pla
     while (!find_room(run, slot, *next, placement) && !find_room(run, slot, 0, placement))
         loop_wait(run->stand->loop, &run->room, NEVER);
     *next = placement->end;
-    return run->stand->compute->seats[slot->engine].engine->memory + placement->start;
+    return run->stand->compute->instances[slot->engine].engine->memory + placement->start;
 }
 
 static void run_batch(struct run *run, struct slot *slot, uint8_t *memory)
@@ -196,7 +197,7 @@ static void run_for(struct run *run, int64_t duration)
     run->deadline = loop_now(stand->loop) + duration;
     parallel(stand->loop, run->drill->depth, run_batches, run);
     for (unsigned i = 0; i < stand->compute->count; i++)
-        stand->compute->seats[i].pace = (struct pace){0};
+        stand->compute->instances[i].pace = (struct pace){0};
     while (compute_is_compiling(stand->compute) && !stand->failed)
         if (loop_now(stand->loop) > run->deadline + COMPILER_PATIENCE)
             fail(stand, run->drill, "the driver's compiler has hung");

@@ -115,7 +115,7 @@ static const char *const templates[ADVICE_KINDS] = {
     [ADVISE_REPLACE_FAILING] =
         "{member} is failing: replace its disk, and run gpuraid rebuild {array}",
     [ADVISE_REPLACE_PARITY] = "replace them and run gpuraid rebuild {array}",
-    [ADVISE_REPLACE_RETIRED] =
+    [ADVISE_REPLACE_DISPLACED] =
         "{member} has been replaced before: put a new disk there and run gpuraid rebuild {array}, "
         "or to use it again, run gpuraid add-spare {array} {member}",
     [ADVISE_REPLAY] = "{name} was not stopped cleanly, so an edit to a member would not show yet; "

@@ -1,7 +1,6 @@
 #include "daemon/report/counters.h"
 
 #include "daemon/text/text.h"
-#include "engine/seat.h"
 
 json_t *histogram_json(const struct histogram *histogram)
 {
@@ -23,19 +22,20 @@ json_t *compute_stats(const struct compute *compute)
     json_t *engines = json_array();
 
     for (unsigned i = 0; i < compute->count; i++) {
-        const struct seat *seat = &compute->seats[i];
+        const struct instance *instance = &compute->instances[i];
 
         json_array_append_new(
             engines,
-            json_pack("{ss so ss sI ss so sI sI sI si so s{sf sf}}", "id", seat->engine->id, "name",
-                      text_json(seat->engine->name), "kind", engine_kind_name(seat->engine->kind),
-                      "bytes", (json_int_t)seat->bytes, "state", seat->dropped ? "dropped" : "ok",
-                      "cause", seat->dropped ? text_json(seat->cause) : json_null(), "errors",
-                      (json_int_t)seat->errors, "checked_bytes", (json_int_t)seat->checked_bytes,
-                      "memory_bytes", (json_int_t)seat->engine->memory_bytes, "hung_batches",
-                      (int)seat->hung, "latency", histogram_json(&seat->latency), "stage_seconds",
-                      "compute", (double)seat->pace.busy / SECOND, "check",
-                      (double)seat->check_time / SECOND));
+            json_pack(
+                "{ss so ss sI ss so sI sI sI si so s{sf sf}}", "id", instance->engine->id, "name",
+                text_json(instance->engine->name), "kind", engine_kind_name(instance->engine->kind),
+                "bytes", (json_int_t)instance->bytes, "state", instance->dropped ? "dropped" : "ok",
+                "cause", instance->dropped ? text_json(instance->cause) : json_null(), "errors",
+                (json_int_t)instance->errors, "checked_bytes", (json_int_t)instance->checked_bytes,
+                "memory_bytes", (json_int_t)instance->engine->memory_bytes, "hung_batches",
+                (int)instance->hung, "latency", histogram_json(&instance->latency), "stage_seconds",
+                "compute", (double)instance->pace.busy / SECOND, "check",
+                (double)instance->check_time / SECOND));
     }
     return engines;
 }

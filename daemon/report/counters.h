@@ -1,8 +1,7 @@
 /* Counters of engines and of latency, as JSON. Loop thread only. */
 #pragma once
 
-#include "engine/compute.h"
-#include "runtime/histogram.h"
+#include "engine/instance.h"
 
 #include <jansson.h>
 

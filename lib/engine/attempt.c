@@ -9,7 +9,7 @@
 struct attempt {
     struct work work;
     struct compute *compute;
-    struct seat *seat;
+    struct instance *instance;
     struct waiters waiters;
     bool finished, abandoned;
 };
@@ -37,7 +37,7 @@ static void attempt_done(struct completion *completion)
 
     if (attempt->abandoned) {
         for_each_column(attempt, pool_release);
-        attempt->seat->hung--;
+        attempt->instance->hung--;
         attempt_free(attempt);
         return;
     }
@@ -45,18 +45,18 @@ static void attempt_done(struct completion *completion)
     loop_wake(&attempt->waiters);
 }
 
-static struct attempt *attempt_start(struct compute *compute, struct seat *seat,
+static struct attempt *attempt_start(struct compute *compute, struct instance *instance,
                                      const struct work *work)
 {
     struct attempt *attempt = NEW(struct attempt, 1);
 
     attempt->compute = compute;
-    attempt->seat = seat;
+    attempt->instance = instance;
     work_copy(&attempt->work, work);
     attempt->work.sums = NEW(uint64_t, work_columns(work) * work->rows);
     attempt->work.timed = work->timed;
     attempt->work.done.run = attempt_done;
-    seat->engine->submit(seat->engine, &attempt->work);
+    instance->engine->submit(instance->engine, &attempt->work);
     return attempt;
 }
 
@@ -67,7 +67,7 @@ static int attempt_end(struct attempt *attempt, struct work *work, int64_t deadl
         loop_wait(attempt->compute->loop, &attempt->waiters, deadline);
     if (!attempt->finished) {
         attempt->abandoned = true;
-        attempt->seat->hung++;
+        attempt->instance->hung++;
         for_each_column(attempt, pool_hold);
         return -ETIMEDOUT;
     }
@@ -78,7 +78,8 @@ static int attempt_end(struct attempt *attempt, struct work *work, int64_t deadl
     return work->result;
 }
 
-int attempt_all(struct compute *compute, struct seat *seat, struct work **works, unsigned count)
+int attempt_all(struct compute *compute, struct instance *instance, struct work **works,
+                unsigned count)
 {
     int64_t deadline = loop_deadline(compute->loop, compute->options.timeout);
     struct attempt *attempts[CHECK_PARTS];
@@ -86,7 +87,7 @@ int attempt_all(struct compute *compute, struct seat *seat, struct work **works,
 
     assert(count <= COUNT_OF(attempts));
     for (unsigned i = 0; i < count; i++)
-        attempts[i] = attempt_start(compute, seat, works[i]);
+        attempts[i] = attempt_start(compute, instance, works[i]);
     for (unsigned i = 0; i < count; i++) {
         int result = attempt_end(attempts[i], works[i], deadline);
 

@@ -110,14 +110,14 @@ static void plan_sums(struct check *check, const struct work *done, uint64_t *ra
     allocate_sums(&part->work);
 }
 
-void check_plan(struct check *check, const struct work *done, enum scrutiny scrutiny,
+void check_plan(struct check *check, const struct work *done, enum verify_level verify_level,
                 uint64_t random)
 {
     check->count = 0;
-    if (scrutiny != CHECK_SAMPLE) {
+    if (verify_level != CHECK_SAMPLE) {
         plan_all(check, done);
         for (unsigned p = 0; p < check->count; p++)
-            check->parts[p].work.audit = scrutiny == CHECK_AUDIT;
+            check->parts[p].work.audit = verify_level == CHECK_AUDIT;
         return;
     }
     if (done->outputs && done->sums_only)

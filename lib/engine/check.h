@@ -41,14 +41,14 @@ struct check {
     struct check_part parts[CHECK_PARTS];
 };
 
-enum scrutiny {
+enum verify_level {
     CHECK_AUDIT,  /* for the device: everything */
     CHECK_SAMPLE, /* for the CPU: some of the product, and some of the checksums */
     CHECK_ALL,    /* for the CPU: everything */
 };
 
 /* `done` must outlive the check. */
-void check_plan(struct check *check, const struct work *done, enum scrutiny scrutiny,
+void check_plan(struct check *check, const struct work *done, enum verify_level verify_level,
                 uint64_t random);
 
 /* Once every part has been done: do they agree? Frees what check_plan() allocated. */

@@ -1,5 +1,5 @@
 /* Uses no threads, clock or randomness but the loop's and the engines', so a seed replays it. */
-#include "engine/seat.h"
+#include "engine/instance.h"
 
 #include "engine/attempt.h"
 #include "engine/check.h"
@@ -15,7 +15,7 @@
 #define INLINE_BYTES (64 * KIB) /* likewise a work, of which there can be many more */
 
 /* A work on the CPU, whose caller always waits for it. */
-struct errand {
+struct cpu_task {
     struct work work;
     struct waiters waiters;
     bool finished;
@@ -27,11 +27,11 @@ struct compute *compute_new(struct loop *loop, struct pool *pool,
 {
     struct compute *compute = NEW(struct compute, 1);
 
-    assert(count >= 1 && count <= COUNT_OF(compute->seats));
+    assert(count >= 1 && count <= COUNT_OF(compute->instances));
     *compute = (struct compute){.loop = loop, .pool = pool, .options = *options, .count = count};
     for (unsigned i = 0; i < count; i++) {
-        compute->seats[i].engine = engines[i];
-        compute->seats[i].arena =
+        compute->instances[i].engine = engines[i];
+        compute->instances[i].arena =
             pool_add_arena(pool, engines[i]->memory, engines[i]->memory_bytes);
     }
     return compute;
@@ -42,12 +42,12 @@ bool compute_free(struct compute *compute)
     bool quiet = true;
 
     for (unsigned i = 0; i < compute->count; i++) {
-        struct seat *seat = &compute->seats[i];
+        struct instance *instance = &compute->instances[i];
 
-        if (seat->hung)
+        if (instance->hung)
             quiet = false;
         else
-            seat->engine->free(seat->engine);
+            instance->engine->free(instance->engine);
     }
     if (quiet)
         free(compute);
@@ -56,35 +56,36 @@ bool compute_free(struct compute *compute)
 
 bool compute_is_compiling(const struct compute *compute)
 {
-    for (const struct seat *seat = compute->seats; seat < compute->seats + compute->count; seat++)
-        if (seat->engine->is_compiling && seat->engine->is_compiling(seat->engine))
+    for (const struct instance *instance = compute->instances;
+         instance < compute->instances + compute->count; instance++)
+        if (instance->engine->is_compiling && instance->engine->is_compiling(instance->engine))
             return true;
     return false;
 }
 
-static void drop(struct compute *compute, struct seat *seat, const char *cause)
+static void drop(struct compute *compute, struct instance *instance, const char *cause)
 {
-    seat->errors++;
-    if (seat->dropped)
+    instance->errors++;
+    if (instance->dropped)
         return;
-    seat->dropped = true;
-    snprintf(seat->cause, sizeof seat->cause, "%s", cause);
-    log_line(LOG_ERR, "engine %s is dropped: %s; the work goes on without it", seat->engine->name,
-             cause);
+    instance->dropped = true;
+    snprintf(instance->cause, sizeof instance->cause, "%s", cause);
+    log_line(LOG_ERR, "engine %s is dropped: %s; the work goes on without it",
+             instance->engine->name, cause);
     if (compute->options.dropped)
-        compute->options.dropped(compute->options.arg, seat->engine->name, cause);
+        compute->options.dropped(compute->options.arg, instance->engine->name, cause);
 }
 
-static void accuse(struct compute *compute, struct seat *seat, const char *cause)
+static void blacklist(struct compute *compute, struct instance *instance, const char *cause)
 {
-    seat->caught = true;
-    drop(compute, seat, cause);
+    instance->caught = true;
+    drop(compute, instance, cause);
 }
 
-void compute_accuse(struct compute *compute, const struct slot *slot, const char *cause)
+void compute_blacklist(struct compute *compute, const struct slot *slot, const char *cause)
 {
     if (!slot_on_cpu(slot))
-        accuse(compute, &compute->seats[slot->engine], cause);
+        blacklist(compute, &compute->instances[slot->engine], cause);
 }
 
 bool slot_on_cpu(const struct slot *slot)
@@ -97,50 +98,51 @@ unsigned compute_caught(const struct compute *compute)
     unsigned caught = 0;
 
     for (unsigned i = 0; i < compute->count; i++)
-        caught += compute->seats[i].caught;
+        caught += compute->instances[i].caught;
     return caught;
 }
 
-static void errand_done(struct completion *completion)
+static void cpu_task_done(struct completion *completion)
 {
-    struct errand *errand = CONTAINER_OF(completion, struct errand, work.done);
+    struct cpu_task *cpu_task = CONTAINER_OF(completion, struct cpu_task, work.done);
 
-    errand->finished = true;
-    loop_wake(&errand->waiters);
+    cpu_task->finished = true;
+    loop_wake(&cpu_task->waiters);
 }
 
-static void errand_start(struct compute *compute, struct errand *errand, const struct work *work)
+static void cpu_task_start(struct compute *compute, struct cpu_task *cpu_task,
+                           const struct work *work)
 {
-    struct engine *cpu = compute->seats[CPU].engine;
+    struct engine *cpu = compute->instances[CPU].engine;
 
-    work_copy(&errand->work, work);
-    errand->waiters = (struct waiters){0};
-    errand->finished = false;
-    errand->work.done.run = errand_done;
-    cpu->submit(cpu, &errand->work);
+    work_copy(&cpu_task->work, work);
+    cpu_task->waiters = (struct waiters){0};
+    cpu_task->finished = false;
+    cpu_task->work.done.run = cpu_task_done;
+    cpu->submit(cpu, &cpu_task->work);
 }
 
-static void errand_wait(struct compute *compute, struct errand *errand)
+static void cpu_task_wait(struct compute *compute, struct cpu_task *cpu_task)
 {
-    while (!errand->finished)
-        loop_wait(compute->loop, &errand->waiters, NEVER);
+    while (!cpu_task->finished)
+        loop_wait(compute->loop, &cpu_task->waiters, NEVER);
 }
 
-static void count_work(struct compute *compute, struct seat *seat, const struct work *work,
+static void count_work(struct compute *compute, struct instance *instance, const struct work *work,
                        int64_t began)
 {
-    seat->bytes += work_input_bytes(work);
-    histogram_add(&seat->latency, loop_now(compute->loop) - began);
+    instance->bytes += work_input_bytes(work);
+    histogram_add(&instance->latency, loop_now(compute->loop) - began);
 }
 
 static void run_on_workers(struct compute *compute, struct work *work)
 {
     int64_t began = loop_now(compute->loop);
-    struct errand errand;
+    struct cpu_task cpu_task;
 
-    errand_start(compute, &errand, work);
-    errand_wait(compute, &errand);
-    count_work(compute, &compute->seats[CPU], work, began);
+    cpu_task_start(compute, &cpu_task, work);
+    cpu_task_wait(compute, &cpu_task);
+    count_work(compute, &compute->instances[CPU], work, began);
     work->result = 0;
 }
 
@@ -152,31 +154,31 @@ void compute_run_on_cpu(struct compute *compute, struct work *work)
         return;
     }
     cpu_work(work);
-    compute->seats[CPU].bytes += work_input_bytes(work);
+    compute->instances[CPU].bytes += work_input_bytes(work);
 }
 
-static bool cpu_agrees(struct compute *compute, struct seat *seat, const struct work *done)
+static bool cpu_agrees(struct compute *compute, struct instance *instance, const struct work *done)
 {
-    bool all = compute->options.verify_all || !seat->proven;
-    struct errand errands[CHECK_PARTS];
+    bool all = compute->options.verify_all || !instance->proven;
+    struct cpu_task cpu_tasks[CHECK_PARTS];
     struct check check;
 
     check_plan(&check, done, all ? CHECK_ALL : CHECK_SAMPLE, loop_random(compute->loop));
     for (unsigned p = 0; p < check.count; p++) {
         struct work *part = &check.parts[p].work;
 
-        errands[p].finished = work_input_bytes(part) <= BRIEF_BYTES;
-        if (errands[p].finished)
+        cpu_tasks[p].finished = work_input_bytes(part) <= BRIEF_BYTES;
+        if (cpu_tasks[p].finished)
             cpu_work(part);
         else
-            errand_start(compute, &errands[p], part);
-        seat->checked_bytes += work_input_bytes(part);
+            cpu_task_start(compute, &cpu_tasks[p], part);
+        instance->checked_bytes += work_input_bytes(part);
     }
     for (unsigned p = 0; p < check.count; p++)
-        errand_wait(compute, &errands[p]);
+        cpu_task_wait(compute, &cpu_tasks[p]);
     if (!check_finish(&check))
         return false;
-    seat->proven = true;
+    instance->proven = true;
     return true;
 }
 
@@ -191,32 +193,32 @@ static bool lies_in(const struct work *work, const uint8_t *memory, size_t bytes
     return true;
 }
 
-static void record(const struct slot *slot, const struct seat *seat, enum track track,
+static void record(const struct slot *slot, const struct instance *instance, enum track track,
                    struct interval time)
 {
     if (slot && time.end)
-        trace_add(slot->trace, (struct trace_span){seat->engine, track, slot->batch, time});
+        trace_add(slot->trace, (struct trace_span){instance->engine, track, slot->batch, time});
 }
 
-/* Has the seat's device do `works`, and drops it unless it says that all went well. */
-static int run_on_device(struct compute *compute, struct seat *seat, struct work **works,
+/* Has the instance's device do `works`, and drops it unless it says that all went well. */
+static int run_on_device(struct compute *compute, struct instance *instance, struct work **works,
                          unsigned count)
 {
-    int result = attempt_all(compute, seat, works, count);
-    char cause[sizeof seat->cause];
+    int result = attempt_all(compute, instance, works, count);
+    char cause[sizeof instance->cause];
 
     if (result == -ETIMEDOUT) {
-        drop(compute, seat, "it hung, and did not finish a batch within io_timeout");
+        drop(compute, instance, "it hung, and did not finish a batch within io_timeout");
     } else if (result == -EILSEQ) {
-        accuse(compute, seat, MISCALCULATED_FOR_CPU);
+        blacklist(compute, instance, MISCALCULATED_FOR_CPU);
     } else if (result) {
         snprintf(cause, sizeof cause, "it failed a batch (%s)", strerror(-result));
-        drop(compute, seat, cause);
+        drop(compute, instance, cause);
     }
     return result;
 }
 
-static int audit(struct compute *compute, struct seat *seat, const struct work *done)
+static int audit(struct compute *compute, struct instance *instance, const struct work *done)
 {
     struct work *parts[CHECK_PARTS];
     struct check check;
@@ -225,16 +227,16 @@ static int audit(struct compute *compute, struct seat *seat, const struct work *
     for (unsigned p = 0; p < check.count; p++)
         parts[p] = &check.parts[p].work;
 
-    int result = run_on_device(compute, seat, parts, check.count);
+    int result = run_on_device(compute, instance, parts, check.count);
 
     if (!check_finish(&check) && !result)
-        accuse(compute, seat, MISCALCULATED_IN_AUDIT);
+        blacklist(compute, instance, MISCALCULATED_IN_AUDIT);
     return result;
 }
 
 /* A work and its audit. `slot` may be NULL. */
 struct run {
-    struct seat *seat;
+    struct instance *instance;
     const struct slot *slot;
     struct work *work;
     int64_t began, computed;
@@ -247,13 +249,13 @@ static void run_and_audit(struct compute *compute, struct run *run)
 
     work->timed = run->slot && run->slot->trace;
 
-    int result = run_on_device(compute, run->seat, &work, 1);
+    int result = run_on_device(compute, run->instance, &work, 1);
 
     run->computed = loop_now(compute->loop);
     for (int stage = 0; !result && work->timed && stage < STAGES; stage++)
-        record(run->slot, run->seat, (enum track)stage, work->times[stage]);
-    if (!run->seat->dropped)
-        result = audit(compute, run->seat, work);
+        record(run->slot, run->instance, (enum track)stage, work->times[stage]);
+    if (!run->instance->dropped)
+        result = audit(compute, run->instance, work);
     run->hung = result == -ETIMEDOUT;
 }
 
@@ -261,18 +263,19 @@ static void run_and_audit(struct compute *compute, struct run *run)
  * taken from a device once it is dropped, whichever work that was for. */
 static int accept_or_redo(struct compute *compute, const struct run *run)
 {
-    struct seat *seat = run->seat;
+    struct instance *instance = run->instance;
 
     if (run->hung)
         return -EAGAIN;
-    if (!seat->dropped && !cpu_agrees(compute, seat, run->work))
-        accuse(compute, seat, MISCALCULATED_FOR_CPU);
-    seat->check_time += loop_now(compute->loop) - run->computed;
-    record(run->slot, seat, TRACK_CHECK, (struct interval){run->computed, loop_now(compute->loop)});
-    if (seat->dropped)
+    if (!instance->dropped && !cpu_agrees(compute, instance, run->work))
+        blacklist(compute, instance, MISCALCULATED_FOR_CPU);
+    instance->check_time += loop_now(compute->loop) - run->computed;
+    record(run->slot, instance, TRACK_CHECK,
+           (struct interval){run->computed, loop_now(compute->loop)});
+    if (instance->dropped)
         run_on_workers(compute, run->work);
     else
-        count_work(compute, seat, run->work, run->began);
+        count_work(compute, instance, run->work, run->began);
     return 0;
 }
 
@@ -281,30 +284,32 @@ int compute_run(struct compute *compute, struct slot *slot, struct work *work)
     size_t bytes = work_input_bytes(work);
     struct run run = {.slot = slot, .work = work, .began = loop_now(compute->loop)};
 
-    run.seat = schedule_begin(compute, slot, bytes);
+    run.instance = schedule_begin(compute, slot, bytes);
     if (slot->taken_over)
         run_on_workers(compute, work);
     else
         run_and_audit(compute, &run);
-    schedule_end(compute, slot, run.seat, bytes);
+    schedule_end(compute, slot, run.instance, bytes);
     if (!slot->taken_over)
         return accept_or_redo(compute, &run);
-    record(slot, run.seat, TRACK_COMPUTE, (struct interval){run.began, loop_now(compute->loop)});
+    record(slot, run.instance, TRACK_COMPUTE,
+           (struct interval){run.began, loop_now(compute->loop)});
     return 0;
 }
 
 uint8_t *compute_live_memory(const struct compute *compute)
 {
-    return compute->count > 1 ? compute->seats[CPU + 1].engine->live_memory : NULL;
+    return compute->count > 1 ? compute->instances[CPU + 1].engine->live_memory : NULL;
 }
 
 /* Only the first device has live memory. A client must not wait behind a job's batches there. */
 static bool takes_clients_work(const struct compute *compute, const struct work *work)
 {
-    const struct seat *seat = &compute->seats[CPU + 1];
+    const struct instance *instance = &compute->instances[CPU + 1];
 
-    return compute->count > 1 && !seat->dropped && seat->offers < MAX_OFFERS && !seat->lent &&
-           lies_in(work, seat->engine->live_memory, seat->engine->live_bytes);
+    return compute->count > 1 && !instance->dropped && instance->offers < MAX_OFFERS &&
+           !instance->lent &&
+           lies_in(work, instance->engine->live_memory, instance->engine->live_bytes);
 }
 
 int compute_offer(struct compute *compute, struct slot *slot, struct work *work)
@@ -312,21 +317,21 @@ int compute_offer(struct compute *compute, struct slot *slot, struct work *work)
     /* One output is too little arithmetic to be worth a trip to a device. */
     bool pays = work->outputs > 1 && work_input_bytes(work) >= compute->options.large_bytes;
     int64_t began = loop_now(compute->loop);
-    struct seat *seat = &compute->seats[CPU + 1];
+    struct instance *instance = &compute->instances[CPU + 1];
 
     if (pays && slot && lies_in(work, slot->memory, slot->bytes))
         return compute_run(compute, slot, work);
     if (!pays || !takes_clients_work(compute, work)) {
         compute_run_on_cpu(compute, work);
-        record(slot, &compute->seats[CPU], TRACK_COMPUTE,
+        record(slot, &compute->instances[CPU], TRACK_COMPUTE,
                (struct interval){began, loop_now(compute->loop)});
         return 0;
     }
 
-    struct run run = {.seat = seat, .work = work, .began = began};
+    struct run run = {.instance = instance, .work = work, .began = began};
 
-    seat->offers++;
+    instance->offers++;
     run_and_audit(compute, &run);
-    seat->offers--;
+    instance->offers--;
     return accept_or_redo(compute, &run);
 }

@@ -40,7 +40,7 @@ struct compute_options {
 };
 
 struct compute;
-struct seat;
+struct instance;
 
 /* Opens the chosen engines, and logs which. A device that is absent, or fails its known-answer
  * test, is dropped; that is an error only if CHOOSE_GPU is left with none. Waits. */
@@ -67,7 +67,7 @@ struct slot {
     /* Private. */
     unsigned engine;
     int64_t taken_at;
-    struct seat *trial; /* the engine that it is to measure, or NULL */
+    struct instance *trial; /* the engine that it is to measure, or NULL */
     bool taken_over;
 };
 
@@ -110,7 +110,7 @@ void compute_run_on_cpu(struct compute *compute, struct work *work);
 
 /* The caller has caught the slot's latest work in a wrong result. Drops its engine, unless it is
  * the CPU. */
-void compute_accuse(struct compute *compute, const struct slot *slot, const char *cause);
+void compute_blacklist(struct compute *compute, const struct slot *slot, const char *cause);
 /* Did the CPU do that work? */
 bool slot_on_cpu(const struct slot *slot);
 /* How many devices have been caught miscalculating. A rise makes earlier work suspect. */

@@ -3,7 +3,7 @@
  * Once it is full, the CPU takes it over if that device is not keeping up. Either way an engine
  * gets a batch only if that does not delay the job, so a slow one gets few or none.
  */
-#include "engine/seat.h"
+#include "engine/instance.h"
 #include "runtime/util.h"
 
 #include <errno.h>
@@ -20,9 +20,9 @@ unsigned compute_depth(const struct compute *compute)
     unsigned depth = 0;
 
     for (unsigned i = CPU + 1; i < compute->count; i++)
-        if (!compute->seats[i].dropped)
-            depth += compute->seats[i].engine->slots;
-    return depth ? depth : compute->seats[CPU].engine->slots;
+        if (!compute->instances[i].dropped)
+            depth += compute->instances[i].engine->slots;
+    return depth ? depth : compute->instances[CPU].engine->slots;
 }
 
 static unsigned rows_that_suit(const struct engine *engine, unsigned columns, size_t block_size)
@@ -35,7 +35,7 @@ unsigned compute_max_rows(const struct compute *compute, unsigned columns, size_
     unsigned rows = 1;
 
     for (unsigned i = 0; i < compute->count; i++)
-        rows = MAX(rows, rows_that_suit(compute->seats[i].engine, columns, block_size));
+        rows = MAX(rows, rows_that_suit(compute->instances[i].engine, columns, block_size));
     return rows;
 }
 
@@ -44,36 +44,37 @@ struct ask {
     size_t block_size, row_bytes;
 };
 
-static bool can_take(const struct seat *seat, const struct ask *ask)
+static bool can_take(const struct instance *instance, const struct ask *ask)
 {
-    return !seat->dropped && ask->row_bytes <= seat->engine->memory_bytes;
+    return !instance->dropped && ask->row_bytes <= instance->engine->memory_bytes;
 }
 
 /* An engine shows its rate only if all its threads have something to do. */
-static unsigned trial_rows(const struct seat *seat, const struct ask *ask)
+static unsigned trial_rows(const struct instance *instance, const struct ask *ask)
 {
-    size_t threads = MAX(seat->engine->threads, 1);
+    size_t threads = MAX(instance->engine->threads, 1);
 
-    return MAX(pace_trial_bytes(&seat->pace, threads) / ask->row_bytes, threads);
+    return MAX(pace_trial_bytes(&instance->pace, threads) / ask->row_bytes, threads);
 }
 
-static bool wants_trial(const struct compute *compute, const struct seat *seat,
+static bool wants_trial(const struct compute *compute, const struct instance *instance,
                         const struct ask *ask)
 {
-    size_t bytes = MIN(trial_rows(seat, ask), ask->rows) * ask->row_bytes;
+    size_t bytes = MIN(trial_rows(instance, ask), ask->rows) * ask->row_bytes;
 
-    return !seat->on_trial && loop_now(compute->loop) >= seat->next_trial &&
-           pace_wants_trial(&seat->pace, loop_now(compute->loop), bytes);
+    return !instance->on_trial && loop_now(compute->loop) >= instance->next_trial &&
+           pace_wants_trial(&instance->pace, loop_now(compute->loop), bytes);
 }
 
-static bool is_sooner(const struct seat *seat, const struct seat *other, const struct ask *ask)
+static bool is_sooner(const struct instance *instance, const struct instance *other,
+                      const struct ask *ask)
 {
     size_t bytes = ask->row_bytes *
-                   MIN(ask->rows, rows_that_suit(seat->engine, ask->columns, ask->block_size));
-    double ours = pace_time(&seat->pace, seat->lent + bytes);
+                   MIN(ask->rows, rows_that_suit(instance->engine, ask->columns, ask->block_size));
+    double ours = pace_time(&instance->pace, instance->lent + bytes);
     double theirs = pace_time(&other->pace, other->lent + bytes);
 
-    return ours == theirs ? seat->lent < other->lent : ours < theirs;
+    return ours == theirs ? instance->lent < other->lent : ours < theirs;
 }
 
 /* Sets the slot's engine, and whose trial it is, if anyone's. False if the engines are all still on
@@ -81,20 +82,20 @@ static bool is_sooner(const struct seat *seat, const struct seat *other, const s
 static bool choose(struct compute *compute, const struct ask *ask, struct slot *slot)
 {
     unsigned rivals = compute->options.cpu_helps;
-    struct seat *cpu = &compute->seats[CPU];
+    struct instance *cpu = &compute->instances[CPU];
 
     *slot = (struct slot){.engine = CPU};
     for (unsigned i = CPU + 1; i < compute->count; i++)
-        rivals += can_take(&compute->seats[i], ask);
+        rivals += can_take(&compute->instances[i], ask);
     for (unsigned i = CPU + 1; i < compute->count && !slot->trial; i++) {
-        struct seat *seat = &compute->seats[i];
+        struct instance *instance = &compute->instances[i];
 
-        if (!can_take(seat, ask))
+        if (!can_take(instance, ask))
             continue;
-        if (rivals > 1 && wants_trial(compute, seat, ask))
-            slot->trial = seat;
+        if (rivals > 1 && wants_trial(compute, instance, ask))
+            slot->trial = instance;
         if (slot->trial || slot->engine == CPU ||
-            is_sooner(seat, &compute->seats[slot->engine], ask))
+            is_sooner(instance, &compute->instances[slot->engine], ask))
             slot->engine = i;
     }
     if (slot->trial || slot->engine == CPU || rivals == 1)
@@ -103,9 +104,10 @@ static bool choose(struct compute *compute, const struct ask *ask, struct slot *
         wants_trial(compute, cpu, ask))
         slot->trial = cpu;
 
-    const struct seat *seat = &compute->seats[slot->engine];
+    const struct instance *instance = &compute->instances[slot->engine];
 
-    return slot->trial || !seat->on_trial || seat->next_trial || pace_is_known(&seat->pace) ||
+    return slot->trial || !instance->on_trial || instance->next_trial ||
+           pace_is_known(&instance->pace) ||
            (compute->options.cpu_helps && pace_is_known(&cpu->pace));
 }
 
@@ -121,21 +123,21 @@ static void end_trial(struct compute *compute, struct slot *slot)
 /* Pages held by hung operations can leave room for only a smaller slot, or for none. */
 static bool lend(struct compute *compute, const struct ask *ask, struct slot *slot)
 {
-    struct seat *seat = &compute->seats[slot->engine];
+    struct instance *instance = &compute->instances[slot->engine];
 
-    slot->rows = MIN(ask->rows, rows_that_suit(seat->engine, ask->columns, ask->block_size));
+    slot->rows = MIN(ask->rows, rows_that_suit(instance->engine, ask->columns, ask->block_size));
     if (slot->trial) {
         slot->trial->on_trial = true;
         slot->rows = MIN(slot->rows, trial_rows(slot->trial, ask));
     }
     for (; slot->rows; slot->rows /= 2) {
         slot->bytes = ask->row_bytes * slot->rows;
-        seat->lent += slot->bytes;
-        slot->memory = arena_take(seat->arena, slot->bytes);
+        instance->lent += slot->bytes;
+        slot->memory = arena_take(instance->arena, slot->bytes);
         slot->taken_at = loop_now(compute->loop);
         if (slot->memory)
             return true;
-        seat->lent -= slot->bytes;
+        instance->lent -= slot->bytes;
     }
     end_trial(compute, slot);
     return false;
@@ -154,7 +156,7 @@ int slot_take(struct compute *compute, unsigned columns, size_t block_size, unsi
 
         bool taken = lend(compute, &ask, slot);
 
-        if (!compute->seats[slot->engine].dropped) {
+        if (!compute->instances[slot->engine].dropped) {
             if (taken)
                 return 0;
             break;
@@ -168,10 +170,10 @@ int slot_take(struct compute *compute, unsigned columns, size_t block_size, unsi
 
 void slot_give(struct compute *compute, struct slot *slot)
 {
-    struct seat *seat = &compute->seats[slot->engine];
+    struct instance *instance = &compute->instances[slot->engine];
 
-    arena_give(seat->arena, slot->memory, slot->bytes);
-    seat->lent -= slot->bytes;
+    arena_give(instance->arena, slot->memory, slot->bytes);
+    instance->lent -= slot->bytes;
     compute->slot_time = loop_now(compute->loop) - slot->taken_at;
     if (slot->trial)
         slot->trial->next_trial = loop_now(compute->loop) + UNUSED_TRIAL_PAUSE;
@@ -179,27 +181,28 @@ void slot_give(struct compute *compute, struct slot *slot)
     slot->memory = NULL;
 }
 
-struct seat *schedule_begin(struct compute *compute, struct slot *slot, size_t bytes)
+struct instance *schedule_begin(struct compute *compute, struct slot *slot, size_t bytes)
 {
-    struct seat *device = &compute->seats[slot->engine], *cpu = &compute->seats[CPU];
-    struct seat *seat = device->dropped ? cpu : slot->trial ?: device;
+    struct instance *device = &compute->instances[slot->engine], *cpu = &compute->instances[CPU];
+    struct instance *instance = device->dropped ? cpu : slot->trial ?: device;
     int64_t now = loop_now(compute->loop);
     double time = pace_time(&device->pace, device->pace.queued + bytes);
 
-    if (seat != cpu && !slot->trial && compute->options.cpu_helps) {
+    if (instance != cpu && !slot->trial && compute->options.cpu_helps) {
         int64_t round = MAX(now - slot->taken_at, compute->slot_time);
 
         compute->cpu_is_missed = time > KEEPING_UP * (double)round;
         if (compute->cpu_is_missed && pace_time(&cpu->pace, cpu->pace.queued + bytes) < time)
-            seat = cpu;
+            instance = cpu;
     }
-    slot->taken_over = seat == cpu;
-    pace_begin(&seat->pace, now, bytes);
-    return seat;
+    slot->taken_over = instance == cpu;
+    pace_begin(&instance->pace, now, bytes);
+    return instance;
 }
 
-void schedule_end(struct compute *compute, struct slot *slot, struct seat *seat, size_t bytes)
+void schedule_end(struct compute *compute, struct slot *slot, struct instance *instance,
+                  size_t bytes)
 {
-    pace_end(&seat->pace, loop_now(compute->loop), bytes, slot->trial == seat);
+    pace_end(&instance->pace, loop_now(compute->loop), bytes, slot->trial == instance);
     end_trial(compute, slot);
 }

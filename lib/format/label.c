@@ -276,7 +276,7 @@ enum label_verdict label_unpack(const uint8_t *bytes, size_t length, struct labe
             XXH3_64bits(bytes + PREAMBLE_AT, preamble.length - PREAMBLE_AT))
         return LABEL_DAMAGED;
     if (preamble.version != VERSION || preamble.incompatible || !preamble.layout ||
-        preamble.layout > LAYOUT_STRIPED + 1)
+        preamble.layout > LAYOUTS)
         return LABEL_TOO_NEW;
 
     struct cursor cursor = cursor_reading(bytes, BODY_AT, preamble.length);

@@ -23,6 +23,7 @@
 enum layout {
     LAYOUT_INPLACE,
     LAYOUT_STRIPED,
+    LAYOUTS,
 };
 
 enum entry_state {
@@ -72,7 +73,7 @@ enum shortfall {
     SHORTFALL_TOO_MANY,
 };
 
-/* A metadata device's copies of the ends. Use its area only through format/copy_area.h. */
+/* A metadata device's copies of the ends. Use its area only through layout/copy_area.h. */
 struct metadev_copies {
     uint64_t offset;
     uint32_t slots, held; /* in blocks */

@@ -165,9 +165,9 @@ int job_refuse_absences(struct job *job)
                       members_absent(array), job->name, names, array->m);
 }
 
-int job_refuse_retired(struct job *job, const struct member *member)
+int job_refuse_displaced(struct job *job, const struct member *member)
 {
-    if (!member->retired || job->request.wipe[member->path])
+    if (!member->displaced || job->request.wipe[member->path])
         return 0;
     return job_refuse(job, ADVISE_NEW_DISK_OR_SPARE, member, "%s (%s) has been replaced",
                       member->name, member->disk->path);

@@ -112,7 +112,7 @@ static int prepare(struct move *move)
         ->own = move->standby->spare;
 
     bool failed =
-        job_refuse_retired(job, move->standby) || targets_check(targets) || targets_make(targets);
+        job_refuse_displaced(job, move->standby) || targets_check(targets) || targets_make(targets);
 
     if (!failed) {
         job_accept(job);

@@ -221,7 +221,7 @@ static int refuse_unwanted(struct rebuild *rebuild)
 {
     FOR_EACH_MEMBER (rebuild->array, member)
         if (rebuild->refill.target[member->column] &&
-            (job_refuse_retired(rebuild->job, member) || refuse_occupied(rebuild->job, member) ||
+            (job_refuse_displaced(rebuild->job, member) || refuse_occupied(rebuild->job, member) ||
              refuse_edited(rebuild->job, member)))
             return -1;
     return 0;

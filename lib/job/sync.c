@@ -86,7 +86,7 @@ static int check_member(struct job *job, const struct member *member)
     if (job_refuse_enclosing(job, member))
         return -1;
 
-    /* One that sampling does not recognise is left to the guard, which reads all of it. */
+    /* One that sampling does not recognise is left to check_change(), which reads all of it. */
     if (data && member->state == MEMBER_FOREIGN && entry->state == ENTRY_OK)
         member_change(job->array, member, ON_PRESUMPTION);
     if (data && member->readable && member->state != MEMBER_REBUILDING &&
@@ -166,7 +166,7 @@ static void choose_what_to_take(struct sync *sync, const struct member *member)
 }
 
 /* Samples can miss what little tells two clones apart, but a scan does not. */
-static int guard_identity(struct sync *sync, const struct member *member)
+static int check_identity(struct sync *sync, const struct member *member)
 {
     const struct entry *entry = entry_of(sync->array, member);
     const struct counts *counts = &sync->scan.counts;
@@ -189,7 +189,7 @@ static bool is_older(const struct array *array, const struct member *member)
            member->stamp.mtime < entry_of(array, member)->stamp.mtime;
 }
 
-static int guard(struct sync *sync, const struct member *member)
+static int check_change(struct sync *sync, const struct member *member)
 {
     uint64_t used = sync->scan.used[member->column];
     uint64_t replaced = sync->scan.replaced[member->column];
@@ -206,7 +206,7 @@ static int guard(struct sync *sync, const struct member *member)
             sync->job, member,
             "has an earlier mtime than at the last sync, so it may be an old copy");
     if (replaced * 100 <= used * limit)
-        return guard_identity(sync, member);
+        return check_identity(sync, member);
     snprintf(how, sizeof how,
              "differs in %" PRIu64 " of the %" PRIu64
              " blocks that held data, which is more than max_change (%u%%)",
@@ -252,7 +252,7 @@ static int check(struct sync *sync)
         change_scan_run(&sync->scan, job))
         return -1;
     FOR_EACH_DATA (array, member)
-        if (guard(sync, member))
+        if (check_change(sync, member))
             return blame(job, member);
     claims_decide(job, sync->claims, &sync->scan);
     FOR_EACH_DATA (array, member) {

@@ -2,7 +2,8 @@
  * A layout says which member holds each block of a row, and where the copies of the records lie.
  * Nothing outside lib/layout asks which layout an array has: it asks geometry.h where something
  * lies, or tests one of the traits here. A new layout is a number in format/label.h, a file beside
- * inplace.c and striped.c, and a line in layout_of(). Any thread.
+ * inplace.c and striped.c, a line in layout_of(), and its ini keys in daemon/array_section.c. Any
+ * thread.
  */
 #pragma once
 
@@ -46,5 +47,10 @@ extern const struct layout_ops striped_layout;
 
 static inline const struct layout_ops *layout_of(enum layout layout)
 {
-    return layout == LAYOUT_STRIPED ? &striped_layout : &inplace_layout;
+    static const struct layout_ops *const layouts[LAYOUTS] = {
+        [LAYOUT_INPLACE] = &inplace_layout,
+        [LAYOUT_STRIPED] = &striped_layout,
+    };
+
+    return layouts[layout];
 }

@@ -18,7 +18,7 @@ static void set_missing(struct member *member, const struct disk *disk, int erro
         draft_set(member, MEMBER_MISSING, "%s%s", what, disk_open_failure(error));
 }
 
-bool candidate_is_retired(const struct array *array, const struct candidate *candidate)
+bool candidate_is_displaced(const struct array *array, const struct candidate *candidate)
 {
     const struct label *own = candidate->labels.newest;
 
@@ -51,12 +51,12 @@ static void describe_foreign_disk(struct array *array, struct member *member,
     } else if (member->spare) {
         draft_set(member, MEMBER_SPARE, "is a spare that has yet to take over");
     } else if (same_array(label, array->label) &&
-               (standby || candidate_is_retired(array, candidate))) {
+               (standby || candidate_is_displaced(array, candidate))) {
         member->was_failing = label->entries[label->self].flags & ENTRY_FAILING;
         draft_set(member, MEMBER_STALE, "%s",
                   member->was_failing ? "was failing, and has been replaced; put a new disk here"
                                       : "has been replaced");
-        member->identified = member->retired = true;
+        member->identified = member->displaced = true;
     } else if (same_array(label, array->label)) {
         draft_set(member, MEMBER_FOREIGN, "%sis another copy of %s", what,
                   array->members[label->self].name);
@@ -154,7 +154,7 @@ void admit_candidate(struct array *array, struct member *member, const struct ca
     if (candidate->error)
         set_missing(member, member->metadev, candidate->error);
     else if (same_array(label, array->label) && label->self == member->column &&
-             !candidate_is_retired(array, candidate))
+             !candidate_is_displaced(array, candidate))
         admit_metadev(array, member, candidate);
     else
         describe_foreign_disk(array, member, candidate);

@@ -5,7 +5,7 @@
 
 /* Whether it holds a former member, which keeps its label after another disk has taken its place.
  */
-bool candidate_is_retired(const struct array *array, const struct candidate *candidate);
+bool candidate_is_displaced(const struct array *array, const struct candidate *candidate);
 /* By the labels of its metadata device. While a volume runs, none is admitted as current. Waits. */
 void admit_candidate(struct array *array, struct member *member, const struct candidate *candidate);
 /* A member without labels, from the `error` of opening it. It has yet to be identified. */

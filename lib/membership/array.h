@@ -22,11 +22,10 @@ enum member_state {
 /* One configured path, and what is known of the disk there. access.h says what may be done to it.
  */
 struct member {
-    unsigned column;   /* its entry in the label; past the last, it is on standby */
-    unsigned path;     /* its key in the configuration */
-    struct disk *disk; /* its blocks */
-    struct disk
-        *metadev; /* its labels, records and log: `disk`, a meta file, or NULL for bare data */
+    unsigned column;      /* its entry in the label; past the last, it is on standby */
+    unsigned path;        /* its key in the configuration */
+    struct disk *disk;    /* its blocks */
+    struct disk *metadev; /* its labels, records and log: `disk`, a meta file, or NULL */
     enum member_state state;
     char name[20], detail[320];
 
@@ -54,12 +53,11 @@ struct member {
     bool lost_label;    /* one copy was wrong at the last check */
     bool emptied;       /* it lost its contents in service, and has yet to get a label again */
     bool erased_label;  /* a copy was not just torn when it was read, but gone */
-    bool retired;       /* it was a member until another disk took its place */
+    bool displaced;     /* it was a member until another disk took its place */
     bool was_failing;   /* and that was because it was failing */
     bool spare;         /* the label of a spare of this array */
     bool sampled;       /* of a spare: only samples have shown it to be blank */
-    uint64_t
-        has_txns; /* if it is stale: the last transaction that its own label vouches for, or 0 */
+    uint64_t has_txns;  /* if it is stale: the last one that its own label vouches for, or 0 */
 };
 
 /* The state of the array as a whole. */

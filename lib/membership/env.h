@@ -2,7 +2,7 @@
 #pragma once
 
 #include "device/disk.h"
-#include "engine/compute.h"
+#include "engine/instance.h"
 #include "membership/tuning.h"
 
 struct saver;

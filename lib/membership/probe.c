@@ -68,7 +68,7 @@ static int candidate_by_label(const struct array *array, const struct finding *f
         if (!finding->candidates[s].error && same_array(label, array->label) &&
             label->self == array->first_metadev + r &&
             !array->membership->metas[s] == !array->membership->metas[r] &&
-            !candidate_is_retired(array, &finding->candidates[s]) &&
+            !candidate_is_displaced(array, &finding->candidates[s]) &&
             (best < 0 || label_newer(label, finding->candidates[best].labels.newest)))
             best = (int)s;
     }
@@ -92,7 +92,7 @@ static bool suits(const struct array *array, const struct finding *finding, unsi
         return is_disk &&
                strcmp(array->label->entries[r].path, array->membership->disks[s]->path) == 0;
     if (preference == PREFER_OWN_PATH)
-        return r == s && r < array->columns && !candidate_is_retired(array, candidate);
+        return r == s && r < array->columns && !candidate_is_displaced(array, candidate);
     if (preference == PREFER_UNLABELLED)
         return is_disk && s >= array->columns &&
                !same_array(candidate->labels.newest, array->label);

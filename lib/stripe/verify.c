@@ -103,9 +103,9 @@ static void take_sums(struct computation *computation, unsigned i, const struct 
     }
 }
 
-static int accuse(const struct stripe *stripe, const char *cause)
+static int blacklist(const struct stripe *stripe, const char *cause)
 {
-    compute_accuse(stripe->array->env->compute, stripe->slot, cause);
+    compute_blacklist(stripe->array->env->compute, stripe->slot, cause);
     return -EAGAIN;
 }
 
@@ -178,12 +178,12 @@ static int confirm(struct computation *computation, unsigned first, unsigned row
     struct stripe *stripe = stripe_of(computation);
 
     if (!confirm_sums(stripe, first, rows, coding, sums))
-        return accuse(stripe, "it gave a checksum that the CPU does not confirm");
+        return blacklist(stripe, "it gave a checksum that the CPU does not confirm");
     for (unsigned i = first; coding->kind != PRODUCT_PARITY && i < first + rows; i++)
         if (!confirm_outputs(stripe, i, coding))
-            return accuse(stripe, coding->kind == PRODUCT_DECODED
-                                      ? "it rebuilt a block that the CPU does not confirm"
-                                      : "it computed parity that the CPU does not confirm");
+            return blacklist(stripe, coding->kind == PRODUCT_DECODED
+                                         ? "it rebuilt a block that the CPU does not confirm"
+                                         : "it computed parity that the CPU does not confirm");
     return 0;
 }
 

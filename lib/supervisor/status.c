@@ -36,7 +36,7 @@ const char *member_state_word(const struct array *array, const struct member *me
 
 enum advice_kind standby_advice(const struct array *array, const struct member *member)
 {
-    if (member->retired && member->state == MEMBER_STALE && !member->was_failing)
+    if (member->displaced && member->state == MEMBER_STALE && !member->was_failing)
         return ADVISE_REUSE_AS_SPARE;
     return member->blank && array->label && member->column >= array->columns ? ADVISE_MAKE_SPARE
                                                                              : ADVISE_NOTHING;

@@ -169,8 +169,8 @@ static enum advice_kind way_back(const struct array *array, const struct member 
         return ADVISE_COPY_THEN_WIPE;
     if (member_is_occupied(array, member))
         return ADVISE_OCCUPIED;
-    if (member->retired && !spare_for_move(array))
-        return ADVISE_REPLACE_RETIRED;
+    if (member->displaced && !spare_for_move(array))
+        return ADVISE_REPLACE_DISPLACED;
     return member->state == MEMBER_FOREIGN && !member->blank ? ADVISE_CHECK_FOREIGN_DISK
                                                              : ADVISE_REBUILD;
 }

@@ -150,7 +150,7 @@ static void sort_returned(struct inspection *inspection)
             const struct label *label = held.labels.newest;
 
             if (!same_array(label, array->label) || label->self == index ||
-                label->self == SELF_SPARE || candidate_is_retired(array, &held))
+                label->self == SELF_SPARE || candidate_is_displaced(array, &held))
                 break;
 
             const struct label *there = inspection->candidates[label->self].labels.newest;

@@ -334,11 +334,11 @@ FIBER_TEST(devices_share_slots_and_the_cpu_comes_last)
     assert_int_equal(slot_take(bed.compute, 4, PAGE_BYTES, 1, &first), 0);
     assert_int_equal(slot_take(bed.compute, 4, PAGE_BYTES, 1, &second), 0);
     assert_int_equal(first.engine * second.engine, 2);
-    compute_accuse(bed.compute, &first, "wrong");
-    compute_accuse(bed.compute, &first, "wrong again");
+    compute_blacklist(bed.compute, &first, "wrong");
+    compute_blacklist(bed.compute, &first, "wrong again");
     assert_int_equal(bed.drops, 1);
     assert_int_equal(batch(SYNC), second.engine);
-    compute_accuse(bed.compute, &second, "wrong");
+    compute_blacklist(bed.compute, &second, "wrong");
     assert_int_equal(compute_caught(bed.compute), 2);
     assert_int_equal(compute_depth(bed.compute), 2);
     assert_int_equal(batch(SYNC), 0);
@@ -356,7 +356,7 @@ FIBER_TEST(a_row_goes_where_it_fits)
     assert_int_equal(slot_take(bed.compute, 5, MIB, 9, &slot), 0);
     assert_true(slot_on_cpu(&slot));
     assert_int_equal(slot.rows, 1);
-    compute_accuse(bed.compute, &slot, "the CPU is never dropped");
+    compute_blacklist(bed.compute, &slot, "the CPU is never dropped");
     assert_int_equal(bed.drops, 0);
     slot_give(bed.compute, &slot);
 

@@ -8,7 +8,7 @@
 #define CPU 0 /* its place among the engines */
 
 /* An engine, and what is known about it. */
-struct seat {
+struct instance {
     struct engine *engine;
     struct arena *arena;
     size_t lent;        /* the bytes of the slots that are out or waited for */
@@ -30,13 +30,14 @@ struct compute {
     struct pool *pool;
     struct compute_options options;
     unsigned count;
-    struct seat seats[1 + MAX_DEVICES];
+    struct instance instances[1 + MAX_DEVICES];
     bool cpu_is_missed; /* the latest work found its device behind */
     int64_t slot_time;  /* for how long the latest slot to come back was out */
     struct waiters trial_ended;
 };
 
 /* Who is to do a work of `bytes` in `slot`: its device, or the CPU. */
-struct seat *schedule_begin(struct compute *compute, struct slot *slot, size_t bytes);
+struct instance *schedule_begin(struct compute *compute, struct slot *slot, size_t bytes);
 /* That work has ended, well or not. */
-void schedule_end(struct compute *compute, struct slot *slot, struct seat *seat, size_t bytes);
+void schedule_end(struct compute *compute, struct slot *slot, struct instance *instance,
+                  size_t bytes);
