@@ -29,14 +29,6 @@ struct sample {
     uint64_t owed_row;
 };
 
-static bool is_logged(const struct array *array, uint64_t row)
-{
-    for (unsigned i = 0; array->log->unretired && i < array->log->unretired->count; i++)
-        if (array->log->unretired->rows[i] == row)
-            return true;
-    return false;
-}
-
 static bool was_written_without(const struct sample *sample, uint64_t row)
 {
     const struct entry *entry = entry_of(sample->array, sample->member);
@@ -52,7 +44,7 @@ static unsigned row_worth(const struct sample *sample, uint64_t row)
     const struct block_record *blocks = record_of(array, row);
     unsigned own = sample->member->column;
 
-    if (blocks[own].state != BLOCK_GOOD || (own >= array->k && is_logged(array, row)) ||
+    if (blocks[own].state != BLOCK_GOOD || (own >= array->k && log_awaits_row(array, row)) ||
         was_written_without(sample, row))
         return 0;
     if (blocks[own].sum == array->zero_sum)

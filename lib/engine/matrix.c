@@ -80,7 +80,6 @@ static void solve(struct erasure *erasure, unsigned k, const uint8_t *sources)
     int singular = gf_invert_matrix(square, erasure->inverse, (int)count);
 
     assert(!singular);
-    (void)singular;
 }
 
 static void decode_row(const struct erasure *erasure, unsigned k, const uint8_t *sources,

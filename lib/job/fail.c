@@ -92,7 +92,7 @@ static int find_edits(struct job *job, const struct member *leaving)
     if (!memchr(scan.pass.reads, true, array->k))
         return 0;
 
-    int result = (array->log->unretired && log_begin_writes(array)) || change_scan_run(&scan, job);
+    int result = log_recover(array) || change_scan_run(&scan, job);
 
     FOR_EACH_DATA (array, member)
         if (scan.counts.unknown[member->column])

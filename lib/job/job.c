@@ -65,6 +65,14 @@ bool job_must_stop(const struct job *job)
     return job->cancelled || job->displaced || job->closing;
 }
 
+int job_stop_if_told(struct job *job)
+{
+    return job_must_stop(job) ? job_fail(job, "the %s of %s was %s; run it again to finish it",
+                                         job_word(job->request.kind), job->name,
+                                         job->cancelled ? "cancelled" : "stopped")
+                              : 0;
+}
+
 void job_set_paused(struct job *job, bool paused)
 {
     int64_t now = loop_now(job->loop);
@@ -102,11 +110,13 @@ int job_adopt_records(struct job *job)
     int result = log_begin_writes(array);
 
     for (uint64_t row = array->label->recorded_rows; !result && row < end; row = hold.end) {
-        result = records_hold_zone(&hold, array, row, end);
+        result = job_stop_if_told(job) ?: records_hold_zone(&hold, array, row, end);
         for (; !result && row < MIN(hold.end, end); row++)
             if (!row_is_recorded(array, row))
                 record_touch(array, row);
         result = result ?: log_checkpoint(array);
+        if (!result)
+            label_note_recorded(array, row);
     }
     records_release(&hold);
     if (result)
@@ -122,7 +132,7 @@ int job_adopt_records(struct job *job)
 static void forget_filled_gaps(struct array *array)
 {
     FOR_EACH_DATA (array, member)
-        if (member->state == MEMBER_OK && !array->log->unretired &&
+        if (member->state == MEMBER_OK && !log_needs_recovery(array) &&
             !tally_of(array)->damaged[member->column])
             member_change(array, member, ON_GAPS_FILLED);
 }

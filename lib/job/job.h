@@ -95,6 +95,8 @@ void job_accept(struct job *job);
 /* Of a job that takes exactly one. */
 const struct member *job_named_member(const struct job *job);
 bool job_must_stop(const struct job *job);
+/* If it must, fails it with the words for that, and returns -1. */
+int job_stop_if_told(struct job *job);
 void job_set_paused(struct job *job, bool paused);
 /* Makes ready to write, and names the job in the label in memory. Waits. */
 int job_begin_writes(struct job *job, enum label_job kind);

@@ -353,10 +353,8 @@ static int walk(struct pass *pass)
 
         while (job->paused && !job_must_stop(job))
             loop_wait(job->loop, &job->controls, NEVER);
-        if (job_must_stop(job))
-            return job_fail(job, "the %s of %s was %s; run it again to finish it",
-                            job_word(job->request.kind), job->name,
-                            job->cancelled ? "cancelled" : "stopped");
+        if (job_stop_if_told(job))
+            return -1;
         if (paused && pass->next < pass->zone_end)
             find_holes(pass);
         if (pass->next >= pass->zone_end && next_zone(pass))

@@ -52,7 +52,7 @@ int read_only_check_job(struct job *job)
         return refuse(job);
     if (kind == JOB_SCRUB && job->request.repair && check_repair(job))
         return -1;
-    if (job->array->log->unretired)
+    if (log_needs_recovery(job->array))
         job_warn(job, "a sync was cut short and cannot be finished, so the rows that it was "
                       "changing may show as damaged or lost");
     return 0;

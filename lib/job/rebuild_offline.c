@@ -185,7 +185,7 @@ static int save_edits(struct rebuild *rebuild)
         if (!rebuild->refill.target[member->column] || data_licence(rebuild, member))
             continue;
         job_accept(job);
-        if ((array->log->unretired && log_begin_writes(array)) ||
+        if (log_recover(array) ||
             save_edits_run(job, member,
                            member->state == MEMBER_REBUILDING
                                ? MIN(member->rebuilt_rows, array->label->recorded_rows)

@@ -194,10 +194,9 @@ static void note_moved(struct rewrite *rewrite, const struct stripe *stripe)
         if (rewrite->moved[c] || !(rewrite->taken[c] || rewrite->redoing) ||
             !member_has_moved(member))
             continue;
-        if (!rewrite->moved[c])
-            job_warn(rewrite->pass.job,
-                     "%s was written to during the sync, so some of its changes wait for the next",
-                     member->name);
+        job_warn(rewrite->pass.job,
+                 "%s was written to during the sync, so some of its changes wait for the next",
+                 member->name);
         rewrite->moved[c] = rewrite->held_back[c] = true;
     }
 }

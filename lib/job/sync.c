@@ -71,6 +71,12 @@ static int refuse_busy_release(struct job *job, const struct member *member)
                       member->name);
 }
 
+/* Clients' writes give an export records before its first sync. */
+static bool has_records(const struct array *array)
+{
+    return array->label->recorded_rows || array->label->map_bytes;
+}
+
 static int check_member(struct job *job, const struct member *member)
 {
     const struct array *array = job->array;
@@ -106,7 +112,7 @@ static int check_member(struct job *job, const struct member *member)
                                                        evidence_of(array, member)->split_edit)});
     if (member->stamp.size > MAX_MEMBER_BYTES)
         return job_fail(job, "%s is larger than the limit of 64 PiB", member->name);
-    if (array->label->recorded_rows && !is_vouched_for(job, member)) {
+    if (has_records(array) && !is_vouched_for(job, member)) {
         if (member->stamp.size < entry->size)
             return refuse_change(job, member, "has shrunk");
         if (is_grown_copy(array, member))
@@ -155,7 +161,7 @@ static void choose_what_to_take(struct sync *sync, const struct member *member)
     if (claims_edits(sync->job, member))
         sync->claims[c] =
             evidence_of(array, member)->trust == TRUST_CLEAN ? CLAIM_AGAINST_STAMP : CLAIM_PLAIN;
-    if (!sync->array->label->recorded_rows ||
+    if (!has_records(array) ||
         (evidence_of(array, member)->trust == TRUST_UNKNOWN && request->named[c]) ||
         claims_edits(sync->job, member))
         evidence_of(array, member)->trust = TRUST_CHANGED;
@@ -248,8 +254,7 @@ static int check(struct sync *sync)
         return -1;
     job_accept(job);
     protection_extend_to_released(array);
-    if ((array->log->unretired && log_begin_writes(array)) || job_adopt_records(job) ||
-        change_scan_run(&sync->scan, job))
+    if (log_recover(array) || job_adopt_records(job) || change_scan_run(&sync->scan, job))
         return -1;
     FOR_EACH_DATA (array, member)
         if (check_change(sync, member))

@@ -56,3 +56,26 @@ int log_checkpoint(struct array *array)
 {
     return (array->view->online ? journal_checkpoint : redo_checkpoint)(array);
 }
+
+uint64_t log_retired(const struct array *array)
+{
+    return array->log->journal.retired;
+}
+
+bool log_needs_recovery(const struct array *array)
+{
+    return array->log->unretired;
+}
+
+bool log_awaits_row(const struct array *array, uint64_t row)
+{
+    for (unsigned i = 0; array->log->unretired && i < array->log->unretired->count; i++)
+        if (array->log->unretired->rows[i] == row)
+            return true;
+    return false;
+}
+
+int log_recover(struct array *array)
+{
+    return array->log->unretired ? log_begin_writes(array) : 0;
+}

@@ -72,3 +72,13 @@ int log_commit(struct array *array, struct row_update *updates, unsigned count);
  * suspended.
  */
 int log_checkpoint(struct array *array);
+
+/* Every transaction up to this one is retired on all metadata devices. Online; does not wait. */
+uint64_t log_retired(const struct array *array);
+
+/* Whether a crash has left an entry in the redo log, and whether the row is in it. Neither waits.
+ */
+bool log_needs_recovery(const struct array *array);
+bool log_awaits_row(const struct array *array, uint64_t row);
+/* Finishes that entry, if there is one, as log_begin_writes() does. */
+int log_recover(struct array *array);

@@ -186,9 +186,13 @@ void member_note_unwritable(struct array *array, const struct member *member, in
 
 static int take_out_offline(struct array *array, const struct member *member)
 {
+    uint64_t missed_after = entry_of(array, member)->missed_after;
+
     /* A half-built data member must never pass for a whole one that was only taken out. */
     if (entry_of(array, member)->state != ENTRY_REBUILDING || !is_data(array, member))
         member_change(array, member, ON_FAILURE);
+    /* It may be edited while it is out, so its rebuild must be whole, and no mere catch-up. */
+    own_entry(array, member)->missed_after = missed_after;
     if (member->metadev != member->disk)
         return 0;
     /* The member's own label must say that it was taken out, in case it is ever found alone. So it

@@ -198,7 +198,7 @@ void tally_take(struct array *array)
     free(fresh);
     if (!array->view->suspended &&
         (array->view->online ? marks == array->records->changed_marks
-                             : !array->log->unretired && !label->live && !label->map_bytes))
+                             : !log_needs_recovery(array) && !label->live && !label->map_bytes))
         label_note_zones(array, zones);
 }
 

@@ -89,6 +89,7 @@ void records_close(struct array *array)
 static bool is_mapped(const struct array *array, uint64_t row)
 {
     return array->label->map_bytes &&
+           row / granule_rows(array) < (uint64_t)array->label->map_bytes * CHAR_BIT &&
            isset(array->view->online ? array->records->map : label_map(array->label),
                  row / granule_rows(array));
 }

@@ -62,8 +62,9 @@ bool saved_chunk_next(const struct saved_chunk *chunk, size_t *at, struct saved_
     *extent = (struct saved_extent){0};
     move_head(&cursor, extent, &stored);
     if (cursor.overrun || !extent->length || extent->length > MAX_EXTENT_BYTES ||
-        extent->offset > MAX_MEMBER_BYTES || (stored && stored != extent->length) ||
-        stored > cursor.end - cursor.at || load_u64(head) != extent_sum(head, stored))
+        extent->offset > MAX_MEMBER_BYTES || extent->offset % PAGE_BYTES ||
+        (stored && stored != extent->length) || stored > cursor.end - cursor.at ||
+        load_u64(head) != extent_sum(head, stored))
         return false;
     extent->bytes = stored ? head + EXTENT_HEAD_BYTES : NULL;
     *at += EXTENT_HEAD_BYTES + stored;

@@ -132,7 +132,9 @@ static void finish_read(struct stripe *stripe, unsigned i, unsigned column,
     cell->faulty = !cell->absent;
     cell->presence = cell->absent ? PRESENCE_UNREAD : PRESENCE_UNREADABLE;
     found->located[member->column] = true;
-    found->news[member->column] += state == BLOCK_GOOD || state == BLOCK_UNPROTECTED;
+    /* An unprotected block can get no mark, so each retry of a client's would count again. */
+    found->news[member->column] +=
+        state == BLOCK_GOOD || (state == BLOCK_UNPROTECTED && !array->view->online);
 }
 
 /* An error counts against its member even if the second try succeeded. */

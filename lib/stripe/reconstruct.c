@@ -48,9 +48,15 @@ void stripe_find_copies(struct stripe *stripe, unsigned i)
         return;
     lock_take(array->loop, &array->stripes->copies_lock);
     if (!stripe->copies->array) {
+        struct records *records = array->records;
+        uint64_t lost = records->lost_records, bad[MAX_COLUMNS];
         struct copies copies;
 
+        /* This reads the records of other zones, whose damage a scrub counts when it gets there. */
+        memcpy(bad, records->bad_copies, sizeof bad);
         copies_load(&copies, array);
+        memcpy(records->bad_copies, bad, sizeof bad);
+        records->lost_records = lost;
         *stripe->copies = copies;
     }
     lock_give(&array->stripes->copies_lock);

@@ -320,7 +320,7 @@ static bool judge_partial_cover(const struct array *array, struct array_verdict 
 static bool judge_unsynced(const struct array *array, struct array_verdict *verdict)
 {
     bool owed = first(array, is_changed) || tally_of(array)->unsynced_rows ||
-                is_never_synced(array) || array->log->unretired || array->label->suspect_after;
+                is_never_synced(array) || log_needs_recovery(array) || array->label->suspect_after;
 
     return find_edit(array, verdict, is_rewritten, ARRAY_UNSYNCED, "been rewritten") ||
            find_edit(array, verdict, is_shrunk, ARRAY_UNSYNCED, "shrunk") ||

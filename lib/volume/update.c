@@ -390,7 +390,7 @@ static bool is_unallocated(const struct update *update, unsigned i, bool clients
     if (!is_empty(update->array, blocks))
         return !clients && !row_is_protected(update->array, blocks);
     return blocks[update->array->k].fingerprint == FINGERPRINT_NEVER_WRITTEN ||
-           record_txn(stripe->array, stripe_row(stripe, i)) <= stripe->array->log->journal.retired;
+           record_txn(stripe->array, stripe_row(stripe, i)) <= log_retired(stripe->array);
 }
 
 static int commit(struct update *update, bool clients)

@@ -215,3 +215,15 @@ def test_a_scrub_with_too_many_members_out_does_not_keep_the_volume_from_startin
     with exported.without("parity1"):
         exported.run("scrub", expect=None)
     exported.start().assert_intact()
+
+
+def test_the_first_offline_sync_does_not_take_in_rot_in_what_clients_wrote(unsynced):
+    export = unsynced.export["data2"]
+    export.write(3 * BLOCK, BLOCK)
+    with unsynced.stopped():
+        unsynced.edit("data1", 7)
+        unsynced.rot("data2", 3)
+        unsynced.run("sync")
+        assert unsynced.run("scrub", "--repair")["repaired_blocks"] == 1
+    with export.connect() as client:
+        assert_same(client.read(3 * BLOCK, BLOCK), export.content[3 * BLOCK : 4 * BLOCK])
