@@ -62,8 +62,8 @@ int gpuraid_encode(struct gpuraid *codec, const void *const *data, void *const *
 /*
  * Of the k+m `columns`, each `bytes` long, restores the `count` whose distinct numbers are in
  * `lost`, and writes no other. A lost column that is not wanted may be NULL, and so may `lost` if
- * `count` is 0. The others are taken to be right: find damage with gpuraid_checksum().
- * -ERANGE if `count` is more than m.
+ * `count` is 0. The others are taken to be right: find damage with gpuraid_checksum(). -ERANGE if
+ * `count` is more than m.
  */
 int gpuraid_decode(struct gpuraid *codec, void *const *columns, const unsigned *lost,
                    unsigned count, size_t bytes);

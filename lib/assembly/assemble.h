@@ -19,8 +19,8 @@ void assemble(struct array *array, struct waivers waivers);
  * stamp. */
 void assemble_judge_stamp(struct array *array, const struct member *member);
 
-/* Refuses, with OUTCOME_USAGE, a spec that contradicts its members' labels, and points `key` at
- * the key to blame ("data", "parity", "block_size", "chunk_size", "layout", "meta" or "path").
- * Takes no lock. */
+/* Refuses, with OUTCOME_USAGE, a spec that contradicts its members' labels, and points `key` at the
+ * key to blame ("data", "parity", "block_size", "chunk_size", "layout", "meta" or "path"). Takes no
+ * lock. */
 int array_check_spec(struct array_env *env, const struct array_spec *spec, const char **key,
                      struct error *error);

@@ -467,8 +467,7 @@ void identify_strays(struct array *array)
         }
         free(labels.newest);
     }
-    FOR_EACH_METADEV(array, member)
-    {
+    FOR_EACH_METADEV (array, member) {
         struct member draft = *member;
 
         if (member->metadev == member->disk || !member->readable)

@@ -188,8 +188,8 @@ static bool is_transfer(const struct task *task)
            (task->request->kind == REQUEST_READ || task->request->kind == REQUEST_WRITE);
 }
 
-/* A transfer that met one of the host's errors goes back to the workers, with that as its result.
- */
+/* A transfer that met one of the host's errors goes back to the workers, with that as its
+ * result. */
 static void finish_or_retry(struct aio *aio, struct task *task, int result)
 {
     bool is_ours = result == -ENOMEM || (result == -EFAULT && !task->bounce);

@@ -37,8 +37,8 @@ struct disk {
 
     /* Set by the owner. An open for writing takes the read-only flag for its own, and lifts it. */
     bool owns_flag;
-    /* Set by the owner. Flushes, and writes that start in the range, also go to the mirror, and
-     * so do changes of size if the range has no end. An error goes to the mirror's `mirror_error`,
+    /* Set by the owner. Flushes, and writes that start in the range, also go to the mirror, and so
+     * do changes of size if the range has no end. An error goes to the mirror's `mirror_error`,
      * never to the caller, and stops the mirroring while it is there. */
     struct disk *mirror;
     uint64_t mirror_start, mirror_end;
@@ -51,8 +51,8 @@ struct disk {
 
 /* `counters` may be NULL, and is not touched after disk_free(). */
 struct disk *disk_new(struct io *io, const char *path, struct disk_counters *counters);
-/* Closes it and waits for that, so that its lock is free; a hung disk is closed when it answers.
- * No group may still be waiting on it. Takes NULL. */
+/* Closes it and waits for that, so that its lock is free; a hung disk is closed when it answers. No
+ * group may still be waiting on it. Takes NULL. */
 void disk_free(struct disk *disk);
 
 /* Lets a dead disk take requests again. False while it is still hung. */

@@ -136,6 +136,6 @@ struct driver {
 
 /* The driver of files and block devices. NULL, with errno, if the kernel gives no AIO context. */
 struct driver *aio_driver_new(struct loop *loop);
-/* Returns false if a hung request could still post to the loop, in which case the caller must
- * free neither the loop nor any buffer, and should end the process. */
+/* Returns false if a hung request could still post to the loop, in which case the caller must free
+ * neither the loop nor any buffer, and should end the process. */
 bool aio_driver_free(struct driver *driver);

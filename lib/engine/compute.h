@@ -100,9 +100,9 @@ int compute_run(struct compute *compute, struct slot *slot, struct work *work);
 /* `live_bytes` that a device has pinned, for clients' bytes; or NULL. */
 uint8_t *compute_live_memory(const struct compute *compute);
 /*
- * Does `work`, whose outputs are kept, and waits. A large one in `slot` is scheduled as above.
- * A large one in live memory goes to a device if it need not queue there, and is checked in the
- * same way. The CPU does the rest. -EAGAIN as above.
+ * Does `work`, whose outputs are kept, and waits. A large one in `slot` is scheduled as above. A
+ * large one in live memory goes to a device if it need not queue there, and is checked in the same
+ * way. The CPU does the rest. -EAGAIN as above.
  */
 int compute_offer(struct compute *compute, struct slot *slot, struct work *work);
 /* Does `work`, in any memory, on the CPU. Waits, unless it is small. It cannot fail. */

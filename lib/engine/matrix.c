@@ -4,9 +4,9 @@
  *
  * Any k of the k+m columns give back the rest if and only if every square submatrix of the encoding
  * matrix A is invertible. A Cauchy matrix, 1 / (x[c] + y[r]) with all x and y distinct, has that
- * property: each square submatrix is again Cauchy, and its determinant is a product of terms
- * x[i] + x[j] and y[i] + y[j] over a product of terms x[i] + y[j], none of them zero. A row of ones
- * may be added (it is the row for y at infinity), and a row may be scaled by a non-zero factor.
+ * property: each square submatrix is again Cauchy, and its determinant is a product of terms x[i] +
+ * x[j] and y[i] + y[j] over a product of terms x[i] + y[j], none of them zero. A row of ones may be
+ * added (it is the row for y at infinity), and a row may be scaled by a non-zero factor.
  *
  * Take x[c] = 2^-c. The row of ones is parity 0, and y = 0 gives 2^c for parity 1: the P and Q of
  * RAID 6. Parity r >= 2 has y = 2^(r-1), scaled so that it starts with 1:
@@ -43,8 +43,8 @@ void matrix_encode(unsigned k, unsigned m, uint8_t *matrix)
 
 /*
  * The sources are the data S and the parities P. As many data columns as there are parities, D, are
- * absent. From p = A[P][S] s + A[P][D] d follows d = B (p + A[P][S] s), where B inverts A[P][D].
- * A target is a row t times the data, so with w = t[D] B it is
+ * absent. From p = A[P][S] s + A[P][D] d follows d = B (p + A[P][S] s), where B inverts A[P][D]. A
+ * target is a row t times the data, so with w = t[D] B it is
  *
  *     t[S] s + t[D] d = (t[S] + w A[P][S]) s + w p
  *

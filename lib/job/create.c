@@ -148,16 +148,16 @@ static int write_labels(struct targets *targets, struct label *label)
     struct array *array = job->array;
     bool sampled[MAX_COLUMNS] = {0};
 
-    FOR_EACH_METADEV(array, member)
-    sampled[member->column] = targets_find(targets, member)->sampled;
+    FOR_EACH_METADEV (array, member)
+        sampled[member->column] = targets_find(targets, member)->sampled;
     label_adopt_draft(array, label, sampled);
     if (!labels_advance(array) && !array->view->dropped)
         return label_spares(targets);
     targets_undo(targets);
-    FOR_EACH_METADEV(array, member)
-    if (member->state != MEMBER_OK)
-        job_fail(job, "cannot label %s (%s): %s; replace it, and create the array again",
-                 member->name, member->metadev->path, member->detail);
+    FOR_EACH_METADEV (array, member)
+        if (member->state != MEMBER_OK)
+            job_fail(job, "cannot label %s (%s): %s; replace it, and create the array again",
+                     member->name, member->metadev->path, member->detail);
     return -1;
 }
 

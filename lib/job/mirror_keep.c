@@ -9,9 +9,9 @@
 
 bool mirrors_need_rebuild(const struct array *array)
 {
-    FOR_EACH_METADEV(array, member)
-    if (mirror_is_amiss(array, member))
-        return true;
+    FOR_EACH_METADEV (array, member)
+        if (mirror_is_amiss(array, member))
+            return true;
     return false;
 }
 
@@ -65,8 +65,7 @@ void mirrors_after_job(struct job *job)
         job->request.dry_run ||
         (kind != JOB_SYNC && kind != JOB_SCRUB && kind != JOB_REBUILD && kind != JOB_CREATE))
         return;
-    FOR_EACH_METADEV(array, member)
-    {
+    FOR_EACH_METADEV (array, member) {
         const struct mirror *mirror = mirror_of(array, member);
 
         if (!mirror || !member->active)

@@ -6,14 +6,14 @@
 
 #include "job/job.h"
 
-/* Before the blocks are restored: saves them as the request has read them, or else what can be
- * read of them, unless the job's request says not to. It does not fail the job. */
+/* Before the blocks are restored: saves them as the request has read them, or else what can be read
+ * of them, unless the job's request says not to. It does not fail the job. */
 int overwrite_save(struct job *job, struct stripe *stripe, const struct member *member,
                    struct error *error);
 /* Fails the job unless each sector holds zeros, or already what is to be written. */
 int overwrite_guard(struct job *job, struct stripe *stripe, const struct member *member);
-/* Likewise for the pages where a parity member is to keep the zone's records from `first_row` on.
- */
+/* Likewise for the pages where a parity member is to keep the zone's records from `first_row`
+ * on. */
 int overwrite_guard_records(struct job *job, const struct record_hold *zone,
                             const struct member *member, uint64_t first_row);
 /* Writes them, on every member, but does not flush them. */

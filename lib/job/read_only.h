@@ -20,8 +20,7 @@ struct last_blocks {
 int read_only_check_job(struct job *job);
 /* Refuses all but data members, and a file that is at its full size and is not blank. */
 int read_only_check_targets(struct targets *targets, bool readmits);
-/* Before a stripe is written to a target: lists what is lost, and takes out a file's last
- * block. */
+/* Before a stripe is written to a target: lists what is lost, and takes out a file's last block. */
 void read_only_hold_back(struct stripe *stripe, const struct member *member,
                          struct last_blocks *held);
 /* Once all other blocks are durable, gives a file its last block and its size. Waits. */

@@ -24,8 +24,8 @@ static bool joins(const struct rebuild *rebuild, const struct member *member)
     return rebuild->refill.target[member->column] && !member->serving;
 }
 
-/* While parity is read-only, a file stays short (read_only.h), and one that is not short is blank.
- */
+/* While parity is read-only, a file stays short (read_only.h), and one that is not short is
+ * blank. */
 static int set_size(struct rebuild *rebuild, const struct member *member)
 {
     const struct disk_info *info = &member->disk->info;

@@ -1,5 +1,5 @@
-/* The policy of an offline rebuild. A target may be a disk with edits on it, and those are saved.
- */
+/* The policy of an offline rebuild. A target may be a disk with edits on it, and those are
+ * saved. */
 #include "assembly/identify.h"
 #include "job/read_back.h"
 #include "job/rebuild.h"

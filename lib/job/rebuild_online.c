@@ -79,8 +79,8 @@ static bool list_targets(struct rebuild *rebuild)
     return any;
 }
 
-/* What the rebuild may overwrite. A member's own disk gets neither flag: a data member's bytes
- * are then saved first. So does a half-built one that has missed writes, as its blocks are old. */
+/* What the rebuild may overwrite. A member's own disk gets neither flag: a data member's bytes are
+ * then saved first. So does a half-built one that has missed writes, as its blocks are old. */
 static uint32_t licence(const struct rebuild *rebuild, const struct member *member)
 {
     const struct array *array = rebuild->array;

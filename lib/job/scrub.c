@@ -167,8 +167,7 @@ static void checkpoint(struct pass *pass, uint64_t row)
 
     label_note_job_row(
         array, row < pass->end && scrub_of(pass)->suspicions == array->view->suspicions ? row : 0);
-    FOR_EACH_METADEV(array, member)
-    {
+    FOR_EACH_METADEV (array, member) {
         if (scrub_of(pass)->bad_copies[member->column] && !repair)
             member_change(array, member, ON_BAD_RECORDS);
         else if (row == pass->end && (repair || !pass->first || array->view->online))
@@ -206,8 +205,7 @@ static int check_record_repairs(struct job *job)
         any |= found[c] = bad_copies[c];
     if (any && (forget_records(array) || pass_run(&pass)))
         return -1;
-    FOR_EACH_METADEV(array, member)
-    {
+    FOR_EACH_METADEV (array, member) {
         unsigned c = member->column;
 
         job->counts.damaged[c] += found[c];
@@ -266,8 +264,7 @@ int scrub_check(struct job *job, uint64_t first)
 /* Every job that writes rewrites both labels, so they are repaired by now. */
 static void report_labels(struct job *job)
 {
-    FOR_EACH_METADEV(job->array, member)
-    {
+    FOR_EACH_METADEV (job->array, member) {
         if (!member->active || !member->bad_labels)
             continue;
         job->counts.damaged[member->column] += member->bad_labels;

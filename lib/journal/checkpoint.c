@@ -102,10 +102,10 @@ static void want_checkpoint(struct array *array)
 
 static bool has_room(const struct array *array, const uint64_t *sizes)
 {
-    FOR_EACH_METADEV(array, member)
-    if (array->log->journal.used[member->column] + sizes[member->column] >
-        journal_half_bytes(array->label))
-        return false;
+    FOR_EACH_METADEV (array, member)
+        if (array->log->journal.used[member->column] + sizes[member->column] >
+            journal_half_bytes(array->label))
+            return false;
     return array->records->dirty_count < array->records->limit;
 }
 
@@ -124,8 +124,7 @@ int journal_reserve(struct array *array, const uint64_t *sizes, uint64_t *offset
         return -1;
     if (array->records->dirty_count > array->records->limit / 2)
         want_checkpoint(array);
-    FOR_EACH_METADEV(array, member)
-    {
+    FOR_EACH_METADEV (array, member) {
         offsets[member->column] = LOG_OFFSET + journal->half * journal_half_bytes(array->label) +
                                   journal->used[member->column];
         journal->used[member->column] += sizes[member->column];
@@ -145,8 +144,8 @@ void journal_release(struct array *array, unsigned half)
     loop_wake(&array->log->journal.changed);
 }
 
-/* Each granule that is written lets one waiting write go on, so none waits for a whole checkpoint.
- */
+/* Each granule that is written lets one waiting write go on, so none waits for a whole
+ * checkpoint. */
 bool journal_begin_first_write(struct array *array, const struct row_update *updates,
                                unsigned count)
 {

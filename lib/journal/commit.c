@@ -181,8 +181,7 @@ static void carry_blocks(struct commit *commit, uint8_t *copies)
     size_t size = array->label->block_size;
     uint8_t *next_copy[MAX_COLUMNS] = {0};
 
-    FOR_EACH_METADEV(array, member)
-    {
+    FOR_EACH_METADEV (array, member) {
         next_copy[member->column] = copies;
         copies += commit->copied[member->column] * size;
     }
@@ -220,8 +219,7 @@ static int write_journal(struct commit *commit)
                          commit->updates[i]->blocks);
     journal_seal(label, head, &commit->head);
     begin_runs(commit, true);
-    FOR_EACH_METADEV(array, member)
-    {
+    FOR_EACH_METADEV (array, member) {
         if (isset(commit->head.participants, member->column) && member->active)
             run_add(&commit->runs[member->column], head, commit->offsets[member->column],
                     head_bytes);
@@ -242,9 +240,10 @@ static void run_commit(struct commit *commit)
     if (array->view->suspended ||
         (commit->any_unallocated && write_in_place(commit, true, 0, array->columns)))
         return;
-    FOR_EACH_METADEV(array, member)
-    sizes[member->column] = journal_head_bytes(array->label, commit->head.count) +
-                            (uint64_t)commit->carried[member->column] * array->label->block_size;
+    FOR_EACH_METADEV (array, member)
+        sizes[member->column] =
+            journal_head_bytes(array->label, commit->head.count) +
+            (uint64_t)commit->carried[member->column] * array->label->block_size;
 
     int half = journal_reserve(commit->array, sizes, commit->offsets, &commit->head);
 

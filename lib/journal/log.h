@@ -1,7 +1,7 @@
 /*
- * The one way in which a row gets new parity. A client's write is acknowledged when
- * log_commit() returns: by then a crash can no longer undo it, and every member that lacks it is
- * out in the labels.
+ * The one way in which a row gets new parity. A client's write is acknowledged when log_commit()
+ * returns: by then a crash can no longer undo it, and every member that lacks it is out in the
+ * labels.
  *
  * Two write-ahead logs stand behind it, in the same area of each metadata device. The journal
  * (journal.h) serves an online array. It counts only while the label is `live`, and `live` also
@@ -42,8 +42,8 @@ struct log {
     struct lock lock;
     struct log_header *unretired; /* an entry that a crash has left, or NULL */
 
-    /* Each metadata device's journal is two halves: one is being filled while the other is retired.
-     */
+    /* Each metadata device's journal is two halves: one is being filled while the other is
+     * retired. */
     struct journal {
         unsigned committers, fibers; /* the second counts all that run by themselves */
         unsigned first_writes;       /* commits under way that may each come to owe a granule */
@@ -69,15 +69,14 @@ int log_begin_writes(struct array *array);
  * row counts only after a checkpoint, once the job has moved `recorded_rows` past it. */
 int log_commit(struct array *array, struct row_update *updates, unsigned count);
 /* Makes the parity and the records of all rows so far durable in place. -1 if the array is
- * suspended.
- */
+ * suspended. */
 int log_checkpoint(struct array *array);
 
 /* Every transaction up to this one is retired on all metadata devices. Online; does not wait. */
 uint64_t log_retired(const struct array *array);
 
-/* Whether a crash has left an entry in the redo log, and whether the row is in it. Neither waits.
- */
+/* Whether a crash has left an entry in the redo log, and whether the row is in it. Neither
+ * waits. */
 bool log_needs_recovery(const struct array *array);
 bool log_awaits_row(const struct array *array, uint64_t row);
 /* Finishes that entry, if there is one, as log_begin_writes() does. */

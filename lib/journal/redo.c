@@ -69,8 +69,8 @@ static void take_head(struct redo_commit *commit, const uint8_t *copy)
         memcpy(commit->head, copy, commit->head_bytes);
 }
 
-/* Flushes what was written, and gives back the head, which faults_fail_members() may not wait with.
- */
+/* Flushes what was written, and gives back the head, which faults_fail_members() may not wait
+ * with. */
 static int flush_writes(struct redo_commit *commit, struct group *group, struct faults *faults)
 {
     group_wait(group);

@@ -59,8 +59,7 @@ struct replay {
 /* A bad sector in a log costs only what lay there. A metadata device that answers nothing fails. */
 static int fail_silent_members(struct replay *replay)
 {
-    FOR_EACH_METADEV(replay->array, member)
-    {
+    FOR_EACH_METADEV (replay->array, member) {
         int *error = &replay->read_errors[member->column];
 
         if (*error && !disk_answers(replay->array, member->metadev))
@@ -136,8 +135,7 @@ static void adopt_head(struct replay *replay, const uint8_t *bytes, const struct
         for (unsigned c = 0; c < array->columns; c++)
             sums[(size_t)i * array->columns + c] = record[c].sum;
     }
-    FOR_EACH_METADEV(array, member)
-    {
+    FOR_EACH_METADEV (array, member) {
         list_blocks(replay, sums, member->column);
         place_entry(replay, member->column);
     }
@@ -190,19 +188,19 @@ static void check_entry(void *arg, unsigned metadev)
 /* Whether a metadata device that took part, and is still here, lacks a block of that item. */
 static bool lacks_blocks(const struct replay *replay, unsigned item)
 {
-    FOR_EACH_METADEV(replay->array, member)
-    FOR_EACH_BLOCK (&replay->txn.entries[member->column], block)
-        if (!block->intact && (item == ANY_ITEM || block->item == item) &&
-            takes_part(replay, member))
-            return true;
+    FOR_EACH_METADEV (replay->array, member)
+        FOR_EACH_BLOCK (&replay->txn.entries[member->column], block)
+            if (!block->intact && (item == ANY_ITEM || block->item == item) &&
+                takes_part(replay, member))
+                return true;
     return false;
 }
 
 static bool is_complete(const struct replay *replay)
 {
-    FOR_EACH_METADEV(replay->array, member)
-    if (takes_part(replay, member) && !replay->txn.entries[member->column].location)
-        return false;
+    FOR_EACH_METADEV (replay->array, member)
+        if (takes_part(replay, member) && !replay->txn.entries[member->column].location)
+            return false;
     return !lacks_blocks(replay, ANY_ITEM);
 }
 
@@ -230,8 +228,7 @@ static bool complete_row(struct replay *replay, unsigned item)
 
     journal_get_item(array->label, txn->bytes, item, &txn->items[item], record);
     salvage_begin(&salvage, array, txn->items[item].row, record);
-    FOR_EACH_METADEV(array, member)
-    {
+    FOR_EACH_METADEV (array, member) {
         const struct metadev_entry *entry = &txn->entries[member->column];
 
         FOR_EACH_BLOCK (entry, block)
@@ -246,8 +243,7 @@ static bool complete_row(struct replay *replay, unsigned item)
         REACHED(array->env, rows_restored);
     else
         REACHED(array->env, rows_skipped);
-    FOR_EACH_METADEV(array, member)
-    {
+    FOR_EACH_METADEV (array, member) {
         const struct metadev_entry *entry = &txn->entries[member->column];
 
         FOR_EACH_BLOCK (entry, block)
@@ -279,9 +275,9 @@ static int complete_txn(struct replay *replay)
     }
     if (!decided)
         return fail_silent_members(replay);
-    FOR_EACH_METADEV(replay->array, member)
-    if (!txn->entries[member->column].location)
-        repair(replay, member, txn->bytes, 0, txn->head_bytes);
+    FOR_EACH_METADEV (replay->array, member)
+        if (!txn->entries[member->column].location)
+            repair(replay, member, txn->bytes, 0, txn->head_bytes);
     faults_flush_metadevs(replay->array, &replay->faults);
     return fail_silent_members(replay);
 }

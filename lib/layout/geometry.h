@@ -22,8 +22,8 @@ uint64_t geometry_rows(const struct label *label);
 uint64_t geometry_log_bytes(uint64_t longest_member, uint32_t block_size);
 uint64_t geometry_label_offset(unsigned copy, uint64_t metadev_size);
 uint64_t geometry_data_offset(const struct label *label, unsigned column);
-/* Where the first `rows` of parity end in the metadata device; in a meta file, where the log ends.
- */
+/* Where the first `rows` of parity end in the metadata device; in a meta file, where the log
+ * ends. */
 uint64_t geometry_parity_end(const struct label *label, const struct entry *entry, uint64_t rows);
 uint64_t geometry_page_offset(const struct label *label, const struct entry *entry, unsigned copy,
                               uint64_t page);
@@ -35,8 +35,8 @@ uint64_t geometry_zone_rows(const struct label *label);
 unsigned geometry_member(const struct label *label, uint64_t row, unsigned column);
 /* Where a block lies in its export. */
 uint64_t geometry_export_offset(const struct label *label, uint64_t row, unsigned column);
-/* The rows that hold some bytes of an export, and perhaps others beside them. Exact for one block.
- */
+/* The rows that hold some bytes of an export, and perhaps others beside them. Exact for one
+ * block. */
 struct range geometry_export_rows(const struct label *label, uint64_t offset, uint64_t length);
 uint64_t geometry_export_bytes(const struct label *label, unsigned export);
 /* Each page of records has this many copies; then where one of them is, and in whose metadata

@@ -2,8 +2,8 @@
  * What may be done to a member now. Each answer holds until the caller next waits.
  *
  * Online, one flag decides: a member is `serving` from the start of the volume, or from the start
- * of its rebuild, until it fails. Offline, jobs read whatever is open, since checksums decide
- * which blocks are used, and they write only to what they have locked for the purpose.
+ * of its rebuild, until it fails. Offline, jobs read whatever is open, since checksums decide which
+ * blocks are used, and they write only to what they have locked for the purpose.
  */
 #pragma once
 

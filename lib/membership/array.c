@@ -108,8 +108,8 @@ void array_free(struct array *array)
     free(array);
 }
 
-/* Closing a disk waits, and others may look at the array meanwhile, so the new members come first.
- */
+/* Closing a disk waits, and others may look at the array meanwhile, so the new members come
+ * first. */
 void array_replace_spec(struct array *array, const struct array_spec *spec)
 {
     struct array old = *array;

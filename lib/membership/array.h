@@ -19,8 +19,8 @@ enum member_state {
     MEMBER_SPARE,
 };
 
-/* One configured path, and what is known of the disk there. access.h says what may be done to it.
- */
+/* One configured path, and what is known of the disk there. access.h says what may be done to
+ * it. */
 struct member {
     unsigned column;      /* its entry in the label; past the last, it is on standby */
     unsigned path;        /* its key in the configuration */
@@ -180,6 +180,6 @@ int array_path_of(const struct array *array, const char *member);
 
 /* Higher than that of any transaction before, also across a crash. */
 uint64_t next_txn(struct array *array);
-/* Call it with each transaction number that is read from a member, so that the next one is higher.
- */
+/* Call it with each transaction number that is read from a member, so that the next one is
+ * higher. */
 void txn_seen(struct array *array, uint64_t txn);

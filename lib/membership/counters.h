@@ -1,5 +1,5 @@
-/* What an array has done since this process took it on. Anyone may add to these. Loop thread only.
- */
+/* What an array has done since this process took it on. Anyone may add to these. Loop thread
+ * only. */
 #pragma once
 
 #include "device/disk.h"

@@ -57,8 +57,7 @@ static void read_first_pages(struct array *array, struct copy_faults *copies)
     struct group group = {.io = &array->env->io};
     bool asked[MAX_COLUMNS] = {0};
 
-    FOR_EACH_METADEV(array, member)
-    {
+    FOR_EACH_METADEV (array, member) {
         unsigned c = member->column;
 
         asked[c] = member->active && member->label_sum;
@@ -68,10 +67,11 @@ static void read_first_pages(struct array *array, struct copy_faults *copies)
                        &copies[c].errors[copy]);
     }
     group_wait(&group);
-    FOR_EACH_METADEV(array, member)
-    for (unsigned c = member->column, copy = 0; asked[c] && copy < 2; copy++)
-        copies[c].wrong += !copies[c].errors[copy] &&
-                           label_page_sum(pages + (2 * c + copy) * PAGE_BYTES) != member->label_sum;
+    FOR_EACH_METADEV (array, member)
+        for (unsigned c = member->column, copy = 0; asked[c] && copy < 2; copy++)
+            copies[c].wrong +=
+                !copies[c].errors[copy] &&
+                label_page_sum(pages + (2 * c + copy) * PAGE_BYTES) != member->label_sum;
     arena_give(array->env->metadata, pages, size);
 }
 
@@ -81,8 +81,7 @@ void labels_check(struct array *array, enum label_loss *losses)
     struct copy_faults *copies = NEW(struct copy_faults, array->columns);
 
     read_first_pages(array, copies);
-    FOR_EACH_METADEV(array, member)
-    {
+    FOR_EACH_METADEV (array, member) {
         const struct copy_faults *own = &copies[member->column];
 
         if (!member->active || member->metadev->dead)

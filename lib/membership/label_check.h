@@ -16,9 +16,9 @@ enum label_loss {
 
 /* What the first page of a label is known by. Never 0. */
 uint64_t label_page_sum(const uint8_t *page);
-/* Of each active metadata device, by column. The caller holds `label_lock`, and no metadata buffer.
- */
+/* Of each active metadata device, by column. The caller holds `label_lock`, and no metadata
+ * buffer. */
 void labels_check(struct array *array, enum label_loss *losses);
-/* Gives an emptied member, which has since been failed, its size and a label again. It then
- * returns like any stale member, and is rebuilt whole. */
+/* Gives an emptied member, which has since been failed, its size and a label again. It then returns
+ * like any stale member, and is rebuilt whole. */
 void label_put_back(struct array *array, const struct member *member);

@@ -141,9 +141,9 @@ void labels_write_all(struct array *array, struct faults *faults)
     FOR_EACH_MEMBER (array, member)
         if (is_data(array, member) ? entry_of(array, member)->state == ENTRY_OK : member->active)
             own_entry(array, member)->generation = array->label->generation;
-    FOR_EACH_METADEV(array, member)
-    if (member->active)
-        placement_note(own_label(array), member->column, member->metadev);
+    FOR_EACH_METADEV (array, member)
+        if (member->active)
+            placement_note(own_label(array), member->column, member->metadev);
 
     struct label *label = label_copy(array->label);
     unsigned at_once = (unsigned)(BUFFER_BYTES / (label_room(label) + PAGE_BYTES));
@@ -202,8 +202,8 @@ void faults_flush_metadevs(struct array *array, struct faults *faults)
 {
     struct group group = {.io = &array->env->io};
 
-    FOR_EACH_METADEV(array, member)
-    if (member->active)
-        group_flush(&group, member->metadev, &faults->metadev[member->column]);
+    FOR_EACH_METADEV (array, member)
+        if (member->active)
+            group_flush(&group, member->metadev, &faults->metadev[member->column]);
     group_wait(&group);
 }

@@ -30,15 +30,15 @@ bool member_is_copy(const struct array *array, const struct member *member);
 bool disk_answers(struct array *array, struct disk *disk);
 const char *dead_cause(const struct disk *disk);
 
-/* Lets two members that are out of service trade their paths, and all that is known of the disks.
- */
+/* Lets two members that are out of service trade their paths, and all that is known of the
+ * disks. */
 void members_swap(struct array *array, const struct member *a, const struct member *b);
 /* For the job at hand, so many bytes of a bare data member count. */
 void member_set_extent(struct array *array, const struct member *member, uint64_t extent);
 /* Takes its `stamp` anew, from the last stat of its disk. */
 void member_restamp(struct array *array, const struct member *member);
-/* `lacking_at` is where the filesystem of one of its files should be mounted and is not; or NULL.
- */
+/* `lacking_at` is where the filesystem of one of its files should be mounted and is not; or
+ * NULL. */
 void member_note_filesystem(struct array *array, const struct member *member, const char *whose,
                             const char *lacking_at);
 /* Extends a metadata device that is a file. Its labels must be written before the new room is.

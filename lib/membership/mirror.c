@@ -115,8 +115,7 @@ bool mirrors_drop_failed(struct array *array)
 {
     bool any = false;
 
-    FOR_EACH_METADEV(array, member)
-    {
+    FOR_EACH_METADEV (array, member) {
         struct mirror *mirror = own_mirror(array, member);
 
         if (!mirror || !member->metadev->mirror || !mirror->disk->mirror_error)
@@ -132,8 +131,7 @@ void mirrors_note(struct array *array)
 {
     array->membership->written_tokens[0] = array->label->token;
     array->membership->written_tokens[1] = array->label->previous_token;
-    FOR_EACH_METADEV(array, member)
-    {
+    FOR_EACH_METADEV (array, member) {
         struct mirror *mirror = own_mirror(array, member);
         struct meta_copy *copy = &own_entry(array, member)->meta_copy;
 
@@ -300,8 +298,7 @@ void mirror_examine(struct array *array, const struct member *member)
 
 void mirrors_admit(struct array *array)
 {
-    FOR_EACH_METADEV(array, member)
-    {
+    FOR_EACH_METADEV (array, member) {
         struct mirror *mirror = own_mirror(array, member);
 
         if (!mirror && member->active)
@@ -339,8 +336,7 @@ static bool wrote_label(const struct array *array)
  */
 void mirrors_refuse_doubtful(struct array *array)
 {
-    FOR_EACH_METADEV(array, member)
-    {
+    FOR_EACH_METADEV (array, member) {
         const struct mirror *mirror = mirror_of(array, member);
         uint32_t pairing = entry_of(array, member)->meta_copy.pairing;
 
@@ -382,9 +378,9 @@ static bool may_be_outdated(const struct array *array, const struct member *memb
 
 void mirrors_note_unproven(struct array *array)
 {
-    FOR_EACH_METADEV(array, member)
-    if (may_be_outdated(array, member))
-        own_entry(array, member)->meta_copy.pairing = PAIRING_UNPROVEN;
+    FOR_EACH_METADEV (array, member)
+        if (may_be_outdated(array, member))
+            own_entry(array, member)->meta_copy.pairing = PAIRING_UNPROVEN;
 }
 
 void mirror_give_up_proof(struct array *array, const struct member *member)
@@ -398,8 +394,7 @@ void mirror_give_up_proof(struct array *array, const struct member *member)
 
 void mirrors_look(struct array *array)
 {
-    FOR_EACH_METADEV(array, member)
-    {
+    FOR_EACH_METADEV (array, member) {
         struct mirror *mirror = own_mirror(array, member);
         struct disk_info now;
 

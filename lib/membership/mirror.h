@@ -56,8 +56,7 @@ void mirrors_look(struct array *array);
 int mirror_remake(struct array *array, const struct member *member, bool (*stop)(const void *arg),
                   const void *arg);
 /* Compares a mirror that is in step with its metadata device. Returns how many damaged pages it has
- * rewritten.
- */
+ * rewritten. */
 uint64_t mirror_compare(struct array *array, const struct member *member,
                         bool (*stop)(const void *arg), const void *arg);
 /* Rewrites the labels, if one of the mirror's is damaged. */

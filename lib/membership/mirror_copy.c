@@ -49,8 +49,8 @@ static unsigned intact_records(const struct step *step, uint64_t offset, const u
     return records_intact(label, (offset - entry->records_offset) % table / PAGE_BYTES, bytes);
 }
 
-/* Rot in the metadata device's records is not spread to the mirror: a repair repairs it from there.
- */
+/* Rot in the metadata device's records is not spread to the mirror: a repair repairs it from
+ * there. */
 static bool is_done(const struct step *step, size_t page, const uint8_t *own, const uint8_t *other)
 {
     uint64_t offset = step->offset + page * PAGE_BYTES;
@@ -160,8 +160,7 @@ void mirrors_level_logs(struct array *array)
     struct area log = log_area(array);
     uint64_t written = 0;
 
-    FOR_EACH_METADEV(array, member)
-    {
+    FOR_EACH_METADEV (array, member) {
         if (!mirror_in_step(array, member))
             continue;
         if (mirror_of(array, member)->unsettled)

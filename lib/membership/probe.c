@@ -56,8 +56,8 @@ static void find_and_lock(struct array *array, struct finding *finding)
         finding_renew(array, finding);
 }
 
-/* The newest candidate with the member's label. Meta files and whole members cannot trade places.
- */
+/* The newest candidate with the member's label. Meta files and whole members cannot trade
+ * places. */
 static int candidate_by_label(const struct array *array, const struct finding *finding, unsigned r)
 {
     int best = -1;
@@ -192,8 +192,7 @@ static void halt_on_host_errors(struct array *array, const struct finding *findi
 
 void probe_lock_bare_parity(struct array *array)
 {
-    FOR_EACH_METADEV(array, member)
-    {
+    FOR_EACH_METADEV (array, member) {
         if (array->view->suspended || array->view->read_only || member->metadev == member->disk ||
             !member->identified)
             continue;
@@ -212,12 +211,13 @@ void probe_lock_bare_parity(struct array *array)
 /* Links can be changed after the configuration was checked. */
 static void refuse_aliases(struct array *array)
 {
-    FOR_EACH_METADEV(array, member)
-    FOR_EACH_MEMBER (array, other)
-        if (other != member && member->readable && other->readable &&
-            same_disk(&member->disk->info, &other->disk->info))
-            array_halt(array, OUTCOME_FAILED, "%s (%s) is the same disk as %s; give each its own",
-                       member->name, member->disk->path, other->name);
+    FOR_EACH_METADEV (array, member)
+        FOR_EACH_MEMBER (array, other)
+            if (other != member && member->readable && other->readable &&
+                same_disk(&member->disk->info, &other->disk->info))
+                array_halt(array, OUTCOME_FAILED,
+                           "%s (%s) is the same disk as %s; give each its own", member->name,
+                           member->disk->path, other->name);
 }
 
 /* Gives up the locks on whatever has turned out not to be ours. */
@@ -278,8 +278,8 @@ bool probe_is_usable(struct array *array)
     const struct member *leader = &array->members[array->label->self];
     bool records = false;
 
-    FOR_EACH_METADEV(array, member)
-    records |= member->active;
+    FOR_EACH_METADEV (array, member)
+        records |= member->active;
     if (!records) {
         array_halt(array, OUTCOME_FAILED,
                    "no parity member of %s that has the checksums can be used (%s: %s); put that "

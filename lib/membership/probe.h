@@ -7,8 +7,7 @@
 #include "membership/find.h"
 
 /* Opens every path of an array that has been reset, locks its metadata devices, and adopts the
- * newest label.
- */
+ * newest label. */
 void probe_labels(struct array *array, struct finding *finding, struct waivers waivers);
 /* Gives each member the path that has its label, and its first state. */
 void probe_members(struct array *array, const struct finding *finding);

@@ -170,8 +170,8 @@ unsigned metadevs_count(const struct array *array, const struct disk *except)
 {
     unsigned metadevs = 0;
 
-    FOR_EACH_METADEV(array, member)
-    metadevs += holds_records(array, member) && member->metadev != except;
+    FOR_EACH_METADEV (array, member)
+        metadevs += holds_records(array, member) && member->metadev != except;
     return metadevs;
 }
 
@@ -193,8 +193,7 @@ static void check_labels(struct array *array)
     struct faults faults = {0};
 
     labels_check(array, losses);
-    FOR_EACH_METADEV(array, member)
-    {
+    FOR_EACH_METADEV (array, member) {
         enum label_loss loss = losses[member->column];
         int *fault = &faults.metadev[member->column];
 
@@ -232,8 +231,8 @@ static int publish(struct array *array, bool anyway)
         struct faults faults = {0};
         uint64_t failures = array->membership->failures;
 
-        /* A metadata device that is one token behind first catches up, or it would fall two behind.
-         */
+        /* A metadata device that is one token behind first catches up, or it would fall two
+         * behind. */
         bool pays = array->membership->tokens_owed && array->membership->labels_agree;
 
         if (pays) {
@@ -303,8 +302,7 @@ void quorum_check(struct array *array)
     const struct member *absent = NULL;
     unsigned expected = 0, present = 0;
 
-    FOR_EACH_METADEV(array, member)
-    {
+    FOR_EACH_METADEV (array, member) {
         if (!(entry_of(array, member)->flags & ENTRY_HOLDS_RECORDS))
             continue;
         expected++;

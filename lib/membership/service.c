@@ -17,8 +17,7 @@ static int make_metadevs_sound(struct array *array)
 {
     struct faults faults = {0};
 
-    FOR_EACH_METADEV(array, member)
-    {
+    FOR_EACH_METADEV (array, member) {
         uint64_t need = geometry_metadev_bytes(array->label, entry_of(array, member));
         int *result = &faults.metadev[member->column];
 
@@ -98,8 +97,8 @@ static void activate(struct array *array, struct member *member)
 {
     struct entry *entry = own_entry(array, member);
 
-    /* If transaction numbers have run backwards since it left, they do not tell what it has missed.
-     */
+    /* If transaction numbers have run backwards since it left, they do not tell what it has
+     * missed. */
     if (entry->missed_after > array->label->retired)
         entry->missed_after = 0;
     member->serving = can_serve(array, member);
@@ -135,8 +134,7 @@ int array_commit_online(struct array *array)
     FOR_EACH_DATA (array, member)
         member_change(array, member, ON_REPAIR_END);
     label_note_mount_id(array);
-    FOR_EACH_METADEV(array, member)
-    {
+    FOR_EACH_METADEV (array, member) {
         if (member->disk == member->metadev &&
             (array->label->live ? member->erased_label : member->bad_labels))
             member_flag_suspect(array, member, 0);

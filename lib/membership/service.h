@@ -20,8 +20,8 @@ void array_go_offline(struct array *array);
 void member_excuse_absence(struct array *array, const struct member *member,
                            const struct label *before);
 
-/* A read has shown that the member has hung or died, in an offline array. No label changes, since
- * a member that is only read misses nothing. */
+/* A read has shown that the member has hung or died, in an offline array. No label changes, since a
+ * member that is only read misses nothing. */
 void member_lose(struct array *array, const struct member *member);
 /* `error` is from opening it for writing. */
 void member_note_unwritable(struct array *array, const struct member *member, int error);

@@ -108,8 +108,8 @@ bool outgrows_parity(const struct array *array, const struct member *member)
            !parity_fits(array, divide_up(member->stamp.size, array->label->block_size));
 }
 
-/* An export ends where parity does, so only a direct edit can use the rest of an exported device.
- * A file that has grown is merely edited, as long as the next sync can follow it. */
+/* An export ends where parity does, so only a direct edit can use the rest of an exported device. A
+ * file that has grown is merely edited, as long as the next sync can follow it. */
 uint64_t uncovered_bytes(const struct array *array, const struct member *member)
 {
     bool is_out_of_reach = (array->spec.export || array->label->live) &&

@@ -37,8 +37,8 @@ int ends_scan_all(struct array *array);
 void ends_note_write(struct array *array, unsigned column, uint64_t offset, uint64_t length);
 
 /* From here to ends_note(), nothing waits. */
-/* Whether the row holds a known superblock or log, or a place where an unknown superblock may be.
- */
+/* Whether the row holds a known superblock or log, or a place where an unknown superblock may
+ * be. */
 bool row_may_hold_superblock(const struct array *array, const struct member *member, uint64_t row);
 /* Whether the member's block differs from the right bytes as little as bit rot makes it. */
 bool differs_like_rot(const struct array *array, const struct member *member, uint64_t row,
@@ -57,7 +57,7 @@ void ends_note(void *arg, uint64_t row, const struct block_record *record);
 int ends_compare(struct ends *ends, struct array *array);
 /* Whether a data member that is about to catch up was edited while it was out. Waits. */
 bool ends_show_edit(struct array *array, const struct member *member);
-/* Marks the edited blocks as undecided, which keeps a volume from starting. Waits. -1 if suspended.
- */
+/* Marks the edited blocks as undecided, which keeps a volume from starting. Waits. -1 if
+ * suspended. */
 int ends_mark(const struct ends *ends, struct array *array);
 void ends_free(struct ends *ends);

@@ -103,8 +103,8 @@ bool is_dropped_write(const struct block_record *record, uint64_t sum)
     return record->state == BLOCK_GOOD && fingerprint_of(sum) == record->fingerprint;
 }
 
-/* With every member there, blocks that keep each other from being restored were changed together.
- */
+/* With every member there, blocks that keep each other from being restored were changed
+ * together. */
 static bool lacks_a_member(const struct array *array, const struct block_record *record)
 {
     for (unsigned c = 0; c < array->first_metadev; c++)

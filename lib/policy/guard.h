@@ -1,7 +1,7 @@
 /*
  * Keeps writes off a member that only passed for blank, where it turns out to hold something. Such
- * a member is failed, and waits for the operator. If the array cannot do without it, the write
- * gets -EIO instead. Otherwise as stripe.h. `writes` is by row, then column.
+ * a member is failed, and waits for the operator. If the array cannot do without it, the write gets
+ * -EIO instead. Otherwise as stripe.h. `writes` is by row, then column.
  */
 #pragma once
 

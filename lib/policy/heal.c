@@ -78,8 +78,8 @@ static void save_column(struct repair *repair, unsigned column)
     free(extents);
 }
 
-/* A disk's cache would answer for a sector that cannot take the write. A rebuild writes too much
- * to flush each time, and leaves that to its checkpoints. */
+/* A disk's cache would answer for a sector that cannot take the write. A rebuild writes too much to
+ * flush each time, and leaves that to its checkpoints. */
 static void flush_repaired(struct repair *repair)
 {
     struct group group = {.io = &repair->array->env->io};
@@ -129,8 +129,8 @@ static void judge_member(struct repair *repair, const struct member *member)
         repair->faults.blocks[member->column] = error;
 }
 
-/* A client does not wait for one more attempt on a member that is known to be failing, unless
- * bytes have to be saved first. */
+/* A client does not wait for one more attempt on a member that is known to be failing, unless bytes
+ * have to be saved first. */
 static bool needs_healing(const struct repair *repair, const struct block *block)
 {
     return block->cell->state == CELL_GOOD && block->cell->faulty && !block->cell->healed &&

@@ -12,9 +12,9 @@ static bool is_open_device(const struct member *member)
 
 static bool has_parity(const struct array *array)
 {
-    FOR_EACH_METADEV(array, member)
-    if (entry_of(array, member)->flags & ENTRY_WRITTEN)
-        return true;
+    FOR_EACH_METADEV (array, member)
+        if (entry_of(array, member)->flags & ENTRY_WRITTEN)
+            return true;
     return array->label->recorded_rows;
 }
 

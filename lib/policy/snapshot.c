@@ -72,8 +72,8 @@ enum verdict block_verdict(const struct stripe *stripe, unsigned column, unsigne
             return VERDICT_DAMAGE;
         break;
     case BLOCK_UNKNOWN:
-        /* It differed in this way before the file's mtime moved, so that edit does not explain it.
-         */
+        /* It differed in this way before the file's mtime moved, so that edit does not explain
+         * it. */
         if (known && evidence->trust == TRUST_CHANGED && !evidence->named)
             return VERDICT_UNKNOWN;
         break;

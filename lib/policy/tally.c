@@ -183,8 +183,8 @@ static void count(struct array *array, struct tally *tally, uint8_t *zones)
             tally_lose_uncovered(array, member, tally->lost);
 }
 
-/* A zone is unmarked only if no record can have changed unseen: by a client during the count, or
- * by a log that has yet to be replayed. */
+/* A zone is unmarked only if no record can have changed unseen: by a client during the count, or by
+ * a log that has yet to be replayed. */
 void tally_take(struct array *array)
 {
     const struct label *label = array->label;

@@ -31,8 +31,8 @@ size_t granules_most_owed(const struct array *array)
 }
 
 /* The transaction of its records is odd, as no entry's is, and later than any that an absent member
- * has. A page that also has earlier rows is in memory, and is stored like any other that changes.
- */
+ * has. A page that also has earlier rows is in memory, and is stored like any other that
+ * changes. */
 void granule_record(struct array *array, uint64_t row)
 {
     unsigned per_page = records_per_page(array->label);

@@ -114,8 +114,8 @@ static void read_copies(struct load *load, unsigned first_copy, unsigned copies)
 }
 
 /* Reads the metadata devices, or else their mirrors. A disk that answers nothing has failed, and
- * its copies do not count as damaged. Returns whether there were disks to ask, and all had failed.
- */
+ * its copies do not count as damaged. Returns whether there were disks to ask, and all had
+ * failed. */
 static bool read_metadevs(struct load *load, struct faults *faults)
 {
     struct array *array = load->array;
@@ -124,8 +124,7 @@ static bool read_metadevs(struct load *load, struct faults *faults)
 
     for (unsigned copy = 0; copy < copies; copy += at_once)
         read_copies(load, copy, MIN(at_once, copies - copy));
-    FOR_EACH_METADEV(array, member)
-    {
+    FOR_EACH_METADEV (array, member) {
         unsigned c = member->column;
         struct disk *disk = load->mirrors ? mirror_in_step(array, member) : member->metadev;
         bool dead = load->errors[c] && disk && !disk_answers(array, disk);
@@ -164,14 +163,13 @@ static void note_lost_records(const struct load *load, unsigned n)
 
 /* Online, a mirror is asked only beside a damaged copy, so that a client's miss costs no more
  * reads. Without that, a meta file that was zeroed would pass for unsynced, and be stored over its
- * mirror.
- */
+ * mirror. */
 static bool needs_mirrors(const struct load *load)
 {
     bool any = false, uneven = !load->array->view->online;
 
-    FOR_EACH_METADEV(load->array, member)
-    any |= mirror_in_step(load->array, member) != NULL;
+    FOR_EACH_METADEV (load->array, member)
+        any |= mirror_in_step(load->array, member) != NULL;
     for (unsigned n = 0; n < load->count; n++)
         uneven |= load->pages[n]->uneven;
     return any && uneven;

@@ -1,6 +1,6 @@
 /*
- * The cache of records: for each row, the checksum and state of each block. It is kept by pages,
- * as on disk. A row's record may be used only while its page is held.
+ * The cache of records: for each row, the checksum and state of each block. It is kept by pages, as
+ * on disk. A row's record may be used only while its page is held.
  *
  * Online, pages stay in memory up to a limit, and a record changes only once the journal has the
  * change. Offline, a page lives only while it is held. So each job reads what is on the disks, and

@@ -14,8 +14,8 @@ enum outcome {
     OUTCOME_UNSYNCED = 5,
 };
 
-/* Owned by the caller. The text names the object and the cause. It may be empty if there is advice.
- */
+/* Owned by the caller. The text names the object and the cause. It may be empty if there is
+ * advice. */
 struct error {
     enum outcome outcome;
     char text[4096];

@@ -26,8 +26,8 @@ struct loop_host {
     int64_t (*now)(struct loop_host *host);  /* monotonic nanoseconds */
     int64_t (*wall)(struct loop_host *host); /* nanoseconds since 1970 */
     uint64_t (*random)(struct loop_host *host);
-    /* Nothing can run: post one completion, or move the clock on, at most to `deadline`.
-     * NULL makes the loop sleep in poll() instead. */
+    /* Nothing can run: post one completion, or move the clock on, at most to `deadline`. NULL makes
+     * the loop sleep in poll() instead. */
     void (*idle)(struct loop_host *host, int64_t deadline);
 };
 

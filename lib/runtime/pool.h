@@ -1,7 +1,7 @@
 /*
- * The pool lends every buffer that a member or a device may touch, out of a few fixed arenas.
- * It counts holds page by page, so an operation that timed out keeps only its own pages while the
- * rest of the slot goes back. Loop thread only.
+ * The pool lends every buffer that a member or a device may touch, out of a few fixed arenas. It
+ * counts holds page by page, so an operation that timed out keeps only its own pages while the rest
+ * of the slot goes back. Loop thread only.
  */
 #pragma once
 

@@ -42,8 +42,8 @@ void repair_choose(struct repair *repair, block_test *test, struct disk *disk);
 /* Lists in `blocks` the chosen cells of a column that pass the test, if there is one, and reads
  * what their disks hold. Returns how many there are, or 0 once a disk has hung. Waits. */
 unsigned repair_read(struct repair *repair, unsigned column, block_test *test);
-/* Reads the disks of all the chosen cells at once, over those cells. `errors` is by member. Waits.
- */
+/* Reads the disks of all the chosen cells at once, over those cells. `errors` is by member.
+ * Waits. */
 void repair_read_all(struct repair *repair, int *errors);
 /* Writes all the chosen cells, and does not flush them. Errors go to `refused`. Waits. */
 void repair_write(struct repair *repair);

@@ -120,8 +120,7 @@ static void tell_of_mirrors(struct supervisor *supervisor)
 {
     struct array *array = supervisor->array;
 
-    FOR_EACH_METADEV(array, member)
-    {
+    FOR_EACH_METADEV (array, member) {
         const struct mirror *mirror = mirror_of(array, member);
         bool *told = &supervisor->reported.mirror_amiss[member->column];
 

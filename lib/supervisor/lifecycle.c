@@ -62,9 +62,9 @@ static int check_array(struct supervisor *supervisor)
 
     char found[sizeof job->error.text / 2] = "";
 
-    FOR_EACH_METADEV(array, member)
-    snprintf(found + strlen(found), sizeof found - strlen(found), "%s%s: %s", found[0] ? "; " : "",
-             member->name, member->detail);
+    FOR_EACH_METADEV (array, member)
+        snprintf(found + strlen(found), sizeof found - strlen(found), "%s%s: %s",
+                 found[0] ? "; " : "", member->name, member->detail);
     return job_refuse(job, ADVISE_CREATE_OR_RECONNECT, NULL,
                       "array %s has no label on any parity member (%s)", job->name, found);
 }

@@ -1,5 +1,5 @@
-/* The array's state, and the one thing to do next: the first of these tests that finds something.
- */
+/* The array's state, and the one thing to do next: the first of these tests that finds
+ * something. */
 #include "assembly/identify.h"
 #include "job/read_only.h"
 #include "membership/health.h"
@@ -283,8 +283,8 @@ static bool judge_degraded(const struct array *array, struct array_verdict *verd
     } else if ((member = first(array, member_is_failing))) {
         advise_replacement(array, member, verdict);
     } else if ((member = first(array, is_damaged))) {
-        /* Naming a member also undoes its edits, so that is advised only where nothing else works.
-         */
+        /* Naming a member also undoes its edits, so that is advised only where nothing else
+         * works. */
         bool blind = is_data(array, member) && evidence_of(array, member)->trust != TRUST_CLEAN &&
                      tally_of(array)->unreadable[member->column];
 
@@ -350,8 +350,8 @@ static bool seems_overwritten_unasked(const struct array *array, const struct me
     return seems_overwritten(array, member) && !(entry_of(array, member)->flags & ENTRY_ACCEPTED);
 }
 
-/* A sync that a guard stops, or will stop, does not come right by itself as an ordinary edit does.
- */
+/* A sync that a guard stops, or will stop, does not come right by itself as an ordinary edit
+ * does. */
 static bool judge_blocked_sync(const struct supervisor *supervisor, struct array_verdict *verdict)
 {
     const struct array *array = supervisor->array;

@@ -17,8 +17,8 @@
 /* A member that keeps dropping out is not taken back more often than this. */
 #define MAX_RETURNS 3
 #define RETURNS_FORGOTTEN (3600 * SECOND)
-/* Probes of an offline array's members are frequent at first, for disks that are late after a boot.
- */
+/* Probes of an offline array's members are frequent at first, for disks that are late after a
+ * boot. */
 #define LONGEST_ROLL_GAP (60 * SECOND)
 /* The time that an operator has between listing an array and creating it. */
 #define TIME_TO_CREATE (600 * SECOND)
@@ -139,8 +139,7 @@ static void note_bad_records(struct array *array)
 {
     uint64_t *bad_copies = array->records->bad_copies;
 
-    FOR_EACH_METADEV(array, member)
-    {
+    FOR_EACH_METADEV (array, member) {
         if (bad_copies[member->column])
             member_flag_suspect(array, member, 0);
         bad_copies[member->column] = 0;

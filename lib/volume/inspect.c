@@ -52,8 +52,8 @@ static bool looks_different(const struct member *member)
            now.stamp.size != then->stamp.size || now.stamp.mtime != then->stamp.mtime;
 }
 
-/* Whether anyone else may have written to a data member since this was last asked, or it may
- * have been reconnected. A file's stamp moves with our own writes too. */
+/* Whether anyone else may have written to a data member since this was last asked, or it may have
+ * been reconnected. A file's stamp moves with our own writes too. */
 static bool has_stirred(struct volume *volume, const struct member *member)
 {
     const struct array *array = volume->array;

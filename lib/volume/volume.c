@@ -113,8 +113,8 @@ static int recover(struct array *array, struct ends *ends)
 }
 
 /* Nothing was served, so a data member that is only late has missed nothing, unless the journal had
- * blocks for it. As a stale one it would have to be rebuilt, from rows that the edit has weakened.
- */
+ * blocks for it. As a stale one it would have to be rebuilt, from rows that the edit has
+ * weakened. */
 static void excuse_absent(struct array *array, const struct label *before, const struct ends *ends)
 {
     FOR_EACH_DATA (array, member)
@@ -127,8 +127,8 @@ bool volume_start(struct volume *volume)
     struct array *array = volume->array;
     struct ends ends = {.array = array};
 
-    /* After a crash, only its ends can show whether such a member was edited. If it were left
-     * out instead, its catch-up would undo the edit. */
+    /* After a crash, only its ends can show whether such a member was edited. If it were left out
+     * instead, its catch-up would undo the edit. */
     FOR_EACH_DATA (array, member)
         if (member->rewritten && entry_of(array, member)->state == ENTRY_OK)
             member_change(array, member, ON_PRESUMPTION);
