@@ -58,7 +58,7 @@ static struct range range_of(const json_t *item)
 
 static bool is_here(const struct inquiry *inquiry, const json_t *range)
 {
-    return text_is(inquiry->status, "layout", "striped") ||
+    return !layout_at(inquiry->status)->bare_data ||
            text_is(range, "member", inquiry->location.member);
 }
 

@@ -3,7 +3,6 @@
 #include "cli/btrfs.h"
 #include "daemon/text/path_text.h"
 #include "daemon/text/text.h"
-#include "runtime/quote.h"
 #include "runtime/util.h"
 
 #include <dirent.h>

@@ -6,7 +6,7 @@
 #include "cli/print_stats.h"
 #include "cli/print_status.h"
 #include "cli/print_text.h"
-#include "runtime/quote.h"
+#include "daemon/text/text.h"
 
 static void print_warning(const json_t *text)
 {

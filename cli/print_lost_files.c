@@ -2,7 +2,7 @@
 
 #include "cli/format.h"
 #include "cli/print_text.h"
-#include "runtime/quote.h"
+#include "daemon/text/text.h"
 
 static void print_file(const json_t *file)
 {

@@ -4,7 +4,7 @@
 #include "cli/print_lost_files.h"
 #include "cli/print_text.h"
 #include "cli/terminal.h"
-#include "runtime/quote.h"
+#include "daemon/text/text.h"
 
 #include <time.h>
 
@@ -201,7 +201,7 @@ static void print_array(const json_t *array, bool daemon)
     fputs("  ", stdout);
     print_geometry(array);
     print_line("  uuid ", text_at(array, "uuid"));
-    if (*text_at(array, "uuid") && !text_is(array, "layout", "striped"))
+    if (*text_at(array, "uuid") && !layout_at(array)->thin)
         print_dates(array, "sync", daemon);
     if (*text_at(array, "uuid"))
         print_dates(array, "scrub", daemon);

@@ -1,6 +1,6 @@
 #include "cli/print_text.h"
 
-#include "runtime/quote.h"
+#include "runtime/log.h"
 #include "runtime/util.h"
 
 void print_text(const char *text, int width)

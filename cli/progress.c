@@ -3,7 +3,7 @@
 #include "cli/format.h"
 #include "cli/remote.h"
 #include "cli/terminal.h"
-#include "runtime/quote.h"
+#include "runtime/log.h"
 
 #include <pthread.h>
 #include <signal.h>

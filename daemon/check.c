@@ -4,7 +4,7 @@
 #include "daemon/ini.h"
 #include "daemon/report/advice_words.h"
 #include "runtime/aside.h"
-#include "runtime/parallel.h"
+#include "runtime/loop.h"
 
 #include <errno.h>
 #include <unistd.h>

@@ -3,7 +3,7 @@
 #include "daemon/identity.h"
 #include "daemon/ini.h"
 #include "runtime/aside.h"
-#include "runtime/parallel.h"
+#include "runtime/loop.h"
 
 #include <errno.h>
 #include <inttypes.h>

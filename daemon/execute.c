@@ -12,7 +12,7 @@
 #include "daemon/text/fields.h"
 #include "daemon/text/text.h"
 #include "runtime/aside.h"
-#include "runtime/parallel.h"
+#include "runtime/loop.h"
 #include "store/saved_store.h"
 
 #include <inttypes.h>
@@ -40,7 +40,7 @@ static json_t *describe_array(const struct array_config *array)
     json_t *paths = json_object();
     json_t *description =
         json_pack("{ss ss si si si sI so}", "name", spec->name, "layout",
-                  striped ? "striped" : "inplace", "data", spec->k, "parity", spec->m, "block_size",
+                  layout_of(spec->layout)->name, "data", spec->k, "parity", spec->m, "block_size",
                   spec->block_size, "rate_limit", (json_int_t)spec->rate_limit, "paths", paths);
 
     for (unsigned i = 0, count = config_paths(array, listed); i < count; i++)

@@ -5,7 +5,7 @@
 #include "daemon/report/array_json.h"
 #include "daemon/socket.h"
 #include "runtime/log.h"
-#include "runtime/parallel.h"
+#include "runtime/loop.h"
 #include "supervisor/status.h"
 
 /* How long a start or a reload waits for arrays whose members are slow to answer. */

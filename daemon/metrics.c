@@ -187,7 +187,7 @@ static void add_dates(struct exposition *out, const struct metric_label *name, c
 
     if (!*text_at(array, "uuid"))
         return;
-    if (!text_is(array, "layout", "striped"))
+    if (!layout_at(array)->thin)
         add_integer(out, &sync, name, integer_at(array, "last_sync"));
     add_integer(out, &scrub, name, integer_at(array, "last_scrub"));
 }

@@ -6,7 +6,7 @@
 #include "daemon/state_folder.h"
 #include "daemon/suggest.h"
 #include "runtime/log.h"
-#include "runtime/parallel.h"
+#include "runtime/loop.h"
 #include "store/saved_store.h"
 
 #include <errno.h>
@@ -83,6 +83,14 @@ static struct saver *open_saver(struct service *service)
     return saved_store_new(&service->env.io, folder, &service->config.saved_limit);
 }
 
+static bool free_drivers(struct io *io)
+{
+    for (unsigned i = 0; i < MAX_DRIVERS && io->drivers[i]; i++)
+        if (!io->drivers[i]->free(io->drivers[i]))
+            return false;
+    return true;
+}
+
 struct service *service_new(struct config *config, bool is_daemon, struct error *error)
 {
     struct loop *loop = loop_new(NULL);
@@ -131,7 +139,7 @@ void service_free(struct service *service, int status)
         _exit(status);
     }
     /* Members first: a hung read still owns part of an engine's memory. */
-    if (service->tasks || !aio_driver_free(service->env.io.drivers[0]) ||
+    if (service->tasks || !free_drivers(&service->env.io) ||
         (service->env.compute && !compute_free(service->env.compute))) {
         log_line(LOG_WARNING, "a member or a device has not answered; the kernel may keep this "
                               "process until it does");

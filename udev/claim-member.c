@@ -36,7 +36,7 @@ static bool is_listed(const struct config *config, const char *link)
     for (unsigned i = 0; i < config->array_count; i++) {
         const struct array_spec *spec = &config->arrays[i].spec;
 
-        for (unsigned c = 0; spec->layout == LAYOUT_INPLACE && c < spec->k + spec->m; c++)
+        for (unsigned c = 0; layout_of(spec->layout)->bare_data && c < spec->k + spec->m; c++)
             if ((c < spec->k ? spec->export : spec->meta[c - spec->k] != NULL) &&
                 !strcmp(spec->path[c], link))
                 return true;

@@ -27,7 +27,7 @@ static bool is_listed(const struct config *config, const char *path)
 {
     for (unsigned i = 0; i < config->array_count; i++)
         for (unsigned c = 0; c < config->arrays[i].spec.k; c++)
-            if (config->arrays[i].spec.layout == LAYOUT_INPLACE &&
+            if (layout_of(config->arrays[i].spec.layout)->bare_data &&
                 !strcmp(config->arrays[i].spec.path[c], path))
                 return true;
     return false;

@@ -3,7 +3,7 @@
 #include "engine/check.h"
 #include "engine/instance.h"
 #include "engine/selftest.h"
-#include "runtime/parallel.h"
+#include "runtime/loop.h"
 
 #include <time.h>
 

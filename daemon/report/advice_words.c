@@ -3,7 +3,6 @@
 #include "daemon/report/advice_words.h"
 
 #include "daemon/text/text.h"
-#include "runtime/quote.h"
 #include "runtime/util.h"
 
 #include <ctype.h>

@@ -192,7 +192,7 @@ static json_t *section_json(const json_t *newest, const json_t *examined)
             print_setting(out, "spare", ++spares, path);
         }
     }
-    if (!spares && text_is(newest, "layout", "striped"))
+    if (!spares && layout_at(newest)->interchangeable)
         fputs("; Spares are listed only if their paths are examined too.\n", out);
     json_decref(listed);
     return stream_json(out, &text);

@@ -1,6 +1,6 @@
 #include "daemon/report/array_json.h"
+#include "daemon/text/text.h"
 #include "policy/protection.h"
-#include "runtime/quote.h"
 
 #include <errno.h>
 #include <jansson.h>

@@ -21,3 +21,12 @@ bool text_is(const json_t *object, const char *key, const char *text)
 {
     return !strcmp(text_at(object, key), text);
 }
+
+const struct layout_ops *layout_at(const json_t *object)
+{
+    enum layout layout = LAYOUTS - 1;
+
+    while (layout && !text_is(object, "layout", layout_of(layout)->name))
+        layout--;
+    return layout_of(layout);
+}

@@ -1,6 +1,8 @@
 /* Reading the fields of replies. Any thread. */
 #pragma once
 
+#include "layout/layout.h"
+
 #include <jansson.h>
 #include <stdbool.h>
 
@@ -9,3 +11,6 @@ const char *text_at(const json_t *object, const char *key);
 long long integer_at(const json_t *object, const char *key);
 double number_at(const json_t *object, const char *key);
 bool text_is(const json_t *object, const char *key, const char *text);
+
+/* The layout that the object's "layout" names. Without one it is inplace. */
+const struct layout_ops *layout_at(const json_t *object);

@@ -2,6 +2,7 @@
 
 #include "runtime/util.h"
 
+#include <ctype.h>
 #include <stdio.h>
 
 json_t *text_json(const char *text)
@@ -29,4 +30,22 @@ json_t *stream_json(FILE *stream, char *const *text)
 
     free(*text);
     return string;
+}
+
+void quote_for_shell(char *word, const char *text)
+{
+    bool plain = *text;
+
+    for (const unsigned char *c = (const unsigned char *)text; *c; c++)
+        plain &= *c > 127 || isalnum(*c) || strchr("_-+.,:@%/", *c);
+    if (!plain)
+        *word++ = '\'';
+    for (; *text; text++)
+        if (*text == '\'')
+            word = stpcpy(word, "'\\''");
+        else
+            *word++ = *text;
+    if (!plain)
+        *word++ = '\'';
+    *word = '\0';
 }

@@ -7,7 +7,6 @@
 #include "membership/transitions.h"
 #include "policy/policy.h"
 #include "records/records.h"
-#include "runtime/parallel.h"
 
 #include <xxhash.h>
 

@@ -511,11 +511,32 @@ static void destroy(struct aio *aio)
     free(aio);
 }
 
+static bool driver_free(struct driver *driver)
+{
+    struct aio *aio = CONTAINER_OF(driver, struct aio, driver);
+    struct timespec deadline;
+
+    /* Freed handles are about to be closed, unless that has hung. */
+    clock_gettime(CLOCK_MONOTONIC, &deadline);
+    deadline.tv_sec += 2;
+    pthread_mutex_lock(&aio->mutex);
+    while (aio->closing && aio->tasks == aio->closing &&
+           !pthread_cond_clockwait(&aio->changed, &aio->mutex, CLOCK_MONOTONIC, &deadline))
+        ;
+
+    bool quiet = !aio->tasks;
+
+    pthread_mutex_unlock(&aio->mutex);
+    if (quiet)
+        destroy(aio);
+    return quiet;
+}
+
 struct driver *aio_driver_new(struct loop *loop)
 {
     struct aio *aio = NEW(struct aio, 1);
 
-    aio->driver = (struct driver){NULL, handle_new, submit, cancel, handle_free};
+    aio->driver = (struct driver){NULL, handle_new, submit, cancel, handle_free, driver_free};
     aio->loop = loop;
     aio->cores = usable_cores();
     aio->hand_over.run = end_of_turn;
@@ -539,25 +560,4 @@ struct driver *aio_driver_new(struct loop *loop)
     destroy(aio);
     errno = failure;
     return NULL;
-}
-
-bool aio_driver_free(struct driver *driver)
-{
-    struct aio *aio = CONTAINER_OF(driver, struct aio, driver);
-    struct timespec deadline;
-
-    /* Freed handles are about to be closed, unless that has hung. */
-    clock_gettime(CLOCK_MONOTONIC, &deadline);
-    deadline.tv_sec += 2;
-    pthread_mutex_lock(&aio->mutex);
-    while (aio->closing && aio->tasks == aio->closing &&
-           !pthread_cond_clockwait(&aio->changed, &aio->mutex, CLOCK_MONOTONIC, &deadline))
-        ;
-
-    bool quiet = !aio->tasks;
-
-    pthread_mutex_unlock(&aio->mutex);
-    if (quiet)
-        destroy(aio);
-    return quiet;
 }

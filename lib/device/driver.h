@@ -1,8 +1,7 @@
 /*
- * The interface of a device driver: everything that gpuraid asks of the place where a member's
- * bytes are kept. aio.c implements it for files and block devices, and the tests for simulated
- * disks. Every call that could hang is a request, opening included. Callers use disk.h, which adds
- * timeouts.
+ * The interface of a device driver: all the I/O that an array does on a member. aio.c implements it
+ * for files and block devices, and the tests for simulated disks. Every call that could hang is a
+ * request, opening included. Callers use disk.h, which adds timeouts.
  *
  * A new kind of device is one more `struct driver`, with a `takes` for its paths, in the list that
  * `struct io` holds. Its answer to an open gives its capabilities and its identity, and the code
@@ -45,7 +44,8 @@ struct capabilities {
 };
 
 #define FILE_CAPABILITIES ((struct capabilities){.resize = true, .keep_mtime = true})
-#define BLOCK_DEVICE_CAPABILITIES ((struct capabilities){.protect = true, .count_writes = true, .renumber = true})
+#define BLOCK_DEVICE_CAPABILITIES                                                                  \
+    ((struct capabilities){.protect = true, .count_writes = true, .renumber = true})
 
 struct disk_info {
     struct stamp stamp;
@@ -132,10 +132,10 @@ struct driver {
     void (*cancel)(struct driver *driver, struct handle *handle);
     /* Only with no request in flight. Closes it, in the background, if it is open. */
     void (*handle_free)(struct driver *driver, struct handle *handle);
+    /* False if a hung request could still post to the loop. The caller must then free neither the
+     * loop nor any buffer, and should end the process. */
+    bool (*free)(struct driver *driver);
 };
 
 /* The driver of files and block devices. NULL, with errno, if the kernel gives no AIO context. */
 struct driver *aio_driver_new(struct loop *loop);
-/* Returns false if a hung request could still post to the loop, in which case the caller must free
- * neither the loop nor any buffer, and should end the process. */
-bool aio_driver_free(struct driver *driver);

@@ -4,7 +4,6 @@
 #include "membership/room.h"
 #include "records/marks.h"
 #include "records/records.h"
-#include "runtime/parallel.h"
 
 #include <xxhash.h>
 

@@ -253,8 +253,7 @@ static bool body_in_range(const struct label *label)
     uint32_t block = label->block_size;
 
     return matrix_size_valid(label->k, label->m) &&
-           (label->self == SELF_SPARE ||
-            (label->self >= label_first_metadev(label) && label->self < label->k + label->m)) &&
+           (label->self == SELF_SPARE || label->self < label->k + label->m) &&
            label->map_bytes <= MAX_MAP_BYTES &&
 
            block >= MIN_BLOCK_SIZE && block <= MAX_BLOCK_SIZE && powerof2(block) &&

@@ -173,12 +173,6 @@ static inline uint8_t *label_map(const struct label *label)
     return (uint8_t *)&label->entries[label->k + label->m];
 }
 
-/* The columns from this one on have metadata devices. */
-static inline unsigned label_first_metadev(const struct label *label)
-{
-    return label->layout == LAYOUT_STRIPED ? 0 : label->k;
-}
-
 /* Whole pages that are sure to hold it. */
 size_t label_room(const struct label *label);
 /* Fills label_room() bytes. */

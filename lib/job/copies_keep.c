@@ -4,17 +4,15 @@
  * erased after that. So a power cut costs no copy. A metadata device that cannot take its copies is
  * noted as lacking them, and stays in service: its parity is worth more.
  */
-#include "job/copies_keep.h"
-
 #include "device/run.h"
 #include "ends/copies_status.h"
 #include "job/copies_room.h"
+#include "job/steps.h"
 #include "layout/geometry.h"
 #include "membership/label_notes.h"
 #include "membership/member.h"
 #include "membership/quorum.h"
 #include "membership/room.h"
-#include "runtime/parallel.h"
 
 #define CHUNK_BYTES MAX_BLOCK_SIZE
 #define CHUNK_BLOCKS 32

@@ -1,6 +1,5 @@
-#include "job/grow.h"
-
-#include "job/copies_keep.h"
+/* Makes room on the parity members for more rows. */
+#include "job/steps.h"
 #include "layout/geometry.h"
 #include "membership/label_notes.h"
 #include "membership/member.h"

@@ -1,5 +1,5 @@
-#include "job/holes.h"
-
+/* The rows of a zone in which sparse files hold nothing, and which therefore need no reading. */
+#include "job/steps.h"
 #include "membership/member.h"
 
 /* Reserved space counts as allocated, so only a data member's flag says that it has no holes. */

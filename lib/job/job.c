@@ -1,5 +1,6 @@
 #include "job/job.h"
 
+#include "assembly/identify.h"
 #include "layout/geometry.h"
 #include "membership/label_notes.h"
 #include "membership/member.h"
@@ -275,4 +276,11 @@ void job_release(struct job *job)
     free(job->report.saved.sets);
     free(job->trace);
     free(job);
+}
+
+int job_refuse_swaps(struct job *job)
+{
+    struct error error;
+
+    return refuse_swaps(job->array, &error) ? job_fail_with(job, &error) : 0;
 }

@@ -105,6 +105,7 @@ int job_begin_writes(struct job *job, enum label_job kind);
 int job_adopt_records(struct job *job);
 /* Refuses if more members are absent than parity covers. */
 int job_refuse_absences(struct job *job);
+int job_refuse_swaps(struct job *job);
 /* Refuses a disk that was replaced, unless the operator has given up what it holds. */
 int job_refuse_displaced(struct job *job, const struct member *member);
 /* Refuses a whole disk in the place of a member with no label that was on a partition of it. */

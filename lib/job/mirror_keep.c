@@ -1,5 +1,5 @@
-#include "job/mirror_keep.h"
-
+/* Makes second meta files anew, and checks them. Loop thread only. */
+#include "job/steps.h"
 #include "membership/mirror.h"
 #include "membership/quorum.h"
 #include "policy/seen.h"

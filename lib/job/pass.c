@@ -1,12 +1,11 @@
 #include "job/pass.h"
 
-#include "job/holes.h"
+#include "job/steps.h"
 #include "layout/geometry.h"
 #include "membership/member.h"
 #include "membership/quorum.h"
 #include "membership/transitions.h"
 #include "policy/mismatch.h"
-#include "runtime/parallel.h"
 
 #include <errno.h>
 

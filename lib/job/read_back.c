@@ -1,6 +1,6 @@
-#include "job/read_back.h"
-
+/* The last step of a rebuild: finds out whether the targets have kept what was written to them. */
 #include "job/pass.h"
+#include "job/steps.h"
 #include "membership/health.h"
 #include "policy/snapshot.h"
 

@@ -1,6 +1,6 @@
 #include "job/rebuild.h"
 
-#include "job/mirror_keep.h"
+#include "job/steps.h"
 #include "journal/redo.h"
 #include "membership/quorum.h"
 #include "policy/foreign.h"

@@ -1,11 +1,7 @@
 /* The policy of an offline rebuild. A target may be a disk with edits on it, and those are
  * saved. */
-#include "assembly/identify.h"
-#include "job/read_back.h"
 #include "job/rebuild.h"
-#include "job/repair_offline.h"
-#include "job/save_edits.h"
-#include "job/scrub.h"
+#include "job/steps.h"
 #include "layout/geometry.h"
 #include "membership/label_notes.h"
 #include "membership/member.h"
@@ -291,10 +287,9 @@ int rebuild_readmit(struct rebuild *rebuild)
 static int choose(struct rebuild *rebuild)
 {
     struct job *job = rebuild->job;
-    struct error error;
 
-    if (refuse_swaps(job->array, &error))
-        return job_fail_with(job, &error);
+    if (job_refuse_swaps(job))
+        return -1;
     writers_find_all(job->array);
     list_targets(rebuild);
 

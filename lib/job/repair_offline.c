@@ -1,7 +1,7 @@
-#include "job/repair_offline.h"
-
+/* The repairing half of a scrub. Keeps its own writes from looking like edits. Calls wait. */
 #include "job/overwrite.h"
 #include "job/scan.h"
+#include "job/steps.h"
 #include "membership/find.h"
 #include "membership/health.h"
 #include "membership/member.h"
@@ -25,7 +25,7 @@ static struct offline_repair *repair_of(struct pass *pass)
     return CONTAINER_OF(pass, struct offline_repair, pass);
 }
 
-static bool is_mendable(const struct block_record *record)
+static bool is_repairable(const struct block_record *record)
 {
     return record->state == BLOCK_DAMAGED || record->state == BLOCK_LOST;
 }
@@ -37,7 +37,7 @@ static bool is_wanted(const struct offline_repair *repair, const struct stripe *
 {
     enum verdict verdict = block_verdict(stripe, c, i);
 
-    if (!repair->repairs[c] || !(is_mendable(record) || record->state == BLOCK_UNKNOWN))
+    if (!repair->repairs[c] || !(is_repairable(record) || record->state == BLOCK_UNKNOWN))
         return false;
     if (verdict == VERDICT_UNKNOWN)
         return repair->pass.job->request.named[c];
@@ -183,7 +183,7 @@ static bool wants(struct pass *pass, uint64_t row)
 
     for (unsigned c = 0; c < pass->job->array->columns; c++)
         if (repair_of(pass)->repairs[c] &&
-            (is_mendable(&blocks[c]) || blocks[c].state == BLOCK_UNKNOWN))
+            (is_repairable(&blocks[c]) || blocks[c].state == BLOCK_UNKNOWN))
             return true;
     return false;
 }

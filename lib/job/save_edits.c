@@ -1,7 +1,7 @@
-#include "job/save_edits.h"
-
+/* Before a rebuild overwrites a data member's own disk: saves what may be edits. */
 #include "job/overwrite.h"
 #include "job/pass.h"
+#include "job/steps.h"
 #include "membership/member.h"
 
 struct saving {

@@ -1,14 +1,11 @@
 /*
- * scrub: checks each block against its record, and parity against data. Online, a repair repairs
- * each wrong block as it is met. Offline, it is a second pass (repair.h), since a data member is
+ * scrub: checks each block against its record, and parity against data. Online, each wrong block is
+ * repaired as it is met. Offline, that is a second pass (repair_offline.c), since a data member is
  * opened for writing only once all of its differences are known. An online sync that is to keep
  * undecided blocks makes the same pass.
  */
-#include "job/scrub.h"
-
-#include "assembly/identify.h"
 #include "job/pass.h"
-#include "job/repair_offline.h"
+#include "job/steps.h"
 #include "membership/counters.h"
 #include "membership/health.h"
 #include "membership/label_notes.h"
@@ -331,11 +328,8 @@ static int scrub_online(struct job *job, uint64_t first)
 int run_scrub(struct job *job)
 {
     struct array *array = job->array;
-    struct error error;
 
-    if (!array->view->online && refuse_swaps(array, &error))
-        return job_fail_with(job, &error);
-    if (!array->view->online && job_refuse_absences(job))
+    if (!array->view->online && (job_refuse_swaps(job) || job_refuse_absences(job)))
         return -1;
     job_accept(job);
     if (job_begin_writes(job, job->request.repair ? LABEL_JOB_REPAIR : LABEL_JOB_SCRUB) ||

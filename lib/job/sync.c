@@ -1,9 +1,7 @@
 /* sync: decides whose changes may be taken in, has the rows rewritten, and renews the stamps. */
-#include "assembly/identify.h"
 #include "job/claim.h"
-#include "job/grow.h"
 #include "job/rewrite.h"
-#include "job/sync_online.h"
+#include "job/steps.h"
 #include "layout/geometry.h"
 #include "membership/label_notes.h"
 #include "membership/member.h"
@@ -39,12 +37,10 @@ static bool claims_edits(const struct job *job, const struct member *member)
 
 static int check_swaps(struct job *job)
 {
-    struct error error;
-
     FOR_EACH_MEMBER (job->array, member)
         if (member->holds >= 0 &&
             !(is_vouched_for(job, member) && member->holds < (int)job->array->k))
-            return refuse_swaps(job->array, &error) ? job_fail_with(job, &error) : 0;
+            return job_refuse_swaps(job);
     return 0;
 }
 

@@ -1,6 +1,6 @@
-#include "job/sync_online.h"
-
+/* sync of an online array: gives the unprotected rows of its exports their parity. */
 #include "job/pass.h"
+#include "job/steps.h"
 #include "membership/label_notes.h"
 #include "membership/member.h"
 #include "policy/condition.h"

@@ -5,7 +5,6 @@
 #include "membership/find.h"
 #include "membership/mirror.h"
 #include "policy/seen.h"
-#include "runtime/parallel.h"
 
 #include <errno.h>
 #include <inttypes.h>

@@ -2,6 +2,7 @@
 
 #include "format/cursor.h"
 #include "layout/geometry.h"
+#include "layout/layout.h"
 
 #include <xxhash.h>
 

@@ -1,7 +1,7 @@
 /*
  * The one way in which a row gets new parity. A client's write is acknowledged when log_commit()
- * returns: by then a crash can no longer undo it, and every member that lacks it is out in the
- * labels.
+ * has returned 0 for all of its rows: by then a crash can no longer undo it, and every member that
+ * lacks it is out in the labels.
  *
  * Two write-ahead logs stand behind it, in the same area of each metadata device. The journal
  * (journal.h) serves an online array. It counts only while the label is `live`, and `live` also

@@ -9,7 +9,6 @@
 #include "membership/quorum.h"
 #include "records/marks.h"
 #include "records/pages.h"
-#include "runtime/parallel.h"
 
 #include <limits.h>
 #include <xxhash.h>

@@ -2,7 +2,6 @@
 
 #include "journal/journal_entry.h"
 #include "layout/geometry.h"
-#include "runtime/parallel.h"
 
 #define SCAN_BYTES MIB
 #define GOLDEN_RATIO 0x9e3779b97f4a7c15 /* times 2^64: spreads rows that are evenly spaced */

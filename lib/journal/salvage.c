@@ -2,7 +2,6 @@
 
 #include "membership/access.h"
 #include "membership/member.h"
-#include "runtime/parallel.h"
 
 #include <isa-l/erasure_code.h>
 #include <xxhash.h>

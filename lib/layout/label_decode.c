@@ -30,7 +30,8 @@ enum label_verdict label_decode(const uint8_t *bytes, size_t length, struct labe
     if (verdict != LABEL_VALID)
         return verdict;
 
-    bool sound = layout_of(unpacked->layout)->accepts(unpacked);
+    bool sound = layout_of(unpacked->layout)->accepts(unpacked) &&
+                 unpacked->self >= label_first_metadev(unpacked);
 
     for (unsigned c = 0; c < unpacked->k + unpacked->m; c++)
         sound = sound && entry_in_range(unpacked, c);

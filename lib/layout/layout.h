@@ -54,3 +54,9 @@ static inline const struct layout_ops *layout_of(enum layout layout)
 
     return layouts[layout];
 }
+
+/* The members before this one are bare data. */
+static inline unsigned label_first_metadev(const struct label *label)
+{
+    return layout_of(label->layout)->bare_data ? label->k : 0;
+}

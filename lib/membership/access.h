@@ -4,6 +4,8 @@
  * Online, one flag decides: a member is `serving` from the start of the volume, or from the start
  * of its rebuild, until it fails. Offline, jobs read whatever is open, since checksums decide which
  * blocks are used, and they write only to what they have locked for the purpose.
+ *
+ * That is about members. Whether a disk may become one, and so be overwritten, is for job/target.h.
  */
 #pragma once
 

@@ -2,7 +2,6 @@
 
 #include "membership/member.h"
 #include "membership/private.h"
-#include "runtime/parallel.h"
 
 #include <errno.h>
 #include <limits.h>

@@ -96,7 +96,10 @@ void member_begin_rebuild(struct array *array, const struct member *member,
     assert(!member->serving && !(terms->lays_out && member->active));
     member_change(array, member, ON_REBUILD_START);
     entry->flags |= terms->guards | (terms->replaced ? ENTRY_REPLACED : 0);
-    entry->flags &= ~((terms->new_disk ? ENTRY_FAILING : 0) | (terms->cleared ? ENTRY_SUSPECT : 0));
+    if (terms->new_disk)
+        member_change(array, member, ON_NEW_DISK);
+    if (terms->cleared)
+        member_change(array, member, ON_SCRUBBED);
     if (member->metadev && !member->active)
         member_change(array, member, ON_SOUND_RECORDS);
     entry->rebuilt_rows = terms->first_row;
@@ -133,7 +136,8 @@ void member_end_rebuild(struct array *array, const struct member *member)
                   : member->metadev   ? ON_PARITY_REBUILT
                                       : ON_DATA_REBUILT);
     entry->missed_after = 0;
-    entry->flags |= member->metadev ? ENTRY_HOLDS_RECORDS | ENTRY_WRITTEN : 0;
+    if (member->metadev)
+        member_change(array, member, ON_RECORDS_REBUILT);
 }
 
 void member_set_mirror(const struct array *array, const struct member *member, struct disk *mirror)

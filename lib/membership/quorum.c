@@ -31,7 +31,6 @@
 #include "membership/member.h"
 #include "membership/private.h"
 #include "membership/transitions.h"
-#include "runtime/parallel.h"
 
 #include <errno.h>
 

@@ -43,6 +43,8 @@ static const struct rule rules[TRANSITIONS] = {
     [ON_CAUGHT_UP]       = {FROM(ENTRY_REBUILDING), ENTRY_OK, MEMBER_OK,
                             .clear = ALL_BUT(ENTRY_HAS_META | ENTRY_FAILING | ENTRY_SUSPECT |
                                              ENTRY_SAMPLED | ENTRY_OUTGROWN)},
+    [ON_NEW_DISK]        = {FROM(ENTRY_REBUILDING), KEEP, KEEP, .clear = ENTRY_FAILING},
+    [ON_RECORDS_REBUILT] = {FROM(ENTRY_OK), KEEP, KEEP, .set = ENTRY_HOLDS_RECORDS | ENTRY_WRITTEN},
     [ON_MOVE]            = {FROM(ENTRY_OK), KEEP, KEEP,
                             .clear = ENTRY_FAILING | ENTRY_SUSPECT | ENTRY_BAD_RECORDS |
                                      ENTRY_SAMPLED},

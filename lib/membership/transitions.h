@@ -25,11 +25,13 @@ enum transition {
     ON_PRESUMPTION, /* samples do not know it, but the job at hand is about to compare all of it */
     ON_READMISSION, /* it was only taken out, and a scrub has compared it */
     ON_REBUILD_START,
+    ON_NEW_DISK,       /* the rebuild is onto another disk than the one that was failing */
     ON_JOIN,           /* the labels know of its rebuild, so it takes writes */
     ON_DATA_REBUILT,   /* offline */
     ON_PARITY_REBUILT, /* offline */
     ON_CAUGHT_UP,      /* online */
-    ON_MOVE,           /* it is on a new disk, which has none of the old one's troubles */
+    ON_RECORDS_REBUILT,
+    ON_MOVE, /* it is on a new disk, which has none of the old one's troubles */
 
     /* Health: see health.h. */
     ON_FAILING,

@@ -3,7 +3,6 @@
 #include "membership/member.h"
 #include "policy/policy.h"
 #include "records/records.h"
-#include "runtime/parallel.h"
 
 /* From a filesystem's start, these hold the superblock of ext4, XFS and Btrfs. */
 #define SUPERBLOCK_BYTES (128 * KIB)

@@ -9,7 +9,6 @@
 #include "policy/foreign.h"
 #include "records/marks.h"
 #include "records/records.h"
-#include "runtime/parallel.h"
 
 #include <xxhash.h>
 

@@ -1,5 +1,5 @@
 /*
- * Edit or damage? The stripe engine finds that a block differs from its checksum. On a bare data
+ * Edit or damage? The stripe requests finds that a block differs from its checksum. On a bare data
  * member that may be rot, which a repair should undo, or the user's own edit, which it must not.
  * This module gathers the evidence, and decides. Loop thread only.
  */

@@ -3,7 +3,6 @@
 #include "membership/member.h"
 #include "policy/policy.h"
 #include "records/records.h"
-#include "runtime/parallel.h"
 
 #include <xxhash.h>
 

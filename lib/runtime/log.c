@@ -1,14 +1,27 @@
 #include "runtime/log.h"
 
-#include "runtime/quote.h"
 #include "runtime/util.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
 
 static int least_urgent = LOG_INFO;
 static bool to_journal;
+
+/* Terminals also obey U+0080 to U+009F. */
+int quote_for_terminal(FILE *stream, const char *text)
+{
+    int length = 0;
+
+    for (const unsigned char *c = (const unsigned char *)text; *c; c++)
+        if (c[0] == 0xc2 && c[1] >= 0x80 && c[1] <= 0x9f)
+            length += fprintf(stream, "\\xc2\\x%02x", *++c);
+        else
+            length += fprintf(stream, iscntrl(*c) ? "\\x%02x" : "%c", *c);
+    return length;
+}
 
 void log_setup(int priority, bool journal)
 {

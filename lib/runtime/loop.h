@@ -91,3 +91,6 @@ struct lock {
 
 void lock_take(struct loop *loop, struct lock *lock);
 void lock_give(struct lock *lock);
+
+/* Calls `run(arg, i)` for each i below `count`, each in its own fiber, and waits for them all. */
+void parallel(struct loop *loop, unsigned count, void (*run)(void *arg, unsigned index), void *arg);

@@ -1,4 +1,4 @@
-#include "runtime/parallel.h"
+#include "runtime/loop.h"
 
 struct fork {
     void (*run)(void *arg, unsigned index);

@@ -1,4 +1,4 @@
-/* The engine's step of computing parity on the CPU. These wait, and cannot fail. */
+/* A stripe request's step of computing parity on the CPU. These wait, and cannot fail. */
 #pragma once
 
 #include "stripe/stripe.h"

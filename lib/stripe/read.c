@@ -8,7 +8,6 @@
 #include "membership/member.h"
 #include "membership/quorum.h"
 #include "membership/service.h"
-#include "stripe/verify.h"
 
 #include <errno.h>
 

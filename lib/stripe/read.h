@@ -1,4 +1,4 @@
-/* The engine's steps of reading and verifying. Returns as stripe.h says. */
+/* A stripe request's steps of reading and verifying. Returns as stripe.h says. */
 #pragma once
 
 #include "stripe/stripe.h"
@@ -14,3 +14,6 @@ enum also {
  * known to be lacking, and k others of its row are read, it is decoded at once. A member that
  * answers nothing is dropped. */
 int stripe_read(struct stripe *stripe, enum also also);
+
+/* Its second half: compares the checksums of the cells that have been read with their records. */
+int stripe_verify(struct stripe *stripe, enum also also);

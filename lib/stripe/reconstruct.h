@@ -1,15 +1,16 @@
 /*
- * The engine's step of restoring blocks. A block is restored from the first of these that works,
- * and the result counts only if it has the checksum in the row's record:
+ * A stripe request's step of restoring blocks. A block is restored from the first of these that
+ * works, and the result counts only if it has the checksum in the row's record:
  *
  * 1. Its checksum is that of zeros, so it is zeros.
- * 2. A metadata device has a copy of it, as one of the data members' ends.
+ * 2. Offline, a metadata device has a copy of it, as one of the data members' ends.
  * 3. It is decoded from k other blocks of its row: good ones, zeros, and if those are too few,
  *    copies. Parity that was miscalculated matches its own checksum, so if the result is wrong,
  *    each parity block is left out in turn.
  * 4. Last, a block that its member was thought to lack is read after all, and 3 is tried again.
  *
- * stripe_read() makes the first try at 3 for a whole request at once. Returns as stripe.h says.
+ * stripe_read() makes the first try at 3 for a whole request at once. Recovery from a crash has no
+ * records to lock rows by yet, so journal/salvage.h decodes for it. Returns as stripe.h says.
  */
 #pragma once
 

@@ -1,5 +1,5 @@
 /*
- * The engine's step of writing blocks in place, where that changes no parity: some cells of a
+ * A stripe request's step of writing blocks in place, where that changes no parity: some cells of a
  * request, and what their disks hold now. Owned by one fiber.
  */
 #pragma once
@@ -12,10 +12,11 @@ struct repair {
     struct array *array;
     struct disk **disks; /* as the stripe's cells: where each is to go, or NULL */
     unsigned count;
-    uint8_t *const *writes;      /* likewise: an update's new bytes; or NULL */
-    const struct member *source; /* of a copy */
-    struct block *blocks;        /* of the column that was last listed */
-    bool in_own_room; /* blocks are read over their cells, since new parity is in its room */
+    uint8_t *const *writes; /* likewise: an update's new bytes; or NULL */
+    const struct member
+        *source;          /* if it is being moved: the writes go to its new disk, not to it */
+    struct block *blocks; /* of the column that was last listed */
+    bool in_own_room;     /* blocks are read over their cells, since new parity is in its room */
     bool hung;
     struct faults faults;
     int refused[MAX_COLUMNS]; /* by member: why a block that was written did not stay */

@@ -1,6 +1,6 @@
 /*
- * A stripe request: some rows in memory, on their way through the engine. Clients and jobs make the
- * same request, online and offline, and each takes the steps that it needs:
+ * A stripe request: some rows in memory, on their way through this module. Clients and jobs make
+ * the same request, online and offline, and each takes the steps that it needs:
  *
  *     stripe_begin()        locks the rows, and holds their records
  *     stripe_read()         reads blocks, and verifies each against its checksum       read.h
@@ -9,7 +9,7 @@
  *     stripe_commit()       gives rows their new blocks and records, through the log
  *     repair_write()        writes restored blocks back, which changes no parity       repair.h
  *
- * The engine finds that a block differs. Whether that is damage or an edit is for lib/policy.
+ * This module finds that a block differs. Whether that is damage or an edit is for lib/policy.
  *
  * One fiber owns a request. Calls wait, and return 0, -EIO if the array is suspended, -ENOSPC, or
  * -EAGAIN. That means that a member or a device was dropped, and may yet write to the buffers: end
@@ -70,7 +70,7 @@ struct cell {
     bool given_up; /* repair it even if it may hold an edit */
     bool to_write; /* of an offline job */
 
-    /* Set by the engine. */
+    /* Set by its steps. */
     bool absent;        /* its member was out when it was to be read */
     bool faulty;        /* its member has it wrong */
     bool computed;      /* parity: `made` is from data that was verified */

@@ -1,7 +1,6 @@
 /* What a row's computation puts out, besides the checksums of its inputs. */
-#include "stripe/verify.h"
-
 #include "stripe/compute.h"
+#include "stripe/read.h"
 
 #include <errno.h>
 

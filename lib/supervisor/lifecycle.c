@@ -1,7 +1,6 @@
 /* Starting, controlling and ending jobs. */
-#include "job/copies_keep.h"
-#include "job/mirror_keep.h"
 #include "job/read_only.h"
+#include "job/steps.h"
 #include "membership/label_notes.h"
 #include "membership/member.h"
 #include "membership/probe.h"

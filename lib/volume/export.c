@@ -6,7 +6,6 @@
 #include "membership/counters.h"
 #include "policy/ends.h"
 #include "policy/online.h"
-#include "runtime/parallel.h"
 #include "volume/update.h"
 #include "volume/volume.h"
 

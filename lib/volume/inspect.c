@@ -13,7 +13,6 @@
 #include "policy/foreign.h"
 #include "policy/online.h"
 #include "policy/seen.h"
-#include "runtime/parallel.h"
 
 #include <errno.h>
 

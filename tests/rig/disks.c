@@ -417,7 +417,7 @@ struct disks *disks_new(struct sim *sim)
 {
     struct disks *disks = NEW(struct disks, 1);
 
-    disks->driver = (struct driver){NULL, handle_new, submit, cancel, handle_free};
+    disks->driver = (struct driver){NULL, handle_new, submit, cancel, handle_free, NULL};
     disks->sim = sim;
     TAILQ_INIT(&disks->operations);
     return disks;

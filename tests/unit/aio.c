@@ -56,7 +56,7 @@ static int tear_down(void **state)
     remove("a");
     remove("b");
     remove("mount point");
-    assert_true(aio_driver_free(io.drivers[0]));
+    assert_true(io.drivers[0]->free(io.drivers[0]));
     pool_free(io.pool);
     loop_free(io.loop);
     return chdir("/") || rmdir(folder);

@@ -1,6 +1,6 @@
 /* Meetings of events whose windows are too narrow for the model of volumes to hit often. */
 #include "layout/geometry.h"
-#include "runtime/parallel.h"
+#include "runtime/loop.h"
 #include "runtime/util.h"
 #include "supervisor/supervisor.h"
 #include "tests/rig/live_bed.h"

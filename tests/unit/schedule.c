@@ -2,7 +2,7 @@
 #include "tests/unit/computing.h"
 
 #include "engine/cpu.h"
-#include "runtime/parallel.h"
+#include "runtime/loop.h"
 #include "tests/rig/sim.h"
 
 #define ENGINES 3
