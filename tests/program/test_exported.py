@@ -5,7 +5,7 @@ import os
 import pytest
 
 from arrays import BLOCK, noise, record_events, swap
-from harness import DEGRADED, FAILED, MIB, UNSYNCED, patch, wait_until
+from harness import DEGRADED, FAILED, LOST, MIB, UNSYNCED, patch, wait_until
 from volumes import Exported, assert_same
 from wire import EIO, READ
 
@@ -140,6 +140,20 @@ def test_an_edit_made_while_stopped_outlasts_the_death_of_another_member(exporte
     exported.run("sync")
     exported.assert_intact()
     exported.assert_readable_alone()
+
+
+def test_a_row_written_before_the_first_sync_outlasts_an_edit_and_an_offline_rebuild(unsynced):
+    export = unsynced.export["data2"]
+    export.write(3 * BLOCK, BLOCK)
+    with unsynced.stopped():
+        unsynced.edit("data1", 3)
+        unsynced.lose("data2")
+        rebuild = unsynced.run("rebuild", expect=LOST)
+        unsynced.run("sync", "--changed", "data1", "--changed", "data2", "--accept-lost")
+    with export.connect() as client:
+        assert_same(client.read(3 * BLOCK, BLOCK), export.content[3 * BLOCK : 4 * BLOCK])
+    assert [(lost["offset"], lost["length"]) for lost in rebuild["lost"]] == [
+        (0, 3 * BLOCK), (4 * BLOCK, export.size - 4 * BLOCK)]
 
 
 def test_an_encrypted_member_is_never_taken_in(site, exported):
