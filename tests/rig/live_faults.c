@@ -37,7 +37,7 @@ bool live_quorate(const struct live_model *model)
 
 bool live_must_serve(const struct live_model *model)
 {
-    return live_within(model, 0) && live_quorate(model);
+    return live_within(model, 0) && live_quorate(model) && !model->undecided;
 }
 
 bool live_has_rot(const struct live_model *model)
@@ -127,6 +127,8 @@ void live_afflict(struct live_model *model, unsigned index, enum live_affliction
     /* One that is found to have lost its labels gets new ones, and a cut can tear both. */
     if (how == LIVE_DROP_WRITES)
         model->nameless |= MEMBER(index) & ~live_plain(model);
+    if (how == LIVE_FLAKE)
+        model->flaked |= MEMBER(index);
     if (how == LIVE_VANISH)
         disks_unplug(model->bed->disks, path);
     if (how == LIVE_WRITE_ERRORS)

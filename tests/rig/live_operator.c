@@ -1,5 +1,6 @@
 #include "supervisor/supervisor.h"
 #include "tests/rig/live_model.h"
+#include "tests/rig/oracle.h"
 
 #include <stdio.h>
 
@@ -139,6 +140,21 @@ static void note_occupied(struct live_model *model, struct reply status)
         }
 }
 
+/* The writes that a data member has dropped can pass for an edit. Then the exports wait for the
+ * operator. */
+static void note_undecided(struct live_model *model, struct reply status)
+{
+    const json_t *ranges = json_object_get(status.json, "undecided");
+    member_set liars = live_serving(model->bed) ? 0 : model->liars & live_plain(model);
+
+    model->undecided = false;
+    for (size_t n = 0; n < json_array_size(ranges); n++)
+        FOR_EACH_IN (liars, index)
+            model->undecided |= json_says(json_object_get(json_array_get(ranges, n), "member"),
+                                          bed_name(model->bed, index));
+    model->lapses += model->undecided;
+}
+
 static void count_as_whole(struct live_model *model)
 {
     member_set returned = model->suspects & model->in_service;
@@ -155,6 +171,7 @@ static void count_as_whole(struct live_model *model)
     model->spent &= ~model->holders;
     model->manual &= ~model->holders;
     model->nameless &= ~model->holders;
+    model->flaked &= ~model->holders;
     model->liars = 0;
     model->suspects = model->confirmed = 0;
 }
@@ -183,6 +200,7 @@ bool live_look(struct live_model *model)
     model->in_service = find_in_service(model, status);
     note_strangers(model, status);
     note_occupied(model, status);
+    note_undecided(model, status);
     if (!live_died(model) && changes == model->changes) {
         require(live_serving(model->bed) || !live_must_serve(model),
                 "it does not serve, within the promises: %s", reply_text(status));
@@ -355,6 +373,20 @@ void live_add_spares(struct live_model *model)
     }
 }
 
+static bool has_lost_labels(const struct live_model *model, unsigned index)
+{
+    const struct medium *metadev = disks_find(model->bed->disks, live_metadev(model, index));
+    bool lost = metadev;
+
+    for (unsigned copy = 0; lost && copy < 2; copy++) {
+        struct label *label = oracle_label(metadev, copy);
+
+        lost = !label;
+        free(label);
+    }
+    return lost;
+}
+
 static void rebuild(struct live_model *model, member_set members)
 {
     struct job_request request = {.kind = JOB_REBUILD};
@@ -378,6 +410,10 @@ static void rebuild(struct live_model *model, member_set members)
     /* So may one that has dropped writes. */
     if (error_says(result, "passed for blank"))
         unproven |= members & model->liars & ~model->nameless;
+    /* Failed writes and cuts can tear both labels of a flaky member. */
+    FOR_EACH_IN (members & model->flaked & ~live_plain(model) & ~model->nameless, index)
+        if (error_says(result, "is not blank") && has_lost_labels(model, index))
+            unproven |= MEMBER(index);
     model->nameless |= unproven;
     /* With spares, a path need not have a column any more. */
     require_success(result, !model->bed->spec.spares && live_must_serve(model) && !unproven);
@@ -424,7 +460,18 @@ static void undo_dropped_writes(struct live_model *model)
 
     FOR_EACH_IN (any_out ? 0 : model->liars &live_plain(model), index)
         request.named[index] = true;
-    json_decref(run_job(model, &request, false).report.json);
+
+    struct result result = run_job(model, &request, false);
+    member_set unproven = 0;
+
+    /* As in rebuild(), a data member that has been away may have to be wiped. */
+    FOR_EACH_IN (live_plain(model) & ~model->in_service, index)
+        if (error_says(result, "is not blank") && error_says(result, bed_name(model->bed, index)))
+            unproven |= MEMBER(index);
+    json_decref(result.report.json);
+    model->nameless |= unproven;
+    if (unproven && !live_died(model))
+        rebuild(model, unproven);
 }
 
 static void help_along(struct live_model *model)
