@@ -146,8 +146,10 @@ static void count_write(const struct call *call)
 
         model->tallies[LIVE_UNSYNCED_WRITES] += state->unprotected;
         state->unprotected = false;
-        if (covers(call, row))
+        if (covers(call, row) && state->forfeit & MEMBER(call->volume)) {
             state->forfeit &= ~MEMBER(call->volume);
+            model->loss_rewritten = true;
+        }
     }
 }
 

@@ -183,6 +183,7 @@ struct live_model {
     bool crashed; /* the last process did */
     bool count_reads, calm, starting, replayed;
     bool may_sync;
+    bool loss_rewritten; /* by a client, since a status was last asked for with no job running */
 };
 
 static inline bool live_died(const struct live_model *model)

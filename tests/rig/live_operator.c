@@ -193,6 +193,10 @@ bool live_look(struct live_model *model)
 {
     uint64_t changes = model->changes;
     bool idle = !live_job_running(model->bed);
+
+    /* While a job runs, the status goes on listing the losses from before it. */
+    model->loss_rewritten &= !idle;
+
     struct reply status = bed_status(model->bed);
     bool whole = false;
 
@@ -204,7 +208,8 @@ bool live_look(struct live_model *model)
     if (!live_died(model) && changes == model->changes) {
         require(live_serving(model->bed) || !live_must_serve(model),
                 "it does not serve, within the promises: %s", reply_text(status));
-        check_losses(model, status);
+        if (!model->loss_rewritten)
+            check_losses(model, status);
         whole = live_count(model->in_service) == model->k + model->m;
         require(whole || !json_says(json_object_get(status.json, "state"), "healthy"),
                 "healthy with a member out: %s", reply_text(status));
