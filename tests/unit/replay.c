@@ -1,4 +1,5 @@
 /* Meetings of events whose windows are too narrow for the model of volumes to hit often. */
+#include "ends/partitions.h"
 #include "layout/geometry.h"
 #include "runtime/loop.h"
 #include "runtime/util.h"
@@ -34,16 +35,21 @@ static void create_striped(struct bed *bed, uint64_t member_bytes)
     run_job(bed, JOB_CREATE);
 }
 
-/* Fills the first blocks of an export with one byte. */
-static int fill(struct bed *bed, unsigned index, unsigned blocks, uint8_t byte)
+/* Fills blocks of an export with one byte. */
+static int fill_from(struct bed *bed, unsigned index, unsigned first, unsigned blocks, uint8_t byte)
 {
     struct export *export = export_open(supervisor_volume(bed->array), index);
     uint8_t *bytes = memset(NEW(uint8_t, blocks * BLOCK), byte, blocks * BLOCK);
-    int result = live_write(export, 0, blocks * BLOCK, bytes);
+    int result = live_write(export, first * BLOCK, blocks * BLOCK, bytes);
 
     free(bytes);
     export_close(export);
     return result;
+}
+
+static int fill(struct bed *bed, unsigned index, unsigned blocks, uint8_t byte)
+{
+    return fill_from(bed, index, 0, blocks, byte);
 }
 
 static uint8_t first_byte(struct bed *bed, unsigned index, unsigned block)
@@ -110,39 +116,43 @@ static void a_row_that_rolls_forward_survives_a_second_cut(void **state)
         live_run(seed, cut_twice_and_lose_a_member, NULL);
 }
 
-/* Data members are not flushed between transactions, so the cut can undo the first write in place
- * and keep the next two. The first transaction's row can then be restored only together with
- * theirs. */
+#define LARGE_BYTES (HEAD_BYTES + 2 * TAIL_BYTES)
+#define MIDDLE_ROW (HEAD_BYTES / BLOCK + 16)
+
+/* Between their ends, data members are not flushed after each transaction, so the cut can undo the
+ * first write in place and keep the next two. The first transaction's row can then be restored only
+ * together with theirs. */
 static void change_a_row_thrice(struct bed *bed, void *arg)
 {
     struct medium *old = disks_add(bed->disks, NULL, true, 0);
+    uint64_t log_end = LOG_OFFSET + geometry_log_bytes(LARGE_BYTES, BLOCK);
 
     (void)arg;
     bed_shape(bed, 4, 3, BLOCK);
     bed->spec.export = true;
     for (unsigned c = 0; c < 4; c++) {
         uint8_t bytes[MEMBER_BYTES];
+        struct medium *medium = disks_add(bed->disks, bed->spec.path[c], true, LARGE_BYTES);
 
         memset(bytes, (int)(10 + c), sizeof bytes);
-        medium_edit(disks_add(bed->disks, bed->spec.path[c], true, 0), bytes, 0, sizeof bytes);
+        medium_edit(medium, bytes, MIDDLE_ROW * BLOCK, sizeof bytes);
     }
     start(bed);
     run_job(bed, JOB_CREATE);
-    run_job(bed, JOB_SYNC);
     medium_copy(old, bed_medium(bed, 4));
     for (unsigned c = 0; c < 3; c++)
-        require(!fill(bed, c, 1, (uint8_t)(20 + c)), "a write fails");
+        require(!fill_from(bed, c, MIDDLE_ROW, 1, (uint8_t)(20 + c)), "a write fails");
     disks_cut_power(bed->disks);
     live_shut_down(bed);
     medium_copy(bed_medium(bed, 4), old);
-    for (uint64_t at = LOG_OFFSET; at < LOG_OFFSET + geometry_log_bytes(0, BLOCK); at += BLOCK)
+    for (uint64_t at = LOG_OFFSET; at < log_end; at += BLOCK)
         if (medium_written(bed_medium(bed, 5), at))
             medium_rot(bed_medium(bed, 5), at + 40);
-    medium_rot(bed_medium(bed, 5), LOG_OFFSET + geometry_log_bytes(0, BLOCK));
+    medium_rot(bed_medium(bed, 5), log_end + MIDDLE_ROW * BLOCK);
     disks_unplug(bed->disks, bed->spec.path[3]);
     start(bed);
     for (unsigned c = 0; c < 4; c++)
-        require(first_byte(bed, c, 0) == (c < 3 ? 20 : 10) + c, "data%u is wrong", c + 1);
+        require(first_byte(bed, c, MIDDLE_ROW) == (c < 3 ? 20 : 10) + c, "data%u is wrong", c + 1);
     live_shut_down(bed);
 }
 

@@ -1,4 +1,5 @@
 /* Meetings of faults that the model leaves out or seldom draws, tried at each request of a sync. */
+#include "format/record.h"
 #include "layout/geometry.h"
 #include "runtime/util.h"
 #include "tests/rig/trial.h"
@@ -9,6 +10,7 @@ struct ambush {
     struct trial trial;
     struct bed *bed;
     void (*strike)(struct bed *bed);
+    bool only_flushes; /* count as requests, since a cut has most to undo just before one */
 
     uint64_t at, seen, round;
 };
@@ -18,7 +20,8 @@ static void observe(void *arg, struct medium *medium, const struct request *requ
     struct ambush *ambush = arg;
 
     (void)medium;
-    (void)request;
+    if (ambush->only_flushes && request->kind != REQUEST_FLUSH)
+        return;
     if (ambush->seen++ == ambush->at)
         ambush->strike(ambush->bed);
 }
@@ -28,13 +31,18 @@ static void run_any(struct bed *bed, const struct job_request *request)
     json_decref(bed_job(bed, request).json);
 }
 
-static void sync_into(struct bed *bed, struct ambush *ambush)
+static void run_into(struct bed *bed, enum job_kind kind, struct ambush *ambush)
 {
     ambush->bed = bed;
     bed->disks->observe = observe;
     bed->disks->arg = ambush;
-    run_any(bed, &(struct job_request){.kind = JOB_SYNC});
+    run_any(bed, &(struct job_request){.kind = kind});
     bed->disks->observe = NULL;
+}
+
+static void sync_into(struct bed *bed, struct ambush *ambush)
+{
+    run_into(bed, JOB_SYNC, ambush);
 }
 
 static void restart(struct bed *bed)
@@ -63,7 +71,7 @@ static void at_each_request(struct ambush model, unsigned stride,
         if (ambush.seen <= ambush.at)
             break;
     }
-    assert_true(model.at > 20);
+    assert_true(model.at > (model.only_flushes ? 2 : 20));
 }
 
 static void cut_power(struct bed *bed)
@@ -115,8 +123,37 @@ static void a_cut_while_parity_grows_loses_nothing(void **state)
                             .strike = cut_power};
 
     (void)state;
-    for (; ambush.round < 12; ambush.round++)
+    for (; ambush.round < 3; ambush.round++)
         at_each_request(ambush, 1, grow_then_lose_a_member);
+    for (ambush.only_flushes = true; ambush.round < 80; ambush.round++)
+        at_each_request(ambush, 1, grow_then_lose_a_member);
+}
+
+/* No log holds the marks that a scrub makes. A record that lies in two sectors can be torn. */
+static void mark_rot_in_records_that_span_sectors(struct bed *bed, void *arg)
+{
+    struct ambush *ambush = arg;
+    struct trial *trial = &ambush->trial;
+    struct label shape = {.k = trial->k, .m = trial->m};
+
+    trial_begin(bed, trial);
+    trial_job(bed, JOB_SYNC);
+    for (unsigned row = 0; row < trial->rows; row++)
+        if (record_offset(&shape, row) % SECTOR_BYTES + record_bytes(&shape) > SECTOR_BYTES)
+            medium_rot(bed_medium(bed, 0), (uint64_t)row * trial->block_size);
+    run_into(bed, JOB_SCRUB, ambush);
+    recover(bed, trial);
+}
+
+static void a_cut_does_not_tear_both_copies_of_a_record(void **state)
+{
+    struct ambush ambush = {.trial = {.k = 2, .m = 1, .rows = 78, .block_size = 4096},
+                            .strike = cut_power,
+                            .only_flushes = true};
+
+    (void)state;
+    for (; ambush.round < 40; ambush.round++)
+        at_each_request(ambush, 1, mark_rot_in_records_that_span_sectors);
 }
 
 /* Two blocks of the first row are left only in their copies, which the growth has to move. */
@@ -287,6 +324,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_log_that_rots_after_a_cut_leaves_no_wrong_parity),
         cmocka_unit_test(a_cut_while_parity_grows_loses_nothing),
+        cmocka_unit_test(a_cut_does_not_tear_both_copies_of_a_record),
         cmocka_unit_test(a_cut_while_the_copies_move_loses_none),
         cmocka_unit_test(many_parity_members_may_hang_at_once),
         cmocka_unit_test(the_rows_of_a_caught_device_are_redone_after_a_stop),
