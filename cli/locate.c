@@ -124,15 +124,15 @@ static const json_t *find_export(const struct location_query *query, const char 
                                  uint64_t size)
 {
     const json_t *members = json_object_get(query->status, "members"), *found = NULL;
-    bool striped = !layout_of(query->spec->layout)->bare_data;
+    bool all_labelled = !layout_of(query->spec->layout)->bare_data;
     char own[MAX_NAME_BYTES + 32];
 
-    for (unsigned c = 0; is_served(query->spec) && c < (striped ? 1 : query->spec->k); c++) {
-        const json_t *each = striped ? query->status : json_array_get(members, c);
+    for (unsigned c = 0; is_served(query->spec) && c < (all_labelled ? 1 : query->spec->k); c++) {
+        const json_t *each = all_labelled ? query->status : json_array_get(members, c);
         uint64_t its_size = (uint64_t)integer_at(each, "size");
 
-        snprintf(own, sizeof own, "%s%s%s", query->spec->name, striped ? "" : "/",
-                 striped ? "" : text_at(each, "name"));
+        snprintf(own, sizeof own, "%s%s%s", query->spec->name, all_labelled ? "" : "/",
+                 all_labelled ? "" : text_at(each, "name"));
         if (name ? strcasecmp(name, own) != 0 : its_size / PAGE_BYTES != size / PAGE_BYTES)
             continue;
         if (found || size > its_size)

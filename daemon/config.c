@@ -333,9 +333,9 @@ static struct listed_path list_path(const char *path, const char *stem, unsigned
 unsigned config_paths(const struct array_config *array, struct listed_path *paths)
 {
     const struct array_spec *spec = &array->spec;
-    bool striped = layout_of(spec->layout)->interchangeable;
+    bool all_labelled = !layout_of(spec->layout)->bare_data;
     const char *const *stems = layout_of(spec->layout)->keys;
-    unsigned first = striped ? spec->k + spec->m : spec->k;
+    unsigned first = all_labelled ? spec->k + spec->m : spec->k;
     unsigned count = 0;
 
     for (unsigned c = 0; c < spec->k + spec->m + spec->spares; c++)

@@ -35,7 +35,7 @@ json_t *error_reply(const struct error *error)
 static json_t *describe_array(const struct array_config *array)
 {
     const struct array_spec *spec = &array->spec;
-    bool striped = layout_of(spec->layout)->interchangeable;
+    bool all_labelled = !layout_of(spec->layout)->bare_data;
     struct listed_path listed[MAX_LISTED_PATHS];
     json_t *paths = json_object();
     json_t *description =
@@ -49,10 +49,10 @@ static json_t *describe_array(const struct array_config *array)
                            json_pack("{sf sf}", "sync_every", (double)spec->sync_every / SECOND,
                                      "scrub_every", (double)spec->scrub_every / SECOND));
     json_object_update_new(
-        description,
-        striped ? json_pack("{si sf}", "chunk_size", spec->chunk_size, "spare_delay",
-                            (double)spec->spare_delay / SECOND)
-                : json_pack("{si sb}", "max_change", spec->max_change, "export", spec->export));
+        description, all_labelled ? json_pack("{si sf}", "chunk_size", spec->chunk_size,
+                                              "spare_delay", (double)spec->spare_delay / SECOND)
+                                  : json_pack("{si sb}", "max_change", spec->max_change, "export",
+                                              spec->export));
     return description;
 }
 

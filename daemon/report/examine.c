@@ -55,19 +55,19 @@ static bool was_exported(const struct label *label)
 
 static json_t *config_json(const struct label *label)
 {
-    bool striped = !layout_of(label->layout)->bare_data;
+    bool all_labelled = !layout_of(label->layout)->bare_data;
     char *text;
     size_t length;
     FILE *out = must(open_memstream(&text, &length));
 
     fprintf(out, "[array %s]\nlayout = %s\n", label->name, layout_of(label->layout)->name);
-    if (striped)
+    if (all_labelled)
         fprintf(out, "parity = %u\nchunk_size = %uK\n", label->m, label->chunk_size / 1024);
-    for (unsigned c = 0; striped && c < label->k + label->m; c++)
+    for (unsigned c = 0; all_labelled && c < label->k + label->m; c++)
         print_path(out, "disk", c + 1, label->entries[c].path);
     for (unsigned c = 0; c < label_first_metadev(label); c++)
         print_path(out, "data", c + 1, label->entries[c].path);
-    for (unsigned r = 0; !striped && r < label->m; r++) {
+    for (unsigned r = 0; !all_labelled && r < label->m; r++) {
         const struct entry *entry = &label->entries[label->k + r];
 
         print_path(out, "parity", r + 1, entry->path);
@@ -77,7 +77,7 @@ static json_t *config_json(const struct label *label)
             print_path(out, "meta_copy", r + 1, entry->meta_copy.path);
     }
     fprintf(out, "block_size = %uK\n", label->block_size / 1024);
-    if (!striped)
+    if (!all_labelled)
         fputs(was_exported(label) ? "export = yes\n"
                                   : "; If its members were served over NBD, add: export = yes\n",
               out);

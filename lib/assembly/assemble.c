@@ -68,7 +68,7 @@ static bool data_disowns(const struct array *array)
 {
     bool denied = false;
 
-    FOR_EACH_DATA (array, member) {
+    FOR_EACH_BARE_DATA (array, member) {
         if (member->identified)
             return false;
         denied |= member->readable && !member->blank;
@@ -79,14 +79,14 @@ static bool data_disowns(const struct array *array)
 void assemble_judge_stamp(struct array *array, const struct member *member)
 {
     *evidence_of(array, member) = (struct evidence){0};
-    if (array->label && is_data(array, member) && member->readable)
+    if (array->label && is_bare_data(array, member) && member->readable)
         evidence_of(array, member)->trust = member_trust(array, member);
 }
 
 static void examine_members(struct array *array, const struct finding *finding)
 {
     probe_members(array, finding);
-    FOR_EACH_DATA (array, member)
+    FOR_EACH_BARE_DATA (array, member)
         assemble_judge_stamp(array, member);
     if (!array->label) {
         identify_strays(array);

@@ -41,7 +41,7 @@ static unsigned row_worth(const struct sample *sample, uint64_t row)
 {
     const struct array *array = sample->array;
     const struct block_record *blocks = record_of(array, row);
-    unsigned own = sample->member->column;
+    unsigned own = sample->member->index;
 
     if (blocks[own].state != BLOCK_GOOD || (own >= array->k && log_awaits_row(array, row)) ||
         was_written_without(sample, row))
@@ -58,7 +58,7 @@ static void compare_row(struct sample *sample, uint64_t row, uint64_t sum)
 {
     const struct array *array = sample->array;
     const struct block_record *blocks = record_of(array, row);
-    const struct block_record *own = &blocks[sample->member->column];
+    const struct block_record *own = &blocks[sample->member->index];
 
     if (own->sum == array->zero_sum)
         sample->not_zeros += sum != own->sum;
@@ -69,7 +69,8 @@ static void compare_row(struct sample *sample, uint64_t row, uint64_t sum)
     for (unsigned c = 0; c < array->columns; c++)
         sample->matches[c] += sum != array->zero_sum && sum == blocks[c].sum;
     sample->outdated |= sum != own->sum && sum != array->zero_sum &&
-                        fingerprint_of(sum) == own->fingerprint && !is_data(array, sample->member);
+                        fingerprint_of(sum) == own->fingerprint &&
+                        !is_bare_data(array, sample->member);
 }
 
 /* Gives the checksum of the member's block. Returns 0 or -errno. */
@@ -110,7 +111,7 @@ static void sample_stratum(struct sample *sample, uint64_t first, uint64_t end)
         records_hold_zone(&sample->window, array, first, end))
         return;
     for (uint64_t row = first; row < MIN(end, sample->window.end); row++) {
-        const struct block_record *own = &record_of(array, row)[sample->member->column];
+        const struct block_record *own = &record_of(array, row)[sample->member->index];
 
         if ((own->state == BLOCK_DAMAGED || own->state == BLOCK_UNKNOWN) &&
             own->sum != array->zero_sum) {
@@ -133,7 +134,7 @@ static void take_sample(struct sample *sample, uint64_t rows)
     const struct array *array = sample->array;
     uint64_t witness = array->label->witness_row;
 
-    if (is_data(array, sample->member))
+    if (is_bare_data(array, sample->member))
         rows = MIN(rows, divide_up(sample->member->extent, array->label->block_size));
     else if (witness < rows)
         sample_stratum(sample, witness, witness + 1);
@@ -151,12 +152,12 @@ static void take_sample(struct sample *sample, uint64_t rows)
 /* The column that it resembles more than its own, or -1. */
 static int rival(const struct sample *sample)
 {
-    unsigned best = sample->member->column;
+    unsigned best = sample->member->index;
 
     for (unsigned c = 0; c < sample->array->columns; c++)
         if (sample->matches[c] > sample->matches[best])
             best = c;
-    return best == sample->member->column ? -1 : (int)best;
+    return best == sample->member->index ? -1 : (int)best;
 }
 
 static bool is_stamped(const struct member *member, const struct entry *entry)
@@ -169,7 +170,7 @@ static int former_column(const struct array *array, const struct member *member)
 {
     for (unsigned c = 0; member->stamp.birth && !member->disk->info.can.renumber && c < array->k;
          c++)
-        if (c != member->column && is_stamped(member, &array->label->entries[c]) &&
+        if (c != member->index && is_stamped(member, &array->label->entries[c]) &&
             array->label->recorded_rows)
             return (int)c;
     return -1;
@@ -219,7 +220,7 @@ static void describe_foreign_disk(struct array *array, struct member *member, bo
         member->holds = (int)labels.newest->self;
     free(labels.newest);
     member->rewritten =
-        is_data(array, member) && !member->blank && !half_built && is_stamped(member, entry);
+        is_bare_data(array, member) && !member->blank && !half_built && is_stamped(member, entry);
 
     /* A file says so itself that it has been edited. */
     member->identified = member->rewritten && evidence_of(array, member)->trust == TRUST_CHANGED &&
@@ -251,7 +252,7 @@ static bool recognise_half_built(struct sample *sample)
         return false;
     take_sample(sample, entry->rebuilt_rows);
 
-    unsigned own = sample->matches[member->column];
+    unsigned own = sample->matches[member->index];
 
     if (own == sample->telling && !sample->not_zeros && !sample->errors && (own || entry->birth)) {
         member->rebuilt_rows = entry->rebuilt_rows;
@@ -259,7 +260,7 @@ static bool recognise_half_built(struct sample *sample)
     }
     if (!own)
         take_sample(sample, sample->array->label->recorded_rows); /* no checkpoint was reached */
-    return sample->matches[member->column] > 0;
+    return sample->matches[member->index] > 0;
 }
 
 /* Of a data member that no sample tells anything about. Once it has been served, it may hold rows
@@ -284,13 +285,13 @@ static bool recognise(struct sample *sample)
     member->holds = rival(sample);
     evidence_of(array, member)->samples = sample->telling;
     evidence_of(array, member)->samples_differing =
-        sample->telling - MIN(sample->telling, sample->matches[member->column]);
+        sample->telling - MIN(sample->telling, sample->matches[member->index]);
     /* Where parity equals a data member, a copy of that member would match too. */
-    if (sample->unique && !is_data(array, member))
+    if (sample->unique && !is_bare_data(array, member))
         return sample->unique_matches > 0 || sample->outdated;
     if (sample->telling)
-        return sample->matches[member->column] > 0 || sample->outdated;
-    if (is_data(array, member))
+        return sample->matches[member->index] > 0 || sample->outdated;
+    if (is_bare_data(array, member))
         return !lacks_what_is_owed(sample) && passes_unsampled(array, member);
 
     /* Parity is written to, so with nothing to go by it must be blank, or the very same disk. */
@@ -312,7 +313,7 @@ static bool should_be_half_built(const struct array *array, const struct member 
     const struct entry *entry = entry_of(array, member);
 
     return entry->state == ENTRY_REBUILDING && evidence_of(array, member)->trust != TRUST_CLEAN &&
-           !(is_data(array, member) && is_stamped(member, entry) &&
+           !(is_bare_data(array, member) && is_stamped(member, entry) &&
              !member_is_noted_target(array, member));
 }
 
@@ -330,7 +331,7 @@ static bool was_edited_while_out(const struct array *array, const struct member 
 {
     const struct entry *entry = entry_of(array, member);
 
-    return is_data(array, member) && member->disk->info.can.keep_mtime &&
+    return is_bare_data(array, member) && member->disk->info.can.keep_mtime &&
            entry->flags & ENTRY_MISSED_WRITES && entry->state != ENTRY_REBUILDING &&
            (member->stamp.size > entry->size ||
             (entry->left_mtime && member->stamp.mtime > entry->left_mtime));
@@ -340,13 +341,13 @@ static void describe_known(struct member *member, const struct sample *sample, b
 {
     const struct array *array = sample->array;
 
-    if (is_data(array, member) && half_built)
+    if (is_bare_data(array, member) && half_built)
         draft_set_rebuilding(member);
-    else if (is_data(array, member) && entry_of(array, member)->state == ENTRY_STALE)
+    else if (is_bare_data(array, member) && entry_of(array, member)->state == ENTRY_STALE)
         draft_set_stale(member);
-    else if (is_data(array, member) && entry_of(array, member)->state != ENTRY_OK)
+    else if (is_bare_data(array, member) && entry_of(array, member)->state != ENTRY_OK)
         draft_set(member, MEMBER_FAILED, "was taken out");
-    else if (is_data(array, member) || member->state != MEMBER_OK)
+    else if (is_bare_data(array, member) || member->state != MEMBER_OK)
         return;
     else if (sample->outdated)
         draft_set(member, MEMBER_STALE, "is an old copy");
@@ -357,10 +358,10 @@ static void describe_known(struct member *member, const struct sample *sample, b
 /* A job goes by what the disk gives now. The looks that follow it have what its last look read. */
 static struct memo *memo_of(struct array *array, const struct member *member)
 {
-    if (!is_data(array, member))
+    if (!is_bare_data(array, member))
         return NULL;
 
-    struct memo *memo = &array->policy->memos[member->column];
+    struct memo *memo = &array->policy->memos[member->index];
 
     if (array->policy->in_job || array->view->online)
         memo->count = 0;
@@ -388,7 +389,7 @@ void identify_member(struct array *array, struct member *member)
                                     : evidence_of(array, member)->trust == TRUST_CLEAN ||
                                           was_being_served(array, member) || recognise(&sample);
     /* Parity can equal a data member, but the very disk that we wrote it to has not strayed. */
-    if (!is_data(array, member) && entry_of(array, member)->birth &&
+    if (!is_bare_data(array, member) && entry_of(array, member)->birth &&
         member_is_noted_target(array, member))
         member->holds = -1;
     else if (member->holds < 0)
@@ -427,7 +428,7 @@ void identify_members(struct array *array)
 
     /* To resemble a member that is in its own place is to be a copy of it, not a swap. */
     FOR_EACH_MEMBER (array, member)
-        at_metadev[member->column] = member->identified && member->holds < 0;
+        at_metadev[member->index] = member->identified && member->holds < 0;
     FOR_EACH_MEMBER (array, member) {
         struct member draft = *member;
 
@@ -446,7 +447,7 @@ void identify_members(struct array *array)
 
 void identify_strays(struct array *array)
 {
-    FOR_EACH_DATA (array, member) {
+    FOR_EACH_BARE_DATA (array, member) {
         struct labels labels = {0};
 
         if (array->view->suspended || !member->readable ||

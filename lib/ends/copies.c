@@ -73,7 +73,7 @@ bool is_outer_end_row(const struct array *array, unsigned column, uint64_t row)
 
 uint64_t *copies_place(const struct copies *copies, unsigned n, const struct member *member)
 {
-    return &copies->places[(size_t)n * copies->array->m + member->column - copies->array->k];
+    return &copies->places[(size_t)n * copies->array->m + member->index - copies->array->k];
 }
 
 #define ORDER(a, b) (((a) > (b)) - ((a) < (b)))
@@ -205,8 +205,8 @@ static int list_ends(struct listing *listing)
     struct ranges all = {0};
     int result = 0;
 
-    FOR_EACH_DATA (array, member) {
-        const struct partitions *partitions = &listing->partitions[member->column];
+    FOR_EACH_BARE_DATA (array, member) {
+        const struct partitions *partitions = &listing->partitions[member->index];
         const struct entry *entry = entry_of(array, member);
 
         for (unsigned n = 0; n < partitions->count; n++)

@@ -20,21 +20,21 @@ static uint64_t unmarked(const enum claim *claims, const struct change_scan *sca
 static bool marks_are_explained(const struct array *array, const struct change_scan *scan,
                                 const struct member *member)
 {
-    return scan->unreadable[member->column] || tally_of(array)->lost[member->column].count ||
+    return scan->unreadable[member->index] || tally_of(array)->lost[member->index].count ||
            entry_of(array, member)->flags & ENTRY_GAPS || member_is_failing(array, member);
 }
 
 static uint64_t marked(const struct array *array, const struct change_scan *scan,
                        const struct member *member)
 {
-    return marks_are_explained(array, scan, member) ? 0 : scan->disputable[member->column];
+    return marks_are_explained(array, scan, member) ? 0 : scan->disputable[member->index];
 }
 
 static bool means_damage(const struct array *array, const enum claim *claims,
                          const struct change_scan *scan)
 {
-    FOR_EACH_DATA (array, member) {
-        unsigned c = member->column;
+    FOR_EACH_BARE_DATA (array, member) {
+        unsigned c = member->index;
         bool changed = scan->counts.changed[c] > unmarked(claims, scan, c) ||
                        member->extent != entry_of(array, member)->size;
 
@@ -68,8 +68,8 @@ void claims_decide(struct job *job, const enum claim *claims, struct change_scan
     struct array *array = job->array;
     bool meant = means_damage(array, claims, scan);
 
-    FOR_EACH_DATA (array, member) {
-        unsigned c = member->column;
+    FOR_EACH_BARE_DATA (array, member) {
+        unsigned c = member->index;
         uint64_t fresh = unmarked(claims, scan, c);
 
         if (!claims[c])

@@ -305,8 +305,8 @@ static void report_shelf(struct keeping *keeping, const struct shelf *shelf, uns
 
     if (shelf->found >= expected)
         return;
-    keeping->job->counts.damaged[member->column] += expected - shelf->found;
-    keeping->job->counts.repaired[member->column] += MIN(held, expected) - MIN(held, shelf->found);
+    keeping->job->counts.damaged[member->index] += expected - shelf->found;
+    keeping->job->counts.repaired[member->index] += MIN(held, expected) - MIN(held, shelf->found);
     job_warn(keeping->job, "%u of the copies of the ends on %s were damaged%s",
              expected - shelf->found, member->name,
              held >= expected ? ", and have been rewritten" : "");
@@ -445,8 +445,8 @@ static int keep(struct job *job, uint64_t rows)
                               .bytes = NEW(uint8_t, CHUNK_BYTES)};
     struct partitions *partitions = NEW(struct partitions, array->k);
 
-    FOR_EACH_DATA (array, member)
-        copies_find_partitions(array, member, &partitions[member->column]);
+    FOR_EACH_BARE_DATA (array, member)
+        copies_find_partitions(array, member, &partitions[member->index]);
 
     /* A volume's latest records reach the metadata devices with a checkpoint. */
     int result = array->view->online ? log_checkpoint(array) : 0;
@@ -484,8 +484,8 @@ static void give_up(struct job *job)
 
     if (job->failed || members_out(array))
         return;
-    FOR_EACH_DATA (array, member)
-        if (job->counts.unknown[member->column])
+    FOR_EACH_BARE_DATA (array, member)
+        if (job->counts.unknown[member->index])
             return;
     FOR_EACH_PARITY (array, member)
         note_none_held(array, member);

@@ -12,8 +12,8 @@ void copies_find_partitions(struct array *array, const struct member *member,
                             struct partitions *partitions)
 {
     *partitions = (struct partitions){.count = 1};
-    if (array->view->online && guarded_of(array, member->column)->partitions.count)
-        *partitions = guarded_of(array, member->column)->partitions;
+    if (array->view->online && guarded_of(array, member->index)->partitions.count)
+        *partitions = guarded_of(array, member->index)->partitions;
     else if (!array->view->online && member->readable && member->disk->open)
         partitions_read(partitions, array, member);
 }
@@ -105,11 +105,11 @@ int copies_erase_traces(struct array *array, const struct member *member)
     const struct label *label = array->label;
     const struct entry *entry = entry_of(array, member);
     uint64_t reach = 0;
-    uint64_t parity = geometry_data_offset(label, member->column);
+    uint64_t parity = geometry_data_offset(label, member->index);
     uint64_t covered = label->recorded_rows * label->block_size;
     int result = 0;
 
-    FOR_EACH_DATA (array, data) {
+    FOR_EACH_BARE_DATA (array, data) {
         struct partitions *partitions = NEW(struct partitions, 1);
 
         copies_find_partitions(array, data, partitions);

@@ -12,7 +12,7 @@ static int check_data(struct job *job, const struct member *member)
 {
     const struct array *array = job->array;
 
-    if (job->request.wipe[member->column]) {
+    if (job->request.wipe[member->index]) {
         job_refuse(job, ADVISE_NO_WIPE_OF_DATA, member, "");
         job->error.outcome = OUTCOME_USAGE;
         return -1;
@@ -39,13 +39,13 @@ static void list_targets(struct targets *targets, const struct label *label)
         FOR_EACH_PATH (targets->job->array, member)
             targets_add(targets, member, member->disk,
                         geometry_metadev_bytes(label, label->entries) +
-                            (member->column < label->k + label->m ? SLACK_BYTES : 0));
+                            (member->index < label->k + label->m ? SLACK_BYTES : 0));
         return;
     }
     FOR_EACH_PARITY (targets->job->array, member) {
         struct target *metadev =
             targets_add(targets, member, member->metadev,
-                        geometry_metadev_need(label, &label->entries[member->column], rows));
+                        geometry_metadev_need(label, &label->entries[member->index], rows));
 
         metadev->need = metadev->room;
         metadev->may_grow = true;
@@ -96,11 +96,11 @@ static void warn_of_shared_drives(struct job *job)
     unsigned metas = array->columns + array->m, count = metas + array->m;
 
     FOR_EACH_MEMBER (array, member) {
-        disks[member->column] = member->disk;
+        disks[member->index] = member->disk;
         if (member->metadev && member->metadev != member->disk)
-            disks[member->column + array->m] = member->metadev;
+            disks[member->index + array->m] = member->metadev;
         if (mirror_of(array, member))
-            disks[metas + member->column - array->k] = mirror_of(array, member)->disk;
+            disks[metas + member->index - array->k] = mirror_of(array, member)->disk;
     }
     for (unsigned a = 0; a < count; a++) {
         char names[(MAX_COLUMNS + 2 * MAX_PARITY) * 14] = "";
@@ -149,7 +149,7 @@ static int write_labels(struct targets *targets, struct label *label)
     bool sampled[MAX_COLUMNS] = {0};
 
     FOR_EACH_METADEV (array, member)
-        sampled[member->column] = targets_find(targets, member)->sampled;
+        sampled[member->index] = targets_find(targets, member)->sampled;
     label_adopt_draft(array, label, sampled);
     if (!labels_advance(array) && !array->view->dropped)
         return label_spares(targets);
@@ -168,7 +168,7 @@ int run_create(struct job *job)
 
     if (array->view->locked_out)
         return job_fail_with(job, &array->view->fault);
-    FOR_EACH_DATA (array, member)
+    FOR_EACH_BARE_DATA (array, member)
         if (check_data(job, member))
             return -1;
 

@@ -73,7 +73,7 @@ int run_destroy(struct job *job)
             return -1;
     }
     seen_forget(array);
-    FOR_EACH_DATA (array, member) {
+    FOR_EACH_BARE_DATA (array, member) {
         int result =
             evidence_of(array, member)->write_protected ? protection_lift(array, member) : 0;
 

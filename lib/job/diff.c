@@ -18,23 +18,23 @@ int run_diff(struct job *job)
     }
     job_accept(job);
     writers_find_all(array);
-    FOR_EACH_DATA (array, member) {
+    FOR_EACH_BARE_DATA (array, member) {
         /* One that sampling does not recognise may only have been rewritten throughout. */
         if (member->state == MEMBER_FOREIGN && entry_of(array, member)->state == ENTRY_OK)
             member_change(array, member, ON_PRESUMPTION);
         if (evidence_of(array, member)->trust == TRUST_CHANGED)
             member_set_extent(array, member, member->stamp.size);
-        scan.pass.reads[member->column] = member->state == MEMBER_OK;
+        scan.pass.reads[member->index] = member->state == MEMBER_OK;
     }
 
     int result = change_scan_run(&scan, job);
 
     job->counts = scan.counts;
-    FOR_EACH_DATA (array, member) {
+    FOR_EACH_BARE_DATA (array, member) {
         uint64_t rows = divide_up(member->extent, label->block_size);
 
         if (member->state == MEMBER_OK && evidence_of(array, member)->trust == TRUST_CHANGED)
-            job->counts.changed[member->column] += rows - MIN(rows, label->recorded_rows);
+            job->counts.changed[member->index] += rows - MIN(rows, label->recorded_rows);
     }
     change_scan_free(&scan);
     return result;

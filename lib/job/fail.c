@@ -18,10 +18,10 @@ static bool is_needed_online(const struct array *array, const struct member *mem
         return !metadevs;
     return members_out(array) + members_unreliable(array) - member_is_unreliable(array, member) >=
                array->m ||
-           (tally_of(array)->unsynced_rows && is_data(array, member)) ||
+           (tally_of(array)->unsynced_rows && is_bare_data(array, member)) ||
            (!tally_of(array)->unsynced_rows &&
             tally_of(array)->worst_row -
-                    MIN(tally_of(array)->worst_row, tally_of(array)->damaged[member->column] ||
+                    MIN(tally_of(array)->worst_row, tally_of(array)->damaged[member->index] ||
                                                         member_is_unreliable(array, member)) >=
                 array->m);
 }
@@ -30,9 +30,9 @@ static bool is_needed_online(const struct array *array, const struct member *mem
 static bool is_needed_offline(struct array *array, const struct member *member)
 {
     unsigned edited = 0;
-    bool data_out = is_data(array, member);
+    bool data_out = is_bare_data(array, member);
 
-    FOR_EACH_DATA (array, other) {
+    FOR_EACH_BARE_DATA (array, other) {
         edited += other->state == MEMBER_OK && evidence_of(array, other)->trust == TRUST_CHANGED;
         data_out |= other->state != MEMBER_OK;
     }
@@ -55,7 +55,7 @@ static int refuse_if_needed(struct job *job, const struct member *member)
     if (member->state != MEMBER_OK)
         return 0;
     if (evidence_of(array, member)->trust == TRUST_CHANGED ||
-        (is_data(array, member) && is_unknown(array, member)))
+        (is_bare_data(array, member) && is_unknown(array, member)))
         return job_refuse(job, ADVISE_SYNC_FIRST, NULL,
                           "taking %s out would lose data: it differs from the last sync",
                           member->name);
@@ -77,14 +77,14 @@ static int find_edits(struct job *job, const struct member *leaving)
     if (array->label->live || leaving->state != MEMBER_OK)
         return 0;
     writers_find_all(array);
-    FOR_EACH_DATA (array, member)
+    FOR_EACH_BARE_DATA (array, member)
         at_risk += member != leaving && member->state == MEMBER_OK &&
                    evidence_of(array, member)->trust != TRUST_CLEAN;
-    FOR_EACH_DATA (array, member)
-        scan.pass.reads[member->column] =
+    FOR_EACH_BARE_DATA (array, member)
+        scan.pass.reads[member->index] =
             member->state == MEMBER_OK && evidence_of(array, member)->trust == TRUST_UNKNOWN &&
             (member == leaving ? member->disk->info.can.keep_mtime : at_risk > array->m);
-    if (is_data(array, leaving) && !leaving->disk->info.can.keep_mtime)
+    if (is_bare_data(array, leaving) && !leaving->disk->info.can.keep_mtime)
         job_warn(job,
                  "any edits to %s since the last sync are on that disk alone; keep it until you "
                  "have checked its replacement",
@@ -94,8 +94,8 @@ static int find_edits(struct job *job, const struct member *leaving)
 
     int result = log_recover(array) || change_scan_run(&scan, job);
 
-    FOR_EACH_DATA (array, member)
-        if (scan.counts.unknown[member->column])
+    FOR_EACH_BARE_DATA (array, member)
+        if (scan.counts.unknown[member->index])
             evidence_of(array, member)->trust = TRUST_CHANGED;
     change_scan_free(&scan);
     return result;
@@ -106,7 +106,7 @@ int run_fail(struct job *job)
     struct array *array = job->array;
     const struct member *member = job_named_member(job);
 
-    if (member->column >= array->columns)
+    if (member->index >= array->columns)
         return job_fail(job, "%s is not in use, so there is nothing to take out", member->name);
     if (array->view->lacks_quorum && (member->active || !member->metadev))
         return job_fail_with(job, &array->view->fault);

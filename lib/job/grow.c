@@ -103,7 +103,7 @@ int grow(struct job *job, uint64_t rows)
         struct entry entry = entry_grown(array, member, rows);
 
         if (member->active && entry_of(array, member)->capacity < rows)
-            faults.metadev[member->column] = copy_records(array, member, &entry);
+            faults.metadev[member->index] = copy_records(array, member, &entry);
     }
     if (faults_fail_members(array, &faults))
         return -1;

@@ -5,7 +5,8 @@
 /* Reserved space counts as allocated, so only a data member's flag says that it has no holes. */
 static bool may_have_holes(const struct array *array, const struct member *member)
 {
-    return member->disk->info.can.resize && (member->disk->info.sparse || !is_data(array, member));
+    return member->disk->info.can.resize &&
+           (member->disk->info.sparse || !is_bare_data(array, member));
 }
 
 /* Clears the rows in which the member has something. Returns whether any row is left. */
@@ -34,6 +35,6 @@ void holes_find(struct array *array, const bool *columns, uint64_t first, uint64
     for (unsigned i = 0; i < count; i++)
         setbit(rows->bits, i);
     FOR_EACH_MEMBER (array, member)
-        if (columns[member->column] && !rule_out(array, member, first, count, rows))
+        if (columns[member->index] && !rule_out(array, member, first, count, rows))
             return;
 }

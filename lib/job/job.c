@@ -132,9 +132,9 @@ int job_adopt_records(struct job *job)
 
 static void forget_filled_gaps(struct array *array)
 {
-    FOR_EACH_DATA (array, member)
+    FOR_EACH_BARE_DATA (array, member)
         if (member->state == MEMBER_OK && !log_needs_recovery(array) &&
-            !tally_of(array)->damaged[member->column])
+            !tally_of(array)->damaged[member->index])
             member_change(array, member, ON_GAPS_FILLED);
 }
 

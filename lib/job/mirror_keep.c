@@ -49,8 +49,8 @@ static void compare(struct job *job, const struct member *member, const struct m
 {
     uint64_t pages = mirror_compare(job->array, member, must_stop, job);
 
-    job->counts.damaged[member->column] += pages;
-    job->counts.repaired[member->column] += pages;
+    job->counts.damaged[member->index] += pages;
+    job->counts.repaired[member->index] += pages;
     if (pages)
         job_warn(job, "%" PRIu64 " pages of the meta file %s differed, and have been rewritten",
                  pages, mirror->disk->path);

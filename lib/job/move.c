@@ -71,7 +71,7 @@ static int copy_stripe(struct pass *pass, struct stripe *stripe)
         result = copy_blocks(stripe, move->member, move->to, &move->to->mirror_error);
     if (!result)
         result = check_move(move) ?: online_mark(stripe);
-    stripe->counts->repaired[move->member->column] += copied;
+    stripe->counts->repaired[move->member->index] += copied;
     return result;
 }
 
@@ -167,7 +167,7 @@ static int finish(struct move *move)
     /* A mirrored write that was still on its way then may have failed since. */
     struct faults faults = {0};
 
-    faults.metadev[move->member->column] = move->to->mirror_error ? -ENODATA : 0;
+    faults.metadev[move->member->index] = move->to->mirror_error ? -ENODATA : 0;
     return faults_fail_members(array, &faults);
 }
 

@@ -75,7 +75,7 @@ int overwrite_save(struct job *job, struct stripe *stripe, const struct member *
     unsigned count = 0;
 
     for (unsigned i = 0; i < stripe->count; i++) {
-        struct block block = repair_block(repair, i, member->column);
+        struct block block = repair_block(repair, i, member->index);
 
         if (*block.disk && block.cell->presence == PRESENCE_READ)
             extents[count++] = (struct saved_extent){block.offset, block.length, block.cell->bytes};
@@ -119,7 +119,7 @@ static int guard_block(struct job *job, const struct block *block, uint8_t *foun
 int overwrite_guard(struct job *job, struct stripe *stripe, const struct member *member)
 {
     struct repair *repair = choose(stripe);
-    unsigned count = repair_read(repair, member->column, NULL);
+    unsigned count = repair_read(repair, member->index, NULL);
     int result = 0;
 
     for (const struct block *block = repair->blocks; !result && block < repair->blocks + count;
@@ -127,8 +127,8 @@ int overwrite_guard(struct job *job, struct stripe *stripe, const struct member 
         result = guard_block(job, block, stripe_spare(stripe, 0, block->i));
     /* A read that has hung may yet land in the spare column, which the next member's check uses. */
     if (!result && member->disk->dead && member_may_write(job->array, member)) {
-        repair->faults.blocks[member->column] = -ETIMEDOUT;
-        result = is_data(job->array, member) ? job_fail_write(job, member, -ETIMEDOUT) : faults_fail_members(job->array, &repair->faults) ?: -EAGAIN;
+        repair->faults.blocks[member->index] = -ETIMEDOUT;
+        result = is_bare_data(job->array, member) ? job_fail_write(job, member, -ETIMEDOUT) : faults_fail_members(job->array, &repair->faults) ?: -EAGAIN;
     }
     repair_free(repair);
     return result;
@@ -181,12 +181,12 @@ int overwrite_blocks(struct job *job, struct stripe *stripe)
     if (repair->count)
         repair_write(repair);
     FOR_EACH_PARITY (array, member)
-        repair->faults.blocks[member->column] = repair->refused[member->column];
+        repair->faults.blocks[member->index] = repair->refused[member->index];
 
     int result = faults_fail_members(array, &repair->faults);
 
-    FOR_EACH_DATA (array, member) {
-        int error = repair->refused[member->column];
+    FOR_EACH_BARE_DATA (array, member) {
+        int error = repair->refused[member->index];
 
         if (result || !error)
             continue;
@@ -201,19 +201,19 @@ int overwrite_blocks(struct job *job, struct stripe *stripe)
 int overwrite_confirm(struct job *job, struct stripe *stripe, const struct member *member)
 {
     struct faults faults = {0};
-    int error = faults.blocks[member->column] = disk_flush(member->disk);
+    int error = faults.blocks[member->index] = disk_flush(member->disk);
 
-    if (error && is_data(job->array, member))
+    if (error && is_bare_data(job->array, member))
         return job_fail_write(job, member, error);
     if (error && faults_fail_members(job->array, &faults))
         return -1;
 
     struct repair *repair = choose(stripe);
-    unsigned count = error ? 0 : repair_read(repair, member->column, NULL);
+    unsigned count = error ? 0 : repair_read(repair, member->index, NULL);
 
     for (unsigned i = 0; i < stripe->count; i++)
-        stripe_cell(stripe, i, member->column)->to_write &=
-            !*repair_block(repair, i, member->column).disk;
+        stripe_cell(stripe, i, member->index)->to_write &=
+            !*repair_block(repair, i, member->index).disk;
     for (const struct block *block = repair->blocks; block < repair->blocks + count; block++)
         block->cell->to_write =
             block->found && !memcmp(block->found, block->cell->bytes, block->length);

@@ -45,7 +45,7 @@ static int refuse(struct job *job, const struct refusal *refusal)
     job_fail_with(job, &message);
     if (member->state == MEMBER_REBUILDING) {
         member_change(job->array, member, ON_FAILURE);
-        faults.blocks[member->column] = -ECANCELED;
+        faults.blocks[member->index] = -ECANCELED;
         faults_fail_members(job->array, &faults);
     }
     return -1;
@@ -266,7 +266,7 @@ static int make_durable(struct pass *pass)
 {
     struct array *array = pass->job->array;
 
-    FOR_EACH_DATA (array, member) {
+    FOR_EACH_BARE_DATA (array, member) {
         int result = !array->view->online && member->disk->writable ? disk_flush(member->disk) : 0;
 
         if (result)

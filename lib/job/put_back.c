@@ -83,7 +83,7 @@ static int open_member(struct put_back *put)
                         "them first",
                         job->name, member->name);
     if (put->array->view->online)
-        return (put->export = export_open(job->volume, member->column))
+        return (put->export = export_open(job->volume, member->index))
                    ? 0
                    : job_fail(job,
                               "the parity of %s follows only its exports; start the daemon "
@@ -210,7 +210,7 @@ static int check_synced(struct put_back *put, const struct saved_extent *extent)
             return -1;
         memset(put->buffer + bytes, 0, size - bytes);
 
-        const struct block_record *record = &record_of(array, row)[member->column];
+        const struct block_record *record = &record_of(array, row)[member->index];
 
         if (record->state != BLOCK_GOOD || record->sum != XXH3_64bits(put->buffer, size))
             return -1;
@@ -230,7 +230,7 @@ static int mark_extent(struct put_back *put, const struct saved_extent *extent)
         if (load_row(put, row))
             return -1;
 
-        struct block_record *record = &record_of(array, row)[put->member->column];
+        struct block_record *record = &record_of(array, row)[put->member->index];
 
         if (record->state != BLOCK_GOOD && record->state != BLOCK_DAMAGED)
             continue;
@@ -341,13 +341,13 @@ int run_put_back(struct job *job)
 
     if (!failed) {
         job_accept(job);
-        put->array->saved->last_healed[put->member->column][0] = '\0';
-        job->request.named[put->member->column] =
+        put->array->saved->last_healed[put->member->index][0] = '\0';
+        job->request.named[put->member->index] =
             !put->export && put->member->disk->info.can.protect; /* for the report's advice */
         failed = mark_set(put) || with_buffer(put, write_set);
     }
     if (!failed && !strcmp(evidence_of(put->array, put->member)->split_edit, job->request.saved_id))
-        seen_note_split_edit(put->array, &put->array->members[put->member->column], "");
+        seen_note_split_edit(put->array, &put->array->members[put->member->index], "");
     if (put->export)
         export_close(put->export);
     records_release(&put->window);

@@ -12,7 +12,7 @@ struct read_back {
 static void check_block(const struct read_back *back, struct stripe *stripe,
                         const struct member *member, unsigned i)
 {
-    unsigned c = member->column;
+    unsigned c = member->index;
     enum verdict verdict = block_verdict(stripe, c, i);
 
     if (stripe_record(stripe, i)[c].state != BLOCK_GOOD ||
@@ -21,7 +21,7 @@ static void check_block(const struct read_back *back, struct stripe *stripe,
     (verdict == VERDICT_DAMAGE ? stripe->counts->damaged : stripe->counts->unknown)[c]++;
     /* A block device is ours alone while it is open, but a file is not. */
     if (stripe_row(stripe, i) >= back->written_from &&
-        !(is_data(stripe->array, member) && member->disk->info.can.keep_mtime))
+        !(is_bare_data(stripe->array, member) && member->disk->info.can.keep_mtime))
         member_flag_failing(stripe->array, member, "what a rebuild wrote to it has not lasted");
 }
 

@@ -31,9 +31,9 @@ static int check_repair(struct job *job)
     if (!memchr(job->request.named, true, sizeof job->request.named))
         return refuse(job);
     FOR_EACH_MEMBER (job->array, member) {
-        if (!job->request.named[member->column])
+        if (!job->request.named[member->index])
             continue;
-        if (!is_data(job->array, member))
+        if (!is_bare_data(job->array, member))
             return refuse(job);
         if (member->disk->info.can.resize)
             return refuse_in_place(job, member);
@@ -70,7 +70,7 @@ int read_only_check_targets(struct targets *targets, bool readmits)
          target++) {
         const struct disk *disk = target->disk;
 
-        if (!is_data(job->array, target->member))
+        if (!is_bare_data(job->array, target->member))
             return refuse(job);
         if (disk->open && disk->info.can.resize && disk->info.stamp.size >= target->need &&
             (target->own || job->request.wipe[target->member->path]))
@@ -89,7 +89,7 @@ void read_only_hold_back(struct stripe *stripe, const struct member *member,
 {
     const struct array *array = stripe->array;
     size_t size = array->label->block_size;
-    unsigned c = member->column;
+    unsigned c = member->index;
 
     for (unsigned i = 0; array->view->read_only && i < stripe->count; i++) {
         struct cell *block = stripe_cell(stripe, i, c);
@@ -123,7 +123,7 @@ int read_only_finish(struct job *job, const struct member *member, const struct 
     if (!array->view->read_only || !member->disk->info.can.resize)
         return 0;
 
-    const uint8_t *block = held->bytes[member->column];
+    const uint8_t *block = held->bytes[member->index];
     int result = block ? write_last_block(array, member, block) : 0;
 
     if (!result)

@@ -21,7 +21,7 @@ int rebuild_nothing(struct job *job, const char *which)
 /* Online, a half-built member that has missed no write is serving already. */
 static bool joins(const struct rebuild *rebuild, const struct member *member)
 {
-    return rebuild->refill.target[member->column] && !member->serving;
+    return rebuild->refill.target[member->index] && !member->serving;
 }
 
 /* While parity is read-only, a file stays short (read_only.h), and one that is not short is
@@ -34,7 +34,7 @@ static int set_size(struct rebuild *rebuild, const struct member *member)
                       : size < member->extent          ? size
                                                        : 0;
 
-    rebuild->refill.empty[member->column] = info->can.resize && !size;
+    rebuild->refill.empty[member->index] = info->can.resize && !size;
     return (info->can.resize && size != wanted ? disk_truncate(member->disk, wanted) : 0)
                ?: disk_stat(member->disk);
 }
@@ -54,7 +54,7 @@ static int join(struct rebuild *rebuild)
     if (array->view->online && log_checkpoint(array))
         return -1;
     FOR_EACH_MEMBER (array, member) {
-        if (!(joining[member->column] = joins(rebuild, member)))
+        if (!(joining[member->index] = joins(rebuild, member)))
             continue;
 
         bool new_metadev = member->metadev && !member->active;
@@ -71,21 +71,21 @@ static int join(struct rebuild *rebuild)
     FOR_EACH_MEMBER (array, member) {
         int result = 0;
 
-        if (is_data(array, member) && rebuild->refill.target[member->column])
+        if (is_bare_data(array, member) && rebuild->refill.target[member->index])
             result = set_size(rebuild, member);
-        else if (joining[member->column] && !member->labelled)
-            result = labels_write_first(array, member->metadev, member->column);
+        else if (joining[member->index] && !member->labelled)
+            result = labels_write_first(array, member->metadev, member->index);
         if (result)
             return job_fail_write(rebuild->job, member, result);
     }
-    FOR_EACH_DATA (array, member)
-        if (array->view->online && rebuild->refill.target[member->column])
-            guarded_of(array, member->column)->verified = foreign_count(array, member);
+    FOR_EACH_BARE_DATA (array, member)
+        if (array->view->online && rebuild->refill.target[member->index])
+            guarded_of(array, member->index)->verified = foreign_count(array, member);
     FOR_EACH_MEMBER (array, member)
-        if (joining[member->column] && entry_of(array, member)->state != ENTRY_REBUILDING)
+        if (joining[member->index] && entry_of(array, member)->state != ENTRY_REBUILDING)
             return job_fail_rebuild(rebuild->job, member);
     FOR_EACH_MEMBER (array, member)
-        if (joining[member->column])
+        if (joining[member->index])
             member_join(array, member);
     return labels_advance(array);
 }

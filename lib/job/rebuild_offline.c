@@ -15,11 +15,11 @@
  * rebuild of others. */
 static bool needs_rebuild(const struct array *array, const struct member *member)
 {
-    if (array->view->read_only && !is_data(array, member))
+    if (array->view->read_only && !is_bare_data(array, member))
         return false;
     if (members_out(array))
         return member_is_out(member);
-    return member->rewritten || (is_data(array, member) && array->label->recorded_rows &&
+    return member->rewritten || (is_bare_data(array, member) && array->label->recorded_rows &&
                                  member->stamp.size < entry_of(array, member)->size);
 }
 
@@ -27,11 +27,11 @@ static void add_data(struct rebuild *rebuild, const struct member *member)
 {
     if (member->state == MEMBER_FAILED && member->identified &&
         !member_missed_writes(rebuild->array, member) &&
-        !rebuild->job->request.wipe[member->column]) {
-        rebuild->readmits[member->column] = true;
+        !rebuild->job->request.wipe[member->index]) {
+        rebuild->readmits[member->index] = true;
         return;
     }
-    rebuild->refill.target[member->column] = true;
+    rebuild->refill.target[member->index] = true;
     tally_lose_uncovered(rebuild->array, member, rebuild->job->lost);
 
     const struct entry *entry = entry_of(rebuild->array, member);
@@ -40,7 +40,7 @@ static void add_data(struct rebuild *rebuild, const struct member *member)
     target->own = member->state == MEMBER_REBUILDING;
     target->check_tail = target->own && entry->flags & ENTRY_GUARDED &&
                          member->disk->info.can.keep_mtime &&
-                         !rebuild->job->request.wipe[member->column];
+                         !rebuild->job->request.wipe[member->index];
 }
 
 static void add_parity(struct rebuild *rebuild, const struct member *member)
@@ -48,7 +48,7 @@ static void add_parity(struct rebuild *rebuild, const struct member *member)
     const struct label *label = rebuild->array->label;
     uint64_t rows = geometry_rows(label);
 
-    rebuild->refill.target[member->column] = true;
+    rebuild->refill.target[member->index] = true;
     targets_add(&rebuild->targets, member, member->metadev,
                 geometry_metadev_need(label, entry_of(rebuild->array, member), rows))
         ->own = member->labelled || has_torn_first_label(rebuild->array, member);
@@ -64,10 +64,10 @@ static void list_targets(struct rebuild *rebuild)
         rebuild->job->unattended || memchr(request->named, true, sizeof request->named) != NULL;
 
     FOR_EACH_MEMBER (rebuild->array, member) {
-        if (!request->named[member->column] && !request->wipe[member->column] &&
+        if (!request->named[member->index] && !request->wipe[member->index] &&
             (any_named || !needs_rebuild(rebuild->array, member)))
             continue;
-        if (is_data(rebuild->array, member))
+        if (is_bare_data(rebuild->array, member))
             add_data(rebuild, member);
         else
             add_parity(rebuild, member);
@@ -82,8 +82,8 @@ static int check_absences(struct rebuild *rebuild)
     bool given_up = memchr(wipe, true, rebuild->array->columns) != NULL;
 
     FOR_EACH_MEMBER (rebuild->array, member)
-        given_up &= !member_is_absent(rebuild->array, member) || wipe[member->column] ||
-                    (member->readable && !member->blank && !rebuild->refill.target[member->column]);
+        given_up &= !member_is_absent(rebuild->array, member) || wipe[member->index] ||
+                    (member->readable && !member->blank && !rebuild->refill.target[member->index]);
     return given_up || only_half_built_are_absent(rebuild->array)
                ? 0
                : job_refuse_absences(rebuild->job);
@@ -102,7 +102,7 @@ static bool is_its_own_disk(const struct array *array, const struct member *memb
 {
     const struct entry *entry = entry_of(array, member);
 
-    if (!is_data(array, member))
+    if (!is_bare_data(array, member))
         return member->metadev == member->disk ? member->labelled : member->identified;
     return member->readable &&
            (member->identified || is_as_stamped(member, &entry->stamp) ||
@@ -128,7 +128,7 @@ static uint32_t data_licence(const struct rebuild *rebuild, const struct member 
     /* A rebuild that was killed has left no mtime to show that nobody wrote to the file since. */
     bool lapsed = before == ENTRY_WIPED && member->disk->info.can.keep_mtime && !entry->left_mtime;
 
-    if (!request->wipe[member->column] && before)
+    if (!request->wipe[member->index] && before)
         return lapsed && !request->no_save ? 0 : before;
     if (target->blank)
         return target->sampled ? ENTRY_WIPED : ENTRY_GUARDED;
@@ -155,13 +155,13 @@ static struct rebuild_terms terms(const struct rebuild *rebuild, const struct me
     struct rebuild_terms terms = {.first_row = resumed_rows(array, member),
                                   .new_disk = !is_its_own_disk(array, member)};
 
-    if (is_data(array, member)) {
+    if (is_bare_data(array, member)) {
         terms.guards = data_licence(rebuild, member);
         terms.replaced = true;
         return terms;
     }
     terms.guards = entry_of(array, member)->flags & (LICENCE | ENTRY_SAMPLED);
-    if (terms.new_disk || rebuild->job->request.wipe[member->column])
+    if (terms.new_disk || rebuild->job->request.wipe[member->index])
         terms.guards &= ENTRY_WIPED;
     if (targets_find(&rebuild->targets, member)->sampled)
         terms.guards |= ENTRY_SAMPLED | ENTRY_GUARDED;
@@ -177,8 +177,8 @@ static int save_edits(struct rebuild *rebuild)
     struct job *job = rebuild->job;
     struct array *array = rebuild->array;
 
-    FOR_EACH_DATA (array, member) {
-        if (!rebuild->refill.target[member->column] || data_licence(rebuild, member))
+    FOR_EACH_BARE_DATA (array, member) {
+        if (!rebuild->refill.target[member->index] || data_licence(rebuild, member))
             continue;
         job_accept(job);
         if (log_recover(array) ||
@@ -223,8 +223,8 @@ static int finish_data(struct rebuild *rebuild, const struct member *member)
 /* So that a half-built file is no longer taken for ours once someone else has written to it. */
 static void leave_targets(struct rebuild *rebuild)
 {
-    FOR_EACH_DATA (rebuild->array, member)
-        if (rebuild->refill.target[member->column] && member->state == MEMBER_REBUILDING &&
+    FOR_EACH_BARE_DATA (rebuild->array, member)
+        if (rebuild->refill.target[member->index] && member->state == MEMBER_REBUILDING &&
             !disk_flush(member->disk) && !disk_stat(member->disk)) {
             member_restamp(rebuild->array, member);
             member_note_left(rebuild->array, member, member->stamp.mtime);
@@ -242,10 +242,10 @@ static int read_back(struct rebuild *rebuild)
     if (array->view->read_only)
         return 0;
     FOR_EACH_MEMBER (array, member)
-        columns[member->column] = rebuild->refill.target[member->column] &&
-                                  member->state == MEMBER_OK &&
-                                  (!is_data(array, member) || !member->disk->info.can.keep_mtime ||
-                                   entry_of(array, member)->flags & ENTRY_REPAIRING);
+        columns[member->index] =
+            rebuild->refill.target[member->index] && member->state == MEMBER_OK &&
+            (!is_bare_data(array, member) || !member->disk->info.can.keep_mtime ||
+             entry_of(array, member)->flags & ENTRY_REPAIRING);
     return read_back_run(rebuild->job, columns, rebuild->refill.pass.first);
 }
 
@@ -256,9 +256,9 @@ static int finish(struct rebuild *rebuild, bool filled)
         return 0;
     }
     FOR_EACH_MEMBER (rebuild->array, member) {
-        if (!rebuild->refill.target[member->column])
+        if (!rebuild->refill.target[member->index])
             continue;
-        if (is_data(rebuild->array, member) && finish_data(rebuild, member))
+        if (is_bare_data(rebuild->array, member) && finish_data(rebuild, member))
             return -1;
         if (member->active && entry_of(rebuild->array, member)->state == ENTRY_REBUILDING)
             member_end_rebuild(rebuild->array, member);
@@ -271,15 +271,15 @@ int rebuild_readmit(struct rebuild *rebuild)
 {
     struct job *job = rebuild->job;
 
-    FOR_EACH_DATA (rebuild->array, member)
-        if (rebuild->readmits[member->column] && member->readable)
+    FOR_EACH_BARE_DATA (rebuild->array, member)
+        if (rebuild->readmits[member->index] && member->readable)
             member_change(rebuild->array, member, ON_PRESUMPTION);
     job->request.repair = true;
     memset(job->request.named, false, sizeof job->request.named);
     if (scrub_check(job, 0))
         return -1;
-    FOR_EACH_DATA (rebuild->array, member)
-        if (rebuild->readmits[member->column] && member->readable)
+    FOR_EACH_BARE_DATA (rebuild->array, member)
+        if (rebuild->readmits[member->index] && member->readable)
             member_change(rebuild->array, member, ON_READMISSION);
     return repair_run(job);
 }

@@ -35,9 +35,9 @@ static void find_stand_in(struct rebuild *rebuild, const struct member *member, 
 
     if (member->serving || is_named(rebuild->job, member) || (!any_named && will_do))
         return;
-    rebuild->replaced[member->column] = first_standby(rebuild, any_named);
-    if (rebuild->replaced[member->column])
-        members_swap(rebuild->array, member, rebuild->replaced[member->column]);
+    rebuild->replaced[member->index] = first_standby(rebuild, any_named);
+    if (rebuild->replaced[member->index])
+        members_swap(rebuild->array, member, rebuild->replaced[member->index]);
 }
 
 static void add_disks(struct rebuild *rebuild, const struct member *member)
@@ -54,7 +54,7 @@ static void add_disks(struct rebuild *rebuild, const struct member *member)
             ->own = member->labelled || member->spare || has_torn_first_label(array, member);
     if (member->disk != member->metadev)
         targets_add(&rebuild->targets, member, member->disk,
-                    is_data(array, member) ? entry->size : rows * label->block_size)
+                    is_bare_data(array, member) ? entry->size : rows * label->block_size)
             ->own = member->identified;
 }
 
@@ -71,7 +71,7 @@ static bool list_targets(struct rebuild *rebuild)
         find_stand_in(rebuild, member, any_named);
         if (any_named && !is_named(rebuild->job, member))
             continue;
-        any = rebuild->refill.target[member->column] = true;
+        any = rebuild->refill.target[member->index] = true;
 
         if (!member->serving)
             add_disks(rebuild, member);
@@ -89,10 +89,10 @@ static uint32_t licence(const struct rebuild *rebuild, const struct member *memb
 
     if (rebuild->job->request.wipe[member->path])
         return own && !half_built ? 0 : ENTRY_WIPED;
-    if (is_data(array, member)
+    if (is_bare_data(array, member)
             ? !member->identified
             : member->sampled || targets_find(&rebuild->targets, member)->sampled)
-        return ENTRY_GUARDED | (is_data(array, member) ? 0 : ENTRY_SAMPLED);
+        return ENTRY_GUARDED | (is_bare_data(array, member) ? 0 : ENTRY_SAMPLED);
     return entry_of(array, member)->flags &
            (ENTRY_WIPED | (member->identified ? ENTRY_SAMPLED : 0));
 }
@@ -106,14 +106,14 @@ static struct rebuild_terms terms(const struct rebuild *rebuild, const struct me
         member->disk->info.stamp.size >= geometry_metadev_bytes(array->label, entry);
     struct rebuild_terms terms = {
         .guards = licence(rebuild, member),
-        .replaced = is_data(array, member) && !member->identified,
+        .replaced = is_bare_data(array, member) && !member->identified,
         .new_disk = !member_is_noted_target(array, member) || !member->identified,
         .lays_out = member->metadev && !member->active && !array->layout->interchangeable &&
                     !(same_metadev && member->has_txns),
     };
 
     /* On a disk that was edited, no difference is explained by the writes that it has missed. */
-    if (is_data(array, member))
+    if (is_bare_data(array, member))
         terms.missed_after = terms.replaced ? array->label->retired : entry->missed_after;
     else if (same_metadev)
         terms.missed_after = MIN(entry->missed_after, member->has_txns);
@@ -131,10 +131,10 @@ static int finish(struct rebuild *rebuild, bool filled)
     FOR_EACH_MEMBER (array, member) {
         const struct entry *entry = entry_of(array, member);
 
-        if (!target[member->column])
+        if (!target[member->index])
             continue;
         if (entry->flags & ENTRY_REPLACED && entry->flags & ENTRY_OUTGROWN) {
-            ranges_add(&rebuild->job->lost[member->column], entry->size, entry->stamp.size);
+            ranges_add(&rebuild->job->lost[member->index], entry->size, entry->stamp.size);
             member_change(array, member, ON_FULL_COVER);
         }
         member_end_rebuild(array, member);
@@ -205,9 +205,9 @@ static int refuse_edited(struct job *job, const struct member *member)
     struct array *array = job->array;
     const struct entry *entry = entry_of(array, member);
 
-    if (!is_data(array, member) || member->serving)
+    if (!is_bare_data(array, member) || member->serving)
         return 0;
-    guarded_of(array, member->column)->catching_up = false;
+    guarded_of(array, member->index)->catching_up = false;
     if (!member->identified || member->disk->info.can.keep_mtime || entry->flags & ENTRY_REPLACED ||
         job->request.wipe[member->path] || !ends_show_edit(array, member))
         return 0;
@@ -220,7 +220,7 @@ static int refuse_edited(struct job *job, const struct member *member)
 static int refuse_unwanted(struct rebuild *rebuild)
 {
     FOR_EACH_MEMBER (rebuild->array, member)
-        if (rebuild->refill.target[member->column] &&
+        if (rebuild->refill.target[member->index] &&
             (job_refuse_displaced(rebuild->job, member) || refuse_occupied(rebuild->job, member) ||
              refuse_edited(rebuild->job, member)))
             return -1;
@@ -237,8 +237,8 @@ static int choose(struct rebuild *rebuild)
         !targets_make(&rebuild->targets))
         return 0;
     FOR_EACH_MEMBER (rebuild->array, member)
-        if (rebuild->replaced[member->column])
-            members_swap(rebuild->array, member, rebuild->replaced[member->column]);
+        if (rebuild->replaced[member->index])
+            members_swap(rebuild->array, member, rebuild->replaced[member->index]);
     return -1;
 }
 

@@ -20,8 +20,8 @@ static void choose_sources(const struct array *array, bool *columns)
     unsigned count = 0;
 
     FOR_EACH_MEMBER (array, member) {
-        columns[member->column] = count < array->k && member->state == MEMBER_OK;
-        count += columns[member->column];
+        columns[member->index] = count < array->k && member->state == MEMBER_OK;
+        count += columns[member->index];
     }
 }
 
@@ -91,7 +91,7 @@ static void note_row(const struct refill *refill, struct stripe *stripe, unsigne
 
 static bool is_guarded(const struct refill *refill, const struct member *member)
 {
-    return refill->target[member->column] &&
+    return refill->target[member->index] &&
            entry_of(refill->pass.job->array, member)->flags & ENTRY_GUARDED;
 }
 
@@ -106,8 +106,8 @@ static int write_targets(struct refill *refill, struct stripe *stripe)
     FOR_EACH_MEMBER (job->array, member)
         if (!result && is_guarded(refill, member))
             result = overwrite_guard(job, stripe, member);
-    FOR_EACH_DATA (job->array, member)
-        if (!result && refill->target[member->column])
+    FOR_EACH_BARE_DATA (job->array, member)
+        if (!result && refill->target[member->index])
             read_only_hold_back(stripe, member, &refill->held);
     return result ?: overwrite_blocks(job, stripe);
 }
@@ -166,7 +166,7 @@ static void want_online(const struct refill *refill, struct stripe *stripe, unsi
         struct cell *cell = stripe_cell(stripe, i, c);
         bool missed = !entry->missed_after || txn > entry->missed_after;
 
-        if (!refill->target[member->column] || (!missed && !is_data(array, member)))
+        if (!refill->target[member->index] || (!missed && !is_bare_data(array, member)))
             continue;
         if (member->metadev)
             record_rewrite(array, row);
@@ -183,7 +183,7 @@ static int check_members(const struct refill *refill)
     const struct array *array = job->array;
 
     FOR_EACH_MEMBER (array, member) {
-        if (!refill->target[member->column] || member->state == MEMBER_REBUILDING)
+        if (!refill->target[member->index] || member->state == MEMBER_REBUILDING)
             continue;
         return array->view->online && member_is_occupied(array, member)
                    ? job_refuse(job, ADVISE_OCCUPIED, member, "")
@@ -248,7 +248,7 @@ static void checkpoint(struct pass *pass, uint64_t row)
     if (!array->view->online)
         label_note_recorded(array, row);
     FOR_EACH_MEMBER (array, member)
-        if (refill_of(pass)->target[member->column])
+        if (refill_of(pass)->target[member->index])
             member_note_rebuilt(array, member, row);
 }
 
@@ -267,11 +267,11 @@ int refill_run(struct refill *refill, struct job *job)
                           .checkpoint = checkpoint};
     choose_sources(array, pass->reads);
     FOR_EACH_MEMBER (array, member) {
-        if (!refill->target[member->column])
+        if (!refill->target[member->index])
             continue;
-        pass->writes[member->column] = !is_data(array, member);
+        pass->writes[member->index] = !is_bare_data(array, member);
         pass->first = MIN(pass->first, entry_of(array, member)->rebuilt_rows);
-        pass->end = MAX(pass->end, is_data(array, member) && !array->view->online
+        pass->end = MAX(pass->end, is_bare_data(array, member) && !array->view->online
                                        ? divide_up(member->extent, array->label->block_size)
                                        : pass_rows(array));
         pass->unrecorded_too |= (entry_of(array, member)->flags & ENTRY_REPLACED) != 0;
@@ -279,8 +279,8 @@ int refill_run(struct refill *refill, struct job *job)
 
     int result = pass_run(pass) ?: array->view->online ? check_members(refill) : 0;
 
-    FOR_EACH_DATA (array, member)
-        if (!result && refill->target[member->column])
+    FOR_EACH_BARE_DATA (array, member)
+        if (!result && refill->target[member->index])
             result = read_only_finish(job, member, &refill->held);
     last_blocks_free(&refill->held);
     return result;

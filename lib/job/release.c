@@ -10,7 +10,7 @@ static int check_member(struct job *job, const struct member *member)
 {
     const struct array *array = job->array;
 
-    if (!is_data(array, member)) {
+    if (!is_bare_data(array, member)) {
         job_fail(job, "only the data members of an inplace array can be released, and %s is none",
                  member->name);
         job->error.outcome = OUTCOME_USAGE;
@@ -32,7 +32,7 @@ static int check_cost(struct job *job)
     unsigned losses = 0, added = 0;
 
     FOR_EACH_MEMBER (array, member) {
-        bool named = job->request.named[member->column];
+        bool named = job->request.named[member->index];
 
         losses += member_is_out(member) || named || is_ahead_of_parity(array, member);
         added += named && !member_is_out(member);
@@ -57,8 +57,8 @@ static int note_in_label(struct job *job)
 
     if (check_cost(job) || (!array->view->read_only && log_begin_writes(array)))
         return -1;
-    FOR_EACH_DATA (array, member)
-        if (job->request.named[member->column] && !array->view->read_only)
+    FOR_EACH_BARE_DATA (array, member)
+        if (job->request.named[member->index] && !array->view->read_only)
             member_change(array, member, ON_RELEASE);
     return array->view->read_only ? 0 : labels_commit(array);
 }
@@ -79,12 +79,12 @@ int run_release(struct job *job)
     job_accept(job);
     if (!has_label || array->view->read_only)
         job_advise(job, ADVISE_CHANGED_LATER, NULL, "");
-    FOR_EACH_DATA (array, member)
-        if (job->request.named[member->column])
+    FOR_EACH_BARE_DATA (array, member)
+        if (job->request.named[member->index])
             evidence_of(array, member)->protection = PROTECTION_OFF;
     seen_note_protection(array);
-    FOR_EACH_DATA (array, member) {
-        int result = job->request.named[member->column] ? protection_lift(array, member) : 0;
+    FOR_EACH_BARE_DATA (array, member) {
+        int result = job->request.named[member->index] ? protection_lift(array, member) : 0;
 
         if (result)
             return job_fail(job, "%s (%s) stays read-only: %s", member->name, member->disk->path,

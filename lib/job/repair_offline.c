@@ -98,7 +98,7 @@ static unsigned count_writes(const struct stripe *stripe, const struct member *m
     unsigned count = 0;
 
     for (unsigned i = 0; i < stripe->count; i++)
-        count += stripe_cell(stripe, i, member->column)->to_write;
+        count += stripe_cell(stripe, i, member->index)->to_write;
     return count;
 }
 
@@ -110,14 +110,14 @@ static void save_or_spare(struct offline_repair *repair, struct stripe *stripe,
 
     if (!count_writes(stripe, member) || !overwrite_save(repair->pass.job, stripe, member, &error))
         return;
-    if (repair->repairs[member->column]) {
+    if (repair->repairs[member->index]) {
         struct error warning = unsaved_message(repair->pass.job, member, &error, true);
 
         job_warn_with(repair->pass.job, &warning);
     }
-    repair->repairs[member->column] = false;
+    repair->repairs[member->index] = false;
     for (unsigned i = 0; i < stripe->count; i++)
-        stripe_cell(stripe, i, member->column)->to_write = false;
+        stripe_cell(stripe, i, member->index)->to_write = false;
 }
 
 /* Gives the blocks that are marked `to_write` a new state. */
@@ -144,11 +144,11 @@ static int confirm(struct offline_repair *repair, struct stripe *stripe,
 
     if (!written || member->state != MEMBER_OK)
         return 0;
-    mark_written(repair, stripe, member->column, BLOCK_DAMAGED);
+    mark_written(repair, stripe, member->index, BLOCK_DAMAGED);
     if (overwrite_confirm(repair->pass.job, stripe, member))
         return -1;
-    mark_written(repair, stripe, member->column, BLOCK_GOOD);
-    stripe->counts->repaired[member->column] += count_writes(stripe, member);
+    mark_written(repair, stripe, member->index, BLOCK_GOOD);
+    stripe->counts->repaired[member->index] += count_writes(stripe, member);
     if (count_writes(stripe, member) == written || member->state != MEMBER_OK)
         return 0;
     if (disk_answers(stripe->array, member->disk))
@@ -169,7 +169,7 @@ static int repair_stripe(struct pass *pass, struct stripe *stripe)
         stripe_find_copies(stripe, i);
         choose_blocks(repair, stripe, i);
     }
-    FOR_EACH_DATA (stripe->array, member)
+    FOR_EACH_BARE_DATA (stripe->array, member)
         save_or_spare(repair, stripe, member);
     result = restore_rows(repair, stripe) ?: overwrite_blocks(pass->job, stripe);
     FOR_EACH_MEMBER (stripe->array, member)
@@ -228,7 +228,7 @@ static bool open_for_repairing(struct job *job, const struct member *member)
 static bool has_room(struct offline_repair *repair, struct job *job, const struct member *member)
 {
     const struct array *array = job->array;
-    unsigned c = member->column;
+    unsigned c = member->index;
     uint64_t blocks = array->view->read_only
                           ? job->counts.damaged[c] + job->counts.unknown[c]
                           : tally_of(array)->filled_damaged[c] +
@@ -250,7 +250,7 @@ static bool has_room(struct offline_repair *repair, struct job *job, const struc
 static bool needs_repairing(const struct job *job, const struct member *member)
 {
     const struct array *array = job->array;
-    unsigned c = member->column;
+    unsigned c = member->index;
 
     if (array->view->read_only)
         return job->request.named[c] && (job->counts.damaged[c] || job->counts.unknown[c]);
@@ -265,16 +265,16 @@ static bool choose_members(struct offline_repair *repair, struct job *job)
 
     tally_take(array);
     FOR_EACH_MEMBER (array, member) {
-        unsigned c = member->column;
+        unsigned c = member->index;
         bool named = job->request.named[c];
 
         repair->pass.reads[c] = member->readable;
         if (member->state != MEMBER_OK || !needs_repairing(job, member))
             continue;
-        repair->repairs[c] = !is_data(array, member) ||
+        repair->repairs[c] = !is_bare_data(array, member) ||
                              (has_room(repair, job, member) && open_for_repairing(job, member));
-        repair->blindly[c] =
-            !is_data(array, member) || named || evidence_of(array, member)->trust == TRUST_CLEAN;
+        repair->blindly[c] = !is_bare_data(array, member) || named ||
+                             evidence_of(array, member)->trust == TRUST_CLEAN;
         any |= repair->repairs[c];
     }
     return any;
@@ -296,7 +296,7 @@ int renew_repaired_stamps(struct job *job)
     struct array *array = job->array;
     struct change_scan scan = {0};
 
-    FOR_EACH_DATA (array, member) {
+    FOR_EACH_BARE_DATA (array, member) {
         const struct entry *entry = entry_of(array, member);
 
         /* A repair that was cut short may have left writes that a power cut would still undo. */
@@ -309,13 +309,13 @@ int renew_repaired_stamps(struct job *job)
             member_change(array, member, ON_REPAIR_END);
         member_await_mtime_tick(array, member);
         writers_find(array, member);
-        scan.pass.reads[member->column] = evidence_of(array, member)->trust == TRUST_UNKNOWN;
+        scan.pass.reads[member->index] = evidence_of(array, member)->trust == TRUST_UNKNOWN;
     }
 
     int result = change_scan_run(&scan, job);
 
-    FOR_EACH_DATA (array, member) {
-        unsigned c = member->column;
+    FOR_EACH_BARE_DATA (array, member) {
+        unsigned c = member->index;
 
         if (result || !scan.pass.reads[c] || !member->readable || scan.counts.unknown[c] ||
             scan.unreadable[c] || member->stamp.size != entry_of(array, member)->size)

@@ -172,7 +172,7 @@ static int check_members(struct job *job)
     unsigned parity = 0;
 
     FOR_EACH_MEMBER (array, member) {
-        if (is_data(array, member) && !member->readable)
+        if (is_bare_data(array, member) && !member->readable)
             return job_refuse(job, ADVISE_RECONNECT_AND_SYNC, NULL,
                               "%s (%s) %s; what was protected still is", member->name,
                               member->disk->path, member->detail);
@@ -188,8 +188,8 @@ static void note_moved(struct rewrite *rewrite, const struct stripe *stripe)
 {
     if (stripe_row(stripe, 0) >= stripe->array->label->recorded_rows)
         return;
-    FOR_EACH_DATA (stripe->array, member) {
-        unsigned c = member->column;
+    FOR_EACH_BARE_DATA (stripe->array, member) {
+        unsigned c = member->index;
 
         if (rewrite->moved[c] || !(rewrite->taken[c] || rewrite->redoing) ||
             !member_has_moved(member))
@@ -224,9 +224,9 @@ static void add_update(struct stripe *stripe, unsigned i, struct row_update *upd
     update->row = stripe_row(stripe, i);
     update->unallocated = update->row >= array->label->recorded_rows;
     FOR_EACH_PARITY (array, member) {
-        struct cell *cell = stripe_cell(stripe, i, member->column);
+        struct cell *cell = stripe_cell(stripe, i, member->index);
 
-        update->bytes[member->column] = cell->bytes;
+        update->bytes[member->index] = cell->bytes;
         cell->to_write = update->unallocated;
         stripe->written_bytes += member_takes_parity(array, member) ? array->label->block_size : 0;
     }

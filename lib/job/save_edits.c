@@ -18,12 +18,12 @@ static bool is_at_risk(const struct stripe *stripe, const struct member *member,
 
     /* The disk was blank when its rebuild began, so its zeros are no edit. */
     if (member->state == MEMBER_REBUILDING && entry_of(array, member)->flags & ENTRY_GUARDED &&
-        stripe_cell(stripe, i, member->column)->presence == PRESENCE_READ &&
-        stripe_cell(stripe, i, member->column)->sum == array->zero_sum)
+        stripe_cell(stripe, i, member->index)->presence == PRESENCE_READ &&
+        stripe_cell(stripe, i, member->index)->sum == array->zero_sum)
         return false;
     return end > entry_of(array, member)->size ||
            (row_is_protected(array, stripe_record(stripe, i)) &&
-            !block_matches(stripe, member->column, i));
+            !block_matches(stripe, member->index, i));
 }
 
 static int saving_stripe(struct pass *pass, struct stripe *stripe)
@@ -37,7 +37,7 @@ static int saving_stripe(struct pass *pass, struct stripe *stripe)
     if (!member->readable)
         return job_fail_rebuild(pass->job, member);
     for (unsigned i = 0; i < stripe->count; i++)
-        stripe_cell(stripe, i, member->column)->to_write = is_at_risk(stripe, member, i);
+        stripe_cell(stripe, i, member->index)->to_write = is_at_risk(stripe, member, i);
     return overwrite_save(pass->job, stripe, member, &error)
                ? job_fail_unsaved(pass->job, member, &error)
                : 0;
@@ -56,7 +56,7 @@ int save_edits_run(struct job *job, const struct member *member, uint64_t first)
                                 .end = divide_up(member->extent, array->label->block_size),
                                 .visit = saving_stripe,
                                 .passes_hole = pass_expects_zeros};
-    saving.pass.reads[member->column] = true;
+    saving.pass.reads[member->index] = true;
     saved_begin_tentative(array, member, member->extent == extent ? 0 : member->extent);
 
     int result = pass_run(&saving.pass);

@@ -67,10 +67,10 @@ int change_scan_run(struct change_scan *scan, struct job *job)
     struct pass *pass = &scan->pass;
     struct counts before = job->counts;
 
-    FOR_EACH_DATA (array, member) {
+    FOR_EACH_BARE_DATA (array, member) {
         uint64_t bytes = MAX(member->extent, entry_of(array, member)->size);
 
-        if (pass->reads[member->column])
+        if (pass->reads[member->index])
             pass->end = MAX(pass->end, divide_up(bytes, array->label->block_size));
     }
     pass->end = MIN(pass->end, array->label->recorded_rows);

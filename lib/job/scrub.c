@@ -80,7 +80,7 @@ static int renew_parity(struct stripe *stripe)
     }
     for (unsigned i = 0; !result && i < stripe->count; i++)
         for (unsigned c = array->k; wrong[i] && c < array->columns; c++)
-            stripe->counts->repaired[stripe_member(stripe, i, c)->column] +=
+            stripe->counts->repaired[stripe_member(stripe, i, c)->index] +=
                 damaged[i * array->columns + c] && stripe_record(stripe, i)[c].state == BLOCK_GOOD;
     free(damaged);
     free(wrong);
@@ -165,7 +165,7 @@ static void checkpoint(struct pass *pass, uint64_t row)
     label_note_job_row(
         array, row < pass->end && scrub_of(pass)->suspicions == array->view->suspicions ? row : 0);
     FOR_EACH_METADEV (array, member) {
-        if (scrub_of(pass)->bad_copies[member->column] && !repair)
+        if (scrub_of(pass)->bad_copies[member->index] && !repair)
             member_change(array, member, ON_BAD_RECORDS);
         else if (row == pass->end && (repair || !pass->first || array->view->online))
             member_change(array, member, ON_SOUND_RECORDS);
@@ -203,7 +203,7 @@ static int check_record_repairs(struct job *job)
     if (any && (forget_records(array) || pass_run(&pass)))
         return -1;
     FOR_EACH_METADEV (array, member) {
-        unsigned c = member->column;
+        unsigned c = member->index;
 
         job->counts.damaged[c] += found[c];
         job->counts.repaired[c] += found[c] - MIN(found[c], bad_copies[c]);
@@ -233,8 +233,8 @@ int scrub_check(struct job *job, uint64_t first)
         writers_find_all(array);
     }
     FOR_EACH_MEMBER (array, member) {
-        scrub.pass.reads[member->column] = member->readable;
-        errors[member->column] = array->counters->disks[member->path].errors;
+        scrub.pass.reads[member->index] = member->readable;
+        errors[member->index] = array->counters->disks[member->path].errors;
     }
 
     int result = pass_run(&scrub.pass) ?: online ? check_record_repairs(job) : 0;
@@ -248,7 +248,7 @@ int scrub_check(struct job *job, uint64_t first)
     if (result || scrub.suspicions != array->view->suspicions || (first && !online))
         return result;
     FOR_EACH_MEMBER (array, member) {
-        unsigned c = member->column;
+        unsigned c = member->index;
 
         member_note_scrubbed(array, member,
                              !first && !job->counts.damaged[c] && !job->counts.unknown[c] &&
@@ -264,8 +264,8 @@ static void report_labels(struct job *job)
     FOR_EACH_METADEV (job->array, member) {
         if (!member->active || !member->bad_labels)
             continue;
-        job->counts.damaged[member->column] += member->bad_labels;
-        job->counts.repaired[member->column] += member->bad_labels;
+        job->counts.damaged[member->index] += member->bad_labels;
+        job->counts.repaired[member->index] += member->bad_labels;
         job_warn(job, "a label of %s was damaged, and has been rewritten", member->name);
     }
 }
@@ -288,8 +288,8 @@ static void note_compared(struct job *job, const struct write_count *before)
     struct array *array = job->array;
     const struct counts *counts = &job->counts;
 
-    FOR_EACH_DATA (array, member) {
-        unsigned c = member->column;
+    FOR_EACH_BARE_DATA (array, member) {
+        unsigned c = member->index;
 
         if (member->state != MEMBER_OK)
             continue;
@@ -308,11 +308,11 @@ static int scrub_online(struct job *job, uint64_t first)
     struct array *array = job->array;
     struct write_count before[MAX_DATA] = {0};
 
-    FOR_EACH_DATA (array, member)
-        first = decides(job, member->column) ? 0 : first;
-    FOR_EACH_DATA (array, member)
+    FOR_EACH_BARE_DATA (array, member)
+        first = decides(job, member->index) ? 0 : first;
+    FOR_EACH_BARE_DATA (array, member)
         if (member->serving)
-            before[member->column] = foreign_count(array, member);
+            before[member->index] = foreign_count(array, member);
     /* A suspicion during those waits has set the row back. */
     first = MIN(first, array->label->job_row);
     if (scrub_check(job, first))
@@ -321,7 +321,7 @@ static int scrub_online(struct job *job, uint64_t first)
         note_compared(job, before);
     FOR_EACH_MEMBER (array, member)
         if (job->request.repair)
-            member_note_repaired(array, member, job->counts.damaged[member->column]);
+            member_note_repaired(array, member, job->counts.damaged[member->index]);
     return 0;
 }
 

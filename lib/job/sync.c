@@ -26,7 +26,7 @@ struct sync {
 /* After a restart the members may no longer be what the operator vouched for. */
 static bool is_vouched_for(const struct job *job, const struct member *member)
 {
-    return job->request.named[member->column] && !job->unattended;
+    return job->request.named[member->index] && !job->unattended;
 }
 
 /* With `accept_lost`, naming a member says only whose lost ranges are meant. */
@@ -77,9 +77,9 @@ static int check_member(struct job *job, const struct member *member)
 {
     const struct array *array = job->array;
     const struct entry *entry = entry_of(array, member);
-    bool data = is_data(array, member);
+    bool data = is_bare_data(array, member);
 
-    if (!data && job->request.named[member->column]) {
+    if (!data && job->request.named[member->index]) {
         job_refuse(job, ADVISE_CHANGED_IS_FOR_DATA, member, "");
         job->error.outcome = OUTCOME_USAGE;
         return -1;
@@ -101,7 +101,7 @@ static int check_member(struct job *job, const struct member *member)
                           member->name, member->disk->path, member->detail);
     if (!data)
         return 0;
-    if (evidence_of(array, member)->split_edit[0] && job->request.named[member->column])
+    if (evidence_of(array, member)->split_edit[0] && job->request.named[member->index])
         return job_fail_with(
             job, &(struct error){OUTCOME_FAILED,
                                  .advice = advice_with(advise(array, ADVISE_SPLIT_EDIT, member),
@@ -150,7 +150,7 @@ static void choose_what_to_take(struct sync *sync, const struct member *member)
 {
     const struct array *array = sync->array;
     const struct job_request *request = &sync->job->request;
-    unsigned c = member->column;
+    unsigned c = member->index;
 
     evidence_of(array, member)->named = request->named[c];
 
@@ -172,13 +172,12 @@ static int check_identity(struct sync *sync, const struct member *member)
 {
     const struct entry *entry = entry_of(sync->array, member);
     const struct counts *counts = &sync->scan.counts;
-    const struct resemblance *resemblance = &sync->scan.resembles[member->column];
+    const struct resemblance *resemblance = &sync->scan.resembles[member->index];
     char how[80];
 
     if ((!member->disk->info.can.renumber && member->stamp.inode == entry->stamp.inode &&
          member->stamp.birth == entry->stamp.birth) ||
-        resemblance->blocks * 2 <=
-            counts->changed[member->column] + counts->unknown[member->column])
+        resemblance->blocks * 2 <= counts->changed[member->index] + counts->unknown[member->index])
         return 0;
     snprintf(how, sizeof how, "has become like %s, so it may be the wrong disk",
              sync->array->members[resemblance->column].name);
@@ -193,8 +192,8 @@ static bool is_older(const struct array *array, const struct member *member)
 
 static int check_change(struct sync *sync, const struct member *member)
 {
-    uint64_t used = sync->scan.used[member->column];
-    uint64_t replaced = sync->scan.replaced[member->column];
+    uint64_t used = sync->scan.used[member->index];
+    uint64_t replaced = sync->scan.replaced[member->index];
     unsigned limit = sync->array->spec.max_change;
     char how[160];
 
@@ -203,7 +202,7 @@ static int check_change(struct sync *sync, const struct member *member)
                           member->disk->path, member->detail);
     if (is_vouched_for(sync->job, member))
         return 0;
-    if (sync->scan.counts.changed[member->column] && is_older(sync->array, member))
+    if (sync->scan.counts.changed[member->index] && is_older(sync->array, member))
         return refuse_change(
             sync->job, member,
             "has an earlier mtime than at the last sync, so it may be an old copy");
@@ -220,7 +219,7 @@ static uint64_t rows_needed(const struct array *array)
 {
     uint64_t rows = geometry_rows(array->label);
 
-    FOR_EACH_DATA (array, member)
+    FOR_EACH_BARE_DATA (array, member)
         rows = MAX(rows, divide_up(member->extent, array->label->block_size));
     return rows;
 }
@@ -241,7 +240,7 @@ static int check(struct sync *sync)
     FOR_EACH_MEMBER (array, member)
         if (check_member(job, member))
             return blame(job, member);
-    FOR_EACH_DATA (array, member) {
+    FOR_EACH_BARE_DATA (array, member) {
         member_await_mtime_tick(array, member);
         writers_find(array, member);
         choose_what_to_take(sync, member);
@@ -252,12 +251,12 @@ static int check(struct sync *sync)
     protection_extend_to_released(array);
     if (log_recover(array) || job_adopt_records(job) || change_scan_run(&sync->scan, job))
         return -1;
-    FOR_EACH_DATA (array, member)
+    FOR_EACH_BARE_DATA (array, member)
         if (check_change(sync, member))
             return blame(job, member);
     claims_decide(job, sync->claims, &sync->scan);
-    FOR_EACH_DATA (array, member) {
-        sync->rewrite.taken[member->column] &= evidence_of(array, member)->trust == TRUST_CHANGED;
+    FOR_EACH_BARE_DATA (array, member) {
+        sync->rewrite.taken[member->index] &= evidence_of(array, member)->trust == TRUST_CHANGED;
         if (evidence_of(array, member)->has_writer)
             job_warn(job,
                      "%s is open for writing elsewhere, so it may change unseen; sync again once "
@@ -289,18 +288,18 @@ static int prepare(struct sync *sync)
     }
     if (job_begin_writes(sync->job, LABEL_JOB_SYNC) || grow(sync->job, rows_needed(array)))
         return -1;
-    FOR_EACH_DATA (array, member) {
+    FOR_EACH_BARE_DATA (array, member) {
         const struct entry *entry = entry_of(array, member);
 
         /* What an unfinished repair wrote must be durable before the stamp vouches for it. */
         if (entry->flags & ENTRY_REPAIRING && disk_flush(member->disk))
-            sync->rewrite.held_back[member->column] = true;
+            sync->rewrite.held_back[member->index] = true;
         member_change(array, member, ON_SYNC_START);
-        if (sync->scan.counts.changed[member->column] || evidence_of(array, member)->takes_damage ||
+        if (sync->scan.counts.changed[member->index] || evidence_of(array, member)->takes_damage ||
             member->extent > entry->size)
             member_change(array, member, ON_CHANGES_FOUND);
         member_note_size(array, member, MAX(entry->size, member->extent), entry->synced_size);
-        if (sync->job->request.named[member->column])
+        if (sync->job->request.named[member->index])
             member_change(array, member, ON_CHANGES_VOUCHED);
         if (!array->label->recorded_rows)
             renew_stamp(array, member);
@@ -325,9 +324,9 @@ int run_sync(struct job *job)
     change_scan_free(&sync.scan);
     if (failed)
         return -1;
-    FOR_EACH_DATA (array, member) {
-        job->left_differences |= sync.rewrite.held_back[member->column];
-        if (sync.rewrite.held_back[member->column])
+    FOR_EACH_BARE_DATA (array, member) {
+        job->left_differences |= sync.rewrite.held_back[member->index];
+        if (sync.rewrite.held_back[member->index])
             continue;
         member_change(array, member, ON_CHANGES_TAKEN);
         renew_stamp(array, member);

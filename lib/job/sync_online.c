@@ -40,13 +40,13 @@ static int keep_undecided(struct job *job)
     struct array *array = job->array;
 
     FOR_EACH_MEMBER (array, member)
-        if (job->request.named[member->column] && !is_unknown(array, member))
+        if (job->request.named[member->index] && !is_unknown(array, member))
             return job_refuse(job, ADVISE_CHANGED_IS_FOR_EDITS, NULL, "");
     if (members_out(array))
         return job_fail(job, "a member of %s is out; bring it back or rebuild it before a sync",
                         job->name);
-    FOR_EACH_DATA (array, member)
-        guarded_of(array, member->column)->has_undecided |= job->request.named[member->column];
+    FOR_EACH_BARE_DATA (array, member)
+        guarded_of(array, member->index)->has_undecided |= job->request.named[member->index];
     return run_scrub(job);
 }
 

@@ -26,7 +26,7 @@ struct target *targets_add(struct targets *targets, const struct member *member,
         memcpy(target->name, member->name, sizeof target->name);
     else
         snprintf(target->name, sizeof target->name, "%s%u", meta_key(targets->job->array, disk),
-                 member->column - targets->job->array->k + 1);
+                 member->index - targets->job->array->k + 1);
     return target;
 }
 
@@ -89,7 +89,7 @@ static int refuse_size(struct job *job, const struct target *target, bool may_gr
              !job->array->layout->interchangeable)
         snprintf(other_way, sizeof other_way,
                  ", or set meta%u to keep its labels and records in a file",
-                 member->column - job->array->k + 1);
+                 member->index - job->array->k + 1);
     return job_fail(job, "%s (%s) has %" PRIu64 " bytes and needs %" PRIu64 "; use a larger one%s",
                     target->name, target->disk->path, info->stamp.size, target->need, other_way);
 }
@@ -113,7 +113,7 @@ static int is_zeros_from(struct job *job, struct target *target, uint64_t offset
 static int holds_nothing(struct job *job, struct target *target)
 {
     struct disk *disk = target->disk;
-    bool data = is_data(job->array, target->member);
+    bool data = is_bare_data(job->array, target->member);
     bool whole = disk->info.stamp.size <= LOOK_AHEAD_BYTES || disk != target->member->disk ||
                  (data && disk->info.can.resize);
     int result = disk_is_blank(job->array->env, disk);
@@ -129,7 +129,7 @@ static int check_content(struct job *job, struct target *target, bool vouched)
 {
     if (target->check_tail)
         return is_zeros_from(job, target, target->need, UINT64_MAX);
-    if (target->own || (vouched && !is_data(job->array, target->member)))
+    if (target->own || (vouched && !is_bare_data(job->array, target->member)))
         return 1;
 
     int result = holds_nothing(job, target);
@@ -214,7 +214,7 @@ static void make_target(void *arg, unsigned index)
 
     target->created = target->absent && !result;
     /* A striped array is as sparse as its members were made. */
-    if (!result && disk->info.can.resize && !is_data(targets->job->array, target->member) &&
+    if (!result && disk->info.can.resize && !is_bare_data(targets->job->array, target->member) &&
         (!targets->job->array->layout->interchangeable || target->old_size < target->need)) {
         result =
             disk_reserve(disk, 0, target->old_size < target->need ? target->room : target->need);
@@ -232,7 +232,7 @@ void targets_undo(struct targets *targets)
         if (target->created)
             disk_remove(target->disk);
         else if (!target->absent && target->old_size < target->need &&
-                 !is_data(targets->job->array, target->member))
+                 !is_bare_data(targets->job->array, target->member))
             disk_truncate(target->disk, target->old_size);
 }
 
@@ -263,7 +263,7 @@ static void clear_target(void *arg, unsigned index)
     struct target *target = &targets->items[index];
 
     if (target->old_size && !target->own && targets->job->request.wipe[target->member->path] &&
-        !is_data(targets->job->array, target->member))
+        !is_bare_data(targets->job->array, target->member))
         target->result = disk_make_blank(targets->job->array->env, target->disk);
 }
 

@@ -103,7 +103,7 @@ static void want_checkpoint(struct array *array)
 static bool has_room(const struct array *array, const uint64_t *sizes)
 {
     FOR_EACH_METADEV (array, member)
-        if (array->log->journal.used[member->column] + sizes[member->column] >
+        if (array->log->journal.used[member->index] + sizes[member->index] >
             journal_half_bytes(array->label))
             return false;
     return array->records->dirty_count < array->records->limit;
@@ -125,12 +125,12 @@ int journal_reserve(struct array *array, const uint64_t *sizes, uint64_t *offset
     if (array->records->dirty_count > array->records->limit / 2)
         want_checkpoint(array);
     FOR_EACH_METADEV (array, member) {
-        offsets[member->column] = LOG_OFFSET + journal->half * journal_half_bytes(array->label) +
-                                  journal->used[member->column];
-        journal->used[member->column] += sizes[member->column];
-        assert(journal->used[member->column] <= journal_half_bytes(array->label));
+        offsets[member->index] = LOG_OFFSET + journal->half * journal_half_bytes(array->label) +
+                                 journal->used[member->index];
+        journal->used[member->index] += sizes[member->index];
+        assert(journal->used[member->index] <= journal_half_bytes(array->label));
         if (member->active)
-            setbit(head->participants, member->column);
+            setbit(head->participants, member->index);
     }
     head->txn = number_txn(array);
     journal->entries++;

@@ -31,7 +31,7 @@ struct commit {
     struct faults faults;
 };
 
-/* The metadata devices that carry a block: from the first of these columns up to the second. */
+/* The metadata devices that carry a block: from the first of these members up to the second. */
 static void carriers(const struct array *array, uint64_t row, unsigned column, unsigned *from,
                      unsigned *to)
 {
@@ -82,10 +82,10 @@ static bool admit(struct commit *commit, struct row_update *update)
 static void begin_runs(struct commit *commit, bool metadevs)
 {
     FOR_EACH_MEMBER (commit->array, member)
-        commit->runs[member->column] = (struct run){
+        commit->runs[member->index] = (struct run){
             .group = &commit->group,
             .disk = metadevs ? member->metadev : member->disk,
-            .result = &(metadevs ? commit->faults.metadev : commit->faults.blocks)[member->column],
+            .result = &(metadevs ? commit->faults.metadev : commit->faults.blocks)[member->index],
             .writing = true};
 }
 
@@ -150,21 +150,21 @@ static int write_in_place(struct commit *commit, bool unallocated, unsigned from
 
             if (!member_may_write(array, member))
                 continue;
-            run_add(&commit->runs[member->column], update->bytes[c],
+            run_add(&commit->runs[member->index], update->bytes[c],
                     member_offset(array, member, update->row),
                     member_bytes(array, member, update->row));
-            flushed[member->column] |= unallocated || goes_first(array, update, c);
+            flushed[member->index] |= unallocated || goes_first(array, update, c);
         }
     end_runs(commit);
     FOR_EACH_MEMBER (array, member)
-        if (flushed[member->column] && member->serving)
-            group_flush(&commit->group, member->disk, &commit->faults.blocks[member->column]);
+        if (flushed[member->index] && member->serving)
+            group_flush(&commit->group, member->disk, &commit->faults.blocks[member->index]);
     group_wait(&commit->group);
 
     /* Nothing refers to unallocated blocks yet, so a full filesystem need cost only this
      * transaction. */
     FOR_EACH_MEMBER (array, member) {
-        int *fault = &commit->faults.blocks[member->column];
+        int *fault = &commit->faults.blocks[member->index];
 
         if (!unallocated || (*fault != -ENOSPC && *fault != -EDQUOT))
             continue;
@@ -182,8 +182,8 @@ static void carry_blocks(struct commit *commit, uint8_t *copies)
     uint8_t *next_copy[MAX_COLUMNS] = {0};
 
     FOR_EACH_METADEV (array, member) {
-        next_copy[member->column] = copies;
-        copies += commit->copied[member->column] * size;
+        next_copy[member->index] = copies;
+        copies += commit->copied[member->index] * size;
     }
     for (unsigned c = 0; c < array->columns; c++)
         for (unsigned i = 0, metadev, end; i < commit->head.count; i++) {
@@ -220,10 +220,9 @@ static int write_journal(struct commit *commit)
     journal_seal(label, head, &commit->head);
     begin_runs(commit, true);
     FOR_EACH_METADEV (array, member) {
-        if (isset(commit->head.participants, member->column) && member->active)
-            run_add(&commit->runs[member->column], head, commit->offsets[member->column],
-                    head_bytes);
-        commit->offsets[member->column] += head_bytes;
+        if (isset(commit->head.participants, member->index) && member->active)
+            run_add(&commit->runs[member->index], head, commit->offsets[member->index], head_bytes);
+        commit->offsets[member->index] += head_bytes;
     }
     carry_blocks(commit, head + head_bytes);
     end_runs(commit);
@@ -241,9 +240,8 @@ static void run_commit(struct commit *commit)
         (commit->any_unallocated && write_in_place(commit, true, 0, array->columns)))
         return;
     FOR_EACH_METADEV (array, member)
-        sizes[member->column] =
-            journal_head_bytes(array->label, commit->head.count) +
-            (uint64_t)commit->carried[member->column] * array->label->block_size;
+        sizes[member->index] = journal_head_bytes(array->label, commit->head.count) +
+                               (uint64_t)commit->carried[member->index] * array->label->block_size;
 
     int half = journal_reserve(commit->array, sizes, commit->offsets, &commit->head);
 

@@ -57,7 +57,7 @@ static void encode_head(struct redo_commit *commit)
             records_encode_page(array, header->rows[i] / records_per_page(array->label),
                                 page += PAGE_BYTES);
     FOR_EACH_PARITY (array, member)
-        header->participants |= (uint32_t)member->active << (member->column - array->k);
+        header->participants |= (uint32_t)member->active << (member->index - array->k);
     header->pages_sum = XXH3_64bits(commit->head + PAGE_BYTES, commit->head_bytes - PAGE_BYTES);
     log_header_encode(array->label, header, commit->head);
 }
@@ -88,7 +88,7 @@ static void write_blocks(const struct redo_commit *commit, const struct member *
     for (unsigned i = 0; i < commit->header.count; i++) {
         const struct row_update *update = commit->updates[i];
 
-        run_add(run, update->bytes[member->column],
+        run_add(run, update->bytes[member->index],
                 in_place ? member_offset(array, member, update->row)
                          : LOG_OFFSET + commit->head_bytes + i * block,
                 block);
@@ -105,7 +105,7 @@ static int write_log(struct redo_commit *commit)
     FOR_EACH_PARITY (array, member) {
         struct run run = {.group = &group, .disk = member->metadev, .writing = true};
 
-        run.result = &faults.metadev[member->column];
+        run.result = &faults.metadev[member->index];
         if (!member->active)
             continue;
         run_add(&run, commit->head, LOG_OFFSET, commit->head_bytes);
@@ -123,7 +123,7 @@ static void write_pages(const struct redo_commit *commit, struct group *group,
     FOR_EACH_PARITY (array, member) {
         struct run run = {.group = group, .disk = member->metadev, .writing = true};
 
-        run.result = &faults->metadev[member->column];
+        run.result = &faults->metadev[member->index];
         for (unsigned copy = 0; member->active && copy < RECORD_COPIES; copy++) {
             uint8_t *page = commit->head;
 
@@ -148,7 +148,7 @@ static int write_in_place(struct redo_commit *commit)
     FOR_EACH_PARITY (array, member) {
         struct run run = {.group = &group, .disk = member->disk, .writing = true};
 
-        run.result = &faults.blocks[member->column];
+        run.result = &faults.blocks[member->index];
         if (member_takes_parity(array, member))
             write_blocks(commit, member, &run, true);
     }
@@ -197,11 +197,11 @@ static int write_unallocated(struct array *array, const struct row_update *updat
     struct faults faults = {0};
 
     FOR_EACH_PARITY (array, member) {
-        struct run run = {&group, member->disk, &faults.blocks[member->column], .writing = true};
+        struct run run = {&group, member->disk, &faults.blocks[member->index], .writing = true};
 
         for (unsigned i = 0; i < count && member_takes_parity(array, member); i++)
             if (updates[i].unallocated)
-                run_add(&run, updates[i].bytes[member->column],
+                run_add(&run, updates[i].bytes[member->index],
                         member_offset(array, member, updates[i].row), array->label->block_size);
         run_end(&run);
     }
@@ -341,7 +341,7 @@ static int read_blocks(const struct redo_commit *commit, const struct member *me
         result = disk_read(member->metadev, block, block_offset(commit, i), size);
         if (!result)
             result = record_decode(label, row, head + record_offset(label, row), &txn, blocks) &&
-                     blocks[member->column].sum == XXH3_64bits(block, size);
+                     blocks[member->index].sum == XXH3_64bits(block, size);
         if (result == 1 && write_result)
             *write_result =
                 disk_write(member->disk, block, member_offset(array, member, row), size);
@@ -360,8 +360,8 @@ static int replay(struct redo_commit *commit, const uint8_t *head)
 
     FOR_EACH_PARITY (array, member) {
         if (member_takes_parity(array, member) &&
-            read_blocks(commit, member, head, &faults.blocks[member->column]) != 1)
-            faults.metadev[member->column] = -EIO;
+            read_blocks(commit, member, head, &faults.blocks[member->index]) != 1)
+            faults.metadev[member->index] = -EIO;
     }
     take_head(commit, head);
     write_pages(commit, &group, &faults);
@@ -370,7 +370,7 @@ static int replay(struct redo_commit *commit, const uint8_t *head)
 
 static void mark_mismatch(struct array *array, const struct member *member, uint64_t row)
 {
-    struct block_record *record = &record_of(array, row)[member->column];
+    struct block_record *record = &record_of(array, row)[member->index];
     size_t size = array->label->block_size;
 
     if (!member_takes_parity(array, member) || record->state != BLOCK_GOOD)
@@ -388,7 +388,7 @@ static void mark_mismatch(struct array *array, const struct member *member, uint
 
 static bool takes_part(const struct redo_commit *commit, const struct member *member)
 {
-    return member->active && commit->header.participants >> (member->column - commit->array->k) & 1;
+    return member->active && commit->header.participants >> (member->index - commit->array->k) & 1;
 }
 
 /* Restores the row's parity for the logs that lack it, and writes it there. False if it cannot. */
@@ -405,17 +405,17 @@ static bool complete_row(const struct redo_commit *commit, unsigned i, const uin
         return false;
     salvage_begin(&salvage, array, row, blocks);
     FOR_EACH_PARITY (array, member)
-        lacks[member->column] =
+        lacks[member->index] =
             takes_part(commit, member) &&
-            !salvage_offer(&salvage, member->column, member->metadev, block_offset(commit, i));
+            !salvage_offer(&salvage, member->index, member->metadev, block_offset(commit, i));
 
     bool whole = !memchr(lacks, true, array->columns) || salvage_restore(&salvage);
 
     FOR_EACH_PARITY (array, member)
-        if (whole && lacks[member->column])
-            salvage_write(array, salvage_block(&salvage, member->column), array->label->block_size,
+        if (whole && lacks[member->index])
+            salvage_write(array, salvage_block(&salvage, member->index), array->label->block_size,
                           member->metadev, block_offset(commit, i),
-                          &faults->metadev[member->column]);
+                          &faults->metadev[member->index]);
     salvage_end(&salvage);
     return whole;
 }
@@ -447,7 +447,7 @@ static int complete_entry(struct redo_commit *commit, uint8_t *head,
     FOR_EACH_PARITY (array, member)
         if (any && takes_part(commit, member))
             salvage_write(array, logged, commit->head_bytes, member->metadev, LOG_OFFSET,
-                          &faults.metadev[member->column]);
+                          &faults.metadev[member->index]);
     free(logged);
     faults_flush_metadevs(array, &faults);
     return faults_fail_members(array, &faults) ? -1 : any;
@@ -501,7 +501,7 @@ int redo_recover(struct array *array)
         anywhere |= result == 1;
         if (result == 1)
             result = read_blocks(&commit, member, head, NULL);
-        faults.metadev[member->column] = MIN(result, 0);
+        faults.metadev[member->index] = MIN(result, 0);
         everywhere &= result != 0;
     }
 

@@ -59,10 +59,10 @@ struct replay {
 static int fail_silent_members(struct replay *replay)
 {
     FOR_EACH_METADEV (replay->array, member) {
-        int *error = &replay->read_errors[member->column];
+        int *error = &replay->read_errors[member->index];
 
         if (*error && !disk_answers(replay->array, member->metadev))
-            replay->faults.metadev[member->column] = *error;
+            replay->faults.metadev[member->index] = *error;
         *error = 0;
     }
 
@@ -74,7 +74,7 @@ static int fail_silent_members(struct replay *replay)
 
 static bool takes_part(const struct replay *replay, const struct member *member)
 {
-    return member->active && isset(replay->txn.head.participants, member->column);
+    return member->active && isset(replay->txn.head.participants, member->index);
 }
 
 /* From the start of its entry. */
@@ -135,8 +135,8 @@ static void adopt_head(struct replay *replay, const uint8_t *bytes, const struct
             sums[(size_t)i * array->columns + c] = record[c].sum;
     }
     FOR_EACH_METADEV (array, member) {
-        list_blocks(replay, sums, member->column);
-        place_entry(replay, member->column);
+        list_blocks(replay, sums, member->index);
+        place_entry(replay, member->index);
     }
     free(sums);
 }
@@ -188,7 +188,7 @@ static void check_entry(void *arg, unsigned metadev)
 static bool lacks_blocks(const struct replay *replay, unsigned item)
 {
     FOR_EACH_METADEV (replay->array, member)
-        FOR_EACH_BLOCK (&replay->txn.entries[member->column], block)
+        FOR_EACH_BLOCK (&replay->txn.entries[member->index], block)
             if (!block->intact && (item == ANY_ITEM || block->item == item) &&
                 takes_part(replay, member))
                 return true;
@@ -198,7 +198,7 @@ static bool lacks_blocks(const struct replay *replay, unsigned item)
 static bool is_complete(const struct replay *replay)
 {
     FOR_EACH_METADEV (replay->array, member)
-        if (takes_part(replay, member) && !replay->txn.entries[member->column].location)
+        if (takes_part(replay, member) && !replay->txn.entries[member->index].location)
             return false;
     return !lacks_blocks(replay, ANY_ITEM);
 }
@@ -208,12 +208,12 @@ static bool is_complete(const struct replay *replay)
 static void repair(struct replay *replay, const struct member *member, const uint8_t *bytes,
                    size_t offset, size_t length)
 {
-    uint64_t at = replay->txn.entries[member->column].offset + offset;
+    uint64_t at = replay->txn.entries[member->index].offset + offset;
     uint64_t end = LOG_OFFSET + (replay->txn.half + 1) * journal_half_bytes(replay->array->label);
 
     if (takes_part(replay, member) && at + length <= end)
         salvage_write(replay->array, bytes, length, member->metadev, at,
-                      &replay->faults.metadev[member->column]);
+                      &replay->faults.metadev[member->index]);
 }
 
 /* Restores the item's blocks that some metadata devices lack, and journals them there. False if it
@@ -228,7 +228,7 @@ static bool complete_row(struct replay *replay, unsigned item)
     journal_get_item(array->label, txn->bytes, item, &txn->items[item], record);
     salvage_begin(&salvage, array, txn->items[item].row, record);
     FOR_EACH_METADEV (array, member) {
-        const struct metadev_entry *entry = &txn->entries[member->column];
+        const struct metadev_entry *entry = &txn->entries[member->index];
 
         FOR_EACH_BLOCK (entry, block)
             if (block->item == item && block->intact && !salvage.known[block->column])
@@ -243,7 +243,7 @@ static bool complete_row(struct replay *replay, unsigned item)
     else
         REACHED(array->env, rows_skipped);
     FOR_EACH_METADEV (array, member) {
-        const struct metadev_entry *entry = &txn->entries[member->column];
+        const struct metadev_entry *entry = &txn->entries[member->index];
 
         FOR_EACH_BLOCK (entry, block)
             if (whole && block->item == item && !block->intact)
@@ -275,7 +275,7 @@ static int complete_txn(struct replay *replay)
     if (!decided)
         return fail_silent_members(replay);
     FOR_EACH_METADEV (replay->array, member)
-        if (!txn->entries[member->column].location)
+        if (!txn->entries[member->index].location)
             repair(replay, member, txn->bytes, 0, txn->head_bytes);
     faults_flush_metadevs(replay->array, &replay->faults);
     return fail_silent_members(replay);
@@ -306,7 +306,7 @@ static void write_in_place(void *arg, unsigned metadev)
         if (block->intact)
             group_write(&group, member->disk, bytes + block_offset(replay, entry, block),
                         member_offset(array, member, row), member_bytes(array, member, row),
-                        &replay->faults.blocks[member->column]);
+                        &replay->faults.blocks[member->index]);
         else
             scan_row(&replay->scan, row)->unsure = true;
     }
@@ -422,7 +422,7 @@ static int heal_row(struct replay *replay, uint64_t row)
                 salvage.known[c] && !salvage.in_place[c])
                 salvage_write(array, salvage_block(&salvage, c), array->label->block_size,
                               member->disk, member_offset(array, member, row),
-                              &replay->faults.blocks[member->column]);
+                              &replay->faults.blocks[member->index]);
         }
         salvage_end(&salvage);
     }

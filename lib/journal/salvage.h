@@ -1,7 +1,8 @@
 /*
- * One row, pieced together after a crash from whichever blocks match a record: those in logs, those
- * in place, and those that the rest restore. Owned by one fiber. Calls wait, and the caller must
- * hold no metadata buffer. Loop thread only.
+ * One row, pieced together from whichever blocks match a given record: those in logs, those in
+ * place, and those that the rest restore. It serves the steps that come before the records can be
+ * trusted: recovery from a crash, and the comparison of a member's ends. Owned by one fiber. Calls
+ * wait, and the caller must hold no metadata buffer. Loop thread only.
  */
 #pragma once
 

@@ -2,8 +2,9 @@
  * A layout says which member holds each block of a row, and where the copies of the records lie.
  * Nothing outside lib/layout asks which layout an array has: it asks geometry.h where something
  * lies, or tests one of the traits here. A new layout is a number in format/label.h, a file beside
- * inplace.c and striped.c, a line in layout_of(), and its ini keys in daemon/array_section.c. Any
- * thread.
+ * inplace.c and striped.c, a line in layout_of(), and its ini keys, which daemon/array_section.c
+ * reads and daemon/report/examine.c prints. Two sets of traits are tested: `bare_data` alone, and
+ * `thin` with `interchangeable`. For another set, review each use of a trait. Any thread.
  */
 #pragma once
 

@@ -5,7 +5,8 @@
  * of its rebuild, until it fails. Offline, jobs read whatever is open, since checksums decide which
  * blocks are used, and they write only to what they have locked for the purpose.
  *
- * That is about members. Whether a disk may become one, and so be overwritten, is for job/target.h.
+ * That is about a member's state. Whether the bytes at some place may be overwritten is for
+ * lib/policy, and whether a disk may become a member is for job/target.h.
  */
 #pragma once
 
@@ -16,8 +17,8 @@ static inline bool member_may_read(const struct array *array, const struct membe
     return array->view->online ? member->serving : member->readable;
 }
 
-/* Whether blocks may be written to `member->disk`. Offline, only a repair, a rebuild and a put-back
- * open a data member for writing. */
+/* Whether its state lets blocks be written to `member->disk`. Offline, a bare data member is open
+ * for writing only while a repair, a rebuild or a put-back has decided to write to it. */
 static inline bool member_may_write(const struct array *array, const struct member *member)
 {
     if (array->view->suspended)
@@ -25,11 +26,12 @@ static inline bool member_may_write(const struct array *array, const struct memb
     if (array->view->online)
         return member->serving;
     return member->disk->writable &&
-           (is_data(array, member) ||
+           (is_bare_data(array, member) ||
             (member->active && entry_of(array, member)->state != ENTRY_FAILED));
 }
 
-/* Whether a sync must give it new parity. One that is out gets its parity from its rebuild. */
+/* Whether a sync must give it new parity. One that is out gets its parity from its rebuild. With
+ * this and with `active`, the caller must also test `view->suspended`. */
 static inline bool member_takes_parity(const struct array *array, const struct member *member)
 {
     return member->active && entry_of(array, member)->state == ENTRY_OK;

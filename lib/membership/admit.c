@@ -38,7 +38,7 @@ static void describe_foreign_disk(struct array *array, struct member *member,
 {
     const char *what = member->metadev == member->disk ? "" : "its meta file ";
     const struct label *label = candidate->labels.newest;
-    bool standby = member->column >= array->columns;
+    bool standby = member->index >= array->columns;
 
     member->spare = same_array(label, array->label) && label->self == SELF_SPARE;
     member->sampled = member->spare && label->entries[0].flags & ENTRY_SAMPLED;
@@ -153,7 +153,7 @@ void admit_candidate(struct array *array, struct member *member, const struct ca
 
     if (candidate->error)
         set_missing(member, member->metadev, candidate->error);
-    else if (same_array(label, array->label) && label->self == member->column &&
+    else if (same_array(label, array->label) && label->self == member->index &&
              !candidate_is_displaced(array, candidate))
         admit_metadev(array, member, candidate);
     else
@@ -171,6 +171,6 @@ void admit_unlabelled(struct array *array, struct member *member, int error)
         set_missing(member, member->disk, error);
     else
         member->stamp = member->disk->info.stamp;
-    if (array->label && is_data(array, member))
+    if (array->label && is_bare_data(array, member))
         member->extent = entry_of(array, member)->size;
 }

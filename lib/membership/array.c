@@ -21,7 +21,7 @@ void array_reset(struct array *array)
     for (unsigned c = 0; c < array->paths; c++) {
         struct member *member = (struct member *)&array->members[c];
 
-        *member = (struct member){.column = c, .holds = -1};
+        *member = (struct member){.index = c, .holds = -1};
         member_attach(array, member, c);
     }
     free(own_label(array));

@@ -22,7 +22,7 @@ enum member_state {
 /* One configured path, and what is known of the disk there. access.h says what may be done to
  * it. */
 struct member {
-    unsigned column;      /* its entry in the label; past the last, it is on standby */
+    unsigned index;       /* its entry in the label; past the last, it is on standby */
     unsigned path;        /* its key in the configuration */
     struct disk *disk;    /* its blocks */
     struct disk *metadev; /* its labels, records and log: `disk`, a meta file, or NULL */
@@ -116,13 +116,13 @@ struct array {
 
 static inline const struct entry *entry_of(const struct array *array, const struct member *member)
 {
-    return &array->label->entries[member->column];
+    return &array->label->entries[member->index];
 }
 
 /* Whether it is a bare data member: one of the user's own disks, with no label. */
-static inline bool is_data(const struct array *array, const struct member *member)
+static inline bool is_bare_data(const struct array *array, const struct member *member)
 {
-    return member->column < array->first_metadev;
+    return member->index < array->first_metadev;
 }
 
 static inline const struct member *member_at(const struct array *array, uint64_t row,
@@ -137,7 +137,7 @@ static inline const struct member *member_at(const struct array *array, uint64_t
          each++)
 /* NOLINTEND(bugprone-macro-parentheses) */
 #define FOR_EACH_MEMBER(array, each) FOR_COLUMNS (array, each, 0, (array)->columns)
-#define FOR_EACH_DATA(array, each) FOR_COLUMNS (array, each, 0, (array)->first_metadev)
+#define FOR_EACH_BARE_DATA(array, each) FOR_COLUMNS (array, each, 0, (array)->first_metadev)
 #define FOR_EACH_METADEV(array, each)                                                              \
     FOR_COLUMNS (array, each, (array)->first_metadev, (array)->columns)
 #define FOR_EACH_STANDBY(array, each) FOR_COLUMNS (array, each, (array)->columns, (array)->paths)

@@ -12,7 +12,7 @@
 
 static bool has_flag(const struct array *array, const struct member *member, enum entry_flag flag)
 {
-    return array->label && member->column < array->columns && member->state == MEMBER_OK &&
+    return array->label && member->index < array->columns && member->state == MEMBER_OK &&
            entry_of(array, member)->flags & flag;
 }
 

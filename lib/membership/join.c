@@ -46,9 +46,9 @@ struct label *label_draft(const struct array *array)
     label->block_size = array->spec.block_size;
     label->chunk_size = array->layout->bare_data ? 0 : array->spec.chunk_size;
     FOR_EACH_MEMBER (array, member) {
-        struct entry *entry = &label->entries[member->column];
+        struct entry *entry = &label->entries[member->index];
 
-        if (is_data(array, member)) {
+        if (is_bare_data(array, member)) {
             entry->stamp = member->disk->info.stamp;
             entry->size = entry->synced_size = entry->stamp.size;
             longest = MAX(longest, entry->size);
@@ -73,12 +73,12 @@ void label_adopt_draft(struct array *array, struct label *label, const bool *sam
 
         member_note_paths(array, member);
         own_member(array, member)->readable = true;
-        if (is_data(array, member))
+        if (is_bare_data(array, member))
             continue;
         if (!array->layout->interchangeable)
             geometry_fill(label, own_entry(array, member), member->metadev->info.stamp.size,
                           geometry_rows(label));
-        if (sampled[member->column])
+        if (sampled[member->index])
             member_change(array, member, ON_SAMPLED_BLANK);
         if (mirror)
             own_entry(array, member)->meta_copy = (struct meta_copy){

@@ -39,7 +39,7 @@ static bool holds_nothing_foreign(struct array *array, const struct member *memb
         return starts_with_zeros(array, member->metadev) && !has_signature(member->metadev);
 
     bool own = same_array(labels.newest, array->label) &&
-               (labels.newest->self == member->column || labels.newest->self == SELF_SPARE);
+               (labels.newest->self == member->index || labels.newest->self == SELF_SPARE);
 
     free(labels.newest);
     return own;
@@ -58,7 +58,7 @@ static void read_first_pages(struct array *array, struct copy_faults *copies)
     bool asked[MAX_COLUMNS] = {0};
 
     FOR_EACH_METADEV (array, member) {
-        unsigned c = member->column;
+        unsigned c = member->index;
 
         asked[c] = member->active && member->label_sum;
         for (unsigned copy = 0; asked[c] && copy < 2; copy++)
@@ -68,7 +68,7 @@ static void read_first_pages(struct array *array, struct copy_faults *copies)
     }
     group_wait(&group);
     FOR_EACH_METADEV (array, member)
-        for (unsigned c = member->column, copy = 0; asked[c] && copy < 2; copy++)
+        for (unsigned c = member->index, copy = 0; asked[c] && copy < 2; copy++)
             copies[c].wrong +=
                 !copies[c].errors[copy] &&
                 label_page_sum(pages + (2 * c + copy) * PAGE_BYTES) != member->label_sum;
@@ -82,15 +82,15 @@ void labels_check(struct array *array, enum label_loss *losses)
 
     read_first_pages(array, copies);
     FOR_EACH_METADEV (array, member) {
-        const struct copy_faults *own = &copies[member->column];
+        const struct copy_faults *own = &copies[member->index];
 
         if (!member->active || member->metadev->dead)
             continue;
         if (own->wrong == 2)
-            losses[member->column] =
+            losses[member->index] =
                 holds_nothing_foreign(array, member) ? LOSS_EMPTIED : LOSS_OVERWRITTEN;
         else if (own->wrong)
-            losses[member->column] =
+            losses[member->index] =
                 has_signature(member->metadev) ? LOSS_OVERWRITTEN : LOSS_ONE_COPY;
         else if (!own->errors[0] != !own->errors[1])
             member_note_read_error(array, member);
@@ -109,5 +109,5 @@ void label_put_back(struct array *array, const struct member *member)
     if (now.stamp.size < metadev->info.stamp.size &&
         (!now.can.resize || disk_truncate(metadev, metadev->info.stamp.size)))
         return;
-    labels_write_first(array, metadev, member->column);
+    labels_write_first(array, metadev, member->index);
 }

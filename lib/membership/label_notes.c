@@ -115,14 +115,14 @@ void member_note_left(struct array *array, const struct member *member, int64_t 
 
 void member_note_stamp(struct array *array, const struct member *member, struct stamp stamp)
 {
-    assert(is_data(array, member));
+    assert(is_bare_data(array, member));
     own_entry(array, member)->stamp = stamp;
 }
 
 void member_note_size(struct array *array, const struct member *member, uint64_t size,
                       uint64_t synced_size)
 {
-    assert(is_data(array, member));
+    assert(is_bare_data(array, member));
     own_entry(array, member)->size = size;
     own_entry(array, member)->synced_size = synced_size;
 }

@@ -87,12 +87,12 @@ static void write_copy(struct label_writes *writes, unsigned step)
     bool written[MAX_COLUMNS] = {0};
 
     FOR_COLUMNS (array, member, writes->from, writes->to)
-        if ((written[member->column] = member->active && !results[member->column]))
-            group_write(&group, member->metadev, label_bytes(writes, member->column),
-                        copy_offset(member, step), writes->room, &results[member->column]);
+        if ((written[member->index] = member->active && !results[member->index]))
+            group_write(&group, member->metadev, label_bytes(writes, member->index),
+                        copy_offset(member, step), writes->room, &results[member->index]);
     group_wait(&group);
     FOR_COLUMNS (array, member, writes->from, writes->to) {
-        unsigned c = member->column;
+        unsigned c = member->index;
 
         written[c] &= member->active;
         if (written[c])
@@ -103,7 +103,7 @@ static void write_copy(struct label_writes *writes, unsigned step)
     }
     group_wait(&group);
     FOR_COLUMNS (array, member, writes->from, writes->to) {
-        unsigned c = member->column;
+        unsigned c = member->index;
         bool sound = written[c] && !results[c];
 
         if (sound && writes->expected[c] && !unread[c] &&
@@ -130,7 +130,7 @@ static void write_some(struct array *array, struct label *label, unsigned from, 
     write_copy(&writes, 0);
     write_copy(&writes, 1);
     FOR_COLUMNS (array, member, from, to)
-        own_member(array, member)->label_sum = member->active ? writes.expected[member->column] : 0;
+        own_member(array, member)->label_sum = member->active ? writes.expected[member->index] : 0;
     arena_give(array->env->metadata, writes.bytes, loan);
 }
 
@@ -139,11 +139,12 @@ void labels_write_all(struct array *array, struct faults *faults)
     own_label(array)->sequence++;
     mirrors_note(array);
     FOR_EACH_MEMBER (array, member)
-        if (is_data(array, member) ? entry_of(array, member)->state == ENTRY_OK : member->active)
+        if (is_bare_data(array, member) ? entry_of(array, member)->state == ENTRY_OK
+                                        : member->active)
             own_entry(array, member)->generation = array->label->generation;
     FOR_EACH_METADEV (array, member)
         if (member->active)
-            placement_note(own_label(array), member->column, member->metadev);
+            placement_note(own_label(array), member->index, member->metadev);
 
     struct label *label = label_copy(array->label);
     unsigned at_once = (unsigned)(BUFFER_BYTES / (label_room(label) + PAGE_BYTES));
@@ -190,10 +191,11 @@ void faults_flush(struct array *array, struct faults *faults)
 
     FOR_EACH_MEMBER (array, member) {
         if (member->active && !array->view->read_only)
-            group_flush(&group, member->metadev, &faults->metadev[member->column]);
+            group_flush(&group, member->metadev, &faults->metadev[member->index]);
         if (member->disk != member->metadev && member_may_write(array, member) &&
-            (!is_data(array, member) || (array->view->online && !disk_is_flushed(member->disk))))
-            group_flush(&group, member->disk, &faults->blocks[member->column]);
+            (!is_bare_data(array, member) ||
+             (array->view->online && !disk_is_flushed(member->disk))))
+            group_flush(&group, member->disk, &faults->blocks[member->index]);
     }
     group_wait(&group);
 }
@@ -204,6 +206,6 @@ void faults_flush_metadevs(struct array *array, struct faults *faults)
 
     FOR_EACH_METADEV (array, member)
         if (member->active)
-            group_flush(&group, member->metadev, &faults->metadev[member->column]);
+            group_flush(&group, member->metadev, &faults->metadev[member->index]);
     group_wait(&group);
 }

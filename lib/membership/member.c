@@ -15,23 +15,23 @@ void member_attach(const struct array *array, struct member *member, unsigned pa
     struct disk *meta =
         path >= array->first_metadev ? own->metas[path - array->first_metadev] : NULL;
 
-    member->path = array->layout->interchangeable ? path : member->column;
+    member->path = array->layout->interchangeable ? path : member->index;
     spec_key(array->spec.layout, array->k, array->m, member->path, member->name,
              sizeof member->name);
-    member->disk = own->disks[meta ? member->column : path];
+    member->disk = own->disks[meta ? member->index : path];
     member->metadev = path < array->first_metadev ? NULL : meta ? meta : member->disk;
 }
 
 void members_swap(struct array *array, const struct member *a, const struct member *b)
 {
     struct member *one = own_member(array, a), *other = own_member(array, b), held = *a;
-    unsigned column = b->column;
+    unsigned column = b->index;
 
     assert(array->layout->interchangeable && !a->serving && !b->serving);
     *one = *other;
     *other = held;
-    one->column = held.column;
-    other->column = column;
+    one->index = held.index;
+    other->index = column;
 }
 
 void member_set_extent(struct array *array, const struct member *member, uint64_t extent)
@@ -88,7 +88,7 @@ unsigned members_out(const struct array *array)
 bool member_is_absent(const struct array *array, const struct member *member)
 {
     return !member->readable || !(member->identified || member->rewritten) ||
-           (member->state == MEMBER_REBUILDING && is_data(array, member) &&
+           (member->state == MEMBER_REBUILDING && is_bare_data(array, member) &&
             member->rebuilt_rows * array->label->block_size < member->extent);
 }
 
@@ -124,14 +124,14 @@ uint64_t member_bytes(const struct array *array, const struct member *member, ui
 {
     uint64_t block = array->label->block_size;
 
-    if (!is_data(array, member))
+    if (!is_bare_data(array, member))
         return block;
     return MIN(block, member->extent - MIN(member->extent, row * block));
 }
 
 uint64_t member_offset(const struct array *array, const struct member *member, uint64_t row)
 {
-    return geometry_data_offset(array->label, member->column) + row * array->label->block_size;
+    return geometry_data_offset(array->label, member->index) + row * array->label->block_size;
 }
 
 bool member_missed_writes(const struct array *array, const struct member *member)
@@ -151,7 +151,7 @@ bool member_is_copy(const struct array *array, const struct member *member)
 {
     const struct disk_info *info = &member->disk->info;
 
-    if (!is_data(array, member) || !info->can.keep_mtime || !array->label->recorded_rows ||
+    if (!is_bare_data(array, member) || !info->can.keep_mtime || !array->label->recorded_rows ||
         array->label->live)
         return false;
 

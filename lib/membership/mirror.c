@@ -263,7 +263,7 @@ static void judge(struct array *array, const struct member *member, bool may_be_
 
     const struct label *own = candidate.labels.newest;
 
-    mirror->labelled = own && same_array(own, array->label) && own->self == member->column;
+    mirror->labelled = own && same_array(own, array->label) && own->self == member->index;
     mirror->ran_alone = mirror->labelled && !label_keeps_up(own, array->label) &&
                         own->entries[own->self].meta_copy.pairing >= PAIRING_ALONE;
     if (candidate.error == -ENOENT)

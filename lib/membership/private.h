@@ -53,7 +53,7 @@ static inline struct entry *own_entry(const struct array *array, const struct me
 
 static inline struct member *own_member(const struct array *array, const struct member *member)
 {
-    return (struct member *)&array->members[member->column];
+    return (struct member *)&array->members[member->index];
 }
 
 /* Raises the epoch. */

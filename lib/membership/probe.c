@@ -237,7 +237,7 @@ void members_release(struct array *array)
 {
     FOR_EACH_PATH (array, member) {
         if (member->disk != member->metadev && !member->serving &&
-            (is_data(array, member) || !member->disk->writable || !member->identified))
+            (is_bare_data(array, member) || !member->disk->writable || !member->identified))
             disk_close(member->disk);
         if (member->metadev && !member->active &&
             (!member->metadev->writable || !(member->labelled || member->spare)))
@@ -270,7 +270,7 @@ void probe_members(struct array *array, const struct finding *finding)
     FOR_EACH_MEMBER (array, member)
         if (member->metadev != member->disk)
             admit_unlabelled(array, own_member(array, member),
-                             array->membership->open_error[member->column]);
+                             array->membership->open_error[member->index]);
 }
 
 bool probe_is_usable(struct array *array)

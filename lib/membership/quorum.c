@@ -38,16 +38,16 @@
 
 static bool metadev_failed(const struct member *member, const struct faults *faults)
 {
-    return faults->metadev[member->column] ||
-           (faults->blocks[member->column] && member->metadev == member->disk);
+    return faults->metadev[member->index] ||
+           (faults->blocks[member->index] && member->metadev == member->disk);
 }
 
 static int fault_of(const struct array *array, const struct member *member,
                     const struct faults *faults)
 {
-    if (member->active && faults->metadev[member->column])
-        return faults->metadev[member->column];
-    return (array->view->online ? member->serving : member->active) ? faults->blocks[member->column]
+    if (member->active && faults->metadev[member->index])
+        return faults->metadev[member->index];
+    return (array->view->online ? member->serving : member->active) ? faults->blocks[member->index]
                                                                     : 0;
 }
 
@@ -124,7 +124,7 @@ static void fail_members(struct array *array, const struct faults *faults)
         array_halt(
             array, OUTCOME_FAILED,
             "cannot use %s (%s): %s; what was protected still is. Put that right, then try again",
-            first->name, (faults->metadev[first->column] ? first->metadev : first->disk)->path,
+            first->name, (faults->metadev[first->index] ? first->metadev : first->disk)->path,
             strerror(-fault_of(array, first, faults)));
         return;
     }
@@ -193,8 +193,8 @@ static void check_labels(struct array *array)
 
     labels_check(array, losses);
     FOR_EACH_METADEV (array, member) {
-        enum label_loss loss = losses[member->column];
-        int *fault = &faults.metadev[member->column];
+        enum label_loss loss = losses[member->index];
+        int *fault = &faults.metadev[member->index];
 
         *fault = loss == LOSS_EMPTIED ? -ENODATA : loss == LOSS_OVERWRITTEN ? -EILSEQ : 0;
         if (loss == LOSS_EMPTIED && !faults_are_bearable(array, &faults))

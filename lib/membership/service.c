@@ -19,7 +19,7 @@ static int make_metadevs_sound(struct array *array)
 
     FOR_EACH_METADEV (array, member) {
         uint64_t need = geometry_metadev_bytes(array->label, entry_of(array, member));
-        int *result = &faults.metadev[member->column];
+        int *result = &faults.metadev[member->index];
 
         if (!member->active || member->metadev->info.stamp.size >= need)
             continue;
@@ -47,7 +47,7 @@ int array_begin_writes(struct array *array)
         /* The old path is all that marks a copy, until it has been compared. */
         if (member->state == MEMBER_OK && (array->view->online || !member_is_copy(array, member)))
             member_note_paths(array, member);
-        if (is_data(array, member))
+        if (is_bare_data(array, member))
             continue;
         if (!member->active)
             member_change(array, member, ON_LOSS_OF_RECORDS);
@@ -62,7 +62,8 @@ int array_begin_writes(struct array *array)
 void member_note_leaving(struct array *array, const struct member *member)
 {
     /* With time for the writes that are on their way to it. */
-    if (is_data(array, member) && (entry_of(array, member)->state == ENTRY_OK || member->serving))
+    if (is_bare_data(array, member) &&
+        (entry_of(array, member)->state == ENTRY_OK || member->serving))
         member_note_left(array, member, loop_wall(array->loop) + 2 * SECOND);
 }
 
@@ -72,7 +73,7 @@ static bool can_serve(const struct array *array, const struct member *member)
     if (member->state != MEMBER_REBUILDING)
         return member->state == MEMBER_OK;
     return member->identified && member->disk->writable &&
-           (is_data(array, member) || member->current);
+           (is_bare_data(array, member) || member->current);
 }
 
 static void go_on_without(struct array *array, const struct member *member)
@@ -81,7 +82,7 @@ static void go_on_without(struct array *array, const struct member *member)
 
     if (entry->state == ENTRY_REBUILDING && member->state == MEMBER_REBUILDING)
         member_change(array, member, ON_UNFIT_TO_SERVE);
-    if (entry->state == ENTRY_OK && is_data(array, member) && !array->label->live) {
+    if (entry->state == ENTRY_OK && is_bare_data(array, member) && !array->label->live) {
         /* It went while the array was offline, so its stamp says which disk it is, and when it was
          * last written to. */
         entry->left_mtime = entry->stamp.mtime;
@@ -110,7 +111,7 @@ static void activate(struct array *array, struct member *member)
         entry->rebuilt_rows = member->rebuilt_rows;
     member->active = member->metadev != NULL;
     member_note_target(array, member);
-    if (!is_data(array, member))
+    if (!is_bare_data(array, member))
         member_change(array, member, ON_PARITY_WRITE);
 }
 
@@ -131,7 +132,7 @@ void array_go_online(struct array *array)
 int array_commit_online(struct array *array)
 {
     assert(array->view->online);
-    FOR_EACH_DATA (array, member)
+    FOR_EACH_BARE_DATA (array, member)
         member_change(array, member, ON_REPAIR_END);
     label_note_mount_id(array);
     FOR_EACH_METADEV (array, member) {
@@ -160,8 +161,8 @@ void array_go_offline(struct array *array)
 void member_excuse_absence(struct array *array, const struct member *member,
                            const struct label *before)
 {
-    assert(is_data(array, member) && !member->serving);
-    *own_entry(array, member) = before->entries[member->column];
+    assert(is_bare_data(array, member) && !member->serving);
+    *own_entry(array, member) = before->entries[member->index];
 }
 
 void member_lose(struct array *array, const struct member *member)
@@ -187,7 +188,7 @@ static int take_out_offline(struct array *array, const struct member *member)
     uint64_t missed_after = entry_of(array, member)->missed_after;
 
     /* A half-built data member must never pass for a whole one that was only taken out. */
-    if (entry_of(array, member)->state != ENTRY_REBUILDING || !is_data(array, member))
+    if (entry_of(array, member)->state != ENTRY_REBUILDING || !is_bare_data(array, member))
         member_change(array, member, ON_FAILURE);
     /* It may be edited while it is out, so its rebuild must be whole, and no mere catch-up. */
     own_entry(array, member)->missed_after = missed_after;
@@ -212,7 +213,7 @@ int member_take_out(struct array *array, const struct member *member)
     if (entry_of(array, member)->state != ENTRY_FAILED)
         member_change(array, member, ON_TAKE_OUT);
     if (array->view->online) {
-        faults.blocks[member->column] = -ECANCELED;
+        faults.blocks[member->index] = -ECANCELED;
         return faults_fail_members(array, &faults);
     }
     /* The tokens stay as they are, since other absent members may yet return. */

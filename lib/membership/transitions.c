@@ -97,7 +97,7 @@ void member_change(struct array *array, const struct member *member, enum transi
     const struct rule *rule = &rules[transition];
 
     assert(rule->from && member == own_member(array, member));
-    if (array->label && member->column < array->columns)
+    if (array->label && member->index < array->columns)
         change_entry(array, own_entry(array, member), rule);
     else
         assert(rule->entry == KEEP && !rule->set && !rule->clear);

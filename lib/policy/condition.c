@@ -8,14 +8,14 @@
 
 bool is_damaged(const struct array *array, const struct member *member)
 {
-    return tally_of(array)->damaged[member->column] || member_is_unreliable(array, member) ||
+    return tally_of(array)->damaged[member->index] || member_is_unreliable(array, member) ||
            entry_of(array, member)->flags & ENTRY_BAD_RECORDS;
 }
 
 /* A block device cannot be known to have changed until it is read. */
 bool is_changed(const struct array *array, const struct member *member)
 {
-    if (!is_data(array, member) || member->state != MEMBER_OK || array->label->live)
+    if (!is_bare_data(array, member) || member->state != MEMBER_OK || array->label->live)
         return false;
     if (member->disk->info.can.keep_mtime)
         return member->stamp.size != entry_of(array, member)->stamp.size ||
@@ -39,7 +39,7 @@ bool is_grown_copy(const struct array *array, const struct member *member)
 /* chmod and mv move ctime alone, but so does an edit whose mtime is put back. */
 bool is_touched(const struct array *array, const struct member *member)
 {
-    return is_data(array, member) && member->state == MEMBER_OK &&
+    return is_bare_data(array, member) && member->state == MEMBER_OK &&
            member->disk->info.can.keep_mtime &&
            evidence_of(array, member)->trust == TRUST_UNKNOWN && !array->label->live &&
            array->label->recorded_rows && !is_changed(array, member);
@@ -62,8 +62,9 @@ bool is_another_device(const struct array *array, const struct member *member)
 {
     const struct entry *entry = entry_of(array, member);
 
-    if (!is_data(array, member) || member->state != MEMBER_OK || !member->disk->info.can.renumber ||
-        entry->stamp.mtime || array->spec.export || array->label->live)
+    if (!is_bare_data(array, member) || member->state != MEMBER_OK ||
+        !member->disk->info.can.renumber || entry->stamp.mtime || array->spec.export ||
+        array->label->live)
         return false;
     if (entry->stamp.birth && member->stamp.birth)
         return entry->stamp.birth != member->stamp.birth;
@@ -74,14 +75,14 @@ bool is_another_device(const struct array *array, const struct member *member)
 /* Samples are few, so they speak only of a change to most of a member. */
 bool seems_overwritten(const struct array *array, const struct member *member)
 {
-    return is_data(array, member) && member->state == MEMBER_OK && !array->label->live &&
+    return is_bare_data(array, member) && member->state == MEMBER_OK && !array->label->live &&
            evidence_of(array, member)->samples_differing * 100 >
                evidence_of(array, member)->samples * MAX(array->spec.max_change, 50U);
 }
 
 bool is_unknown(const struct array *array, const struct member *member)
 {
-    return tally_of(array)->unknown[member->column] > 0;
+    return tally_of(array)->unknown[member->index] > 0;
 }
 
 bool is_rewritten(const struct array *array, const struct member *member)
@@ -92,18 +93,18 @@ bool is_rewritten(const struct array *array, const struct member *member)
 
 bool has_lost(const struct array *array, const struct member *member)
 {
-    return is_data(array, member) && tally_of(array)->lost[member->column].count;
+    return is_bare_data(array, member) && tally_of(array)->lost[member->index].count;
 }
 
 bool is_partly_covered(const struct array *array, const struct member *member)
 {
-    return is_data(array, member) && member->state == MEMBER_OK && !member->disk->info.can.resize &&
-           member->stamp.size > entry_of(array, member)->size;
+    return is_bare_data(array, member) && member->state == MEMBER_OK &&
+           !member->disk->info.can.resize && member->stamp.size > entry_of(array, member)->size;
 }
 
 bool outgrows_parity(const struct array *array, const struct member *member)
 {
-    return is_data(array, member) && member->state == MEMBER_OK &&
+    return is_bare_data(array, member) && member->state == MEMBER_OK &&
            member->stamp.size > entry_of(array, member)->size &&
            !parity_fits(array, divide_up(member->stamp.size, array->label->block_size));
 }
@@ -127,7 +128,7 @@ bool is_uncovered(const struct array *array, const struct member *member)
 
 static bool is_offline_data(const struct array *array, const struct member *member)
 {
-    return is_data(array, member) && !member_is_out(member) && !array->label->live &&
+    return is_bare_data(array, member) && !member_is_out(member) && !array->label->live &&
            array->label->recorded_rows;
 }
 

@@ -28,7 +28,7 @@ static bool is_to_be_judged(const struct repair *repair, const struct block *blo
     const struct stripe *stripe = repair->stripe;
     const struct cell *cell = block->cell;
 
-    return is_data(repair->array, block->member) && block->member->serving && cell->faulty &&
+    return is_bare_data(repair->array, block->member) && block->member->serving && cell->faulty &&
            !cell->healed && !cell->stale && !cell->undecided && !cell->given_up &&
            (cell->state == CELL_GOOD || !members_out(repair->array)) &&
            block_record_of(stripe, block)->state != BLOCK_DAMAGED &&

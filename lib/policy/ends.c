@@ -13,7 +13,7 @@
 static bool follows_a_start(const struct array *array, const struct member *member, uint64_t row,
                             uint64_t offset, uint64_t length)
 {
-    const struct partitions *partitions = &guarded_of(array, member->column)->partitions;
+    const struct partitions *partitions = &guarded_of(array, member->index)->partitions;
     uint64_t size = array->label->block_size;
 
     for (unsigned n = 0; n < MAX(partitions->count, 1U); n++) {
@@ -27,7 +27,7 @@ static bool follows_a_start(const struct array *array, const struct member *memb
 
 static bool holds_log(const struct array *array, const struct member *member, uint64_t row)
 {
-    const struct partitions *partitions = &guarded_of(array, member->column)->partitions;
+    const struct partitions *partitions = &guarded_of(array, member->index)->partitions;
     uint64_t size = array->label->block_size;
 
     for (unsigned n = 0; n < partitions->count; n++)
@@ -66,7 +66,7 @@ static bool is_superblock_or_table(const struct partitions *partitions, uint64_t
 bool differs_like_rot(const struct array *array, const struct member *member, uint64_t row,
                       const uint8_t *found, const uint8_t *right)
 {
-    const struct partitions *partitions = &guarded_of(array, member->column)->partitions;
+    const struct partitions *partitions = &guarded_of(array, member->index)->partitions;
     size_t length = member_bytes(array, member, row), differing = 0;
 
     for (size_t at = 0; at < length; at++) {
@@ -83,7 +83,7 @@ bool differs_like_rot(const struct array *array, const struct member *member, ui
  * block the fingerprint of its own checksum, which a write to that block then replaces. */
 bool missed_write(struct array *array, uint64_t row, const struct member *member)
 {
-    const struct block_record *own = &record_of(array, row)[member->column];
+    const struct block_record *own = &record_of(array, row)[member->index];
 
     return record_txn(array, row) > entry_of(array, member)->missed_after &&
            own->state != BLOCK_UNKNOWN &&
@@ -121,7 +121,7 @@ void ends_note_write(struct array *array, unsigned column, uint64_t offset, uint
 
 bool row_is_at_an_end(const struct array *array, uint64_t row)
 {
-    FOR_EACH_DATA (array, member)
+    FOR_EACH_BARE_DATA (array, member)
         if (row_is_at_end_of(array, member, row))
             return true;
     return false;

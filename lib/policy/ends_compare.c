@@ -89,12 +89,12 @@ static bool was_written_whole(const struct salvage *salvage, const struct member
     unsigned witnesses = 0;
 
     FOR_EACH_PARITY (array, parity) {
-        if (parity->serving && !salvage->in_place[parity->column])
+        if (parity->serving && !salvage->in_place[parity->index])
             return false;
         witnesses += parity->serving;
     }
     return witnesses && !(entry_of(array, member)->flags & ENTRY_REPAIRING) &&
-           salvage->record[member->column].sum != array->zero_sum;
+           salvage->record[member->index].sum != array->zero_sum;
 }
 
 bool is_dropped_write(const struct block_record *record, uint64_t sum)
@@ -118,7 +118,7 @@ static enum finding judge(const struct comparison *comparison, const struct memb
 {
     struct array *array = comparison->array;
     bool journaled = journaled_record(comparison->ends, row);
-    unsigned c = member->column;
+    unsigned c = member->index;
     enum finding finding = FOUND_EDIT;
     struct salvage salvage;
 
@@ -168,7 +168,7 @@ static void compare_block(struct comparison *comparison, const struct member *me
                           const uint8_t *found)
 {
     struct array *array = comparison->array;
-    struct edited_block block = {row, XXH3_64bits(found, array->label->block_size), member->column};
+    struct edited_block block = {row, XXH3_64bits(found, array->label->block_size), member->index};
     struct record_hold hold = {0};
 
     if (records_hold(&hold, array, row, row + 1)) {
@@ -220,8 +220,8 @@ static void compare_ends(struct comparison *comparison, const struct member *mem
     struct array *array = comparison->array;
     struct ranges rows = {0};
 
-    partitions_list_traces(&guarded_of(array, member->column)->partitions, comparison->array,
-                           member, &rows);
+    partitions_list_traces(&guarded_of(array, member->index)->partitions, comparison->array, member,
+                           &rows);
     for (unsigned n = 0; n < rows.count; n++)
         compare_rows(comparison, member, rows.items[n].start, rows.items[n].end);
     ranges_clear(&rows);
@@ -249,15 +249,14 @@ static void compare_member(void *arg, unsigned column)
 
 bool ends_show_edit(struct array *array, const struct member *member)
 {
-    struct guarded *guarded = guarded_of(array, member->column);
+    struct guarded *guarded = guarded_of(array, member->index);
     struct ends ends = {0};
 
-    ends_scan(array, member->column);
+    ends_scan(array, member->index);
     guarded->unverified = !guarded->partitions.shows_mounts;
     compare_ends(&(struct comparison){.ends = &ends, .array = array}, member);
     ends_free(&ends);
-    guarded->catching_up =
-        !ends.edited[member->column] && !evidence_of(array, member)->seen_mounted;
+    guarded->catching_up = !ends.edited[member->index] && !evidence_of(array, member)->seen_mounted;
     return !guarded->catching_up;
 }
 
@@ -270,7 +269,7 @@ int ends_compare(struct ends *ends, struct array *array)
     if (!ends->journaled_count)
         return array->view->suspended ? -1 : 0;
     /* So that the next start knows of the replay, if that is cut short. */
-    FOR_EACH_DATA (array, member)
+    FOR_EACH_BARE_DATA (array, member)
         member_change(array, member, ON_REPAIR_START);
     return labels_commit(array);
 }

@@ -49,7 +49,7 @@ struct write_count foreign_count(struct array *array, const struct member *membe
 enum foreign foreign_evidence(struct array *array, const struct member *member)
 {
     const struct disk_info *info = &member->disk->info;
-    struct write_count then = guarded_of(array, member->column)->verified;
+    struct write_count then = guarded_of(array, member->index)->verified;
 
     if (!info->can.count_writes)
         return EVIDENCE_NONE;

@@ -72,7 +72,7 @@ static int refuse(struct repair *repair, const struct block *block)
 {
     struct array *array = repair->array;
     const struct member *member = block->member;
-    int *fault = &repair->faults.blocks[member->column];
+    int *fault = &repair->faults.blocks[member->index];
 
     *fault = -ENOTEMPTY;
     if (faults_are_bearable(array, &repair->faults)) {
@@ -178,7 +178,7 @@ static bool all_read_as_zeros(struct repair *repair)
         for (unsigned c = 0; c < repair->array->columns; c++) {
             struct block block = repair_block(repair, i, c);
 
-            if (*block.disk && (errors[block.member->column] ||
+            if (*block.disk && (errors[block.member->index] ||
                                 !is_all_zeros(stripe_room(repair->stripe, c, i), block.length)))
                 return false;
         }

@@ -88,7 +88,7 @@ static void flush_repaired(struct repair *repair)
     for (unsigned c = 0; c < repair->array->columns; c++)
         for (unsigned i = 0; i < repair->stripe->count; i++) {
             struct block block = repair_block(repair, i, c);
-            unsigned number = block.member->column;
+            unsigned number = block.member->index;
 
             if (!*block.disk || block.member->state != MEMBER_OK || flushed[number])
                 continue;
@@ -104,7 +104,7 @@ static void read_back(struct repair *repair)
         unsigned count = repair_read(repair, c, NULL);
 
         for (struct block *block = repair->blocks; block < repair->blocks + count; block++) {
-            int *refused = &repair->refused[block->member->column];
+            int *refused = &repair->refused[block->member->index];
 
             /* A copy on another disk repairs nothing on the member. */
             block->cell->healed |= !repair->source && is_right(block);
@@ -118,15 +118,15 @@ static void read_back(struct repair *repair)
  * other blocks are still of use. One that is being rebuilt has none to offer. */
 static void judge_member(struct repair *repair, const struct member *member)
 {
-    int error = repair->refused[member->column];
+    int error = repair->refused[member->index];
 
-    if (!error || !member->serving || repair->faults.blocks[member->column])
+    if (!error || !member->serving || repair->faults.blocks[member->index])
         return;
     if (error == -EBADMSG ||
         (error == -EIO && member->state == MEMBER_OK && disk_answers(repair->array, member->disk)))
         member_flag_failing(repair->array, member, "blocks that were written to it did not stay");
     else
-        repair->faults.blocks[member->column] = error;
+        repair->faults.blocks[member->index] = error;
 }
 
 /* A client does not wait for one more attempt on a member that is known to be failing, unless bytes
@@ -135,7 +135,7 @@ static bool needs_healing(const struct repair *repair, const struct block *block
 {
     return block->cell->state == CELL_GOOD && block->cell->faulty && !block->cell->healed &&
            !block->cell->undecided && block->member->serving &&
-           (repair->stripe->slot || is_data(repair->array, block->member) ||
+           (repair->stripe->slot || is_bare_data(repair->array, block->member) ||
             !member_is_failing(repair->array, block->member));
 }
 
@@ -193,7 +193,7 @@ int copy_blocks(struct stripe *stripe, const struct member *member, struct disk 
     int result = repair->hung ? -EAGAIN : 0;
 
     if (!*error)
-        *error = repair->hung ? -ETIMEDOUT : repair->refused[member->column];
+        *error = repair->hung ? -ETIMEDOUT : repair->refused[member->index];
     repair_free(repair);
     return result;
 }

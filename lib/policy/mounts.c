@@ -6,7 +6,7 @@
 /* The count is of the whole disk, so it says nothing of one partition. */
 static void count_foreign_writes(struct array *array, const struct member *member)
 {
-    struct foreign_writes *writes = &array->policy->foreign_writes[member->column];
+    struct foreign_writes *writes = &array->policy->foreign_writes[member->index];
     const struct disk_info *info = &member->disk->info;
     struct traffic now = {0};
 
@@ -22,7 +22,7 @@ static void count_foreign_writes(struct array *array, const struct member *membe
 
 void mounts_find(struct array *array)
 {
-    FOR_EACH_DATA (array, member) {
+    FOR_EACH_BARE_DATA (array, member) {
         struct disk_probe probe;
 
         count_foreign_writes(array, member);
@@ -37,7 +37,7 @@ bool member_mount_has_changed(const struct array *array, const struct member *me
 {
     struct disk_probe probe;
 
-    if (!array->label || !is_data(array, member) || !member->readable || member->disk->open)
+    if (!array->label || !is_bare_data(array, member) || !member->readable || member->disk->open)
         return false;
 
     int result = disk_open(member->disk, OPEN_READ) ?: disk_find_mount(member->disk, &probe);

@@ -137,10 +137,10 @@ int online_record(struct stripe *stripe)
             const struct member *member = stripe_member(stripe, i, c);
             const struct cell *cell = stripe_cell(stripe, i, c);
 
-            stripe->counts->unknown[member->column] += cell->undecided;
-            stripe->counts->damaged[member->column] +=
+            stripe->counts->unknown[member->index] += cell->undecided;
+            stripe->counts->damaged[member->index] +=
                 cell->faulty && !cell->undecided && member->state == MEMBER_OK;
-            stripe->counts->repaired[member->column] += cell->healed;
+            stripe->counts->repaired[member->index] += cell->healed;
         }
     return online_mark(stripe);
 }

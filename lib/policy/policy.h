@@ -105,7 +105,7 @@ struct policy {
 
 static inline struct evidence *evidence_of(const struct array *array, const struct member *member)
 {
-    return &array->policy->evidence[member->column];
+    return &array->policy->evidence[member->index];
 }
 
 static inline struct guarded *guarded_of(const struct array *array, unsigned column)

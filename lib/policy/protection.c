@@ -20,7 +20,7 @@ static bool has_parity(const struct array *array)
 
 bool is_released(const struct array *array, const struct member *member)
 {
-    return array->label && is_data(array, member) &&
+    return array->label && is_bare_data(array, member) &&
            entry_of(array, member)->flags & ENTRY_RELEASED;
 }
 
@@ -30,10 +30,10 @@ const struct member *endangered_by_edits(const struct array *array, const bool *
     unsigned losses = 0;
 
     FOR_EACH_MEMBER (array, member) {
-        bool edited = (named && named[member->column]) || is_released(array, member);
-        bool lacks = member_is_out(member) || (tally_of(array)->damaged[member->column] && !edited);
+        bool edited = (named && named[member->index]) || is_released(array, member);
+        bool lacks = member_is_out(member) || (tally_of(array)->damaged[member->index] && !edited);
 
-        if (is_data(array, member) && lacks)
+        if (is_bare_data(array, member) && lacks)
             lacking = member;
         losses += lacks || edited || is_ahead_of_parity(array, member);
     }
@@ -83,7 +83,7 @@ static enum protection choose(const struct array *array, const struct member *me
 
 void protection_claim(struct array *array)
 {
-    FOR_EACH_DATA (array, member)
+    FOR_EACH_BARE_DATA (array, member)
         member->disk->owns_flag = is_ours(member) || evidence_of(array, member)->seen_protected;
 }
 
@@ -100,7 +100,7 @@ void protection_update(struct array *array)
 {
     bool news = false;
 
-    FOR_EACH_DATA (array, member) {
+    FOR_EACH_BARE_DATA (array, member) {
         enum protection before = evidence_of(array, member)->protection;
 
         evidence_of(array, member)->protection = choose(array, member);
@@ -109,7 +109,7 @@ void protection_update(struct array *array)
     if (news && !array->view->locked_out)
         seen_note_protection(array);
     protection_claim(array);
-    FOR_EACH_DATA (array, member) {
+    FOR_EACH_BARE_DATA (array, member) {
         bool wanted = evidence_of(array, member)->protection == PROTECTION_ON ||
                       (!label_decides(array) &&
                        evidence_of(array, member)->protection == PROTECTION_AS_BEFORE &&
@@ -130,7 +130,7 @@ void protection_update(struct array *array)
 
 void protection_extend_to_released(struct array *array)
 {
-    FOR_EACH_DATA (array, member)
+    FOR_EACH_BARE_DATA (array, member)
         if (is_open_device(member) && is_released(array, member) &&
             (member->identified || member->rewritten))
             protect(array, member);
@@ -144,7 +144,7 @@ static bool is_protected(const struct array *array, const struct member *member)
 
 static bool is_data_device(const struct array *array, const struct member *member)
 {
-    return is_data(array, member) && member->readable && member->disk->info.can.protect;
+    return is_bare_data(array, member) && member->readable && member->disk->info.can.protect;
 }
 
 void protection_describe(const struct array *array, struct protection_status *status)
@@ -152,6 +152,6 @@ void protection_describe(const struct array *array, struct protection_status *st
     status->exported = array->spec.export;
     members_list(array, is_protected, status->protected, sizeof status->protected);
     members_list(array, is_data_device, status->devices, sizeof status->devices);
-    FOR_EACH_DATA (array, member)
-        status->errors[member->column] = evidence_of(array, member)->protection_error;
+    FOR_EACH_BARE_DATA (array, member)
+        status->errors[member->index] = evidence_of(array, member)->protection_error;
 }

@@ -51,7 +51,7 @@ static bool stays_with_edit(const struct array *array, bool ours, unsigned *loss
 static int save_replaced(struct array *array, const struct member *member, uint64_t row,
                          const struct saved_extent *extent, struct error *error)
 {
-    if (guarded_of(array, member->column)->unverified && !row_is_at_end_of(array, member, row))
+    if (guarded_of(array, member->index)->unverified && !row_is_at_end_of(array, member, row))
         member_flag_suspect(array, member, 0);
     return saved_keep(array, member, extent, 1, error);
 }
@@ -128,8 +128,8 @@ int edits_save(struct replay_edits *edits, struct array *array, const bool *edit
     records_release(&hold);
     if (array->view->suspended)
         return -1;
-    FOR_EACH_DATA (array, member)
-        if (edited[member->column] && array->saved->sets[member->column].id[0])
-            seen_note_split_edit(array, member, array->saved->sets[member->column].id);
+    FOR_EACH_BARE_DATA (array, member)
+        if (edited[member->index] && array->saved->sets[member->index].id[0])
+            seen_note_split_edit(array, member, array->saved->sets[member->index].id);
     return 0;
 }

@@ -161,29 +161,29 @@ static void add_path(struct call *call, const struct array *array, const struct 
                      const struct disk *disk)
 {
     const struct entry *entry =
-        array->label && member->column < array->columns ? entry_of(array, member) : NULL;
+        array->label && member->index < array->columns ? entry_of(array, member) : NULL;
     struct sighting *sighting = &call->now.items[call->now.count];
 
     snprintf(sighting->path, sizeof sighting->path, "%s", disk->path);
     sighting->mounted =
         entry && array->label->recorded_rows &&
         (evidence_of(array, member)->mounted_at[0] ||
-         (is_data(array, member) && array->policy->foreign_writes[member->column].seen));
+         (is_bare_data(array, member) && array->policy->foreign_writes[member->index].seen));
     if (entry && disk == member->disk && mirror_of(array, member))
         sighting->generation = array->label->generation;
     bool decided = entry && member->state == MEMBER_OK && !array->label->live &&
-                   !array->view->suspended && !tally_of(array)->unknown[member->column];
+                   !array->view->suspended && !tally_of(array)->unknown[member->index];
 
     if (member == call->edited)
         memcpy(sighting->split_edit, evidence_of(array, member)->split_edit,
                sizeof sighting->split_edit);
     call->places[call->now.count++] = (struct place){
         .sets_split_edit = decided || member == call->edited,
-        .column = member->column,
+        .column = member->index,
         .is_mirror = disk != member->disk && disk != member->metadev,
         .doubted = !entry || !member->active || mirror_is_doubted(array, member),
         .protection = evidence_of(array, member)->protection,
-        .device = is_data(array, member) && disk->open && disk->info.can.protect
+        .device = is_bare_data(array, member) && disk->open && disk->info.can.protect
                       ? disk->info.stamp
                       : (struct stamp){0},
         .holds_member = entry && disk->open && disk->info.can.keep_mtime &&

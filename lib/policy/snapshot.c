@@ -170,11 +170,10 @@ int snapshot_resolve(struct stripe *stripe)
     struct array *array = stripe->array;
     int result = stripe->troubled ? stripe_reconstruct(stripe) : 0;
 
-    FOR_EACH_DATA (array, member) {
+    FOR_EACH_BARE_DATA (array, member) {
         struct evidence *evidence = evidence_of(array, member);
 
-        if (result || evidence->trust != TRUST_CLEAN ||
-            !contradicts_records(stripe, member->column))
+        if (result || evidence->trust != TRUST_CLEAN || !contradicts_records(stripe, member->index))
             continue;
 
         enum trust trust = disk_stat(member->disk) ? TRUST_UNKNOWN : member_trust(array, member);
@@ -215,10 +214,10 @@ int snapshot_record(struct stripe *stripe)
         row_count(stripe, i);
         row_marks(stripe, i, outlook, blocks);
         record_change(array, stripe_row(stripe, i), blocks);
-        FOR_EACH_DATA (array, member)
+        FOR_EACH_BARE_DATA (array, member)
             if (outlook == OUTLOOK_LOST && member_is_out(member) &&
-                !block_is_known(stripe, member->column, i))
-                tally_lose(array, stripe->lost, member->column, stripe_row(stripe, i));
+                !block_is_known(stripe, member->index, i))
+                tally_lose(array, stripe->lost, member->index, stripe_row(stripe, i));
     }
     return 0;
 }

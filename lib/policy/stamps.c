@@ -27,7 +27,7 @@ void writers_find(struct array *array, const struct member *member)
 
 void writers_find_all(struct array *array)
 {
-    FOR_EACH_DATA (array, member)
+    FOR_EACH_BARE_DATA (array, member)
         writers_find(array, member);
 }
 

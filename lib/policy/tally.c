@@ -107,11 +107,11 @@ static void tally_row(const struct array *array, struct tally *tally, uint64_t r
         bool filled = block->fingerprint != FINGERPRINT_UNREADABLE &&
                       block->fingerprint != fingerprint_of(array->zero_sum);
 
-        tally->filled_damaged[member->column] += filled && state == BLOCK_DAMAGED;
-        tally->filled_unknown[member->column] += filled && state == BLOCK_UNKNOWN;
-        tally->damaged[member->column] += state == BLOCK_DAMAGED || state == BLOCK_LOST;
-        tally->unknown[member->column] += state == BLOCK_UNKNOWN;
-        tally->unreadable[member->column] |=
+        tally->filled_damaged[member->index] += filled && state == BLOCK_DAMAGED;
+        tally->filled_unknown[member->index] += filled && state == BLOCK_UNKNOWN;
+        tally->damaged[member->index] += state == BLOCK_DAMAGED || state == BLOCK_LOST;
+        tally->unknown[member->index] += state == BLOCK_UNKNOWN;
+        tally->unreadable[member->index] |=
             state == BLOCK_DAMAGED && block->fingerprint == FINGERPRINT_UNREADABLE;
         tally->rewritten |= state == BLOCK_REWRITTEN;
         unsynced |= state == BLOCK_REWRITTEN;
@@ -134,9 +134,9 @@ static void tally_unrecorded(const struct array *array, struct tally *tally, uin
         return;
     tally->unsynced_rows += end - first;
     tally->worst_row = array->columns;
-    FOR_EACH_DATA (array, member)
+    FOR_EACH_BARE_DATA (array, member)
         if (is_out(tally, member) && count_out(array, tally) <= array->m)
-            ranges_add(&tally->lost[member->column], first * block,
+            ranges_add(&tally->lost[member->index], first * block,
                        MIN(end * block, entry_of(array, member)->size));
 }
 
@@ -148,7 +148,7 @@ void tally_lose_uncovered(const struct array *array, const struct member *member
 
     if (is_gone && (!array->spec.export || entry->flags & ENTRY_OUTGROWN) && !entry->stamp.mtime &&
         entry->stamp.size > entry->size)
-        ranges_add(&lost[member->column], entry->size, entry->stamp.size);
+        ranges_add(&lost[member->index], entry->size, entry->stamp.size);
 }
 
 /* Sets a bit in `zones` for each zone that has a marked row. */
@@ -178,7 +178,7 @@ static void count(struct array *array, struct tally *tally, uint8_t *zones)
         }
     }
     records_release(&hold);
-    FOR_EACH_DATA (array, member)
+    FOR_EACH_BARE_DATA (array, member)
         if (!array->view->online && count_out(array, tally) <= array->m)
             tally_lose_uncovered(array, member, tally->lost);
 }

@@ -18,7 +18,7 @@ static bool rows_differ(struct array *array, const struct member *member, uint64
     bool differ = false;
 
     for (uint64_t i = 0; !result && i < count; i++) {
-        const struct block_record *own = &record_of(array, first + i)[member->column];
+        const struct block_record *own = &record_of(array, first + i)[member->index];
         uint64_t used = member_bytes(array, member, first + i);
 
         memset(bytes + i * size + used, 0, size - used);
@@ -85,7 +85,7 @@ void tripwire_check(struct array *array)
 
 void tripwire_recall(struct array *array)
 {
-    FOR_EACH_DATA (array, member)
+    FOR_EACH_BARE_DATA (array, member)
         evidence_of(array, member)->ends_differ =
-            needs_comparing(array, member) && array->policy->memos[member->column].ends_differ;
+            needs_comparing(array, member) && array->policy->memos[member->index].ends_differ;
 }

@@ -125,7 +125,7 @@ static bool read_metadevs(struct load *load, struct faults *faults)
     for (unsigned copy = 0; copy < copies; copy += at_once)
         read_copies(load, copy, MIN(at_once, copies - copy));
     FOR_EACH_METADEV (array, member) {
-        unsigned c = member->column;
+        unsigned c = member->index;
         struct disk *disk = load->mirrors ? mirror_in_step(array, member) : member->metadev;
         bool dead = load->errors[c] && disk && !disk_answers(array, disk);
 

@@ -122,7 +122,7 @@ struct advice {
     char other[SAVED_ID_BYTES];            /* a second member, or a saved set */
 };
 
-#define NO_ADVICE ((struct advice){ADVISE_NOTHING})
+#define NO_ADVICE ((struct advice){.kind = ADVISE_NOTHING})
 
 static inline struct advice advice_with(struct advice advice, const char *other)
 {

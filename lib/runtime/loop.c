@@ -303,7 +303,8 @@ static void poll_for(struct loop *loop, int64_t time)
 static void await_events(struct loop *loop, int64_t now, bool may_sleep)
 {
     pthread_mutex_lock(&loop->mutex);
-    bool idle = may_sleep && TAILQ_EMPTY(&loop->runnable) && STAILQ_EMPTY(&loop->posted) && loop->earliest > now;
+    bool idle = may_sleep && TAILQ_EMPTY(&loop->runnable) && STAILQ_EMPTY(&loop->posted) &&
+                loop->earliest > now;
     loop->asleep = idle && loop->doorbell >= 0;
     pthread_mutex_unlock(&loop->mutex);
 

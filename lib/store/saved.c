@@ -22,7 +22,7 @@ static void begin_set(struct array *array, const struct member *member, struct s
 static int note_refusal(struct array *array, const struct member *member, const struct error *error)
 {
     array->saved->unsaved = *error;
-    array->saved->unsaved_column = member->column;
+    array->saved->unsaved_column = member->index;
     return -1;
 }
 
@@ -41,7 +41,7 @@ static int keep(struct array *array, const struct member *member,
                 const struct saved_extent *extents, unsigned count, struct error *error)
 {
     struct saver *saver = array->env->saver;
-    struct saved_set *set = &array->saved->sets[member->column];
+    struct saved_set *set = &array->saved->sets[member->index];
 
     if (!set->id[0] ||
         (!array->saved->in_job && loop_wall(array->loop) / SECOND - set->time > SET_SECONDS))
@@ -49,7 +49,7 @@ static int keep(struct array *array, const struct member *member,
     if (saver->append(saver, set, extents, count, error))
         return note_refusal(array, member, error);
     if (array->view->online)
-        memcpy(array->saved->last_healed[member->column], set->id, sizeof set->id);
+        memcpy(array->saved->last_healed[member->index], set->id, sizeof set->id);
     if (!set->bytes)
         array_event_with(array, EVENT_NOTICE, member,
                          advice_with(advise(array, ADVISE_PUT_BACK, member), set->id),
@@ -75,7 +75,7 @@ int saved_keep(struct array *array, const struct member *member, const struct sa
 
 void saved_begin_tentative(struct array *array, const struct member *member, uint64_t size)
 {
-    struct saved_set *set = &array->saved->sets[member->column];
+    struct saved_set *set = &array->saved->sets[member->index];
 
     lock_take(array->loop, &array->saved->lock);
     begin_set(array, member, set);
@@ -87,7 +87,7 @@ void saved_begin_tentative(struct array *array, const struct member *member, uin
 /* The set is durable already, so a failure only leaves old sets for the next save to remove. */
 void saved_confirm(struct array *array, const struct member *member)
 {
-    struct saved_set *set = &array->saved->sets[member->column];
+    struct saved_set *set = &array->saved->sets[member->index];
     struct error ignored;
 
     lock_take(array->loop, &array->saved->lock);
@@ -99,7 +99,7 @@ void saved_confirm(struct array *array, const struct member *member)
 
 void saved_discard(struct array *array, const struct member *member)
 {
-    struct saved_set *set = &array->saved->sets[member->column];
+    struct saved_set *set = &array->saved->sets[member->index];
 
     lock_take(array->loop, &array->saved->lock);
     if (set->id[0] && array->env->saver)

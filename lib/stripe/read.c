@@ -67,9 +67,8 @@ static void transfer(struct stripe *stripe, int *errors)
             const struct member *member = stripe_member(stripe, i, c);
             uint64_t row = stripe_row(stripe, i), bytes = member_bytes(array, member, row);
 
-            run_add_on(&run, member->disk, &errors[member->column],
-                       stripe_cell(stripe, i, c)->bytes, member_offset(array, member, row),
-                       round_up(bytes, PAGE_BYTES));
+            run_add_on(&run, member->disk, &errors[member->index], stripe_cell(stripe, i, c)->bytes,
+                       member_offset(array, member, row), round_up(bytes, PAGE_BYTES));
             stripe->read_bytes += bytes;
         }
     run_end(&run);
@@ -85,13 +84,13 @@ static int drop_dead(struct array *array, const int *errors)
     bool again = false;
 
     FOR_EACH_MEMBER (array, member) {
-        int error = errors[member->column];
+        int error = errors[member->index];
 
         if (!error)
             continue;
         if (member_may_read(array, member) && !disk_answers(array, member->disk))
-            faults.blocks[member->column] = error;
-        if (faults.blocks[member->column] && !array->view->online)
+            faults.blocks[member->index] = error;
+        if (faults.blocks[member->index] && !array->view->online)
             member_lose(array, member);
         again |= error == -ETIMEDOUT || member->disk->dead ||
                  (!array->view->online && !member->readable);
@@ -117,7 +116,7 @@ static void finish_read(struct stripe *stripe, unsigned i, unsigned column,
     uint64_t row = stripe_row(stripe, i), bytes = member_bytes(array, member, row);
     unsigned state = stripe_record(stripe, i)[column].state;
 
-    if (!found->errors[member->column] || !bytes ||
+    if (!found->errors[member->index] || !bytes ||
         (member_may_read(array, member) &&
          !disk_read(member->disk, cell->bytes, member_offset(array, member, row),
                     round_up(bytes, PAGE_BYTES)))) {
@@ -130,9 +129,9 @@ static void finish_read(struct stripe *stripe, unsigned i, unsigned column,
     cell->absent = !member_may_read(array, member);
     cell->faulty = !cell->absent;
     cell->presence = cell->absent ? PRESENCE_UNREAD : PRESENCE_UNREADABLE;
-    found->located[member->column] = true;
+    found->located[member->index] = true;
     /* An unprotected block can get no mark, so each retry of a client's would count again. */
-    found->news[member->column] +=
+    found->news[member->index] +=
         state == BLOCK_GOOD || (state == BLOCK_UNPROTECTED && !array->view->online);
 }
 
@@ -140,7 +139,7 @@ static void finish_read(struct stripe *stripe, unsigned i, unsigned column,
 static void count_errors(struct array *array, const struct read_errors *found)
 {
     FOR_EACH_MEMBER (array, member) {
-        unsigned c = member->column,
+        unsigned c = member->index,
                  count = found->news[c] + (found->errors[c] && !found->located[c]);
 
         while (count-- && (member->serving || member->state == MEMBER_OK))

@@ -9,8 +9,9 @@
  *    each parity block is left out in turn.
  * 4. Last, a block that its member was thought to lack is read after all, and 3 is tried again.
  *
- * stripe_read() makes the first try at 3 for a whole request at once. Recovery from a crash has no
- * records to lock rows by yet, so journal/salvage.h decodes for it. Returns as stripe.h says.
+ * stripe_read() makes the first try at 3 for a whole request at once, on any engine. The tries here
+ * run on the CPU, a row at a time. Before a volume has started there are no records to trust, so
+ * journal/salvage.h decodes then. Returns as stripe.h says.
  */
 #pragma once
 

@@ -73,7 +73,7 @@ static void transfer(struct repair *repair, bool writing, int *errors)
                 continue;
 
             struct block block = repair_block(repair, i, c);
-            int *error = &errors[block.member->column];
+            int *error = &errors[block.member->index];
 
             if (!writing) {
                 run_add_on(&run, *block.disk, error, stripe_room(stripe, c, i), block.offset,
@@ -128,7 +128,7 @@ static void read_alone(struct repair *repair, struct block *block)
         disk_read(*block->disk, block->found, block->offset, round_up(block->length, PAGE_BYTES));
     block->found = block->error ? NULL : block->found;
     if (block->error == -ETIMEDOUT) {
-        repair->faults.blocks[block->member->column] = block->error;
+        repair->faults.blocks[block->member->index] = block->error;
         repair->hung = true;
     }
 }

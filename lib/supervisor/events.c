@@ -10,7 +10,7 @@
 static enum standing standing_of(const struct array *array, const struct member *member,
                                  enum standing before)
 {
-    if (member->column < array->columns)
+    if (member->index < array->columns)
         return !member_is_out(member) ? STANDING_FINE
                : member->state == MEMBER_REBUILDING || member->state == MEMBER_SPARE
                    ? STANDING_JOINING
@@ -60,8 +60,8 @@ static void tell_of_exposure(struct supervisor *supervisor, const struct member 
         [EXPOSURE_UNCOVERED] = "is larger than the part of it that parity covers",
         [EXPOSURE_NO_ROOM] = "has bytes that parity has no room for",
     };
-    enum exposure before = supervisor->reported.exposure[member->column];
-    enum exposure now = supervisor->reported.exposure[member->column] = exposure_of(array, member);
+    enum exposure before = supervisor->reported.exposure[member->index];
+    enum exposure now = supervisor->reported.exposure[member->index] = exposure_of(array, member);
 
     if (now > before)
         array_event_with(array, EVENT_UNPROTECTED, member, advise(array, ADVISE_SEE_STATUS, NULL),
@@ -71,7 +71,7 @@ static void tell_of_exposure(struct supervisor *supervisor, const struct member 
 void events_raise_exposures(struct supervisor *supervisor)
 {
     struct array *array = supervisor->array;
-    FOR_EACH_DATA (array, member)
+    FOR_EACH_BARE_DATA (array, member)
         if (array->label && !array->view->suspended)
             tell_of_exposure(supervisor, member);
 }
@@ -84,7 +84,7 @@ static void tell_of_members(struct supervisor *supervisor)
     unsigned out = members_out(array);
 
     FOR_EACH_PATH (array, member)
-        if (array->label || member->column < array->columns)
+        if (array->label || member->index < array->columns)
             tell_of_member(supervisor, member);
     if (out > reported->members_out)
         array_event(array, EVENT_DEGRADED, NULL, "members out: %u, of the %u that parity covers",
@@ -122,7 +122,7 @@ static void tell_of_mirrors(struct supervisor *supervisor)
 
     FOR_EACH_METADEV (array, member) {
         const struct mirror *mirror = mirror_of(array, member);
-        bool *told = &supervisor->reported.mirror_amiss[member->column];
+        bool *told = &supervisor->reported.mirror_amiss[member->index];
 
         if (mirror_is_amiss(array, member) && !*told)
             array_event(array, EVENT_DEGRADED, member, "the meta file %s of %s %s",

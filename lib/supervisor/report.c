@@ -48,7 +48,7 @@ static enum outcome judge(struct supervisor *supervisor, const struct ending *en
         outcome = outcome_gravest(outcome, OUTCOME_DEGRADED);
     if (kind == JOB_DIFF || kind == JOB_SCRUB)
         return outcome_gravest(outcome, total(counts->changed) ? OUTCOME_UNSYNCED : OUTCOME_OK);
-    FOR_EACH_DATA (job->array, member)
+    FOR_EACH_BARE_DATA (job->array, member)
         if (kind == JOB_SYNC && job->array->label && is_uncovered(job->array, member))
             return outcome_gravest(outcome, supervisor->status.verdict.advice.outcome);
     return outcome == OUTCOME_UNSYNCED ? OUTCOME_OK : outcome;
@@ -109,9 +109,9 @@ static void count_blocks(const struct job *job)
 
     FOR_EACH_MEMBER (job->array, member) {
         struct block_counters *blocks = &job->array->counters->blocks[member->path];
-        uint64_t repaired = job->counts.repaired[member->column];
+        uint64_t repaired = job->counts.repaired[member->index];
 
-        blocks->damaged += job->counts.damaged[member->column];
+        blocks->damaged += job->counts.damaged[member->index];
         *(kind == JOB_REBUILD ? &blocks->rebuilt : &blocks->repaired) += repaired;
     }
 }
@@ -165,18 +165,18 @@ static void raise_events(struct supervisor *supervisor, const struct ending *end
     int culprit = array_path_of(array, job->culprit);
 
     FOR_EACH_MEMBER (array, member)
-        if (job->counts.damaged[member->column])
+        if (job->counts.damaged[member->index])
             array_event(array, EVENT_DAMAGE, member,
                         "%s has %" PRIu64 " damaged blocks, of which %" PRIu64 " are repaired",
-                        member->name, job->counts.damaged[member->column],
-                        job->counts.repaired[member->column]);
+                        member->name, job->counts.damaged[member->index],
+                        job->counts.repaired[member->index]);
     /* On a block device, all rot is of this kind. */
-    FOR_EACH_DATA (array, member)
-        if (job->in_label && job->counts.unknown[member->column] &&
-            tally_of(array)->unknown[member->column])
+    FOR_EACH_BARE_DATA (array, member)
+        if (job->in_label && job->counts.unknown[member->index] &&
+            tally_of(array)->unknown[member->index])
             array_event_with(array, EVENT_DAMAGE, member, advise(array, ADVISE_SEE_STATUS, NULL),
                              "%s has %" PRIu64 " blocks that differ, by an edit or by damage",
-                             member->name, tally_of(array)->unknown[member->column]);
+                             member->name, tally_of(array)->unknown[member->index]);
     tell_of_unrecorded_loss(job);
     if (!job->failed && !supervisor->closing)
         events_raise_exposures(supervisor);
@@ -199,7 +199,7 @@ static enum advice_kind own_advice(const struct job *job, const struct member *m
 {
     const struct counts *counts = &job->counts;
     enum job_kind kind = job->request.kind;
-    unsigned c = member->column;
+    unsigned c = member->index;
 
     if (kind == JOB_PUT_BACK && job->request.named[c])
         return ADVISE_SYNC_CHANGED;
@@ -217,7 +217,7 @@ static void choose_advice(const struct supervisor *supervisor, struct error *adv
 
     if (job->failed || job->request.dry_run || job->request.kind == JOB_DESTROY)
         return;
-    FOR_EACH_DATA (job->array, member)
+    FOR_EACH_BARE_DATA (job->array, member)
         if (own_advice(job, member)) {
             advice->advice = advise(job->array, own_advice(job, member), member);
             return;

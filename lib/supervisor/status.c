@@ -12,7 +12,7 @@
 
 static bool is_replaced(const struct array *array, const struct member *member)
 {
-    return member->column >= array->columns && member->path < array->columns && !member->readable;
+    return member->index >= array->columns && member->path < array->columns && !member->readable;
 }
 
 const char *member_state_word(const struct array *array, const struct member *member)
@@ -27,7 +27,7 @@ const char *member_state_word(const struct array *array, const struct member *me
         return "blank";
     if (is_replaced(array, member))
         return "replaced";
-    if (member->state != MEMBER_OK || !array->label || member->column >= array->columns)
+    if (member->state != MEMBER_OK || !array->label || member->index >= array->columns)
         return words[member->state];
     if (is_damaged(array, member) || mirror_is_amiss(array, member) || has_lost(array, member))
         return "damaged";
@@ -38,15 +38,15 @@ enum advice_kind standby_advice(const struct array *array, const struct member *
 {
     if (member->displaced && member->state == MEMBER_STALE && !member->was_failing)
         return ADVISE_REUSE_AS_SPARE;
-    return member->blank && array->label && member->column >= array->columns ? ADVISE_MAKE_SPARE
-                                                                             : ADVISE_NOTHING;
+    return member->blank && array->label && member->index >= array->columns ? ADVISE_MAKE_SPARE
+                                                                            : ADVISE_NOTHING;
 }
 
 static const char *role_word(const struct array *array, const struct member *member)
 {
-    if (member->column >= array->columns)
+    if (member->index >= array->columns)
         return member->spare || !array->label ? "spare" : "none";
-    return array->layout->keys[array->layout->bare_data && !is_data(array, member)];
+    return array->layout->keys[array->layout->bare_data && !is_bare_data(array, member)];
 }
 
 __attribute__((format(printf, 2, 3))) static void say(struct member_status *status,
@@ -67,9 +67,9 @@ static void describe_condition(const struct array *array, const struct member *m
     const struct evidence *evidence = evidence_of(array, member);
     const struct entry *entry = entry_of(array, member);
     const struct mirror *mirror = mirror_of(array, member);
-    unsigned c = member->column;
+    unsigned c = member->index;
 
-    if (is_data(array, member) && tally_of(array)->lost[c].widened)
+    if (is_bare_data(array, member) && tally_of(array)->lost[c].widened)
         say(status, "has too many lost ranges to list: some good bytes between are included");
     else if (member_is_failing(array, member))
         say(status, "is failing: it does not keep what is written, or keeps giving errors");
@@ -106,7 +106,7 @@ static void describe_condition(const struct array *array, const struct member *m
                     "bytes have");
     else if (member->bad_labels)
         say(status, "one of its labels is damaged; the next sync or scrub rewrites it");
-    else if (is_data(array, member) && array->saved->last_healed[c][0])
+    else if (is_bare_data(array, member) && array->saved->last_healed[c][0])
         status->advice = ADVISE_SEE_HEALED;
     if (status->advice)
         memcpy(status->healed_set, array->saved->last_healed[c], SAVED_ID_BYTES);
@@ -122,7 +122,7 @@ static void describe(const struct array *array, const struct member *member,
         if (member->state != MEMBER_MISSING || !member->blank || member->metadev != member->disk)
             say(status, "%s", member->detail);
         status->advice = standby_advice(array, member);
-    } else if (array->label && member->column < array->columns) {
+    } else if (array->label && member->index < array->columns) {
         describe_condition(array, member, status);
     }
 }
@@ -136,7 +136,7 @@ static void fill_member(const struct array *array, const struct member *member,
                         struct member_status *status)
 {
     const struct label *label = array->label;
-    bool standby = member->column >= array->columns;
+    bool standby = member->index >= array->columns;
 
     memcpy(status->name, member->name, sizeof status->name);
     status->role = role_word(array, member);
@@ -145,11 +145,11 @@ static void fill_member(const struct array *array, const struct member *member,
     status->meta = copy_text(meta_path(array, member, false));
     status->meta_copy = copy_text(meta_path(array, member, true));
     describe(array, member, status);
-    status->data_offset = label ? geometry_data_offset(label, standby ? 0 : member->column) : 0;
+    status->data_offset = label ? geometry_data_offset(label, standby ? 0 : member->index) : 0;
     status->size = member->readable ? member->disk->info.stamp.size : 0;
-    if (label && is_data(array, member) && member->state != MEMBER_OK)
+    if (label && is_bare_data(array, member) && member->state != MEMBER_OK)
         status->size = entry_of(array, member)->size;
-    status->damaged_blocks = standby ? 0 : tally_of(array)->damaged[member->column];
+    status->damaged_blocks = standby ? 0 : tally_of(array)->damaged[member->index];
     status->unprotected_bytes = label ? uncovered_bytes(array, member) : 0;
     status->mounted = evidence_of(array, member)->mounted_at[0];
     status->released = is_released(array, member);

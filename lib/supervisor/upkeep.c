@@ -12,10 +12,10 @@
 /* Serving it would take an edit for damage, and undo it. */
 static bool was_edited(const struct array *array)
 {
-    FOR_EACH_DATA (array, member)
+    FOR_EACH_BARE_DATA (array, member)
         if (!member_is_out(member) &&
             (evidence_of(array, member)->trust == TRUST_CHANGED || member->rewritten ||
-             member_is_edited_copy(array, member) || tally_of(array)->unknown[member->column] ||
+             member_is_edited_copy(array, member) || tally_of(array)->unknown[member->index] ||
              member->stamp.size < member->extent || evidence_of(array, member)->seen_mounted ||
              entry_of(array, member)->flags &
                  (ENTRY_HALF_SYNCED | ENTRY_ACCEPTED | ENTRY_RELEASED)))
@@ -27,7 +27,7 @@ static bool needs_volume(const struct array *array)
 {
     bool missed = false;
 
-    FOR_EACH_DATA (array, member)
+    FOR_EACH_BARE_DATA (array, member)
         missed |= member_missed_writes(array, member);
     return !array->layout->bare_data || array->label->live || array->label->map_bytes || missed;
 }

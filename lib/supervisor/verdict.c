@@ -23,7 +23,7 @@ static bool is_out(const struct array *array, const struct member *member)
 
 static bool is_data_out(const struct array *array, const struct member *member)
 {
-    return is_data(array, member) && member_is_out(member);
+    return is_bare_data(array, member) && member_is_out(member);
 }
 
 static const struct member *first(const struct array *array,
@@ -48,7 +48,7 @@ static bool is_foreign_disk(const struct array *array, const struct member *memb
 
 static bool lacks_metadev(const struct array *array, const struct member *member)
 {
-    return !is_data(array, member) && member->state == MEMBER_MISSING && !member->blank;
+    return !is_bare_data(array, member) && member->state == MEMBER_MISSING && !member->blank;
 }
 
 static bool is_device_path(const char *path)
@@ -70,7 +70,7 @@ static bool is_orphaned_parity(const struct array *array, const struct member *m
 
 static bool lacks_room(const struct array *array, const struct member *member)
 {
-    return array->saved->unsaved.text[0] && member->column == array->saved->unsaved_column &&
+    return array->saved->unsaved.text[0] && member->index == array->saved->unsaved_column &&
            (is_damaged(array, member) || is_unknown(array, member));
 }
 
@@ -141,7 +141,7 @@ static void judge_unlabelled(const struct array *array, struct array_verdict *ve
 
     FOR_EACH_MEMBER (array, member)
         vanished |= member->state == MEMBER_FAILED ||
-                    (is_data(array, member) && member->state != MEMBER_OK) ||
+                    (is_bare_data(array, member) && member->state != MEMBER_OK) ||
                     (!member->readable &&
                      (array->layout->interchangeable || is_device_path(member->disk->path)));
     if (unmounted) {
@@ -164,7 +164,7 @@ static enum advice_kind way_back(const struct array *array, const struct member 
         return ADVISE_RECONNECT_OR_REBUILD;
     if (member->encloses)
         return ADVISE_NOTHING;
-    if (member_is_occupied(array, member) && is_data(array, member) &&
+    if (member_is_occupied(array, member) && is_bare_data(array, member) &&
         member_missed_writes(array, member) && !(entry_of(array, member)->flags & ENTRY_REPLACED))
         return ADVISE_COPY_THEN_WIPE;
     if (member_is_occupied(array, member))
@@ -285,8 +285,9 @@ static bool judge_degraded(const struct array *array, struct array_verdict *verd
     } else if ((member = first(array, is_damaged))) {
         /* Naming a member also undoes its edits, so that is advised only where nothing else
          * works. */
-        bool blind = is_data(array, member) && evidence_of(array, member)->trust != TRUST_CLEAN &&
-                     tally_of(array)->unreadable[member->column];
+        bool blind = is_bare_data(array, member) &&
+                     evidence_of(array, member)->trust != TRUST_CLEAN &&
+                     tally_of(array)->unreadable[member->index];
 
         conclude(array, verdict, ARRAY_DEGRADED, blind ? ADVISE_SYNC_THEN_REPAIR : ADVISE_REPAIR,
                  member);
@@ -412,7 +413,7 @@ unsigned tolerated_losses(const struct array *array)
 
     if (!array->label || is_never_synced(array) || first(array, is_uncovered))
         return 0;
-    FOR_EACH_DATA (array, member)
+    FOR_EACH_BARE_DATA (array, member)
         lacking += is_ahead_of_parity(array, member);
     return array->m - MIN(lacking, array->m);
 }

@@ -40,7 +40,7 @@ struct watch {
 static bool may_return(struct watch *watch, const struct member *member)
 {
     int64_t now = loop_now(watch->array->loop);
-    unsigned c = member->column;
+    unsigned c = member->index;
 
     if (member->state != MEMBER_STALE || !member->identified ||
         (member->metadev && !member->labelled))
@@ -74,7 +74,7 @@ static void fill_places(struct watch *watch)
     bool any = false;
 
     FOR_EACH_MEMBER (array, member) {
-        int64_t *since = &watch->out_since[member->column];
+        int64_t *since = &watch->out_since[member->index];
         const struct member *target = NULL;
 
         *since = member->serving ? 0 : *since ? *since : now;
@@ -140,9 +140,9 @@ static void note_bad_records(struct array *array)
     uint64_t *bad_copies = array->records->bad_copies;
 
     FOR_EACH_METADEV (array, member) {
-        if (bad_copies[member->column])
+        if (bad_copies[member->index])
             member_flag_suspect(array, member, 0);
-        bad_copies[member->column] = 0;
+        bad_copies[member->index] = 0;
     }
 }
 

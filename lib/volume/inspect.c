@@ -56,7 +56,7 @@ static bool looks_different(const struct member *member)
 static bool has_stirred(struct volume *volume, const struct member *member)
 {
     const struct array *array = volume->array;
-    uint64_t *last = &volume->foreign_writes[member->column], before = *last;
+    uint64_t *last = &volume->foreign_writes[member->index], before = *last;
     struct disk_info now;
 
     if (disk_look_open(member->disk, &now) ||
@@ -77,7 +77,7 @@ static void inspect_member(void *arg, unsigned index)
 
     if (member->serving && member->disk != member->metadev) {
         inspection->stirred[index] =
-            inspection->thorough && (!is_data(array, member) ||
+            inspection->thorough && (!is_bare_data(array, member) ||
                                      has_stirred(inspection->volume, member) || inspection->wakes);
         inspection->faults.blocks[index] =
             inspection->stirred[index] && !disk_answers(array, member->disk)
@@ -97,8 +97,8 @@ static void sample_row(struct array *array, const bool *stirred, uint64_t row)
 
     if (!stripe_begin(&stripe) && row_is_protected(array, stripe_record(&stripe, 0))) {
         FOR_EACH_MEMBER (array, member)
-            stripe_cell(&stripe, 0, member->column)->wanted =
-                member->state == MEMBER_OK && stirred[member->column];
+            stripe_cell(&stripe, 0, member->index)->wanted =
+                member->state == MEMBER_OK && stirred[member->index];
         online_fetch(&stripe);
     }
     stripe_end(&stripe);
@@ -120,8 +120,8 @@ static void sample_unlabelled(struct array *array, const bool *stirred)
 /* The scrub that this starts finds the blocks that were written, and leaves them undecided. */
 static void suspect_written(struct array *array, const bool *stirred)
 {
-    FOR_EACH_DATA (array, member)
-        if (stirred[member->column] && member->state == MEMBER_OK &&
+    FOR_EACH_BARE_DATA (array, member)
+        if (stirred[member->index] && member->state == MEMBER_OK &&
             !member_is_suspect(array, member) && foreign_evidence(array, member) == EVIDENCE_SURE)
             member_flag_suspect(array, member, 0);
 }
@@ -159,31 +159,31 @@ static void sort_returned(struct inspection *inspection)
                 (same_array(there, label) && there->self == label->self))
                 break;
             members_swap(array, &array->members[index], owner);
-            inspection->candidates[index] = inspection->candidates[owner->column];
-            inspection->candidates[owner->column] = held;
+            inspection->candidates[index] = inspection->candidates[owner->index];
+            inspection->candidates[owner->index] = held;
         }
 }
 
 static void describe_absent(struct inspection *inspection, const struct member *member)
 {
     struct array *array = inspection->array;
-    struct member seen = {.column = member->column,
+    struct member seen = {.index = member->index,
                           .path = member->path,
                           .disk = member->disk,
                           .metadev = member->metadev,
                           .holds = -1};
 
     /* Its metadata device has failed since it was passed over for reading. */
-    if (member->metadev && !member->active && !inspection->candidates[member->column].disk)
+    if (member->metadev && !member->active && !inspection->candidates[member->index].disk)
         return;
     memcpy(seen.name, member->name, sizeof seen.name);
     if (member->active) {
         seen.labelled = true;
     } else if (member->metadev) {
-        admit_candidate(array, &seen, &inspection->candidates[member->column]);
+        admit_candidate(array, &seen, &inspection->candidates[member->index]);
     }
     if (member->disk != member->metadev) {
-        admit_unlabelled(array, &seen, inspection->open_errors[member->column]);
+        admit_unlabelled(array, &seen, inspection->open_errors[member->index]);
         assemble_judge_stamp(array, &seen);
         identify_member(array, &seen);
         seen.identified &= !seen.rewritten && seen.holds < 0;
@@ -194,7 +194,7 @@ static void describe_absent(struct inspection *inspection, const struct member *
 
 void inspect_note_quiet(struct volume *volume)
 {
-    FOR_EACH_DATA (volume->array, member)
+    FOR_EACH_BARE_DATA (volume->array, member)
         if (member->serving)
             has_stirred(volume, member);
 }
@@ -218,7 +218,7 @@ void inspect_members(struct volume *volume, enum depth depth)
         parallel(array->loop, array->paths, read_absent, inspection);
         sort_returned(inspection);
         FOR_EACH_PATH (array, member)
-            if (inspection->revisited[member->column])
+            if (inspection->revisited[member->index])
                 describe_absent(inspection, member);
         if (thorough || members_out(array))
             seen_update(array);

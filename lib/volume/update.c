@@ -167,8 +167,8 @@ static void keep_fingerprints(struct update *update, unsigned i)
     const struct block_record *old = stripe_record(stripe, i);
     uint64_t txn = record_txn(array, stripe_row(stripe, i));
 
-    FOR_EACH_DATA (array, member) {
-        unsigned c = member->column;
+    FOR_EACH_BARE_DATA (array, member) {
+        unsigned c = member->index;
         struct block_record *next = &update->records[(size_t)i * array->columns + c];
         bool was_good = row_is_protected(array, old) && old[c].state == BLOCK_GOOD;
 

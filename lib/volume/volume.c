@@ -54,7 +54,7 @@ static int check_start(struct array *array)
         return array_halt(array, OUTCOME_FAILED,
                           "one row of %s does not fit in the buffers; raise memory",
                           array->spec.name);
-    FOR_EACH_DATA (array, member)
+    FOR_EACH_BARE_DATA (array, member)
         if (member->state == MEMBER_OK || member->state == MEMBER_REBUILDING)
             lock_data(array, member);
     if (members_out(array) > array->m)
@@ -69,14 +69,14 @@ static int confirm_data(struct array *array, const struct ends *ends)
 {
     struct faults faults = {0};
 
-    FOR_EACH_DATA (array, member) {
+    FOR_EACH_BARE_DATA (array, member) {
         struct member seen = *member;
 
-        if (member->state != MEMBER_OK || ends->edited[member->column])
+        if (member->state != MEMBER_OK || ends->edited[member->index])
             continue;
         identify_member(array, &seen);
         if (!seen.identified)
-            faults.blocks[member->column] = -ESTALE;
+            faults.blocks[member->index] = -ESTALE;
     }
     return faults_fail_members(array, &faults);
 }
@@ -117,8 +117,8 @@ static int recover(struct array *array, struct ends *ends)
  * weakened. */
 static void excuse_absent(struct array *array, const struct label *before, const struct ends *ends)
 {
-    FOR_EACH_DATA (array, member)
-        if (member->state == MEMBER_MISSING && !ends->in_journal[member->column])
+    FOR_EACH_BARE_DATA (array, member)
+        if (member->state == MEMBER_MISSING && !ends->in_journal[member->index])
             member_excuse_absence(array, member, before);
 }
 
@@ -129,7 +129,7 @@ bool volume_start(struct volume *volume)
 
     /* After a crash, only its ends can show whether such a member was edited. If it were left out
      * instead, its catch-up would undo the edit. */
-    FOR_EACH_DATA (array, member)
+    FOR_EACH_BARE_DATA (array, member)
         if (member->rewritten && entry_of(array, member)->state == ENTRY_OK)
             member_change(array, member, ON_PRESUMPTION);
     if (check_start(array))
@@ -161,7 +161,7 @@ bool volume_start(struct volume *volume)
 /* From here on, anything that moves a file's stamp is someone else's edit. */
 static int renew_stamps(struct array *array)
 {
-    FOR_EACH_DATA (array, member) {
+    FOR_EACH_BARE_DATA (array, member) {
         if (member->state != MEMBER_OK)
             continue;
         if (disk_stat(member->disk))
@@ -173,7 +173,7 @@ static int renew_stamps(struct array *array)
         /* No export changes a size, so another size is an edit already, and must stay one. */
         if (!(entry_of(array, member)->flags & ENTRY_OUTGROWN))
             stamp.size = entry_of(array, member)->size;
-        if (guarded_of(array, member->column)->doubted && member->disk->info.can.keep_mtime)
+        if (guarded_of(array, member->index)->doubted && member->disk->info.can.keep_mtime)
             stamp.ctime = DOUBTED_CTIME;
         member_note_stamp(array, member, stamp);
         member_await_mtime_tick(array, member);
@@ -187,9 +187,9 @@ static void remember_foreign_writes(struct array *array)
 {
     bool any = false;
 
-    FOR_EACH_DATA (array, member)
+    FOR_EACH_BARE_DATA (array, member)
         if (member->state == MEMBER_OK && foreign_evidence(array, member) == EVIDENCE_SURE)
-            any = array->policy->foreign_writes[member->column].seen = true;
+            any = array->policy->foreign_writes[member->index].seen = true;
     if (any)
         seen_update(array);
 }

@@ -277,8 +277,9 @@ static uint64_t checksum_of(const struct request *request)
 
 static void trace_request(const struct operation *operation, const char *remark)
 {
-    static const char *const names[] = {"look",  "open",    "stat",     "probe",  "read",  "write",
-                                        "flush", "reserve", "truncate", "remove", "close", "holes"};
+    static const char *const names[REQUEST_HOLES + 1] = {
+        "look",    "open",     "stat",   "probe", "read",    "write",     "flush",
+        "reserve", "truncate", "remove", "close", "protect", "unprotect", "holes"};
     const struct request *request = operation->request;
 
     if (!operation->disks->stopped)

@@ -8,14 +8,14 @@
 
 #define PARITY_DEVICE_BYTES (6 * MIB)
 
-static bool is_data(const struct model *model, unsigned column)
+static bool is_bare_data(const struct model *model, unsigned column)
 {
     return column < model->k;
 }
 
 static const char *meta_path(const struct model *model, unsigned column)
 {
-    return is_data(model, column) ? NULL : model->bed->spec.meta[column - model->k];
+    return is_bare_data(model, column) ? NULL : model->bed->spec.meta[column - model->k];
 }
 
 static bool present(const struct model *model, unsigned column)
@@ -28,7 +28,7 @@ static bool in_use(const struct model *model, unsigned column)
 {
     const struct model_member *member = &model->members[column];
 
-    return is_data(model, column) && present(model, column) &&
+    return is_bare_data(model, column) && present(model, column) &&
            !(member->barely_rebuilt && member->stale);
 }
 
@@ -147,7 +147,7 @@ void mishap_resize(struct model *model, unsigned column)
 static bool pick_protected_byte(struct model *model, unsigned column, uint64_t *offset)
 {
     const struct model_member *member = &model->members[column];
-    uint64_t size = is_data(model, column) ? member->size : model->rows * model->block;
+    uint64_t size = is_bare_data(model, column) ? member->size : model->rows * model->block;
 
     if (!present(model, column) || member->stale || !size)
         return false;
@@ -159,7 +159,7 @@ static bool pick_protected_byte(struct model *model, unsigned column, uint64_t *
 
     unsigned row = *offset / model->block;
 
-    if (!is_data(model, column))
+    if (!is_bare_data(model, column))
         return !model->members[0].blocks[row].unprotected;
     return oracle_synced(model, column, row) && !member->blocks[row].given_up;
 }
@@ -169,7 +169,7 @@ static bool is_telling(const struct model *model, unsigned column, unsigned row)
 {
     unsigned filled = 0;
 
-    if (is_data(model, column))
+    if (is_bare_data(model, column))
         return truth_at(model, column, row)[0] && oracle_synced(model, column, row);
     for (unsigned d = 0; d < model->k; d++)
         filled += truth_at(model, d, row)[0] && oracle_synced(model, d, row) &&
@@ -186,12 +186,12 @@ static bool mostly_sound(const struct model *model, unsigned column)
         const struct model_block *block = block_at(model, column, row);
 
         if (block->marked ||
-            (is_data(model, column) ? oracle_damaged(model, column, row) : block->bad))
+            (is_bare_data(model, column) ? oracle_damaged(model, column, row) : block->bad))
             margin--;
         else
             margin += is_telling(model, column, row);
     }
-    return margin >= 2 || (!is_data(model, column) && !meta_path(model, column));
+    return margin >= 2 || (!is_bare_data(model, column) && !meta_path(model, column));
 }
 
 void mishap_rot(struct model *model, unsigned column)
@@ -257,7 +257,7 @@ void mishap_rot_metadata(struct model *model, unsigned column)
     struct model_member *member = &model->members[column];
 
     /* A cut may have torn one label, and a log that is needed has no second copy. */
-    if (is_data(model, column) || !present(model, column) || member->stale)
+    if (is_bare_data(model, column) || !present(model, column) || member->stale)
         return;
     /* Nor has a label that alone knows of a finished rebuild. */
     for (unsigned c = 0; c < columns(model); c++)
@@ -287,7 +287,7 @@ void mishap_insert_blank(struct model *model, unsigned column)
 
     for (unsigned i = 0; member->is_file && i < member->size_count; i++)
         size = MAX(size, member->sizes[i]);
-    if (!is_data(model, column))
+    if (!is_bare_data(model, column))
         size = meta_path(model, column) ? model->rows * model->block : PARITY_DEVICE_BYTES;
     announce(model, "a blank is put in, of size", column, size);
     disks_add(model->bed->disks, model->bed->spec.path[column], member->is_file, size);
@@ -404,7 +404,7 @@ void mishap_take_copy(struct model *model, unsigned column)
     /* A copy of what was never synced could be told from no stranger. */
     if (!present(model, column) || member->edited)
         return;
-    for (unsigned row = 0; is_data(model, column) && row < model->rows; row++)
+    for (unsigned row = 0; is_bare_data(model, column) && row < model->rows; row++)
         if (oracle_damaged(model, column, row) || member->blocks[row].given_up)
             return;
     announce(model, "a copy is taken, of size", column,
@@ -439,7 +439,7 @@ void mishap_put_back_copy(struct model *model, unsigned column)
         disks_bind(model->bed->disks, model->bed->spec.path[column], member->old_copy);
     if (member->old_meta && !sim_one_in(model->sim, 3))
         disks_bind(model->bed->disks, meta_path(model, column), member->old_meta);
-    if (is_data(model, column))
+    if (is_bare_data(model, column))
         put_back_data(model, column);
     else
         member->stale = member->records_rotten = true;
@@ -496,7 +496,7 @@ void mishap_afflict(struct model *model, unsigned column, enum mishap mishap)
     member->presence = AWAY;
     /* The other parity members, or its own meta file, may record that it has failed. */
     member->may_fail =
-        !is_data(model, column) && (model->m > 1 || path != metadev_path(model, column));
+        !is_bare_data(model, column) && (model->m > 1 || path != metadev_path(model, column));
     if (mishap == MISHAP_VANISH) {
         unplug(model, column, path);
     } else {
