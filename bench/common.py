@@ -4,6 +4,7 @@ import argparse
 import ctypes
 import json
 import os
+import random
 import re
 import shutil
 import signal
@@ -11,12 +12,13 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
 MIB = 1 << 20
 START_SECONDS = 60
+CANNOT_RUN = 77  # the exit status of a benchmark for which the machine lacks something
 
 Json = dict[str, Any]
 
@@ -46,23 +48,38 @@ def sparse_file(path: Path, size: int) -> Path:
     return path
 
 
+def pattern(seed: str) -> list[str]:
+    """fio's options for content that differs by seed and request, and is cheap to make.
+
+    The length is odd, so no two blocks of one request are alike either.
+    """
+    noise = random.Random(seed).randbytes(501).hex()
+    return ["--verify=pattern", f"--verify_pattern=%o0x{noise}", "--verify_state_save=0"]
+
+
 class Server:
     """A program that runs for the length of a `with` block."""
 
-    def __init__(self, argv: list[str | Path], log: Path, is_ready: Callable[[], bool]):
-        self.argv, self.log, self.is_ready = argv, log, is_ready
+    def __init__(self, argv: list[str | Path], log: Path, is_ready: Callable[[], bool],
+                 own_session: bool = False):
+        self.argv, self.log, self.is_ready, self.own_session = argv, log, is_ready, own_session
         self.peak_memory = 0  # known once it has ended
 
     def __enter__(self) -> None:
         with open(self.log, "wb") as file:
-            self.process = subprocess.Popen(self.argv, stderr=file)
+            self.process = subprocess.Popen(self.argv, stderr=file,
+                                            start_new_session=self.own_session)
         deadline = time.monotonic() + START_SECONDS
-        while not self.is_ready():
-            if self.process.poll() is not None or time.monotonic() > deadline:
-                self.process.kill()
-                raise Failure(
-                    f"{self.argv[0]} did not start:\n{self.log.read_text(errors='replace')}")
-            time.sleep(0.02)
+        try:
+            while not self.is_ready():
+                if self.process.poll() is not None or time.monotonic() > deadline:
+                    raise Failure(
+                        f"{self.argv[0]} did not start:\n{self.log.read_text(errors='replace')}")
+                time.sleep(0.02)
+        except BaseException:
+            self.process.kill()
+            self.process.wait()
+            raise
 
     def __exit__(self, kind: type[BaseException] | None, *exception: object) -> None:
         # ru_maxrss is VmHWM, but is also there on kernels whose /proc lacks that line.
@@ -117,6 +134,31 @@ class Daemon(Server):
         return [{**engine, "share": engine["bytes"] / work} for engine in engines]
 
 
+class Volume(Daemon):
+    """A daemon whose array is striped."""
+
+    def __init__(self, program: str, folder: Path, settings: Json, parity: int, disks: list[Path]):
+        super().__init__(program, folder, {"state_dir": folder / "state", **settings}, {
+            "layout": "striped", "parity": parity,
+            **{f"disk{number}": path for number, path in enumerate(disks, 1)}})
+        self.last_engines: list[Json] = []  # known once it has ended well
+
+    def __exit__(self, kind: type[BaseException] | None, *exception: object) -> None:
+        try:
+            if not kind:
+                self.last_engines = self.engines()
+        finally:
+            super().__exit__(kind, *exception)
+
+    def members(self) -> list[Json]:
+        """Their counters. Figures would mean little if one had gone wrong."""
+        members: list[Json] = self.ask("stats")["arrays"][0]["members"]
+        for member in members:
+            if member["errors"] or member["timeouts"] or member["damaged_blocks"]:
+                raise Failure(f"{member['name']} has had errors, timeouts or damage")
+        return members
+
+
 def describe_machine(folder: Path) -> Json:
     return {"cores": len(os.sched_getaffinity(0)),
             "filesystem": run("stat", "--file-system", "--format=%T", folder)[1].strip()}
@@ -150,6 +192,16 @@ def parse_program(text: str) -> str:
     return os.path.abspath(found)
 
 
+def list_parser(names: Collection[str]) -> Callable[[str], list[str]]:
+    """For some of the names, with commas between. They keep the order that they have here."""
+    def parse(text: str) -> list[str]:
+        if not set(text.split(",")) <= set(names):
+            raise argparse.ArgumentTypeError(f"give some of {','.join(names)}")
+        return [name for name in names if name in text.split(",")]
+
+    return parse
+
+
 def new_parser(description: str) -> argparse.ArgumentParser:
     """With the options that every benchmark has."""
     parser = argparse.ArgumentParser(
@@ -171,11 +223,17 @@ def require_room(parser: argparse.ArgumentParser, folder: Path, needed: int) -> 
 def publish(benchmark: Callable[[Path], Json], print_table: Callable[[Json], None],
             parent: Path) -> int:
     """Runs a benchmark in a folder of its own, prints its report, and gives the exit status."""
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, signal.default_int_handler)
     try:
         with tempfile.TemporaryDirectory(prefix="gpuraid-", dir=parent) as folder:
             report = benchmark(Path(folder).resolve())
     except (Failure, OSError) as failure:
         say(f"{sys.argv[0]}: {failure}")
+        return 1
+    except KeyboardInterrupt:
+        say(f"{sys.argv[0]}: interrupted")
         return 1
     print_table(report)
     print(json.dumps(report))

@@ -8,13 +8,13 @@ standard output. docs/performance.md gives the method.
 
 import argparse
 import json
-import random
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from common import (MIB, Daemon, Failure, Json, Server, describe_machine, new_parser, parse_program,
-                    parse_size, print_heading, publish, require_room, run, say, sparse_file)
+from common import (MIB, Daemon, Failure, Json, Server, describe_machine, list_parser, new_parser,
+                    parse_program, parse_size, pattern, print_heading, publish, require_room, run,
+                    say, sparse_file)
 
 CONNECTIONS = 4
 DEPTH = 32
@@ -38,15 +38,6 @@ WORKLOADS = {
     "randwrite": Workload("4 KiB random write", "rand", "write", 4096),
     "degraded": Workload("1 MiB read, degraded", "", "read", MIB),
 }
-
-
-def pattern(seed: str) -> list[str]:
-    """fio's options for content that differs by seed and request, and is cheap to make.
-
-    The length is odd, so no two blocks of one request are alike either.
-    """
-    noise = random.Random(seed).randbytes(501).hex()
-    return ["--verify=pattern", f"--verify_pattern=%o0x{noise}", "--verify_state_save=0"]
 
 
 class Target:
@@ -172,12 +163,6 @@ def print_table(report: Json) -> None:
         f"gpuraidd's peak memory was {report['peak_bytes'] / MIB:.0f} MiB.")
 
 
-def parse_workloads(text: str) -> list[str]:
-    if not set(text.split(",")) <= set(WORKLOADS):
-        raise argparse.ArgumentTypeError(f"give some of {','.join(WORKLOADS)}")
-    return [name for name in WORKLOADS if name in text.split(",")]
-
-
 def parse_options() -> argparse.Namespace:
     parser = new_parser(__doc__)
     add = parser.add_argument
@@ -186,7 +171,7 @@ def parse_options() -> argparse.Namespace:
     add("--nbdkit-plugin", default="file", help="the name or path of its file plugin")
     add("--size", type=parse_size, default="8G", help="of the working set")
     add("--seconds", type=float, default=4, help="for each workload on each server")
-    add("--workloads", type=parse_workloads, default=",".join(WORKLOADS), help="to run")
+    add("--workloads", type=list_parser(WORKLOADS), default=",".join(WORKLOADS), help="to run")
     add("--memory", help="gpuraid's memory setting, if not its default")
     options = parser.parse_args()
     data, parity = options.geometry
