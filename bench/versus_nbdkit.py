@@ -41,11 +41,13 @@ WORKLOADS = {
 
 
 class Target:
-    """A server's export, of which each connection works on its own part."""
+    """A server's export, or a span of it, of which each connection works on its own part."""
 
-    def __init__(self, name: str, server: Server, socket: Path, options: argparse.Namespace):
+    def __init__(self, name: str, server: Server, socket: Path, options: argparse.Namespace,
+                 span: range | None = None):
         self.name, self.server, self.socket, self.options = name, server, socket, options
-        self.part = options.size // CONNECTIONS
+        span = span or range(options.size)
+        self.start, self.part = span.start, len(span) // CONNECTIONS
 
     def fio(self, workload: Workload, direction: str, *options: str) -> list[Json]:
         """fio's figures for each connection."""
@@ -53,9 +55,9 @@ class Target:
         run(self.options.fio, "--output-format=json", f"--output={output}", f"--name={self.name}",
             "--ioengine=nbd", f"--uri=nbd+unix:///bench?socket={self.socket}",
             f"--numjobs={CONNECTIONS}", f"--iodepth={DEPTH}", f"--size={self.part}",
-            f"--offset_increment={self.part}", f"--bs={workload.request_bytes}",
-            f"--rw={workload.order}{direction}", "--random_generator=lfsr", "--disable_slat=1",
-            *options)
+            f"--offset={self.start}", f"--offset_increment={self.part}",
+            f"--bs={workload.request_bytes}", f"--rw={workload.order}{direction}",
+            "--random_generator=lfsr", "--disable_slat=1", *options)
         text = output.read_text()
         return [job[direction] for job in json.loads(text[text.index("{"):])["jobs"]]
 
@@ -73,11 +75,11 @@ class Target:
     def fill(self, seed: str) -> None:
         self.fio(WORKLOADS["fresh"], "write", *pattern(seed), "--do_verify=0")
 
-    def measure(self, name: str) -> Json:
+    def measure(self, name: str, seed: str = "") -> Json:
         """Space is fresh only once, so that workload makes one pass, however long it takes."""
-        workload = WORKLOADS[name]
+        workload, seed = WORKLOADS[name], seed or name
         writes = workload.direction == "write"
-        options = [*pattern(name), "--do_verify=0", "--end_fsync=1"] if writes else []
+        options = [*pattern(seed), "--do_verify=0", "--end_fsync=1"] if writes else []
         if name != "fresh":
             options += ["--time_based", f"--runtime={round(self.options.seconds * 1000)}ms"]
         before, loop_before = self.server.cpu_seconds(), self.server.cpu_seconds(main_thread=True)
@@ -87,7 +89,7 @@ class Target:
         seconds = max(job["runtime"] for job in jobs) / 1000
         moved = sum(job["io_bytes"] for job in jobs)
         if writes:
-            self.check(workload, name, min(job["io_bytes"] for job in jobs))
+            self.check(workload, seed, min(job["io_bytes"] for job in jobs))
         return {"bytes": moved, "seconds": seconds, "gb_per_s": moved / seconds / 1e9,
                 "iops": moved / workload.request_bytes / seconds, "cores": cpu_seconds / seconds,
                 "main_thread_cores": loop_seconds / seconds,
@@ -99,15 +101,25 @@ def compare(ours: Json, base: Json, against: str) -> Json:
             "ratio": ours["gb_per_s"] / base["gb_per_s"]}
 
 
-def measure_degraded(daemon: Daemon, ours: Target, victims: list[Path]) -> Json:
-    """Against the healthy rate on the same content, measured just before."""
-    ours.fill("degraded")
-    healthy = ours.measure("read")
+def new_members(options: argparse.Namespace, folder: Path) -> list[Path]:
+    data, parity = options.geometry
+    member_bytes = options.size // data * 5 // 4 + 64 * MIB  # with room for records and the log
+    return [sparse_file(folder / f"disk{n}", member_bytes) for n in range(1, data + parity + 1)]
+
+
+def delete_members(daemon: Daemon, victims: list[Path]) -> None:
     for path in victims:
         path.unlink()
     members = daemon.ask("status", "bench", expect=DEGRADED)["arrays"][0]["members"]
     if sum(member["state"] != "ok" for member in members) != len(victims):
         raise Failure(f"not just the {len(victims)} deleted members are out: {members}")
+
+
+def measure_degraded(daemon: Daemon, ours: Target, victims: list[Path]) -> Json:
+    """Against the healthy rate on the same content, measured just before."""
+    ours.fill("degraded")
+    healthy = ours.measure("read")
+    delete_members(daemon, victims)
     degraded = ours.measure("degraded")
     ours.check(WORKLOADS["degraded"], "degraded", ours.part)
     return compare(degraded, healthy, "healthy")
@@ -115,8 +127,7 @@ def measure_degraded(daemon: Daemon, ours: Target, victims: list[Path]) -> Json:
 
 def benchmark(options: argparse.Namespace, folder: Path) -> Json:
     data, parity = options.geometry
-    member_bytes = options.size // data * 5 // 4 + 64 * MIB  # with room for records and the log
-    disks = [sparse_file(folder / f"disk{n}", member_bytes) for n in range(1, data + parity + 1)]
+    disks = new_members(options, folder)
     daemon = Daemon(options.gpuraid, folder, {"engine": options.engine, "memory": options.memory},
                     {"layout": "striped", "parity": parity, **{disk.name: disk for disk in disks}})
     socket, pidfile = folder / "nbdkit.sock", folder / "nbdkit.pid"
