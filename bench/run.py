@@ -12,7 +12,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from common import Json, say
+from common import CANNOT_RUN, Json, say
 
 HERE = Path(__file__).resolve().parent
 
@@ -22,6 +22,8 @@ Row = tuple[str, float]  # what, and its ratio
 def commands(output: Path) -> dict[str, list[str]]:
     two_cores = ",".join(map(str, sorted(os.sched_getaffinity(0))[:2]))
     jobs = str(HERE / "versus_snapraid.py")
+    volume = [str(HERE / "versus_nbdkit.py"), "--size=4G", "--seconds=2"]
+    engines = str(HERE / "versus_cpu_volume.py")
     return {
         **{f"memory {geometry}": [str(HERE / "versus_isal.py"), f"--geometry={geometry}"]
            for geometry in ("8+2", "10+4", "16+6", "32+8", "64+16")},
@@ -30,7 +32,14 @@ def commands(output: Path) -> dict[str, list[str]]:
         "two-cores": ["taskset", "--cpu-list", two_cores, jobs, "--engine=cpu", "--size=4G"],
         "disk": [str(HERE / "versus_fio.py")],
         "cores": [str(HERE / "versus_cpu.py")],
-        "volume": [str(HERE / "versus_nbdkit.py"), "--size=4G", "--seconds=2"],
+        "volume 8+2": volume,
+        "volume 32+8": [*volume, "--geometry=32+8", "--workloads=overwrite"],
+        "engines 8+2": [engines],
+        "engines 32+8": [engines, "--geometry=32+8"],
+        "write-cores": [engines, "--geometry=32+8", "--workloads=fresh,overwrite",
+                        "--folder=/var/tmp", "--seconds=2"],
+        "slow": [str(HERE / "versus_bare.py")],
+        "cost": [str(HERE / "member_cost.py")],
     }
 
 
@@ -58,10 +67,29 @@ def rows(name: str, report: Json) -> Iterator[Row]:
         yield "Sync on disk / fio", report["ratio"]
     elif kind == "cores":
         yield "Bytes a CPU-second, on disk / CPU engine", 1 / report["ratio"]
-    else:
+    elif kind == "volume":
         for workload, figures in report["workloads"].items():
-            peer = "healthy" if workload == "degraded" else "nbdkit"
-            yield f"Volume, {workload} / {peer}", figures["ratio"]
+            yield f"Volume, {workload}, {geometry} / {figures['against']}", figures["ratio"]
+    elif kind == "engines":
+        for workload, figures in report["workloads"].items():
+            yield f"Volume, {workload}, {geometry} / CPU engine", figures["ratio"]
+    elif kind == "write-cores":
+        for workload, figures in report["workloads"].items():
+            yield (f"Bytes a CPU-second, {workload} on disk / CPU engine",
+                   1 / figures["cpu_seconds_ratio"])
+    elif kind == "slow":
+        for figures in report["workloads"].values():
+            yield f"Slow disks, {figures['label']} / {figures['against']}", figures["ratio"]
+
+
+def costs(report: Json) -> Iterator[Row]:
+    """These have no peer, and less is better, so they stay out of the chart."""
+    for name, figures in report["workloads"].items():
+        if not name.startswith("read"):
+            yield f"{figures['label']}: bytes written / the client's", figures["bytes_written"]
+            yield f"{figures['label']}: flushes", figures["flushes"]
+        else:
+            yield f"{figures['label']}: members' reads", figures["reads"]
 
 
 def main() -> int:
@@ -69,7 +97,8 @@ def main() -> int:
     parser.add_argument("build", type=Path, help="the folder with the programs")
     parser.add_argument("--output", type=Path, help="default: bench-results in that folder")
     parser.add_argument("--only", nargs="+", default=[""], metavar="NAME",
-                        help="memory, jobs, two-cores, disk, cores or volume; or as in 'jobs 8+2'")
+                        help="memory, jobs, two-cores, disk, cores, volume, engines, write-cores, "
+                             "slow or cost; or as in 'jobs 8+2'")
     options = parser.parse_args()
     output = (options.output or options.build / "bench-results").resolve()
     chosen = {name: argv for name, argv in commands(output).items()
@@ -78,7 +107,7 @@ def main() -> int:
         parser.error("--only names no benchmark")
     output.mkdir(parents=True, exist_ok=True)
 
-    results: Json = {"reports": {}, "ratios": []}
+    results: Json = {"reports": {}, "ratios": [], "left_out": []}
     for name, argv in chosen.items():
         say(f"\n== {name}")
         done = subprocess.run([*argv, f"--gpuraid={options.build / 'gpuraid'}"],
@@ -86,12 +115,20 @@ def main() -> int:
         if done.returncode == 0:
             results["reports"][name] = json.loads(done.stdout)
             results["ratios"] += rows(name, results["reports"][name])
+        elif done.returncode == CANNOT_RUN:
+            results["left_out"].append(name)
         (output / "results.json").write_text(json.dumps(results, indent=1))
 
     say("")
     for what, ratio in results["ratios"]:
-        say(f"{what:44}{ratio:8.2f}")
-    failed = [name for name in chosen if name not in results["reports"]]
+        say(f"{what:52}{ratio:8.2f}")
+    if "cost" in results["reports"]:
+        say("\nWhat a 4 KiB request costs the members")
+        for what, cost in costs(results["reports"]["cost"]):
+            say(f"{what:52}{cost:8.2f}")
+    if results["left_out"]:
+        say(f"\nThese cannot run here, and are left out: {', '.join(results['left_out'])}")
+    failed = [name for name in chosen if name not in [*results["reports"], *results["left_out"]]]
     if failed:
         say(f"\nThese gave no figures: {', '.join(failed)}")
     drawn = subprocess.run([sys.executable, HERE / "charts.py", output])

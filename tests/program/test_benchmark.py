@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -74,6 +75,42 @@ def test_a_server_that_forgets_writes_gives_no_figures(site):
     result = versus_nbdkit(site, "--workloads=fresh", "--nbdkit", peer)
     assert (result.returncode, result.stdout) == (1, "")
     assert "nbdkit does not give back what was written" in result.stderr
+
+
+def test_the_engines_of_a_volume_take_turns(site):
+    result = run(site, "versus_cpu_volume.py", "--size=8M", "--seconds=0.01", "--turns=2",
+                 "--workloads=fresh", needs=["fio"])
+    assert result.returncode == 0, result.stderr
+    row = json.loads(result.stdout)["workloads"]["fresh"]
+    turns = row["default"]["turns"] + row["cpu"]["turns"]
+    assert [turn["bytes"] for turn in turns] == [4 * MIB] * 4
+    assert row["ratio"] == sum(row["ratios"]) / 2 > 0 and row["cpu_seconds_ratio"] > 0
+
+
+def test_the_cost_of_a_request_is_counted(site):
+    result = run(site, "member_cost.py", "--wide-geometry=2+1", "--size=2M", "--huge-size=1G",
+                 "--wide-size=16M", "--overwrites=16", "--first-writes=4", "--still=0", needs=[])
+    assert result.returncode == 0, result.stderr
+    rows = json.loads(result.stdout)["workloads"]
+    assert all(rows[name]["bytes_written"] >= 3 and rows[name]["flushes"] >= 1
+               for name in ("overwrite 3+2", "first", "overwrite wide"))
+    assert rows["read cold"]["reads"] >= 1
+
+
+@pytest.mark.parametrize("workload", ["convert", "randwrite1"])
+def test_slow_members_are_timed_and_taken_down(site, workload):
+    result = run(site, "versus_bare.py", f"--workloads={workload}", "--seconds=0.05", "--delay=1",
+                 "--warm-up=0", "--size=2M", "--member-size=128M", f"--folder={site.folder}",
+                 needs=["fio", "qemu-img"])
+    if result.returncode == 77:
+        pytest.skip(result.stderr.strip())
+    assert result.returncode == 0, result.stderr
+    row = json.loads(result.stdout)["workloads"][workload]
+    assert row["ratio"] == row["gpuraid"]["mb_per_s"] / row["base"]["mb_per_s"] > 0
+    assert len(row["gpuraid"]["served"]) == 5
+    assert row["base"]["served"][0]["bytes"] >= row["base"]["bytes"]
+    loops = subprocess.run(["losetup", "--list"], capture_output=True, text=True, check=True)
+    assert str(site.folder) not in loops.stdout + Path("/proc/mounts").read_text()
 
 
 def test_a_large_volume_is_timed(site):
