@@ -1,5 +1,6 @@
 /* One work on the calling thread, a piece at a time, so that each byte leaves memory only once. */
 #include "engine/engine.h"
+#include "engine/tables.h"
 #include "runtime/stream.h"
 #include "runtime/util.h"
 
@@ -116,9 +117,7 @@ void cpu_work_rows(const struct work *work, unsigned first, unsigned count)
     size_t states = pass.piece < work->block_size ? work_columns(work) : 0;
 
     if (work->outputs) {
-        pass.tables = NEW(uint8_t, (size_t)TABLE_BYTES * work->sources * work->outputs);
-        ec_init_tables((int)work->sources, (int)work->outputs, (uint8_t *)work->matrix,
-                       pass.tables);
+        pass.tables = tables_of_work(work);
         if (work->sums_only || is_streamed(work))
             pass.scratch =
                 must(aligned_alloc(LINE_BYTES, (pass.piece + LINE_BYTES) * work->outputs));
@@ -134,7 +133,6 @@ void cpu_work_rows(const struct work *work, unsigned first, unsigned count)
         XXH3_freeState(pass.states[c]);
     free(pass.copies);
     free(pass.scratch);
-    free(pass.tables);
 }
 
 void cpu_work(struct work *work)

@@ -147,7 +147,8 @@ static inline void engine_cut_slots(struct engine *engine, unsigned most, size_t
  * it is for the batches that it takes over from a device. */
 #define FLOOD_BYTES (16 * MIB)
 
-/* Does the work on the calling thread, with ISA-L and libxxhash. Any thread. */
+/* Does the work on the calling thread, with ISA-L and libxxhash. Any thread. After a thread's first
+ * work, one allocates only if it is `sums_only` or has more input than a core's cache holds. */
 void cpu_work(struct work *work);
 /* Only `count` of its rows. Threads may do different rows at once. */
 void cpu_work_rows(const struct work *work, unsigned first, unsigned count);
