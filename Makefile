@@ -44,6 +44,7 @@ RIG_OBJECTS := $(call objects,$(wildcard tests/rig/*.c))
 HELPERS := $(call programs,systemd/*.c udev/*.c)
 UNIT_TESTS := $(call programs,tests/unit/*.c)
 FUZZERS := $(call programs,tests/fuzz/*.c)
+BENCH_PROGRAMS := $(BUILD)/bench/turns $(BUILD)/bench/library_turns
 TEST_LIBRARIES := $(BUILD)/rig.a $(BUILD)/daemon.a $(BUILD)/lib.a
 
 .PHONY: all unit-tests fuzzers deb demo test test-sanitized test-threads test-system
@@ -51,7 +52,7 @@ TEST_LIBRARIES := $(BUILD)/rig.a $(BUILD)/daemon.a $(BUILD)/lib.a
 .SECONDARY:
 .DELETE_ON_ERROR:
 all: $(BUILD)/gpuraidd $(BUILD)/gpuraid $(HELPERS) $(BUILD)/libgpuraid.a $(BUILD)/libgpuraid.so
-unit-tests: $(UNIT_TESTS) $(BUILD)/bench/turns
+unit-tests: $(UNIT_TESTS) $(BENCH_PROGRAMS)
 fuzzers: $(FUZZERS)
 
 $(BUILD)/%.o: %.c Makefile
@@ -66,8 +67,9 @@ $(BUILD)/libgpuraid.o: $(CODEC_OBJECTS) $(BUILD)/lib.a
 	$(LD) -r $^ -o $@
 	$(OBJCOPY) --wildcard --keep-global-symbol='gpuraid_*' $@
 
+# It is never unloaded, since a thread that a hung driver holds may return to it at any time.
 $(BUILD)/libgpuraid.so: $(BUILD)/libgpuraid.o
-	$(LINK) -shared -Wl,-soname,$(SONAME)
+	$(LINK) -shared -Wl,-soname,$(SONAME),-z,nodelete
 
 $(BUILD)/libgpuraid.a: $(BUILD)/libgpuraid.o
 $(BUILD)/lib.a: $(LIB_OBJECTS)
@@ -86,11 +88,16 @@ $(BUILD)/gpuraid: $(CLI_OBJECTS) $(BUILD)/daemon.a $(BUILD)/lib.a
 $(HELPERS): %: %.o $(BUILD)/daemon.a $(BUILD)/lib.a
 	$(LINK)
 
-$(BUILD)/bench/turns: $(call objects,$(wildcard bench/*.c)) $(BUILD)/daemon.a $(BUILD)/lib.a
+$(BUILD)/bench/turns: $(call objects,bench/turns.c bench/peer.c) $(BUILD)/daemon.a $(BUILD)/lib.a
+	$(LINK)
+
+$(BUILD)/bench/library_turns: %: %.o $(BUILD)/daemon.a $(BUILD)/lib.a
 	$(LINK)
 
 $(UNIT_TESTS): %: %.o $(TEST_LIBRARIES)
-	$(LINK) -lcmocka
+	$(LINK) -lcmocka $(WRAPPED:%=-Wl,--wrap=%)
+
+$(BUILD)/tests/unit/codec: WRAPPED := malloc calloc aligned_alloc ec_init_tables
 
 $(FUZZERS): %: %.o $(BUILD)/tests/rig/specimen.o $(BUILD)/daemon.a $(BUILD)/lib.a
 	$(LINK) -fsanitize=fuzzer
@@ -153,7 +160,7 @@ soak:
 
 bench:
 	@scripts/install-packages build bench
-	@$(MAKE) $(SUBMAKE_FLAGS) --silent all $(BUILD)/bench/turns
+	@$(MAKE) $(SUBMAKE_FLAGS) --silent all $(BENCH_PROGRAMS)
 	/usr/bin/python3 bench/run.py $(BUILD) $(BENCH_FLAGS)
 
 clean:

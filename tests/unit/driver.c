@@ -9,6 +9,8 @@
 #include <semaphore.h>
 #include <unistd.h>
 
+#define WATCHED_BYTES (4 * MIB)
+
 enum fault {
     NO_FAULT,
     NO_PLATFORM,
@@ -19,6 +21,10 @@ enum fault {
     COMPILES_NOTHING,
     MISCOMPILES,
     MULTIPLIES_NOTHING, /* in the general kernel */
+    DOWNLOAD_HANGS,     /* and once it is unblocked, writes rubbish */
+    UPLOAD_HANGS,
+    PINNING_HANGS,
+    FINISHES_NOTHING, /* though every call returns */
 };
 
 static struct {
@@ -34,6 +40,12 @@ static struct {
     unsigned drops;
     uint64_t special_bytes;
     atomic_uint builds, special_launches;
+
+    /* For the codec. */
+    sem_t wake;
+    atomic_uint launches, failing_launch, contexts_released;
+    _Atomic uintptr_t watched; /* the start of WATCHED_BYTES of host memory */
+    atomic_size_t watched_up, watched_down;
 } bed;
 
 static void nothing(struct completion *completion)
@@ -86,7 +98,7 @@ cl_int clEnqueueNDRangeKernel(cl_command_queue command_queue, cl_kernel kernel, 
 
     /* No work here has one output or one row. */
     bed.special_launches += global_work_size[0] >= 256 && global_work_size[1] == 1;
-    if (bed.fault == FAILS)
+    if (++bed.launches == bed.failing_launch || bed.fault == FAILS)
         return CL_OUT_OF_RESOURCES;
     if (bed.fault == RUNS_NOTHING ||
         (bed.fault == MULTIPLIES_NOTHING && global_work_size[0] == 256 && global_work_size[1] > 1))
@@ -96,6 +108,74 @@ cl_int clEnqueueNDRangeKernel(cl_command_queue command_queue, cl_kernel kernel, 
         block();
     return real(command_queue, kernel, work_dim, global_work_offset, global_work_size,
                 local_work_size, num_events_in_wait_list, event_wait_list, event);
+}
+
+static bool hangs(enum fault fault)
+{
+    if (bed.fault != fault)
+        return false;
+    sem_wait(&bed.wake);
+    return true;
+}
+
+cl_int clEnqueueWriteBuffer(cl_command_queue command_queue, cl_mem buffer, cl_bool blocking_write,
+                            size_t offset, size_t size, const void *ptr,
+                            cl_uint num_events_in_wait_list, const cl_event *event_wait_list,
+                            cl_event *event)
+{
+    __typeof__(clEnqueueWriteBuffer) *real = dlsym(RTLD_NEXT, __func__);
+
+    hangs(UPLOAD_HANGS);
+    if ((uintptr_t)ptr - bed.watched < WATCHED_BYTES)
+        bed.watched_up += size;
+    return real(command_queue, buffer, blocking_write, offset, size, ptr, num_events_in_wait_list,
+                event_wait_list, event);
+}
+
+cl_int clEnqueueReadBuffer(cl_command_queue command_queue, cl_mem buffer, cl_bool blocking_read,
+                           size_t offset, size_t size, void *ptr, cl_uint num_events_in_wait_list,
+                           const cl_event *event_wait_list, cl_event *event)
+{
+    __typeof__(clEnqueueReadBuffer) *real = dlsym(RTLD_NEXT, __func__);
+
+    if (hangs(DOWNLOAD_HANGS))
+        memset(ptr, 0xbd, size);
+    if ((uintptr_t)ptr - bed.watched < WATCHED_BYTES)
+        bed.watched_down += size;
+    return real(command_queue, buffer, blocking_read, offset, size, ptr, num_events_in_wait_list,
+                event_wait_list, event);
+}
+
+void *clEnqueueMapBuffer(cl_command_queue command_queue, cl_mem buffer, cl_bool blocking_map,
+                         cl_map_flags map_flags, size_t offset, size_t size,
+                         cl_uint num_events_in_wait_list, const cl_event *event_wait_list,
+                         cl_event *event, cl_int *errcode_ret)
+{
+    __typeof__(clEnqueueMapBuffer) *real = dlsym(RTLD_NEXT, __func__);
+
+    hangs(PINNING_HANGS);
+    return real(command_queue, buffer, blocking_map, map_flags, offset, size,
+                num_events_in_wait_list, event_wait_list, event, errcode_ret);
+}
+
+cl_int clGetEventInfo(cl_event event, cl_event_info param_name, size_t param_value_size,
+                      void *param_value, size_t *param_value_size_ret)
+{
+    __typeof__(clGetEventInfo) *real = dlsym(RTLD_NEXT, __func__);
+    cl_int status = real(event, param_name, param_value_size, param_value, param_value_size_ret);
+
+    if (bed.fault == FINISHES_NOTHING && param_name == CL_EVENT_COMMAND_EXECUTION_STATUS)
+        *(cl_int *)param_value = CL_RUNNING;
+    return status;
+}
+
+cl_int clReleaseContext(cl_context context)
+{
+    __typeof__(clReleaseContext) *real = dlsym(RTLD_NEXT, __func__);
+    cl_int status = real(context);
+
+    bed.contexts_released++;
+    return status;
 }
 
 static void count_drop(void *arg, const char *engine, const char *cause)
@@ -353,6 +433,156 @@ static void the_codec_finishes_on_the_cpu(void **state)
     free(columns);
 }
 
+static struct gpuraid *open_codec(unsigned k, unsigned m, const char *engine)
+{
+    struct gpuraid *codec;
+
+    bed.fault = NO_FAULT;
+    assert_int_equal(gpuraid_open(&codec, k, m, engine), 0);
+    bed.launches = 0;
+    return codec;
+}
+
+/* Where this is inlined, GCC 12 mistakes the buffer for a local variable. */
+__attribute__((noinline)) static uint8_t *library_copy(struct gpuraid *codec, const uint8_t *bytes,
+                                                       size_t length)
+{
+    void *buffer = NULL;
+
+    assert_int_equal(gpuraid_alloc(codec, &buffer, length), 0);
+    memcpy(buffer, bytes, length);
+    return buffer;
+}
+
+static int encode_2_and_1(struct gpuraid *codec, const uint8_t *data, uint8_t *parity, size_t bytes)
+{
+    return gpuraid_encode(codec, (const void *[]){data, data + bytes}, (void *[]){parity}, bytes);
+}
+
+static void the_device_reads_the_librarys_buffers_and_never_writes_them(void **state)
+{
+    const size_t bytes = MIB + 100;
+    uint8_t *columns = reference_columns(2, 2, bytes);
+    struct gpuraid *codec = open_codec(2, 1, test_engine());
+    uint8_t *buffer = library_copy(codec, columns, WATCHED_BYTES), *parity = buffer + 2 * bytes;
+
+    (void)state;
+    bed.watched = (uintptr_t)buffer;
+    bed.watched_up = bed.watched_down = 0;
+    assert_int_equal(encode_2_and_1(codec, buffer, memset(parity, 0, bytes), bytes), 0);
+    bed.watched = 0;
+    assert_true(memcmp(buffer, columns, 3 * bytes) == 0);
+    assert_null(gpuraid_fault(codec));
+    assert_int_equal(bed.watched_up, MIB * 2 * 2); /* the whole pages, and again for the audit */
+    assert_int_equal(bed.watched_down, 0);
+    gpuraid_close(codec);
+    free(columns);
+}
+
+/* The driver wakes only after the caller has freed its inputs and put its outputs to another use.
+ */
+static void hang_under_the_codec(enum fault fault)
+{
+    enum {
+        CALLS = 6,
+        BYTES = 64 * KIB
+    };
+    static uint8_t parity[CALLS][BYTES];
+    uint8_t *columns = reference_columns(2, 1, BYTES);
+    struct gpuraid *codec = open_codec(2, 1, test_engine());
+    unsigned released = bed.contexts_released;
+    uint64_t ticket;
+
+    assert_int_equal(gpuraid_set_timeout(codec, 200), 0);
+    bed.fault = fault;
+
+    uint8_t *data = library_copy(codec, columns, (size_t)2 * BYTES);
+
+    for (size_t i = 0; i < CALLS; i++)
+        assert_int_equal(gpuraid_submit_encode(codec, (const void *[]){data, data + BYTES},
+                                               (void *[]){parity[i]}, BYTES, &ticket),
+                         0);
+    assert_int_equal(gpuraid_wait(codec, ticket), 0);
+    for (size_t i = 0; i < CALLS; i++)
+        assert_memory_equal(parity[i], columns + (size_t)2 * BYTES, BYTES);
+    assert_string_equal(gpuraid_engine(codec), "cpu");
+    assert_non_null(strstr(gpuraid_fault(codec), "hung"));
+    assert_int_equal(gpuraid_free(codec, data), 0);
+    data = library_copy(codec, columns, (size_t)2 * BYTES);
+    assert_int_equal(encode_2_and_1(codec, data, memset(parity[0], 0, BYTES), BYTES), 0);
+    assert_memory_equal(parity[0], columns + (size_t)2 * BYTES, BYTES);
+    gpuraid_close(codec);
+
+    memset(parity, 0, sizeof parity);
+    bed.fault = NO_FAULT;
+    sem_post(&bed.wake);
+    for (unsigned naps = 0; bed.contexts_released == released; naps++) {
+        assert_true(naps < 60000);
+        usleep(1000);
+    }
+    sem_trywait(&bed.wake);
+    assert_true(is_all_zeros((uint8_t *)parity, sizeof parity));
+    free(columns);
+}
+
+static void the_codec_outlives_a_hang(void **state)
+{
+    (void)state;
+    for (enum fault fault = DOWNLOAD_HANGS; fault <= FINISHES_NOTHING; fault++)
+        if (fault != PINNING_HANGS || !claims_unified)
+            hang_under_the_codec(fault);
+}
+
+/* An update adds to its outputs, so it would show if the CPU did again what the device had done. It
+ * takes six pieces, of five launches each, and the fifth starts only once the first is delivered.
+ */
+static void the_cpu_takes_over_an_update_where_the_device_stopped(void **state)
+{
+    const size_t bytes = 12 * MIB;
+    uint8_t *columns = reference_columns(1, 1, bytes), *zeros = NEW(uint8_t, bytes);
+
+    (void)state;
+    for (unsigned launch = 2; launch <= 30; launch += 14) {
+        struct gpuraid *codec = open_codec(1, 1, test_engine());
+        void *parity = NEW(uint8_t, bytes);
+
+        bed.failing_launch = launch;
+        assert_int_equal(gpuraid_update(codec, 0, zeros, columns, &parity, bytes), 0);
+        assert_non_null(strstr(gpuraid_fault(codec), "failed"));
+        gpuraid_close(codec);
+        bed.failing_launch = 0;
+        assert_true(memcmp(parity, columns + bytes, bytes) == 0);
+        free(parity);
+    }
+    free(zeros);
+    free(columns);
+}
+
+static void auto_tries_the_device_but_not_on_small_calls(void **state)
+{
+    uint8_t *columns = reference_columns(2, 1, MIB);
+
+    (void)state;
+    claims_gpu = strcmp(test_engine(), "gpu") != 0;
+
+    struct gpuraid *codec = open_codec(2, 1, "auto");
+    uint8_t *buffer = library_copy(codec, columns, 3 * MIB), *parity = buffer + 2 * MIB;
+
+    claims_gpu = false;
+    for (unsigned call = 0; call < 2000; call++)
+        assert_int_equal(encode_2_and_1(codec, buffer, parity, 124 * KIB), 0);
+    assert_int_equal(bed.launches, 0);
+    for (unsigned call = 0; !bed.launches; call++) {
+        assert_true(call < 2000);
+        assert_int_equal(encode_2_and_1(codec, buffer, memset(parity, 0, MIB), MIB), 0);
+        assert_true(call > 0 || !bed.launches);
+    }
+    assert_true(memcmp(buffer, columns, 3 * MIB) == 0);
+    assert_null(gpuraid_fault(codec));
+    gpuraid_close(codec);
+    free(columns);
+}
+
 static int64_t host_now(struct loop_host *host)
 {
     (void)host;
@@ -391,6 +621,10 @@ int main(void)
         FIXTURE_TEST(the_known_answer_test_rejects_a_device),
         FIXTURE_TEST(with_no_platform_only_gpu_is_an_error),
         cmocka_unit_test(the_codec_finishes_on_the_cpu),
+        cmocka_unit_test(the_device_reads_the_librarys_buffers_and_never_writes_them),
+        cmocka_unit_test(the_codec_outlives_a_hang),
+        cmocka_unit_test(the_cpu_takes_over_an_update_where_the_device_stopped),
+        cmocka_unit_test(auto_tries_the_device_but_not_on_small_calls),
         FIXTURE_TEST(no_work_waits_for_the_compiler_and_its_kernel_is_kept),
         FIXTURE_TEST(special_kernels_of_each_word_size_are_right),
         FIXTURE_TEST(a_failed_build_leaves_the_general_kernel_and_is_not_repeated),
@@ -403,10 +637,12 @@ int main(void)
         FIXTURE_TEST(stale_results_drop_the_device),
         FIXTURE_TEST(a_blocked_call_does_not_block_the_loop),
         cmocka_unit_test(the_codec_finishes_on_the_cpu),
+        cmocka_unit_test(the_codec_outlives_a_hang),
         FIXTURE_TEST(a_hang_at_open_does_not_block_the_loop),
     };
 
     sem_init(&bed.unblock, 0, 0);
+    sem_init(&bed.wake, 0, 0);
 
     int failed = cmocka_run_group_tests(tests, NULL, NULL);
 

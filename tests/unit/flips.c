@@ -17,6 +17,7 @@
 
 #define MEMORY (16 * MIB)
 #define CODEC_BYTES (40 * KIB)
+#define CODEC_CALLS 4
 #define CODEC_ONE_IN 30 /* each of its rounds opens the device again, so it has fewer */
 
 /* The works of a sync, a scrub, a search for changes, and a client's write. */
@@ -122,30 +123,48 @@ FIBER_TEST(every_flip_in_a_job_or_a_volume_is_caught)
     }
 }
 
-static void encode(struct gpuraid *codec, const uint8_t *columns)
+/* With `direct`, several calls are on the device at once, and it reads the library's buffer. */
+static void encode(struct gpuraid *codec, const uint8_t *columns, const uint8_t *direct)
 {
-    static uint8_t parity[2][CODEC_BYTES];
-    const void *data[] = {columns, columns + CODEC_BYTES, columns + 2 * CODEC_BYTES};
+    static uint8_t parity[CODEC_CALLS][2][CODEC_BYTES];
+    const uint8_t *from = direct ?: columns;
+    const void *data[] = {from, from + CODEC_BYTES, from + 2 * CODEC_BYTES};
+    unsigned calls = direct ? CODEC_CALLS : 1;
+    uint64_t ticket = 0;
 
     memset(parity, 0, sizeof parity);
-    assert_int_equal(gpuraid_encode(codec, data, (void *[]){parity[0], parity[1]}, CODEC_BYTES), 0);
-    assert_memory_equal(parity, columns + 3 * CODEC_BYTES, sizeof parity);
+    for (unsigned i = 0; i < calls; i++) {
+        void *outputs[] = {parity[i][0], parity[i][1]};
+
+        assert_int_equal(direct ? gpuraid_submit_encode(codec, data, outputs, CODEC_BYTES, &ticket)
+                                : gpuraid_encode(codec, data, outputs, CODEC_BYTES),
+                         0);
+    }
+    assert_int_equal(gpuraid_wait(codec, ticket), 0);
+    for (unsigned i = 0; i < calls; i++)
+        assert_memory_equal(parity[i], columns + 3 * CODEC_BYTES, sizeof parity[i]);
+    assert_memory_equal(from, columns, 3 * CODEC_BYTES);
 }
 
-static void flip_in_codec(enum flip_stage stage, const uint8_t *columns)
+static void flip_in_codec(enum flip_stage stage, const uint8_t *columns, bool is_direct)
 {
     bool is_bad_cell = stage >= FLIP_BAD_INPUT_CELL;
     struct gpuraid *codec;
+    void *direct = NULL;
 
     assert_int_equal(gpuraid_open(&codec, 3, 2, test_engine()), 0);
+    if (is_direct) {
+        assert_int_equal(gpuraid_alloc(codec, &direct, 3 * CODEC_BYTES), 0);
+        memcpy(direct, columns, 3 * CODEC_BYTES);
+    }
     flips_arm(is_bad_cell ? FLIP_NOTHING : stage, UINT_MAX, 0);
-    encode(codec, columns);
+    encode(codec, columns, direct);
     assert_null(gpuraid_fault(codec));
 
     unsigned chosen = next_random(&bed.seed) % MAX(flips.chances, 1);
 
     flips_arm(stage, chosen, next_random(&bed.seed));
-    encode(codec, columns);
+    encode(codec, columns, direct);
     flips.stage = FLIP_NOTHING;
     assert_true(flips.flipped);
     assert_string_equal(gpuraid_engine(codec), "cpu");
@@ -156,12 +175,12 @@ static void flip_in_codec(enum flip_stage stage, const uint8_t *columns)
 static void every_flip_in_the_library_is_caught(void **state)
 {
     uint8_t *columns = reference_columns(3, 2, CODEC_BYTES);
-    unsigned rounds = divide_up(bed.rounds, CODEC_ONE_IN);
+    unsigned rounds = 2 * divide_up(bed.rounds, CODEC_ONE_IN);
 
     (void)state;
     for (enum flip_stage stage = FLIP_UPLOAD; stage < FLIP_STAGES; stage++)
         for (unsigned round = 0; round < rounds; round++)
-            flip_in_codec(stage, columns);
+            flip_in_codec(stage, columns, round % 2);
     print_message("%u flips at each stage, all caught\n", rounds);
     free(columns);
 }
