@@ -79,6 +79,14 @@ groups:
           summary: "{{ $labels.member }} of {{ $labels.array }} gives errors or hangs"
           description: "Check the disk and its cable, and think of replacing it."
 
+      - alert: GpuraidMemberSlow
+        expr: gpuraid_member_slow == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.member }} of {{ $labels.array }} is far slower than the others"
+          description: "Reads go round it, but writes wait for it. Check the disk and its cable."
+
       - alert: GpuraidDamageFound
         expr: increase(gpuraid_member_damaged_blocks_total[1d]) > 0 or gpuraid_member_unrepaired_blocks > 0
         labels: {severity: warning}

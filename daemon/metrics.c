@@ -61,6 +61,7 @@ static const struct figure member_status_figures[] = {
     {"released", .metric = GAUGE("member_released", "1 until the next sync, after a release.")},
     {"write_protected",
      .metric = GAUGE("member_write_protected", "1 if it is read-only to other programs.")},
+    {"slow", .metric = GAUGE("member_slow", "1 while reads go round it, since it is slow.")},
     {"mounted", .metric = GAUGE("member_mounted", "1 if it is mounted read-write.")},
     {0},
 };

@@ -21,13 +21,10 @@ static void on_array_event(void *arg, enum event event, const char *array, const
                            const struct error *message)
 {
     static const char *const names[] = {
-        [EVENT_MEMBER_FAILED] = "member-failed",
-        [EVENT_DEGRADED] = "degraded",
-        [EVENT_DAMAGE] = "damage",
-        [EVENT_DATA_LOST] = "data-lost",
-        [EVENT_UNPROTECTED] = "unprotected",
-        [EVENT_SYNC_REFUSED] = "sync-refused",
-        [EVENT_JOB_FINISHED] = "job-finished",
+        [EVENT_MEMBER_FAILED] = "member-failed", [EVENT_MEMBER_SLOW] = "member-slow",
+        [EVENT_DEGRADED] = "degraded",           [EVENT_DAMAGE] = "damage",
+        [EVENT_DATA_LOST] = "data-lost",         [EVENT_UNPROTECTED] = "unprotected",
+        [EVENT_SYNC_REFUSED] = "sync-refused",   [EVENT_JOB_FINISHED] = "job-finished",
         [EVENT_JOB_FAILED] = "job-failed",
     };
     const struct service *service = arg;

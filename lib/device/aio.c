@@ -4,18 +4,20 @@
  * only a few, so a hung member holds up no other. One reaper collects the completions of all.
  *
  * Waking a thread costs more than a small request. So the loop hands over a whole turn's requests
- * and wakes one worker, each worker wakes the next, and small transfers share a system call.
+ * and wakes one worker, each worker wakes the next, and small transfers share a system call. Those
+ * that are neighbours on the disk also share one vectored request, whichever fibers made them.
+ *
+ * A flush blocks its worker for long. So a handle's flushes have a queue and a worker of their own,
+ * and transfers never wait behind them. One fsync() serves all that were waiting when it began.
  *
  * Two errors are the host's and not the member's, so a transfer does not end with them. After
  * ENOMEM it is tried again until it is cancelled. After EFAULT it goes through a buffer of ordinary
  * memory.
  */
-#include "device/file.h"
+#include "device/task.h"
 #include "runtime/cores.h"
-#include "runtime/util.h"
 
 #include <errno.h>
-#include <libaio.h>
 #include <semaphore.h>
 #include <signal.h>
 #include <time.h>
@@ -28,7 +30,6 @@
 #define REAP_EVENTS 256
 #define BUNCH_TASKS 64
 #define BUNCH_BYTES (256 * KIB)
-#define PAUSE_MICROSECONDS 1000 /* while the kernel is short of events or of memory */
 
 STAILQ_HEAD(tasks, task);
 
@@ -56,25 +57,14 @@ struct aio {
     bool stopping;
 };
 
-/* A request's progress. It belongs in turn to the loop, a worker, the kernel and the reaper. */
-struct task {
-    struct iocb iocb;
-    struct request *request; /* NULL: close and free the handle */
-    struct handle *handle;
-    uint64_t done;     /* bytes */
-    uint64_t began_at; /* where the last submit began */
-    bool fell_short;
-    uint8_t *bounce;  /* stands in for the request's buffer, or NULL */
-    unsigned cancels; /* the handle's, when it was handed over */
-    int result;
-    STAILQ_ENTRY(task) link;
-};
+static_assert(sizeof(struct task) <= sizeof(((struct request *)0)->driver_room), "a task fits");
 
 struct handle {
     struct file file;
-    struct tasks queue;
-    unsigned workers, cancels;
-    bool is_ready, closed;
+    struct tasks queue, flushes;
+    unsigned workers, cancels; /* `workers` are those of `queue` */
+    bool flushing, is_ready, closed;
+    struct task farewell; /* closes and frees it */
     TAILQ_ENTRY(handle) link;
 };
 
@@ -128,6 +118,11 @@ static void summon_and_unlock(struct aio *aio)
         sem_post(&aio->summons);
 }
 
+static bool wants_flusher(const struct handle *handle)
+{
+    return !handle->flushing && !STAILQ_EMPTY(&handle->flushes);
+}
+
 /* Where the submit does the copying, a file's large reads gain from every idle core. Its writes do
  * not, since each holds the file's lock. */
 static bool wants_worker(const struct aio *aio, const struct handle *handle)
@@ -143,7 +138,7 @@ static bool wants_worker(const struct aio *aio, const struct handle *handle)
 
 static void update_readiness(struct aio *aio, struct handle *handle)
 {
-    bool is_ready = wants_worker(aio, handle);
+    bool is_ready = wants_flusher(handle) || wants_worker(aio, handle);
 
     if (is_ready && !handle->is_ready)
         TAILQ_INSERT_TAIL(&aio->ready, handle, link);
@@ -154,7 +149,10 @@ static void update_readiness(struct aio *aio, struct handle *handle)
 
 static void enqueue(struct aio *aio, struct task *task)
 {
-    STAILQ_INSERT_TAIL(&task->handle->queue, task, link);
+    bool is_flush = task->request && task->request->kind == REQUEST_FLUSH;
+    struct tasks *queue = is_flush ? &task->handle->flushes : &task->handle->queue;
+
+    STAILQ_INSERT_TAIL(queue, task, link);
     update_readiness(aio, task->handle);
 }
 
@@ -167,8 +165,11 @@ static struct task *pop(struct tasks *tasks)
     return task;
 }
 
+/* The task lies in its request, so it must not be touched afterwards. */
 static void finish(struct aio *aio, struct task *task, int result)
 {
+    aio->tasks--;
+    free(task->bounce);
     if (task->request) {
         task->request->result = result;
         loop_post(aio->loop, &task->request->done);
@@ -177,15 +178,6 @@ static void finish(struct aio *aio, struct task *task, int result)
         aio->closing--;
         pthread_cond_broadcast(&aio->changed);
     }
-    aio->tasks--;
-    free(task->bounce);
-    free(task);
-}
-
-static bool is_transfer(const struct task *task)
-{
-    return task && task->request &&
-           (task->request->kind == REQUEST_READ || task->request->kind == REQUEST_WRITE);
 }
 
 /* A transfer that met one of the host's errors goes back to the workers, with that as its
@@ -203,10 +195,32 @@ static void finish_or_retry(struct aio *aio, struct task *task, int result)
         enqueue(aio, task);
 }
 
+/* Unless all succeeded, each goes back to the workers alone, so that each gets its own result. */
+static void reaped_merged(struct aio *aio, struct task *first, long returned)
+{
+    for (const struct task *task = first; task; task = task->merged)
+        returned -= (long)task->request->length;
+    for (struct task *task = first, *next; task; task = next) {
+        next = task->merged;
+        task->merged = NULL;
+        task->alone = true;
+        if (!returned)
+            finish(aio, task, 0);
+        else if (task->cancels != task->handle->cancels)
+            finish(aio, task, -ECANCELED);
+        else
+            enqueue(aio, task);
+    }
+}
+
 /* What is left of a transfer goes back to the workers, since the reaper must not block. */
 static void reaped(struct aio *aio, struct task *task, long returned)
 {
     aio->in_kernel--;
+    if (task->merged) {
+        reaped_merged(aio, task, returned);
+        return;
+    }
     if (returned < 0) {
         finish_or_retry(aio, task, (int)returned);
         return;
@@ -219,7 +233,16 @@ static void reaped(struct aio *aio, struct task *task, long returned)
         enqueue(aio, task);
 }
 
-/* One task, or several small transfers. */
+/* A full bunch still takes the small transfers that will merge with its last. */
+static bool joins_bunch(const struct task *last, const struct task *next, uint64_t bytes)
+{
+    return is_transfer(last) && is_transfer(next) &&
+           (bytes < BUNCH_BYTES ||
+            (bytes < MERGED_BYTES && task_follows(last, next) &&
+             (next->request->kind == REQUEST_WRITE || next->request->length < BUNCH_BYTES)));
+}
+
+/* One task, or several transfers. */
 static unsigned take_bunch(struct handle *handle, struct task **bunch)
 {
     unsigned count = 0;
@@ -227,9 +250,9 @@ static unsigned take_bunch(struct handle *handle, struct task **bunch)
 
     do {
         bunch[count] = pop(&handle->queue);
-        bytes += is_transfer(bunch[count]) ? bunch[count]->request->length : BUNCH_BYTES;
-    } while (++count < BUNCH_TASKS && bytes < BUNCH_BYTES &&
-             is_transfer(STAILQ_FIRST(&handle->queue)));
+        bytes += is_transfer(bunch[count]) ? bunch[count]->request->length : 0;
+    } while (++count < BUNCH_TASKS &&
+             joins_bunch(bunch[count - 1], STAILQ_FIRST(&handle->queue), bytes));
     return count;
 }
 
@@ -256,76 +279,11 @@ static void submit_bunch(struct aio *aio, struct iocb **iocbs, unsigned count)
     }
 }
 
-static uint8_t *buffer_of(const struct task *task)
-{
-    return task->bounce ?: task->request->buffer;
-}
-
-static void recover_from_host(struct task *task)
-{
-    const struct request *request = task->request;
-
-    if (task->result == -ENOMEM)
-        usleep(PAUSE_MICROSECONDS);
-    if (task->result == -EFAULT)
-        task->bounce =
-            memcpy(must(aligned_alloc(PAGE_BYTES, round_up(request->length, PAGE_BYTES))),
-                   request->buffer, request->length);
-}
-
-/* A short read at the end is made up with zeros. Anything else goes on while it gets further. */
-static int recover_short(const struct file *file, struct task *task)
-{
-    const struct request *request = task->request;
-    uint64_t end = UINT64_MAX;
-    int result = request->kind == REQUEST_READ ? file_end(file, &end) : 0;
-
-    if (result)
-        return result;
-    if (request->offset + task->done >= end) {
-        memset(buffer_of(task) + task->done, 0, request->length - task->done);
-        task->done = request->length;
-        return 0;
-    }
-    task->done = round_down(task->done, file->alignment);
-    return task->done > task->began_at ? 0 : -EIO;
-}
-
-/* Returns -EINPROGRESS if the task's iocb is to be submitted. */
-static int prepare_transfer(struct file *file, struct task *task)
-{
-    const struct request *request = task->request;
-
-    if (file->fd < 0)
-        return -EBADF;
-    recover_from_host(task);
-
-    int result = task->fell_short ? recover_short(file, task) : 0;
-    uint64_t left = request->length - task->done, offset = request->offset + task->done;
-
-    task->fell_short = false;
-    if (!left && task->bounce && request->kind == REQUEST_READ)
-        memcpy(request->buffer, task->bounce, request->length);
-    if (result || !left)
-        return result;
-
-    uint8_t *buffer = buffer_of(task) + task->done;
-
-    if (request->kind == REQUEST_READ)
-        io_prep_pread(&task->iocb, file->fd, buffer, left, (long long)offset);
-    else if (left >= file->alignment)
-        io_prep_pwrite(&task->iocb, file->fd, buffer, round_down(left, file->alignment),
-                       (long long)offset);
-    else
-        return file_write_tail(file, buffer, offset, left);
-    task->iocb.data = task;
-    task->began_at = task->done;
-    return -EINPROGRESS;
-}
-
 /* Leaves the tasks that have ended at the start of `bunch`, and returns how many those are. */
 static unsigned run_bunch(struct aio *aio, struct file *file, struct task **bunch, unsigned count)
 {
+    struct task *prepared[BUNCH_TASKS];
+    struct iovec vectors[BUNCH_TASKS];
     struct iocb *iocbs[BUNCH_TASKS];
     unsigned ended = 0, submits = 0;
 
@@ -335,30 +293,53 @@ static unsigned run_bunch(struct aio *aio, struct file *file, struct task **bunc
         if (!task->request)
             file_destroy(file);
         else
-            task->result = is_transfer(task) ? prepare_transfer(file, task)
-                                             : file_perform(file, task->request);
+            task->result =
+                is_transfer(task) ? task_prepare(file, task) : file_perform(file, task->request);
         if (is_transfer(task) && task->result == -EINPROGRESS)
-            iocbs[submits++] = &task->iocb;
+            prepared[submits++] = task;
         else
             bunch[ended++] = task;
     }
     if (submits)
-        submit_bunch(aio, iocbs, submits);
+        submit_bunch(aio, iocbs, tasks_merge(prepared, submits, vectors, iocbs));
     return ended;
 }
 
-/* With the mutex held, which it drops while it works. */
-static void serve_handle(struct aio *aio, struct handle *handle)
+/* Sends the handle to the back, so that each gets its turn, and drops the mutex. */
+static void begin_work(struct aio *aio, struct handle *handle)
+{
+    TAILQ_REMOVE(&aio->ready, handle, link);
+    handle->is_ready = false;
+    update_readiness(aio, handle);
+    summon_and_unlock(aio);
+}
+
+/* This and the next are called with the mutex held, and drop it while they work. */
+static void serve_flushes(struct aio *aio, struct handle *handle)
+{
+    struct tasks flushes = STAILQ_HEAD_INITIALIZER(flushes);
+
+    STAILQ_CONCAT(&flushes, &handle->flushes);
+    handle->flushing = true;
+    begin_work(aio, handle);
+
+    int result = file_perform(&handle->file, STAILQ_FIRST(&flushes)->request);
+
+    pthread_mutex_lock(&aio->mutex);
+    for (struct task *task; (task = pop(&flushes));)
+        finish(aio, task, result);
+    handle->flushing = false;
+    update_readiness(aio, handle);
+}
+
+static void serve_queue(struct aio *aio, struct handle *handle)
 {
     struct task *bunch[BUNCH_TASKS];
     unsigned count = take_bunch(handle, bunch);
 
     aio->busy++;
     handle->workers++;
-    TAILQ_REMOVE(&aio->ready, handle, link);
-    handle->is_ready = false;
-    update_readiness(aio, handle);
-    summon_and_unlock(aio);
+    begin_work(aio, handle);
     count = run_bunch(aio, &handle->file, bunch, count);
     pthread_mutex_lock(&aio->mutex);
     for (unsigned i = 0; i < count; i++)
@@ -377,8 +358,8 @@ static void *serve(void *arg)
     pthread_mutex_lock(&aio->mutex);
     while (!aio->stopping) {
         aio->summoned = false;
-        while (!TAILQ_EMPTY(&aio->ready))
-            serve_handle(aio, TAILQ_FIRST(&aio->ready));
+        for (struct handle *handle; (handle = TAILQ_FIRST(&aio->ready));)
+            (wants_flusher(handle) ? serve_flushes : serve_queue)(aio, handle);
         if (aio->stopping)
             break;
         aio->idle++;
@@ -428,12 +409,13 @@ static struct handle *handle_new(struct driver *driver, const char *path)
     (void)driver;
     file_init(&handle->file, path);
     STAILQ_INIT(&handle->queue);
+    STAILQ_INIT(&handle->flushes);
     return handle;
 }
 
 static void stage(struct aio *aio, struct handle *handle, struct request *request)
 {
-    struct task *task = must(malloc(sizeof *task));
+    struct task *task = request ? (struct task *)request->driver_room : &handle->farewell;
 
     *task = (struct task){.request = request, .handle = handle};
     STAILQ_INSERT_TAIL(&aio->staged, task, link);
@@ -476,6 +458,7 @@ static void cancel(struct driver *driver, struct handle *handle)
     hand_over(aio);
     pthread_mutex_lock(&aio->mutex);
     handle->cancels++;
+    STAILQ_CONCAT(&handle->queue, &handle->flushes);
     for (struct task *task; (task = pop(&handle->queue));)
         finish(aio, task, -ECANCELED);
     update_readiness(aio, handle);

@@ -14,6 +14,8 @@
 /* Also caps the pages that a hung disk can keep. */
 #define MAX_IN_FLIGHT 64
 #define RESERVE_STEP (256 * MIB)
+#define LAG_MEMORY (4 * SECOND)
+#define LONGEST_LAG (250 * MILLISECOND) /* so that one wait for a disk to spin up counts little */
 
 struct pending {
     struct request request;
@@ -48,8 +50,9 @@ struct disk_state {
     TAILQ_HEAD(, pending) requests; /* oldest first, and the started before the rest */
     struct pending *unstarted;      /* the first, or NULL */
     int64_t deadline;               /* of the oldest */
-    uint64_t changes, flushed;      /* how many have ended, and how many of those are durable */
-    bool freed;                     /* by its owner, while hung */
+    int64_t last_answer;
+    uint64_t changes, flushed; /* how many have ended, and how many of those are durable */
+    bool freed;                /* by its owner, while hung */
 };
 
 /* The last driver in the list takes every path. */
@@ -226,6 +229,23 @@ static void count(struct disk_counters *counters, const struct request *request,
     counters->errors += request->result != 0;
 }
 
+/* A read's latency includes its time in the queue, which says nothing of the disk. The silence
+ * before the answer does not. Each silence counts by its length, since a disk that works on many
+ * requests at once answers in bursts. */
+static void track_lag(struct disk_state *state, const struct pending *pending, int64_t now)
+{
+    int64_t silence = MIN(now - MAX(state->last_answer, pending->start_time), LONGEST_LAG);
+
+    state->last_answer = now;
+    if (pending->request.kind == REQUEST_READ && pending->request.length <= MIB)
+        state->disk->lag += (silence - state->disk->lag) * silence / LAG_MEMORY;
+}
+
+void disk_forget_lag(struct disk *disk)
+{
+    disk->lag = 0;
+}
+
 /* Even a late open counts, so that disk_free() knows to give up the lock. */
 static void track_openness(struct disk *disk, const struct request *request)
 {
@@ -257,7 +277,7 @@ static void pending_free(struct pending *pending)
 {
     if (pending->bounced)
         free(pending->request.buffer);
-    free(pending);
+    loop_give(pending->state->io->loop, pending, sizeof *pending + pending->findings_bytes);
 }
 
 static void completed(struct completion *completion)
@@ -265,6 +285,7 @@ static void completed(struct completion *completion)
     struct pending *pending = CONTAINER_OF(completion, struct pending, request.done);
     struct request *request = &pending->request;
     struct disk_state *state = pending->state;
+    int64_t now = loop_now(state->io->loop);
 
     if (pending == TAILQ_FIRST(&state->requests))
         restart_clock(state);
@@ -272,9 +293,10 @@ static void completed(struct completion *completion)
     state->disk->in_flight--;
     track_openness(state->disk, request);
     track_changes(state, pending);
+    track_lag(state, pending, now);
     if (pending->group) {
         if (state->counters)
-            count(state->counters, request, loop_now(state->io->loop) - pending->start_time);
+            count(state->counters, request, now - pending->start_time);
         answer(pending, request->result);
     } else if (request->buffer && !pending->bounced) {
         pool_release(state->io->pool, request->buffer, request->length);
@@ -345,7 +367,7 @@ static void add(struct group *group, struct disk *disk, const struct pending *mo
         return;
     }
 
-    struct pending *pending = must(malloc(sizeof *pending + model->findings_bytes));
+    struct pending *pending = loop_take(state->io->loop, sizeof *pending + model->findings_bytes);
 
     *pending = *model;
     if (model->findings_out)

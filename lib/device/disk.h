@@ -34,6 +34,7 @@ struct disk {
     bool dead;             /* a request has timed out */
     unsigned in_flight;    /* a dead disk is hung until this is 0 */
     struct disk_info info; /* as of the last open or stat */
+    int64_t lag;           /* how long it has lately been silent before it answered a read */
 
     /* Set by the owner. An open for writing takes the read-only flag for its own, and lifts it. */
     bool owns_flag;
@@ -57,6 +58,9 @@ void disk_free(struct disk *disk);
 
 /* Lets a dead disk take requests again. False while it is still hung. */
 bool disk_revive(struct disk *disk);
+
+/* Starts the average of `lag` again. */
+void disk_forget_lag(struct disk *disk);
 
 /* Whether a flush has covered every write of ours that has ended. */
 bool disk_is_flushed(struct disk *disk);

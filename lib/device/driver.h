@@ -117,7 +117,7 @@ struct request {
     };
     int result; /* 0 or -errno */
     struct completion done;
-    TAILQ_ENTRY(request) link; /* for the driver */
+    uint64_t driver_room[20]; /* for its own state, so that it need not allocate */
 };
 
 /* A path, which may be open. Each driver defines it as it needs. */

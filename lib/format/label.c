@@ -207,7 +207,9 @@ static void drop_outdated_flags(struct label *label)
 
 void label_encode(const struct label *label, uint8_t *bytes)
 {
-    struct preamble preamble = {(uint32_t)label_length(label), VERSION, 0, label->layout + 1};
+    struct preamble preamble = {(uint32_t)label_length(label), VERSION,
+                                label->sparse_granules ? FEATURE_SPARSE_GRANULES : 0,
+                                label->layout + 1};
     struct cursor cursor = cursor_writing(bytes, PREAMBLE_AT, preamble.length);
     struct label body = *label;
 
@@ -274,12 +276,13 @@ enum label_verdict label_unpack(const uint8_t *bytes, size_t length, struct labe
         load_u64(bytes + CHECKSUM_AT) !=
             XXH3_64bits(bytes + PREAMBLE_AT, preamble.length - PREAMBLE_AT))
         return LABEL_DAMAGED;
-    if (preamble.version != VERSION || preamble.incompatible || !preamble.layout ||
-        preamble.layout > LAYOUTS)
+    if (preamble.version != VERSION || preamble.incompatible & ~FEATURE_SPARSE_GRANULES ||
+        !preamble.layout || preamble.layout > LAYOUTS)
         return LABEL_TOO_NEW;
 
     struct cursor cursor = cursor_reading(bytes, BODY_AT, preamble.length);
-    struct label body = {.layout = preamble.layout - 1};
+    struct label body = {.layout = preamble.layout - 1,
+                         .sparse_granules = preamble.incompatible & FEATURE_SPARSE_GRANULES};
 
     move_body(&cursor, &body);
     if (cursor.overrun || !body_in_range(&body))

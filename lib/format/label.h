@@ -63,6 +63,11 @@ enum compatible_feature {
     FEATURE_OUTGROWN = 1 << 5,         /* ENTRY_OUTGROWN */
 };
 
+/* A program that does not know one of these must not open the array. */
+enum incompatible_feature {
+    FEATURE_SPARSE_GRANULES = 1 << 0,
+};
+
 /* Why a metadata device lacks some copies of the ends. */
 enum shortfall {
     SHORTFALL_NONE,
@@ -140,6 +145,7 @@ struct label {
     uint32_t layout, k, m, block_size, chunk_size, self;
     uint32_t live; /* it is being served, or was not stopped cleanly: the journal counts */
     uint32_t map_bytes, granule_pages; /* see label_map() */
+    bool sparse_granules;              /* some may be: see records/sparse.h */
     uint64_t log_bytes;
     uint64_t generation, sequence;  /* the newest label is the highest in this order */
     uint64_t token, previous_token; /* random names of this generation and the last */

@@ -5,6 +5,10 @@
 #include "membership/quorum.h"
 #include "records/granules.h"
 #include "records/pages.h"
+#include "records/sparse.h"
+
+#define PAUSE (500 * MILLISECOND)
+#define LONGEST_GAP (30 * SECOND)
 
 /* Even, so that record pages that are made without a transaction can have a number of their own. */
 static uint64_t number_txn(struct array *array)
@@ -14,9 +18,14 @@ static uint64_t number_txn(struct array *array)
     return txn % 2 ? next_txn(array) : txn;
 }
 
-bool journal_is_dirty(const struct array *array)
+/* A checkpoint costs every member a dozen seeks, and saves writes when pages change again. */
+bool journal_checkpoint_is_due(const struct array *array)
 {
-    return array->log->journal.entries || array->records->dirty_count;
+    const struct journal *journal = &array->log->journal;
+    int64_t now = loop_now(array->loop);
+
+    return (journal->entries || array->records->dirty_count) &&
+           (now - journal->last_commit >= PAUSE || now - journal->oldest_commit >= LONGEST_GAP);
 }
 
 static int retire(struct array *array, unsigned half, uint64_t txn)
@@ -37,6 +46,9 @@ static int retire(struct array *array, unsigned half, uint64_t txn)
         result = faults_fail_members(array, &faults);
     }
     if (!result) {
+        if (sparse_span(array) &&
+            memcmp(map, label_map(array->label), array->label->map_bytes) != 0)
+            label_note_sparse_granules(array);
         label_note_map(array, map);
         label_note_retired(array, txn);
         result = labels_renew(array);
@@ -84,6 +96,7 @@ void journal_drain(struct array *array)
 {
     while (array->log->journal.fibers)
         loop_wait(array->loop, &array->log->journal.changed, NEVER);
+    recycler_empty(&array->log->journal.commits);
 }
 
 static void checkpoint_aside(void *array)
@@ -129,11 +142,11 @@ int journal_reserve(struct array *array, const uint64_t *sizes, uint64_t *offset
                                  journal->used[member->index];
         journal->used[member->index] += sizes[member->index];
         assert(journal->used[member->index] <= journal_half_bytes(array->label));
-        if (member->active)
-            setbit(head->participants, member->index);
     }
     head->txn = number_txn(array);
-    journal->entries++;
+    journal->last_commit = loop_now(array->loop);
+    if (!journal->entries++)
+        journal->oldest_commit = journal->last_commit;
     journal->in_flight[journal->half]++;
     return (int)journal->half;
 }

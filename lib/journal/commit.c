@@ -11,7 +11,12 @@
 #include <errno.h>
 
 #define FULL_WARNING_GAP (60 * SECOND)
-#define COMMITTERS 4
+#define COMMITTERS 8
+#define MOST_JOURNALING 4
+#define SEEKING_TIME                                                                               \
+    (2 * MILLISECOND)     /* a round that takes longer is taken to be spent on seeks               \
+                           */
+#define BACKLOG_BYTES MIB /* of one column */
 #define MAX_ROWS 2048
 #define COPY_BYTES                                                                                 \
     (3 * MIB / 2) /* of one transaction's scattered blocks, over all metadata devices */
@@ -19,16 +24,16 @@
 struct commit {
     struct array *array;
     struct journal_head head;
-    struct row_update *updates[MAX_ROWS];
-    struct journal_item items[MAX_ROWS];
     unsigned carried[MAX_COLUMNS]; /* blocks, by metadata device */
     unsigned copied[MAX_COLUMNS];  /* of those, the scattered ones */
     unsigned most_carried, all_copied;
-    bool any_unallocated, full;
+    bool any_unallocated, full, durable;
     uint64_t offsets[MAX_COLUMNS];
     struct run runs[MAX_COLUMNS];
     struct group group;
     struct faults faults;
+    struct row_update *updates[MAX_ROWS]; /* these two come last */
+    struct journal_item items[MAX_ROWS];
 };
 
 /* The metadata devices that carry a block: from the first of these members up to the second. */
@@ -74,8 +79,16 @@ static bool admit(struct commit *commit, struct row_update *update)
         }
     }
     commit->any_unallocated |= update->unallocated;
-    commit->items[commit->head.count] = item;
-    commit->updates[commit->head.count++] = update;
+
+    /* In the order of the rows, so that each member gets its blocks in one sweep. */
+    unsigned at = commit->head.count++;
+
+    for (; at && commit->items[at - 1].row > item.row; at--) {
+        commit->items[at] = commit->items[at - 1];
+        commit->updates[at] = commit->updates[at - 1];
+    }
+    commit->items[at] = item;
+    commit->updates[at] = update;
     return true;
 }
 
@@ -139,8 +152,8 @@ static int write_in_place(struct commit *commit, bool unallocated, unsigned from
     bool flushed[MAX_COLUMNS] = {0};
 
     begin_runs(commit, false);
-    for (unsigned c = from; c < to; c++)
-        for (unsigned i = 0; i < commit->head.count; i++) {
+    for (unsigned i = 0; i < commit->head.count; i++)
+        for (unsigned c = from; c < to; c++) {
             const struct row_update *update = commit->updates[i];
 
             if (!update->bytes[c] || update->unallocated != unallocated)
@@ -206,6 +219,40 @@ static void carry_blocks(struct commit *commit, uint8_t *copies)
         }
 }
 
+/*
+ * The participants are the metadata devices that carry a block, and others until m+1 of them count.
+ * Then m may be absent or wrong, and one still tells recovery of the transaction. The others take
+ * turns.
+ */
+static void choose_participants(struct commit *commit)
+{
+    const struct array *array = commit->array;
+    unsigned metadevs = array->columns - array->first_metadev, counting = 0;
+
+    FOR_EACH_METADEV (array, member)
+        if (member->active && commit->carried[member->index]) {
+            setbit(commit->head.participants, member->index);
+            counting += member->state == MEMBER_OK;
+        }
+    for (unsigned n = 0; n < metadevs && counting <= array->m; n++) {
+        const struct member *member =
+            &array->members[array->first_metadev + (commit->head.txn / 2 + n) % metadevs];
+
+        if (member->active && !commit->carried[member->index]) {
+            setbit(commit->head.participants, member->index);
+            counting += member->state == MEMBER_OK;
+        }
+    }
+}
+
+static void flush_participants(struct commit *commit)
+{
+    FOR_EACH_METADEV (commit->array, member)
+        if (isset(commit->head.participants, member->index) && member->active)
+            group_flush(&commit->group, member->metadev, &commit->faults.metadev[member->index]);
+    group_wait(&commit->group);
+}
+
 static int write_journal(struct commit *commit)
 {
     struct array *array = commit->array;
@@ -227,75 +274,118 @@ static int write_journal(struct commit *commit)
     carry_blocks(commit, head + head_bytes);
     end_runs(commit);
     share_give(&commit->array->records->share, array->env->metadata, head, loan);
-    faults_flush_metadevs(array, &commit->faults);
+    flush_participants(commit);
     return fail_faulty_members(commit);
 }
 
-static void run_commit(struct commit *commit)
+/* Makes the transaction durable. Returns its half of the journal, or -1 if it has none. */
+static int make_durable(struct commit *commit)
 {
     struct array *array = commit->array;
     uint64_t sizes[MAX_COLUMNS] = {0};
 
     if (array->view->suspended ||
         (commit->any_unallocated && write_in_place(commit, true, 0, array->columns)))
-        return;
+        return -1;
+    /* One that takes no part keeps a gap, since a replay works out from the earlier transactions
+     * where an entry belongs. */
     FOR_EACH_METADEV (array, member)
         sizes[member->index] = journal_head_bytes(array->label, commit->head.count) +
                                (uint64_t)commit->carried[member->index] * array->label->block_size;
 
-    int half = journal_reserve(commit->array, sizes, commit->offsets, &commit->head);
+    int half = journal_reserve(array, sizes, commit->offsets, &commit->head);
 
     if (half < 0)
-        return;
+        return -1;
+    choose_participants(commit);
+
+    int64_t began = loop_now(array->loop);
+
     /* A member that the transaction leaves out must have failed in the labels first, or a replay
      * would go past it while it still counts as current. */
-    if (!fail_faulty_members(commit) && !write_journal(commit)) {
-        for (unsigned i = 0; i < commit->head.count; i++)
-            record_apply(array, commit->updates[i]->row, commit->head.txn,
-                         commit->updates[i]->blocks);
-
-        unsigned first = first_columns(commit);
-
-        if (!first || !write_in_place(commit, false, 0, first))
-            write_in_place(commit, false, first, array->columns);
-    }
-    journal_release(commit->array, (unsigned)half);
+    commit->durable = !fail_faulty_members(commit) && !write_journal(commit);
+    array->log->journal.round_time = loop_now(array->loop) - began;
+    return half;
 }
 
-static void begin_commit(struct commit *commit, struct array *array)
+static void apply(struct commit *commit)
 {
-    commit->array = array;
-    commit->head = (struct journal_head){0};
-    commit->group = (struct group){.io = &array->env->io};
-    commit->faults = (struct faults){0};
-    commit->most_carried = commit->all_copied = 0;
-    commit->any_unallocated = commit->full = false;
-    memset(commit->carried, 0, sizeof commit->carried);
-    memset(commit->copied, 0, sizeof commit->copied);
+    struct array *array = commit->array;
+    unsigned first = first_columns(commit);
+
+    for (unsigned i = 0; i < commit->head.count; i++)
+        record_apply(array, commit->updates[i]->row, commit->head.txn, commit->updates[i]->blocks);
+    if (!first || !write_in_place(commit, false, 0, first))
+        write_in_place(commit, false, first, array->columns);
 }
 
+/* Takes the rows that wait. On hard disks, it first gives the writes that are still being computed
+ * a moment to join, since a second transaction would cost a seek. */
+static void gather(struct commit *commit)
+{
+    struct array *array = commit->array;
+    struct log *log = array->log;
+    struct journal *journal = &log->journal;
+
+    if (journal->round_time > SEEKING_TIME && log->writers > journal->callers)
+        loop_wait(array->loop, &journal->gathered, loop_deadline(array->loop, SEEKING_TIME / 2));
+    while (!STAILQ_EMPTY(&log->queue) && admit(commit, STAILQ_FIRST(&log->queue)))
+        STAILQ_REMOVE_HEAD(&log->queue, link);
+    journal->queued -= commit->head.count;
+    journal->gathering = false;
+}
+
+static void committer(void *arg);
+
+/* Fast members take several transactions at once. Hard disks take one, unless there is a backlog,
+ * so that the rows which come meanwhile share the seeks of the next. */
+static void start_committer(struct array *array)
+{
+    struct journal *journal = &array->log->journal;
+    bool may_overlap = journal->round_time <= SEEKING_TIME ||
+                       (uint64_t)journal->queued * array->label->block_size >= BACKLOG_BYTES;
+
+    if (!journal->queued || journal->gathering || journal->committers == COMMITTERS ||
+        journal->journaling >= (may_overlap ? MOST_JOURNALING : 1))
+        return;
+    journal->gathering = true;
+    journal->committers++;
+    journal->journaling++;
+    journal_spawn(array, committer);
+}
+
+/* The tables are long, and only their first `head.count` entries are used, so they stay dirty. */
 static void committer(void *arg)
 {
     struct array *array = arg;
     struct journal *journal = &array->log->journal;
-    struct commit *commit = must(malloc(sizeof *commit));
+    struct commit *commit = recycler_take(&journal->commits, sizeof *commit);
 
-    while (!STAILQ_EMPTY(&array->log->queue)) {
-        begin_commit(commit, array);
-        while (!STAILQ_EMPTY(&array->log->queue) && admit(commit, STAILQ_FIRST(&array->log->queue)))
-            STAILQ_REMOVE_HEAD(&array->log->queue, link);
-        run_commit(commit);
-        for (unsigned i = 0; i < commit->head.count; i++) {
-            struct commit_wait *wait = commit->updates[i]->wait;
+    memset(commit, 0, offsetof(struct commit, updates));
+    commit->array = array;
+    commit->group.io = &array->env->io;
+    gather(commit);
+    start_committer(array);
 
-            if (commit->full)
-                wait->result = -ENOSPC;
-            if (--wait->pending == 0)
-                loop_wake(&wait->waiters);
-        }
+    int half = make_durable(commit);
+
+    journal->journaling--;
+    start_committer(array);
+    if (commit->durable)
+        apply(commit);
+    if (half >= 0)
+        journal_release(array, (unsigned)half);
+    for (unsigned i = 0; i < commit->head.count; i++) {
+        struct commit_wait *wait = commit->updates[i]->wait;
+
+        if (commit->full)
+            wait->result = -ENOSPC;
+        if (--wait->pending == 0)
+            loop_wake(&wait->waiters);
     }
-    free(commit);
+    recycler_give(&journal->commits, commit, sizeof *commit);
     journal->committers--;
+    start_committer(array);
     journal_leave(array);
 }
 
@@ -309,12 +399,13 @@ int journal_commit(struct array *array, struct row_update *updates, unsigned cou
         updates[i].wait = &wait;
         STAILQ_INSERT_TAIL(&array->log->queue, &updates[i], link);
     }
-    if (count && journal->committers < COMMITTERS) {
-        journal->committers++;
-        journal_spawn(array, committer);
-    }
+    journal->queued += count;
+    if (++journal->callers >= array->log->writers)
+        loop_wake(&journal->gathered);
+    start_committer(array);
     while (wait.pending)
         loop_wait(array->loop, &wait.waiters, NEVER);
+    journal->callers--;
     if (first_write)
         journal_end_first_write(array);
     return array->view->suspended ? -EIO : wait.result;

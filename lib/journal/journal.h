@@ -1,6 +1,6 @@
 /*
  * The journal of an online array. Rows that are waiting together form a transaction, which is
- * written to the journal on every metadata device and flushed, and only then written in place.
+ * written to the journals of its participants and flushed, and only then written in place.
  * docs/volumes-safety.md argues why that is safe. Calls wait, and return -1 if the array is
  * suspended. Loop thread only.
  */
@@ -13,8 +13,9 @@
 int journal_commit(struct array *array, struct row_update *updates, unsigned count);
 int journal_checkpoint(struct array *array);
 
-/* Whether a checkpoint has anything to do. Does not wait. */
-bool journal_is_dirty(const struct array *array);
+/* Whether there is something to retire, and writes have paused or it has waited long enough. Does
+ * not wait. */
+bool journal_checkpoint_is_due(const struct array *array);
 /* Returns once no fiber of the journal's own is left. */
 void journal_drain(struct array *array);
 

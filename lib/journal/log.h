@@ -15,6 +15,7 @@
 #include "format/record.h"
 #include "journal/log_entry.h"
 #include "membership/array.h"
+#include "runtime/recycler.h"
 
 /* A row's new state. The caller owns it, has the row locked, and holds its record. */
 struct row_update {
@@ -37,6 +38,8 @@ struct commit_wait {
 
 struct log {
     STAILQ_HEAD(, row_update) queue;
+    unsigned
+        writers; /* clients' writes that are on their way here, or here; they count themselves */
 
     /* The redo log. */
     struct lock lock;
@@ -45,13 +48,20 @@ struct log {
     /* Each metadata device's journal is two halves: one is being filled while the other is
      * retired. */
     struct journal {
-        unsigned committers, fibers; /* the second counts all that run by themselves */
-        unsigned first_writes;       /* commits under way that may each come to owe a granule */
+        unsigned committers, fibers;        /* the second counts all that run by themselves */
+        unsigned journaling;                /* committers whose transaction is not yet durable */
+        unsigned queued, callers;           /* the rows in `queue`; the calls of journal_commit() */
+        int64_t round_time;                 /* that the last transaction took to become durable */
+        int64_t oldest_commit, last_commit; /* in the half that is being filled */
+        struct waiters gathered;
+        struct recycler commits;
+        unsigned first_writes; /* commits under way that may each come to owe a granule */
         unsigned half;
         uint64_t used[MAX_COLUMNS];
         unsigned entries, in_flight[2];
         uint64_t retired; /* durably, on every metadata device */
         int64_t next_full_warning;
+        bool gathering; /* a committer has yet to take its rows */
         bool checkpoint_wanted;
         struct lock checkpoint, first_write_turn;
         struct waiters changed;

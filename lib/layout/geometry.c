@@ -3,8 +3,6 @@
 #include "format/record.h"
 #include "layout/layout.h"
 
-#define MIN_GRANULE_PAGES 32
-
 uint64_t geometry_rows(const struct label *label)
 {
     return layout_of(label->layout)->rows(label);

@@ -16,6 +16,7 @@
 #define RECORD_COPIES 2
 /* A zone is the rows whose records fill this many pages. */
 #define ZONE_PAGES 256
+#define MIN_GRANULE_PAGES 32
 
 /* Rows that are recorded, or that hold data. */
 uint64_t geometry_rows(const struct label *label);

@@ -62,9 +62,9 @@ static uint64_t record_pages(const struct label *label, uint64_t capacity)
 
 static bool accepts(const struct label *label)
 {
-    bool sound = powerof2(label->chunk_size) && label->chunk_size >= label->block_size &&
-                 label->chunk_size <= MAX_CHUNK_SIZE && !label->recorded_rows && label->map_bytes &&
-                 !label->copies.state &&
+    bool sound = powerof2(label->chunk_size) && powerof2(label->granule_pages) &&
+                 label->chunk_size >= label->block_size && label->chunk_size <= MAX_CHUNK_SIZE &&
+                 !label->recorded_rows && label->map_bytes && !label->copies.state &&
                  rows(label) % (label->chunk_size / label->block_size) == 0 &&
                  rows(label) <= MAX_MEMBER_BYTES / label->block_size;
 

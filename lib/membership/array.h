@@ -32,6 +32,7 @@ struct member {
     bool readable; /* `disk` is open, and has answered so far */
     bool active;   /* `metadev` takes every write of labels, records and the log */
     bool serving;  /* the array is online, and `disk` takes every write of blocks */
+    bool slow;     /* and it answers so slowly that clients' reads go round it: see slowness.h */
 
     /* What `disk` holds. */
     bool identified;       /* it is this member, or our own half-built copy of it */

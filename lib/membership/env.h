@@ -9,6 +9,7 @@ struct saver;
 
 enum event {
     EVENT_MEMBER_FAILED,
+    EVENT_MEMBER_SLOW,
     EVENT_DEGRADED, /* redundancy is lost */
     EVENT_DAMAGE,
     EVENT_DATA_LOST,

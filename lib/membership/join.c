@@ -19,7 +19,7 @@ static void make_uuid(struct loop *loop, uint8_t *uuid)
 /* The smallest member decides, less the slack that lets a slightly smaller replacement fit. */
 static void lay_out_alike(const struct array *array, struct label *label)
 {
-    uint64_t chunk_rows = label->chunk_size / label->block_size;
+    uint64_t chunk_rows = array->spec.chunk_size / label->block_size;
     const struct disk *smallest = array->membership->disks[0];
 
     for (unsigned c = 0; c < array->columns; c++)
@@ -93,7 +93,7 @@ void member_begin_rebuild(struct array *array, const struct member *member,
     struct entry *entry = own_entry(array, member);
     struct metadev_copies area = {.offset = entry->copies.offset, .slots = entry->copies.slots};
 
-    assert(!member->serving && !(terms->lays_out && member->active));
+    assert(!member->serving && (!terms->lays_out || (member->metadev && !member->active)));
     member_change(array, member, ON_REBUILD_START);
     entry->flags |= terms->guards | (terms->replaced ? ENTRY_REPLACED : 0);
     if (terms->new_disk)

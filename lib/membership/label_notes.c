@@ -51,6 +51,11 @@ void label_note_recorded(struct array *array, uint64_t rows)
     own_label(array)->recorded_rows = MAX(array->label->recorded_rows, rows);
 }
 
+void label_note_sparse_granules(struct array *array)
+{
+    own_label(array)->sparse_granules = true;
+}
+
 void label_note_map(struct array *array, const uint8_t *map)
 {
     if (map)

@@ -49,3 +49,5 @@ void member_note_size(struct array *array, const struct member *member, uint64_t
 void member_note_rebuilt(struct array *array, const struct member *member, uint64_t rows);
 /* Its records have been copied, durably, to where entry_grown() puts them. */
 void member_note_grown(struct array *array, const struct member *member, uint64_t rows);
+/* With the map that has the first of them. */
+void label_note_sparse_granules(struct array *array);

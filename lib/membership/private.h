@@ -10,6 +10,8 @@ struct troubles {
     int64_t halved_at;
     unsigned rotten_scrubs; /* repairs in a row that found much damage there */
     bool failed_as_spare;   /* a move to it has failed, so none is tried by itself */
+    int64_t probation;      /* for how long it was last flagged as slow, at least; or 0 */
+    int64_t slow_until, told_slow_at;
 };
 
 struct membership {

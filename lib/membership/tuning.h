@@ -1,13 +1,16 @@
 /* Sizes and starting values that the test rig varies. Zero stands for the default of each. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
 /* How often the code has taken the paths that depend on those sizes. */
 struct reach {
     uint64_t evictions, cache_waits;
-    uint64_t granules, granule_waits;
+    uint64_t single_copies; /* pages of records that were loaded from one copy */
+    uint64_t granules, granule_waits, pages_made_present;
+    uint64_t bypasses; /* blocks that were decoded because their member is slow */
     uint64_t share_waits;
     uint64_t generations_outrun;
     uint64_t rows_restored, rows_skipped; /* of transactions that some metadata device lacked */
@@ -17,6 +20,7 @@ struct reach {
 struct tuning {
     size_t min_cache_pages;     /* of records, however small the cache's share of memory is */
     uint32_t min_granule_pages; /* of a new map */
+    bool sparse_granules;       /* however small they are */
     size_t most_owed_granules;
     size_t group_bytes;   /* of one column of the rows that are locked together, at most */
     size_t share_bytes;   /* of an arena, for one volume */

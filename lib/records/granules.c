@@ -5,6 +5,7 @@
 #include "membership/quorum.h"
 #include "records/marks.h"
 #include "records/pages.h"
+#include "records/sparse.h"
 
 /* For each member. A disk writes that in a second or two, which bounds a checkpoint. */
 #define MOST_OWED_BYTES (256 * MIB)
@@ -23,8 +24,9 @@ uint64_t granule_rows(const struct array *array)
 
 size_t granules_most_owed(const struct array *array)
 {
-    uint64_t bytes = (uint64_t)array->label->granule_pages * PAGE_BYTES *
-                     geometry_page_copies(array->label) / (array->columns - array->first_metadev);
+    uint64_t pages = array->label->granule_pages / (sparse_span(array) ?: 1);
+    uint64_t bytes = pages * PAGE_BYTES * geometry_page_copies(array->label) /
+                     (array->columns - array->first_metadev);
 
     return array->env->tuning.most_owed_granules
                ?: MIN(divide_up(MOST_OWED_BYTES, MAX(bytes, 1)), MOST_OWED);
@@ -107,11 +109,16 @@ static void encode_empty(const struct array *array, uint64_t page, uint64_t txn,
     unsigned per_page = records_per_page(label);
     struct block_record blocks[MAX_COLUMNS];
 
-    for (unsigned c = 0; c < array->columns; c++)
-        blocks[c] = empty_block(array);
     memset(bytes, 0, PAGE_BYTES);
-    for (uint64_t row = page * per_page; row < (page + 1) * per_page; row++)
+    for (unsigned i = 0; i < per_page; i++) {
+        uint64_t row = page * per_page + i;
+
+        for (unsigned c = 0; c < array->columns; c++)
+            blocks[c] = empty_block(array);
+        if (page_is_index(array, page))
+            index_embed(array, NULL, i, blocks);
         record_encode(label, row, txn, blocks, bytes + record_offset(label, row));
+    }
 }
 
 /* No label has the granule yet, so a power cut may tear all the copies at once. */
@@ -154,14 +161,15 @@ static void forget_oldest(struct records *cache)
 
 int granules_write(struct array *array)
 {
-    unsigned step = PAGES_AT_ONCE / geometry_page_copies(array->label);
+    unsigned span = sparse_span(array);
+    unsigned at_once = span ? 1 : PAGES_AT_ONCE / geometry_page_copies(array->label);
 
     for (size_t left = array->records->owed_count; left; left--) {
         const struct owed_granule *granule = STAILQ_FIRST(&array->records->owed);
 
-        for (uint64_t page = granule->first_page; page < granule->end_page; page += step)
+        for (uint64_t page = granule->first_page; page < granule->end_page; page += span ?: at_once)
             if (array->view->suspended ||
-                write_some(array, page, (unsigned)MIN(step, granule->end_page - page),
+                write_some(array, page, (unsigned)MIN(at_once, granule->end_page - page),
                            granule->txn))
                 return -1;
         forget_oldest(array->records);

@@ -1,7 +1,7 @@
 /*
- * Granules whose rows have just got records. The empty records of one take megabytes on large
- * members, so they are not kept in memory: the granule is *owed* until a checkpoint has written
- * them. Meanwhile its pages are neither read nor stored. Loop thread only.
+ * Granules whose rows have just got records. Their empty records are not kept in memory: a
+ * granule is *owed* until a checkpoint has written them, or, if it is sparse, its index pages.
+ * Meanwhile its pages are neither read nor stored. Loop thread only.
  */
 #pragma once
 

@@ -4,18 +4,26 @@
 #include "records/granules.h"
 #include "records/marks.h"
 #include "records/pages.h"
+#include "records/read_ahead.h"
+#include "records/sparse.h"
 
 #define BUCKETS 16384
 #define MIN_PAGES 128
+#define SUMS_A_PAGE 32 /* remembered for each that the cache holds: a tenth of its room */
 
 static unsigned per_page(const struct array *array)
 {
     return records_per_page(array->label);
 }
 
+static size_t index_bytes(const struct array *array)
+{
+    return round_up(sparse_span(array), 64) / CHAR_BIT;
+}
+
 static size_t page_bytes(const struct array *array)
 {
-    return sizeof(struct page) +
+    return sizeof(struct page) + index_bytes(array) +
            per_page(array) * (array->columns * sizeof(struct block_record) + sizeof(uint64_t));
 }
 
@@ -38,12 +46,17 @@ void records_free(struct records *records)
 }
 
 /* Of a page that is not held. */
-static void discard(struct records *records, struct page *page)
+static void remove_page(struct records *records, struct page *page)
 {
     TAILQ_REMOVE(page->dirty ? &records->dirty : &records->clean, page, in_list);
     LIST_REMOVE(page, in_bucket);
     records->dirty_count -= page->dirty;
     records->count--;
+}
+
+static void discard(struct records *records, struct page *page)
+{
+    remove_page(records, page);
     free(page);
 }
 
@@ -58,16 +71,26 @@ static void evict_down_to(struct records *records, struct pages *list, size_t co
 
 void records_drop_clean(struct array *array)
 {
-    evict_down_to(array->records, &array->records->clean, 0);
+    struct records *records = array->records;
+
+    evict_down_to(records, &records->clean, 0);
+    if (records->sums.count)
+        memset(records->sums.slots, 0, records->sums.count * sizeof *records->sums.slots);
 }
 
 void records_open(struct array *array)
 {
     struct records *records = array->records;
+    uint64_t pages = divide_up(geometry_rows(array->label), per_page(array));
 
     assert(!records->count);
-    records->limit = MAX(array->env->cache_bytes / page_bytes(array),
-                         array->env->tuning.min_cache_pages ?: MIN_PAGES);
+    records->limit =
+        MAX(array->env->cache_bytes / (page_bytes(array) + SUMS_A_PAGE * sizeof(struct page_sum)),
+            array->env->tuning.min_cache_pages ?: MIN_PAGES);
+    records->sums.count = MIN(records->limit * SUMS_A_PAGE, pages);
+    records->sums.slots = NEW(struct page_sum, records->sums.count);
+    if (sparse_span(array))
+        records->full_spans = NEW(uint8_t, pages / sparse_span(array) / CHAR_BIT + 1);
     records->retiring = array->label->retired;
     records->changed_marks++;
     memcpy(records->map, label_map(array->label), array->label->map_bytes);
@@ -83,6 +106,10 @@ void records_close(struct array *array)
     evict_down_to(records, &records->dirty, 0);
     records_drop_clean(array);
     granules_free(array);
+    free(records->sums.slots);
+    records->sums = (struct page_sums){0};
+    free(records->full_spans);
+    records->full_spans = NULL;
     assert(!records->count);
 }
 
@@ -124,28 +151,43 @@ struct page *page_find(const struct array *array, uint64_t number)
     return page;
 }
 
+/* Zeroed. A full cache gives up the page that has been unused for longest. */
+static struct page *page_room(struct array *array)
+{
+    struct records *records = array->records;
+
+    evict_down_to(records, &records->clean, records->limit);
+
+    struct page *page = TAILQ_FIRST(&records->clean);
+
+    if (!page || records->count < records->limit)
+        return must(calloc(1, page_bytes(array)));
+    REACHED(array->env, evictions);
+    remove_page(records, page);
+    return memset(page, 0, page_bytes(array));
+}
+
 /* It is held, and as if its rows had no records. */
 static struct page *page_add(struct array *array, uint64_t number)
 {
     struct records *records = array->records;
     const struct owed_granule *owed = granule_owed(array, number);
     size_t blocks = (size_t)per_page(array) * array->columns;
-
-    if (records->count >= records->limit && !TAILQ_EMPTY(&records->clean)) {
-        REACHED(array->env, evictions);
-        evict_down_to(records, &records->clean, records->limit - 1);
-    }
-
-    struct page *page = must(calloc(1, page_bytes(array)));
+    struct page *page = page_room(array);
 
     page->number = number;
     page->holds = 1;
     page->txns = (uint64_t *)&page->blocks[blocks];
+    page->absent = (uint16_t *)&page->txns[per_page(array)];
     for (size_t i = 0; array->layout->thin && i < blocks; i++)
         page->blocks[i] = empty_block(array);
     for (unsigned i = 0; owed && i < per_page(array); i++)
         page->txns[i] = owed->txn;
     page->loading = !owed && row_is_recorded(array, number * per_page(array));
+    if (!page->loading && page_is_index(array, number))
+        memset(page->absent, 0xff, index_bytes(array));
+    else if (!page->loading && sparse_span(array))
+        page->presence = PAGE_ABSENT;
     LIST_INSERT_HEAD(&records->buckets[number % BUCKETS], page, in_bucket);
     records->count++;
     return page;
@@ -165,11 +207,43 @@ void page_put(struct array *array, struct page *page)
 void page_dirty(struct array *array, struct page *page)
 {
     assert(page->holds);
+    if (page->presence == PAGE_ABSENT)
+        page->presence = PAGE_NEW;
     if (page->dirty)
         return;
     page->dirty = true;
     array->records->dirty_count++;
     TAILQ_INSERT_TAIL(&array->records->dirty, page, in_list);
+}
+
+static void finish_loading(struct array *array, struct page **pages, unsigned count)
+{
+    if (count)
+        pages_load(array, pages, count);
+    while (count)
+        pages[--count]->loading = false;
+    loop_wake(&array->records->loaded);
+}
+
+/* An index page is read by itself, since the pages after it wait for what it says. Reuses `pages`.
+ */
+static void load_missing(struct array *array, struct page **pages, unsigned count)
+{
+    unsigned present = 0;
+
+    for (unsigned n = 0; n < count; n++) {
+        struct page *page = pages[n];
+
+        if (page_is_index(array, page->number)) {
+            finish_loading(array, &page, 1);
+        } else if (sparse_span(array) && page_is_absent(array, page->number)) {
+            page->presence = PAGE_ABSENT;
+            page->loading = false;
+        } else {
+            pages[present++] = page;
+        }
+    }
+    finish_loading(array, pages, present);
 }
 
 /* Holds the pages from `first` up to `end`, and reads those that nobody else has read or is
@@ -187,10 +261,8 @@ static void get_pages(struct array *array, uint64_t first, uint64_t end)
         if (!page && (page = page_add(array, number))->loading)
             missing[count++] = page;
         if (count == ZONE_PAGES || (count && number + 1 == end)) {
-            pages_load(array, missing, count);
-            while (count)
-                missing[--count]->loading = false;
-            loop_wake(&array->records->loaded);
+            load_missing(array, missing, count);
+            count = 0;
         }
     }
 }
@@ -202,8 +274,15 @@ int records_hold(struct record_hold *hold, struct array *array, uint64_t first, 
 
     records_release(hold);
     *hold = (struct record_hold){array, round_down(first, rows), round_up(end, rows)};
-    get_pages(array, hold->first / rows, hold->end / rows);
-    for (uint64_t number = hold->first / rows; number < hold->end / rows; number++) {
+
+    struct range held = {hold->first / rows, hold->end / rows};
+    struct range read = pages_to_read(array, held);
+
+    get_pages(array, read.start, read.end);
+    for (uint64_t number = read.start; number < read.end; number++)
+        if (number < held.start || number >= held.end)
+            page_put(array, page_find(array, number));
+    for (uint64_t number = held.start; number < held.end; number++) {
         const struct page *page = page_find(array, number);
 
         while (page->loading)
@@ -301,7 +380,8 @@ void record_change(struct array *array, uint64_t row, const struct block_record 
 /* Offline, the job moves `recorded_rows` past the page once it is stored. */
 void record_rewrite(struct array *array, uint64_t row)
 {
-    if (!array->view->online || row_is_recorded(array, round_down(row, per_page(array))))
+    if (held_page(array, row)->presence != PAGE_ABSENT &&
+        (!array->view->online || row_is_recorded(array, round_down(row, per_page(array)))))
         page_dirty(array, held_page(array, row));
 }
 
@@ -317,7 +397,13 @@ void records_encode_page(const struct array *array, uint64_t number, uint8_t *by
     const struct page *page = page_find(array, number);
 
     memset(bytes, 0, PAGE_BYTES);
-    for (uint64_t i = 0, row = number * per_page(array); i < per_page(array); i++, row++)
-        record_encode(array->label, row, page->txns[i], &page->blocks[i * array->columns],
+    for (uint64_t i = 0, row = number * per_page(array); i < per_page(array); i++, row++) {
+        struct block_record blocks[MAX_COLUMNS];
+
+        memcpy(blocks, &page->blocks[i * array->columns], array->columns * sizeof *blocks);
+        if (page_is_index(array, number))
+            index_embed(array, page->absent, i, blocks);
+        record_encode(array->label, row, page->txns[i], blocks,
                       bytes + record_offset(array->label, row));
+    }
 }

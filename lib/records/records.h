@@ -9,19 +9,31 @@
 #pragma once
 
 #include "format/record.h"
+#include "records/page_sums.h"
 #include "records/share.h"
 
+#define READ_STREAMS 8
+
 struct owed_granule;
+
+/* In a sparse granule: see sparse.h. */
+enum page_presence {
+    PAGE_PRESENT,
+    PAGE_ABSENT,
+    PAGE_NEW, /* it has changed, and its index page still has it as absent */
+};
 
 struct page {
     uint64_t number;
     unsigned holds;
+    enum page_presence presence;
     bool loading, dirty;
     bool unread; /* no metadata device answered */
     bool uneven; /* some copy of it is damaged or out of date */
     LIST_ENTRY(page) in_bucket;
     TAILQ_ENTRY(page) in_list;
-    uint64_t *txns; /* by row: the transaction that last changed it */
+    uint64_t *txns;   /* by row: the transaction that last changed it */
+    uint16_t *absent; /* the bits of an index page */
     struct block_record blocks[];
 };
 
@@ -39,7 +51,16 @@ struct records {
     uint64_t bad_copies[MAX_COLUMNS]; /* by metadata device: damaged pages that loads have met */
     uint64_t lost_records;            /* rows of which they have found no intact record */
 
-    /* Online only: granules.h. */
+    /* Online only. */
+    struct page_sums sums;
+    uint8_t *full_spans; /* a bit for each index page that is known to have no absent page */
+    struct read_stream {
+        uint64_t next;  /* the page that a sequential reader would miss next */
+        unsigned ahead; /* how many were read ahead for it last time */
+    } streams[READ_STREAMS];
+    unsigned oldest_stream;
+
+    /* Likewise, for granules.h. */
     struct page *boundary;      /* holds row `recorded_rows`, if other rows come before it there */
     uint8_t map[MAX_MAP_BYTES]; /* the label's, and the granules that a checkpoint is yet to add */
     STAILQ_HEAD(, owed_granule) owed; /* oldest first */

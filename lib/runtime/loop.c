@@ -1,6 +1,7 @@
 #include "runtime/loop.h"
 
 #include "runtime/context.h"
+#include "runtime/recycler.h"
 #include "runtime/util.h"
 
 #include <assert.h>
@@ -40,6 +41,7 @@ struct loop {
     struct completions deferred;
     int64_t earliest; /* no deadline comes before it */
     int64_t next_poll;
+    struct recycler recycler;
 
     pthread_mutex_t mutex; /* guards the rest, and orders `doorbell` before loop_free() */
     struct completions posted;
@@ -123,7 +125,18 @@ void loop_free(struct loop *loop)
         close(loop->doorbell);
     pthread_mutex_destroy(&loop->mutex);
     context_free(loop->context);
+    recycler_empty(&loop->recycler);
     free(loop);
+}
+
+void *loop_take(struct loop *loop, size_t bytes)
+{
+    return memset(recycler_take(&loop->recycler, bytes), 0, bytes);
+}
+
+void loop_give(struct loop *loop, void *memory, size_t bytes)
+{
+    recycler_give(&loop->recycler, memory, bytes);
 }
 
 /* A finished fiber keeps its stack for the next loop_spawn(). */
@@ -281,7 +294,7 @@ static void poll_for(struct loop *loop, int64_t time)
     TAILQ_FOREACH (fiber, &loop->polling, link)
         count++;
 
-    struct pollfd *polls = NEW(struct pollfd, count);
+    struct pollfd *polls = loop_take(loop, count * sizeof *polls);
     struct pollfd *entry = polls;
 
     *entry = (struct pollfd){.fd = loop->doorbell, .events = POLLIN};
@@ -296,7 +309,7 @@ static void poll_for(struct loop *loop, int64_t time)
         if ((++entry)->revents)
             end_wait(fiber, true);
     }
-    free(polls);
+    loop_give(loop, polls, count * sizeof *polls);
 }
 
 /* Sleeps if there is nothing to do. It always polls before a deadline is taken to have passed. */

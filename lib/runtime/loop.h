@@ -9,6 +9,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 #include <sys/queue.h>
 
@@ -46,6 +47,11 @@ int64_t loop_next_deadline(const struct loop *loop);
 
 /* The new fiber starts once the caller waits. Its stack is 256 KiB. */
 void loop_spawn(struct loop *loop, void (*run)(void *arg), void *arg);
+
+/* Zeroed heap memory for one request. The loop keeps what is given back, with the same `bytes`, for
+ * the next. */
+void *loop_take(struct loop *loop, size_t bytes);
+void loop_give(struct loop *loop, void *memory, size_t bytes);
 
 /* The real clock, which is a loop's unless it was given another. Any thread. */
 int64_t monotonic_now(void);

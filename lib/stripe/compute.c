@@ -68,7 +68,10 @@ static int compute_rows(struct stripe *stripe, struct computation *computation, 
     int result = 0;
 
     fill_work(&work, stripe, coding, rows);
-    work.sums = rows == 1 ? sums : NEW(uint64_t, work_columns(&work) * rows);
+
+    size_t sums_bytes = work_columns(&work) * rows * sizeof *sums;
+
+    work.sums = rows == 1 ? sums : loop_take(array->loop, sums_bytes);
     if (coding->outputs && computation->matrix)
         computation->matrix(computation, coding, work.matrix);
     else if (coding->outputs)
@@ -92,7 +95,7 @@ static int compute_rows(struct stripe *stripe, struct computation *computation, 
     if (!result && in_slot && computation->confirm && !slot_on_cpu(stripe->slot))
         result = computation->confirm(computation, first, rows, coding, work.sums);
     if (rows > 1)
-        free(work.sums);
+        loop_give(array->loop, work.sums, sums_bytes);
     return result;
 }
 

@@ -17,7 +17,7 @@ struct group_lock *group_find(struct array *array, uint64_t group)
     struct group_lock *lock = look_up(array, group);
 
     if (!lock) {
-        lock = NEW(struct group_lock, 1);
+        lock = loop_take(array->loop, sizeof *lock);
         lock->group = group;
         STAILQ_INIT(&lock->fragments);
         LIST_INSERT_HEAD(&array->stripes->locks[group % LOCK_BUCKETS], lock, link);
@@ -38,7 +38,7 @@ void group_lock(struct array *array, struct group_lock *lock, bool exclusive)
         loop_wake(&lock->waiters);
 }
 
-void group_unlock(struct group_lock *lock)
+void group_unlock(struct array *array, struct group_lock *lock)
 {
     lock->readers -= !lock->written;
     lock->written = false;
@@ -46,7 +46,7 @@ void group_unlock(struct group_lock *lock)
     if (--lock->users)
         return;
     LIST_REMOVE(lock, link);
-    free(lock);
+    loop_give(array->loop, lock, sizeof *lock);
 }
 
 bool group_has_writer(const struct array *array, uint64_t group)

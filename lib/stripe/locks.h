@@ -28,4 +28,4 @@ bool group_has_writer(const struct array *array, uint64_t group);
 /* Whether any group from `first` to `last` is held or awaited. */
 bool groups_in_use(const struct array *array, uint64_t first, uint64_t last);
 /* Undoes both steps. */
-void group_unlock(struct group_lock *lock);
+void group_unlock(struct array *array, struct group_lock *lock);

@@ -16,8 +16,9 @@ static bool may_read(const struct stripe *stripe, unsigned i, unsigned column)
     const struct array *array = stripe->array;
     const struct member *member = stripe_member(stripe, i, column);
     const struct block_record *record = stripe_record(stripe, i);
+    const struct cell *cell = stripe_cell(stripe, i, column);
 
-    if (!member_may_read(array, member) || stripe_cell(stripe, i, column)->stale)
+    if (!member_may_read(array, member) || cell->stale || cell->bypass)
         return false;
     return !array->view->online || row_is_protected(array, record) ||
            (column < array->k && record[column].state == BLOCK_UNPROTECTED &&

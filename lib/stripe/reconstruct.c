@@ -141,7 +141,7 @@ static bool decode_row(struct stripe *stripe, unsigned i, unsigned excluded)
     const struct array *array = stripe->array;
     struct coding coding = {0};
     uint64_t sums[MAX_COLUMNS], *made = sums + array->k;
-    int copies[MAX_DATA];
+    int copies[MAX_DATA] = {0};
     bool done = true;
 
     choose_sources(stripe, i, excluded, &coding, copies);
@@ -187,8 +187,8 @@ static void reconstruct_row(struct stripe *stripe, unsigned i)
 }
 
 /* Has the whole of each row read that still lacks a block: with `stale_too`, even the blocks that
- * were taken to be stale. A row's transaction also moves when only its marks do, so those may be
- * right. Returns whether there is anything to try. */
+ * were bypassed, or taken to be stale. A row's transaction also moves when only its marks do, so
+ * those may be right. Returns whether there is anything to try. */
 static bool want_rows(struct stripe *stripe, bool stale_too)
 {
     bool any = false;
@@ -200,9 +200,9 @@ static bool want_rows(struct stripe *stripe, bool stale_too)
         for (struct cell *cell = stripe_cell(stripe, i, 0); cell < stripe_cell(stripe, i + 1, 0);
              cell++) {
             cell->to_read = true;
-            if (!stale_too || !cell->stale || cell->state != CELL_LACKING)
+            if (!stale_too || !(cell->stale || cell->bypass) || cell->state != CELL_LACKING)
                 continue;
-            cell->stale = false;
+            cell->stale = cell->bypass = false;
             cell->state = CELL_UNREAD;
             any = true;
         }

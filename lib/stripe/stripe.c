@@ -30,6 +30,12 @@ void stripes_free(struct stripes *stripes)
     free(stripes);
 }
 
+static size_t tables_bytes(const struct stripe *stripe)
+{
+    return (stripe->lock_count + stripe->count) * sizeof(void *) +
+           (size_t)stripe->count * stripe->array->columns * sizeof *stripe->cells;
+}
+
 /* Offline there are no clients, and a job's requests never share a row, so nothing is locked. */
 int stripe_begin(struct stripe *stripe)
 {
@@ -39,8 +45,7 @@ int stripe_begin(struct stripe *stripe)
 
     if (array->view->online && stripe->access != ROWS_LOCKED)
         stripe->lock_count = (unsigned)(last / group_rows - first / group_rows + 1);
-    stripe->locks = must(calloc(1, (stripe->lock_count + count) * sizeof(void *) +
-                                       (size_t)count * array->columns * sizeof *stripe->cells));
+    stripe->locks = loop_take(array->loop, tables_bytes(stripe));
     stripe->records = (struct block_record **)(stripe->locks + stripe->lock_count);
     stripe->cells = (struct cell *)(stripe->records + count);
     for (unsigned n = 0; n < stripe->lock_count; n++) {
@@ -71,8 +76,8 @@ void stripe_end(struct stripe *stripe)
         share_give(&array->stripes->scratch, array->env->scratch, stripe->scratch,
                    scratch_bytes(stripe));
     for (unsigned n = 0; n < stripe->lock_count; n++)
-        group_unlock(stripe->locks[n]);
-    free(stripe->locks);
+        group_unlock(array, stripe->locks[n]);
+    loop_give(array->loop, stripe->locks, tables_bytes(stripe));
 }
 
 /* Readers share a lock, and commit marks. A row may be in only one transaction at a time, so they

@@ -121,7 +121,7 @@ static bool has_faulty_cell(const struct stripe *stripe, unsigned first, unsigne
 static bool confirm_sums(struct stripe *stripe, unsigned first, unsigned rows,
                          const struct coding *coding, const uint64_t *sums)
 {
-    const uint64_t *claimed[MAX_COLUMNS];
+    size_t claimed[MAX_COLUMNS] = {0};
     struct coding check = {0};
     bool agreed = true;
 
@@ -131,7 +131,7 @@ static bool confirm_sums(struct stripe *stripe, unsigned first, unsigned rows,
         if (n < coding->inputs ? !has_faulty_cell(stripe, first, rows, column)
                                : coding->kind != PRODUCT_DECODED)
             continue;
-        claimed[check.inputs] = sums + (size_t)n * rows;
+        claimed[check.inputs] = (size_t)n * rows;
         coding_input(&check, column, stripe_cell(stripe, first, column)->bytes);
     }
     if (!check.inputs)
@@ -141,7 +141,7 @@ static bool confirm_sums(struct stripe *stripe, unsigned first, unsigned rows,
 
     coding_run_on_cpu(stripe, &check, rows, own);
     for (unsigned n = 0; n < check.inputs; n++)
-        agreed &= memcmp(own + (size_t)n * rows, claimed[n], rows * sizeof *own) == 0;
+        agreed &= memcmp(own + (size_t)n * rows, sums + claimed[n], rows * sizeof *own) == 0;
     free(own);
     return agreed;
 }

@@ -4,6 +4,7 @@
 #include "layout/geometry.h"
 #include "membership/health.h"
 #include "membership/mirror.h"
+#include "membership/slowness.h"
 #include "policy/condition.h"
 #include "supervisor/private.h"
 #include "supervisor/supervisor.h"
@@ -106,6 +107,8 @@ static void describe_condition(const struct array *array, const struct member *m
                     "bytes have");
     else if (member->bad_labels)
         say(status, "one of its labels is damaged; the next sync or scrub rewrites it");
+    else if (member_is_slow(array, member))
+        say(status, "answers slowly, so reads go round it");
     else if (is_bare_data(array, member) && array->saved->last_healed[c][0])
         status->advice = ADVISE_SEE_HEALED;
     if (status->advice)
@@ -152,6 +155,7 @@ static void fill_member(const struct array *array, const struct member *member,
     status->damaged_blocks = standby ? 0 : tally_of(array)->damaged[member->index];
     status->unprotected_bytes = label ? uncovered_bytes(array, member) : 0;
     status->mounted = evidence_of(array, member)->mounted_at[0];
+    status->slow = member_is_slow(array, member);
     status->released = is_released(array, member);
     status->write_protected = evidence_of(array, member)->write_protected;
 }

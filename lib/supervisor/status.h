@@ -32,7 +32,7 @@ struct member_status {
     enum advice_kind advice;         /* follows the detail */
     char healed_set[SAVED_ID_BYTES]; /* for that advice */
     uint64_t data_offset, size, damaged_blocks, unprotected_bytes;
-    bool mounted, released, write_protected;
+    bool mounted, released, write_protected, slow;
 };
 
 struct job_progress {

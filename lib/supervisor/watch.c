@@ -7,6 +7,7 @@
 #include "membership/health.h"
 #include "membership/member.h"
 #include "membership/probe.h"
+#include "membership/slowness.h"
 #include "policy/mounts.h"
 #include "runtime/log.h"
 #include "supervisor/private.h"
@@ -239,7 +240,8 @@ static void tick(struct watch *watch)
         volume_enter(volume);
         if (!supervisor->job || supervisor->job->request.kind != JOB_SCRUB)
             note_bad_records(array);
-        if (journal_is_dirty(array) || array->view->label_dirty)
+        members_judge_speed(array, array->stripes->last_client >= loop_now(array->loop) - TICK);
+        if (journal_checkpoint_is_due(array) || array->view->label_dirty)
             log_checkpoint(array);
         if (supervisor->job && !supervisor->job_assembling && !array->view->suspended)
             watch_beside_job(supervisor);

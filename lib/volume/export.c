@@ -4,6 +4,8 @@
 #include "journal/journal_entry.h"
 #include "layout/geometry.h"
 #include "membership/counters.h"
+#include "membership/member.h"
+#include "membership/slowness.h"
 #include "policy/ends.h"
 #include "policy/online.h"
 #include "volume/update.h"
@@ -172,6 +174,30 @@ static void count_repairs(const struct stripe *stripe)
         }
 }
 
+/* Only in rows that are known to be whole, and only while parity covers all that are slow or out.
+ */
+static void bypass_slow_members(struct stripe *stripe)
+{
+    const struct array *array = stripe->array;
+    unsigned slow = 0;
+
+    FOR_EACH_MEMBER (array, member)
+        slow += member_is_slow(array, member);
+    if (!slow || slow + members_out(array) > array->m)
+        return;
+    for (unsigned i = 0; i < stripe->count; i++) {
+        bool whole = !row_is_marked(array, stripe_record(stripe, i));
+
+        for (unsigned c = 0; whole && c < array->columns; c++) {
+            struct cell *cell = stripe_cell(stripe, i, c);
+
+            cell->bypass = member_is_slow(array, stripe_member(stripe, i, c));
+            if (cell->bypass && cell->wanted)
+                REACHED(array->env, bypasses);
+        }
+    }
+}
+
 static int read_blocks(struct stripe *stripe, const struct fragment *fragment)
 {
     const struct label *label = stripe->array->label;
@@ -188,6 +214,7 @@ static int read_blocks(struct stripe *stripe, const struct fragment *fragment)
             stripe_cell(stripe, i, c)->bytes =
                 (uint8_t *)fragment->data + (int64_t)(start - fragment->offset);
         }
+    bypass_slow_members(stripe);
 
     int result = online_fetch(stripe);
 
@@ -292,12 +319,14 @@ static int write_group(struct request_state *state, uint64_t group)
     struct group_lock *lock = group_find(volume->array, group);
 
     STAILQ_INSERT_TAIL(&lock->fragments, &fragment, link);
+    volume->array->log->writers++;
     group_lock(volume->array, lock, true);
     if (!fragment.done)
         loop_yield(volume->array->loop);
     while (!fragment.done)
         write_fragments(volume, lock);
-    group_unlock(lock);
+    volume->array->log->writers--;
+    group_unlock(volume->array, lock);
     return fragment.result;
 }
 

@@ -41,6 +41,7 @@ struct update {
     enum method *methods;         /* by row */
     struct block_record *records; /* by row, then column */
     uint8_t **writes;             /* likewise */
+    struct row_update *rows;
 };
 
 static struct update *update_of(struct computation *computation)
@@ -397,7 +398,6 @@ static int commit(struct update *update, bool clients)
 {
     struct stripe *stripe = update->stripe;
     const struct array *array = update->array;
-    struct row_update *rows = NEW(struct row_update, stripe->count);
     unsigned count = 0;
 
     for (unsigned i = 0; i < stripe->count; i++) {
@@ -406,9 +406,8 @@ static int commit(struct update *update, bool clients)
         keep_fingerprints(update, i);
         for (unsigned c = 0; c < array->first_metadev; c++)
             guarded_of(array, c)->in_use |= change_at(update, i, c)->made;
-        rows[count++] = (struct row_update){
+        update->rows[count++] = (struct row_update){
             .row = stripe_row(stripe, i),
-
             .blocks = &update->records[(size_t)i * array->columns],
             .bytes = &update->writes[(size_t)i * array->columns],
             .unallocated = is_unallocated(update, i, clients),
@@ -417,11 +416,23 @@ static int commit(struct update *update, bool clients)
             .scattered = (size_t)stripe->count * array->label->block_size < SCATTERED_BYTES};
         stripe->written_bytes += (uint64_t)array->m * array->label->block_size;
     }
+    return stripe_commit(stripe, update->rows, count);
+}
 
-    int result = stripe_commit(stripe, rows, count);
+/* Returns the size of the one allocation, which begins with `rows`. */
+static size_t take_tables(struct update *update)
+{
+    size_t rows = update->stripe->count, k = update->array->k, columns = update->array->columns;
+    size_t bytes = rows * (sizeof *update->rows + k * sizeof *update->changes +
+                           columns * (sizeof *update->records + sizeof *update->writes) +
+                           sizeof *update->methods);
 
-    free(rows);
-    return result;
+    update->rows = loop_take(update->array->loop, bytes);
+    update->changes = (struct change *)(update->rows + rows);
+    update->records = (struct block_record *)(update->changes + rows * k);
+    update->writes = (uint8_t **)(update->records + rows * columns);
+    update->methods = (enum method *)(update->writes + rows * columns);
+    return bytes;
 }
 
 int stripe_update(struct stripe *stripe, struct fragment **fragments, unsigned count,
@@ -433,12 +444,8 @@ int stripe_update(struct stripe *stripe, struct fragment **fragments, unsigned c
                                             .done = take_sums,
                                             .device = DEVICE_IF_IT_PAYS},
                             .stripe = stripe,
-                            .array = array,
-                            .changes = NEW(struct change, (size_t)stripe->count * array->k),
-                            .methods = NEW(enum method, stripe->count),
-                            .records =
-                                NEW(struct block_record, (size_t)stripe->count * array->columns),
-                            .writes = NEW(uint8_t *, (size_t)stripe->count * array->columns)};
+                            .array = array};
+    size_t tables_bytes = take_tables(&update);
 
     for (unsigned p = 0; p < count; p++)
         for_each_overlap(&update, fragments[p], note_cover);
@@ -468,9 +475,6 @@ int stripe_update(struct stripe *stripe, struct fragment **fragments, unsigned c
         result = commit(&update, count > 0);
     if (result == -ENOSPC)
         guard_give_up(array);
-    free(update.writes);
-    free(update.records);
-    free(update.methods);
-    free(update.changes);
+    loop_give(array->loop, update.rows, tables_bytes);
     return result;
 }

@@ -1,5 +1,7 @@
+#include "membership/slowness.h"
 #include "supervisor/supervisor.h"
 #include "tests/rig/live_model.h"
+#include "volume/volume.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -97,11 +99,23 @@ static void check(const struct call *call, const uint8_t *bytes, uint64_t length
         shadow_check(shadow_of(call), &call->access, bytes, length, !live_died(call->model));
 }
 
+/* The simulated members are all alike in speed, so some are declared to be slow. */
+static void shift_slowness(struct live_model *model)
+{
+    struct array *array = supervisor_volume(model->bed->array)->array;
+
+    if (sim_one_in(model->sim, 20) && array->view->online)
+        member_set_slow(array, &array->members[sim_below(model->sim, array->columns)],
+                        sim_one_in(model->sim, 2));
+}
+
 static void read_range(struct call *call, struct export *export)
 {
     struct live_model *model = call->model;
     struct payload payload;
 
+    if (!model->closing && model->bed->array)
+        shift_slowness(model);
     shadow_begin_read(shadow_of(call), &call->access);
 
     int result = export_read(export, call->access.offset, call->access.length, &payload);

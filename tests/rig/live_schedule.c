@@ -445,6 +445,9 @@ static void count_reach(const struct live_model *model)
     model->tallies[LIVE_SHARE_WAITS] += reach->share_waits;
     model->tallies[LIVE_GRANULES] += reach->granules;
     model->tallies[LIVE_GRANULE_WAITS] += reach->granule_waits;
+    model->tallies[LIVE_PAGES_MADE_PRESENT] += reach->pages_made_present;
+    model->tallies[LIVE_SINGLE_COPIES] += reach->single_copies;
+    model->tallies[LIVE_BYPASSES] += reach->bypasses;
     model->tallies[LIVE_OVERFLOWS] += reach->generations_outrun;
     model->tallies[LIVE_ROWS_RESTORED] += reach->rows_restored;
     model->tallies[LIVE_ROWS_SKIPPED] += reach->rows_skipped;

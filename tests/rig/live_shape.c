@@ -104,8 +104,8 @@ void live_make_members(struct live_model *model)
     struct tuning *tuning = &model->bed->tuning;
 
     rows += sim_below(model->sim, 16);
-    *tuning =
-        (struct tuning){.min_granule_pages = sim_below(model->sim, 3), .reach = &model->reach};
+    *tuning = (struct tuning){.min_granule_pages = (1 << sim_below(model->sim, 4)) / 2,
+                              .reach = &model->reach};
     model->tallies[LIVE_SEVERAL_GRANULES] +=
         tuning->min_granule_pages && rows > page_rows * tuning->min_granule_pages;
     (model->striped ? make_striped : make_inplace)(model, rows);
@@ -125,6 +125,7 @@ void live_boot_tuned(struct live_model *model)
     bed->slot_rows = 1 + sim_below(model->sim, sim_one_in(model->sim, 4) ? 100 : 12);
     bed->slots = 1 + sim_below(model->sim, 4);
     tuning->min_cache_pages = choose_size(model, 1, 2);
+    tuning->sparse_granules = !sim_one_in(model->sim, 3);
     tuning->most_owed_granules = choose_size(model, 1, 2);
     tuning->group_bytes = choose_size(model, model->block, 3);
     tuning->share_bytes = choose_size(model, 16 * KIB, 5);

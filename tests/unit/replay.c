@@ -4,68 +4,10 @@
 #include "runtime/loop.h"
 #include "runtime/util.h"
 #include "supervisor/supervisor.h"
-#include "tests/rig/live_bed.h"
+#include "tests/rig/live_steps.h"
 #include "tests/rig/unit.h"
 
-#define BLOCK PAGE_BYTES
 #define MEMBER_BYTES (8 * BLOCK)
-
-static void start(struct bed *bed)
-{
-    live_boot(bed, MIB);
-    json_decref(bed_status(bed).json);
-}
-
-static void run_job(struct bed *bed, enum job_kind kind)
-{
-    struct reply report = bed_job(bed, &(struct job_request){.kind = kind});
-
-    require(!json_object_get(report.json, "error"), "a job fails: %s", reply_text(report));
-    json_decref(report.json);
-    json_decref(bed_status(bed).json);
-}
-
-/* As 2+1. */
-static void create_striped(struct bed *bed, uint64_t member_bytes)
-{
-    live_shape_striped(bed, 2, 1, 0, BLOCK, BLOCK);
-    for (unsigned c = 0; c < 3; c++)
-        disks_add(bed->disks, bed->spec.path[c], false, live_member_bytes(member_bytes));
-    start(bed);
-    run_job(bed, JOB_CREATE);
-}
-
-/* Fills blocks of an export with one byte. */
-static int fill_from(struct bed *bed, unsigned index, unsigned first, unsigned blocks, uint8_t byte)
-{
-    struct export *export = export_open(supervisor_volume(bed->array), index);
-    uint8_t *bytes = memset(NEW(uint8_t, blocks * BLOCK), byte, blocks * BLOCK);
-    int result = live_write(export, first * BLOCK, blocks * BLOCK, bytes);
-
-    free(bytes);
-    export_close(export);
-    return result;
-}
-
-static int fill(struct bed *bed, unsigned index, unsigned blocks, uint8_t byte)
-{
-    return fill_from(bed, index, 0, blocks, byte);
-}
-
-static uint8_t first_byte(struct bed *bed, unsigned index, unsigned block)
-{
-    struct export *export = export_open(supervisor_volume(bed->array), index);
-    struct payload payload;
-
-    require(export && !export_read(export, block * BLOCK, BLOCK, &payload),
-            "block %u of export %u is lost", block, index);
-
-    uint8_t byte = payload.data[0];
-
-    payload_give(export, &payload);
-    export_close(export);
-    return byte;
-}
 
 static void cut_at_flush(void *arg, struct medium *medium, const struct request *request)
 {
@@ -87,22 +29,22 @@ static void cut_at_write_in_place(void *arg, struct medium *medium, const struct
 static void cut_twice_and_lose_a_member(struct bed *bed, void *arg)
 {
     (void)arg;
-    create_striped(bed, MEMBER_BYTES);
-    require(!fill(bed, 0, 2, 1), "a write fails");
+    step_create_striped(bed, MEMBER_BYTES);
+    require(!step_fill(bed, 0, 2, 1), "a write fails");
     live_shut_down(bed);
-    start(bed);
+    step_start(bed);
     bed->disks->arg = bed->disks;
     bed->disks->observe = cut_at_flush;
-    require(fill(bed, 0, 2, 7), "a write outlives the power");
+    require(step_fill(bed, 0, 2, 7), "a write outlives the power");
     live_shut_down(bed);
     bed->disks->observe = cut_at_write_in_place;
-    start(bed);
+    step_start(bed);
     live_shut_down(bed);
     bed->disks->observe = NULL;
     disks_unplug(bed->disks, bed->spec.path[sim_below(bed->sim, 3)]);
-    start(bed);
+    step_start(bed);
     for (unsigned block = 0; block < 2; block++) {
-        uint8_t byte = first_byte(bed, 0, block);
+        uint8_t byte = step_first_byte(bed, 0, block);
 
         require(byte == 1 || byte == 7, "block %u is neither old nor new", block);
     }
@@ -137,11 +79,11 @@ static void change_a_row_thrice(struct bed *bed, void *arg)
         memset(bytes, (int)(10 + c), sizeof bytes);
         medium_edit(medium, bytes, MIDDLE_ROW * BLOCK, sizeof bytes);
     }
-    start(bed);
-    run_job(bed, JOB_CREATE);
+    step_start(bed);
+    step_job(bed, JOB_CREATE);
     medium_copy(old, bed_medium(bed, 4));
     for (unsigned c = 0; c < 3; c++)
-        require(!fill_from(bed, c, MIDDLE_ROW, 1, (uint8_t)(20 + c)), "a write fails");
+        require(!step_fill_from(bed, c, MIDDLE_ROW, 1, (uint8_t)(20 + c)), "a write fails");
     disks_cut_power(bed->disks);
     live_shut_down(bed);
     medium_copy(bed_medium(bed, 4), old);
@@ -150,9 +92,10 @@ static void change_a_row_thrice(struct bed *bed, void *arg)
             medium_rot(bed_medium(bed, 5), at + 40);
     medium_rot(bed_medium(bed, 5), log_end + MIDDLE_ROW * BLOCK);
     disks_unplug(bed->disks, bed->spec.path[3]);
-    start(bed);
+    step_start(bed);
     for (unsigned c = 0; c < 4; c++)
-        require(first_byte(bed, c, MIDDLE_ROW) == (c < 3 ? 20 : 10) + c, "data%u is wrong", c + 1);
+        require(step_first_byte(bed, c, MIDDLE_ROW) == (c < 3 ? 20 : 10) + c, "data%u is wrong",
+                c + 1);
     live_shut_down(bed);
 }
 
@@ -169,7 +112,8 @@ static void write_both_pages(struct bed *bed, uint8_t byte)
 {
     struct export *export = export_open(supervisor_volume(bed->array), 0);
 
-    require(!fill(bed, 0, 1, byte) && !live_write(export, 2 * (LONG_ROWS - 1) * BLOCK, 1, &byte),
+    require(!step_fill(bed, 0, 1, byte) &&
+                !live_write(export, 2 * (LONG_ROWS - 1) * BLOCK, 1, &byte),
             "a write fails");
     export_close(export);
 }
@@ -178,7 +122,7 @@ static void write_both_pages(struct bed *bed, uint8_t byte)
 static void write_beside_a_rebuild(struct bed *bed, void *arg)
 {
     (void)arg;
-    create_striped(bed, LONG_ROWS * BLOCK);
+    step_create_striped(bed, LONG_ROWS * BLOCK);
     write_both_pages(bed, 1);
     live_shut_down(bed);
     disks_add(bed->disks, bed->spec.path[0], false, live_member_bytes(LONG_ROWS * BLOCK));
@@ -197,8 +141,8 @@ static void write_beside_a_rebuild(struct bed *bed, void *arg)
     json_decref(bed_finish_job(bed, job).json);
     live_shut_down(bed);
     disks_unplug(bed->disks, bed->spec.path[1]);
-    start(bed);
-    require(first_byte(bed, 0, 0) == byte, "the rebuilt member has an old record");
+    step_start(bed);
+    require(step_first_byte(bed, 0, 0) == byte, "the rebuilt member has an old record");
     live_shut_down(bed);
 }
 
@@ -228,12 +172,12 @@ static void write_to_several_granules(struct bed *bed, void *arg)
 {
     (void)arg;
     bed->tuning = (struct tuning){.min_granule_pages = 2, .most_owed_granules = GRANULES - 1};
-    create_striped(bed, (uint64_t)GRANULES * GRANULE_ROWS * BLOCK);
+    step_create_striped(bed, (uint64_t)GRANULES * GRANULE_ROWS * BLOCK);
     parallel(bed->sim->loop, GRANULES, write_to_granule, bed);
     live_shut_down(bed);
-    start(bed);
+    step_start(bed);
     for (unsigned i = 0; i < GRANULES; i++)
-        require(first_byte(bed, 0, i * 2 * GRANULE_ROWS) == 1, "first write %u is gone", i);
+        require(step_first_byte(bed, 0, i * 2 * GRANULE_ROWS) == 1, "first write %u is gone", i);
     live_shut_down(bed);
 }
 

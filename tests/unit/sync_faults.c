@@ -156,6 +156,32 @@ static void a_cut_does_not_tear_both_copies_of_a_record(void **state)
         at_each_request(ambush, 1, mark_rot_in_records_that_span_sectors);
 }
 
+/* A label that counts the new rows must not reach the disk before the last copy of their records.
+ */
+static void cut_a_first_sync(struct bed *bed, void *arg)
+{
+    struct ambush *ambush = arg;
+
+    trial_begin(bed, &ambush->trial);
+    sync_into(bed, ambush);
+    restart(bed);
+    trial_job(bed, JOB_SYNC);
+    trial_job(bed, JOB_SCRUB);
+    trial_check(bed, &ambush->trial);
+    trial_end(bed, &ambush->trial);
+}
+
+static void a_cut_in_a_first_sync_leaves_no_damage(void **state)
+{
+    struct ambush ambush = {.trial = {.k = 2, .m = 1, .rows = 10, .block_size = 4096},
+                            .strike = cut_power,
+                            .only_flushes = true};
+
+    (void)state;
+    for (; ambush.round < 20; ambush.round++)
+        at_each_request(ambush, 1, cut_a_first_sync);
+}
+
 /* Two blocks of the first row are left only in their copies, which the growth has to move. */
 static void grow_over_the_only_copies(struct bed *bed, void *arg)
 {
@@ -325,6 +351,7 @@ int main(void)
         cmocka_unit_test(a_log_that_rots_after_a_cut_leaves_no_wrong_parity),
         cmocka_unit_test(a_cut_while_parity_grows_loses_nothing),
         cmocka_unit_test(a_cut_does_not_tear_both_copies_of_a_record),
+        cmocka_unit_test(a_cut_in_a_first_sync_leaves_no_damage),
         cmocka_unit_test(a_cut_while_the_copies_move_loses_none),
         cmocka_unit_test(many_parity_members_may_hang_at_once),
         cmocka_unit_test(the_rows_of_a_caught_device_are_redone_after_a_stop),

@@ -1,3 +1,4 @@
+/* Reads pages from their copies. */
 #include "records/pages.h"
 
 #include "device/run.h"
@@ -6,17 +7,23 @@
 #include "membership/member.h"
 #include "membership/mirror.h"
 #include "membership/quorum.h"
-#include "records/granules.h"
 #include "records/marks.h"
+#include "records/page_sums.h"
+#include "records/sparse.h"
+
+#include <xxhash.h>
+
+#define LONGEST_GAP 64 /* in pages */
 
 struct load {
     struct array *array;
     struct page **pages;
     unsigned count, per_page;
     uint64_t rows;
-    bool *seen;              /* by page, then row: an intact record has been found */
-    bool mirrors;            /* the second meta files are being read */
-    bool asked[MAX_COLUMNS]; /* by metadata device, as are the next two */
+    bool *seen;                /* by page, then row: an intact record has been found */
+    uint64_t sums[ZONE_PAGES]; /* by page: of the last copy that was intact, or 0 */
+    bool mirrors;              /* the second meta files are being read */
+    bool asked[MAX_COLUMNS];   /* by metadata device, as are the next two */
     int errors[MAX_COLUMNS];
     uint64_t bad[MAX_COLUMNS]; /* copies */
 };
@@ -25,22 +32,52 @@ struct load {
 struct source {
     struct disk *disk;
     uint64_t offset;
-    unsigned metadev;
+    unsigned metadev, page; /* the page counts from the first of the load */
+    unsigned gap;           /* the pages just before it, which are read only to save a request */
 };
+
+static struct disk *disk_of(const struct load *load, unsigned metadev)
+{
+    const struct member *member = &load->array->members[metadev];
+
+    if (!holds_records(load->array, member))
+        return NULL;
+    return load->mirrors ? mirror_in_step(load->array, member) : member->metadev;
+}
 
 static struct source source_of(const struct load *load, unsigned n, unsigned copy)
 {
-    const struct array *array = load->array;
-    struct source source = {0};
+    struct source source = {.page = n};
 
     source.offset =
-        geometry_page_place(array->label, load->pages[n]->number, copy, &source.metadev);
-
-    const struct member *member = &array->members[source.metadev];
-
-    if (holds_records(array, member))
-        source.disk = load->mirrors ? mirror_in_step(array, member) : member->metadev;
+        geometry_page_place(load->array->label, load->pages[n]->number, copy, &source.metadev);
+    source.disk = disk_of(load, source.metadev);
     return source;
+}
+
+static int compare_sources(const void *a, const void *b)
+{
+    const struct source *left = a, *right = b;
+
+    if (left->metadev != right->metadev)
+        return left->metadev < right->metadev ? -1 : 1;
+    return (left->offset > right->offset) - (left->offset < right->offset);
+}
+
+/* Sorts them, and bridges short gaps between them. Returns how many pages are then to be read. */
+static unsigned join_sources(struct source *sources, unsigned count)
+{
+    unsigned pages = count;
+
+    qsort(sources, count, sizeof *sources, compare_sources);
+    for (struct source *next = sources + 1; next < sources + count; next++) {
+        uint64_t gap = (next->offset - next[-1].offset) / PAGE_BYTES - 1;
+
+        if (next->metadev == next[-1].metadev && gap <= MIN(LONGEST_GAP, PAGES_AT_ONCE - pages))
+            next->gap = (unsigned)gap;
+        pages += next->gap;
+    }
+    return pages;
 }
 
 /* Returns false if a record in that copy is damaged. */
@@ -49,7 +86,10 @@ static bool merge_copy(struct load *load, unsigned n, const uint8_t *bytes)
     struct array *array = load->array;
     struct page *page = load->pages[n];
     bool *seen = &load->seen[(size_t)n * load->per_page], intact = true;
+    uint64_t sum = XXH3_64bits(bytes, PAGE_BYTES);
 
+    if (sum == load->sums[n])
+        return true;
     for (uint64_t i = 0, row = page->number * load->per_page; i < load->per_page; i++, row++) {
         struct block_record blocks[MAX_COLUMNS];
         uint64_t txn;
@@ -62,6 +102,8 @@ static bool merge_copy(struct load *load, unsigned n, const uint8_t *bytes)
             continue;
         }
         txn_seen(array, txn);
+        if (page_is_index(array, page->number))
+            page->uneven |= !index_merge(array, page, i, blocks, seen[i]);
         page->uneven |= seen[i] && txn != page->txns[i];
         if (!seen[i] || txn > page->txns[i]) {
             page->txns[i] = txn;
@@ -69,6 +111,8 @@ static bool merge_copy(struct load *load, unsigned n, const uint8_t *bytes)
         }
         seen[i] = true;
     }
+    if (intact)
+        load->sums[n] = sum;
     return intact;
 }
 
@@ -78,24 +122,30 @@ static void read_copies(struct load *load, unsigned first_copy, unsigned copies)
 {
     struct array *array = load->array;
     unsigned total = copies * load->count;
-    uint8_t *bytes =
-        share_take(array, &array->records->share, array->env->metadata, total * PAGE_BYTES);
     struct source sources[PAGES_AT_ONCE];
     struct group group = {.io = &array->env->io};
     struct run run = {.group = &group};
     int errors[MAX_COLUMNS] = {0};
 
-    for (unsigned i = 0; i < total; i++) {
+    for (unsigned i = 0; i < total; i++)
         sources[i] = source_of(load, i % load->count, first_copy + i / load->count);
+
+    size_t loan = join_sources(sources, total) * PAGE_BYTES;
+    uint8_t *bytes = share_take(array, &array->records->share, array->env->metadata, loan);
+
+    /* Only now, since a member may come or go during that wait. */
+    for (unsigned i = 0; i < total; i++)
+        sources[i].disk = disk_of(load, sources[i].metadev);
+    for (unsigned i = 0, at = 0; i < total; at += sources[i++].gap + 1)
         if (sources[i].disk)
-            run_add_on(&run, sources[i].disk, &errors[sources[i].metadev], bytes + i * PAGE_BYTES,
-                       sources[i].offset, PAGE_BYTES);
-    }
+            run_add_on(&run, sources[i].disk, &errors[sources[i].metadev], bytes + at * PAGE_BYTES,
+                       sources[i].offset - sources[i].gap * PAGE_BYTES,
+                       (sources[i].gap + 1) * PAGE_BYTES);
     run_end(&run);
     group_wait(&group);
-    for (unsigned i = 0; i < total; i++) {
+    for (unsigned i = 0, at = 0; i < total; at += sources[i++].gap + 1) {
         struct source source = sources[i];
-        uint8_t *copy = bytes + i * PAGE_BYTES;
+        uint8_t *copy = bytes + (at + source.gap) * PAGE_BYTES;
 
         if (!source.disk)
             continue;
@@ -105,12 +155,12 @@ static void read_copies(struct load *load, unsigned first_copy, unsigned copies)
 
         load->asked[source.metadev] = true;
         load->errors[source.metadev] = error ?: load->errors[source.metadev];
-        if (error || !merge_copy(load, i % load->count, copy)) {
-            load->pages[i % load->count]->uneven = true;
+        if (error || !merge_copy(load, source.page, copy)) {
+            load->pages[source.page]->uneven = true;
             load->bad[source.metadev]++;
         }
     }
-    share_give(&array->records->share, array->env->metadata, bytes, total * PAGE_BYTES);
+    share_give(&array->records->share, array->env->metadata, bytes, loan);
 }
 
 /* Reads the metadata devices, or else their mirrors. A disk that answers nothing has failed, and
@@ -175,6 +225,32 @@ static bool needs_mirrors(const struct load *load)
     return any && uneven;
 }
 
+/* Every copy is needed to know which is the newest, unless the page's checksum is remembered. Then
+ * one copy that matches is enough. After any trouble the caller reads them all. */
+static bool read_one_copy(struct load *load)
+{
+    struct array *array = load->array;
+    uint64_t sum = page_sum_recall(&array->records->sums, load->pages[0]->number);
+    struct source source = {0};
+
+    for (unsigned copy = 0; sum && copy < geometry_page_copies(array->label); copy++) {
+        source = source_of(load, 0, copy);
+        if (source.disk && !array->members[source.metadev].slow)
+            break;
+    }
+    if (!source.disk)
+        return false;
+
+    uint8_t *bytes = share_take(array, &array->records->share, array->env->metadata, PAGE_BYTES);
+    bool found = !disk_read(source.disk, bytes, source.offset, PAGE_BYTES) &&
+                 XXH3_64bits(bytes, PAGE_BYTES) == sum && merge_copy(load, 0, bytes);
+
+    share_give(&array->records->share, array->env->metadata, bytes, PAGE_BYTES);
+    if (found)
+        REACHED(array->env, single_copies);
+    return found;
+}
+
 void pages_load(struct array *array, struct page **pages, unsigned count)
 {
     struct load load = {.array = array,
@@ -183,10 +259,13 @@ void pages_load(struct array *array, struct page **pages, unsigned count)
                         .per_page = records_per_page(array->label),
                         .rows = geometry_rows(array->label)};
     struct faults faults = {0};
+    size_t seen_bytes = (size_t)count * load.per_page * sizeof *load.seen;
 
-    load.seen = NEW(bool, (size_t)count *load.per_page);
+    assert(count && count <= ZONE_PAGES);
+    load.seen = loop_take(array->loop, seen_bytes);
 
-    bool unread = read_metadevs(&load, &faults) && !array->view->online;
+    bool known = count == 1 && read_one_copy(&load);
+    bool unread = !known && read_metadevs(&load, &faults) && !array->view->online;
 
     load.mirrors = needs_mirrors(&load);
     if (load.mirrors)
@@ -195,7 +274,7 @@ void pages_load(struct array *array, struct page **pages, unsigned count)
         note_lost_records(&load, n);
         pages[n]->unread = unread;
     }
-    free(load.seen);
+    loop_give(array->loop, load.seen, seen_bytes);
     if (unread)
         array_halt(array, OUTCOME_FAILED,
                    "no parity member answers, so the checksums cannot be read; reconnect one, then "
@@ -206,119 +285,6 @@ void pages_load(struct array *array, struct page **pages, unsigned count)
     for (unsigned n = 0; n < count; n++)
         if (pages[n]->uneven)
             page_dirty(array, pages[n]);
-}
-
-struct page_store {
-    struct array *array;
-    struct page *pages[ZONE_PAGES];
-    unsigned leaders[ZONE_PAGES];
-    unsigned count;
-    uint8_t *bytes;
-    struct faults faults;
-};
-
-/* The first copy that counts, or one past the last. */
-static unsigned leading_copy(const struct array *array, uint64_t number)
-{
-    unsigned copy = 0;
-
-    for (unsigned metadev; copy < geometry_page_copies(array->label); copy++) {
-        geometry_page_place(array->label, number, copy, &metadev);
-        if (holds_records(array, &array->members[metadev]))
-            break;
-    }
-    return copy;
-}
-
-/* A metadata device with two copies can stand alone, so each such metadata device has one of them
- * in the first wave. */
-static bool is_in_first_wave(const struct page_store *store, unsigned n, unsigned copy)
-{
-    const struct array *array = store->array;
-
-    return array->layout->copies_per_metadev > 1 ? copy < array->columns - array->first_metadev
-                                                 : copy == store->leaders[n];
-}
-
-static void write_wave(struct page_store *store, bool first)
-{
-    struct array *array = store->array;
-    struct group group = {.io = &array->env->io};
-    struct run run = {.group = &group, .writing = true};
-
-    for (unsigned copy = 0; copy < geometry_page_copies(array->label); copy++)
-        for (unsigned n = 0, metadev; n < store->count; n++) {
-            uint64_t offset =
-                geometry_page_place(array->label, store->pages[n]->number, copy, &metadev);
-
-            if (array->members[metadev].active && !store->faults.metadev[metadev] &&
-                is_in_first_wave(store, n, copy) == first)
-                run_add_on(&run, array->members[metadev].metadev, &store->faults.metadev[metadev],
-                           store->bytes + n * PAGE_BYTES, offset, PAGE_BYTES);
-        }
-    run_end(&run);
-    group_wait(&group);
-}
-
-/* Takes the oldest dirty page, and holds it as clean. One whose granule is owed would later be
- * overwritten with empty records, so it goes to the back instead. */
-static void take_dirty(struct page_store *store)
-{
-    struct records *records = store->array->records;
-    struct page *page = TAILQ_FIRST(&records->dirty);
-
-    TAILQ_REMOVE(&records->dirty, page, in_list);
-    if (granule_owed(store->array, page->number)) {
-        TAILQ_INSERT_TAIL(&records->dirty, page, in_list);
-        return;
-    }
-    records->dirty_count--;
-    page->dirty = page->uneven = false;
-    page->holds++;
-    store->pages[store->count++] = page;
-}
-
-static int compare_pages(const void *a, const void *b)
-{
-    uint64_t left = (*(struct page *const *)a)->number, right = (*(struct page *const *)b)->number;
-
-    return (left > right) - (left < right);
-}
-
-/* The copies go in two waves with a flush between, so a power cut cannot tear them all. The leaders
- * are chosen once, since a metadata device can fail or finish its rebuild between the waves. */
-static int store_some(struct array *array, unsigned most)
-{
-    struct page_store store = {.array = array};
-
-    store.bytes =
-        share_take(array, &array->records->share, array->env->metadata, most * PAGE_BYTES);
-    for (unsigned n = 0; n < most; n++)
-        take_dirty(&store);
-    qsort(store.pages, store.count, sizeof(struct page *), compare_pages);
-    for (unsigned n = 0; n < store.count; n++) {
-        store.leaders[n] = leading_copy(array, store.pages[n]->number);
-        records_encode_page(array, store.pages[n]->number, store.bytes + n * PAGE_BYTES);
-    }
-    write_wave(&store, true);
-    faults_flush_metadevs(array, &store.faults);
-    write_wave(&store, false);
-    share_give(&array->records->share, array->env->metadata, store.bytes, most * PAGE_BYTES);
-
-    int result = faults_fail_members(array, &store.faults);
-
-    for (unsigned n = 0; n < store.count; n++)
-        page_put(array, store.pages[n]);
-    return result;
-}
-
-int records_store(struct array *array)
-{
-    assert(array->view->writing && !array->view->read_only);
-    if (granules_write(array))
-        return -1;
-    for (size_t left = array->records->dirty_count; left; left -= MIN(left, ZONE_PAGES))
-        if (array->view->suspended || store_some(array, (unsigned)MIN(left, ZONE_PAGES)))
-            return -1;
-    return 0;
+        else
+            page_sum_remember(&array->records->sums, pages[n]->number, load.sums[n]);
 }
