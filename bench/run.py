@@ -38,6 +38,7 @@ def commands(output: Path) -> dict[str, list[str]]:
         "engines 32+8": [engines, "--geometry=32+8"],
         "write-cores": [engines, "--geometry=32+8", "--workloads=fresh,overwrite",
                         "--folder=/var/tmp", "--seconds=2"],
+        "library": [str(HERE / "versus_library.py")],
         "slow": [str(HERE / "versus_bare.py")],
         "cost": [str(HERE / "member_cost.py")],
     }
@@ -77,6 +78,10 @@ def rows(name: str, report: Json) -> Iterator[Row]:
         for workload, figures in report["workloads"].items():
             yield (f"Bytes a CPU-second, {workload} on disk / CPU engine",
                    1 / figures["cpu_seconds_ratio"])
+    elif kind == "library":
+        yield "Library, auto at its worst size / CPU", report["least_ratio"]
+        if report["stream"] and report["stream"]["kind"] == "gpu":
+            yield "Library, with audits / link", report["stream"]["device"]["link_load"]
     elif kind == "slow":
         for figures in report["workloads"].values():
             yield f"Slow disks, {figures['label']} / {figures['against']}", figures["ratio"]

@@ -10,12 +10,13 @@ from pathlib import Path
 
 import pytest
 
-from harness import DEGRADED, LOST, OK, ROOT, wait_until
+from harness import DEGRADED, LOST, MIB, OK, ROOT, wait_until
 from on_disk import COMPATIBLE, label_field
 from volumes import Export, assert_same, blank, tool
 
 ON_DEVICES = ROOT / "tests/fixtures/v1-exported-outgrown.tar.xz"
-FIXTURES = sorted(set((ROOT / "tests/fixtures").glob("*.tar.xz")) - {ON_DEVICES})
+SPARSE = ROOT / "tests/fixtures/v1-striped-sparse.tar.xz"
+FIXTURES = sorted(set((ROOT / "tests/fixtures").glob("*.tar.xz")) - {ON_DEVICES, SPARSE})
 
 
 class Unpacked:
@@ -90,6 +91,27 @@ def test_every_byte_is_restored(site, folder, archive, choice):
     status = site.status()
     assert status["lost"] == lost
     assert lost or (status["state"], status["tolerates"]) == ("healthy", status["parity"])
+
+
+@pytest.mark.parametrize("choice", [0, 1])
+def test_sparse_granules_are_restored(site, folder, choice):
+    array = Unpacked(site, folder, SPARSE, choice)
+    content = array.expected["a"]
+
+    def assert_served():
+        daemon = site.start_daemon()
+        with Export(site, "a", b"").connect() as client:
+            for offset in range(0, len(content), 2 * MIB):
+                assert_same(client.read(offset, 2 * MIB), content[offset : offset + 2 * MIB])
+        assert daemon.stop().status == OK
+
+    assert_served()
+    array.replace_members()
+    site.ok("rebuild", "a")
+    assert site.ok("scrub", "a")["damaged_blocks"] == 0
+    for name in array.facts["delete"][1 - choice]:
+        (folder / name).unlink()
+    assert_served()
 
 
 def test_a_suspect_member_stays_so_until_it_is_scrubbed(site, folder):

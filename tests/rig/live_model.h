@@ -165,11 +165,11 @@ struct live_model {
     member_set nameless; /* may have no valid label */
     member_set flaked;   /* have failed requests at random since it was last seen whole */
     member_set confirmed, rotten_records;
-    member_set in_service; /* by the last status */
-    bool complete;         /* and that was all of them, liars included */
-    bool undecided;        /* and the exports were off, with undecided blocks on a liar */
-    uint64_t changes;      /* to any of the above by a fault */
-    uint64_t lapses;       /* changes that left no promise of service */
+    member_set in_service, changed; /* by the last status */
+    bool complete;                  /* and that was all of them, liars included */
+    bool undecided;                 /* and the exports were off, with undecided blocks on a liar */
+    uint64_t changes;               /* to any of the above by a fault */
+    uint64_t lapses;                /* changes that left no promise of service */
 
     struct live_client clients[LIVE_MAX_CLIENTS], operator_client;
     unsigned clients_alive, clients_busy, writes_in_flight;

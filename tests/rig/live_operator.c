@@ -86,6 +86,16 @@ static void trace_status(const struct live_model *model, struct reply status)
     fputc('\n', stderr);
 }
 
+/* Those whose bytes differ, by an edit or by damage. */
+static member_set find_changed(const struct live_model *model, struct reply status)
+{
+    member_set found = 0;
+
+    for (unsigned i = 0; i < model->paths; i++)
+        found |= json_says(reply_member(status, i, "state"), "changed") ? MEMBER(i) : 0;
+    return found;
+}
+
 static member_set find_in_service(const struct live_model *model, struct reply status)
 {
     member_set found = 0;
@@ -202,6 +212,7 @@ bool live_look(struct live_model *model)
 
     trace_status(model, status);
     model->in_service = find_in_service(model, status);
+    model->changed = find_changed(model, status);
     note_strangers(model, status);
     note_occupied(model, status);
     note_undecided(model, status);
@@ -460,7 +471,7 @@ static void correct_liars(struct live_model *model)
  * operator knows better, and follows the advice: rebuild what is out, then undo the difference. */
 static void undo_dropped_writes(struct live_model *model)
 {
-    bool any_out = live_count(model->in_service) < model->k + model->m;
+    bool any_out = live_count(model->in_service | model->changed) < model->k + model->m;
     struct job_request request = {.kind = any_out ? JOB_REBUILD : JOB_SCRUB, .repair = !any_out};
 
     FOR_EACH_IN (any_out ? 0 : model->liars &live_plain(model), index)
