@@ -83,6 +83,8 @@ struct tally {
     uint64_t unsynced_rows;
     bool rewritten;     /* some void block holds new bytes that only an offline sync takes in */
     unsigned worst_row; /* the most blocks that any row lacks */
+    unsigned worst_beside[MAX_DATA];   /* the same, without that bare data member's own block */
+    bool lacking[MAX_COLUMNS];         /* some marked row cannot count on that member's block */
     struct ranges lost[MAX_DATA];      /* by export */
     struct ranges undecided[MAX_DATA]; /* likewise: the unknown data blocks */
 };

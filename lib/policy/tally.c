@@ -77,6 +77,22 @@ static bool lacks(const struct array *array, const struct tally *tally, const st
            (block->state != BLOCK_GOOD && block->state != BLOCK_VOID);
 }
 
+/* `count` blocks of the row are lacking, or on members that are unreliable. */
+static void note_worst(const struct array *array, struct tally *tally, uint64_t row,
+                       const struct block_record *blocks, unsigned count)
+{
+    tally->worst_row = MAX(tally->worst_row, count);
+    for (unsigned c = 0; c < array->columns; c++) {
+        const struct member *member = member_at(array, row, c);
+        bool counted =
+            lacks(array, tally, member, &blocks[c]) || member_is_unreliable(array, member);
+
+        tally->lacking[member->index] |= counted;
+        if (is_bare_data(array, member))
+            tally->worst_beside[c] = MAX(tally->worst_beside[c], count - counted);
+    }
+}
+
 static void tally_row(const struct array *array, struct tally *tally, uint64_t row,
                       const struct block_record *blocks)
 {
@@ -95,7 +111,7 @@ static void tally_row(const struct array *array, struct tally *tally, uint64_t r
             doubtful += member_is_unreliable(array, member);
         }
     }
-    tally->worst_row = MAX(tally->worst_row, lacking + doubtful);
+    note_worst(array, tally, row, blocks, lacking + doubtful);
     for (unsigned c = 0; c < array->columns; c++) {
         const struct member *member = member_at(array, row, c);
         const struct block_record *block = &blocks[c];
@@ -134,6 +150,10 @@ static void tally_unrecorded(const struct array *array, struct tally *tally, uin
         return;
     tally->unsynced_rows += end - first;
     tally->worst_row = array->columns;
+    FOR_EACH_MEMBER (array, member)
+        tally->lacking[member->index] = true;
+    FOR_EACH_BARE_DATA (array, member)
+        tally->worst_beside[member->index] = array->columns - 1;
     FOR_EACH_BARE_DATA (array, member)
         if (is_out(tally, member) && count_out(array, tally) <= array->m)
             ranges_add(&tally->lost[member->index], first * block,

@@ -405,17 +405,29 @@ static bool judge_signs_of_edits(const struct array *array, struct array_verdict
            find(array, verdict, is_touched_since_scrub, ARRAY_UNSYNCED, ADVISE_SYNC);
 }
 
-/* Which rows an edit touched is not known before a sync, so each edited member counts as one. */
+/*
+ * Which rows an edit touched is not known before a sync, so each edited member counts as one loss
+ * in every row, and its marked blocks add nothing to that. What the other members add to a marked
+ * row has two bounds: the worst row beside any one edited member, and the number of them that lack
+ * a block anywhere.
+ */
 unsigned tolerated_losses(const struct array *array)
 {
-    unsigned lacking =
-        MAX(tally_of(array)->worst_row, members_out(array) + members_unreliable(array));
+    const struct tally *tally = tally_of(array);
+    unsigned edited = 0, in_every_row = 0, in_some_row = 0, worst = tally->worst_row;
 
     if (!array->label || is_never_synced(array) || first(array, is_uncovered))
         return 0;
-    FOR_EACH_BARE_DATA (array, member)
-        lacking += is_ahead_of_parity(array, member);
-    return array->m - MIN(lacking, array->m);
+    FOR_EACH_MEMBER (array, member) {
+        if (is_bare_data(array, member) && is_ahead_of_parity(array, member)) {
+            edited++;
+            worst = MIN(worst, tally->worst_beside[member->index]);
+        } else {
+            in_every_row += member_is_out(member) + member_is_unreliable(array, member);
+            in_some_row += tally->lacking[member->index];
+        }
+    }
+    return array->m - MIN(edited + MAX(in_every_row, MIN(worst, in_some_row)), array->m);
 }
 
 void verdict_reach(const struct supervisor *supervisor, struct array_verdict *verdict)

@@ -367,3 +367,15 @@ def test_an_edit_that_a_replay_has_split_is_kept_whole(site, disks, on_devices):
     for advised in re.findall(r"run gpuraid ([^;,]*)", array.status()["advice"])[:2]:
         assert "error" not in site.run(*advised.split()).json
     assert array["data1"].read_bytes() == edited and not array.status()["undecided"]
+
+
+def test_an_edited_member_is_one_loss_though_only_some_of_its_blocks_are_marked(site, disks):
+    device = disks.loop(site.image("two", 16 * MIB))
+    array = serve(site, parity=2, data1=site.image("one", 16 * MIB), data2=device)
+    with array.stopped():
+        write_to(device, 0, noise(80 * BLOCK))
+    status = array.status()
+    assert status["undecided"] and status["tolerates"] == 1
+    array.stop()
+    with array.without("parity2"):
+        assert array.status()["tolerates"] == 0

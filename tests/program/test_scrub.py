@@ -215,3 +215,23 @@ def test_following_the_advice_about_known_damage_keeps_a_later_edit(new_array):
     assert "--repair data1" not in array.status(expect=DEGRADED)["advice"]
     array.run("scrub", "--repair", expect=DEGRADED)
     assert array["data1"].read_bytes()[BLOCK:] == edited
+
+
+def test_a_member_that_is_both_damaged_and_edited_is_one_loss(new_array):
+    array = new_array(parity=3).protect()
+    array.rot("data1", 2)
+    array.rot("data2", 2)
+    array.run("scrub", expect=DEGRADED)
+    for edited, tolerates in ("data1", 1), ("data2", 1), ("data3", 0):
+        array.edit(edited, 9)
+        assert array.status()["tolerates"] == tolerates
+
+
+def test_an_edit_is_one_more_loss_to_a_row_with_damage_on_another_member(new_array):
+    array = new_array(parity=3).protect()
+    array.rot("data1", 2)
+    array.rot("data2", 3)
+    array.rot("parity1", 4)
+    array.run("scrub", expect=DEGRADED)
+    array.edit("data1", 9)
+    assert array.status()["tolerates"] == 1
