@@ -38,6 +38,14 @@ json_t *protection_notes(const struct protection_status *status, const char *arr
     json_t *notes = json_array();
 
     add_summary(notes, status, array, "", status->protected);
+    if (status->lifted[0])
+        json_array_append_new(
+            notes,
+            json_sprintf(status->served
+                             ? "not write-protected while served: %s. A mount is refused, but a "
+                               "direct write is not, and bypasses parity: use only the exports"
+                             : "not write-protected while gpuraid writes there: %s",
+                         status->lifted));
     for (unsigned c = 0; c < MAX_DATA; c++)
         if (status->errors[c])
             json_array_append_new(notes, json_sprintf("data%u is not write-protected: %s", c + 1,
@@ -49,6 +57,9 @@ json_t *protection_forecast(const struct protection_status *status, const char *
 {
     json_t *notes = json_array();
 
-    add_summary(notes, status, array, " from the first sync on", status->devices);
+    add_summary(notes, status, array,
+                status->exported ? " from the first sync on, except while served"
+                                 : " from the first sync on",
+                status->devices);
     return notes;
 }

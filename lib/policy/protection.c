@@ -136,10 +136,15 @@ void protection_extend_to_released(struct array *array)
             protect(array, member);
 }
 
-static bool is_protected(const struct array *array, const struct member *member)
+/* A device that we have open for writing cannot have the flag, and gets it at the close. */
+bool is_write_protected(const struct array *array, const struct member *member)
 {
+    return evidence_of(array, member)->write_protected && !member->disk->writable;
+}
 
-    return evidence_of(array, member)->write_protected;
+static bool is_protected_later(const struct array *array, const struct member *member)
+{
+    return evidence_of(array, member)->write_protected && member->disk->writable;
 }
 
 static bool is_data_device(const struct array *array, const struct member *member)
@@ -150,7 +155,9 @@ static bool is_data_device(const struct array *array, const struct member *membe
 void protection_describe(const struct array *array, struct protection_status *status)
 {
     status->exported = array->spec.export;
-    members_list(array, is_protected, status->protected, sizeof status->protected);
+    status->served = array->spec.export && array->view->online;
+    members_list(array, is_write_protected, status->protected, sizeof status->protected);
+    members_list(array, is_protected_later, status->lifted, sizeof status->lifted);
     members_list(array, is_data_device, status->devices, sizeof status->devices);
     FOR_EACH_BARE_DATA (array, member)
         status->errors[member->index] = evidence_of(array, member)->protection_error;

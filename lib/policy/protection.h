@@ -8,7 +8,9 @@
 
 #include "membership/array.h"
 
-/* The first four do not wait. */
+/* The first five do not wait. */
+/* Whether it has the flag at this moment. */
+bool is_write_protected(const struct array *array, const struct member *member);
 bool is_released(const struct array *array, const struct member *member);
 /* A data member that is out or damaged, and that parity could no longer restore after edits to the
  * released members and to those in `named`, which may be NULL. Or NULL. */
@@ -28,9 +30,10 @@ int protection_lift(struct array *array, const struct member *member);
 #define NAMES_BYTES (MAX_DATA * sizeof "data128, ")
 
 struct protection_status {
-    bool exported;
+    bool exported, served;
     char protected[NAMES_BYTES]; /* the names of those that have the flag, as members_list() gives
                                     them */
+    char lifted[NAMES_BYTES];    /* of those that lack it while we serve them or write to them */
     char devices[NAMES_BYTES];   /* of those that can have it */
     int errors[MAX_DATA];        /* by column: why one that should have it has not */
 };

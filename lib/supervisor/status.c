@@ -157,7 +157,6 @@ static void fill_member(const struct array *array, const struct member *member,
     status->mounted = evidence_of(array, member)->mounted_at[0];
     status->slow = member_is_slow(array, member);
     status->released = is_released(array, member);
-    status->write_protected = evidence_of(array, member)->write_protected;
 }
 
 void status_free(struct array_status *status)
@@ -171,6 +170,14 @@ void status_free(struct array_status *status)
     free(status->members);
     free(status->lost.items);
     free(status->undecided.items);
+}
+
+static void fill_protection(const struct array *array, struct array_status *status)
+{
+    FOR_EACH_PATH (array, member)
+        status->members[member->path].write_protected = is_write_protected(array, member);
+    status->protection = (struct protection_status){0};
+    protection_describe(array, &status->protection);
 }
 
 /* All but the verdict. */
@@ -193,8 +200,7 @@ static void fill(const struct array *array, struct array_status *status)
     status->lost = tally_list(array, tally_of(array)->lost);
     status->undecided = tally_list(array, tally_of(array)->undecided);
     status->ends = copies_describe(array);
-    status->protection = (struct protection_status){0};
-    protection_describe(array, &status->protection);
+    fill_protection(array, status);
     status->read_only = array->view->read_only;
     status->suspended = array->view->suspended;
     status->fault = array->view->fault;
@@ -238,6 +244,9 @@ const struct array_status *supervisor_status(struct supervisor *supervisor)
     bool suspected = verdict->advice.outcome != verdict->confirmed;
 
     status->job = job_progress(supervisor->job);
+    /* A repair or a rebuild lifts the flag of its target between two looks. */
+    if (supervisor->job && !supervisor->job_assembling)
+        fill_protection(supervisor->array, status);
 
     /* An operator's sync is the decision that the verdict, which is older, asks for. */
     bool decided = status->job.kind == JOB_SYNC && !status->job.scheduled;

@@ -275,3 +275,29 @@ def test_a_daemon_that_may_not_lift_the_flag_says_so(site, array):
     array.protect()
     site.start_daemon(wrapper=["setpriv", "--bounding-set=-sys_admin"])
     assert "CAP_SYS_ADMIN" in array.status(expect=FAILED)["error"]
+
+
+def test_a_disk_that_is_served_is_not_called_protected(site, array):
+    def said():
+        status = array.status()
+        notes = [note.split(":")[0] for note in status["notes"]]
+        return status["members"][0]["write_protected"], notes
+
+    array.configure(export="yes")
+    daemon = site.start_daemon()
+    assert "except while served" in array.run("create")["notes"][0]
+    assert array.run("sync")["notes"][0].startswith("not write-protected while served")
+    assert not is_protected(array["data1"])
+    assert said() == (False, ["not write-protected while served"])
+    assert metric(site, "member_write_protected", "data1") == [0]
+    daemon.stop()
+    assert is_protected(array["data1"]) and said() == (True, ["write-protected"])
+
+
+def test_a_disk_is_not_called_protected_during_its_rebuild(site, array):
+    array.protect().configure(rate_limit="64K")
+    site.start_daemon()
+    array.run("rebuild", "--wipe", "data2", "--no-save", "--background")
+    wait_until(lambda: not is_protected(array["data2"]), "the rebuild to open its target")
+    array.wait_for_progress(0.01)
+    assert [m["write_protected"] for m in array.status()["members"]] == [True, False, False]
