@@ -506,6 +506,16 @@ int disk_look(struct disk *disk, struct disk_info *info)
     return inquire(disk, &(struct pending){.request.kind = REQUEST_LOOK, .info_out = info});
 }
 
+int disk_find_drive(struct disk *disk, uint64_t *drive)
+{
+    struct disk_info info = disk->info;
+    struct pending model = {.request = {.kind = REQUEST_LOOK, .would_be = true}, .info_out = &info};
+    int result = disk->open ? 0 : inquire(disk, &model);
+
+    *drive = info.drive;
+    return result;
+}
+
 int disk_open(struct disk *disk, enum open_mode mode)
 {
     struct pending model = {.request = {.kind = REQUEST_OPEN, .mode = mode},

@@ -90,6 +90,8 @@ const char *disk_open_failure(int error);
 
 /* Each of these waits, and returns 0 or -errno. See `enum request_kind`. */
 int disk_look(struct disk *disk, struct disk_info *info);
+/* Gives its `drive`, or if it is not open, that of a file that was made at its path. */
+int disk_find_drive(struct disk *disk, uint64_t *drive);
 /* Closes it first, if it is open. */
 int disk_open(struct disk *disk, enum open_mode mode);
 int disk_close(struct disk *disk);

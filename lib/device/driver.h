@@ -103,6 +103,7 @@ enum request_kind {
 struct request {
     enum request_kind kind;
     enum open_mode mode;
+    bool would_be;       /* with REQUEST_LOOK: only the `drive` that a new file there would be on */
     bool find_writers;   /* with REQUEST_STAT */
     bool mounts_only;    /* with REQUEST_PROBE: no signature, so nothing is read */
     bool check_writable; /* with REQUEST_STAT: -EROFS if a writable one has become read-only */

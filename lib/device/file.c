@@ -171,6 +171,26 @@ static bool is_within(const char *path, const char *folder)
     return strncmp(path, folder, length) == 0 && (path[length] == '/' || !path[length]);
 }
 
+/* An absent name there is an absent disk, and a file in its place would live in memory. */
+static bool is_for_devices(const char *folder)
+{
+    return is_within(folder, "/dev") && !is_within(folder, "/dev/shm");
+}
+
+static int look_at_folder(const char *path, struct disk_info *info)
+{
+    char folder[PATH_MAX];
+    struct statx status;
+    int result = resolve_folder(path, folder)
+                     ?: is_for_devices(folder)
+                        ? -ENODEV
+                        : checked(statx(AT_FDCWD, folder, 0, STATX_BASIC_STATS, &status));
+
+    if (!result)
+        *info = (struct disk_info){.drive = topology_drive(node_of(&status))};
+    return result;
+}
+
 static int create(struct file *file)
 {
     char folder[PATH_MAX];
@@ -178,8 +198,7 @@ static int create(struct file *file)
 
     if (result)
         return result;
-    /* An absent name there is an absent disk, and a file in its place would live in memory. */
-    if (is_within(folder, "/dev") && !is_within(folder, "/dev/shm"))
+    if (is_for_devices(folder))
         return access(file->path, F_OK) == 0 ? -EEXIST : -ENODEV;
     file->fd = open(file->path, O_RDWR | O_CREAT | O_EXCL | OPEN_FLAGS, 0600);
     if (file->fd < 0)
@@ -441,7 +460,7 @@ int file_perform(struct file *file, struct request *request)
 {
     switch (request->kind) {
     case REQUEST_LOOK:
-        return look(file->path, &request->info);
+        return (request->would_be ? look_at_folder : look)(file->path, &request->info);
     case REQUEST_OPEN:
         return open_file(file, request->mode, &request->info);
     case REQUEST_STAT:

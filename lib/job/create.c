@@ -73,11 +73,6 @@ static void list_actions(const struct targets *targets)
                  target->name, target->disk->path, MAX(target->old_size, target->need));
 }
 
-static bool share_drive(const struct disk *a, const struct disk *b)
-{
-    return a && b && a->open && b->open && a->info.drive == b->info.drive;
-}
-
 static void warn_of_few_metadevs(struct job *job)
 {
     const struct array *array = job->array;
@@ -92,7 +87,8 @@ static void warn_of_few_metadevs(struct job *job)
 static void warn_of_shared_drives(struct job *job)
 {
     const struct array *array = job->array;
-    const struct disk *disks[MAX_COLUMNS + 2 * MAX_PARITY] = {0};
+    struct disk *disks[MAX_COLUMNS + 2 * MAX_PARITY] = {0};
+    uint64_t drives[COUNT_OF(disks)] = {0};
     unsigned metas = array->columns + array->m, count = metas + array->m;
 
     FOR_EACH_MEMBER (array, member) {
@@ -102,6 +98,9 @@ static void warn_of_shared_drives(struct job *job)
         if (mirror_of(array, member))
             disks[metas + member->index - array->k] = mirror_of(array, member)->disk;
     }
+    for (unsigned a = 0; a < count; a++)
+        if (disks[a] && disk_find_drive(disks[a], &drives[a]))
+            disks[a] = NULL;
     for (unsigned a = 0; a < count; a++) {
         char names[(MAX_COLUMNS + 2 * MAX_PARITY) * 14] = "";
         const struct disk *first = disks[a];
@@ -112,7 +111,7 @@ static void warn_of_shared_drives(struct job *job)
             size_t left = sizeof names - strlen(names);
             const char *comma = sharing ? ", " : "";
 
-            if (!share_drive(first, disks[b]))
+            if (!first || !disks[b] || drives[a] != drives[b])
                 continue;
             if (b < array->columns)
                 snprintf(end, left, "%s%s", comma, array->members[b].name);

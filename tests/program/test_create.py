@@ -160,3 +160,10 @@ def test_destroy_spares_a_foreign_member(array):
     make_ext4(array["parity2"], 4 * MIB)
     with array.preserving("parity2", *array.data):
         array.run("destroy", "--uuid", uuid, expect=None)
+
+
+def test_a_dry_run_warns_of_files_that_are_yet_to_be_made(site, new_array):
+    array = new_array(meta2=site.folder / "meta", meta_copy2=site.folder / "copy")
+    warnings = array.run("create", "--dry-run")["warnings"]
+    assert "data3, parity1, parity2" in warnings[0] and "meta2, meta_copy2" in warnings[-1]
+    assert warnings == array.run("create")["warnings"]
