@@ -11,12 +11,14 @@
 #include "membership/label_notes.h"
 #include "membership/member.h"
 #include "membership/transitions.h"
+#include "policy/condition.h"
 #include "policy/doubt.h"
 #include "policy/ends.h"
 #include "policy/foreign.h"
 #include "policy/mismatch.h"
 #include "policy/online.h"
 #include "policy/seen.h"
+#include "policy/snapshot.h"
 #include "policy/stamps.h"
 #include "stripe/encode.h"
 #include "volume/update.h"
@@ -27,6 +29,7 @@ struct scrub {
     struct pass pass;
     uint64_t suspicions;              /* the array's, when it began */
     uint64_t bad_copies[MAX_COLUMNS]; /* of pages of records */
+    bool end_changed[MAX_DATA];       /* the block that held a file's end is counted as changed */
 };
 
 static struct scrub *scrub_of(struct pass *pass)
@@ -118,6 +121,29 @@ static int check_members(struct job *job)
     return 0;
 }
 
+static void note_changed_ends(struct scrub *scrub, const struct stripe *stripe)
+{
+    FOR_EACH_BARE_DATA (stripe->array, member)
+        for (unsigned i = 0; i < stripe->count; i++)
+            if (stripe_row(stripe, i) == member->extent / stripe->array->label->block_size)
+                scrub->end_changed[member->index] =
+                    block_verdict(stripe, member->index, i) == VERDICT_CHANGE;
+}
+
+/* A file is read only as far as parity covers it, so the blocks that it has gained go by its size.
+ */
+static void count_growth(const struct scrub *scrub)
+{
+    struct job *job = scrub->pass.job;
+    uint64_t block = job->array->label->block_size;
+
+    FOR_EACH_BARE_DATA (job->array, member)
+        if (is_changed(job->array, member) && member->stamp.size > member->extent)
+            job->counts.changed[member->index] += divide_up(member->stamp.size, block) -
+                                                  member->extent / block -
+                                                  scrub->end_changed[member->index];
+}
+
 static int scrub_stripe(struct pass *pass, struct stripe *stripe)
 {
     struct job *job = pass->job;
@@ -133,6 +159,8 @@ static int scrub_stripe(struct pass *pass, struct stripe *stripe)
         result = keep_edits(stripe, job->request.named, stripe->counts);
     if (result)
         return result;
+    if (!job->array->view->online)
+        note_changed_ends(scrub_of(pass), stripe);
     stripe_check_parity(stripe);
     return mismatch_policy(job->array)->record(stripe) ?: stripe->heals ? renew_parity(stripe) : 0;
 }
@@ -239,6 +267,8 @@ int scrub_check(struct job *job, uint64_t first)
 
     int result = pass_run(&scrub.pass) ?: online ? check_record_repairs(job) : 0;
 
+    if (!online && !result)
+        count_growth(&scrub);
     if (!online && array->records->lost_records)
         job_warn(job,
                  "%" PRIu64

@@ -126,6 +126,13 @@ bool is_uncovered(const struct array *array, const struct member *member)
     return uncovered_bytes(array, member) > 0;
 }
 
+uint64_t added_bytes(const struct array *array, const struct member *member)
+{
+    if (!is_changed(array, member))
+        return uncovered_bytes(array, member);
+    return member->stamp.size - MIN(member->stamp.size, entry_of(array, member)->size);
+}
+
 static bool is_offline_data(const struct array *array, const struct member *member)
 {
     return is_bare_data(array, member) && !member_is_out(member) && !array->label->live &&

@@ -20,6 +20,8 @@ bool outgrows_parity(const struct array *array, const struct member *member);
 /* The bytes at its end that a plain sync would not protect. */
 uint64_t uncovered_bytes(const struct array *array, const struct member *member);
 bool is_uncovered(const struct array *array, const struct member *member);
+/* The bytes past the size that parity covers, if they may be in use. */
+uint64_t added_bytes(const struct array *array, const struct member *member);
 /* Read-write: now, or at some time since a job last compared all of it. */
 bool is_mounted(const struct array *array, const struct member *member);
 bool was_mounted(const struct array *array, const struct member *member);

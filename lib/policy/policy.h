@@ -81,6 +81,7 @@ struct tally {
     bool unreadable[MAX_COLUMNS]; /* some damaged block was never read */
     uint64_t filled_damaged[MAX_COLUMNS], filled_unknown[MAX_COLUMNS]; /* read, and not zeros */
     uint64_t unsynced_rows;
+    uint64_t unsynced_bytes; /* the data in them that has no parity */
     bool rewritten;     /* some void block holds new bytes that only an offline sync takes in */
     unsigned worst_row; /* the most blocks that any row lacks */
     unsigned worst_beside[MAX_DATA];   /* the same, without that bare data member's own block */

@@ -77,6 +77,19 @@ static bool lacks(const struct array *array, const struct tally *tally, const st
            (block->state != BLOCK_GOOD && block->state != BLOCK_VOID);
 }
 
+/* A file may have shrunk since the label noted its size. */
+static uint64_t bytes_in_rows(const struct array *array, const struct member *member,
+                              uint64_t first, uint64_t end)
+{
+    uint64_t block = array->label->block_size, size = entry_of(array, member)->size;
+
+    if (!is_bare_data(array, member))
+        return (end - first) * block;
+    if (member->state == MEMBER_OK)
+        size = MIN(size, member->stamp.size);
+    return MIN(end * block, size) - MIN(first * block, size);
+}
+
 /* `count` blocks of the row are lacking, or on members that are unreliable. */
 static void note_worst(const struct array *array, struct tally *tally, uint64_t row,
                        const struct block_record *blocks, unsigned count)
@@ -131,6 +144,8 @@ static void tally_row(const struct array *array, struct tally *tally, uint64_t r
             state == BLOCK_DAMAGED && block->fingerprint == FINGERPRINT_UNREADABLE;
         tally->rewritten |= state == BLOCK_REWRITTEN;
         unsynced |= state == BLOCK_REWRITTEN;
+        if (c < array->k && (!covered || state == BLOCK_REWRITTEN))
+            tally->unsynced_bytes += bytes_in_rows(array, member, row, row + 1);
         if (c < array->k && (state == BLOCK_LOST || state == BLOCK_VOID ||
                              (needed && !may_return && (beyond || state == BLOCK_REWRITTEN))))
             tally_lose(array, tally->lost, c, row);
@@ -152,8 +167,10 @@ static void tally_unrecorded(const struct array *array, struct tally *tally, uin
     tally->worst_row = array->columns;
     FOR_EACH_MEMBER (array, member)
         tally->lacking[member->index] = true;
-    FOR_EACH_BARE_DATA (array, member)
+    FOR_EACH_BARE_DATA (array, member) {
         tally->worst_beside[member->index] = array->columns - 1;
+        tally->unsynced_bytes += bytes_in_rows(array, member, first, end);
+    }
     FOR_EACH_BARE_DATA (array, member)
         if (is_out(tally, member) && count_out(array, tally) <= array->m)
             ranges_add(&tally->lost[member->index], first * block,

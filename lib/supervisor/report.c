@@ -234,6 +234,15 @@ static void list_saved(const struct array *array, struct job_report *report)
             report->saved.sets[report->saved.count++] = array->saved->sets[c];
 }
 
+static uint64_t unsynced_bytes(const struct array *array)
+{
+    uint64_t bytes = tally_of(array)->unsynced_bytes;
+
+    FOR_EACH_BARE_DATA (array, member)
+        bytes += array->label ? added_bytes(array, member) : 0;
+    return bytes;
+}
+
 void report_ending(struct supervisor *supervisor, const struct ending *ending)
 {
     const struct array *array = supervisor->array;
@@ -246,7 +255,7 @@ void report_ending(struct supervisor *supervisor, const struct ending *ending)
     note_history(supervisor);
     count_blocks(job);
     report->time = loop_now(job->loop) - job->started;
-    report->unsynced_bytes = tally_of(array)->unsynced_rows * array->spec.block_size * array->k;
+    report->unsynced_bytes = unsynced_bytes(array);
     report->has_uuid = array->label;
     if (array->label)
         memcpy(report->uuid, array->label->uuid, UUID_BYTES);

@@ -167,3 +167,9 @@ def test_a_dry_run_warns_of_files_that_are_yet_to_be_made(site, new_array):
     warnings = array.run("create", "--dry-run")["warnings"]
     assert "data3, parity1, parity2" in warnings[0] and "meta2, meta_copy2" in warnings[-1]
     assert warnings == array.run("create")["warnings"]
+
+
+def test_create_counts_the_bytes_that_await_a_sync(new_array):
+    array = new_array(sizes=(4 * MIB, MIB + 123))
+    assert array.run("create")["unsynced_bytes"] == 5 * MIB + 123
+    assert array.run("sync")["unsynced_bytes"] == 0

@@ -235,3 +235,16 @@ def test_an_edit_is_one_more_loss_to_a_row_with_damage_on_another_member(new_arr
     array.run("scrub", expect=DEGRADED)
     array.edit("data1", 9)
     assert array.status()["tolerates"] == 1
+
+
+@pytest.mark.parametrize("size, added, edits, blocks", [
+    (MIB, 300000, [], 5), (2 * MIB, 300000, [], 5), (MIB + 2000, 10, [], 1),
+    (MIB + 2000, BLOCK, [3, 16], 3)])
+def test_scrub_and_diff_count_what_was_appended(new_array, size, added, edits, blocks):
+    array = new_array(sizes=(size, 2 * MIB)).protect()
+    patch(array["data1"], size, noise(added))
+    array.edit("data1", *edits)
+    for command in ["diff"], ["scrub"], ["scrub", "--repair"]:
+        report = array.run(*command, expect=UNSYNCED)
+        assert (counted(report, "changed"), report["unsynced_bytes"]) == ({"data1": blocks}, added)
+    assert array.run("sync")["unsynced_bytes"] == 0
