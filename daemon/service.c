@@ -29,12 +29,15 @@ static void on_array_event(void *arg, enum event event, const char *array, const
     };
     const struct service *service = arg;
 
+    /* A command that runs the job itself prints its error anyway. */
+    bool is_in_reply =
+        !service->is_daemon && (event == EVENT_SYNC_REFUSED || event == EVENT_JOB_FAILED);
     struct error spelled = *message;
 
     error_spell_out(&spelled);
-    log_line(event == EVENT_JOB_FINISHED || event == EVENT_NOTICE ? LOG_INFO
-             : event == EVENT_DATA_LOST                           ? LOG_ERR
-                                                                  : LOG_WARNING,
+    log_line(event == EVENT_JOB_FINISHED || event == EVENT_NOTICE || is_in_reply ? LOG_INFO
+             : event == EVENT_DATA_LOST                                          ? LOG_ERR
+                                                                                 : LOG_WARNING,
              "%s: %s", array, spelled.text);
     if (service->config.on_event && event != EVENT_NOTICE)
         hook_run(&(struct hook_call){service->config.on_event, names[event], array, member,

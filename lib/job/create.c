@@ -178,16 +178,19 @@ int run_create(struct job *job)
                             member->name, member->disk->path, member->detail);
 
     /* From here on, the configuration alone says which disk is which. */
-    job->accepted = true;
     assemble_reset(array);
 
     struct label *label = label_draft(array);
 
     list_targets(&targets, label);
 
-    bool failed = targets_check(&targets) ||
-                  (!job->request.dry_run && (targets_make(&targets) || targets_clear(&targets)));
+    bool failed = targets_check(&targets);
 
+    if (!failed && !job->request.dry_run) {
+        /* Not job_accept(): with --background too, the command waits for the warnings. */
+        job->accepted = true;
+        failed = targets_make(&targets) || targets_clear(&targets);
+    }
     if (!failed) {
         list_actions(&targets);
         warn_of_shared_drives(job);

@@ -167,8 +167,9 @@ static void job_main(void *arg)
         supervisor->scrub_declined =
             job->failed && !array->view->dropped && !array->view->suspended;
     report_refusal(supervisor);
-    if (!supervisor->closing &&
-        (job->accepted || array->view->writing || supervisor->volume.served))
+    /* Even a create that is refused has reset what was known of the array. */
+    if (!supervisor->closing && (job->accepted || job->request.kind == JOB_CREATE ||
+                                 array->view->writing || supervisor->volume.served))
         look_again(supervisor, supervisor->volume.served ? LOOK_TO_SERVE : LOOK_ONLY,
                    (struct waivers){0});
     report_ending(supervisor, &ending);

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from arrays import make_ext4, noise
+from arrays import make_ext4, noise, record_events
 from harness import FAILED, MIB, OK, UNSYNCED, USAGE, patch
 
 
@@ -173,3 +173,13 @@ def test_create_counts_the_bytes_that_await_a_sync(new_array):
     array = new_array(sizes=(4 * MIB, MIB + 123))
     assert array.run("create")["unsynced_bytes"] == 5 * MIB + 123
     assert array.run("sync")["unsynced_bytes"] == 0
+
+
+def test_a_create_that_is_refused_is_no_failed_job(site, array, new_array):
+    events = record_events(site)
+    for words in [], ["--dry-run"]:
+        array.refuses("create", *words, saying=["already belongs"])
+    assert events() == []
+    unmakeable = new_array("b", parity2=site.folder / "no folder" / "parity")
+    assert site.text("create", unmakeable.name, expect=FAILED).stderr.count("cannot make") == 1
+    assert events() == ["job-failed"]

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from arrays import BLOCK, counted, lost_blocks, noise, record_events
-from harness import DEGRADED, LOST, MIB, UNSYNCED, patch, wait_until
+from harness import DEGRADED, FAILED, LOST, MIB, UNSYNCED, patch, wait_until
 
 # Labels, records, the log, and the samples that identify members.
 OVERHEAD = MIB // 2
@@ -204,3 +204,8 @@ def test_parity_grows_with_the_longest_member(site, new_array, meta):
         array.run("sync")
         array.assert_healthy()
         array.assert_survives("data1", "data2")
+
+
+def test_a_refusal_is_printed_once(site, array):
+    array.edit("data1", *range(16))
+    assert site.text("sync", "a", expect=FAILED).stderr.count("--changed data1") == 1
