@@ -13,12 +13,13 @@ static void print_device(const json_t *device)
     printf("%-11s %-7s %-7s %s\n", text_at(device, "id"), text_at(device, "kind"),
            json_is_true(json_object_get(device, "used")) ? "used" : "-", text_at(device, "name"));
     if (json_object_get(device, "threads")) {
-        printf("%28s%lld threads\n", "", integer_at(device, "threads"));
+        printf("%28s%s\n", "", format_count(integer_at(device, "threads"), "thread").text);
         return;
     }
     printf("%28s%s, driver %s, %s\n", "", text_at(device, "platform"), text_at(device, "driver"),
            text_at(device, "version"));
-    printf("%28s%lld compute units, %s of %s memory, %s\n", "", integer_at(device, "compute_units"),
+    printf("%28s%s, %s of %s memory, %s\n", "",
+           format_count(integer_at(device, "compute_units"), "compute unit").text,
            bytes_at(device, "memory_bytes"),
            json_is_true(json_object_get(device, "unified_memory")) ? "unified" : "its own",
            json_is_true(json_object_get(device, "ecc")) ? "ECC" : "no ECC");

@@ -47,19 +47,23 @@ static bool means_damage(const struct array *array, const enum claim *claims,
 static void leave_out(struct job *job, const struct member *member, uint64_t blocks)
 {
     if (blocks)
-        job_advise(job, ADVISE_SYNC_DAMAGE_TOO, member,
-                   "%" PRIu64 " blocks of %s look like damage, and are not taken in", blocks,
-                   member->name);
+        job_advise(job, ADVISE_SYNC_DAMAGE_TOO, member, "%" PRIu64 " %s of %s %s not taken in",
+                   blocks, plural(blocks, "block", "blocks"), member->name,
+                   plural(blocks, "looks like damage, and is", "look like damage, and are"));
 }
 
 /* Unmarked blocks are enough to explain the command, so then the marked ones stay out. */
 static void take_in(struct job *job, const struct member *member, uint64_t fresh, uint64_t known)
 {
     const struct array *array = job->array;
+    uint64_t blocks = fresh ?: known;
 
     evidence_of(array, member)->takes_damage = !fresh;
-    job_warn(job, "%" PRIu64 " blocks of %s %s, and are taken in as edits", fresh ?: known,
-             member->name, fresh ? "differ with no trace of a write" : "were marked as damaged");
+    job_warn(job, "%" PRIu64 " %s of %s %s %s, and %s", blocks, plural(blocks, "block", "blocks"),
+             member->name,
+             fresh ? plural(blocks, "differs", "differ") : plural(blocks, "was", "were"),
+             fresh ? "with no trace of a write" : "marked as damaged",
+             plural(blocks, "is taken in as an edit", "are taken in as edits"));
     leave_out(job, member, fresh ? known : 0);
 }
 
@@ -76,9 +80,11 @@ void claims_decide(struct job *job, const enum claim *claims, struct change_scan
             continue;
         if (scan->disputable[c] && marks_are_explained(array, scan, member))
             job_warn(job,
-                     "%" PRIu64 " damaged blocks of %s are not taken in, since a rebuild or a "
-                     "failing disk may have left them; repair them first",
-                     scan->disputable[c], member->name);
+                     "%" PRIu64 " damaged %s of %s %s not taken in, since a rebuild or a "
+                     "failing disk may have left %s first",
+                     scan->disputable[c], plural(scan->disputable[c], "block", "blocks"),
+                     member->name, plural(scan->disputable[c], "is", "are"),
+                     plural(scan->disputable[c], "it; repair it", "them; repair them"));
         if (meant) {
             take_in(job, member, fresh, marked(array, scan, member));
             continue;

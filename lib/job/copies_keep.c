@@ -307,9 +307,11 @@ static void report_shelf(struct keeping *keeping, const struct shelf *shelf, uns
         return;
     keeping->job->counts.damaged[member->index] += expected - shelf->found;
     keeping->job->counts.repaired[member->index] += MIN(held, expected) - MIN(held, shelf->found);
-    job_warn(keeping->job, "%u of the copies of the ends on %s were damaged%s",
-             expected - shelf->found, member->name,
-             held >= expected ? ", and have been rewritten" : "");
+    job_warn(keeping->job, "%u of the copies of the ends on %s %s damaged%s",
+             expected - shelf->found, member->name, plural(expected - shelf->found, "was", "were"),
+             held >= expected ? plural(expected - shelf->found, ", and has been rewritten",
+                                       ", and have been rewritten")
+                              : "");
 }
 
 static void note_none_held(struct array *array, const struct member *member)

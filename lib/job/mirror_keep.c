@@ -52,8 +52,8 @@ static void compare(struct job *job, const struct member *member, const struct m
     job->counts.damaged[member->index] += pages;
     job->counts.repaired[member->index] += pages;
     if (pages)
-        job_warn(job, "%" PRIu64 " pages of the meta file %s differed, and have been rewritten",
-                 pages, mirror->disk->path);
+        job_warn(job, "%" PRIu64 " %s of the meta file %s differed, and %s been rewritten", pages,
+                 plural(pages, "page", "pages"), mirror->disk->path, plural(pages, "has", "have"));
 }
 
 void mirrors_after_job(struct job *job)

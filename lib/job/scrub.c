@@ -270,10 +270,10 @@ int scrub_check(struct job *job, uint64_t first)
     if (!online && !result)
         count_growth(&scrub);
     if (!online && array->records->lost_records)
-        job_warn(job,
-                 "%" PRIu64
-                 " rows have no intact record, so they are unprotected until the next sync",
-                 array->records->lost_records);
+        job_warn(job, "%" PRIu64 " %s unprotected until the next sync",
+                 array->records->lost_records,
+                 plural(array->records->lost_records, "row has no intact record, so it is",
+                        "rows have no intact record, so they are"));
     /* Online, a resumed scrub has begun since the last suspicion, as each one sets its row to 0. */
     if (result || scrub.suspicions != array->view->suspicions || (first && !online))
         return result;

@@ -311,8 +311,8 @@ void quorum_check(struct array *array)
     if (2 * present > expected || !absent || members_out(array) > array->m)
         return;
     own_view(array)->lacks_quorum = true;
-    array_halt_with(
-        array, advise(array, ADVISE_RECONNECT_OR_FAIL, absent),
-        "only %u of the %u labelled members of %s are here, and they may be out of date", present,
-        expected, array->spec.name);
+    array_halt_with(array, advise(array, ADVISE_RECONNECT_OR_FAIL, absent),
+                    "only %u of the %u labelled members of %s %s may be out of date", present,
+                    expected, array->spec.name,
+                    plural(present, "is here, and it", "are here, and they"));
 }

@@ -55,6 +55,12 @@ static inline bool starts_with(const char *text, const char *start)
     return !strncmp(text, start, strlen(start));
 }
 
+/* The words that agree with a count in a message. */
+static inline const char *plural(uint64_t count, const char *one, const char *many)
+{
+    return count == 1 ? one : many;
+}
+
 static inline bool is_all_zeros(const uint8_t *bytes, size_t length)
 {
     return !length || (!bytes[0] && !memcmp(bytes, bytes + 1, length - 1));

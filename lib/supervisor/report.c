@@ -167,16 +167,20 @@ static void raise_events(struct supervisor *supervisor, const struct ending *end
     FOR_EACH_MEMBER (array, member)
         if (job->counts.damaged[member->index])
             array_event(array, EVENT_DAMAGE, member,
-                        "%s has %" PRIu64 " damaged blocks, of which %" PRIu64 " are repaired",
+                        "%s has %" PRIu64 " damaged %s, of which %" PRIu64 " %s repaired",
                         member->name, job->counts.damaged[member->index],
-                        job->counts.repaired[member->index]);
+                        plural(job->counts.damaged[member->index], "block", "blocks"),
+                        job->counts.repaired[member->index],
+                        plural(job->counts.repaired[member->index], "is", "are"));
     /* On a block device, all rot is of this kind. */
     FOR_EACH_BARE_DATA (array, member)
         if (job->in_label && job->counts.unknown[member->index] &&
             tally_of(array)->unknown[member->index])
             array_event_with(array, EVENT_DAMAGE, member, advise(array, ADVISE_SEE_STATUS, NULL),
-                             "%s has %" PRIu64 " blocks that differ, by an edit or by damage",
-                             member->name, tally_of(array)->unknown[member->index]);
+                             "%s has %" PRIu64 " %s, by an edit or by damage", member->name,
+                             tally_of(array)->unknown[member->index],
+                             plural(tally_of(array)->unknown[member->index], "block that differs",
+                                    "blocks that differ"));
     tell_of_unrecorded_loss(job);
     if (!job->failed && !supervisor->closing)
         events_raise_exposures(supervisor);
@@ -271,7 +275,7 @@ void report_ending(struct supervisor *supervisor, const struct ending *ending)
 struct job_progress job_progress(const struct job *job)
 {
     if (!job)
-        return (struct job_progress){JOB_NONE};
+        return (struct job_progress){.kind = JOB_NONE};
 
     int64_t until = job->paused ? job->paused_at : loop_now(job->loop);
     double seconds = (double)(until - job->started - job->paused_for) / SECOND;

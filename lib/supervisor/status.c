@@ -77,8 +77,8 @@ static void describe_condition(const struct array *array, const struct member *m
     else if (member_is_suspect(array, member))
         say(status, "has had wrong blocks, and may have more until a scrub has ended");
     else if (is_unknown(array, member))
-        say(status, "%" PRIu64 " blocks differ, by an edit or by damage",
-            tally_of(array)->unknown[c]);
+        say(status, "%" PRIu64 " %s, by an edit or by damage", tally_of(array)->unknown[c],
+            plural(tally_of(array)->unknown[c], "block differs", "blocks differ"));
     else if (is_mounted(array, member))
         say(status, "is mounted read-write, so it counts as one loss");
     else if (is_release_suspended(array, member))
@@ -96,8 +96,9 @@ static void describe_condition(const struct array *array, const struct member *m
     else if (differs_in_samples(array, member) && evidence->ends_differ)
         say(status, "differs where a mount leaves its traces");
     else if (differs_in_samples(array, member))
-        say(status, "%u of %u sampled blocks differ", evidence->samples_differing,
-            evidence->samples);
+        say(status, "%u of %u sampled %s %s", evidence->samples_differing, evidence->samples,
+            plural(evidence->samples, "block", "blocks"),
+            plural(evidence->samples_differing, "differs", "differ"));
     else if (was_mounted(array, member))
         say(status, "has been mounted read-write, or written to, since the last sync");
     else if (had_writer(array, member))

@@ -117,7 +117,7 @@ def test_changed_takes_in_what_passed_for_damage(array, scrubbed):
     array.rot("data1", 3)
     if scrubbed:
         array.run("scrub", expect=DEGRADED)
-    assert "taken in as edits" in assert_changed_keeps(array)["warnings"][0]
+    assert "taken in as an edit" in assert_changed_keeps(array)["warnings"][0]
 
 
 def assert_changed_keeps(array):

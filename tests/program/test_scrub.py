@@ -248,3 +248,11 @@ def test_scrub_and_diff_count_what_was_appended(new_array, size, added, edits, b
         report = array.run(*command, expect=UNSYNCED)
         assert (counted(report, "changed"), report["unsynced_bytes"]) == ({"data1": blocks}, added)
     assert array.run("sync")["unsynced_bytes"] == 0
+
+
+def test_one_block_is_in_the_singular(site, array):
+    array.rot("data1", 2)
+    array.edit_unseen("data2", 5)
+    said = site.text("scrub", "a", "--repair").stderr + site.text("status").stdout
+    for words in "1 damaged block, of which 1 is", "1 block that differs", "1 block differs":
+        assert words in said
