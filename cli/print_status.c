@@ -176,6 +176,8 @@ static void print_wait(const char *kind, const char *advice)
     int length = snprintf(command, sizeof command, "run gpuraid %s ", kind);
 
     printf("  next: wait for the %s\n", kind);
+    if (!strcmp(kind, "rebuild") && strstr(advice, "wait for a spare"))
+        return;
     if (strncmp(advice, command, (size_t)length) != 0 || strstr(advice, " --"))
         print_line("  then, if it is still needed: ", advice);
 }

@@ -178,6 +178,8 @@ static const char *const templates[ADVICE_KINDS] = {
     [ADVISE_USE_EXPORT] = "{member} is exported, so change it through its export; or set export = "
                           "no, run gpuraid reload, and release it then",
     [ADVISE_WAIT_FOR_JOB] = "wait for the job, or run gpuraid cancel {array}",
+    [ADVISE_WAIT_FOR_SPARE] = "wait for a spare to take over from {member}, which the daemon sees "
+                              "to; gpuraid status shows the progress",
     [ADVISE_WAIT_OR_CANCEL] = "wait for it, or run gpuraid cancel {array}",
     [ADVISE_WIPE_STANDBY] = "check its path, or to overwrite it, run gpuraid rebuild {array} "
                             "{member} {other} --wipe {other}",

@@ -430,11 +430,32 @@ unsigned tolerated_losses(const struct array *array)
     return array->m - MIN(edited + MAX(in_every_row, MIN(worst, in_some_row)), array->m);
 }
 
+/* Whether the daemon is about to do with a spare what the advice asks of the operator. For a member
+ * that was taken out, a plain rebuild might bring back that very disk instead. */
+static bool spare_takes_over(const struct supervisor *supervisor, const struct advice *advice)
+{
+    const struct array *array = supervisor->array;
+    int path = array_path_of(array, advice->member);
+
+    if (!supervisor->volume.served || !array->view->online || path < 0 || !spare_for_move(array) ||
+        supervisor->status.history[JOB_REBUILD].timetable.failures)
+        return false;
+    if (advice->kind == ADVISE_MOVE_TO_SPARE)
+        return supervisor->moves_declined <= array->view->failings;
+    return advice->kind == ADVISE_REBUILD && !supervisor->rebuild_declined &&
+           entry_of(array, &array->members[path])->state == ENTRY_FAILED;
+}
+
 void verdict_reach(const struct supervisor *supervisor, struct array_verdict *verdict)
 {
     const struct array *array = supervisor->array;
 
     (array->label ? judge_labelled : judge_unlabelled)(array, verdict);
+    if (spare_takes_over(supervisor, &verdict->advice.advice)) {
+        if (verdict->advice.advice.kind == ADVISE_MOVE_TO_SPARE)
+            BECAUSE(verdict, "%s is failing", verdict->advice.advice.member);
+        verdict->advice.advice.kind = ADVISE_WAIT_FOR_SPARE;
+    }
     if (array->view->suspended) {
         /* Another process's lock says nothing against an array, unless this one should serve it. */
         bool harmless = array->label && array->view->locked_out && !supervisor->volume.served;

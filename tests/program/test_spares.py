@@ -157,3 +157,16 @@ def test_a_scrub_makes_way_for_a_spare(site, new_volume, paused):
     volume.assert_healthy()
     wait_until(lambda: {"job-failed:", "member-failed:disk2"} <= set(events()), "the events")
     assert "member-failed:spare1" not in events()
+
+
+def test_fail_advises_a_rebuild_only_if_no_spare_takes_over_by_itself(new_volume):
+    volume = new_volume(spares=1).serve()
+    assert volume.run("fail", "disk1")["advice"].startswith("wait for a spare")
+    volume.wait_until_healthy()
+    assert volume.run("fail", "disk2")["advice"] == "run gpuraid rebuild v"
+
+
+def test_with_no_daemon_a_spare_needs_a_rebuild(new_volume):
+    volume = new_volume(spares=1)
+    volume.run("create")
+    assert volume.run("fail", "disk1")["advice"] == "run gpuraid rebuild v"
