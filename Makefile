@@ -19,7 +19,7 @@ SOAK_SECONDS ?= 60
 PROGRAM_TESTS ?= tests/program
 OBJCOPY ?= objcopy
 
-PACKAGES := OpenCL libisal libxxhash jansson blkid mount uuid libsystemd
+PACKAGES := OpenCL libisal libxxhash jansson blkid mount uuid libsystemd libnbd
 WARNINGS := -Wall -Wextra -Wshadow -Wformat=2 -Wstrict-prototypes -Wmissing-prototypes -Wvla \
 	-Wno-format-zero-length
 SANITIZE_LEVEL ?= -O1

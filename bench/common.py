@@ -12,7 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Sequence, Collection
 from pathlib import Path
 from typing import Any
 
@@ -137,7 +137,8 @@ class Daemon(Server):
 class Volume(Daemon):
     """A daemon whose array is striped."""
 
-    def __init__(self, program: str, folder: Path, settings: Json, parity: int, disks: list[Path]):
+    def __init__(self, program: str, folder: Path, settings: Json, parity: int,
+                 disks: Sequence[Path | str]):
         super().__init__(program, folder, {"state_dir": folder / "state", **settings}, {
             "layout": "striped", "parity": parity,
             **{f"disk{number}": path for number, path in enumerate(disks, 1)}})

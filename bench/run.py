@@ -39,6 +39,7 @@ def commands(output: Path) -> dict[str, list[str]]:
         "write-cores": [engines, "--geometry=32+8", "--workloads=fresh,overwrite",
                         "--folder=/var/tmp", "--seconds=2"],
         "library": [str(HERE / "versus_library.py")],
+        "remote": [str(HERE / "versus_direct.py")],
         "slow": [str(HERE / "versus_bare.py")],
         "cost": [str(HERE / "member_cost.py")],
     }
@@ -82,6 +83,9 @@ def rows(name: str, report: Json) -> Iterator[Row]:
         yield "Library, auto at its worst size / CPU", report["least_ratio"]
         if report["stream"] and report["stream"]["kind"] == "gpu":
             yield "Library, with audits / link", report["stream"]["device"]["link_load"]
+    elif kind == "remote":
+        for workload, figures in report["workloads"].items():
+            yield f"Remote members, {workload} / local", figures["ratio"]
     elif kind == "slow":
         for figures in report["workloads"].values():
             yield f"Slow disks, {figures['label']} / {figures['against']}", figures["ratio"]
@@ -103,7 +107,7 @@ def main() -> int:
     parser.add_argument("--output", type=Path, help="default: bench-results in that folder")
     parser.add_argument("--only", nargs="+", default=[""], metavar="NAME",
                         help="memory, jobs, two-cores, disk, cores, volume, engines, write-cores, "
-                             "slow or cost; or as in 'jobs 8+2'")
+                             "library, remote, slow or cost; or as in 'jobs 8+2'")
     options = parser.parse_args()
     output = (options.output or options.build / "bench-results").resolve()
     chosen = {name: argv for name, argv in commands(output).items()

@@ -9,6 +9,7 @@ docs/performance.md gives the method.
 
 import argparse
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from statistics import median
 
@@ -20,13 +21,14 @@ UNIT = CONNECTIONS * MIB  # of a working set
 
 
 class Side:
-    """A daemon with a volume of its own."""
+    """A daemon with a volume of its own. `reach` gives the name by which it opens a member."""
 
-    def __init__(self, name: str, engine: str | None, options: argparse.Namespace, folder: Path):
+    def __init__(self, name: str, engine: str | None, options: argparse.Namespace, folder: Path,
+                 reach: Callable[[Path], str] = str):
         folder.mkdir()
         self.name, self.options, self.disks = name, options, new_members(options, folder)
         self.daemon = Volume(options.gpuraid, folder, {"engine": engine, "memory": options.memory},
-                             options.geometry[1], self.disks)
+                             options.geometry[1], [reach(disk) for disk in self.disks])
         self.whole = Target(name, self.daemon, self.daemon.nbd, options)
 
     def work(self) -> tuple[int, int]:

@@ -1,6 +1,7 @@
 #include "daemon/array_section.h"
 
 #include "daemon/suggest.h"
+#include "membership/lease.h"
 
 #include <ctype.h>
 #include <jansson.h>
@@ -27,7 +28,13 @@ static int read_member(struct reader *reader, const char *stem, unsigned most, c
         return refuse(reader, "%s: these keys run from %s1 to %s%u, with no leading zero",
                       reader->entry->name, stem, stem, most);
     lines[number - 1] = reader->entry->line;
-    return read_path(reader, MAX_PATH_BYTES, &paths[number - 1]);
+    if (!path_is_remote(reader->entry->value))
+        return read_path(reader, MAX_PATH_BYTES, &paths[number - 1]);
+    if (strlen(reader->entry->value) > MAX_PATH_BYTES)
+        return refuse(reader, "%s: the URI is longer than %d bytes", reader->entry->name,
+                      MAX_PATH_BYTES);
+    paths[number - 1] = must(strdup(reader->entry->value));
+    return 0;
 }
 
 static int read_power_of_two(struct reader *reader, uint64_t most, const char *what,
@@ -107,7 +114,7 @@ static int read_inplace_setting(struct reader *reader, struct array_config *arra
         return read_interval(reader, &spec->sync_every);
     return unknown_key(reader, "an inplace array",
                        "layout, dataN, parityN, metaN, meta_copyN, block_size, export, max_change, "
-                       "copy_ends, sync_every, scrub_every, rate_limit");
+                       "copy_ends, sync_every, scrub_every, rate_limit, lease");
 }
 
 /* Until its section ends, the spares' paths are kept from MAX_COLUMNS on. */
@@ -135,7 +142,7 @@ static int read_striped_setting(struct reader *reader, struct array_config *arra
                               "updates its parity");
     return unknown_key(reader, "a striped array",
                        "layout, parity, diskN, spareN, spare_delay, block_size, chunk_size, "
-                       "scrub_every, rate_limit");
+                       "scrub_every, rate_limit, lease");
 }
 
 static int read_array_setting(struct reader *reader, struct array_config *array)
@@ -147,6 +154,9 @@ static int read_array_setting(struct reader *reader, struct array_config *array)
     if (key_is(reader, "block_size"))
         return read_power_of_two(reader, MAX_BLOCK_SIZE, "a power of two from 4K to 1M",
                                  &spec->block_size, &array->block_size_line);
+    if (key_is(reader, "lease"))
+        return read_quantity(reader, QUANTITY_TIME, SECOND, LONGEST_LEASE,
+                             "a whole time from 1s to 10min", (uint64_t *)&spec->lease);
     if (key_is(reader, "rate_limit"))
         return read_quantity(reader, QUANTITY_RATE, 0, 1024 * GIB,
                              "a whole size a second up to 1T, such as 500M, or 0 for no limit",

@@ -11,6 +11,7 @@
 #include "daemon/report/examine.h"
 #include "daemon/text/fields.h"
 #include "daemon/text/text.h"
+#include "membership/lease.h"
 #include "runtime/aside.h"
 #include "runtime/loop.h"
 #include "store/saved_store.h"
@@ -46,8 +47,10 @@ static json_t *describe_array(const struct array_config *array)
     for (unsigned i = 0, count = config_paths(array, listed); i < count; i++)
         json_object_set_new(paths, listed[i].key, text_json(listed[i].path));
     json_object_update_new(description,
-                           json_pack("{sf sf}", "sync_every", (double)spec->sync_every / SECOND,
-                                     "scrub_every", (double)spec->scrub_every / SECOND));
+                           json_pack("{sf sf sf}", "lease",
+                                     (double)(spec->lease ?: DEFAULT_LEASE) / SECOND, "sync_every",
+                                     (double)spec->sync_every / SECOND, "scrub_every",
+                                     (double)spec->scrub_every / SECOND));
     json_object_update_new(
         description, all_labelled ? json_pack("{si sf}", "chunk_size", spec->chunk_size,
                                               "spare_delay", (double)spec->spare_delay / SECOND)

@@ -62,6 +62,7 @@ static const struct figure member_status_figures[] = {
     {"write_protected",
      .metric = GAUGE("member_write_protected", "1 if it is read-only to other programs.")},
     {"slow", .metric = GAUGE("member_slow", "1 while reads go round it, since it is slow.")},
+    {"remote", .metric = GAUGE("member_remote", "1 if an NBD server provides it.")},
     {"mounted", .metric = GAUGE("member_mounted", "1 if it is mounted read-write.")},
     {0},
 };

@@ -112,7 +112,10 @@ struct service *service_new(struct config *config, bool is_daemon, struct error 
     service->started = loop_now(loop);
     service->is_daemon = is_daemon;
     service->env = (struct array_env){
-        .io = {.loop = loop, .drivers = {driver}, .pool = pool, .timeout = config->compute.timeout},
+        .io = {.loop = loop,
+               .drivers = {remote_driver_new(loop), driver},
+               .pool = pool,
+               .timeout = config->compute.timeout},
         .event = on_array_event,
         .arg = service,
     };

@@ -24,6 +24,8 @@ static void await_array(const struct array_config *array)
     struct listed_path paths[MAX_LISTED_PATHS];
 
     for (unsigned i = 0, count = config_paths(array, paths); i < count; i++) {
+        if (path_is_remote(paths[i].path))
+            continue;
         if (access(paths[i].path, F_OK))
             log_line(LOG_NOTICE, "waiting for %s of %s (%s)", paths[i].key, array->spec.name,
                      paths[i].path);

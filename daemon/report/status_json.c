@@ -51,15 +51,15 @@ static json_t *member_json(const struct array *array, const struct member_status
     error_advise(&detail, advice_with(advise(array, member->advice, NULL), member->healed_set),
                  "%s", member->detail ?: "");
     memcpy(detail.advice.member, member->name, sizeof member->name);
-    return json_pack("{ss so ss sI ss sI so so so sI sI sb sb sb sb}", "name", member->name, "path",
-                     text_json(member->path), "role", member->role, "data_offset",
+    return json_pack("{ss so ss sI ss sI so so so sI sI sb sb sb sb sb}", "name", member->name,
+                     "path", text_json(member->path), "role", member->role, "data_offset",
                      (json_int_t)member->data_offset, "state", member->state, "size",
                      (json_int_t)member->size, "meta", optional_text(member->meta), "meta_copy",
                      optional_text(member->meta_copy), "detail", error_json(&detail),
                      "damaged_blocks", (json_int_t)member->damaged_blocks, "unprotected_bytes",
                      (json_int_t)member->unprotected_bytes, "mounted", member->mounted, "released",
                      member->released, "write_protected", member->write_protected, "slow",
-                     member->slow);
+                     member->slow, "remote", path_is_remote(member->path));
 }
 
 static json_t *shortfall_json(const struct copies_status *ends)

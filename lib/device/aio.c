@@ -519,7 +519,7 @@ struct driver *aio_driver_new(struct loop *loop)
 {
     struct aio *aio = NEW(struct aio, 1);
 
-    aio->driver = (struct driver){NULL, handle_new, submit, cancel, handle_free, driver_free};
+    aio->driver = (struct driver){NULL, handle_new, submit, cancel, handle_free, driver_free, NULL};
     aio->loop = loop;
     aio->cores = usable_cores();
     aio->hand_over.run = end_of_turn;

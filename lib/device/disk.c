@@ -23,7 +23,7 @@ struct pending {
     bool started;
     bool drains;
     bool mirrored; /* one of two, for a disk and its mirror */
-    bool bounced;  /* a read into a buffer of its own, so that the caller's is free if it hangs */
+    bool bounced;  /* it has a buffer of its own, so that the caller's is free if it hangs */
     int64_t start_time;
     uint64_t changes; /* the disk's, when this started */
     TAILQ_ENTRY(pending) in_disk;
@@ -50,7 +50,7 @@ struct disk_state {
     TAILQ_HEAD(, pending) requests; /* oldest first, and the started before the rest */
     struct pending *unstarted;      /* the first, or NULL */
     int64_t deadline;               /* of the oldest */
-    int64_t last_answer;
+    int64_t last_answer, fence;
     uint64_t changes, flushed; /* how many have ended, and how many of those are durable */
     bool freed;                /* by its owner, while hung */
 };
@@ -76,6 +76,7 @@ struct disk *disk_new(struct io *io, const char *path, struct disk_counters *cou
     state->driver = driver_for(io, path);
     state->handle = state->driver->handle_new(state->driver, path);
     state->counters = counters;
+    state->fence = NEVER;
     TAILQ_INIT(&state->requests);
     return state->disk;
 }
@@ -132,8 +133,23 @@ static void start_requests(struct disk_state *state)
         pending->start_time = loop_now(state->io->loop);
         pending->changes = state->changes;
         state->disk->in_flight++;
-        state->driver->submit(state->driver, state->handle, &pending->request);
+        if (pending->request.kind == REQUEST_WRITE && !pending->request.unfenced &&
+            pending->start_time >= state->fence) {
+            pending->request.result = -EFENCED;
+            loop_post(state->io->loop, &pending->request.done);
+        } else {
+            state->driver->submit(state->driver, state->handle, &pending->request);
+        }
     }
+}
+
+void disk_fence(struct disk *disk, int64_t deadline, int64_t patience)
+{
+    struct disk_state *state = disk->state;
+
+    state->fence = deadline;
+    if (state->driver->fence)
+        state->driver->fence(state->handle, deadline, patience);
 }
 
 static void restart_clock(struct disk_state *state)
@@ -172,7 +188,7 @@ static bool is_disk_failure(const struct request *request, int result)
 {
     bool resizes = request->kind == REQUEST_RESERVE || request->kind == REQUEST_TRUNCATE;
 
-    return result && !is_host_error(result) &&
+    return result && !is_host_error(result) && result != -EFENCED &&
            !(resizes && (result == -ENOSPC || result == -EDQUOT || result == -EFBIG));
 }
 
@@ -180,7 +196,7 @@ static void deliver(const struct pending *pending, int result)
 {
     if (result)
         *pending->result = result;
-    if (!result && pending->bounced)
+    if (!result && pending->bounced && pending->bytes_out)
         memcpy(pending->bytes_out, pending->request.buffer, pending->request.length);
     if (!result && pending->info_out)
         *pending->info_out = pending->request.info;
@@ -375,6 +391,8 @@ static void add(struct group *group, struct disk *disk, const struct pending *mo
             memcpy(pending->findings, model->findings_out, model->findings_bytes);
     if (model->bounced)
         pending->request.buffer = must(aligned_alloc(PAGE_BYTES, model->request.length));
+    if (model->bounced && model->request.kind == REQUEST_WRITE)
+        memcpy(pending->request.buffer, model->request.buffer, model->request.length);
     pending->request.done.run = completed;
     pending->state = state;
     pending->group = group;
@@ -501,6 +519,25 @@ int disk_flush(struct disk *disk)
     return result;
 }
 
+int disk_read_page(struct disk *disk, void *page, uint64_t offset)
+{
+    return perform(
+        disk,
+        &(struct pending){.request = {.kind = REQUEST_READ, .offset = offset, .length = PAGE_BYTES},
+                          .bounced = true,
+                          .bytes_out = page});
+}
+
+int disk_write_page(struct disk *disk, const void *page, uint64_t offset, bool unfenced)
+{
+    return perform(disk, &(struct pending){.request = {.kind = REQUEST_WRITE,
+                                                       .unfenced = unfenced,
+                                                       .buffer = (void *)page,
+                                                       .offset = offset,
+                                                       .length = PAGE_BYTES},
+                                           .bounced = true});
+}
+
 int disk_look(struct disk *disk, struct disk_info *info)
 {
     return inquire(disk, &(struct pending){.request.kind = REQUEST_LOOK, .info_out = info});
@@ -529,6 +566,7 @@ int disk_open(struct disk *disk, enum open_mode mode)
 
 int disk_close(struct disk *disk)
 {
+    disk->leased = false;
     return disk->open ? perform(disk, &(struct pending){.request.kind = REQUEST_CLOSE}) : 0;
 }
 

@@ -32,6 +32,7 @@ struct disk {
     bool open, writable;
     bool protects;         /* it is open for writing, and the close will set its read-only flag */
     bool dead;             /* a request has timed out */
+    bool leased;           /* set by the owner, and cleared by a close: it takes heartbeats */
     unsigned in_flight;    /* a dead disk is hung until this is 0 */
     struct disk_info info; /* as of the last open or stat */
     int64_t lag;           /* how long it has lately been silent before it answered a read */
@@ -58,6 +59,10 @@ void disk_free(struct disk *disk);
 
 /* Lets a dead disk take requests again. False while it is still hung. */
 bool disk_revive(struct disk *disk);
+
+/* From `deadline` on, or NEVER, writes fail with -EFENCED. What has been sent over a network is
+ * given up if it has not arrived after `patience`. */
+void disk_fence(struct disk *disk, int64_t deadline, int64_t patience);
 
 /* Starts the average of `lag` again. */
 void disk_forget_lag(struct disk *disk);
@@ -117,6 +122,9 @@ int disk_find_holes(struct disk *disk, uint64_t offset, unsigned blocks, struct 
 int disk_read(struct disk *disk, void *buffer, uint64_t offset, uint64_t length);
 int disk_write(struct disk *disk, const void *buffer, uint64_t offset, uint64_t length);
 int disk_flush(struct disk *disk);
+/* One page, through a buffer of its own, so that it never waits for the pool. Not mirrored. */
+int disk_read_page(struct disk *disk, void *page, uint64_t offset);
+int disk_write_page(struct disk *disk, const void *page, uint64_t offset, bool unfenced);
 /* In steps, each with its own timeout. */
 int disk_reserve(struct disk *disk, uint64_t offset, uint64_t length);
 /* Reserves room up to `size`, durably, and renews `info`. After an error it has its old size. */

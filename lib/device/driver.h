@@ -1,7 +1,7 @@
 /*
  * The interface of a device driver: all the I/O that an array does on a member. aio.c implements it
- * for files and block devices, and the tests for simulated disks. Every call that could hang is a
- * request, opening included. Callers use disk.h, which adds timeouts.
+ * for files and block devices, remote.c for NBD exports, and the tests for simulated disks. Every
+ * call that could hang is a request, opening included. Callers use disk.h, which adds timeouts.
  *
  * A new kind of device is one more `struct driver`, with a `takes` for its paths, in the list that
  * `struct io` holds. Its answer to an open gives its capabilities and its identity, and the code
@@ -12,6 +12,7 @@
 #include "runtime/loop.h"
 
 #include <stddef.h>
+#include <string.h>
 
 /* What tells whether a file is the same one, and whether it has been written to. */
 struct stamp {
@@ -74,6 +75,9 @@ struct disk_holes {
 
 /* An open's error when this process may not lift the flag. No open() gives it by itself. */
 #define EPROTECTED EKEYREJECTED
+/* An open's error for a server that has no flush, and a write's after disk_fence()'s deadline. */
+#define ECANNOTFLUSH ENOTRECOVERABLE
+#define EFENCED EKEYEXPIRED
 
 enum open_mode {
     OPEN_READ,            /* takes no lock */
@@ -107,6 +111,7 @@ struct request {
     bool find_writers;   /* with REQUEST_STAT */
     bool mounts_only;    /* with REQUEST_PROBE: no signature, so nothing is read */
     bool check_writable; /* with REQUEST_STAT: -EROFS if a writable one has become read-only */
+    bool unfenced;       /* with REQUEST_WRITE: it is made whatever the fence says */
     void *buffer;        /* page-aligned */
     uint64_t offset;     /* page-aligned for reads and writes */
     uint64_t length;
@@ -136,7 +141,17 @@ struct driver {
     /* False if a hung request could still post to the loop. The caller must then free neither the
      * loop nor any buffer, and should end the process. */
     bool (*free)(struct driver *driver);
+    /* NULL unless writes can wait long in the driver. See disk_fence(). */
+    void (*fence)(struct handle *handle, int64_t deadline, int64_t patience);
 };
 
 /* The driver of files and block devices. NULL, with errno, if the kernel gives no AIO context. */
 struct driver *aio_driver_new(struct loop *loop);
+/* The driver of the paths for which path_is_remote(). */
+struct driver *remote_driver_new(struct loop *loop);
+
+/* Whether it is an NBD URI, such as nbd://host/export or nbds+unix:///?socket=name. */
+static inline bool path_is_remote(const char *path)
+{
+    return !strncmp(path, "nbd", 3) && !strncmp(path + strcspn(path, ":/"), "://", 3);
+}

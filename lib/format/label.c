@@ -1,6 +1,7 @@
 #include "format/label.h"
 
 #include "format/cursor.h"
+#include "format/heartbeat.h"
 
 #include <assert.h>
 #include <xxhash.h>
@@ -20,7 +21,7 @@ static const uint8_t magic[CHECKSUM_AT] = {'G', 'P', 'U', 'R', 'A', 'I', 'D', 'L
 static_assert(ENTRIES_AT + MAX_COLUMNS * (ENTRY_BYTES + 2 * MAX_PATH_BYTES) + MAX_MAP_BYTES +
                       COPIES_BYTES(MAX_PARITY) +
                       MAX_PARITY * (size_t)(META_COPY_BYTES + MAX_PATH_BYTES) <=
-                  LABEL_AREA_BYTES,
+                  CLAIM_OFFSET,
               "the largest label fits its area");
 
 /* The part that no later version changes. */

@@ -4,6 +4,7 @@
 #include "job/job.h"
 #include "membership/blank.h"
 #include "membership/find.h"
+#include "membership/lease.h"
 #include "membership/mirror.h"
 #include "policy/seen.h"
 
@@ -72,6 +73,7 @@ int run_destroy(struct job *job)
         else if (erase(job, member, member->metadev))
             return -1;
     }
+    lease_release(array);
     seen_forget(array);
     FOR_EACH_BARE_DATA (array, member) {
         int result =

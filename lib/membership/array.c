@@ -1,6 +1,7 @@
 #include "membership/array.h"
 
 #include "membership/counters.h"
+#include "membership/lease.h"
 #include "membership/private.h"
 
 #include <strings.h>
@@ -101,6 +102,7 @@ struct array *array_new(struct array_env *env, const struct array_spec *spec)
 
 void array_free(struct array *array)
 {
+    lease_release(array);
     array_reset(array);
     drop_spec(array, array->membership);
     free(array->membership);
@@ -112,6 +114,8 @@ void array_free(struct array *array)
  * first. */
 void array_replace_spec(struct array *array, const struct array_spec *spec)
 {
+    lease_release(array);
+
     struct array old = *array;
     struct membership old_own = *array->membership;
 

@@ -1,6 +1,7 @@
 /* The inside of lib/membership. No other module includes this. */
 #pragma once
 
+#include "format/heartbeat.h"
 #include "membership/find.h"
 #include "membership/mirror.h"
 
@@ -14,6 +15,19 @@ struct troubles {
     int64_t slow_until, told_slow_at;
 };
 
+/* lease.h. The tables are by path. */
+struct lease {
+    bool held;
+    uint8_t uuid[UUID_BYTES];
+    struct heartbeat beat; /* its `holder` stays the same for as long as the array is configured */
+    int64_t until;
+    unsigned needed;            /* how many of those that count must have a heartbeat */
+    bool counts[MAX_PATHS];     /* it holds the records */
+    int64_t beat_at[MAX_PATHS]; /* when the last one that reached it was begun */
+    unsigned fibers, started;
+    struct waiters changed;
+};
+
 struct membership {
     struct view view;
     struct waiters watchers;
@@ -25,6 +39,7 @@ struct membership {
     int open_error[MAX_PATHS];     /* of `disks` */
     struct troubles troubles[MAX_PATHS];
     struct waivers waivers;
+    struct lease lease;
 
     /* The protocol of quorum.c. */
     struct lock label_lock;
@@ -68,6 +83,30 @@ void member_note_leaving(struct array *array, const struct member *member);
 
 /* Writes the label in memory to both copies on every active metadata device. Waits. */
 void labels_write_all(struct array *array, struct faults *faults);
+
+/* The lease. Where the labels of that path are. */
+static inline struct disk *metadev_at(const struct array *array, unsigned path)
+{
+    return array->membership->metas[path - array->first_metadev] ?: array->membership->disks[path];
+}
+
+/* Whether other hosts may reach the array of this label. */
+bool lease_is_needed(const struct array *array, const struct label *label);
+/* Tries to take the array, on the metadata devices that have been found and locked. Waits. If
+ * another host has it, the array is locked out. */
+void lease_claim(struct array *array, const struct finding *finding);
+/* False if none of them can be written to, so that there is nothing to guard. */
+bool lease_can_be_claimed(const struct array *array, const struct finding *finding);
+/* Whether it is held, and was claimed on enough of them. */
+bool lease_covers(const struct array *array, const struct finding *finding);
+/* A claim has been won by heartbeats that were begun at that time. */
+void lease_begin(struct array *array, int64_t began);
+/* Stops the heartbeats, and all other writes, until the next claim. Waits. */
+void lease_drop(struct array *array);
+/* The labels have settled on which members count. */
+void lease_follow_members(struct array *array);
+/* Suspends the array if its lease has run out. */
+void lease_check(struct array *array);
 
 /* Second meta files: mirror.h. */
 struct mirror *own_mirror(const struct array *array, const struct member *member);

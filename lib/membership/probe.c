@@ -2,10 +2,13 @@
 
 #include "membership/admit.h"
 #include "membership/label_check.h"
+#include "membership/lease.h"
 #include "membership/private.h"
 #include "membership/service.h"
 
 #include <errno.h>
+
+#define MOST_CLAIMS 3
 
 static void halt_locked_out(struct array *array, const struct disk *disk)
 {
@@ -54,6 +57,34 @@ static void find_and_lock(struct array *array, struct finding *finding)
     find_labels(array, finding);
     while (lock_metadevs(array, finding))
         finding_renew(array, finding);
+}
+
+/* Likewise under the lease. It is claimed anew at each assembly, since the last claim may have been
+ * made on other disks. */
+static void find_and_lease(struct array *array, struct finding *finding)
+{
+    find_and_lock(array, finding);
+    for (unsigned claims = 0; !array->view->suspended; claims++) {
+        if (!finding->label || !lease_is_needed(array, finding->label) ||
+            !lease_can_be_claimed(array, finding)) {
+            lease_release(array);
+            return;
+        }
+        if (claims && lease_covers(array, finding))
+            return;
+        if (claims == MOST_CLAIMS) {
+            array_halt(array, OUTCOME_FAILED,
+                       "cannot claim %s on enough of its members; check their servers",
+                       array->spec.name);
+            lease_drop(array);
+            return;
+        }
+        lease_claim(array, finding);
+        if (array->view->suspended)
+            return;
+        finding_clear(finding);
+        find_and_lock(array, finding);
+    }
 }
 
 /* The newest candidate with the member's label. Meta files and whole members cannot trade
@@ -255,10 +286,10 @@ void members_release(struct array *array)
 void probe_labels(struct array *array, struct finding *finding, struct waivers waivers)
 {
     array->membership->waivers = waivers;
-    find_and_lock(array, finding);
+    find_and_lease(array, finding);
     if (mirrors_replace_unwritable(array, finding)) {
         finding_clear(finding);
-        find_and_lock(array, finding);
+        find_and_lease(array, finding);
     }
     halt_on_host_errors(array, finding);
     adopt(array, finding);

@@ -17,8 +17,8 @@
  * Who may go on. An online array goes on only with at least half of the metadata devices that last
  * agreed, and starts only with more than half of those that hold the records. A set that was left
  * behind can therefore not start by itself. The operator can lower the count by confirming that a
- * member is gone. An offline array has no such rule, since one parity disk must be enough to
- * rebuild from; a split is found when the two sides meet (admit.c).
+ * member is gone. An offline array of local members has no such rule, since one parity disk must be
+ * enough to rebuild from; a split is found when the two sides meet (admit.c).
  *
  * Generations order the labels: one starts with each token that leaves members behind. Checkpoints
  * renew the tokens alone, so that an old copy of a metadata device is not current.
@@ -113,6 +113,7 @@ static void fail_members(struct array *array, const struct faults *faults)
 {
     const struct member *first = NULL;
 
+    lease_check(array);
     if (mirrors_drop_failed(array))
         owe_tokens(array, true);
     FOR_EACH_MEMBER (array, member)
@@ -245,8 +246,10 @@ static int publish(struct array *array, bool anyway)
         fail_members(array, &faults);
         array->membership->tokens_owed -= pays && failures == array->membership->failures;
         array->membership->generation_owed &= array->membership->tokens_owed > 0;
-        if (!array->membership->tokens_owed)
+        if (!array->membership->tokens_owed && !array->view->suspended) {
             array->membership->agreed_metadevs = metadevs_count(array, NULL);
+            lease_follow_members(array);
+        }
     }
     lock_give(&array->membership->label_lock);
     return array->view->suspended ? -1 : 0;

@@ -15,6 +15,7 @@ struct array_spec {
     unsigned spares;     /* striped */
     uint32_t chunk_size; /* striped: a power of two, from block_size to MAX_CHUNK_SIZE */
     int64_t spare_delay; /* striped: how long a member is out before a spare takes over */
+    int64_t lease;       /* with remote members: see lease.h; 0 for the default */
     bool export;         /* inplace */
     bool no_copies;      /* inplace: parity keeps no copies of the data members' ends */
     /* Absolute. inplace: the data, then the parity. striped: k+m disks, then the spares. */

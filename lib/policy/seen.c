@@ -98,7 +98,7 @@ static bool lacks_filesystem(struct sighting *sighting, bool in_label)
 {
     char path[sizeof sighting->path];
 
-    if (!access(sighting->path, F_OK) || errno != ENOENT)
+    if (path_is_remote(sighting->path) || !access(sighting->path, F_OK) || errno != ENOENT)
         return false;
     if (!sighting->mount_point[0]) {
         const char *folder = dirname(memcpy(path, sighting->path, sizeof path));

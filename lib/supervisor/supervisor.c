@@ -101,6 +101,7 @@ int supervisor_respecify(struct supervisor *supervisor, const struct array_spec 
         replace_spec(supervisor, spec);
     array->spec.max_change = spec->max_change;
     array->spec.rate_limit = spec->rate_limit;
+    array->spec.lease = spec->lease;
     array->spec.spare_delay = spec->spare_delay;
     array->spec.sync_every = spec->sync_every;
     array->spec.scrub_every = spec->scrub_every;

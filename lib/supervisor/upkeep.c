@@ -1,6 +1,7 @@
 /* When an array is assembled, and when it is online. */
 #include "assembly/assemble.h"
 #include "assembly/identify.h"
+#include "membership/lease.h"
 #include "membership/member.h"
 #include "membership/mirror.h"
 #include "membership/quorum.h"
@@ -46,7 +47,7 @@ static bool assemble_and_start(struct supervisor *supervisor, enum look look,
     bool wanted = look != LOOK_ONLY &&
                   (supervisor->volume.served || (look == LOOK_TO_WORK && needs_volume(array)));
 
-    if (array->spec.export || needs_volume(array))
+    if (array->spec.export || needs_volume(array) || lease_is_held(array))
         quorum_check(array);
     if (wanted && !array->view->suspended && !array->view->read_only && !supervisor->closing &&
         members_out(array) <= array->m && !refuse_swaps(array, &swap) &&

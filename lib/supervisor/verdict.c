@@ -53,7 +53,7 @@ static bool lacks_metadev(const struct array *array, const struct member *member
 
 static bool is_device_path(const char *path)
 {
-    return starts_with(path, "/dev/") && !starts_with(path, "/dev/shm/");
+    return (starts_with(path, "/dev/") && !starts_with(path, "/dev/shm/")) || path_is_remote(path);
 }
 
 static bool lacks_filesystem(const struct array *array, const struct member *member)

@@ -10,6 +10,7 @@ pytest.register_assert_rewrite("arrays", "disks", "harness", "pages", "volumes",
 from arrays import array, new_array  # noqa: E402, F401
 from disks import disks  # noqa: E402, F401
 from harness import Site  # noqa: E402
+from shelves import shelve  # noqa: E402, F401
 from volumes import empty, exported, new_volume, unsynced, volume  # noqa: E402, F401
 
 

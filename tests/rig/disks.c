@@ -4,6 +4,7 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <limits.h>
 #include <xxhash.h>
 
 struct binding {
@@ -104,16 +105,19 @@ static int open_handle(struct disks *disks, struct handle *handle, struct reques
     if (request->mode == OPEN_CREATE) {
         if (medium)
             return -EEXIST;
-        if (strncmp(handle->path, "/dev/", strlen("/dev/")) == 0)
+        if (starts_with(handle->path, "/dev/") || path_is_remote(handle->path))
             return -ENODEV;
         medium = disks_add(disks, handle->path, true, 0);
     }
     if (!medium)
         return -ENOENT;
     handle->writable = request->mode != OPEN_READ;
-    if (handle->writable && medium->locked_by)
+
+    bool locks = handle->writable && !path_is_remote(handle->path);
+
+    if (locks && medium->locked_by)
         return -EBUSY;
-    if (handle->writable)
+    if (locks)
         medium->locked_by = handle;
     handle->medium = medium;
     handle->connection = medium->connection;
@@ -261,6 +265,11 @@ static int perform(const struct operation *operation)
     }
     if (operation->disks->stopped)
         return -EIO;
+    if (operation->disks->reaches &&
+        !operation->disks->reaches(operation->disks->arg, operation->handle->path, request)) {
+        operation->handle->connection = UINT_MAX;
+        return -ENOTCONN;
+    }
     if (request->kind == REQUEST_OPEN)
         return open_handle(operation->disks, operation->handle, request);
     if (request->kind != REQUEST_LOOK)
@@ -418,7 +427,7 @@ struct disks *disks_new(struct sim *sim)
 {
     struct disks *disks = NEW(struct disks, 1);
 
-    disks->driver = (struct driver){NULL, handle_new, submit, cancel, handle_free, NULL};
+    disks->driver = (struct driver){NULL, handle_new, submit, cancel, handle_free, NULL, NULL};
     disks->sim = sim;
     TAILQ_INIT(&disks->operations);
     return disks;

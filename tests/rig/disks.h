@@ -10,6 +10,8 @@ struct disks {
     /* Called, if set, as each request is about to take effect; `medium` may be NULL. It may do
      * anything that this header offers. */
     void (*observe)(void *arg, struct medium *medium, const struct request *request);
+    /* If set, says whether the request gets through to that path. If not, the connection breaks. */
+    bool (*reaches)(void *arg, const char *path, const struct request *request);
     void *arg;
     uint64_t writes_at_risk; /* the unflushed changes that cuts have met */
 

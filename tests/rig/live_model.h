@@ -81,6 +81,7 @@ enum live_tally {
     LIVE_PAGES_MADE_PRESENT,
     LIVE_SINGLE_COPIES,
     LIVE_BYPASSES,
+    LIVE_REMOTE,
     LIVE_OVERFLOWS,
     LIVE_MOVES,
     LIVE_TALLIES,
@@ -148,6 +149,7 @@ struct live_model {
 
     bool striped;
     bool runs_long; /* its processes may use up transaction numbers as if they ran for years */
+    bool remote;    /* those members that are not files are on other hosts, or most of them */
     unsigned k, m, paths, volume_count;
     size_t block;
     uint64_t row_count;

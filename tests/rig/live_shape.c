@@ -24,6 +24,9 @@ static void make_striped(struct live_model *model, uint64_t rows)
                        sim_below(model->sim, 16) * SECTOR_BYTES;
         if (is_file)
             memcpy(spec->path[i], "/srv", strlen("/srv"));
+        else if (model->remote && (!i || !sim_one_in(model->sim, 4)))
+            bed_set_path(&spec->path[i], "nbd://shelf", i < model->k + model->m ? "disk" : "spare",
+                         i < model->k + model->m ? i : i - model->k - model->m);
         live_insert_blank(model, i);
     }
 }
@@ -37,7 +40,7 @@ static void make_data(struct live_model *model, unsigned index, uint64_t most)
     if (!member->is_file || sim_one_in(model->sim, 2))
         member->size = round_down(member->size, SECTOR_BYTES);
     if (!member->is_file)
-        bed_set_path(path, "/dev", "data", index);
+        bed_set_path(path, model->remote ? "nbd://shelf" : "/dev", "data", index);
 
     uint8_t *bytes = NEW(uint8_t, member->size);
 
@@ -63,7 +66,7 @@ static void make_parity(struct live_model *model, unsigned index)
     else
         member->size = live_member_bytes(member->size);
     if (!member->is_file) {
-        bed_set_path(&spec->path[index], "/dev", "parity", parity);
+        bed_set_path(&spec->path[index], model->remote ? "nbd://shelf" : "/dev", "parity", parity);
         live_insert_blank(model, index);
     }
     trace(TRACE_STEPS, "%s has %s meta file", spec->path[index], spec->meta[parity] ? "a" : "no");
@@ -92,6 +95,7 @@ void live_make_members(struct live_model *model)
     model->m = 1 + sim_below(model->sim, LIVE_MAX_PARITY);
     model->block = sim_one_in(model->sim, 6) ? 8192 << sim_below(model->sim, 2) : 4096;
     model->runs_long = sim_one_in(model->sim, 4);
+    model->remote = sim_one_in(model->sim, 3);
     model->paths = model->k + model->m;
     model->holders = MEMBER(model->paths) - 1;
     trace(TRACE_STEPS, "%s %u+%u, with blocks of %zu", model->striped ? "striped" : "inplace",
@@ -109,6 +113,7 @@ void live_make_members(struct live_model *model)
     model->tallies[LIVE_SEVERAL_GRANULES] +=
         tuning->min_granule_pages && rows > page_rows * tuning->min_granule_pages;
     (model->striped ? make_striped : make_inplace)(model, rows);
+    model->tallies[LIVE_REMOTE] += path_is_remote(model->bed->spec.path[0]);
 }
 
 /* The default, or else a power of two from `least`. */

@@ -23,7 +23,8 @@ FAULTS = {
     "members giving errors": Member.give_errors,
 }
 JOBS = [("scrub",), ("scrub", "--repair"), ("rebuild",), ("sync",), ("cancel",)]
-COUNTED = ["striped arrays", "inplace arrays", *client.COUNTED, "kills", "clean restarts",
+COUNTED = ["striped arrays", "inplace arrays", "arrays of remote members",
+           *client.COUNTED, "kills", "clean restarts",
            "reloads", "jobs begun among faults", *FAULTS, "members returned",
            "rounds with m members at fault", "moves to a spare begun", "spares taken",
            "blocks repaired by scrubs"]
@@ -50,6 +51,7 @@ class Episode:
 
     def live(self, deadline):
         self.count("striped arrays" if self.shape.striped else "inplace arrays", str(self.shape))
+        self.counts["arrays of remote members"] += self.shape.remote
         self.rig.create()
         self.start_clients()
         if not self.shape.striped:
@@ -117,8 +119,9 @@ class Episode:
 
     def draw_fault(self, member):
         names = [name for name in FAULTS if name != "members giving errors"]
-        if member.switches:
+        if member.switches or member.server:
             names = [name for name in names if name != "members truncated"]
+        if member.switches:
             names += ["members giving errors"] * 4
         if not member.labelled:
             names = [name for name in names if name not in ("rot in the journal", "rot in labels")]
@@ -179,7 +182,7 @@ class Episode:
             self.disturb()
             self.let_clients_work()
         for member in victims:
-            if not member.path.is_symlink():
+            if not member.is_there:
                 self.count("members returned", member.name)
             member.restore()
         self.disturb()

@@ -8,6 +8,7 @@ import shutil
 
 from disks import command
 from harness import KIB
+from shelves import Server
 
 LABEL_AREA = 512 * KIB
 PAGE = 4 * KIB
@@ -44,7 +45,7 @@ class Member:
         self.labelled = not name.startswith("data")
         self.data_offset = 0
         self.target, self.size = self.image, size
-        self.switches = None
+        self.switches = self.server = None
         self.went_back = False
         self.copy = []
         self.image.write_bytes(content)
@@ -66,6 +67,16 @@ class Member:
         self.target = disks.loop(fuse / "disk", "--direct-io=on")
         self.vanish()
         self.restore()
+
+    def put_on_shelf(self, stack):
+        """From now on it is an NBD export, whose server is killed when it vanishes."""
+        self.server = Server(self.image, filters=["file", self.image])
+        stack.callback(self.server.kill)
+        self.path = self.server.start().uri
+
+    @property
+    def is_there(self):
+        return bool(self.server.process) if self.server else self.path.is_symlink()
 
     @contextlib.contextmanager
     def mapped(self):
@@ -123,7 +134,10 @@ class Member:
         os.truncate(self.image, 0)
 
     def vanish(self, dice=None):
-        shutil.rmtree(self.path.parent.rename(self.path.parent.with_suffix(".gone")))
+        if self.server:
+            self.server.kill()
+        else:
+            shutil.rmtree(self.path.parent.rename(self.path.parent.with_suffix(".gone")))
 
     def give_errors(self, dice):
         for kind in dice.sample(sorted(self.switches), dice.randint(1, 2)):
@@ -135,7 +149,9 @@ class Member:
             switch.unlink(missing_ok=True)
         if self.image.stat().st_size < self.size:
             os.truncate(self.image, self.size)
-        if not self.path.is_symlink():
+        if self.server and not self.is_there:
+            self.server.start()
+        if not self.is_there:
             arriving = self.path.parent.with_suffix(".arriving")
             arriving.mkdir()
             (arriving / self.path.name).symlink_to(self.target)

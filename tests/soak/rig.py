@@ -1,6 +1,7 @@
 """One array of a random shape, the daemon that serves it, and the operator who looks after it."""
 
 import re
+import shutil
 import tempfile
 import time
 from dataclasses import dataclass
@@ -24,17 +25,21 @@ class Shape:
     block: int
     member_bytes: int
     memory: int
+    remote: bool
     failing_devices: int
 
     @classmethod
     def draw(cls, dice, striped):
         k, m = dice.choice(((2, 1), (3, 2), (4, 2), (4, 2), (5, 3), (8, 2)))
         vast = striped and dice.random() < 0.3
+        remote = dice.random() < 0.2 and bool(shutil.which("nbdkit"))
         return cls(striped, k, m, spares=int(striped and dice.random() < 0.4),
                    block=dice.choice((4, 4, 16) if striped else (4, 16, 64)) * KIB,
                    member_bytes=256 << 30 if vast else dice.randint(6, 12) * MIB,
                    memory=dice.choice((32, 32, 64, 128)) * MIB,
-                   failing_devices=dice.choice((0, 1, m)) * (can_fail_disks() and not vast))
+                   remote=remote,
+                   failing_devices=dice.choice((0, 1, m)) * (can_fail_disks() and not vast and
+                                                             not remote))
 
 
 @dataclass
@@ -55,11 +60,13 @@ class Rig:
         stack.callback(self.end_processes)
         for member in dice.sample(list(self.members.values()), shape.failing_devices):
             member.put_behind_failing_device(disks)
+        for member in self.members.values() if shape.remote else ():
+            member.put_on_shelf(stack)
         stack.callback(self.end_processes)
         keys = ({"layout": "striped", "parity": shape.m, "spare_delay": "1s"} if shape.striped
                 else {"layout": "inplace", "export": "yes"})
         paths = {name: member.path for name, member in self.members.items()}
-        self.site.arrays[NAME] = {**keys, "block_size": shape.block, **paths}
+        self.site.arrays[NAME] = {**keys, "block_size": shape.block, "lease": "2s", **paths}
         self.site.write_config(memory=shape.memory)
 
     def make_members(self, folder, dice):

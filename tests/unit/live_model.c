@@ -64,6 +64,7 @@ static const char *const tally_names[LIVE_TALLIES] = {
     [LIVE_PAGES_MADE_PRESENT] = "pages that a sparse granule gained",
     [LIVE_SINGLE_COPIES] = "pages that were loaded from one copy",
     [LIVE_BYPASSES] = "blocks that were decoded because their member was slow",
+    [LIVE_REMOTE] = "arrays with members on other hosts",
     [LIVE_OVERFLOWS] = "times that batch numbers outran their generation",
     [LIVE_MOVES] = "moves to a spare that began",
 };

@@ -1,0 +1,174 @@
+"""Members that NBD servers on other hosts provide, and two hosts that want the same array."""
+
+import contextlib
+import signal
+
+import pytest
+
+from harness import DEGRADED, FAILED, MIB, OK, wait_until
+from volumes import Export, assert_same, blank
+from wire import WRITE, request
+
+LEASE = "3s"
+
+
+def remote_volume(new_volume, shelve, data=2, parity=1, **options):
+    volume = new_volume(data=data, parity=parity, lease=LEASE)
+    return volume, shelve(volume, volume.disks, **options)
+
+
+def is_served(site):
+    return site.ask(["status", "v"])["arrays"][0]["exports"]
+
+
+def second_host(new_site, volume):
+    site = new_site()
+    site.arrays["v"] = volume.section
+    site.write_config(io_timeout="2s")
+    return site
+
+
+def test_two_of_six_servers_are_killed_cut_off_and_hung(site, new_volume, shelve):
+    network = shelve.network()
+    site.write_config(io_timeout="2s")
+    volume, servers = remote_volume(new_volume, shelve, 4, 2, network=network,
+                                    programs=("nbdkit", "qemu-nbd", "nbdkit"))
+    volume.daemon = site.start_daemon(wrapper=network.host)
+    volume.run("create")
+    export = volume.attach().export.fill()
+    for members, faults in [
+        (("disk1", "disk2"), lambda: [servers["disk1"].killed(), servers["disk2"].killed()]),
+        (("disk3", "disk5"), lambda: [servers["disk3"].hung(), servers["disk5"].hung()]),
+        (("disk4", "disk6"), lambda: [network.cut(3), network.cut(5)]),
+    ]:
+        with export.in_use(), contextlib.ExitStack() as stack:
+            for fault in faults():
+                stack.enter_context(fault)
+            wait_until(lambda: set(volume.unwell()) == set(members), "both to be out")
+            stack.close()
+            volume.wait_until_healthy()
+    volume.daemon.kill()
+    for server in servers.values():
+        server.kill()
+    for member in servers:
+        volume.configure(**{member: servers[member].image})
+    for member in "disk1", "disk3":
+        volume[member].unlink()
+    volume.start()
+    wait_until(lambda: is_served(site), "the lease to run out")
+    export.assert_intact()
+
+
+def test_a_server_that_restarts_while_idle_is_not_taken_back_silently(site, new_volume, shelve):
+    volume, servers = remote_volume(new_volume, shelve)
+    export = volume.serve().export.fill()
+    with servers["disk2"].killed():
+        pass
+    wait_until(lambda: "rebuild finished" in volume.daemon.log, "the catch-up")
+    assert "disk2 (nbd+unix:" in volume.daemon.log
+    assert 'gpuraid_member_remote{array="v",member="disk2"} 1' in site.text("metrics").stdout
+    volume.wait_until_healthy()
+    with servers["disk1"].killed():
+        export.assert_intact()
+
+
+def test_another_disk_behind_the_same_uri_is_left_alone(site, new_volume, shelve):
+    volume, servers = remote_volume(new_volume, shelve)
+    export, server = volume.serve().export.fill(), servers["disk3"]
+    stranger = b"someone's data" * (5 * MIB // 14)
+    with server.killed():
+        server.image.write_bytes(stranger[: len(stranger) // 4096 * 4096])
+    wait_until(lambda: volume.unwell() == {"disk3": "foreign"}, "it to be seen")
+    export.scribble()
+    volume.stop()
+    assert stranger.startswith(server.image.read_bytes())
+
+
+def test_a_server_that_cannot_flush_is_refused(site, new_volume, shelve):
+    volume = new_volume(data=2, parity=1)
+    shelve(volume, ["disk2"], filters=["eval", "get_size=echo 8M", "can_write=:", "pwrite=cat >&-",
+                                       "pread=head -c $3 /dev/zero"])
+    assert "without flushes" in volume.run("create", expect=FAILED)["error"]
+
+
+@pytest.mark.parametrize("uri", ["nbd://no-such-host.invalid/a", "nbd+nonsense://x"])
+def test_a_uri_that_leads_nowhere_is_a_missing_member(site, new_volume, shelve, uri):
+    network = shelve.network()
+    volume = new_volume(data=2, parity=1).serve()
+    volume.export.fill()
+    volume.stop()
+    volume.configure(disk1=uri)
+    volume.daemon = site.start_daemon(wrapper=network.host)
+    assert volume.unwell() == {"disk1": "missing"}
+    volume.export.assert_intact()
+
+
+def test_an_inplace_array_has_remote_data_and_parity(site, new_array, shelve):
+    array = new_array(sizes=(MIB, MIB, MIB), lease=LEASE)
+    original = array["data2"].read_bytes()
+    for member in array.parity:
+        blank(array[member], 16 * MIB)
+    servers = shelve(array, ["data2", *array.parity])
+    array.run("create")
+    array.run("sync")
+    with servers["data2"].killed():
+        assert array.status(expect=DEGRADED)["tolerates"] == 1
+        blank(servers["data2"].image, MIB)
+    array.run("rebuild")
+    servers["data2"].kill()
+    assert_same(servers["data2"].image.read_bytes(), original)
+
+
+def test_local_members_get_no_heartbeat(volume):
+    volume.export.scribble()
+    assert not any(b"GPURAIDH" in volume[disk].read_bytes() for disk in volume.disks)
+
+
+def test_of_two_daemons_that_start_at_once_one_serves(site, new_site, new_volume, shelve):
+    volume, _ = remote_volume(new_volume, shelve)
+    volume.run("create")
+    sites = [site, second_host(new_site, volume)]
+    daemons = [each.spawn("gpuraidd") for each in sites]
+    wait_until(lambda: all("gpuraidd: ready" in daemon.log for daemon in daemons), "the daemons")
+    winner = sites.index(wait_until(lambda: [s for s in sites if is_served(s)], "one")[0])
+    loser = sites[1 - winner]
+    refusal = loser.run("scrub", "v", expect=FAILED)
+    assert "holds its lease" in refusal["error"] and not is_served(loser)
+
+    export = Export(sites[winner], "v", bytes(sites[winner].status("v")["size"])).fill()
+    assert daemons[winner].stop().status == OK
+    wait_until(lambda: is_served(loser), "the other to take over")
+    assert "has not let it go" not in daemons[1 - winner].log.rpartition("holds its lease")[2]
+    Export(loser, "v", export.content).assert_intact()
+    assert daemons[1 - winner].stop().status == OK
+
+
+@pytest.mark.parametrize("mishap", ["cut off", "stopped"])
+def test_a_host_that_has_lost_the_array_writes_no_more(site, new_site, new_volume, shelve, mishap):
+    network = shelve.network()
+    site.write_config(io_timeout="30s")
+    volume, _ = remote_volume(new_volume, shelve, network=network)
+    volume.daemon = site.start_daemon(wrapper=network.host)
+    volume.run("create")
+    export = volume.attach().export.fill()
+    other = second_host(new_site, volume)
+    other.start_daemon(wrapper=network.shelves)
+    assert not is_served(other)
+
+    with export.connect() as client, contextlib.ExitStack() as stack:
+        if mishap == "stopped":
+            volume.daemon.signal(signal.SIGSTOP)
+            stack.callback(volume.daemon.signal, signal.SIGCONT)
+        else:
+            for cable in range(3):
+                stack.enter_context(network.cut(cable))
+        client.send(request(WRITE, 0, 4096) + b"late" * 1024)
+        wait_until(lambda: is_served(other), "the other host to take over")
+        taken = Export(other, "v", export.content)
+        taken.assert_intact()
+        taken.scribble()
+        stack.close()
+        assert client.reply()[0] != 0
+    wait_until(lambda: "holds its lease" in site.status("v").get("error", ""), "the first to see")
+    taken.assert_intact()
+    assert other.ok("scrub", "v")["damaged_blocks"] == 0

@@ -1,0 +1,153 @@
+/* Two hosts that reach the same members, over links that come and go, and both want to serve. */
+#include "membership/lease.h"
+#include "format/heartbeat.h"
+#include "membership/array.h"
+#include "supervisor/supervisor.h"
+#include "tests/rig/live_steps.h"
+#include "tests/rig/unit.h"
+
+#define HOSTS 2
+#define MOST_MEMBERS 6
+#define ROUNDS 12
+
+struct contest {
+    struct bed *bed;
+    struct array_spec specs[HOSTS];
+    struct supervisor *hosts[HOSTS];
+    unsigned cut[HOSTS];       /* a bit for each member */
+    int64_t last_write[HOSTS]; /* that was no heartbeat, since the host last let the array go */
+    uint8_t acknowledged, tried;
+    unsigned last_server;
+    unsigned *takeovers;
+};
+
+/* Paths are nbd://H/M, by host and member. */
+static bool reaches(void *arg, const char *path, const struct request *request)
+{
+    struct contest *contest = arg;
+    unsigned host = (unsigned)(path[6] - '0'), member = (unsigned)(path[8] - '0');
+    int64_t now = contest->bed->sim->now;
+
+    if (contest->cut[host] >> member & 1)
+        return false;
+    if (request->kind != REQUEST_WRITE)
+        return true;
+    if (request->offset == CLAIM_OFFSET || request->offset == HEARTBEAT_OFFSET) {
+        if (is_all_zeros(request->buffer, request->length))
+            contest->last_write[host] = 0;
+        return true;
+    }
+    require(!contest->last_write[!host] || now - contest->last_write[!host] >= DEFAULT_LEASE,
+            "host %u writes just after the other", host);
+    contest->last_write[host] = now;
+    return true;
+}
+
+static void boot(struct contest *contest, unsigned host)
+{
+    contest->hosts[host] = supervisor_new(&contest->bed->env, &contest->specs[host]);
+    supervisor_serve(contest->hosts[host]);
+    supervisor_refresh(contest->hosts[host], 0);
+}
+
+/* Whoever serves must have the last write that either host acknowledged, or a later one. */
+static bool use_volume(struct contest *contest, unsigned host)
+{
+    struct export *export = export_open(supervisor_volume(contest->hosts[host]), 0);
+    uint8_t least = contest->acknowledged;
+    struct payload payload;
+    bool served = export && contest->tried < UINT8_MAX;
+
+    if (served) {
+        uint8_t bytes[BLOCK], number = ++contest->tried;
+
+        served = !live_write(export, BLOCK, BLOCK, memset(bytes, number, sizeof bytes));
+        if (served && !export_read(export, 0, 1, &payload)) {
+            require(payload.data[0] >= least, "host %u has lost a write", host);
+            payload_give(export, &payload);
+        }
+        if (served && !live_write(export, 0, BLOCK, bytes))
+            contest->acknowledged = MAX(contest->acknowledged, number);
+    }
+    if (export)
+        export_close(export);
+    *contest->takeovers += served && contest->last_server != host;
+    contest->last_server = served ? host : contest->last_server;
+    return served;
+}
+
+static void live(void *arg, unsigned host)
+{
+    struct contest *contest = arg;
+    struct sim *sim = contest->bed->sim;
+    unsigned members = contest->specs[host].k + contest->specs[host].m;
+
+    sim_sleep(sim, (int64_t)sim_below(sim, 100 * MILLISECOND));
+    boot(contest, host);
+    for (unsigned round = 0; round < ROUNDS; round++) {
+        for (unsigned turn = 0; turn < 6; turn++) {
+            sim_sleep(sim, (int64_t)sim_below(sim, 10 * SECOND));
+            use_volume(contest, host);
+        }
+        contest->cut[host] = sim_one_in(sim, 2) ? 0 : (unsigned)sim_below(sim, 1U << members);
+        if (!sim_one_in(sim, 6))
+            continue;
+        supervisor_free(contest->hosts[host]);
+        boot(contest, host);
+    }
+    contest->cut[host] = 0;
+    supervisor_free(contest->hosts[host]);
+}
+
+static void contend(struct bed *bed, void *takeovers)
+{
+    struct contest contest = {.bed = bed, .takeovers = takeovers};
+    unsigned k = 1 + (unsigned)sim_below(bed->sim, 3), m = 1 + (unsigned)sim_below(bed->sim, 3);
+    char paths[HOSTS][MOST_MEMBERS][16];
+
+    live_shape_striped(bed, k, m, 0, BLOCK, BLOCK);
+    for (unsigned host = 0; host < HOSTS; host++)
+        contest.specs[host] = bed->spec;
+    for (unsigned c = 0; c < k + m; c++) {
+        struct medium *medium =
+            disks_add(bed->disks, bed->spec.path[c], false, live_member_bytes(4 * BLOCK));
+
+        for (unsigned host = 0; host < HOSTS; host++) {
+            snprintf(paths[host][c], sizeof paths[host][c], "nbd://%c/%c", '0' + host, '0' + c);
+            contest.specs[host].path[c] = paths[host][c];
+            disks_bind(bed->disks, paths[host][c], medium);
+        }
+    }
+    step_start(bed);
+    step_job(bed, JOB_CREATE);
+    bed_stop_array(bed);
+    bed->disks->reaches = reaches;
+    bed->disks->arg = &contest;
+    parallel(bed->sim->loop, HOSTS, live, &contest);
+
+    boot(&contest, 0);
+    sim_sleep(bed->sim, 4 * DEFAULT_LEASE);
+    require(use_volume(&contest, 0), "a host that is alone does not serve: %s",
+            supervisor_array(contest.hosts[0])->view->fault.text);
+    supervisor_free(contest.hosts[0]);
+    bed->disks->reaches = NULL;
+    live_shut_down(bed);
+}
+
+static void two_hosts_never_write_together(void **state)
+{
+    unsigned takeovers = 0, first = (unsigned)setting("GPURAID_TEST_SEED", 1);
+    unsigned count = (unsigned)MIN(setting("GPURAID_TEST_SCHEDULES", 30), 1000);
+
+    (void)state;
+    for (unsigned seed = first; seed < first + count; seed++)
+        live_run(seed, contend, &takeovers);
+    assert_true(takeovers >= count / 2);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {cmocka_unit_test(two_hosts_never_write_together)};
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
