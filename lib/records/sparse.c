@@ -54,12 +54,20 @@ void index_embed(const struct array *array, const uint16_t *absent, unsigned i,
     }
 }
 
+/* How far the page lies after its index page. */
+static unsigned distance(const struct array *array, uint64_t page)
+{
+    unsigned span = sparse_span(array);
+
+    assert(span && page % span);
+    return (unsigned)(page % span);
+}
+
 static struct page *hold_index(struct record_hold *hold, struct array *array, uint64_t page)
 {
-    uint64_t number = round_down(page, sparse_span(array));
+    uint64_t number = page - distance(array, page);
     uint64_t row = number * records_per_page(array->label);
 
-    assert(number != page);
     records_hold(hold, array, row, row + 1);
     return page_find(array, number);
 }
@@ -77,6 +85,7 @@ bool page_is_absent(struct array *array, uint64_t page)
     uint8_t *full = array->records->full_spans;
     struct record_hold hold = {0};
 
+    assert(span);
     if (full && isset(full, page / span))
         return false;
 
@@ -95,7 +104,7 @@ bool page_is_absent(struct array *array, uint64_t page)
  * the index page's first row gets one, as a granule's empty records do. */
 void page_note_present(struct array *array, struct page *page)
 {
-    uint64_t place = page->number % sparse_span(array);
+    unsigned place = distance(array, page->number);
     struct record_hold hold = {0};
     struct page *index = hold_index(&hold, array, page->number);
 

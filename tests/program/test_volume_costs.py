@@ -117,7 +117,7 @@ def test_a_first_write_to_members_of_20_tb_is_cheap_and_lasts(site, new_volume):
     assert label_field(volume["disk1"], INCOMPATIBLE, "<I") == 0
     export, before = volume.attach_sparse(), written_bytes(site)
     with export.connect() as client:
-        offsets = [BLOCK * n for n in random.Random(1).sample(range(client.size // BLOCK - 999), 64)]
+        offsets = random.Random(1).sample(range(0, client.size - 4 * MIB, BLOCK), 64)
         for offset in offsets:
             client.write(offset, noise(BLOCK, offset))
     volume.run("fail", "disk1", expect=None)
