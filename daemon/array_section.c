@@ -100,6 +100,8 @@ static int read_inplace_setting(struct reader *reader, struct array_config *arra
     if (key_is_numbered(reader, "parity"))
         return read_member(reader, "parity", MAX_PARITY, spec->path + MAX_DATA,
                            array->path_line + MAX_DATA);
+    if (key_is_numbered(reader, "meta_copy") && path_is_remote(reader->entry->value))
+        return expected(reader, "a file on this host");
     if (key_is_numbered(reader, "meta_copy"))
         return read_member(reader, "meta_copy", MAX_PARITY, spec->meta_copy, array->meta_copy_line);
     if (key_is_numbered(reader, "meta"))

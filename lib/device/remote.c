@@ -4,8 +4,8 @@
  *
  * A server that restarts has lost what it had not flushed. So once the connection of an open handle
  * breaks, every request fails until the next open, and the member leaves as an unplugged disk does.
- * A request that has timed out stays in flight while the connection lasts, so that the member
- * cannot return before a late write has landed.
+ * A request that has timed out stays in flight while the connection and the lease last, so that the
+ * member cannot return before a late write has landed.
  */
 #include "device/remote_link.h"
 #include "runtime/log.h"
@@ -33,6 +33,7 @@ struct remote {
 struct task {
     struct request *request;
     struct handle *handle;
+    unsigned term;              /* the handle's, when it was submitted */
     unsigned holds, unanswered; /* of its commands; the first also counts whoever issues them */
     STAILQ_ENTRY(task) link;
 };
@@ -45,12 +46,14 @@ struct handle {
     int bell;
     bool started;                    /* the loop's: it has a thread */
     _Atomic int64_t fence, patience; /* the first by CLOCK_BOOTTIME, which counts a suspend too */
+    atomic_uint term; /* rises when the fence is lifted or set anew, and not merely moved on */
 
     /* The thread's. */
     struct link link;
     bool opened, writable;
     bool leaving;           /* the server is shutting down */
     unsigned fenced_writes; /* in flight */
+    unsigned writes_term;   /* of the first of those */
     int64_t link_patience;
     char cause[200]; /* of the last failure to connect */
 
@@ -77,6 +80,11 @@ static void finish(const struct handle *handle, struct request *request, int res
 static bool is_fenced_write(const struct request *request)
 {
     return request->kind == REQUEST_WRITE && !request->unfenced;
+}
+
+static bool is_fenced(const struct handle *handle, unsigned term)
+{
+    return boot_now() >= handle->fence || term != handle->term;
 }
 
 static int on_answer(void *arg, int *error) /* NOLINT(readability-non-const-parameter): libnbd's */
@@ -208,7 +216,7 @@ static int begin(struct handle *handle, struct task *task)
     case REQUEST_WRITE:
         if (!handle->writable)
             return -EBADF;
-        if (is_fenced_write(request) && boot_now() >= handle->fence)
+        if (is_fenced_write(request) && is_fenced(handle, task->term))
             return -EFENCED;
         /* fall through */
     case REQUEST_READ:
@@ -223,7 +231,8 @@ static void perform(struct handle *handle, struct task *task, int connect_error)
 {
     struct request *request = task->request;
 
-    handle->fenced_writes += is_fenced_write(request);
+    if (is_fenced_write(request) && !handle->fenced_writes++)
+        handle->writes_term = task->term;
 
     int error = connect_error && may_connect(request) ? connect_error : begin(handle, task);
 
@@ -231,12 +240,12 @@ static void perform(struct handle *handle, struct task *task, int connect_error)
     release(task);
 }
 
-/* libnbd holds back what the socket has no room for, and must not send that past the fence. */
+/* libnbd and the kernel hold back what the server does not take. None of it may be sent past the
+ * fence, so the connection ends there if a write is unanswered. */
 static void serve_link(struct handle *handle, short events, bool idle)
 {
     struct link *link = &handle->link;
-    bool unsent = nbd_aio_get_direction(link->nbd) & LIBNBD_AIO_DIRECTION_WRITE;
-    bool fenced = unsent && handle->fenced_writes && boot_now() >= handle->fence;
+    bool fenced = handle->fenced_writes && is_fenced(handle, handle->writes_term);
     int64_t patience = handle->patience;
 
     if (patience && patience != handle->link_patience)
@@ -246,6 +255,14 @@ static void serve_link(struct handle *handle, short events, bool idle)
     if (fenced || link_is_broken(link) ||
         ((idle || handle->leaving) && !nbd_aio_in_flight(link->nbd)))
         link_close(link);
+}
+
+/* In milliseconds, or -1. */
+static int longest_wait(const struct handle *handle)
+{
+    if (handle->fenced_writes)
+        return (int)(MAX(MIN(handle->fence - boot_now(), SECOND), 0) / MILLISECOND + 1);
+    return handle->link.nbd && !handle->opened ? LINGER_MILLISECONDS : -1;
 }
 
 static void dispose(struct handle *handle)
@@ -293,7 +310,7 @@ static void *run(void *arg)
             serve_link(handle, 0, false);
 
         bool lingers = handle->link.nbd && !handle->opened;
-        short events = link_await(&handle->link, handle->bell, lingers ? LINGER_MILLISECONDS : -1);
+        short events = link_await(&handle->link, handle->bell, longest_wait(handle));
 
         if (handle->link.nbd)
             serve_link(handle, events,
@@ -333,7 +350,7 @@ static void submit(struct driver *driver, struct handle *handle, struct request 
     int error = handle->started ? 0 : start(handle);
 
     (void)driver;
-    *task = (struct task){.request = request, .handle = handle, .holds = 1};
+    *task = (struct task){.request = request, .handle = handle, .term = handle->term, .holds = 1};
     request->result = 0;
     pthread_mutex_lock(&handle->mutex);
 
@@ -369,6 +386,8 @@ static void fence(struct handle *handle, int64_t deadline, int64_t patience)
 {
     int64_t now = boot_now();
 
+    if (handle->fence != NEVER && (deadline == NEVER || now >= handle->fence))
+        handle->term++;
     handle->fence = deadline == NEVER ? NEVER : now + (deadline - monotonic_now());
     handle->patience = patience;
 }

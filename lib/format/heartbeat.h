@@ -5,6 +5,7 @@
 #include "format/label.h"
 
 /* At the end of the first label's area, which no label reaches. */
+#define MARK_OFFSET (LABEL_AREA_BYTES - 12288) /* for job/aliases.c */
 #define CLAIM_OFFSET (LABEL_AREA_BYTES - 8192)
 #define HEARTBEAT_OFFSET (LABEL_AREA_BYTES - 4096)
 #define HOST_BYTES 64

@@ -21,7 +21,7 @@ static const uint8_t magic[CHECKSUM_AT] = {'G', 'P', 'U', 'R', 'A', 'I', 'D', 'L
 static_assert(ENTRIES_AT + MAX_COLUMNS * (ENTRY_BYTES + 2 * MAX_PATH_BYTES) + MAX_MAP_BYTES +
                       COPIES_BYTES(MAX_PARITY) +
                       MAX_PARITY * (size_t)(META_COPY_BYTES + MAX_PATH_BYTES) <=
-                  CLAIM_OFFSET,
+                  MARK_OFFSET,
               "the largest label fits its area");
 
 /* The part that no later version changes. */

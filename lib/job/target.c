@@ -254,7 +254,7 @@ static int run_on_all(struct targets *targets, void (*run)(void *arg, unsigned i
 
 int targets_make(struct targets *targets)
 {
-    return run_on_all(targets, make_target, "make");
+    return targets_refuse_remote_aliases(targets) ?: run_on_all(targets, make_target, "make");
 }
 
 static void clear_target(void *arg, unsigned index)

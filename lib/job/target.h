@@ -35,6 +35,8 @@ struct target *targets_add(struct targets *targets, const struct member *member,
 int targets_check(struct targets *targets);
 /* The one for the member's blocks; all zeros if it has none. Does not wait. */
 const struct target *targets_find(const struct targets *targets, const struct member *member);
+/* The first step of targets_make(). It leaves every disk as it was. */
+int targets_refuse_remote_aliases(struct targets *targets);
 /* Makes the absent files, and reserves the space of all but data members. Undone on failure. */
 int targets_make(struct targets *targets);
 void targets_undo(struct targets *targets);

@@ -11,18 +11,25 @@ bool lease_is_held(const struct array *array)
     return array->membership->lease.held;
 }
 
-/* The label counts too: a host that now has the disks for itself must still wait for the last. */
-bool lease_is_needed(const struct array *array, const struct label *label)
+bool label_has_remote_metadev(const struct label *label)
 {
     bool remote = false;
 
-    for (unsigned path = array->first_metadev; path < array->paths; path++)
-        remote |= path_is_remote(metadev_at(array, path)->path);
     for (unsigned c = label_first_metadev(label); c < label->k + label->m; c++) {
         const struct entry *entry = &label->entries[c];
 
         remote |= path_is_remote(entry->flags & ENTRY_HAS_META ? entry->meta : entry->path);
     }
+    return remote;
+}
+
+/* The label counts too: a host that now has the disks for itself must still wait for the last. */
+bool lease_is_needed(const struct array *array, const struct label *label)
+{
+    bool remote = label_has_remote_metadev(label);
+
+    for (unsigned path = array->first_metadev; path < array->paths; path++)
+        remote |= path_is_remote(metadev_at(array, path)->path);
     return remote;
 }
 
@@ -45,8 +52,15 @@ void lease_check(struct array *array)
 {
     struct lease *lease = &array->membership->lease;
 
-    if (!lease->held || loop_now(array->loop) < lease->until)
+    if (!lease->held)
         return;
+
+    int64_t now = loop_now(array->loop), slept = loop_suspended(array->loop) - lease->suspended;
+
+    if (now + MAX(slept, 0) < lease->until)
+        return;
+    set_fence(array, MIN(now, lease->until));
+    lease->quiet_at = lease->until + lease->beat.lease;
     lease->held = false;
     loop_wake(&lease->changed);
     array_halt(array, OUTCOME_FAILED,

@@ -194,6 +194,18 @@ static const struct heartbeat *contend(struct claim *claim, int64_t *began)
     return NULL;
 }
 
+/* The lock on a local member would show such a host. */
+static bool may_be_in_local_use(const struct array *array, const struct finding *finding)
+{
+    bool locked = false;
+
+    for (unsigned n = 0; n < array->paths - array->first_metadev; n++)
+        locked |= votes(finding, &finding->candidates[n]) &&
+                  !path_is_remote(finding->candidates[n].disk->path);
+    return !locked && !label_has_remote_metadev(finding->label) &&
+           (finding->label->live || finding->label->job);
+}
+
 static void name_holder(struct array *array, const struct label *label)
 {
     struct lease *lease = &array->membership->lease;
@@ -203,6 +215,7 @@ static void name_holder(struct array *array, const struct label *label)
     memcpy(lease->uuid, label->uuid, UUID_BYTES);
     lease->beat.holder = lease->beat.holder ?: loop_random(array->loop) | 1;
     lease->beat.lease = lease->held ? lease->beat.lease : array->spec.lease ?: DEFAULT_LEASE;
+    lease->suspended = lease->held ? lease->suspended : loop_suspended(array->loop);
     gethostname(lease->beat.host, sizeof lease->beat.host - 1);
 }
 
@@ -213,6 +226,21 @@ void lease_claim(struct array *array, const struct finding *finding)
     struct lease *lease = &array->membership->lease;
     int64_t began = 0;
 
+    if (may_be_in_local_use(array, finding)) {
+        own_view(array)->locked_out = true;
+        array_halt(
+            array, OUTCOME_FAILED,
+            "array %s may be in use on a host that has its disks for itself, and so writes no "
+            "heartbeat; stop it there, or if it has crashed, start and stop it once with "
+            "local paths",
+            array->spec.name);
+        lease_drop(array);
+        free(claim);
+        return;
+    }
+    /* Its own late writes are as harmful as another host's. */
+    if (loop_now(array->loop) < lease->quiet_at)
+        loop_wait(array->loop, NULL, lease->quiet_at);
     name_holder(array, label);
     claim->array = array;
     claim->lease = lease;

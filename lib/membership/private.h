@@ -21,6 +21,8 @@ struct lease {
     uint8_t uuid[UUID_BYTES];
     struct heartbeat beat; /* its `holder` stays the same for as long as the array is configured */
     int64_t until;
+    int64_t suspended;          /* loop_suspended(), when it was claimed */
+    int64_t quiet_at;           /* by then, all that was sent before it last ran out has landed */
     unsigned needed;            /* how many of those that count must have a heartbeat */
     bool counts[MAX_PATHS];     /* it holds the records */
     int64_t beat_at[MAX_PATHS]; /* when the last one that reached it was begun */
@@ -90,6 +92,7 @@ static inline struct disk *metadev_at(const struct array *array, unsigned path)
     return array->membership->metas[path - array->first_metadev] ?: array->membership->disks[path];
 }
 
+bool label_has_remote_metadev(const struct label *label);
 /* Whether other hosts may reach the array of this label. */
 bool lease_is_needed(const struct array *array, const struct label *label);
 /* Tries to take the array, on the metadata devices that have been found and locked. Waits. If

@@ -3,6 +3,7 @@
 #include "layout/geometry.h"
 #include "membership/slowness.h"
 #include "records/pages.h"
+#include "records/sparse.h"
 
 /* As many as one round of requests takes, and that leave most of the cache alone. */
 static unsigned most_pages(const struct array *array)
@@ -45,8 +46,10 @@ struct range pages_to_read(struct array *array, struct range needed)
     uint64_t last = needed.end - 1, per_page = records_per_page(array->label);
     struct range read = needed;
 
-    if (!array->view->online || needed.start == needed.end || page_find(array, last) ||
-        !row_is_recorded(array, last * per_page))
+    /* An index page is fetched on behalf of other pages, which are waiting to be loaded. Reading
+     * around it could come to wait for those. */
+    if (page_is_index(array, last) || !array->view->online || needed.start == needed.end ||
+        page_find(array, last) || !row_is_recorded(array, last * per_page))
         return needed;
     if (most_pages(array) && waits_for_slow_member(array, last))
         read = (struct range){MIN(needed.start, round_down(last, most_pages(array))),

@@ -79,6 +79,16 @@ int64_t loop_wall(struct loop *loop)
     return loop->host ? loop->host->wall(loop->host) : read_clock(CLOCK_REALTIME);
 }
 
+int64_t loop_suspended(struct loop *loop)
+{
+    if (loop->host)
+        return 0;
+
+    int64_t boot = read_clock(CLOCK_BOOTTIME);
+
+    return boot - monotonic_now();
+}
+
 uint64_t loop_random(struct loop *loop)
 {
     uint64_t value;

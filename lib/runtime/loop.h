@@ -57,6 +57,8 @@ void loop_give(struct loop *loop, void *memory, size_t bytes);
 int64_t monotonic_now(void);
 int64_t loop_now(struct loop *loop);
 int64_t loop_wall(struct loop *loop);
+/* For how long the machine has been suspended in all, which loop_now() leaves out. */
+int64_t loop_suspended(struct loop *loop);
 uint64_t loop_random(struct loop *loop);
 /* That long from now, or NEVER if the sum would overflow. */
 int64_t loop_deadline(struct loop *loop, int64_t timeout);

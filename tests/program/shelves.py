@@ -13,12 +13,16 @@ import pytest
 from disks import command, command_or_skip
 from harness import PATIENCE, wait_until
 
+PLAIN = ["file", "{image}"]
+# Writes stay in a cache until they are flushed, so a kill loses them.
+CACHED = ["--filter=cache", *PLAIN, "cache=writeback"]
+
 
 class Server:
-    """nbdkit keeps writes in a cache until they are flushed, so a kill loses them."""
+    """`plugin` is the end of nbdkit's command line."""
 
-    def __init__(self, image, program="nbdkit", filters=(), address=None, wrapper=()):
-        self.image, self.program, self.filters = Path(image), program, filters
+    def __init__(self, image, program="nbdkit", plugin=CACHED, address=None, wrapper=()):
+        self.image, self.program, self.plugin = Path(image), program, plugin
         self.address, self.wrapper = address, wrapper
         self.socket, self.pidfile = (Path(f"{image}.{end}") for end in ("sock", "pid"))
         self.uri = f"nbd://{address}" if address else f"nbd+unix:///?socket={self.socket}"
@@ -31,7 +35,7 @@ class Server:
                     f"--pid-file={self.pidfile}", self.image]
         where = ["-i", self.address] if self.address else ["-U", self.socket]
         return ["nbdkit", "-f", "--log=null", "-t4", *where, "-P", self.pidfile,
-                *(self.filters or ["--filter=cache", "file", self.image, "cache=writeback"])]
+                *(word.format(image=self.image) for word in self.plugin)]
 
     def start(self):
         if not shutil.which(self.program):

@@ -2,10 +2,12 @@
 
 import contextlib
 import signal
+import time
 
 import pytest
 
 from harness import DEGRADED, FAILED, MIB, OK, wait_until
+from shelves import PLAIN
 from volumes import Export, assert_same, blank
 from wire import WRITE, request
 
@@ -84,10 +86,50 @@ def test_another_disk_behind_the_same_uri_is_left_alone(site, new_volume, shelve
     assert stranger.startswith(server.image.read_bytes())
 
 
+def test_two_uris_for_one_disk_are_refused(site, new_volume, shelve):
+    volume, servers = remote_volume(new_volume, shelve)
+    alias = servers["disk2"].uri.replace(":///", ":///other")
+    volume.configure(disk3=alias)
+    assert "same disk" in volume.run("create", expect=FAILED)["error"]
+    volume.configure(disk3=servers["disk3"].uri)
+    export = volume.serve().export.fill()
+    volume.reload(disk3=alias)
+    assert "same disk" in volume.run("rebuild", "--wipe", "disk3", expect=FAILED)["error"]
+    export.assert_intact()
+
+
+def test_an_array_in_local_use_is_not_opened_by_uris(site, new_site, new_volume, shelve):
+    volume = new_volume(data=2, parity=1, lease=LEASE).serve()
+    export = volume.export.fill()
+    shelve(volume, volume.disks, plugin=PLAIN)
+    other = second_host(new_site, volume)
+    other.start_daemon()
+    assert "writes no heartbeat" in other.run("scrub", "v", expect=FAILED)["error"]
+    volume.stop()
+    wait_until(lambda: is_served(other), "the other host to take over")
+    Export(other, "v", export.content).assert_intact()
+
+
+def test_writes_that_wait_for_a_server_are_not_sent_after_the_lease(site, new_volume, shelve):
+    """What the sockets had taken may land, but that is far less than the write."""
+    site.write_config(io_timeout="2s")
+    volume = new_volume(data=2, parity=1, lease=LEASE, size=16 * MIB)
+    servers = shelve(volume, volume.disks, plugin=PLAIN)
+    volume.serve().export.write(0, 4096)
+    with volume.export.connect() as client, contextlib.ExitStack() as stack:
+        for server in servers.values():
+            stack.enter_context(server.hung())
+        client.send(request(WRITE, 4 * MIB, 8 * MIB) + b"late" * 2 * MIB)
+        assert client.reply()[0] != 0
+        time.sleep(4)
+    wait_until(lambda: is_served(site), "the volume to start again")
+    assert all(4 * server.image.read_bytes().count(b"late") < MIB for server in servers.values())
+
+
 def test_a_server_that_cannot_flush_is_refused(site, new_volume, shelve):
     volume = new_volume(data=2, parity=1)
-    shelve(volume, ["disk2"], filters=["eval", "get_size=echo 8M", "can_write=:", "pwrite=cat >&-",
-                                       "pread=head -c $3 /dev/zero"])
+    shelve(volume, ["disk2"], plugin=["eval", "get_size=echo 8M", "can_write=:", "pwrite=cat >&-",
+                                      "pread=head -c $3 /dev/zero"])
     assert "without flushes" in volume.run("create", expect=FAILED)["error"]
 
 

@@ -8,7 +8,7 @@ import shutil
 
 from disks import command
 from harness import KIB
-from shelves import Server
+from shelves import PLAIN, Server
 
 LABEL_AREA = 512 * KIB
 PAGE = 4 * KIB
@@ -70,7 +70,7 @@ class Member:
 
     def put_on_shelf(self, stack):
         """From now on it is an NBD export, whose server is killed when it vanishes."""
-        self.server = Server(self.image, filters=["file", self.image])
+        self.server = Server(self.image, plugin=PLAIN)
         stack.callback(self.server.kill)
         self.path = self.server.start().uri
 

@@ -1,9 +1,10 @@
 /* Sparse granules: an absent page reads as zeros, and no other page ever passes for absent. */
 #include "layout/geometry.h"
-#include "membership/array.h"
+#include "membership/slowness.h"
 #include "supervisor/supervisor.h"
 #include "tests/rig/live_steps.h"
 #include "tests/rig/unit.h"
+#include "volume/volume.h"
 
 #include <errno.h>
 
@@ -186,6 +187,41 @@ static void a_lost_page_gives_errors_and_an_absent_one_zeros(void **state)
     live_run(1, zero_pages, NULL);
 }
 
+static void count_reads(void *count, struct medium *medium, const struct request *request)
+{
+    (void)medium;
+    *(unsigned *)count += request->kind == REQUEST_READ;
+}
+
+/* A miss that needs a slow member reads many pages around it, and those need their index pages. */
+static void read_beside_a_slow_member(struct bed *bed, void *arg)
+{
+    unsigned pages = 60 * PAGES, reads = 0;
+
+    bed->tuning = (struct tuning){.min_granule_pages = PAGES, .sparse_granules = true};
+    step_create_striped(bed, (uint64_t)pages * PAGE_ROWS * BLOCK);
+    for (unsigned page = 1; page < pages; page += PAGES)
+        require(!step_fill_from(bed, 0, block_in(page), 1, 1), "a write fails");
+    restart(bed);
+
+    struct array *array = supervisor_volume(bed->array)->array;
+
+    member_set_slow(array, &array->members[*(unsigned *)arg], true);
+    bed->disks->observe = count_reads;
+    bed->disks->arg = &reads;
+    require(step_first_byte(bed, 0, block_in(pages - PAGES + 1)) == 1, "a write is lost");
+    require(reads < 50, "one read has cost %u", reads);
+    bed->disks->observe = NULL;
+    live_shut_down(bed);
+}
+
+static void reading_ahead_does_not_spread_from_index_to_index(void **state)
+{
+    (void)state;
+    for (unsigned member = 0; member < MEMBERS; member++)
+        live_run(member + 1, read_beside_a_slow_member, &member);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -193,6 +229,7 @@ int main(void)
         cmocka_unit_test(a_member_that_returns_learns_which_pages_are_present),
         cmocka_unit_test(one_old_copy_of_an_index_hides_no_page),
         cmocka_unit_test(a_lost_page_gives_errors_and_an_absent_one_zeros),
+        cmocka_unit_test(reading_ahead_does_not_spread_from_index_to_index),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

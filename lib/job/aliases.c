@@ -1,0 +1,82 @@
+/*
+ * An NBD export has no identity, and many URIs can lead to it, or to a local disk. So before
+ * targets are written to, each metadata device gets a mark for a moment, in a page that no label
+ * uses. A mark that shows on another disk proves that the two are one.
+ */
+#include "format/heartbeat.h"
+#include "job/target.h"
+
+struct probe {
+    struct disk *disk;
+    const char *name;
+    bool may_mark, marked;
+    uint8_t before[PAGE_BYTES];
+};
+
+static bool is_target(const struct targets *targets, const struct disk *disk)
+{
+    for (unsigned i = 0; i < targets->count; i++)
+        if (targets->items[i].disk == disk)
+            return true;
+    return false;
+}
+
+static unsigned list_probes(const struct targets *targets, struct probe *probes)
+{
+    unsigned count = 0;
+
+    FOR_EACH_PATH (targets->job->array, member) {
+        struct disk *metadev = member->metadev;
+
+        if (metadev && metadev->open)
+            probes[count++] = (struct probe){
+                .disk = metadev,
+                .name = member->name,
+                .may_mark = metadev->writable && metadev->info.stamp.size >= LABEL_AREA_BYTES &&
+                            (member->active || member->spare || is_target(targets, metadev))};
+        if (member->disk != metadev && member->disk->open)
+            probes[count++] = (struct probe){.disk = member->disk, .name = member->name};
+    }
+    return count;
+}
+
+/* A disk that cannot be read or written is left for the job to find. */
+static int compare_marks(struct job *job, struct probe *probes, unsigned count)
+{
+    uint64_t page[PAGE_BYTES / sizeof(uint64_t)] = {loop_random(job->loop) | 1}, nonce = page[0];
+
+    for (unsigned n = 0; n < count; n++)
+        probes[n].marked =
+            probes[n].may_mark && !disk_read_page(probes[n].disk, probes[n].before, MARK_OFFSET);
+    for (page[1] = 0; page[1] < count; page[1]++)
+        if (probes[page[1]].marked)
+            disk_write_page(probes[page[1]].disk, page, MARK_OFFSET, false);
+    for (unsigned n = 0; n < count; n++)
+        if (!disk_read_page(probes[n].disk, page, MARK_OFFSET) && page[0] == nonce &&
+            page[1] != n && page[1] < count)
+            return job_fail(job, "%s (%s) is the same disk as %s; give each its own",
+                            probes[n].name, probes[n].disk->path, probes[page[1]].name);
+    return 0;
+}
+
+int targets_refuse_remote_aliases(struct targets *targets)
+{
+    bool remote = false;
+
+    FOR_EACH_PATH (targets->job->array, member)
+        remote |= path_is_remote(member->disk->path) ||
+                  (member->metadev && path_is_remote(member->metadev->path));
+    if (!remote || !targets->count)
+        return 0;
+
+    struct probe *probes = NEW(struct probe, 2 * (size_t)targets->job->array->paths);
+    unsigned count = list_probes(targets, probes);
+    int result = compare_marks(targets->job, probes, count);
+
+    for (unsigned n = 0; n < count; n++)
+        if (probes[n].marked &&
+            !disk_write_page(probes[n].disk, probes[n].before, MARK_OFFSET, false))
+            disk_flush(probes[n].disk);
+    free(probes);
+    return result;
+}
