@@ -1,6 +1,6 @@
 /*
  * An NBD export has no identity, and many URIs can lead to it, or to a local disk. So before
- * targets are written to, each metadata device gets a mark for a moment, in a page that no label
+ * targets are written to, the metadata devices get a mark for a moment, in a page that no label
  * uses. A mark that shows on another disk proves that the two are one.
  */
 #include "format/heartbeat.h"
@@ -13,11 +13,14 @@ struct probe {
     uint8_t before[PAGE_BYTES];
 };
 
-static bool is_target(const struct targets *targets, const struct disk *disk)
+/* A crash can leave the mark, and a blank disk would then need --wipe to go on being rebuilt. */
+static bool may_mark_target(const struct targets *targets, const struct member *member)
 {
+    const struct job_request *request = &targets->job->request;
+
     for (unsigned i = 0; i < targets->count; i++)
-        if (targets->items[i].disk == disk)
-            return true;
+        if (targets->items[i].disk == member->metadev)
+            return request->kind == JOB_CREATE || request->wipe[member->path];
     return false;
 }
 
@@ -33,7 +36,7 @@ static unsigned list_probes(const struct targets *targets, struct probe *probes)
                 .disk = metadev,
                 .name = member->name,
                 .may_mark = metadev->writable && metadev->info.stamp.size >= LABEL_AREA_BYTES &&
-                            (member->active || member->spare || is_target(targets, metadev))};
+                            (member->active || member->spare || may_mark_target(targets, member))};
         if (member->disk != metadev && member->disk->open)
             probes[count++] = (struct probe){.disk = member->disk, .name = member->name};
     }

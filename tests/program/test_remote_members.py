@@ -113,17 +113,19 @@ def test_an_array_in_local_use_is_not_opened_by_uris(site, new_site, new_volume,
 def test_writes_that_wait_for_a_server_are_not_sent_after_the_lease(site, new_volume, shelve):
     """What the sockets had taken may land, but that is far less than the write."""
     site.write_config(io_timeout="2s")
-    volume = new_volume(data=2, parity=1, lease=LEASE, size=16 * MIB)
+    volume = new_volume(data=2, parity=1, lease=LEASE, size=16 * MIB, chunk_size="1M")
     servers = shelve(volume, volume.disks, plugin=PLAIN)
     volume.serve().export.write(0, 4096)
     with volume.export.connect() as client, contextlib.ExitStack() as stack:
+        client.read(4 * MIB, 8 * MIB)
         for server in servers.values():
             stack.enter_context(server.hung())
         client.send(request(WRITE, 4 * MIB, 8 * MIB) + b"late" * 2 * MIB)
         assert client.reply()[0] != 0
         time.sleep(4)
     wait_until(lambda: is_served(site), "the volume to start again")
-    assert all(4 * server.image.read_bytes().count(b"late") < MIB for server in servers.values())
+    landed = [4 * server.image.read_bytes().count(b"late") for server in servers.values()]
+    assert max(landed) < MIB // 2
 
 
 def test_a_server_that_cannot_flush_is_refused(site, new_volume, shelve):

@@ -145,9 +145,38 @@ static void two_hosts_never_write_together(void **state)
     assert_true(takeovers >= count / 2);
 }
 
+/* Every other write still succeeds, so only the lease can stop the volume. */
+static void lose_heartbeats(struct bed *bed, void *arg)
+{
+    unsigned lost = *(unsigned *)arg;
+
+    live_shape_striped(bed, 3, 2, 0, BLOCK, BLOCK);
+    for (unsigned c = 0; c < 5; c++) {
+        bed_set_path(&bed->spec.path[c], "nbd://shelf", "disk", c);
+        disks_add(bed->disks, bed->spec.path[c], false, live_member_bytes(4 * BLOCK));
+    }
+    step_start(bed);
+    step_job(bed, JOB_CREATE);
+    for (unsigned c = 0; c < lost; c++)
+        bed_medium(bed, c)->write_errors = (struct span){HEARTBEAT_OFFSET, PAGE_BYTES};
+    sim_sleep(bed->sim, DEFAULT_LEASE + SECOND);
+    require(live_serving(bed) == (lost < 3), "wrong with %u heartbeats of 5 lost", lost);
+    live_shut_down(bed);
+}
+
+static void a_lease_takes_half_of_the_members(void **state)
+{
+    (void)state;
+    for (unsigned lost = 2; lost <= 3; lost++)
+        live_run(lost, lose_heartbeats, &lost);
+}
+
 int main(void)
 {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(two_hosts_never_write_together)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(two_hosts_never_write_together),
+        cmocka_unit_test(a_lease_takes_half_of_the_members),
+    };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

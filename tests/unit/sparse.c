@@ -1,6 +1,8 @@
 /* Sparse granules: an absent page reads as zeros, and no other page ever passes for absent. */
+#include "journal/log.h"
 #include "layout/geometry.h"
 #include "membership/slowness.h"
+#include "records/records.h"
 #include "supervisor/supervisor.h"
 #include "tests/rig/live_steps.h"
 #include "tests/rig/unit.h"
@@ -187,18 +189,13 @@ static void a_lost_page_gives_errors_and_an_absent_one_zeros(void **state)
     live_run(1, zero_pages, NULL);
 }
 
-static void count_reads(void *count, struct medium *medium, const struct request *request)
-{
-    (void)medium;
-    *(unsigned *)count += request->kind == REQUEST_READ;
-}
-
-/* A miss that needs a slow member reads many pages around it, and those need their index pages. */
+/* A miss that needs a slow member reads a window of pages, and those need their index pages. */
 static void read_beside_a_slow_member(struct bed *bed, void *arg)
 {
-    unsigned pages = 60 * PAGES, reads = 0;
+    unsigned pages = 60 * PAGES, last = pages - PAGES + 1 - *(unsigned *)arg / MEMBERS * PAGES;
 
-    bed->tuning = (struct tuning){.min_granule_pages = PAGES, .sparse_granules = true};
+    bed->tuning = (struct tuning){
+        .min_granule_pages = PAGES, .sparse_granules = true, .min_cache_pages = 25 * READ_STREAMS};
     step_create_striped(bed, (uint64_t)pages * PAGE_ROWS * BLOCK);
     for (unsigned page = 1; page < pages; page += PAGES)
         require(!step_fill_from(bed, 0, block_in(page), 1, 1), "a write fails");
@@ -206,20 +203,51 @@ static void read_beside_a_slow_member(struct bed *bed, void *arg)
 
     struct array *array = supervisor_volume(bed->array)->array;
 
-    member_set_slow(array, &array->members[*(unsigned *)arg], true);
-    bed->disks->observe = count_reads;
-    bed->disks->arg = &reads;
-    require(step_first_byte(bed, 0, block_in(pages - PAGES + 1)) == 1, "a write is lost");
-    require(reads < 50, "one read has cost %u", reads);
-    bed->disks->observe = NULL;
+    records_drop_clean(array);
+    member_set_slow(array, &array->members[*(unsigned *)arg % MEMBERS], true);
+    require(step_first_byte(bed, 0, block_in(last)) == 1, "a write is lost");
+    require(array->records->count <= array->records->limit / READ_STREAMS + 1,
+            "one read has loaded %zu pages", array->records->count);
     live_shut_down(bed);
 }
 
 static void reading_ahead_does_not_spread_from_index_to_index(void **state)
 {
     (void)state;
-    for (unsigned member = 0; member < MEMBERS; member++)
-        live_run(member + 1, read_beside_a_slow_member, &member);
+    for (unsigned choice = 0; choice < 5 * MEMBERS; choice++)
+        live_run(choice + 1, read_beside_a_slow_member, &choice);
+}
+
+/* The cache holds one page, so the first is evicted, and only its checksum is remembered. */
+static void put_back_an_old_page(struct bed *bed, void *arg)
+{
+    uint8_t old[PAGE_BYTES];
+    uint64_t offset;
+
+    begin(bed);
+    live_shut_down(bed);
+    bed->tuning.min_cache_pages = 1;
+    live_boot(bed, 0);
+    json_decref(bed_status(bed).json);
+
+    struct array *array = supervisor_volume(bed->array)->array;
+    struct medium *medium = copy_place(bed, 1, *(unsigned *)arg, &offset);
+
+    medium_read(medium, old, offset, sizeof old);
+    require(!step_fill_from(bed, 0, block_in(1) + 20, 1, 9) && !log_checkpoint(array),
+            "a write fails");
+    medium_edit(medium, old, offset, sizeof old);
+    step_first_byte(bed, 0, block_in(3));
+    require(!page_find(array, 1), "the page was not evicted");
+    require(step_first_byte(bed, 0, block_in(1) + 20) == 9, "an old copy passes for the page");
+    live_shut_down(bed);
+}
+
+static void an_old_copy_does_not_pass_for_a_page_that_was_evicted(void **state)
+{
+    (void)state;
+    for (unsigned copy = 0; copy < 2; copy++)
+        live_run(copy + 1, put_back_an_old_page, &copy);
 }
 
 int main(void)
@@ -230,6 +258,7 @@ int main(void)
         cmocka_unit_test(one_old_copy_of_an_index_hides_no_page),
         cmocka_unit_test(a_lost_page_gives_errors_and_an_absent_one_zeros),
         cmocka_unit_test(reading_ahead_does_not_spread_from_index_to_index),
+        cmocka_unit_test(an_old_copy_does_not_pass_for_a_page_that_was_evicted),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
