@@ -3,6 +3,7 @@
 #include "runtime/util.h"
 
 #include <strings.h>
+#include <uuid/uuid.h>
 
 #define OPTION_HEAD_BYTES 16
 #define EXPORT_NAME_PADDING 124
@@ -166,6 +167,18 @@ static void answer_list(struct exchange *exchange)
     begin_reply(exchange, NBD_REP_ACK, 0);
 }
 
+/* "gpuraid UUID NAME", by which a client that reconnects knows that it has the same volume. */
+static void put_description(const struct exchange *exchange, const struct offer *offer)
+{
+    char uuid[UUID_STR_LEN], text[sizeof "gpuraid " + sizeof uuid + sizeof offer->name];
+
+    uuid_unparse_lower(offer->uuid, uuid);
+    snprintf(text, sizeof text, "gpuraid %s %s", uuid, offer->name);
+    begin_reply(exchange, NBD_REP_INFO, 2 + strlen(text));
+    put(exchange->out, 2, NBD_INFO_DESCRIPTION);
+    fputs(text, exchange->out);
+}
+
 /* Every client is told the same, whichever items it asks for. */
 static void answer_info(struct exchange *exchange)
 {
@@ -185,6 +198,7 @@ static void answer_info(struct exchange *exchange)
     put(exchange->out, 4, 1);
     put(exchange->out, 4, offer->limits.block_size);
     put(exchange->out, 4, offer->limits.max_payload);
+    put_description(exchange, offer);
     begin_reply(exchange, NBD_REP_ACK, 0);
     if (exchange->handshake->option == NBD_OPT_GO)
         agree(exchange->handshake, offer);

@@ -15,6 +15,7 @@ struct offer {
     struct export_limits limits;
     struct supervisor *array;
     unsigned index;
+    uint8_t uuid[UUID_BYTES]; /* of the array */
 };
 
 struct offers {

@@ -2,6 +2,7 @@
 
 #include "daemon/nbd/transmission.h"
 #include "daemon/socket.h"
+#include "membership/array.h"
 #include "runtime/log.h"
 #include "runtime/util.h"
 
@@ -66,6 +67,7 @@ static struct offers list_offers(const struct nbd_server *server)
 
             offer.limits = *export_limits(export);
             export_close(export);
+            memcpy(offer.uuid, supervisor_array(offer.array)->label->uuid, UUID_BYTES);
             offers.list = must(reallocarray(offers.list, offers.count + 1, sizeof offer));
             offers.list[offers.count++] = offer;
         }

@@ -52,6 +52,7 @@ enum nbd_option_reply {
 
 enum nbd_info {
     NBD_INFO_EXPORT = 0,
+    NBD_INFO_DESCRIPTION = 2,
     NBD_INFO_BLOCK_SIZE = 3,
 };
 

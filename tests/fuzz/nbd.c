@@ -11,8 +11,8 @@
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
 static struct offer list[] = {
-    {"v", {.size = GIB, .block_size = 4096, .max_payload = 1 << 20, .has_holes = true}, NULL, 0},
-    {"a/data2", {.size = 12345, .block_size = 65536, .max_payload = 1 << 16}, NULL, 1},
+    {"v", {.size = GIB, .block_size = 4096, .max_payload = 1 << 20, .has_holes = true}, .index = 0},
+    {"a/data2", {.size = 12345, .block_size = 65536, .max_payload = 1 << 16}, .index = 1},
 };
 static const struct offers offers = {list, COUNT_OF(list)};
 

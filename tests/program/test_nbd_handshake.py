@@ -53,9 +53,10 @@ def test_list_names_the_exports_of_running_arrays(site, new_volume):
             (ACK, b"")]
 
 
-def test_info_and_go_give_the_size_flags_and_block_sizes(site, empty):
+def test_info_and_go_give_the_size_flags_block_sizes_and_uuid(site, empty):
     expected = [(REP_INFO, struct.pack(">HQH", 0, empty.export.size, FLAGS)),
-                (REP_INFO, struct.pack(">HIII", 3, 1, 4096, 12 * MIB)), (ACK, b"")]
+                (REP_INFO, struct.pack(">HIII", 3, 1, 4096, 12 * MIB)),
+                (REP_INFO, f"\0\2gpuraid {empty.status()['uuid']} v".encode()), (ACK, b"")]
     with Wire(site.nbd) as client:
         assert client.option(INFO, string("v") + struct.pack(">HHH", 2, 3, 999)) == expected
         assert client.option(GO, string("V") + b"\0\0") == expected
