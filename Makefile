@@ -19,7 +19,7 @@ SOAK_SECONDS ?= 60
 PROGRAM_TESTS ?= tests/program
 OBJCOPY ?= objcopy
 
-PACKAGES := OpenCL libisal libxxhash jansson blkid mount uuid libsystemd libnbd
+PACKAGES := OpenCL libisal libxxhash jansson blkid mount uuid libsystemd libnbd gnutls
 WARNINGS := -Wall -Wextra -Wshadow -Wformat=2 -Wstrict-prototypes -Wmissing-prototypes -Wvla \
 	-Wno-format-zero-length
 SANITIZE_LEVEL ?= -O1

@@ -13,6 +13,18 @@ static void print_warning(const json_t *text)
     print_line("  warning: ", json_string_value(text) ?: "");
 }
 
+static void print_allowed_client(const json_t *client)
+{
+    fputs("  client    ", stdout);
+    print_text(text_at(client, "identity"), 0);
+    puts(json_is_true(json_object_get(client, "has_key")) ? "" : " (has no key in tls_psk)");
+}
+
+static void print_listen_address(const json_t *address)
+{
+    print_line("NBD with TLS on ", json_string_value(address) ?: "");
+}
+
 static void print_configured_array(const json_t *array)
 {
     const char *key;
@@ -24,6 +36,7 @@ static void print_configured_array(const json_t *array)
         printf("  %-9s", key);
         print_line(" ", json_string_value(path) ?: "");
     }
+    print_each(array, "clients", print_allowed_client);
     if (number_at(array, "sync_every"))
         printf("  sync every %s\n", format_duration(number_at(array, "sync_every")).text);
     if (number_at(array, "scrub_every"))
@@ -170,6 +183,7 @@ void print_reply(const struct command *command, const json_t *reply)
     switch (command->verb) {
     case VERB_CHECK_CONFIG:
         print_each(reply, "arrays", print_configured_array);
+        print_each(reply, "nbd_listen", print_listen_address);
         print_line("No mistake in ", text_at(reply, "file"));
         break;
     case VERB_RELOAD:

@@ -129,6 +129,21 @@ static void print_array(const json_t *array)
     print_each(array, "members", print_member);
 }
 
+static void print_tcp(const json_t *tcp)
+{
+    const char *reason;
+    const json_t *count;
+
+    if (!json_array_size(json_object_get(tcp, "listen")))
+        return;
+    printf("TCP connections: %lld in a handshake, %lld revoked, %lld superseded\n",
+           integer_at(tcp, "handshakes"), integer_at(tcp, "revoked"),
+           integer_at(tcp, "superseded"));
+    json_object_foreach (json_object_get(tcp, "refused"), reason, count)
+        if (json_integer_value(count))
+            printf("  refused (%s): %lld\n", reason, json_integer_value(count));
+}
+
 void print_stats(const json_t *stats)
 {
     if (!json_is_true(json_object_get(stats, "daemon"))) {
@@ -139,6 +154,7 @@ void print_stats(const json_t *stats)
     if (integer_at(stats, "hook_failures"))
         printf("on_event has failed %s; the log has the cause\n",
                format_count(integer_at(stats, "hook_failures"), "time").text);
+    print_tcp(json_object_get(stats, "tcp"));
     print_each(stats, "engines", print_engine);
     print_each(stats, "arrays", print_array);
 }

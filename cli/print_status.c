@@ -144,6 +144,14 @@ static void print_export(const json_t *name)
     print_line("  export ", json_string_value(name) ?: "");
 }
 
+static void print_attached(const json_t *client)
+{
+    fputs("  client ", stdout);
+    print_text(text_at(client, "identity"), 0);
+    printf(" at %s", text_at(client, "address"));
+    print_line(" is attached to ", text_at(client, "export"));
+}
+
 void print_array_note(const json_t *note)
 {
     print_line("  note: ", json_string_value(note) ?: "");
@@ -210,6 +218,7 @@ static void print_array(const json_t *array, bool daemon)
     if (number_at(array, "last_sync"))
         print_ends(json_object_get(array, "ends"));
     print_each(array, "exports", print_export);
+    print_each(array, "attached", print_attached);
     print_each(array, "members", print_member);
     print_each(array, "notes", print_array_note);
     print_each(array, "lost", print_lost);

@@ -1,6 +1,7 @@
 #include "daemon/array_section.h"
 
 #include "daemon/suggest.h"
+#include "daemon/tcp_settings.h"
 #include "membership/lease.h"
 
 #include <ctype.h>
@@ -116,7 +117,7 @@ static int read_inplace_setting(struct reader *reader, struct array_config *arra
         return read_interval(reader, &spec->sync_every);
     return unknown_key(reader, "an inplace array",
                        "layout, dataN, parityN, metaN, meta_copyN, block_size, export, max_change, "
-                       "copy_ends, sync_every, scrub_every, rate_limit, lease");
+                       "copy_ends, sync_every, scrub_every, rate_limit, lease, clients");
 }
 
 /* Until its section ends, the spares' paths are kept from MAX_COLUMNS on. */
@@ -144,7 +145,7 @@ static int read_striped_setting(struct reader *reader, struct array_config *arra
                               "updates its parity");
     return unknown_key(reader, "a striped array",
                        "layout, parity, diskN, spareN, spare_delay, block_size, chunk_size, "
-                       "scrub_every, rate_limit, lease");
+                       "scrub_every, rate_limit, lease, clients");
 }
 
 static int read_array_setting(struct reader *reader, struct array_config *array)
@@ -163,6 +164,8 @@ static int read_array_setting(struct reader *reader, struct array_config *array)
         return read_quantity(reader, QUANTITY_RATE, 0, 1024 * GIB,
                              "a whole size a second up to 1T, such as 500M, or 0 for no limit",
                              &spec->rate_limit);
+    if (key_is(reader, "clients"))
+        return read_clients(reader, array);
     if (key_is(reader, "scrub_every"))
         return read_interval(reader, &spec->scrub_every);
     return spec->layout == LAYOUT_STRIPED ? read_striped_setting(reader, array)

@@ -7,6 +7,7 @@
 #include "runtime/loop.h"
 
 #include <errno.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 /* The last line of that kind, which is the likeliest to have been added; or else the heading. */
@@ -47,6 +48,18 @@ int check_hook(const struct config *config, struct error *error)
                     config->on_event, strerror(errno));
 }
 
+/* The owner of the configuration may own the keys too, since that user could name other keys. */
+int load_keys(struct config *config, struct error *error)
+{
+    struct stat status;
+    struct error cause;
+    uid_t owner = stat(config->file, &status) ? 0 : status.st_uid;
+
+    if (!config->tls_psk || !keys_load(&config->keys, config->tls_psk, owner, &cause))
+        return 0;
+    return error_at(error, config->file, config->tls_psk_line, "tls_psk: %s", cause.text);
+}
+
 struct inspection {
     struct config *config;
     const char *file;
@@ -60,7 +73,8 @@ static void load(void *arg)
     struct inspection *inspection = arg;
 
     if (config_load(inspection->config, inspection->file, inspection->error) ||
-        check_hook(inspection->config, inspection->error))
+        check_hook(inspection->config, inspection->error) ||
+        load_keys(inspection->config, inspection->error))
         inspection->result = -1;
 }
 

@@ -2,6 +2,7 @@
 
 #include "daemon/array_section.h"
 #include "daemon/suggest.h"
+#include "daemon/tcp_settings.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -95,6 +96,12 @@ static int read_daemon_setting(struct reader *reader)
         reader->nbd_line = reader->entry->line;
         return read_path(reader, MAX_SOCKET_BYTES, &config->nbd);
     }
+    if (key_is(reader, "nbd_listen"))
+        return read_nbd_listen(reader);
+    if (key_is(reader, "tls_psk")) {
+        config->tls_psk_line = reader->entry->line;
+        return read_path(reader, MAX_PATH_BYTES, &config->tls_psk);
+    }
     if (key_is(reader, "on_event")) {
         config->on_event_line = reader->entry->line;
         return read_path(reader, MAX_PATH_BYTES, &config->on_event);
@@ -125,7 +132,7 @@ static int read_daemon_setting(struct reader *reader)
                              (uint64_t *)&config->compute.timeout);
     return unknown_key(reader, "it",
                        "socket, nbd, engine, cpu_threads, verify, memory, io_timeout, on_event, "
-                       "state_dir, saved_limit");
+                       "state_dir, saved_limit, nbd_listen, tls_psk");
 }
 
 static int unknown_section(struct reader *reader)
@@ -223,6 +230,9 @@ static int settle_sockets(struct reader *reader)
     if (!strcmp(config->socket, config->nbd))
         return refuse_at(reader, reader->nbd_line ?: reader->daemon_line,
                          "socket and nbd are both %s; each needs its own path", config->nbd);
+    if (config->listen_count && !config->tls_psk)
+        return refuse_at(reader, reader->listen_line,
+                         "nbd_listen needs tls_psk, a file of keys: TCP is served only with TLS");
     return 0;
 }
 
@@ -304,10 +314,15 @@ void config_free(struct config *config)
             free(config->arrays[i].spec.meta[r]);
             free(config->arrays[i].spec.meta_copy[r]);
         }
+        for (unsigned n = 0; n < config->arrays[i].client_count; n++)
+            free(config->arrays[i].clients[n]);
+        free(config->arrays[i].clients);
     }
     free(config->arrays);
     free(config->state_dir);
     free(config->on_event);
+    keys_free(&config->keys);
+    free(config->tls_psk);
     free(config->nbd);
     free(config->socket);
     free(config->file);

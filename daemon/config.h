@@ -2,6 +2,8 @@
 #pragma once
 
 #include "daemon/budget.h"
+#include "daemon/nbd/keys.h"
+#include "daemon/nbd/tcp.h"
 #include "engine/compute.h"
 #include "runtime/util.h"
 
@@ -17,6 +19,8 @@ struct array_config {
     struct array_spec spec;
     unsigned line, block_size_line, chunk_size_line, parity_line;
     unsigned path_line[MAX_PATHS], meta_line[MAX_PARITY], meta_copy_line[MAX_PARITY];
+    char **clients; /* the identities that may attach over TCP */
+    unsigned client_count;
 };
 
 struct config {
@@ -24,7 +28,12 @@ struct config {
     uint64_t checksum; /* of its text */
     char *socket;      /* in a configuration that was refused, NULL unless the file names it */
     char *nbd;
-    char *on_event; /* or NULL */
+    union tcp_address listen[MAX_LISTEN_ADDRESSES];
+    unsigned listen_count;
+    char *tls_psk; /* or NULL */
+    unsigned tls_psk_line;
+    struct keys keys; /* empty until load_keys() */
+    char *on_event;   /* or NULL */
     unsigned on_event_line;
     char *state_dir; /* or NULL */
     uint64_t saved_limit;

@@ -4,6 +4,7 @@
 #include "daemon/hook.h"
 #include "daemon/lifecycle.h"
 #include "daemon/metrics.h"
+#include "daemon/nbd/report.h"
 #include "daemon/report/advice_words.h"
 #include "daemon/report/array_json.h"
 #include "daemon/report/counters.h"
@@ -63,10 +64,15 @@ static json_t *describe_config(const struct config *config)
 {
     json_t *arrays = json_array();
 
-    for (unsigned i = 0; i < config->array_count; i++)
+    for (unsigned i = 0; i < config->array_count; i++) {
         json_array_append_new(arrays, describe_array(&config->arrays[i]));
-    return json_pack("{so so so sI sf so}", "file", text_json(config->file), "socket",
-                     text_json(config->socket), "nbd", text_json(config->nbd), "memory",
+        json_object_set_new(json_array_get(arrays, i), "clients",
+                            allowed_json(config, &config->arrays[i]));
+    }
+    return json_pack("{so so so so so? sI sf so}", "file", text_json(config->file), "socket",
+                     text_json(config->socket), "nbd", text_json(config->nbd), "nbd_listen",
+                     listen_json(config), "tls_psk",
+                     config->tls_psk ? text_json(config->tls_psk) : NULL, "memory",
                      (json_int_t)config->memory, "io_timeout",
                      (double)config->compute.timeout / SECOND, "arrays", arrays);
 }
@@ -167,6 +173,9 @@ static void call_array(void *arg, unsigned index)
     if (array)
         call->answers[index] = status_json(array, patience, &outcome);
     call->outcome = outcome_gravest(call->outcome, outcome);
+    if (array)
+        json_object_set_new(call->answers[index], "attached",
+                            attached_json(call->service->nbd, call->names[index]));
 
     struct error overlap;
 
@@ -205,10 +214,11 @@ static json_t *stats(const struct service *service)
 
     for (unsigned i = 0; i < service->array_count; i++)
         json_array_append_new(arrays, stats_json(service->arrays[i].array));
-    return reply(json_pack("{sb sf sI so so so}", "daemon", service->is_daemon, "uptime_seconds",
+    return reply(json_pack("{sb sf sI so so so so}", "daemon", service->is_daemon, "uptime_seconds",
                            (double)uptime / 1000, "hook_failures", (json_int_t)hook_failures(),
                            "config_checksum", json_sprintf("%016" PRIx64, service->config.checksum),
-                           "engines", engines, "arrays", arrays),
+                           "engines", engines, "arrays", arrays, "tcp",
+                           tcp_json(service->nbd, &service->config)),
                  OUTCOME_OK);
 }
 

@@ -98,15 +98,15 @@ int service_start(struct service *service, struct error *error)
     struct label_scan scan = {service, 0};
     struct error warning;
 
-    if (check_paths(config, &service->hasty_env.io, error))
+    if (load_keys(&service->config, error) || check_paths(config, &service->hasty_env.io, error))
         return -1;
     parallel(service->loop, config->array_count, scan_labels, &scan);
     if (scan.contradicted && scan.contradicted == config->array_count)
         return error_set(error, OUTCOME_USAGE, "%s: no array in it can be served", config->file);
     if (check_hook(config, &warning))
         log_line(LOG_ERR, "%s", warning.text);
-    if (config->served_count || socket_passed(config->nbd) >= 0) {
-        service->nbd = nbd_server_new(service->loop, config->nbd, config->compute.timeout, error);
+    if (config->served_count || config->listen_count || socket_passed(config->nbd) >= 0) {
+        service->nbd = nbd_server_new(service->loop, config, error);
         if (!service->nbd)
             return -1;
     }
@@ -127,6 +127,9 @@ static const char *needs_restart(const struct config *old, const struct config *
         return "socket";
     if (strcmp(old->nbd, new->nbd) != 0)
         return "nbd";
+    if (old->listen_count != new->listen_count ||
+        memcmp(old->listen, new->listen, sizeof old->listen) != 0)
+        return "nbd_listen";
     if (strcmp(old->state_dir ?: "", new->state_dir ?: "") != 0)
         return "state_dir";
     if (old->compute.cpu_threads != new->compute.cpu_threads)
@@ -211,6 +214,8 @@ static void apply_change(struct service *service, struct config *config)
     }
     service->config = *config;
     *config = old;
+    if (service->nbd)
+        nbd_server_revoke(service->nbd);
 }
 
 int service_reload(struct service *service, struct error *error)

@@ -33,6 +33,14 @@ static const struct figure daemon_figures[] = {
     {0},
 };
 
+static const struct figure tcp_figures[] = {
+    {"handshakes", .metric = GAUGE("tcp_handshakes", "TCP connections with no export yet.")},
+    {"refused", COUNTER("tcp_refused_total", "TCP connections that were refused."), "reason"},
+    {"revoked", .metric = COUNTER("tcp_revoked_total", "TCP connections that a reload ended.")},
+    {"superseded", .metric = COUNTER("tcp_superseded_total", "Those that a newer writer ended.")},
+    {0},
+};
+
 static const struct figure engine_figures[] = {
     {"bytes", .metric = COUNTER("engine_processed_bytes_total", "Input that it has processed.")},
     {"checked_bytes",
@@ -253,6 +261,18 @@ static void add_counters(struct exposition *out, const struct metric_label *name
         add_figures(out, client_figures, &(struct metric_label){"operation", key, name}, each);
 }
 
+static void add_tcp(struct exposition *out, const json_t *tcp)
+{
+    static const struct metric connections = GAUGE("tcp_connections", "Of a client, to an array.");
+    struct metric_label array = {"array", NULL, NULL}, identity = {"identity", NULL, &array};
+    json_t *clients, *count;
+
+    add_figures(out, tcp_figures, NULL, tcp);
+    json_object_foreach (json_object_get(tcp, "connections"), array.value, clients)
+        json_object_foreach (clients, identity.value, count)
+            exposition_add(out, &connections, &identity, count);
+}
+
 /* With no daemon there are no counters: each run would count only itself. */
 json_t *metrics_text(const json_t *status, const json_t *stats)
 {
@@ -264,6 +284,7 @@ json_t *metrics_text(const json_t *status, const json_t *stats)
 
     add_integer(out, &up, NULL, daemon);
     add_figures(out, daemon_figures, NULL, daemon ? stats : NULL);
+    add_tcp(out, daemon ? json_object_get(stats, "tcp") : NULL);
     json_array_foreach (json_object_get(status, "arrays"), i, each)
         add_status(out, each);
     json_array_foreach (json_object_get(stats, "arrays"), i, each) {

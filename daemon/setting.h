@@ -10,7 +10,7 @@ struct reader {
     const struct ini_entry *entry; /* the one being read */
     const char *heading;           /* of its section */
     struct error *error;
-    unsigned daemon_line, memory_line, nbd_line;
+    unsigned daemon_line, memory_line, nbd_line, listen_line;
     bool cpu_stays_out; /* cpu_threads = 0 */
 };
 

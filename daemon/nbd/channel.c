@@ -1,7 +1,6 @@
 #include "daemon/nbd/channel.h"
 
 #include <errno.h>
-#include <limits.h>
 #include <poll.h>
 #include <pthread.h>
 #include <stdatomic.h>
@@ -28,7 +27,7 @@ STAILQ_HEAD(transfers, transfer);
 
 struct channel {
     struct loop *loop;
-    int fd;
+    struct stream stream;
     struct terms terms;
     int64_t patience;
     pthread_t receiver, sender;
@@ -100,20 +99,10 @@ static void hand_to_loop(struct channel *channel, struct transfer *transfer,
     pthread_mutex_unlock(&channel->mutex);
 }
 
-/* 0 at the end of the stream, or after an error. */
-static size_t receive_some(const struct channel *channel, uint8_t *into, size_t bytes)
-{
-    ssize_t got;
-
-    while ((got = recv(channel->fd, into, bytes, 0)) < 0 && errno == EINTR)
-        ;
-    return (size_t)MAX(got, 0);
-}
-
 static bool refill_inbox(struct channel *channel)
 {
     channel->inbox_at = 0;
-    channel->inbox_end = receive_some(channel, channel->inbox, channel->read_ahead);
+    channel->inbox_end = stream_receive_some(&channel->stream, channel->inbox, channel->read_ahead);
     channel->read_ahead = INBOX_BYTES;
     return channel->inbox_end > 0;
 }
@@ -139,19 +128,11 @@ static bool receive_small(struct channel *channel, uint8_t *into, size_t bytes)
     return done == bytes;
 }
 
-/* Whether the socket became ready, or broke, within the time. */
-static bool await_client(const struct channel *channel, short events, int64_t timeout)
-{
-    struct pollfd socket = {.fd = channel->fd, .events = events};
-
-    return poll(&socket, 1, (int)MIN(timeout / MILLISECOND, INT_MAX)) != 0;
-}
-
 /* Returns false. */
 static bool cut_off(struct channel *channel, const char *cause)
 {
     channel->breach = cause;
-    shutdown(channel->fd, SHUT_RDWR);
+    shutdown(channel->stream.fd, SHUT_RDWR);
     return false;
 }
 
@@ -168,7 +149,7 @@ static bool receive_body(struct channel *channel, struct transfer *transfer)
     advance_body(channel, transfer, take_from_inbox(channel, transfer->body, transfer->body_bytes));
     channel->read_ahead = REQUEST_BYTES; /* another is likely, and it too should skip the inbox */
     for (int64_t idle = 0; transfer->body_bytes;) {
-        ssize_t got = recv(channel->fd, transfer->body, transfer->body_bytes, MSG_DONTWAIT);
+        ssize_t got = stream_receive(&channel->stream, transfer->body, transfer->body_bytes);
 
         if (got > 0) {
             advance_body(channel, transfer, (size_t)got);
@@ -177,7 +158,7 @@ static bool receive_body(struct channel *channel, struct transfer *transfer)
             return false;
         } else if (channel->reclaiming) {
             break;
-        } else if (!await_client(channel, POLLIN, RECLAIM_TICK) &&
+        } else if (!stream_await(&channel->stream, POLLIN, RECLAIM_TICK) &&
                    (idle += RECLAIM_TICK) >= channel->patience) {
             return cut_off(channel, STALLED_IN_WRITE);
         }
@@ -261,8 +242,8 @@ static bool receive_large_write(struct channel *channel, struct transfer *transf
         if (!open || !(transfer->body_bytes + transfer->rest))
             break;
         lend_to_loop(channel, transfer, TRANSFER_PARTIAL);
-        open =
-            await_client(channel, POLLIN, channel->patience) || cut_off(channel, STALLED_IN_WRITE);
+        open = stream_await(&channel->stream, POLLIN, channel->patience) ||
+               cut_off(channel, STALLED_IN_WRITE);
     } while (open);
     hand_to_loop(channel, transfer, open ? TRANSFER_FILLED : TRANSFER_SETTLED);
     return open;
@@ -349,23 +330,22 @@ static void note_sent(struct channel *channel, size_t sent, bool broken)
     }
 }
 
-/* With the mutex held, which it drops while it sends. False if the socket is full. A failure shuts
- * the socket, so that no later reply can follow one that was cut short. */
+/* With the mutex held, which it drops while it sends. False if some is left to send. A failure
+ * shuts the socket, so that no later reply can follow one that was cut short. */
 static bool send_replies(struct channel *channel)
 {
     struct iovec parts[2 * MAX_TRANSFERS];
     size_t bytes = 0;
-    struct msghdr message = {.msg_iov = parts,
-                             .msg_iovlen = gather_replies(channel, parts, &bytes)};
+    size_t count = gather_replies(channel, parts, &bytes);
 
     channel->sending = true;
     pthread_mutex_unlock(&channel->mutex);
 
-    ssize_t result = sendmsg(channel->fd, &message, MSG_NOSIGNAL | MSG_DONTWAIT);
+    ssize_t result = stream_send(&channel->stream, parts, count);
     bool broken = result < 0 && errno != EAGAIN;
 
     if (broken)
-        shutdown(channel->fd, SHUT_RDWR);
+        shutdown(channel->stream.fd, SHUT_RDWR);
     pthread_mutex_lock(&channel->mutex);
     channel->sending = false;
     note_sent(channel, (size_t)MAX(result, 0), broken);
@@ -382,7 +362,7 @@ static void *run_sender(void *arg)
             pthread_cond_wait(&channel->sender_news, &channel->mutex);
         } else if (!send_replies(channel)) {
             pthread_mutex_unlock(&channel->mutex);
-            if (!await_client(channel, POLLOUT, channel->patience))
+            if (!stream_await(&channel->stream, POLLOUT, channel->patience))
                 cut_off(channel, "it does not take its replies");
             pthread_mutex_lock(&channel->mutex);
         }
@@ -424,14 +404,14 @@ static void dispose(struct channel *channel)
     free(channel);
 }
 
-struct channel *channel_new(struct loop *loop, int fd, const struct terms *terms, int64_t patience,
-                            struct waiters *news)
+struct channel *channel_new(struct loop *loop, struct stream stream, const struct terms *terms,
+                            int64_t patience, struct waiters *news)
 {
     struct channel *channel = NEW(struct channel, 1);
 
     *channel = (struct channel){
         .loop = loop,
-        .fd = fd,
+        .stream = stream,
         .terms = *terms,
         .patience = patience,
         .smalls = must(malloc(OWN_TRANSFERS * SMALL_BYTES)),

@@ -6,14 +6,15 @@
  * A request lives in a transfer, which belongs to one thread at a time. The loop gets it from
  * channel_next(), and its stage says what to do with it.
  *
- * A payload goes between the socket and the pool in one piece, with no copy. But all connections
- * share the pool, so the loop can reclaim the payloads of a client that lags. The rest of such a
- * read or write then moves in slices, each borrowed only once the client is ready for it.
+ * A payload goes between the socket and the pool in one piece, with no copy but TLS's. But all
+ * connections share the pool, so the loop can reclaim the payloads of a client that lags. The rest
+ * of such a read or write then moves in slices, each borrowed only once the client is ready for it.
  */
 #pragma once
 
 #include "daemon/nbd/credit.h"
 #include "daemon/nbd/request.h"
+#include "daemon/nbd/stream.h"
 #include "runtime/util.h"
 
 #define MAX_TRANSFERS 64 /* of one connection; further requests wait in the socket */
@@ -61,11 +62,11 @@ void transfer_give_payload(struct transfer *transfer, struct export *export);
 
 struct channel;
 
-/* Borrows the blocking socket `fd`, and shuts it if the client keeps a write or a reply waiting for
+/* Borrows the stream, and shuts it if the client keeps a write or a reply waiting for
  * `patience`. Wakes `news` when channel_next() or channel_is_over() may have a new answer. NULL,
  * with errno set, if a thread cannot be started. */
-struct channel *channel_new(struct loop *loop, int fd, const struct terms *terms, int64_t patience,
-                            struct waiters *news);
+struct channel *channel_new(struct loop *loop, struct stream stream, const struct terms *terms,
+                            int64_t patience, struct waiters *news);
 /* Once it is over. Returns how the client broke the protocol or stalled, or NULL. */
 const char *channel_free(struct channel *channel);
 

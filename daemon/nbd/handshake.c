@@ -7,6 +7,8 @@
 
 #define OPTION_HEAD_BYTES 16
 #define EXPORT_NAME_PADDING 124
+/* A client that tries its luck without TLS needs a few. */
+#define MAX_OPTIONS_IN_CLEAR 16
 /* Zeroing this much takes no longer than a client's queue of ordinary writes. */
 #define QUICKLY_ZEROED_BYTES (64 * MIB)
 
@@ -88,11 +90,14 @@ static bool well_formed(const struct exchange *exchange)
 }
 
 /* There is no default export: which one it meant would depend on which arrays had started. */
-static const struct offer *find_offer(const struct offers *offers, struct text name)
+static const struct offer *find_offer(const struct exchange *exchange, struct text name)
 {
+    const struct offers *offers = exchange->offers;
+
     for (size_t i = 0; i < offers->count; i++)
         if (text_is(name, offers->list[i].name))
             return &offers->list[i];
+    exchange->handshake->export_refused = true;
     return NULL;
 }
 
@@ -102,11 +107,13 @@ static const struct offer *named_offer(const struct exchange *exchange, struct t
     if (!well_formed(exchange))
         return NULL;
 
-    const struct offer *offer = find_offer(exchange->offers, name);
+    const struct offer *offer = find_offer(exchange, name);
 
     if (!offer)
         refuse(exchange, NBD_REP_ERR_UNKNOWN,
-               "no such export, or its array is stopped; see `gpuraid status`");
+               exchange->handshake->tls == TLS_NEVER
+                   ? "no such export, or its array is stopped; see `gpuraid status`"
+                   : "no such export, or its array is stopped, or is not for this identity");
     return offer;
 }
 
@@ -122,11 +129,13 @@ static void put_size_and_flags(const struct exchange *exchange, const struct off
 {
     const struct terms *terms = &exchange->handshake->terms;
     unsigned zeroing = NBD_FLAG_SEND_WRITE_ZEROES | NBD_FLAG_SEND_FAST_ZERO;
+    /* Over TCP only a client's newest connection may write: see fence.c. */
+    unsigned multi_conn = exchange->handshake->tls == TLS_NEVER ? NBD_FLAG_CAN_MULTI_CONN : 0;
 
     put(exchange->out, 8, offer->limits.size);
     put(exchange->out, 2,
         NBD_FLAG_HAS_FLAGS | NBD_FLAG_SEND_FLUSH | NBD_FLAG_SEND_FUA | NBD_FLAG_SEND_TRIM |
-            NBD_FLAG_CAN_MULTI_CONN | (offers_zeroing(terms, offer) ? zeroing : 0) |
+            multi_conn | (offers_zeroing(terms, offer) ? zeroing : 0) |
             (terms->structured ? NBD_FLAG_SEND_DF : 0));
 }
 
@@ -141,7 +150,7 @@ static void agree(struct handshake *handshake, const struct offer *offer)
 static void answer_export_name(struct exchange *exchange)
 {
     static const uint8_t padding[EXPORT_NAME_PADDING];
-    const struct offer *offer = find_offer(exchange->offers, exchange->rest);
+    const struct offer *offer = find_offer(exchange, exchange->rest);
 
     if (!offer) {
         exchange->handshake->phase = HANDSHAKE_ENDED; /* this option has no way to refuse */
@@ -254,6 +263,27 @@ static void answer_meta_context(struct exchange *exchange)
     begin_reply(exchange, NBD_REP_ACK, 0);
 }
 
+static void answer_starttls(struct exchange *exchange)
+{
+    if (exchange->handshake->tls == TLS_NEVER) {
+        refuse(exchange, NBD_REP_ERR_UNSUP, "the Unix socket has no TLS");
+    } else if (exchange->handshake->tls == TLS_STARTED) {
+        refuse(exchange, NBD_REP_ERR_INVALID, "TLS has been started already");
+    } else if (well_formed(exchange)) {
+        begin_reply(exchange, NBD_REP_ACK, 0);
+        exchange->handshake->phase = HANDSHAKE_STARTTLS;
+    }
+}
+
+/* The option's data is not looked at, so the answer tells nothing, and nothing is remembered. */
+static void demand_tls(const struct exchange *exchange)
+{
+    if (exchange->handshake->option == NBD_OPT_EXPORT_NAME)
+        exchange->handshake->phase = HANDSHAKE_ENDED; /* this option has no way to refuse */
+    else
+        refuse(exchange, NBD_REP_ERR_TLS_REQD, "TLS is required");
+}
+
 static void answer_option(struct exchange *exchange)
 {
     switch (exchange->handshake->option) {
@@ -263,6 +293,9 @@ static void answer_option(struct exchange *exchange)
     case NBD_OPT_ABORT:
         begin_reply(exchange, NBD_REP_ACK, 0);
         exchange->handshake->phase = HANDSHAKE_ENDED;
+        break;
+    case NBD_OPT_STARTTLS:
+        answer_starttls(exchange);
         break;
     case NBD_OPT_LIST:
         answer_list(exchange);
@@ -283,6 +316,19 @@ static void answer_option(struct exchange *exchange)
     }
 }
 
+static void answer_in_clear(struct exchange *exchange)
+{
+    struct handshake *handshake = exchange->handshake;
+
+    if (handshake->option == NBD_OPT_STARTTLS || handshake->option == NBD_OPT_ABORT)
+        answer_option(exchange);
+    else
+        demand_tls(exchange);
+    if (handshake->phase != HANDSHAKE_STARTTLS && handshake->option != NBD_OPT_ABORT &&
+        ++handshake->refused_in_clear == MAX_OPTIONS_IN_CLEAR)
+        handshake->phase = HANDSHAKE_ENDED;
+}
+
 static void read_flags(struct exchange *exchange)
 {
     uint64_t flags = take_number(exchange, 4);
@@ -290,6 +336,11 @@ static void read_flags(struct exchange *exchange)
     exchange->handshake->no_zeroes = flags & NBD_FLAG_NO_ZEROES;
     if (flags & ~(uint64_t)(NBD_FLAG_FIXED_NEWSTYLE | NBD_FLAG_NO_ZEROES))
         exchange->handshake->phase = HANDSHAKE_ENDED;
+    /* The protocol has no TLS for a client without this flag. */
+    if (exchange->handshake->tls == TLS_REQUIRED && !(flags & NBD_FLAG_FIXED_NEWSTYLE)) {
+        exchange->handshake->refused_in_clear++;
+        exchange->handshake->phase = HANDSHAKE_ENDED;
+    }
 }
 
 static void read_option_head(struct exchange *exchange)
@@ -308,9 +359,10 @@ static void read_option_head(struct exchange *exchange)
         refuse(exchange, NBD_REP_ERR_TOO_BIG, "the option is longer than 16 KiB");
 }
 
-void handshake_begin(struct handshake *handshake, FILE *out)
+void handshake_begin(struct handshake *handshake, bool needs_tls, FILE *out)
 {
-    *handshake = (struct handshake){.phase = HANDSHAKE_FLAGS, .wanted = 4};
+    *handshake = (struct handshake){
+        .phase = HANDSHAKE_FLAGS, .wanted = 4, .tls = needs_tls ? TLS_REQUIRED : TLS_NEVER};
     put(out, 8, NBD_GREETING_MAGIC);
     put(out, 8, NBD_OPTION_MAGIC);
     put(out, 2, NBD_FLAG_FIXED_NEWSTYLE | NBD_FLAG_NO_ZEROES);
@@ -328,6 +380,17 @@ void handshake_step(struct handshake *handshake, const uint8_t *bytes, const str
         read_flags(&exchange);
     else if (phase == HANDSHAKE_OPTION)
         read_option_head(&exchange);
+    else if (handshake->tls == TLS_REQUIRED)
+        answer_in_clear(&exchange);
     else
         answer_option(&exchange);
+}
+
+void handshake_secure(struct handshake *handshake)
+{
+    assert(handshake->phase == HANDSHAKE_STARTTLS);
+    *handshake = (struct handshake){.phase = HANDSHAKE_OPTION,
+                                    .wanted = OPTION_HEAD_BYTES,
+                                    .tls = TLS_STARTED,
+                                    .no_zeroes = handshake->no_zeroes};
 }

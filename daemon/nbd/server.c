@@ -1,48 +1,22 @@
 #include "daemon/nbd/server.h"
 
-#include "daemon/nbd/transmission.h"
-#include "daemon/socket.h"
-#include "membership/array.h"
-#include "runtime/log.h"
-#include "runtime/util.h"
+#include "daemon/nbd/private.h"
 
 #include <errno.h>
-#include <poll.h>
 #include <sys/epoll.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
-#define MAX_CONNECTIONS 128
 #define MIN_PATIENCE (5 * SECOND)
 #define SEND_BUFFER_BYTES (4 << 20)
+#define MAX_TCP_HANDSHAKE_TIME (10 * SECOND)
+/* Between two connections from one TCP socket. It bounds the share of the loop's thread that
+ * strangers' key exchanges can take. */
+#define ACCEPT_PAUSE (2 * MILLISECOND)
+#define LINGER_TIME SECOND
+#define LINGER_TICK (5 * MILLISECOND)
 
-struct offered {
-    struct supervisor *array;
-    struct hold hold;
-    TAILQ_ENTRY(offered) link;
-};
-
-/* Owned by its fiber. */
-struct connection {
-    struct nbd_server *server;
-    struct transmission transmission; /* has no export until the handshake chooses one */
-    int64_t deadline;                 /* of the handshake */
-    bool dismissed;
-    TAILQ_ENTRY(connection) link;
-};
-
-struct nbd_server {
-    struct loop *loop;
-    int64_t patience;
-    struct listener listener;
-    int hangups; /* transmission.h */
-    bool accepting, closed;
-    TAILQ_HEAD(, offered) arrays;
-    TAILQ_HEAD(, connection) connections; /* oldest first */
-    struct waiters acceptor, fiber_ended;
-};
-
-static struct offered *find_array(const struct nbd_server *server, const struct supervisor *array)
+struct offered *find_offered(const struct nbd_server *server, const struct supervisor *array)
 {
     struct offered *offered = TAILQ_FIRST(&server->arrays);
 
@@ -51,112 +25,53 @@ static struct offered *find_array(const struct nbd_server *server, const struct 
     return offered;
 }
 
-/* True only until the caller waits. The caller frees the list. */
-static struct offers list_offers(const struct nbd_server *server)
+/* Closing a TCP socket with unread requests resets it, which discards replies that are on their
+ * way. So those get a moment to arrive. A wake means that the connection has broken. */
+static void take_leave(const struct connection *connection)
 {
-    struct offers offers = {0};
-    const struct offered *offered;
-
-    TAILQ_FOREACH (offered, &server->arrays, link) {
-        struct offer offer = {.array = offered->array};
-
-        for (; export_name(supervisor_volume(offer.array), offer.index, offer.name,
-                           sizeof offer.name);
-             offer.index++) {
-            struct export *export = export_open(supervisor_volume(offer.array), offer.index);
-
-            offer.limits = *export_limits(export);
-            export_close(export);
-            memcpy(offer.uuid, supervisor_array(offer.array)->label->uuid, UUID_BYTES);
-            offers.list = must(reallocarray(offers.list, offers.count + 1, sizeof offer));
-            offers.list[offers.count++] = offer;
-        }
-    }
-    return offers;
-}
-
-/* Sends (POLLOUT) or receives (POLLIN) a part of the handshake. It waits before every call, so that
- * a flood of options cannot keep the loop to itself. */
-static bool converse(struct connection *connection, short direction, void *bytes, size_t length)
-{
+    const struct stream *stream = &connection->transmission.stream;
     struct loop *loop = connection->server->loop;
-    int fd = connection->transmission.fd;
+    int64_t deadline = loop_now(loop) + LINGER_TIME;
 
-    for (size_t done = 0; done < length;) {
-        char *at = (char *)bytes + done;
-
-        loop_wait_fd(loop, fd, direction, NULL, connection->deadline);
-        if (connection->dismissed || loop_now(loop) >= connection->deadline)
-            return false;
-
-        ssize_t moved = direction == POLLIN
-                            ? recv(fd, at, length - done, MSG_DONTWAIT)
-                            : send(fd, at, length - done, MSG_DONTWAIT | MSG_NOSIGNAL);
-
-        if (moved > 0)
-            done += (size_t)moved;
-        else if (!moved || errno != EAGAIN)
-            return false;
-    }
-    return true;
+    tls_say_goodbye(stream->tls);
+    while (!tcp_is_delivered(stream->fd) && loop_now(loop) < deadline &&
+           !loop_wait_fd(loop, stream->fd, 0, NULL, loop_now(loop) + LINGER_TICK))
+        ;
 }
 
-static void step(struct connection *connection, struct handshake *handshake, const uint8_t *bytes,
-                 FILE *out)
+static void serve_over_tcp(struct connection *connection)
 {
-    struct transmission *transmission = &connection->transmission;
-    struct offers offers = list_offers(connection->server);
-
-    handshake_step(handshake, bytes, &offers, out);
-    free(offers.list);
-    if (handshake->phase != HANDSHAKE_AGREED)
-        return;
-    transmission->offer = handshake->chosen;
-    transmission->terms = handshake->terms;
-    transmission->export =
-        export_open(supervisor_volume(handshake->chosen.array), handshake->chosen.index);
-    transmission->hold = &find_array(connection->server, handshake->chosen.array)->hold;
-}
-
-static bool shake_hands(struct connection *connection)
-{
-    struct handshake handshake;
-    uint8_t bytes[MAX_OPTION_BYTES];
-    char *reply;
-    size_t reply_bytes;
-    FILE *out = must(open_memstream(&reply, &reply_bytes));
-    bool sent;
-
-    handshake_begin(&handshake, out);
-    for (;;) {
-        sent = !fflush(out) && converse(connection, POLLOUT, reply, reply_bytes);
-        if (!sent || handshake_is_over(&handshake) ||
-            !converse(connection, POLLIN, bytes, handshake.wanted))
-            break;
-        rewind(out);
-        step(connection, &handshake, bytes, out);
-    }
-    fclose(out);
-    free(reply);
-    return sent && handshake.phase == HANDSHAKE_AGREED;
+    connection->transmission.before_write = fence_older_connections;
+    announce_attached(connection, true);
+    transmission_run(&connection->transmission);
+    announce_attached(connection, false);
 }
 
 static void serve(void *arg)
 {
     struct connection *connection = arg;
+    struct transmission *transmission = &connection->transmission;
     struct nbd_server *server = connection->server;
+    bool agreed = negotiate(connection);
 
-    if (shake_hands(connection))
-        transmission_run(&connection->transmission);
-    if (connection->transmission.export)
-        export_close(connection->transmission.export);
-    close(connection->transmission.fd);
+    if (agreed && connection->kind == PEER_LOCAL)
+        transmission_run(transmission);
+    else if (agreed)
+        serve_over_tcp(connection);
+    connection->dismissed = true;
+    if (connection->kind == PEER_KNOWN)
+        take_leave(connection);
+    if (transmission->export)
+        export_close(transmission->export);
+    if (transmission->stream.tls)
+        tls_free(transmission->stream.tls);
+    close(transmission->stream.fd);
     TAILQ_REMOVE(&server->connections, connection, link);
     free(connection);
     loop_wake(&server->fiber_ended);
 }
 
-static void dismiss(struct connection *connection)
+void dismiss(struct connection *connection)
 {
     if (connection->dismissed)
         return;
@@ -164,45 +79,42 @@ static void dismiss(struct connection *connection)
     if (connection->transmission.channel)
         transmission_end(&connection->transmission);
     else
-        shutdown(connection->transmission.fd, SHUT_RDWR);
+        shutdown(connection->transmission.stream.fd, SHUT_RDWR);
 }
 
-/* When full, the oldest client that has not chosen an export makes way. */
-static bool make_room(const struct nbd_server *server)
+void expel(struct connection *connection)
 {
-    struct connection *connection, *undecided = NULL;
-    unsigned count = 0;
-
-    TAILQ_FOREACH (connection, &server->connections, link) {
-        count += !connection->dismissed;
-        if (!undecided && !connection->dismissed && !connection->transmission.export)
-            undecided = connection;
-    }
-    if (count < MAX_CONNECTIONS)
-        return true;
-    if (undecided)
-        dismiss(undecided);
-    return undecided != NULL;
+    dismiss(connection);
+    if (connection->transmission.export)
+        transmission_cut(&connection->transmission);
 }
 
-static void admit(struct nbd_server *server, int fd)
+static void admit(struct nbd_server *server, int fd, enum peer_kind kind)
 {
-    if (!make_room(server)) {
-        log_line(LOG_WARNING, "refused an NBD client: %d are connected", MAX_CONNECTIONS);
+    union tcp_address address = {0};
+    bool local = kind == PEER_LOCAL;
+
+    if ((!local && !tcp_adopt(fd, server->patience, &address)) || !admit_newcomer(server, kind)) {
         close(fd);
         return;
     }
 
     struct connection *connection = NEW(struct connection, 1);
 
-    setsockopt(fd, SOL_SOCKET, SO_SNDBUF, &(int){SEND_BUFFER_BYTES}, sizeof(int));
+    /* TCP sizes its buffer by itself. */
+    if (local)
+        setsockopt(fd, SOL_SOCKET, SO_SNDBUF, &(int){SEND_BUFFER_BYTES}, sizeof(int));
     *connection = (struct connection){
         .server = server,
+        .kind = kind,
+        .address = address,
         .transmission = {.loop = server->loop,
-                         .fd = fd,
+                         .stream.fd = fd,
                          .hangups = server->hangups,
                          .patience = server->patience},
-        .deadline = loop_now(server->loop) + server->patience,
+        .deadline = loop_now(server->loop) +
+                    MIN(server->patience, local ? UNTIMED : MAX_TCP_HANDSHAKE_TIME),
+        .since = loop_wall(server->loop),
     };
     TAILQ_INSERT_TAIL(&server->connections, connection, link);
     loop_spawn(server->loop, serve, connection);
@@ -210,15 +122,18 @@ static void admit(struct nbd_server *server, int fd)
 
 static void accept_connections(void *arg)
 {
-    struct nbd_server *server = arg;
+    const struct acceptor *acceptor = arg;
+    struct nbd_server *server = acceptor->server;
 
     while (!server->closed) {
-        int fd = listener_accept(server->loop, server->listener.fd, &server->acceptor);
+        int fd = listener_accept(server->loop, acceptor->fd, &server->closing);
 
         if (fd >= 0)
-            admit(server, fd);
+            admit(server, fd, acceptor->kind);
+        if (acceptor->kind != PEER_LOCAL)
+            loop_wait(server->loop, NULL, loop_now(server->loop) + ACCEPT_PAUSE);
     }
-    server->accepting = false;
+    server->accepting--;
     loop_wake(&server->fiber_ended);
 }
 
@@ -237,7 +152,19 @@ static bool dismiss_connections(const struct nbd_server *server, const struct su
     return found;
 }
 
-struct nbd_server *nbd_server_new(struct loop *loop, const char *path, int64_t timeout,
+static int listen_on_tcp(struct nbd_server *server, struct error *error)
+{
+    for (unsigned i = 0; i < server->config->listen_count; i++) {
+        int fd = tcp_listen(&server->config->listen[i], error);
+
+        if (fd < 0)
+            return -1;
+        server->acceptors[server->acceptor_count++] = (struct acceptor){server, fd, PEER_STRANGER};
+    }
+    return 0;
+}
+
+struct nbd_server *nbd_server_new(struct loop *loop, const struct config *config,
                                   struct error *error)
 {
     struct nbd_server *server = NEW(struct nbd_server, 1);
@@ -248,30 +175,39 @@ struct nbd_server *nbd_server_new(struct loop *loop, const char *path, int64_t t
         free(server);
         return NULL;
     }
-    if (listener_open(&server->listener, "nbd", path, error)) {
+    if (listener_open(&server->listener, "nbd", config->nbd, error)) {
         close(server->hangups);
         free(server);
         return NULL;
     }
     server->loop = loop;
-    server->patience = MAX(timeout, MIN_PATIENCE);
+    server->config = config;
+    server->patience = MAX(config->compute.timeout, MIN_PATIENCE);
+    server->acceptors[server->acceptor_count++] =
+        (struct acceptor){server, server->listener.fd, PEER_LOCAL};
     TAILQ_INIT(&server->arrays);
     TAILQ_INIT(&server->connections);
-    return server;
+    if (!listen_on_tcp(server, error))
+        return server;
+    nbd_server_free(server);
+    return NULL;
 }
 
 void nbd_server_start(struct nbd_server *server)
 {
-    server->accepting = true;
-    loop_spawn(server->loop, accept_connections, server);
+    server->accepting = server->acceptor_count;
+    for (unsigned i = 0; i < server->acceptor_count; i++)
+        loop_spawn(server->loop, accept_connections, &server->acceptors[i]);
 }
 
 void nbd_server_free(struct nbd_server *server)
 {
     server->closed = true;
-    loop_wake(&server->acceptor);
+    loop_wake(&server->closing);
     while (dismiss_connections(server, NULL) || server->accepting)
         loop_wait(server->loop, &server->fiber_ended, NEVER);
+    for (unsigned i = 1; i < server->acceptor_count; i++)
+        close(server->acceptors[i].fd);
     listener_close(&server->listener);
     close(server->hangups);
     for (struct offered *offered = TAILQ_FIRST(&server->arrays), *next; offered; offered = next) {
@@ -283,7 +219,7 @@ void nbd_server_free(struct nbd_server *server)
 
 void nbd_server_offer(struct nbd_server *server, struct supervisor *array)
 {
-    if (find_array(server, array))
+    if (find_offered(server, array))
         return;
 
     struct offered *offered = NEW(struct offered, 1);
@@ -294,7 +230,7 @@ void nbd_server_offer(struct nbd_server *server, struct supervisor *array)
 
 void nbd_server_withdraw(struct nbd_server *server, const struct supervisor *array)
 {
-    struct offered *offered = find_array(server, array);
+    struct offered *offered = find_offered(server, array);
 
     if (!offered)
         return;
@@ -308,7 +244,7 @@ void nbd_server_withdraw(struct nbd_server *server, const struct supervisor *arr
 
 void nbd_server_hold(struct nbd_server *server, const struct supervisor *array)
 {
-    struct offered *offered = find_array(server, array);
+    struct offered *offered = find_offered(server, array);
 
     if (offered)
         offered->hold.count++;
@@ -316,7 +252,7 @@ void nbd_server_hold(struct nbd_server *server, const struct supervisor *array)
 
 void nbd_server_lift(struct nbd_server *server, const struct supervisor *array)
 {
-    struct offered *offered = find_array(server, array);
+    struct offered *offered = find_offered(server, array);
 
     if (offered && offered->hold.count && !--offered->hold.count)
         loop_wake(&offered->hold.lifted);

@@ -35,12 +35,17 @@ static void abandon(struct transmission *transmission)
     export_abandon(transmission->export);
 }
 
+void transmission_cut(struct transmission *transmission)
+{
+    shutdown(transmission->stream.fd, SHUT_RDWR);
+    abandon(transmission);
+}
+
 static void cut(struct transmission *transmission, const char *cause)
 {
     if (!transmission->cut)
         log_cut(transmission, cause);
-    shutdown(transmission->fd, SHUT_RDWR);
-    abandon(transmission);
+    transmission_cut(transmission);
 }
 
 static void answer(struct transmission *transmission, struct transfer *transfer)
@@ -84,10 +89,19 @@ static void attend(void *arg)
     loop_wake(&transmission->news);
 }
 
+static bool is_write(const struct nbd_request *request)
+{
+    return !request->error &&
+           (request->command == NBD_CMD_WRITE || request->command == NBD_CMD_TRIM ||
+            request->command == NBD_CMD_WRITE_ZEROES);
+}
+
 static void dispatch(struct transmission *transmission, struct transfer *transfer)
 {
     transfer->owner = transmission;
     if (transfer->stage != TRANSFER_SETTLED) {
+        if (transmission->before_write && is_write(&transfer->request))
+            transmission->before_write(transmission);
         loop_spawn(transmission->loop, attend, transfer);
         return;
     }
@@ -99,7 +113,8 @@ static void dispatch(struct transmission *transmission, struct transfer *transfe
 /* A client that gives up on a connection sends its requests again on another, and goes on from
  * there. The old ones may still be unread, so the end of their stream is seen too late. But the
  * kernel flags a hang-up within the client's close(), and therefore before any later request was
- * sent: asking for the flags before a request begins keeps the two in order. */
+ * sent: asking for the flags before a request begins keeps the two in order. Over TCP that
+ * holds only once the close has arrived, and fence.c covers the time until then. */
 static void abandon_closed_connections(int hangups)
 {
     for (struct epoll_event event; epoll_wait(hangups, &event, 1, 0) == 1;)
@@ -141,7 +156,7 @@ static void check_client(struct transmission *transmission)
 static void serve_requests(struct transmission *transmission)
 {
     struct channel *channel =
-        channel_new(transmission->loop, transmission->fd, &transmission->terms,
+        channel_new(transmission->loop, transmission->stream, &transmission->terms,
                     transmission->patience, &transmission->news);
 
     if (!channel) {
@@ -167,11 +182,19 @@ static void serve_requests(struct transmission *transmission)
         log_cut(transmission, breach);
 }
 
+static int watch_for_hangup(struct transmission *transmission, int operation, uint32_t events)
+{
+    struct epoll_event event = {.events = events | EPOLLONESHOT, .data.ptr = transmission};
+
+    return epoll_ctl(transmission->hangups, operation, transmission->stream.fd, &event);
+}
+
 void transmission_run(struct transmission *transmission)
 {
-    struct epoll_event event = {.events = EPOLLHUP | EPOLLONESHOT, .data.ptr = transmission};
+    /* TCP shows a close only as the end of the client's half. */
+    uint32_t hangup = transmission->stream.tls ? EPOLLRDHUP : EPOLLHUP;
 
-    if (epoll_ctl(transmission->hangups, EPOLL_CTL_ADD, transmission->fd, &event)) {
+    if (watch_for_hangup(transmission, EPOLL_CTL_ADD, hangup)) {
         log_cut(transmission, strerror(errno));
         return;
     }
@@ -180,12 +203,14 @@ void transmission_run(struct transmission *transmission)
     if (!transmission->terms.structured)
         export_limit_trims(transmission->export, long_request_time(transmission));
     serve_requests(transmission);
-    epoll_ctl(transmission->hangups, EPOLL_CTL_DEL, transmission->fd, NULL);
+    epoll_ctl(transmission->hangups, EPOLL_CTL_DEL, transmission->stream.fd, NULL);
 }
 
 void transmission_end(struct transmission *transmission)
 {
-    shutdown(transmission->fd, SHUT_RD);
+    /* The end of the input that comes next is not the client's close. */
+    watch_for_hangup(transmission, EPOLL_CTL_MOD, EPOLLHUP);
+    stream_end_input(&transmission->stream);
     transmission->ending = loop_now(transmission->loop);
     loop_wake(&transmission->news);
 }

@@ -31,6 +31,7 @@ enum nbd_option {
     NBD_OPT_EXPORT_NAME = 1,
     NBD_OPT_ABORT = 2,
     NBD_OPT_LIST = 3,
+    NBD_OPT_STARTTLS = 5,
     NBD_OPT_INFO = 6,
     NBD_OPT_GO = 7,
     NBD_OPT_STRUCTURED_REPLY = 8,
@@ -47,6 +48,7 @@ enum nbd_option_reply {
 
 #define NBD_REP_ERR_UNSUP 0x80000001
 #define NBD_REP_ERR_INVALID 0x80000003
+#define NBD_REP_ERR_TLS_REQD 0x80000005
 #define NBD_REP_ERR_UNKNOWN 0x80000006
 #define NBD_REP_ERR_TOO_BIG 0x80000009
 

@@ -109,7 +109,7 @@ def test_the_text_and_the_rules_pass_promtool_and_agree_with_each_other_and_the_
     array = new_array(sizes=[MIB] * 2).protect()
     array.run("scrub")
     array.configure(sync_every="1d", scrub_every="30d", rate_limit="1K")
-    new_volume().serve()
+    new_volume(clients="vmhost1").serve()
     array.run("scrub", "--background")
     array.wait_for_progress(0.01)
     metrics = Metrics(site)

@@ -8,7 +8,7 @@ from harness import PATIENCE
 EXPORT_NAME, ABORT, LIST, STARTTLS, INFO, GO, STRUCTURED, LIST_META, SET_META = (
     1, 2, 3, 5, 6, 7, 8, 9, 10)
 ACK, SERVER, REP_INFO, META_CONTEXT = 1, 2, 3, 4
-UNSUPPORTED, INVALID, UNKNOWN, TOO_BIG = (0x80000000 + n for n in (1, 3, 6, 9))
+UNSUPPORTED, INVALID, TLS_REQUIRED, UNKNOWN, TOO_BIG = (0x80000000 + n for n in (1, 3, 5, 6, 9))
 READ, WRITE, DISC, FLUSH, TRIM, CACHE, WRITE_ZEROES, BLOCK_STATUS = range(8)
 FUA, NO_HOLE, DF, REQ_ONE, FAST_ZERO = (1 << n for n in range(5))
 EIO, EINVAL, ENOSPC, ENOTSUP = 5, 22, 28, 95
@@ -26,8 +26,12 @@ class Wire:
     """One connection. It begins in the handshake, after the client's flags."""
 
     def __init__(self, path, flags=3):
-        self.socket = socket.socket(socket.AF_UNIX)
-        self.socket.connect(str(path))
+        """`path` may also be a socket that is connected."""
+        if isinstance(path, socket.socket):
+            self.socket = path
+        else:
+            self.socket = socket.socket(socket.AF_UNIX)
+            self.socket.connect(str(path))
         self.socket.settimeout(PATIENCE)
         self.stream = self.socket.makefile("rb")
         self.send = self.socket.sendall
