@@ -34,6 +34,7 @@ def commands(output: Path) -> dict[str, list[str]]:
         "cores": [str(HERE / "versus_cpu.py")],
         "volume 8+2": volume,
         "volume 32+8": [*volume, "--geometry=32+8", "--workloads=overwrite"],
+        "tls": [str(HERE / "versus_nbdkit_tls.py")],
         "engines 8+2": [engines],
         "engines 32+8": [engines, "--geometry=32+8"],
         "write-cores": [engines, "--geometry=32+8", "--workloads=fresh,overwrite",
@@ -72,6 +73,8 @@ def rows(name: str, report: Json) -> Iterator[Row]:
     elif kind == "volume":
         for workload, figures in report["workloads"].items():
             yield f"Volume, {workload}, {geometry} / {figures['against']}", figures["ratio"]
+    elif kind == "tls":
+        yield "Volume, read over TLS / nbdkit", report["ratio"]
     elif kind == "engines":
         for workload, figures in report["workloads"].items():
             yield f"Volume, {workload}, {geometry} / CPU engine", figures["ratio"]
@@ -107,7 +110,7 @@ def main() -> int:
     parser.add_argument("--output", type=Path, help="default: bench-results in that folder")
     parser.add_argument("--only", nargs="+", default=[""], metavar="NAME",
                         help="memory, jobs, two-cores, disk, cores, volume, engines, write-cores, "
-                             "library, remote, slow or cost; or as in 'jobs 8+2'")
+                             "library, remote, tls, slow or cost; or as in 'jobs 8+2'")
     options = parser.parse_args()
     output = (options.output or options.build / "bench-results").resolve()
     chosen = {name: argv for name, argv in commands(output).items()
