@@ -120,6 +120,15 @@ int service_start(struct service *service, struct error *error)
     return 0;
 }
 
+static bool listen_alike(const struct config *old, const struct config *new)
+{
+    bool alike = old->listen_count == new->listen_count;
+
+    for (unsigned i = 0; alike && i < old->listen_count; i++)
+        alike = !strcmp(tcp_text(&old->listen[i]).text, tcp_text(&new->listen[i]).text);
+    return alike;
+}
+
 /* The first [daemon] setting that differs and cannot change while it runs, or NULL. */
 static const char *needs_restart(const struct config *old, const struct config *new)
 {
@@ -127,8 +136,7 @@ static const char *needs_restart(const struct config *old, const struct config *
         return "socket";
     if (strcmp(old->nbd, new->nbd) != 0)
         return "nbd";
-    if (old->listen_count != new->listen_count ||
-        memcmp(old->listen, new->listen, sizeof old->listen) != 0)
+    if (!listen_alike(old, new))
         return "nbd_listen";
     if (strcmp(old->state_dir ?: "", new->state_dir ?: "") != 0)
         return "state_dir";

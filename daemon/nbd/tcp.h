@@ -8,7 +8,6 @@
 
 #define MAX_LISTEN_ADDRESSES 8
 
-/* Bytes that its family does not use are zero. */
 union tcp_address {
     struct sockaddr any;
     struct sockaddr_in v4;

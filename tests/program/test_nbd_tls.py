@@ -368,8 +368,8 @@ def test_mistakes_are_refused_with_their_line_and_no_key(site, host, new_volume)
         error = site.run("check-config", expect=USAGE)["error"]
         assert cause in error and f"{site.config}:" in error and HEX[:16] not in error
 
-    for line, cause in [(HEX, "expected"), (f"{HEX}:bob", "a key is"), (f"a b:{HEX}", "an identity"),
-                        (f"b:{HEX}0", "a key is"), (f"b:{HEX[:30]}", "a key is"),
+    for line, cause in [(HEX, "expected"), (f"{HEX}:bob", "a key is"), (f"b:{HEX}0", "a key is"),
+                        (f"a b:{HEX}", "an identity"), (f"b:{HEX[:30]}", "a key is"),
                         (f"b:{HEX * 17}", "a key is"), (f"b:{HEX}zz", "a key is"),
                         (f"alice:{HEX}", "this identity")]:
         host.key_file.write_text(f"alice:{HEX}\r\n{line}\n")
@@ -389,7 +389,7 @@ def test_mistakes_are_refused_with_their_line_and_no_key(site, host, new_volume)
     volume.configure(clients=f"alice:{HEX}")
     assert_refused("clients lists identities")
     volume.configure(clients="alice")
-    for value in ("localhost:1", "10809", "::1", "[::1", "[::1]1", "127.0.0.1:0", "127.0.0.1:65536"):
+    for value in ("localhost:1", "10809", "::1", "[::1", "[::1]1", "127.0.0.1:0", "[::1]:65536"):
         site.write_config(nbd_listen=value)
         assert_refused("addresses such as")
     site.write_config(nbd_listen="0.0.0.0, 127.0.0.1:10809")

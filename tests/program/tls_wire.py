@@ -27,8 +27,8 @@ class Session:
         self.handle, self.credentials = ctypes.c_void_p(), ctypes.c_void_p()
         GNUTLS.gnutls_init(ctypes.byref(self.handle), CLIENT)
         GNUTLS.gnutls_psk_allocate_client_credentials(ctypes.byref(self.credentials))
-        GNUTLS.gnutls_psk_set_client_credentials2(
-            self.credentials, *(ctypes.byref(Datum(each, len(each))) for each in (identity, key)), 0)
+        both = (ctypes.byref(Datum(each, len(each))) for each in (identity, key))
+        GNUTLS.gnutls_psk_set_client_credentials2(self.credentials, *both, 0)
         GNUTLS.gnutls_credentials_set(self.handle, CREDENTIALS_PSK, self.credentials)
         assert not GNUTLS.gnutls_priority_set_direct(self.handle, priorities.encode(), None)
         connection.settimeout(None)
@@ -69,7 +69,8 @@ class Session:
 
 class TcpWire(Wire):
     def __init__(self, port, flags=3, source="127.0.0.1"):
-        super().__init__(socket.create_connection(("127.0.0.1", port), PATIENCE, (source, 0)), flags)
+        connection = socket.create_connection(("127.0.0.1", port), PATIENCE, (source, 0))
+        super().__init__(connection, flags)
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
     def start_tls(self, identity, key, priorities="NORMAL:+ECDHE-PSK"):
