@@ -39,10 +39,11 @@ def test_values_are_read_and_paths_are_relative_to_the_file(site):
     assert check(site, CLEAN) == {
         "file": str(site.config), "socket": str(site.socket), "memory": 64 * MIB,
         "nbd": "/run/gpuraid/nbd.sock", "io_timeout": 60, "exit": 0,
+        "nbd_listen": [], "tls_psk": None,
         "arrays": [{
             "name": "Tank", "layout": "inplace", "data": 2, "parity": 1, "block_size": 128 * KIB,
             "max_change": 10, "export": False, "rate_limit": 5 * MIB,
-            "sync_every": 0, "scrub_every": 0,
+            "sync_every": 0, "scrub_every": 0, "clients": [],
             "paths": {key: str(site.folder / name) for key, name in names.items()},
         }],
     }
@@ -296,9 +297,14 @@ def test_the_example_is_valid_and_shows_the_true_defaults(site):
     hook = site.folder / "usr/local/bin/raid-alert"
     hook.parent.mkdir(parents=True)
     hook.touch(0o755)
+    (site.folder / "etc/gpuraid").mkdir(parents=True)
+    (site.folder / "etc/gpuraid/keys.psk").touch(0o600)
     plain, full = check(site, example), check(site, example.replace("\n;", "\n"))
     assert full["arrays"][0]["paths"].pop("meta1") and full["arrays"][0]["paths"].pop("meta_copy1")
     plain["arrays"][0]["rate_limit"] = 500 * MIB
+    assert full["nbd_listen"] and full["tls_psk"] and full["arrays"][1]["clients"]
+    full.update(nbd_listen=[], tls_psk=None)
+    full["arrays"][1]["clients"] = []
     assert plain == full
 
 
