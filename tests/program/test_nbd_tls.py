@@ -16,9 +16,9 @@ from test_metrics import Metrics
 from test_nbd_ordering import frozen
 from tls_wire import Refused, TcpWire
 from volumes import assert_same, tool
-from wire import (ABORT, ACK, DISC, EXPORT_NAME, FLUSH, GO, INFO, INVALID, LIST, LIST_META, READ,
-                  SERVER, SET_META, STARTTLS, STRUCTURED, TLS_REQUIRED, TRIM, UNKNOWN, WRITE,
-                  request, string)
+from wire import (ABORT, ACK, DISC, EXPORT_NAME, FLUSH, GO, INFO, INVALID, LIST, LIST_META,
+                  NO_HOLE, READ, SERVER, SET_META, STARTTLS, STRUCTURED, TLS_REQUIRED, TRIM,
+                  UNKNOWN, WRITE, WRITE_ZEROES, request, string)
 
 KEYS = {name: random.Random(name).randbytes(32) for name in ("alice", "bob", "carol", "dave")}
 HEX = KEYS["alice"].hex()
@@ -258,16 +258,16 @@ def test_a_connection_may_not_write_once_a_newer_one_of_its_client_has(site, hos
         assert not flags & MULTI_CONN
 
 
-def test_writes_left_unread_in_a_closed_connection_spare_another_clients_write(host, shared):
-    data = noise(4096)
+def test_a_long_zeroing_of_a_closed_connection_spares_another_clients_write(host, shared):
+    data, last = noise(4096), shared.export.size - 4096
     with host.connect("bob").go("v") as new, host.connect().go("v") as old:
         with frozen(shared.daemon):
-            old.send((request(WRITE, 0, 100) + bytes(100)) * 200)
+            old.send(request(WRITE_ZEROES, 0, shared.export.size, NO_HOLE))
             old.close()
-            new.send(request(WRITE, 0, len(data)) + data)
+            new.send(request(WRITE, last, len(data)) + data)
         assert new.reply()[0] == 0
         wait_until(lambda: "has detached" in shared.daemon.log, "the old connection to end")
-        assert_same(new.read(0, len(data)), data)
+        assert_same(new.read(last, len(data)), data)
 
 
 def test_lagging_clients_hold_no_buffers_and_their_bytes_arrive_whole(site, host, new_volume):
@@ -313,7 +313,7 @@ def test_a_stop_delivers_the_replies_that_are_under_way(host, shared):
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="a network namespace needs root")
-def test_late_addresses_are_served_and_silent_peers_are_dropped(site, host, new_volume):
+def test_a_late_address_full_sockets_and_silent_peers(site, host, new_volume):
     site.write_config(nbd_listen=f"0.0.0.0:{host.port}, [2001:db8::1]:{host.port}", io_timeout="5s")
     volume = new_volume(data=1, parity=1, clients="alice, bob")
     daemon = site.start_daemon(wrapper=["unshare", "--net"])
@@ -321,6 +321,11 @@ def test_late_addresses_are_served_and_silent_peers_are_dropped(site, host, new_
     inside = ["nsenter", f"--net=/proc/{daemon.pid}/ns/net"]
     for words in ("link set lo up", "address add 2001:db8::1/128 dev lo nodad"):
         tool(*inside, "ip", *words.split())
+    # With so little room to send from, the end of every reply has to wait in the daemon.
+    tool(*inside, "sh", "-c", "echo 4096 4096 4096 >/proc/sys/net/ipv4/tcp_wmem")
+    tool(*inside, "ip", "link", "set", "lo", "mtu", "1500")
+    volume.attach().export.fill()
+    assert_same(tool(*inside, "nbdcopy", host.uri(), "-"), volume.export.content)
 
     @contextlib.contextmanager
     def running(*argv):
@@ -337,9 +342,11 @@ def test_late_addresses_are_served_and_silent_peers_are_dropped(site, host, new_
             running("nbdcopy", "-", host.uri("bob")), \
             running("bash", "-c", f"exec cat 3<>/dev/tcp/127.0.0.1/{host.port}"):
         wait_until(lambda: attached() == ["alice", "bob"], "both clients")
+        wait_until(lambda: "took too long" in daemon.log, "the stranger to be dropped")
+        assert attached() == ["alice", "bob"]
         tool(*inside, "ip", "address", "del", "2001:db8::1/128", "dev", "lo")
-        daemon_log = wait_until(lambda: "detached" in daemon.log and daemon.log, "the dead peer")
-        assert "alice at [2001:db8::1]:" in daemon_log and attached() == ["bob"]
+        wait_until(lambda: daemon.log.count("has detached") == 2, "the dead peer to be dropped")
+        assert "alice at [2001:db8::1]:" in daemon.log and attached() == ["bob"]
         host.await_refusals(timeout=1)
 
 
