@@ -43,7 +43,7 @@ def test_values_are_read_and_paths_are_relative_to_the_file(site):
         "arrays": [{
             "name": "Tank", "layout": "inplace", "data": 2, "parity": 1, "block_size": 128 * KIB,
             "max_change": 10, "export": False, "rate_limit": 5 * MIB,
-            "sync_every": 0, "scrub_every": 0, "clients": [],
+            "sync_every": 0, "scrub_every": 0, "clients": [], "lease": 10,
             "paths": {key: str(site.folder / name) for key, name in names.items()},
         }],
     }
