@@ -35,7 +35,8 @@ static bool make_room(const struct nbd_server *server, enum peer_kind kind, cons
     return undecided != NULL;
 }
 
-/* The oldest from the host that has the most makes way, so a flood displaces only itself. */
+/* One from the network that has the most makes way, so a flood from one place displaces only
+ * itself. Among equals it is one that has not begun TLS, and then the oldest. */
 static void make_room_for_stranger(const struct nbd_server *server)
 {
     struct connection *strangers[MAX_STRANGERS], *connection, *chosen = NULL;
@@ -50,10 +51,10 @@ static void make_room_for_stranger(const struct nbd_server *server)
     if (count < MAX_STRANGERS)
         return;
     for (unsigned i = 0; i < count; i++) {
-        unsigned alike = 1;
+        unsigned alike = !strangers[i]->transmission.stream.tls + 2;
 
         for (unsigned later = i + 1; later < count; later++)
-            alike += tcp_same_host(&strangers[i]->address, &strangers[later]->address);
+            alike += 2 * tcp_same_network(&strangers[i]->address, &strangers[later]->address);
         chosen = alike > most ? strangers[i] : chosen;
         most = MAX(most, alike);
     }

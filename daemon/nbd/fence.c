@@ -4,7 +4,7 @@
  * Such a client connects again, repeats what was unanswered, and goes on. On a Unix socket the
  * server sees the old connection close first. Over TCP the close travels behind the old requests,
  * and the network can deliver those minutes later, so the old connection still looks alive. But the
- * new one has the same identity and export, and was accepted later. So among such connections, none
+ * new one has the same identity and export, and opened that later. So among such connections, none
  * may write once a newer one has. That is why TCP clients are not offered NBD_FLAG_CAN_MULTI_CONN.
  */
 #include "daemon/nbd/private.h"

@@ -115,8 +115,9 @@ int keys_load(struct keys *keys, const char *file, uid_t trusted, struct error *
 {
     int fd = open(file, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
 
+    /* Without its name, which may be a key that was put in the place of the file. */
     if (fd < 0)
-        return error_set(error, OUTCOME_USAGE, "%s: %s", file, strerror(errno));
+        return error_set(error, OUTCOME_USAGE, "cannot open the key file: %s", strerror(errno));
 
     char *text = NEW(char, MAX_FILE_BYTES + 2);
     const char *problem = read_private(fd, trusted, text);

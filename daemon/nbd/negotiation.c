@@ -6,6 +6,10 @@
 #include <errno.h>
 #include <poll.h>
 
+/* Bounds the share of the loop's thread that strangers' key exchanges can take. Pausing between
+ * accepts instead would let one host fill the kernel's queue, where no limit tells hosts apart. */
+#define EXCHANGE_PAUSE (2 * MILLISECOND)
+
 /* True only until the caller waits. The caller frees the list. */
 static struct offers list_offers(const struct connection *connection)
 {
@@ -86,7 +90,14 @@ static bool start_tls(struct connection *connection)
     struct stream *stream = &connection->transmission.stream;
     const char *cause = NULL;
     int wanted = POLLIN;
+    struct nbd_server *server = connection->server;
 
+    while (loop_now(server->loop) < server->next_exchange) {
+        loop_wait(server->loop, NULL, server->next_exchange);
+        if (connection->dismissed || is_late(connection))
+            return false;
+    }
+    server->next_exchange = loop_now(server->loop) + EXCHANGE_PAUSE;
     stream->tls = tls_new(stream->fd, &connection->server->config->keys, &cause);
     if (!stream->tls) {
         refuse(connection, REFUSAL_TLS, cause);
@@ -125,6 +136,9 @@ static void step(struct connection *connection, struct handshake *handshake, con
     transmission->export =
         export_open(supervisor_volume(handshake->chosen.array), handshake->chosen.index);
     transmission->hold = &find_offered(connection->server, handshake->chosen.array)->hold;
+    /* fence.c goes by this order, and cannot mark a connection that has no export yet. */
+    TAILQ_REMOVE(&connection->server->connections, connection, link);
+    TAILQ_INSERT_TAIL(&connection->server->connections, connection, link);
 }
 
 /* Returns whether all that the handshake had to say was sent. */

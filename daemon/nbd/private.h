@@ -58,13 +58,14 @@ struct nbd_server {
     struct loop *loop;
     const struct config *config;
     int64_t patience;
+    int64_t next_exchange; /* of keys */
     struct listener listener;
     struct acceptor acceptors[1 + MAX_LISTEN_ADDRESSES]; /* the first is the listener's */
     unsigned acceptor_count, accepting;
     int hangups; /* transmission.h */
     bool closed;
     TAILQ_HEAD(, offered) arrays;
-    TAILQ_HEAD(, connection) connections; /* oldest first */
+    TAILQ_HEAD(, connection) connections; /* oldest first; opening an export renews one */
     struct waiters closing, fiber_ended;
     struct refusals refusals[REFUSAL_KINDS];
     uint64_t revoked, superseded; /* connections */

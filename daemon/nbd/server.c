@@ -10,9 +10,6 @@
 #define MIN_PATIENCE (5 * SECOND)
 #define SEND_BUFFER_BYTES (4 << 20)
 #define MAX_TCP_HANDSHAKE_TIME (10 * SECOND)
-/* Between two connections from one TCP socket. It bounds the share of the loop's thread that
- * strangers' key exchanges can take. */
-#define ACCEPT_PAUSE (2 * MILLISECOND)
 #define LINGER_TIME SECOND
 #define LINGER_TICK (5 * MILLISECOND)
 
@@ -130,8 +127,6 @@ static void accept_connections(void *arg)
 
         if (fd >= 0)
             admit(server, fd, acceptor->kind);
-        if (acceptor->kind != PEER_LOCAL)
-            loop_wait(server->loop, NULL, loop_now(server->loop) + ACCEPT_PAUSE);
     }
     server->accepting--;
     loop_wake(&server->fiber_ended);

@@ -61,11 +61,17 @@ struct address_text tcp_text(const union tcp_address *address)
     return result;
 }
 
-bool tcp_same_host(const union tcp_address *a, const union tcp_address *b)
+static bool is_same_host(const union tcp_address *a, const union tcp_address *b)
 {
     return is_v6(a) == is_v6(b) &&
            (is_v6(a) ? IN6_ARE_ADDR_EQUAL(&a->v6.sin6_addr, &b->v6.sin6_addr)
                      : a->v4.sin_addr.s_addr == b->v4.sin_addr.s_addr);
+}
+
+bool tcp_same_network(const union tcp_address *a, const union tcp_address *b)
+{
+    return is_v6(a) && is_v6(b) ? memcmp(&a->v6.sin6_addr, &b->v6.sin6_addr, 8) == 0
+                                : is_same_host(a, b);
 }
 
 static bool is_wildcard(const union tcp_address *address)
@@ -77,7 +83,7 @@ static bool is_wildcard(const union tcp_address *address)
 bool tcp_overlap(const union tcp_address *a, const union tcp_address *b)
 {
     return is_v6(a) == is_v6(b) && port_of(a) == port_of(b) &&
-           (tcp_same_host(a, b) || is_wildcard(a) || is_wildcard(b));
+           (is_same_host(a, b) || is_wildcard(a) || is_wildcard(b));
 }
 
 static bool set_option(int fd, int level, int name, int64_t value)

@@ -21,7 +21,8 @@ struct address_text {
 /* Takes 192.0.2.1:10809 or [2001:db8::1]:10809. Without a port, it is NBD's own. */
 bool tcp_parse(union tcp_address *address, const char *text);
 struct address_text tcp_text(const union tcp_address *address);
-bool tcp_same_host(const union tcp_address *a, const union tcp_address *b);
+/* The same IPv4 address, or the same IPv6 /64, all of which one host can use. */
+bool tcp_same_network(const union tcp_address *a, const union tcp_address *b);
 /* Whether a socket that listens at one keeps any from listening at the other. */
 bool tcp_overlap(const union tcp_address *a, const union tcp_address *b);
 

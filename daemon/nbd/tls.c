@@ -21,7 +21,6 @@
 #define RECORD_OVERHEAD KIB
 /* Several records go to the socket in one call. */
 #define OUTBOX_BYTES (8 * RECORD_BYTES + 2 * RECORD_OVERHEAD)
-/* Fewer than the shortest key has digits, in case a peer sends its key as its identity. */
 #define SHOWN_CLAIM_BYTES 24
 
 struct tls {
@@ -53,8 +52,12 @@ static ssize_t pull(gnutls_transport_ptr_t arg, void *into, size_t bytes)
 {
     const struct tls *tls = arg;
 
+    ssize_t got = tls->input_ended ? 0 : recv(tls->fd, into, bytes, MSG_DONTWAIT);
+
+    if (got || !tls->input_ended)
+        return got;
     errno = EAGAIN;
-    return tls->input_ended ? -1 : recv(tls->fd, into, bytes, MSG_DONTWAIT);
+    return -1;
 }
 
 static ssize_t push(gnutls_transport_ptr_t arg, const void *from, size_t bytes)
@@ -88,8 +91,11 @@ static bool flush(struct tls *tls)
 static void note_claim(struct tls *tls, const gnutls_datum_t *identity)
 {
     char *at = tls->claim;
+    /* One that is long enough to hold a key is not shown, in case a peer has mixed the two up. */
+    unsigned shown =
+        identity->size < 2 * MIN_KEY_BYTES ? MIN(identity->size, (unsigned)SHOWN_CLAIM_BYTES) : 0;
 
-    for (unsigned i = 0; i < MIN(identity->size, (unsigned)SHOWN_CLAIM_BYTES); i++) {
+    for (unsigned i = 0; i < shown; i++) {
         unsigned char c = identity->data[i];
 
         at += snprintf(at, 5, c && (isalnum(c) || strchr("._-@", c)) ? "%c" : "\\x%02x", c);

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import random
+import select
 import signal
 import socket
 import struct
@@ -156,7 +157,7 @@ def test_a_wrong_key_and_an_unknown_identity_are_refused_alike(site, host, share
     said = [log, host.heard.read_text(), *(
         site.run(*words).stdout for words in (
             ["status"], ["stats"], ["check-config"], ["examine", shared["disk1"], host.key_file]))]
-    assert not any(HEX[:32] in text for text in said)
+    assert not any(HEX[:16] in text for text in said)
 
 
 def test_an_identity_sees_and_opens_only_its_own_arrays(site, host, new_volume):
@@ -256,6 +257,34 @@ def test_a_connection_may_not_write_once_a_newer_one_of_its_client_has(site, hos
     with host.connect() as client:
         flags = struct.unpack(">HQH", client.option(INFO, string("v") + b"\0\0")[0][1])[2]
         assert not flags & MULTI_CONN
+
+
+def test_of_two_handshakes_that_overlap_one_writer_is_left(host, shared):
+    with host.connect() as late, host.connect().go("v") as early:
+        early.write(0, b"early")
+        late.go("v").write(0, b"later")
+        assert early.is_closed()
+
+
+def test_strangers_from_many_addresses_do_not_displace_a_handshake(host, shared):
+    with TcpWire(host.port) as client, contextlib.ExitStack() as stack:
+        client.option(STARTTLS)
+        for number in range(2, 80):
+            stack.enter_context(TcpWire(host.port, source=f"127.0.0.{number}"))
+        host.await_refusals(crowded=15)
+        assert not select.select([client.socket], [], [], 0)[0]
+
+
+def test_the_usual_clients_are_refused_like_any_other(site, host, shared):
+    def attaches(uri):
+        return not subprocess.run(["nbdinfo", "--size", uri], capture_output=True).returncode
+
+    wrong = save_keys(site.folder / "wrong.psk", {"alice": KEYS["bob"]})
+    assert attaches(host.uri())
+    assert not attaches(f"nbd://127.0.0.1:{host.port}/v")
+    assert not attaches(host.uri().replace(str(host.key_file), str(wrong)))
+    shared.reload(clients="bob")
+    assert attaches(host.uri("bob")) and not attaches(host.uri())
 
 
 def test_a_long_zeroing_of_a_closed_connection_spares_another_clients_write(host, shared):
@@ -401,6 +430,8 @@ def test_mistakes_are_refused_with_their_line_and_no_key(site, host, new_volume)
         assert_refused("addresses such as")
     site.write_config(nbd_listen="0.0.0.0, 127.0.0.1:10809")
     assert_refused("overlaps 0.0.0.0:10809")
+    site.write_config(nbd_listen="127.0.0.1:10809", tls_psk=f"alice:{HEX}")
+    assert_refused("cannot open the key file")
     del site.settings["tls_psk"]
     site.write_config(nbd_listen="[::1]")
     assert_refused("needs tls_psk")
