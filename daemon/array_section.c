@@ -1,5 +1,6 @@
 #include "daemon/array_section.h"
 
+#include "daemon/member_uri.h"
 #include "daemon/suggest.h"
 #include "daemon/tcp_settings.h"
 #include "membership/lease.h"
@@ -29,11 +30,13 @@ static int read_member(struct reader *reader, const char *stem, unsigned most, c
         return refuse(reader, "%s: these keys run from %s1 to %s%u, with no leading zero",
                       reader->entry->name, stem, stem, most);
     lines[number - 1] = reader->entry->line;
-    if (!path_is_remote(reader->entry->value))
+    if (!looks_like_uri(reader->entry->value))
         return read_path(reader, MAX_PATH_BYTES, &paths[number - 1]);
     if (strlen(reader->entry->value) > MAX_PATH_BYTES)
         return refuse(reader, "%s: the URI is longer than %d bytes", reader->entry->name,
                       MAX_PATH_BYTES);
+    if (uri_mistake(reader->entry->value))
+        return expected(reader, uri_mistake(reader->entry->value));
     paths[number - 1] = must(strdup(reader->entry->value));
     return 0;
 }

@@ -2,6 +2,7 @@
 
 #include "assembly/assemble.h"
 #include "daemon/ini.h"
+#include "daemon/member_uri.h"
 #include "daemon/report/advice_words.h"
 #include "runtime/aside.h"
 #include "runtime/loop.h"
@@ -48,14 +49,19 @@ int check_hook(const struct config *config, struct error *error)
                     config->on_event, strerror(errno));
 }
 
-/* The owner of the configuration may own the keys too, since that user could name other keys. */
-int load_keys(struct config *config, struct error *error)
+/* The owner of the configuration may own keys too, since that user could name other keys. */
+static uid_t owner_of(const struct config *config)
 {
     struct stat status;
-    struct error cause;
-    uid_t owner = stat(config->file, &status) ? 0 : status.st_uid;
 
-    if (!config->tls_psk || !keys_load(&config->keys, config->tls_psk, owner, &cause))
+    return stat(config->file, &status) ? 0 : status.st_uid;
+}
+
+int load_keys(struct config *config, struct error *error)
+{
+    struct error cause;
+
+    if (!config->tls_psk || !keys_load(&config->keys, config->tls_psk, owner_of(config), &cause))
         return 0;
     return error_at(error, config->file, config->tls_psk_line, "tls_psk: %s", cause.text);
 }
@@ -74,7 +80,8 @@ static void load(void *arg)
 
     if (config_load(inspection->config, inspection->file, inspection->error) ||
         check_hook(inspection->config, inspection->error) ||
-        load_keys(inspection->config, inspection->error))
+        load_keys(inspection->config, inspection->error) ||
+        check_uri_keys(inspection->config, owner_of(inspection->config), inspection->error))
         inspection->result = -1;
 }
 

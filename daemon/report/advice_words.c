@@ -92,8 +92,8 @@ static const char *const templates[ADVICE_KINDS] = {
     [ADVISE_RECONNECT] = "reconnect them, starting with {member}",
     [ADVISE_RECONNECT_AND_SYNC] =
         "Reconnect it and sync again, or replace it and run gpuraid rebuild {array}",
-    [ADVISE_RECONNECT_OR_CREATE] =
-        "reconnect its members, or if all its parity is gone for good, run gpuraid create {array}",
+    [ADVISE_RECONNECT_OR_CREATE] = "reconnect its members, or if all that had labels are gone for "
+                                   "good, run gpuraid create {array}",
     [ADVISE_RECONNECT_OR_FAIL] =
         "Reconnect {member}, or if it is gone, run gpuraid fail {array} {member}",
     [ADVISE_RECONNECT_OR_REBUILD] =

@@ -72,7 +72,9 @@ static int note_failure(char *cause, size_t cause_bytes)
     int error = nbd_get_errno();
 
     snprintf(cause, cause_bytes, "%s", nbd_get_error() ?: "the server has hung up");
-    return error == ENOENT ? -ENXIO : error == ENOTSUP || !error ? -ECONNREFUSED : -error;
+    return error == ENOENT                                 ? -ENXIO
+           : error == ENOTSUP || error == EINVAL || !error ? -EPROTO
+                                                           : -error;
 }
 
 static int check_export(struct link *link, char *cause, size_t cause_bytes)

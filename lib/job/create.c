@@ -122,7 +122,8 @@ static void warn_of_shared_drives(struct job *job)
             sharing++;
         }
         if (sharing > 1)
-            job_warn(job, "%s share a device, so one failure can take them all", names);
+            job_warn(job, "%s share a %s, so one failure can take them all", names,
+                     path_is_remote(first->path) ? "host" : "device");
     }
 }
 

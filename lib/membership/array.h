@@ -73,6 +73,8 @@ struct view {
     bool lacks_quorum; /* or only because it has no quorum */
     struct error fault;
 
+    char awaited_host[64]; /* whose lease an assembly is waiting out, or empty */
+
     bool known;          /* this process has seen a label of it */
     bool dropped;        /* a member has gone since the job or the assembly began */
     bool label_dirty;    /* a zone or a member's flag has yet to reach the disks */

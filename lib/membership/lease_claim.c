@@ -150,6 +150,9 @@ static const struct heartbeat *outwait(struct claim *claim)
     int64_t end = began + 2 * lease + (int64_t)(loop_random(array->loop) % (uint64_t)gap);
 
     for (unsigned looks = 0; last && !rival && loop_now(array->loop) < end; looks++) {
+        if (looks == 2)
+            snprintf(own_view(array)->awaited_host, sizeof array->view->awaited_host, "%s",
+                     last->host);
         if (looks == 3)
             array_event(
                 array, EVENT_NOTICE, NULL,
@@ -158,6 +161,9 @@ static const struct heartbeat *outwait(struct claim *claim)
         loop_wait(array->loop, NULL, MIN(loop_now(array->loop) + gap, end));
         rival = find_rival(claim);
     }
+    own_view(array)->awaited_host[0] = '\0';
+    if (last && !rival)
+        array_event(array, EVENT_NOTICE, NULL, "the lease of %s has ended", last->host);
     return rival;
 }
 

@@ -245,6 +245,11 @@ const struct array_status *supervisor_status(struct supervisor *supervisor)
     bool suspected = verdict->advice.outcome != verdict->confirmed;
 
     status->job = job_progress(supervisor->job);
+    if (view->awaited_host[0]) {
+        status->suspended = true;
+        error_fail(&status->fault, "it waits out the lease of %s, which has stopped writing",
+                   view->awaited_host);
+    }
     /* A repair or a rebuild lifts the flag of its target between two looks. */
     if (supervisor->job && !supervisor->job_assembling)
         fill_protection(supervisor->array, status);

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from harness import DEGRADED, FAILED, MIB, OK, wait_until
+from harness import DEGRADED, FAILED, MIB, OK, USAGE, wait_until
 from shelves import PLAIN
 from volumes import Export, assert_same, blank
 from wire import WRITE, request
@@ -147,6 +147,45 @@ def test_a_uri_that_leads_nowhere_is_a_missing_member(site, new_volume, shelve, 
     volume.export.assert_intact()
 
 
+def test_mistakes_in_a_uri_are_refused_before_they_cost_a_member(site, new_volume):
+    volume, keys = new_volume(data=2, parity=1), site.folder / "shelf.psk"
+    keys.write_text(f"raid:{'5a' * 32}\n")
+    keys.chmod(0o600)
+    shelf, key = "raid@127.0.0.1:1", f"tls-psk-file={keys}"
+    for uri, cause in [
+        (f"ndbs://{shelf}/?{key}", "starts with nbd://"), (f"NBDS://{shelf}", "starts with"),
+        (f"nbds:/{shelf}", "starts with"), (f"nbds://{shelf}o801/?{key}", "port"),
+        (f"nbds://{shelf}08010", "port"), (f"nbds://{shelf}/&{key}", "? before"),
+        (f"nbd://{shelf}/?{key}", "nbds://"), (f"nbds://{shelf}/?tls-psk={keys}", "names its keys"),
+        (f"nbds://{shelf}/?tls-psk-file=shelf.psk", "absolute"),
+        (f"nbds://{shelf}/?{key}x", "cannot open"), (f"nbds://x{shelf}/?{key}", "no key"),
+    ]:
+        volume.configure(disk1=uri)
+        assert cause in site.run("check-config", expect=USAGE)["error"], uri
+    volume.configure(disk1=f"nbds+unix://raid@/?socket={site.folder}/absent&{key}")
+    site.ok("check-config")
+    keys.chmod(0o644)
+    assert "chmod 600" in site.run("check-config", expect=USAGE)["error"]
+
+
+def test_a_member_over_tls_with_a_wrong_key_says_so(site, new_volume, shelve):
+    volume = new_volume(data=2, parity=1, lease=LEASE)
+    theirs, ours = site.folder / "theirs.psk", site.folder / "ours.psk"
+    for keys in theirs, ours:
+        keys.write_text(f"raid:{'5a' * 32}\n")
+    server = shelve(volume, ["disk1"], plugin=["--tls=require", f"--tls-psk={theirs}", *PLAIN])
+    volume.configure(
+        disk1=f"nbds+unix://raid@/?socket={server['disk1'].socket}&tls-psk-file={ours}")
+    export = volume.serve().export.fill()
+    with volume.stopped():
+        ours.write_text(f"raid:{'77' * 32}\n")
+    assert "TLS and the key" in volume.status()["members"][0]["detail"]
+    ours.write_text(theirs.read_text())
+    volume.wait_until_healthy()
+    volume["disk2"].unlink()
+    export.assert_intact()
+
+
 def test_an_inplace_array_has_remote_data_and_parity(site, new_array, shelve):
     array = new_array(sizes=(MIB, MIB, MIB), lease=LEASE)
     original = array["data2"].read_bytes()
@@ -207,6 +246,8 @@ def test_a_host_that_has_lost_the_array_writes_no_more(site, new_site, new_volum
             for cable in range(3):
                 stack.enter_context(network.cut(cable))
         client.send(request(WRITE, 0, 4096) + b"late" * 1024)
+        wait_until(lambda: "waits out" in other.ask(["status", "v"])["arrays"][0].get("error", ""),
+                   "the other host to wait")
         wait_until(lambda: is_served(other), "the other host to take over")
         taken = Export(other, "v", export.content)
         taken.assert_intact()
