@@ -13,10 +13,13 @@
 #define MAX_FILE_BYTES (256 * KIB)
 #define UTF8_MARK "\xef\xbb\xbf"
 
+#define NO_BREAK_SPACE "\xc2\xa0" /* as text that is pasted from a web page has */
+
 bool is_identity(const char *text, size_t length)
 {
     json_t *utf8 = json_stringn(text, length);
-    bool valid = utf8 && length && length <= MAX_IDENTITY_BYTES;
+    bool valid = utf8 && length && length <= MAX_IDENTITY_BYTES &&
+                 !memmem(text, length, NO_BREAK_SPACE, strlen(NO_BREAK_SPACE));
 
     json_decref(utf8);
     for (size_t i = 0; i < length; i++)

@@ -424,6 +424,8 @@ def test_mistakes_are_refused_with_their_line_and_no_key(site, host, new_volume)
         assert "cannot listen on 127.0.0.1" in site.spawn("gpuraidd").wait().stderr
     volume.configure(clients=f"alice:{HEX}")
     assert_refused("clients lists identities")
+    volume.configure(clients="alice,\xa0bob")
+    assert_refused("clients lists identities")
     volume.configure(clients="alice")
     for value in ("localhost:1", "10809", "::1", "[::1", "[::1]1", "127.0.0.1:0", "[::1]:65536"):
         site.write_config(nbd_listen=value)
