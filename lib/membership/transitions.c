@@ -20,19 +20,19 @@ struct rule {
 
 /* clang-format off */
 static const struct rule rules[TRANSITIONS] = {
-    [ON_ABSENCE]         = {FROM(ENTRY_OK), ENTRY_STALE, KEEP},
+    [ON_ABSENCE]         = {FROM(ENTRY_OK), ENTRY_STALE, .state = KEEP},
     [ON_MISSED_WRITES]   = {ANY, ENTRY_STALE,  KEEP, .set = ENTRY_MISSED_WRITES},
-    [ON_FAILURE]         = {ANY, ENTRY_FAILED, KEEP},
+    [ON_FAILURE]         = {ANY, ENTRY_FAILED, .state = KEEP},
     [ON_TAKE_OUT]        = {ANY & ~FROM(ENTRY_FAILED), ENTRY_FAILED, KEEP, .clear = ENTRY_GUARDED},
     [ON_FOREIGN_BYTES]   = {ANY, ENTRY_FAILED, KEEP, .set = ENTRY_GUARDED},
     [ON_LOSS_OF_RECORDS] = {ANY, KEEP, KEEP, .clear = ENTRY_HOLDS_RECORDS},
     [ON_ERROR]           = {ANY, KEEP, MEMBER_FAILED, .announced = true},
-    [ON_LOST_FILESYSTEM] = {ANY, KEEP, MEMBER_MISSING},
-    [ON_UNFIT_TO_SERVE]  = {FROM(ENTRY_REBUILDING), KEEP, MEMBER_STALE},
+    [ON_LOST_FILESYSTEM] = {ANY, KEEP, .state = MEMBER_MISSING},
+    [ON_UNFIT_TO_SERVE]  = {FROM(ENTRY_REBUILDING), KEEP, .state = MEMBER_STALE},
     [ON_REPLACEMENT]     = {ANY, KEEP, MEMBER_STALE, .announced = true},
 
-    [ON_PRESUMPTION]     = {ANY, KEEP, MEMBER_OK},
-    [ON_READMISSION]     = {ANY, ENTRY_OK, KEEP},
+    [ON_PRESUMPTION]     = {ANY, KEEP, .state = MEMBER_OK},
+    [ON_READMISSION]     = {ANY, ENTRY_OK, .state = KEEP},
     [ON_REBUILD_START]   = {ANY, ENTRY_REBUILDING, KEEP,
                             .clear = ENTRY_GUARDED | ENTRY_WIPED | ENTRY_SAMPLED},
     [ON_JOIN]            = {FROM(ENTRY_REBUILDING), KEEP, MEMBER_REBUILDING, .announced = true},
