@@ -19,7 +19,7 @@ SOAK_SECONDS ?= 60
 PROGRAM_TESTS ?= tests/program
 OBJCOPY ?= objcopy
 
-PACKAGES := OpenCL libisal libxxhash jansson blkid mount uuid libsystemd libnbd gnutls
+PACKAGES := OpenCL libisal libxxhash jansson blkid mount uuid libsystemd libnbd gnutls libnl-genl-3.0
 WARNINGS := -Wall -Wextra -Wshadow -Wformat=2 -Wstrict-prototypes -Wmissing-prototypes -Wvla \
 	-Wno-format-zero-length
 SANITIZE_LEVEL ?= -O1
@@ -74,6 +74,7 @@ $(BUILD)/libgpuraid.so: $(BUILD)/libgpuraid.o
 $(BUILD)/libgpuraid.a: $(BUILD)/libgpuraid.o
 $(BUILD)/lib.a: $(LIB_OBJECTS)
 $(BUILD)/daemon.a: $(DAEMON_OBJECTS)
+$(BUILD)/client.a: $(call objects,$(wildcard systemd/client/*.c))
 $(BUILD)/rig.a: $(RIG_OBJECTS)
 $(BUILD)/%.a:
 	@rm -f $@
@@ -85,7 +86,7 @@ $(BUILD)/gpuraidd: $(BUILD)/daemon/main.o $(BUILD)/daemon.a $(BUILD)/lib.a
 $(BUILD)/gpuraid: $(CLI_OBJECTS) $(BUILD)/daemon.a $(BUILD)/lib.a
 	$(LINK)
 
-$(HELPERS): %: %.o $(BUILD)/daemon.a $(BUILD)/lib.a
+$(HELPERS): %: %.o $(BUILD)/client.a $(BUILD)/daemon.a $(BUILD)/lib.a
 	$(LINK)
 
 $(BUILD)/bench/turns: $(call objects,bench/turns.c bench/peer.c) $(BUILD)/daemon.a $(BUILD)/lib.a
@@ -166,4 +167,4 @@ bench:
 clean:
 	rm -rf $(BUILD)
 
--include $(wildcard $(BUILD)/*/*.d $(addprefix $(BUILD)/,daemon/*/*.d lib/*/*.d tests/*/*.d))
+-include $(wildcard $(BUILD)/*/*.d $(addprefix $(BUILD)/,daemon/*/*.d lib/*/*.d systemd/*/*.d tests/*/*.d))

@@ -30,14 +30,14 @@ install:
 	$(call install_pages,8)
 	install -Dt "$(ROOT)/bin" $(BUILD)/gpuraid
 	install -Dt "$(ROOT)/sbin" $(BUILD)/gpuraidd
-	install -Dt "$(ROOT)/libexec/gpuraid" $(HELPERS) systemd/volume
+	install -Dt "$(ROOT)/libexec/gpuraid" $(HELPERS) systemd/volume systemd/stop-volumes
 	install -Dm644 -t "$(ROOT)/include" lib/gpuraid.h
 	install -Dm644 -t "$(DESTDIR)$(LIBDIR)" $(BUILD)/libgpuraid.a
 	install -m644 $(BUILD)/libgpuraid.so "$(DESTDIR)$(LIBDIR)/libgpuraid.so.$(VERSION)"
 	ln -sf libgpuraid.so.$(VERSION) "$(DESTDIR)$(LIBDIR)/$(SONAME)"
 	ln -sf $(SONAME) "$(DESTDIR)$(LIBDIR)/libgpuraid.so"
 	$(call install_filled,$(LIBDIR)/pkgconfig,lib/gpuraid.pc)
-	$(call install_filled,$(UNITDIR),systemd/*.service systemd/*.socket)
+	$(call install_filled,$(UNITDIR),systemd/*.service systemd/*.socket systemd/*.target)
 	$(call install_filled,$(UDEVDIR),udev/*.rules)
 	install -Dm644 systemd/sysusers.conf "$(ROOT)/lib/sysusers.d/gpuraid.conf"
 	install -Dm644 completion/gpuraid.bash "$(ROOT)/share/bash-completion/completions/gpuraid"

@@ -9,7 +9,7 @@
 #include <stdio.h>
 #include <sys/sysmacros.h>
 
-#define RECORDS "/run/gpuraid/devices" /* systemd/volume writes them */
+#define RECORDS "/run/gpuraid/devices" /* systemd/attach.c writes them */
 #define RECORD_KEY "GPURAID_EXPORT="
 #define URI_START "nbd+unix:///"
 

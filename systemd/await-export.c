@@ -1,16 +1,11 @@
 /* Usage: await-export [-c FILE] EXPORT
- * Waits until the daemon offers it. Then prints a client's timeout in seconds, and the socket. */
+ * Waits until the daemon offers it, and says meanwhile why it does not. */
 #include "daemon/config.h"
 #include "daemon/process.h"
 #include "daemon/socket.h"
 #include "runtime/log.h"
 
-#include <inttypes.h>
 #include <unistd.h>
-
-/* A request can wait out io_timeout more than once, and a client that gives up gives EIO. */
-#define TIMEOUTS_A_REQUEST 4
-#define LEAST_TIMEOUT_SECONDS 120
 
 /* NULL if the daemon does not answer. */
 static json_t *ask_status(const struct config *config)
@@ -111,10 +106,6 @@ int main(int argc, char **argv)
 
     if (failed)
         log_line(LOG_ERR, "%s", error.text);
-    else
-        printf("%" PRId64 " %s\n",
-               MAX(TIMEOUTS_A_REQUEST * config.compute.timeout / SECOND, LEAST_TIMEOUT_SECONDS),
-               config.nbd);
     config_free(&config);
     return failed ? (int)error.outcome : OUTCOME_OK;
 }

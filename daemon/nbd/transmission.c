@@ -51,6 +51,9 @@ static void cut(struct transmission *transmission, const char *cause)
 static void answer(struct transmission *transmission, struct transfer *transfer)
 {
     perform_request(transmission, transfer);
+    /* Linux makes an I/O error of any error, but resends what a closed socket left unanswered. */
+    if (transfer->request.error && transmission->ending && !transmission->terms.structured)
+        cut(transmission, "a request could not be finished, and is left for it to send again");
     transfer->head_bytes =
         reply_head(transfer->head, &transfer->request, &transmission->terms, transfer->body_bytes);
     channel_reply(transmission->channel, transfer, client_due(transmission, transfer));
@@ -121,7 +124,7 @@ static void abandon_closed_connections(int hangups)
         abandon(event.data.ptr);
 }
 
-/* A zeroing can take minutes, and the end does not wait for that. Its reply is ESHUTDOWN. */
+/* A zeroing can take minutes, and the end does not wait for that. It ends with ESHUTDOWN. */
 static void check_ending(struct transmission *transmission)
 {
     if (!transmission->ending || transmission->cut)
