@@ -45,7 +45,7 @@ HELPERS := $(call programs,systemd/*.c udev/*.c)
 UNIT_TESTS := $(call programs,tests/unit/*.c)
 FUZZERS := $(call programs,tests/fuzz/*.c)
 BENCH_PROGRAMS := $(BUILD)/bench/turns $(BUILD)/bench/library_turns
-TEST_LIBRARIES := $(BUILD)/rig.a $(BUILD)/daemon.a $(BUILD)/lib.a
+TEST_LIBRARIES := $(BUILD)/rig.a $(BUILD)/client.a $(BUILD)/daemon.a $(BUILD)/lib.a
 
 .PHONY: all unit-tests fuzzers deb demo test test-sanitized test-threads test-system
 .PHONY: lint run-linters fuzz soak bench clean

@@ -188,8 +188,9 @@ static bool is_still_ours(const struct attachment *attachment)
     return ours;
 }
 
-/* Only the kernel's own word counts: a socket that came before it had found the old one dead would
- * be dropped. It tells of each socket after marking it, so none is left dead. Returns 0 if stopped. */
+/* Returns 0 when it is told to stop. Only the kernel's own word of a loss counts, since it drops a
+ * socket that comes before it has marked the old one dead. It tells of each one after marking it,
+ * so none is left dead. */
 static int keep_connected(struct attachment *attachment, struct error *error)
 {
     unsigned index = (unsigned)attachment->index;

@@ -34,7 +34,7 @@ void kernel_close(struct kernel *kernel);
  * dead filesystem still holds. It takes its own references to the sockets. */
 int kernel_connect(struct kernel *kernel, const struct device_terms *terms,
                    const struct sockets *sockets, struct error *error);
-/* Each socket replaces one that the kernel knows to be dead. It drops the rest, and says nothing. */
+/* Each socket replaces one that the kernel knows to be dead. It silently drops the rest. */
 int kernel_reconnect(struct kernel *kernel, unsigned index, const char *backend,
                      const struct sockets *sockets, struct error *error);
 /* Fails every request, also those that wait for a connection. */
@@ -42,5 +42,5 @@ int kernel_disconnect(struct kernel *kernel, unsigned index, struct error *error
 
 /* Readable when the kernel has found a socket of any device dead. */
 int kernel_event_fd(const struct kernel *kernel);
-/* Takes the events that have come, and says whether one may be about this device. Does not block. */
+/* Takes the events that have come, and says if one may be about this device. Does not block. */
 bool kernel_lost_socket(struct kernel *kernel, unsigned index);

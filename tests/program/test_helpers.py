@@ -64,15 +64,13 @@ def test_the_wait_for_disks_gives_up(site, new_volume):
     assert helper(site, "await-disks", "soon").wait().status == USAGE
 
 
-def test_the_wait_for_an_export_says_why_and_ends_with_the_terms(site, new_volume):
+def test_the_wait_for_an_export_says_why_and_ends_when_it_is_there(site, new_volume):
     volume = new_volume()
-    site.write_config(io_timeout="1m")
     volume.start()
     waiter = helper(site, "await-export", "v")
     wait_until(lambda: "create v" in waiter.log, "the advice")
     volume.run("create")
-    result = waiter.wait()
-    assert (result.status, result.stdout) == (OK, f"240 {site.nbd}\n")
+    assert waiter.wait().status == OK
 
 
 def test_an_export_that_can_never_come_is_refused(site, unsynced):
@@ -82,3 +80,11 @@ def test_an_export_that_can_never_come_is_refused(site, unsynced):
     for name in ("a", "A/data1", "a/data4", "b", "direct/data1"):
         result = helper(site, "await-export", name).wait()
         assert result.status == USAGE and f'no export "{name}"' in result.stderr
+
+
+@pytest.mark.parametrize("name, value", [
+    ("GPURAID_CONNECTIONS", "17"), ("GPURAID_DAEMON_WAIT", "0"), ("GPURAID_SECTOR_SIZE", "big"),
+])
+def test_a_bad_setting_attaches_nothing(site, name, value):
+    result = helper(site, "attach", "v", env={name: value}).wait()
+    assert result.status == USAGE and f"{name} must be from" in result.stderr

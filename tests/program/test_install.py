@@ -41,7 +41,7 @@ def test_install_honours_prefix_and_destdir(tmp_path):
     filled = "".join(path.read_text() for path in prefix.glob("lib/*/**/*") if path.is_file())
     assert not re.search("@[A-Z]+@|staging", filled)
     programs = set(re.findall(r"/opt/raid/((?:s?bin|libexec)/[\w/-]+)", filled))
-    assert len(programs) == 6 and all(os.access(prefix / name, os.X_OK) for name in programs)
+    assert len(programs) == 9 and all(os.access(prefix / name, os.X_OK) for name in programs)
 
 
 def test_the_installed_command_restores_a_member(site, prefix):

@@ -72,12 +72,17 @@ def test_a_trim_that_takes_long_is_left_unfinished_only_for_a_client_like_linux(
     assert_same(found, export.content)
 
 
-def test_a_stop_does_not_wait_for_the_end_of_a_long_zeroing(slowed):
+def test_a_stop_cuts_a_long_zeroing_short_and_gives_a_client_like_linux_no_error(slowed):
     volume, delaying = slowed
-    with volume.export.connect() as client:
+    half = volume.export.size // 2
+    with volume.export.connect() as linux, Wire(volume.site.nbd) as qemu:
+        assert qemu.option(STRUCTURED) == [(ACK, b"")]
+        qemu.go(volume.export.name)
         with delaying():
-            client.send(request(WRITE_ZEROES, 0, volume.export.size, NO_HOLE) + request(FLUSH))
-            assert client.reply()[0] == 0
+            for client, offset in (linux, 0), (qemu, half):
+                client.send(request(WRITE_ZEROES, offset, half, NO_HOLE) + request(FLUSH))
+                assert client.reply()[0] == 0
             volume.daemon.signal(signal.SIGTERM)
-        assert client.reply()[0] == ESHUTDOWN
+        assert linux.is_closed()
+        assert qemu.reply()[0] == ESHUTDOWN
     assert volume.daemon.wait().status == OK
