@@ -112,9 +112,10 @@ static int await_sockets(struct attachment *attachment, struct sockets *sockets,
             log_line(LOG_WARNING, "waiting for %s: %s", dial.export, error->text);
         told = *error;
 
-        int64_t pause = MIN(LEAST_PAUSE + (monotonic_now() - start) / 8, LONGEST_PAUSE);
+        int64_t now = monotonic_now(), left = MAX(dial.deadline - now, 0) + MILLISECOND;
+        int64_t pause = MIN(LEAST_PAUSE + (now - start) / 8, LONGEST_PAUSE);
 
-        if (monotonic_now() + pause >= dial.deadline || is_stopped(attachment, pause))
+        if (is_stopped(attachment, MIN(pause, left)) || monotonic_now() >= dial.deadline)
             return error_fail(error, "gave up on %s after %" PRId64 " s: %s", dial.export,
                               (monotonic_now() - start) / SECOND, told.text);
     }
