@@ -1,7 +1,8 @@
 /*
  * Usage: attach [-c FILE] EXPORT
  * Gives an export a device of the kernel's, and hands that new connections whenever it has lost
- * one. Disconnects the device at SIGTERM, or when the export has stayed away too long.
+ * one. Disconnects the device at SIGTERM, when the export has stayed away too long, or when others
+ * may have changed it meanwhile.
  *
  * The kernel holds new requests back while it has no connection. One that it had already sent is
  * sent again only when its timer fires, and what else that timer does depends on the connections:
@@ -94,10 +95,9 @@ static bool is_stopped(const struct attachment *attachment, int64_t time)
 }
 
 /* Each try may start a daemon that fails again, so the tries grow rarer. */
-static int await_sockets(struct attachment *attachment, struct sockets *sockets,
+static int await_sockets(struct attachment *attachment, int64_t start, struct sockets *sockets,
                          struct error *error)
 {
-    int64_t start = monotonic_now();
     struct dial dial = {.export = attachment->export,
                         .count = (unsigned)attachment->connections,
                         .deadline = start + (int64_t)attachment->patience,
@@ -108,14 +108,15 @@ static int await_sockets(struct attachment *attachment, struct sockets *sockets,
         dial.path = attachment->config.nbd;
         if (!dial_export(&dial, &attachment->identity, sockets, error))
             return 0;
-        if (strcmp(error->text, told.text) != 0)
+        if (!attachment->identity.superseded && strcmp(error->text, told.text) != 0)
             log_line(LOG_WARNING, "waiting for %s: %s", dial.export, error->text);
         told = *error;
 
         int64_t now = monotonic_now(), left = MAX(dial.deadline - now, 0) + MILLISECOND;
         int64_t pause = MIN(LEAST_PAUSE + (now - start) / 8, LONGEST_PAUSE);
 
-        if (is_stopped(attachment, MIN(pause, left)) || monotonic_now() >= dial.deadline)
+        if (attachment->identity.superseded || is_stopped(attachment, MIN(pause, left)) ||
+            monotonic_now() >= dial.deadline)
             return error_fail(error, "gave up on %s after %" PRId64 " s: %s", dial.export,
                               (monotonic_now() - start) / SECOND, told.text);
     }
@@ -134,7 +135,7 @@ static int connect_device(struct attachment *attachment, struct error *error)
 {
     struct sockets sockets;
 
-    if (await_sockets(attachment, &sockets, error))
+    if (await_sockets(attachment, monotonic_now(), &sockets, error))
         return -1;
 
     uint64_t io_seconds = (uint64_t)(attachment->config.compute.timeout / SECOND);
@@ -189,6 +190,29 @@ static bool is_still_ours(const struct attachment *attachment)
     return ours;
 }
 
+struct progress {
+    uint64_t completed, in_flight; /* requests */
+};
+
+/* The fields are those of Linux's Documentation/block/stat.rst. */
+static struct progress read_progress(const struct attachment *attachment)
+{
+    char path[64], line[512] = "", *next = line;
+    uint64_t fields[12];
+
+    snprintf(path, sizeof path, "/sys/block/nbd%d/stat", attachment->index);
+
+    FILE *file = fopen(path, "re");
+
+    if (file && !fgets(line, sizeof line, file))
+        line[0] = 0;
+    if (file)
+        fclose(file);
+    for (size_t i = 0; i < COUNT_OF(fields); i++)
+        fields[i] = strtoull(next, &next, 10);
+    return (struct progress){fields[0] + fields[4] + fields[11], fields[8]};
+}
+
 /* Returns 0 when it is told to stop. Only the kernel's own word of a loss counts, since it drops a
  * socket that comes before it has marked the old one dead. It tells of each one after marking it,
  * so none is left dead. */
@@ -197,6 +221,8 @@ static int keep_connected(struct attachment *attachment, struct error *error)
     unsigned index = (unsigned)attachment->index;
     struct pollfd fds[] = {{kernel_event_fd(&attachment->kernel), POLLIN, 0},
                            {attachment->signals, POLLIN, 0}};
+    struct progress before = {0}; /* at the last loss */
+    int64_t waiting_since = 0, connected_at = 0;
 
     while (poll(fds, COUNT_OF(fds), -1) < 0 || !fds[1].revents) {
         struct sockets sockets;
@@ -204,8 +230,16 @@ static int keep_connected(struct attachment *attachment, struct error *error)
 
         if (!kernel_lost_socket(&attachment->kernel, index))
             continue;
+
+        struct progress now = read_progress(attachment);
+
+        /* A request that crashes each new daemon must not get a new wait each time. */
+        if (!before.in_flight || now.completed != before.completed ||
+            start - connected_at >= (int64_t)attachment->patience)
+            waiting_since = start;
+        before = now;
         sd_notify(0, "STATUS=Waiting for the daemon");
-        if (await_sockets(attachment, &sockets, error))
+        if (await_sockets(attachment, waiting_since, &sockets, error))
             return is_stopped(attachment, 0) ? 0 : -1;
 
         int result = is_still_ours(attachment)
@@ -216,8 +250,9 @@ static int keep_connected(struct attachment *attachment, struct error *error)
         sockets_close(&sockets);
         if (result)
             return -1;
+        connected_at = monotonic_now();
         log_line(LOG_NOTICE, "reconnected %s after %" PRId64 " ms", attachment->export,
-                 (monotonic_now() - start) / MILLISECOND);
+                 (connected_at - start) / MILLISECOND);
         sd_notify(0, "STATUS=Connected");
     }
     return 0;

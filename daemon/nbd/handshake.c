@@ -2,6 +2,8 @@
 
 #include "runtime/util.h"
 
+#include <gnutls/crypto.h>
+#include <inttypes.h>
 #include <strings.h>
 #include <uuid/uuid.h>
 
@@ -176,13 +178,29 @@ static void answer_list(struct exchange *exchange)
     begin_reply(exchange, NBD_REP_ACK, 0);
 }
 
-/* "gpuraid UUID NAME", by which a client that reconnects knows that it has the same volume. */
+/* A client that knew the `mount_id` itself could forge the journal's heads. */
+static uint64_t digest_of(uint64_t mount_id)
+{
+    uint8_t bytes[8], digest[32];
+
+    wire_put(bytes, sizeof bytes, mount_id);
+    if (gnutls_hash_fast(GNUTLS_DIG_SHA256, bytes, sizeof bytes, digest))
+        abort();
+    return wire_get(digest, 8);
+}
+
+/* "gpuraid UUID NAME mounts=ID,ID...", by which a client that reconnects knows that it has the same
+ * volume, and that nobody else has had it meanwhile. */
 static void put_description(const struct exchange *exchange, const struct offer *offer)
 {
-    char uuid[UUID_STR_LEN], text[sizeof "gpuraid " + sizeof uuid + sizeof offer->name];
+    char uuid[UUID_STR_LEN], text[sizeof "gpuraid  mounts" + sizeof uuid + sizeof offer->name +
+                                  LINEAGE_LENGTH * sizeof ",0123456789abcdef"];
 
     uuid_unparse_lower(offer->uuid, uuid);
-    snprintf(text, sizeof text, "gpuraid %s %s", uuid, offer->name);
+    snprintf(text, sizeof text, "gpuraid %s %s mounts", uuid, offer->name);
+    for (unsigned i = 0; i < offer->lineage.count; i++)
+        snprintf(text + strlen(text), sizeof text - strlen(text), "%c%016" PRIx64, i ? ',' : '=',
+                 digest_of(offer->lineage.ids[i]));
     begin_reply(exchange, NBD_REP_INFO, 2 + strlen(text));
     put(exchange->out, 2, NBD_INFO_DESCRIPTION);
     fputs(text, exchange->out);

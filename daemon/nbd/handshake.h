@@ -2,6 +2,7 @@
 #pragma once
 
 #include "daemon/nbd/request.h"
+#include "membership/array.h"
 
 #include <stdio.h>
 
@@ -16,6 +17,7 @@ struct offer {
     struct supervisor *array;
     unsigned index;
     uint8_t uuid[UUID_BYTES]; /* of the array */
+    struct lineage lineage;
 };
 
 struct offers {

@@ -29,6 +29,7 @@ static struct offers list_offers(const struct connection *connection)
             offer.limits = *export_limits(export);
             export_close(export);
             memcpy(offer.uuid, supervisor_array(offer.array)->label->uuid, UUID_BYTES);
+            offer.lineage = supervisor_array(offer.array)->view->lineage;
             offers.list = must(reallocarray(offers.list, offers.count + 1, sizeof offer));
             offers.list[offers.count++] = offer;
         }

@@ -3,6 +3,7 @@
 #include "job/steps.h"
 #include "membership/label_notes.h"
 #include "membership/member.h"
+#include "membership/service.h"
 #include "policy/condition.h"
 #include "volume/update.h"
 
@@ -47,6 +48,7 @@ static int keep_undecided(struct job *job)
                         job->name);
     FOR_EACH_BARE_DATA (array, member)
         guarded_of(array, member->index)->has_undecided |= job->request.named[member->index];
+    array_note_kept_edit(array);
     return run_scrub(job);
 }
 

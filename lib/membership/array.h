@@ -61,6 +61,15 @@ struct member {
     uint64_t has_txns;  /* if it is stale: the last one that its own label vouches for, or 0 */
 };
 
+#define LINEAGE_LENGTH 8
+
+/* The volume's `mount_id`, and before it those since which only its clients have changed it. */
+struct lineage {
+    uint64_t ids[LINEAGE_LENGTH]; /* newest first */
+    unsigned count;
+    bool edited; /* an edit has been kept under the newest */
+};
+
 /* The state of the array as a whole. */
 struct view {
     uint64_t epoch; /* rises with each change that the operator should hear of */
@@ -72,6 +81,8 @@ struct view {
     bool locked_out;   /* and that is only because another process holds the array */
     bool lacks_quorum; /* or only because it has no quorum */
     struct error fault;
+
+    struct lineage lineage;
 
     char awaited_host[64]; /* whose lease an assembly is waiting out, or empty */
 

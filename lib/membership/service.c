@@ -127,6 +127,28 @@ void array_go_online(struct array *array)
     own_view(array)->online = true;
 }
 
+/* A `mount_id` that this process did not give the volume is another host's, or an offline job's. */
+static void renew_mount_id(struct array *array)
+{
+    struct lineage *lineage = &own_view(array)->lineage;
+
+    if (!lineage->count || lineage->ids[0] != array->label->mount_id)
+        *lineage = (struct lineage){.ids = {array->label->mount_id}, .count = 1};
+    if (lineage->edited)
+        *lineage = (struct lineage){0};
+    label_note_mount_id(array);
+    memmove(lineage->ids + 1, lineage->ids, sizeof lineage->ids - sizeof lineage->ids[0]);
+    lineage->ids[0] = array->label->mount_id;
+    lineage->count = MIN(lineage->count + 1, (unsigned)LINEAGE_LENGTH);
+}
+
+void array_note_kept_edit(struct array *array)
+{
+    assert(array->view->online);
+    own_view(array)->lineage =
+        (struct lineage){.ids = {array->label->mount_id}, .count = 1, .edited = true};
+}
+
 /* Whatever destroyed a label may have destroyed blocks too. But after a crash, a label that is only
  * torn is to be expected. */
 int array_commit_online(struct array *array)
@@ -134,7 +156,7 @@ int array_commit_online(struct array *array)
     assert(array->view->online);
     FOR_EACH_BARE_DATA (array, member)
         member_change(array, member, ON_REPAIR_END);
-    label_note_mount_id(array);
+    renew_mount_id(array);
     FOR_EACH_METADEV (array, member) {
         if (member->disk == member->metadev &&
             (array->label->live ? member->erased_label : member->bad_labels))

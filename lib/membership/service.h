@@ -13,6 +13,8 @@ int array_begin_writes(struct array *array);
 void array_go_online(struct array *array);
 /* The journal has been replayed. From now on it counts, and only we may write to the members. */
 int array_commit_online(struct array *array);
+/* The running volume takes in a direct edit, so what a client has cached from before is wrong. */
+void array_note_kept_edit(struct array *array);
 /* Everything is in place, so the next start needs no journal. */
 int array_commit_offline(struct array *array);
 void array_go_offline(struct array *array);

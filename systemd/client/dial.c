@@ -50,10 +50,17 @@ static int identify(struct nbd_handle *nbd, struct identity *known, struct error
 {
     struct identity found = {.bytes = (uint64_t)nbd_get_size(nbd), .flags = flags_of(nbd)};
     char *description = nbd_get_export_description(nbd);
+    char mounts[256] = "";
+    const char *list = description ? strstr(description, " mounts=") : NULL;
 
-    snprintf(found.description, sizeof found.description, "%s", description ?: "");
+    if (list) {
+        snprintf(found.description, sizeof found.description, "%.*s", (int)(list - description),
+                 description);
+        snprintf(mounts, sizeof mounts, "%s", list + strlen(" mounts="));
+        sscanf(mounts, "%16[0-9a-f]", found.mount);
+    }
     free(description);
-    if (!starts_with(found.description, "gpuraid "))
+    if (!starts_with(found.description, "gpuraid ") || strlen(found.mount) < sizeof found.mount - 1)
         return error_fail(error, "the daemon does not say which volume this is; if it has been "
                                  "upgraded, restart it");
     if (!known->description[0])
@@ -61,8 +68,14 @@ static int identify(struct nbd_handle *nbd, struct identity *known, struct error
     if (strcmp(found.description, known->description) != 0)
         return error_fail(error, "refused another volume: \"%s\" is not \"%s\"", found.description,
                           known->description);
+    if (!strstr(mounts, known->mount)) {
+        known->superseded = true;
+        return error_fail(error, "it may have been changed meanwhile, so what is cached of it must "
+                                 "not be written; mount it again");
+    }
     if (found.bytes < known->bytes)
         return error_fail(error, "refused the volume, since it has become smaller");
+    memcpy(known->mount, found.mount, sizeof known->mount);
     return 0;
 }
 

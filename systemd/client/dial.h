@@ -7,6 +7,8 @@
 struct identity {
     char description[256]; /* "gpuraid UUID EXPORT"; empty until the first connection */
     uint64_t bytes, flags;
+    char mount[17];  /* names the start of the volume that the last connection found */
+    bool superseded; /* others may have changed the volume since, so no later try can succeed */
 };
 
 struct dial {
@@ -17,7 +19,7 @@ struct dial {
 };
 
 /* Makes all of the connections, or none. The first one ever fills in `identity`, and every later
- * one must lead to the same export of the same array. Blocks. */
+ * one must lead to the same export of the same array, which nobody else has had since. Blocks. */
 int dial_export(const struct dial *dial, struct identity *identity, struct sockets *sockets,
                 struct error *error);
 void sockets_close(struct sockets *sockets);

@@ -6,7 +6,7 @@ import pytest
 
 from arrays import BLOCK, noise, record_events, swap
 from harness import DEGRADED, FAILED, LOST, MIB, UNSYNCED, patch, wait_until
-from volumes import Exported, assert_same
+from volumes import Exported, assert_same, tool
 from wire import EIO, READ
 
 
@@ -106,6 +106,22 @@ def test_an_edit_made_while_stopped_stays_and_the_exports_wait_for_a_sync(export
     exported.run("sync")
     exported.assert_intact()
     exported.assert_healthy()
+
+
+def test_the_description_vouches_for_the_last_run_unless_an_edit_was_kept(exported):
+    def mounts():
+        said = tool("nbdinfo", "--no-content", exported.export["data2"].uri).decode()
+        return said.split(" mounts=")[1].split()[0].split(",")
+
+    first = mounts()[0]
+    exported.stop()
+    exported.start()
+    second, *earlier = mounts()
+    assert earlier == [first]
+    with exported.stopped():
+        patch(exported["data2"], 100, b"edit")
+    exported.run("sync", "--changed", "data2")
+    assert not {first, second} & set(mounts())
 
 
 @pytest.mark.parametrize("offset", [100, 2 * MIB], ids=["edited", "grown"])

@@ -15,6 +15,10 @@
 #include <unistd.h>
 
 #define PATIENCE (60 * SECOND)
+#define A "aaaaaaaaaaaaaaaa"
+#define B "bbbbbbbbbbbbbbbb"
+#define C "cccccccccccccccc"
+#define D "dddddddddddddddd"
 #define FOLDER "/tmp/gpuraid-dial-XXXXXX"
 
 static char folder[sizeof FOLDER];
@@ -85,7 +89,7 @@ static void expect_refusal(int result, const char *words)
 static void each_socket_is_ready_for_a_request_and_gets_a_simple_reply(void **state)
 {
     (void)state;
-    assert_int_equal(dial_new_server("gpuraid 1 fast", "1M"), 0);
+    assert_int_equal(dial_new_server("gpuraid 1 fast mounts=" A, "1M"), 0);
     assert_int_equal(sockets.count, 2);
     assert_int_equal(identity.bytes, 1 << 20);
     assert_true(identity.flags & NBD_FLAG_SEND_FLUSH);
@@ -104,12 +108,24 @@ static void only_the_same_export_of_the_same_array_is_taken_again(void **state)
 {
     (void)state;
     expect_refusal(dial_new_server("a disk", "2M"), "does not say which volume");
-    assert_int_equal(dial_new_server("gpuraid 1 fast", "2M"), 0);
-    expect_refusal(dial_new_server("gpuraid 2 fast", "2M"), "another volume");
-    expect_refusal(dial_new_server("gpuraid 1 faster", "2M"), "another volume");
-    expect_refusal(dial_new_server("gpuraid 1 fast", "1M"), "smaller");
-    assert_int_equal(dial_new_server("gpuraid 1 fast", "3M"), 0);
-    assert_int_equal(dial_new_server("gpuraid 1 fast", "2M"), 0);
+    assert_int_equal(dial_new_server("gpuraid 1 fast mounts=" A, "2M"), 0);
+    expect_refusal(dial_new_server("gpuraid 2 fast mounts=" A, "2M"), "another volume");
+    expect_refusal(dial_new_server("gpuraid 1 faster mounts=" A, "2M"), "another volume");
+    expect_refusal(dial_new_server("gpuraid 1 fast mounts=" A, "1M"), "smaller");
+    assert_int_equal(dial_new_server("gpuraid 1 fast mounts=" A, "3M"), 0);
+    assert_int_equal(dial_new_server("gpuraid 1 fast mounts=" A, "2M"), 0);
+}
+
+static void a_volume_that_others_may_have_changed_is_refused_for_good(void **state)
+{
+    (void)state;
+    expect_refusal(dial_new_server("gpuraid 1 fast", "1M"), "does not say which volume");
+    assert_int_equal(dial_new_server("gpuraid 1 fast mounts=" A, "1M"), 0);
+    assert_int_equal(dial_new_server("gpuraid 1 fast mounts=" C "," B "," A, "1M"), 0);
+    expect_refusal(dial_new_server("gpuraid 2 fast mounts=" D, "1M"), "another volume");
+    assert_false(identity.superseded);
+    expect_refusal(dial_new_server("gpuraid 1 fast mounts=" D "," B "," A, "1M"), "changed");
+    assert_true(identity.superseded);
 }
 
 static void a_socket_that_nobody_serves_is_left_at_the_deadline_or_a_signal(void **state)
@@ -129,6 +145,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         FIXTURE_TEST(each_socket_is_ready_for_a_request_and_gets_a_simple_reply),
         FIXTURE_TEST(only_the_same_export_of_the_same_array_is_taken_again),
+        FIXTURE_TEST(a_volume_that_others_may_have_changed_is_refused_for_good),
         FIXTURE_TEST(a_socket_that_nobody_serves_is_left_at_the_deadline_or_a_signal),
     };
 
