@@ -1,6 +1,7 @@
 """The NBD socket, and the options of the fixed newstyle handshake."""
 
 import contextlib
+import re
 import stat
 import struct
 
@@ -55,11 +56,15 @@ def test_list_names_the_exports_of_running_arrays(site, new_volume):
 
 def test_info_and_go_give_the_size_flags_block_sizes_and_uuid(site, empty):
     expected = [(REP_INFO, struct.pack(">HQH", 0, empty.export.size, FLAGS)),
-                (REP_INFO, struct.pack(">HIII", 3, 1, 4096, 12 * MIB)),
-                (REP_INFO, f"\0\2gpuraid {empty.status()['uuid']} v".encode()), (ACK, b"")]
+                (REP_INFO, struct.pack(">HIII", 3, 1, 4096, 12 * MIB)), (ACK, b"")]
+    description = f"\0\2gpuraid {empty.status()['uuid']} v mounts=".encode()
     with Wire(site.nbd) as client:
-        assert client.option(INFO, string("v") + struct.pack(">HHH", 2, 3, 999)) == expected
-        assert client.option(GO, string("V") + b"\0\0") == expected
+        replies = client.option(INFO, string("v") + struct.pack(">HHH", 2, 3, 999))
+        assert client.option(GO, string("V") + b"\0\0") == replies
+        kind, text = replies.pop(2)
+        assert kind == REP_INFO
+        assert re.fullmatch(description + rb"[0-9a-f]{16}(,[0-9a-f]{16})*", text)
+        assert replies == expected
         assert client.read(0, 5) == bytes(5)
 
 
