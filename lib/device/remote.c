@@ -6,6 +6,10 @@
  * breaks, every request fails until the next open, and the member leaves as an unplugged disk does.
  * A request that has timed out stays in flight while the connection and the lease last, so that the
  * member cannot return before a late write has landed.
+ *
+ * A command costs both ends more than a copy of its bytes does. So the loop hands over a whole
+ * turn's requests at once, and those that are neighbours on the disk share a command. libnbd has no
+ * vectored I/O, so their bytes pass through the buffer of a bundle.
  */
 #include "device/remote_link.h"
 #include "runtime/log.h"
@@ -22,11 +26,17 @@
 /* A closed handle keeps its connection for so long, since it is often opened again at once. */
 #define LINGER_MILLISECONDS 5000
 #define SLOW_ATTEMPT SECOND
+/* For each handle. While all are in use, requests go one by one. */
+#define BUNDLES 8
+#define BUNDLE_BYTES (512 * KIB)
 
 struct remote {
     struct driver driver;
     struct loop *loop;
     atomic_uint threads;
+    STAILQ_HEAD(, handle) staging; /* the handles that have staged tasks */
+    struct completion end_of_turn;
+    bool deferred;
 };
 
 /* A request's progress, in its `driver_room`. */
@@ -35,20 +45,34 @@ struct task {
     struct handle *handle;
     unsigned term;              /* the handle's, when it was submitted */
     unsigned holds, unanswered; /* of its commands; the first also counts whoever issues them */
+    struct bundle *bundle;      /* whose request this is, or NULL */
+    bool alone;                 /* it was part of a bundle that failed */
     STAILQ_ENTRY(task) link;
 };
 
 STAILQ_HEAD(tasks, task);
 
+/* One request that stands for several: neighbouring reads or writes, or flushes. */
+struct bundle {
+    struct request request; /* it keeps its buffer from one use to the next */
+    struct tasks parts;     /* in the order of their bytes; empty while the bundle is free */
+};
+
 struct handle {
     struct remote *remote;
     char *uri;
     int bell;
-    bool started;                    /* the loop's: it has a thread */
     _Atomic int64_t fence, patience; /* the first by CLOCK_BOOTTIME, which counts a suspend too */
     atomic_uint term; /* rises when the fence is lifted or set anew, and not merely moved on */
 
+    /* The loop's. */
+    bool started;        /* it has a thread */
+    struct tasks staged; /* in this turn */
+    STAILQ_ENTRY(handle) in_staging;
+
     /* The thread's. */
+    struct tasks taken; /* from the queue, and not yet begun */
+    struct bundle bundles[BUNDLES];
     struct link link;
     bool opened, writable;
     bool leaving;           /* the server is shutting down */
@@ -97,6 +121,29 @@ static int on_answer(void *arg, int *error) /* NOLINT(readability-non-const-para
     return 1;
 }
 
+static uint8_t *bytes_of_part(const struct bundle *bundle, const struct request *part)
+{
+    return (uint8_t *)bundle->request.buffer + (part->offset - bundle->request.offset);
+}
+
+/* The parts of a read that failed are tried alone, so that a bad sector costs only its own. */
+static void finish_parts(struct handle *handle, struct bundle *bundle, int result)
+{
+    for (struct task *part; (part = STAILQ_FIRST(&bundle->parts));) {
+        struct request *request = part->request;
+
+        STAILQ_REMOVE_HEAD(&bundle->parts, link);
+        if (request->kind == REQUEST_READ && result) {
+            part->alone = true;
+            STAILQ_INSERT_TAIL(&handle->taken, part, link);
+            continue;
+        }
+        if (request->kind == REQUEST_READ && request->length)
+            memcpy(request->buffer, bytes_of_part(bundle, request), request->length);
+        finish(handle, request, result);
+    }
+}
+
 /* libnbd calls this for each command once it is done with the buffer, answered or not. */
 static void release(void *arg)
 {
@@ -106,7 +153,11 @@ static void release(void *arg)
     if (--task->holds)
         return;
     task->handle->fenced_writes -= is_fenced_write(task->request);
-    finish(task->handle, task->request, result == -ENOMEM ? -EIO : result); /* not this host's */
+    result = result == -ENOMEM ? -EIO : result; /* not this host's */
+    if (task->bundle)
+        finish_parts(task->handle, task->bundle, result);
+    else
+        finish(task->handle, task->request, result);
 }
 
 static nbd_completion_callback add_command(struct task *task)
@@ -240,6 +291,86 @@ static void perform(struct handle *handle, struct task *task, int connect_error)
     release(task);
 }
 
+/* Takes out a task that goes on where `last` ends, in a bundle that begins with `first`. */
+static struct task *take_follower(struct handle *handle, const struct task *first,
+                                  const struct task *last)
+{
+    const struct request *head = first->request;
+    uint64_t end = last->request->offset + last->request->length;
+    uint64_t limit = MIN(head->offset + BUNDLE_BYTES, handle->link.size);
+    struct task *task;
+
+    STAILQ_FOREACH (task, &handle->taken, link) {
+        const struct request *next = task->request;
+
+        if (next->kind == head->kind && next->offset == end && end + next->length <= limit &&
+            next->unfenced == head->unfenced && task->term == first->term && !task->alone) {
+            STAILQ_REMOVE(&handle->taken, task, task, link);
+            return task;
+        }
+    }
+    return NULL;
+}
+
+static bool may_bundle(const struct task *task)
+{
+    enum request_kind kind = task->request->kind;
+
+    return !task->alone && (kind == REQUEST_FLUSH || kind == REQUEST_READ || kind == REQUEST_WRITE);
+}
+
+static struct bundle *free_bundle(struct handle *handle)
+{
+    for (unsigned i = 0; i < BUNDLES; i++)
+        if (STAILQ_EMPTY(&handle->bundles[i].parts))
+            return &handle->bundles[i];
+    return NULL;
+}
+
+static struct task *task_new(struct handle *handle, struct request *request, unsigned term)
+{
+    struct task *task = (struct task *)request->driver_room;
+
+    *task = (struct task){.request = request, .handle = handle, .term = term, .holds = 1};
+    request->result = 0;
+    return task;
+}
+
+static void add_part(struct bundle *bundle, struct task *part)
+{
+    const struct request *request = part->request;
+
+    if (request->kind == REQUEST_WRITE && request->length)
+        memcpy(bytes_of_part(bundle, request), request->buffer, request->length);
+    bundle->request.length += request->length;
+    STAILQ_INSERT_TAIL(&bundle->parts, part, link);
+}
+
+/* Returns the task of a bundle of `first` and its followers, or else `first`. */
+static struct task *gather(struct handle *handle, struct task *first)
+{
+    struct bundle *bundle = may_bundle(first) ? free_bundle(handle) : NULL;
+    struct task *part = bundle ? take_follower(handle, first, first) : NULL;
+
+    if (!part)
+        return first;
+    bundle->request = (struct request){
+        .kind = first->request->kind,
+        .unfenced = first->request->unfenced,
+        .offset = first->request->offset,
+        .buffer = bundle->request.buffer ?: must(aligned_alloc(PAGE_BYTES, BUNDLE_BYTES)),
+    };
+    STAILQ_INIT(&bundle->parts);
+    add_part(bundle, first);
+    for (; part; part = take_follower(handle, first, part))
+        add_part(bundle, part);
+
+    struct task *task = task_new(handle, &bundle->request, first->term);
+
+    task->bundle = bundle;
+    return task;
+}
+
 /* libnbd and the kernel hold back what the server does not take. None of it may be sent past the
  * fence, so the connection ends there if a write is unanswered. */
 static void serve_link(struct handle *handle, short events, bool idle)
@@ -260,6 +391,8 @@ static void serve_link(struct handle *handle, short events, bool idle)
 /* In milliseconds, or -1. */
 static int longest_wait(const struct handle *handle)
 {
+    if (!STAILQ_EMPTY(&handle->taken))
+        return 0;
     if (handle->fenced_writes)
         return (int)(MAX(MIN(handle->fence - boot_now(), SECOND), 0) / MILLISECOND + 1);
     return handle->link.nbd && !handle->opened ? LINGER_MILLISECONDS : -1;
@@ -267,6 +400,8 @@ static int longest_wait(const struct handle *handle)
 
 static void dispose(struct handle *handle)
 {
+    for (unsigned i = 0; i < BUNDLES; i++)
+        free(handle->bundles[i].request.buffer);
     close(handle->bell);
     pthread_mutex_destroy(&handle->mutex);
     free(handle->uri);
@@ -276,7 +411,6 @@ static void dispose(struct handle *handle)
 /* Returns false once the handle has been freed. */
 static bool take_requests(struct handle *handle, int64_t *last_use)
 {
-    struct tasks tasks = STAILQ_HEAD_INITIALIZER(tasks);
     int error = 0;
 
     pthread_mutex_lock(&handle->mutex);
@@ -286,16 +420,16 @@ static bool take_requests(struct handle *handle, int64_t *last_use)
 
     if (wanted && !handle->link.nbd && !handle->opened && !handle->freed)
         error = try_to_connect(handle);
-    STAILQ_CONCAT(&tasks, &handle->queue);
+    STAILQ_CONCAT(&handle->taken, &handle->queue);
 
     bool freed = handle->freed;
 
     pthread_mutex_unlock(&handle->mutex);
     if (wanted || task)
         *last_use = monotonic_now();
-    while ((task = STAILQ_FIRST(&tasks))) {
-        STAILQ_REMOVE_HEAD(&tasks, link);
-        perform(handle, task, error);
+    while ((task = STAILQ_FIRST(&handle->taken))) {
+        STAILQ_REMOVE_HEAD(&handle->taken, link);
+        perform(handle, gather(handle, task), error);
     }
     return !freed;
 }
@@ -342,36 +476,69 @@ static int start(struct handle *handle)
     return 0;
 }
 
-/* A server that was slow to fail is tried again in the background, so that it is waited for only
- * once. */
-static void submit(struct driver *driver, struct handle *handle, struct request *request)
+static void hand_over(struct remote *remote)
 {
-    struct task *task = (struct task *)request->driver_room;
-    int error = handle->started ? 0 : start(handle);
+    for (struct handle *handle; (handle = STAILQ_FIRST(&remote->staging));) {
+        STAILQ_REMOVE_HEAD(&remote->staging, in_staging);
+        pthread_mutex_lock(&handle->mutex);
 
-    (void)driver;
-    *task = (struct task){.request = request, .handle = handle, .term = handle->term, .holds = 1};
-    request->result = 0;
+        bool ring = STAILQ_EMPTY(&handle->queue);
+
+        STAILQ_CONCAT(&handle->queue, &handle->staged);
+        pthread_mutex_unlock(&handle->mutex);
+        if (ring)
+            eventfd_write(handle->bell, 1);
+    }
+}
+
+static void end_turn(struct completion *completion)
+{
+    struct remote *remote = CONTAINER_OF(completion, struct remote, end_of_turn);
+
+    remote->deferred = false;
+    hand_over(remote);
+}
+
+/* A server that was slow to fail is tried again in the background, so that it is waited for only
+ * once. Returns how it failed, or 0. */
+static int retry_if_slow(struct handle *handle)
+{
     pthread_mutex_lock(&handle->mutex);
 
-    bool ring = STAILQ_EMPTY(&handle->queue);
+    int error = handle->slow_error;
 
-    if (!error && handle->slow_error && may_connect(request)) {
-        error = handle->slow_error;
-        handle->wanted = true;
-    }
-    if (!error)
-        STAILQ_INSERT_TAIL(&handle->queue, task, link);
+    handle->wanted |= error != 0;
     pthread_mutex_unlock(&handle->mutex);
-    if (ring && handle->started)
-        eventfd_write(handle->bell, 1);
     if (error)
+        eventfd_write(handle->bell, 1);
+    return error;
+}
+
+static void submit(struct driver *driver, struct handle *handle, struct request *request)
+{
+    struct remote *remote = CONTAINER_OF(driver, struct remote, driver);
+    int error = handle->started ? 0 : start(handle);
+
+    if (!error && may_connect(request))
+        error = retry_if_slow(handle);
+    if (error) {
         finish(handle, request, error);
+        return;
+    }
+
+    struct task *task = task_new(handle, request, handle->term);
+
+    if (STAILQ_EMPTY(&handle->staged))
+        STAILQ_INSERT_TAIL(&remote->staging, handle, in_staging);
+    STAILQ_INSERT_TAIL(&handle->staged, task, link);
+    if (!remote->deferred)
+        loop_defer(remote->loop, &remote->end_of_turn);
+    remote->deferred = true;
 }
 
 static void cancel(struct driver *driver, struct handle *handle)
 {
-    (void)driver;
+    hand_over(CONTAINER_OF(driver, struct remote, driver));
     pthread_mutex_lock(&handle->mutex);
     if (handle->connecting)
         handle->slow_error = -ETIMEDOUT;
@@ -401,7 +568,9 @@ static struct handle *handle_new(struct driver *driver, const char *path)
     handle->bell = -1;
     handle->fence = NEVER;
     pthread_mutex_init(&handle->mutex, NULL);
+    STAILQ_INIT(&handle->staged);
     STAILQ_INIT(&handle->queue);
+    STAILQ_INIT(&handle->taken);
     return handle;
 }
 
@@ -438,5 +607,7 @@ struct driver *remote_driver_new(struct loop *loop)
     remote->driver = (struct driver){path_is_remote, handle_new,  submit, cancel,
                                      handle_free,    driver_free, fence};
     remote->loop = loop;
+    remote->end_of_turn.run = end_turn;
+    STAILQ_INIT(&remote->staging);
     return &remote->driver;
 }

@@ -100,6 +100,10 @@ int link_connect(struct link *link, const char *uri, int bell, bool (*given_up)(
 {
     link->nbd = must(nbd_create());
     nbd_set_uri_allow_local_file(link->nbd, true); /* for tls-psk-file */
+    /* A simple reply takes fewer system calls. It also fills the whole buffer or fails, so libnbd
+     * need not clear that first. */
+    nbd_set_request_structured_replies(link->nbd, false);
+    nbd_set_pread_initialize(link->nbd, false);
 
     int error = nbd_aio_connect_uri(link->nbd, uri) ? note_failure(cause, cause_bytes) : 0;
 
