@@ -31,6 +31,7 @@ def commands(output: Path) -> dict[str, list[str]]:
         "jobs 16+6": [jobs, "--geometry=16+6"],
         "two-cores": ["taskset", "--cpu-list", two_cores, jobs, "--engine=cpu", "--size=4G"],
         "disk": [str(HERE / "versus_fio.py")],
+        "replace": [str(HERE / "versus_copy.py")],
         "cores": [str(HERE / "versus_cpu.py")],
         "volume 8+2": volume,
         "volume 32+8": [*volume, "--geometry=32+8", "--workloads=overwrite"],
@@ -68,6 +69,9 @@ def rows(name: str, report: Json) -> Iterator[Row]:
         yield "Sync on two cores / SnapRAID", report["jobs"]["sync"]["ratio_without_create"]
     elif kind == "disk":
         yield "Sync on disk / fio", report["ratio"]
+    elif kind == "replace":
+        for role, figures in report["members"].items():
+            yield f"Replace, {role} member / dd", figures["ratio"]
     elif kind == "cores":
         yield "Bytes a CPU-second, on disk / CPU engine", 1 / report["ratio"]
     elif kind == "volume":
@@ -110,7 +114,7 @@ def main() -> int:
     parser.add_argument("--output", type=Path, help="default: bench-results in that folder")
     parser.add_argument("--only", nargs="+", default=[""], metavar="NAME",
                         help="memory, jobs, two-cores, disk, cores, volume, engines, write-cores, "
-                             "library, remote, tls, slow or cost; or as in 'jobs 8+2'")
+                             "library, remote, tls, replace, slow or cost; or as in 'jobs 8+2'")
     options = parser.parse_args()
     output = (options.output or options.build / "bench-results").resolve()
     chosen = {name: argv for name, argv in commands(output).items()

@@ -95,6 +95,20 @@ static const char *collision(const struct lookup *a, const struct lookup *b)
     return stacks_overlap(&a->stack, &b->stack) ? "overlaps" : NULL;
 }
 
+bool paths_overlap(struct io *io, const char *a, const char *b)
+{
+    struct scan scan = {.io = io, .targets = NEW(struct target, 2), .count = 2};
+
+    snprintf(scan.targets[0].found.path, sizeof scan.targets->found.path, "%s", a);
+    snprintf(scan.targets[1].found.path, sizeof scan.targets->found.path, "%s", b);
+    find_targets(&scan, 0);
+
+    bool overlap = collision(&scan.targets[0].found, &scan.targets[1].found);
+
+    scan_free(&scan);
+    return overlap;
+}
+
 static int refuse_collisions(const struct scan *scan, const char *array, struct error *error)
 {
     for (const struct target *b = scan->targets; b < scan->targets + scan->count; b++)

@@ -14,6 +14,8 @@ int check_paths(const struct config *config, struct io *io, struct error *error)
  * under a daemon, so it asks again before it overwrites a disk, or advises that. */
 int check_paths_of(const struct config *config, const char *array, struct io *io,
                    struct error *error);
+/* Whether any two paths, configured or not, share any bytes. */
+bool paths_overlap(struct io *io, const char *a, const char *b);
 /* As check_paths(), and refuses what can never be a member. A start does not ask this, since there
  * such a member is only missing. */
 int check_members(const struct config *config, struct io *io, struct error *error);

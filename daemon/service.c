@@ -1,5 +1,6 @@
 #include "daemon/service.h"
 
+#include "daemon/check_paths.h"
 #include "daemon/hook.h"
 #include "daemon/report/advice_words.h"
 #include "daemon/scheduler.h"
@@ -42,6 +43,13 @@ static void on_array_event(void *arg, enum event event, const char *array, const
     if (service->config.on_event && event != EVENT_NOTICE)
         hook_run(&(struct hook_call){service->config.on_event, names[event], array, member,
                                      spelled.text, HOOK_TIME_LIMIT});
+}
+
+static bool on_overlap_check(void *arg, const char *a, const char *b)
+{
+    struct service *service = arg;
+
+    return paths_overlap(&service->hasty_env.io, a, b);
 }
 
 static void on_device_dropped(void *arg, const char *engine, const char *cause)
@@ -117,6 +125,7 @@ struct service *service_new(struct config *config, bool is_daemon, struct error 
                .pool = pool,
                .timeout = config->compute.timeout},
         .event = on_array_event,
+        .paths_overlap = on_overlap_check,
         .arg = service,
     };
     service->metadata_memory = must(aligned_alloc(PAGE_BYTES, config->budget.metadata));

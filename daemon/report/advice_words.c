@@ -67,11 +67,15 @@ static const char *const templates[ADVICE_KINDS] = {
     [ADVISE_MOVE_ASIDE] = "move that file aside, and run gpuraid rebuild {array} {member}",
     [ADVISE_MOVE_TO_SPARE] =
         "{member} is failing; run gpuraid rebuild {array} to move it to a spare",
-    [ADVISE_MOVE_TO_STANDBY] = "{member} is failing; run gpuraid rebuild {array} {member} {other}",
+    [ADVISE_MOVE_TO_STANDBY] = "{member} is failing; run gpuraid replace {array} {member} {other}",
     [ADVISE_NEW_DISK_OR_SPARE] =
         "put a new disk there, or to use it again, run gpuraid add-spare {array} {member}",
     [ADVISE_NEW_DISK_OR_WIPE] =
         "put a new disk there, or to use it all the same, add --wipe {member}",
+    [ADVISE_NEW_KEY] = "give {member} the new disk's path in the configuration, and if a daemon "
+                       "runs, run gpuraid reload",
+    [ADVISE_NEW_KEY_OR_SPARE] = "name a spare after it, or give {member} the new disk's path in "
+                                "the configuration and run gpuraid reload",
     [ADVISE_NEW_SPARE] = "put a new disk here, and run gpuraid add-spare {array} {member}",
     [ADVISE_NO_SAVE] = "To overwrite it unsaved, add --no-save",
     [ADVISE_NO_SAVE_OF_REST] =
@@ -111,8 +115,9 @@ static const char *const templates[ADVICE_KINDS] = {
     [ADVISE_REPAIR] = "run gpuraid scrub {array} --repair",
     [ADVISE_REPAIR_BEFORE_EDITS] = "first run gpuraid scrub {array} --repair",
     [ADVISE_REPEAT_REPAIR] = "Then repeat the repair",
-    [ADVISE_REPLACE_FAILING] =
-        "{member} is failing: replace its disk, and run gpuraid rebuild {array}",
+    [ADVISE_REPLACE] = "to move {member} to its new disk, run gpuraid replace {array} {member}",
+    [ADVISE_REPLACE_FAILING] = "{member} is failing: leave it connected, give its key a new disk, "
+                               "and run gpuraid replace {array} {member}",
     [ADVISE_REPLACE_PARITY] = "replace them and run gpuraid rebuild {array}",
     [ADVISE_REPLACE_DISPLACED] =
         "{member} has been replaced before: put a new disk there and run gpuraid rebuild {array}, "
@@ -181,7 +186,7 @@ static const char *const templates[ADVICE_KINDS] = {
     [ADVISE_WAIT_FOR_SPARE] = "wait for a spare to take over from {member}, which the daemon sees "
                               "to; gpuraid status shows the progress",
     [ADVISE_WAIT_OR_CANCEL] = "wait for it, or run gpuraid cancel {array}",
-    [ADVISE_WIPE_STANDBY] = "check its path, or to overwrite it, run gpuraid rebuild {array} "
+    [ADVISE_WIPE_STANDBY] = "check its path, or to overwrite it, run gpuraid replace {array} "
                             "{member} {other} --wipe {other}",
     [ADVISE_WRITABLE_PARITY] = "make it writable, or copy it to another disk and change the paths",
     [ADVISE_WRITE_ANEW] = "write the lost ranges anew, through the export",

@@ -1,7 +1,9 @@
 #include "assembly/assemble.h"
 
 #include "assembly/identify.h"
+#include "assembly/last_label.h"
 #include "journal/redo.h"
+#include "membership/former.h"
 #include "membership/probe.h"
 #include "policy/mounts.h"
 #include "policy/protection.h"
@@ -104,17 +106,43 @@ static void examine_members(struct array *array, const struct finding *finding)
         tally_take(array);
 }
 
+static void examine_paths(struct array *array, struct finding *finding, struct waivers waivers)
+{
+    finding_clear(finding);
+    assemble_reset(array);
+    probe_labels(array, finding, waivers);
+    examine_members(array, finding);
+    if (array->label && finding->by_name_only && data_disowns(array)) {
+        assemble_reset(array);
+        examine_members(array, finding);
+    }
+}
+
+static bool find_formers(struct array *array, const struct finding *finding, const bool *movers)
+{
+    struct label *last =
+        array->label || array->view->suspended
+            ? NULL
+            : last_label_find(array, finding, movers || formers_were_served(array));
+    bool any = formers_take(array, array->label ?: last, movers);
+
+    free(last);
+    return any;
+}
+
+/* The configured disks come first, since the operator may have copied a member to its new path. */
 void assemble(struct array *array, struct waivers waivers)
 {
-    struct finding finding;
+    struct finding finding = {0};
 
-    assemble_reset(array);
-    probe_labels(array, &finding, waivers);
-    examine_members(array, &finding);
-    if (array->label && finding.by_name_only && data_disowns(array)) {
-        assemble_reset(array);
-        examine_members(array, &finding);
-    }
+    formers_set_aside(array);
+    examine_paths(array, &finding, waivers);
+    /* No member can move while no label can be written, but one can be rebuilt at its key. */
+    if (waivers.formers || array->view->read_only ? formers_take(array, NULL, NULL)
+                                                  : find_formers(array, &finding, waivers.movers))
+        do
+            examine_paths(array, &finding, waivers);
+        while (formers_drop_strangers(array));
     finding_clear(&finding);
     probe_unlock_strangers(array);
     seen_update(array);

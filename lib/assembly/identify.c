@@ -3,6 +3,7 @@
 #include "journal/log.h"
 #include "membership/blank.h"
 #include "membership/find.h"
+#include "membership/former.h"
 #include "membership/member.h"
 #include "membership/transitions.h"
 #include "policy/policy.h"
@@ -379,6 +380,13 @@ void identify_member(struct array *array, struct member *member)
     if (member->metadev == member->disk) {
         if (!member->labelled)
             sample_unlabelled_metadev(&sample);
+        return;
+    }
+
+    if (disk_has_half_copy(array, member, member->disk)) {
+        member->identified = false;
+        member->blank = is_blank(array, member);
+        draft_set(member, MEMBER_FOREIGN, "holds a copy that a replace did not finish");
         return;
     }
 

@@ -284,9 +284,22 @@ static void track_changes(struct disk_state *state, const struct pending *pendin
                       kind == REQUEST_TRUNCATE;
 }
 
-bool disk_is_flushed(struct disk *disk)
+static bool is_flushed(const struct disk *disk)
 {
     return !disk->dead && disk->state->flushed == disk->state->changes;
+}
+
+bool disk_is_flushed(struct disk *disk)
+{
+    return is_flushed(disk) && (!disk->mirror || is_flushed(disk->mirror));
+}
+
+void disks_trade_counters(struct disk *a, struct disk *b)
+{
+    struct disk_counters *counters = a->state->counters;
+
+    a->state->counters = b->state->counters;
+    b->state->counters = counters;
 }
 
 static void pending_free(struct pending *pending)

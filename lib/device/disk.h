@@ -67,8 +67,11 @@ void disk_fence(struct disk *disk, int64_t deadline, int64_t patience);
 /* Starts the average of `lag` again. */
 void disk_forget_lag(struct disk *disk);
 
-/* Whether a flush has covered every write of ours that has ended. */
+/* Whether a flush has covered every write of ours that has ended, on its mirror too. */
 bool disk_is_flushed(struct disk *disk);
+
+/* From now on each counts its requests where the other did. */
+void disks_trade_counters(struct disk *a, struct disk *b);
 
 /* Whether two are one disk, during this boot. */
 static inline bool same_disk(const struct disk_info *a, const struct disk_info *b)

@@ -15,11 +15,12 @@
 #define ENTRY_BYTES 136 /* without the bytes of its two paths */
 #define COPIES_BYTES(m) (20 + 20 * (size_t)(m))
 #define META_COPY_BYTES 24 /* without the bytes of its path */
+#define HALF_COPY_BYTES 32
 
 static const uint8_t magic[CHECKSUM_AT] = {'G', 'P', 'U', 'R', 'A', 'I', 'D', 'L'};
 
-static_assert(ENTRIES_AT + MAX_COLUMNS * (ENTRY_BYTES + 2 * MAX_PATH_BYTES) + MAX_MAP_BYTES +
-                      COPIES_BYTES(MAX_PARITY) +
+static_assert(ENTRIES_AT + MAX_COLUMNS * (ENTRY_BYTES + HALF_COPY_BYTES + 2 * MAX_PATH_BYTES) +
+                      MAX_MAP_BYTES + COPIES_BYTES(MAX_PARITY) +
                       MAX_PARITY * (size_t)(META_COPY_BYTES + MAX_PATH_BYTES) <=
                   MARK_OFFSET,
               "the largest label fits its area");
@@ -118,7 +119,24 @@ static void move_copies(struct cursor *cursor, struct label *label)
     }
 }
 
-/* What follows the granule map. */
+/* It comes straight after the granule map, since a reader may not know the fields that follow. */
+static void move_half_copy(struct cursor *cursor, struct half_copy *copy)
+{
+    cursor_u64(cursor, &copy->inode);
+    cursor_u64(cursor, &copy->birth);
+    cursor_u64(cursor, &copy->path_sum);
+    cursor_u64(cursor, &copy->since);
+}
+
+static bool has_half_copies(const struct label *label)
+{
+    for (unsigned c = 0; c < label->k + label->m; c++)
+        if (label->entries[c].half_copy.path_sum)
+            return true;
+    return false;
+}
+
+/* The fields of the compatible features. */
 static void move_extensions(struct cursor *cursor, struct label *label, uint32_t features)
 {
     if (features & FEATURE_END_COPIES)
@@ -169,6 +187,8 @@ static size_t label_length(const struct label *label)
 
     for (unsigned c = 0; c < label->k + label->m; c++)
         length += ENTRY_BYTES + strlen(label->entries[c].path) + strlen(label->entries[c].meta);
+    if (has_half_copies(label))
+        length += (label->k + label->m) * (size_t)HALF_COPY_BYTES;
     if (extensions_in_use(label) & FEATURE_META_COPIES)
         for (unsigned c = label->k; c < label->k + label->m; c++)
             length += META_COPY_BYTES + strlen(label->entries[c].meta_copy.path);
@@ -188,6 +208,7 @@ static uint32_t features_in_use(const struct label *label)
         flags |= label->entries[c].flags;
     return (flags & (ENTRY_FAILING | ENTRY_SUSPECT) ? FEATURE_MEMBER_HEALTH : 0) |
            (flags & ENTRY_RELEASED ? FEATURE_RELEASE : 0) |
+           (flags & ENTRY_MOVING ? FEATURE_MOVING : 0) |
            (flags & ENTRY_OUTGROWN ? FEATURE_OUTGROWN : 0) |
            (flags & (ENTRY_SAMPLED | ENTRY_GUARDED | ENTRY_WIPED | ENTRY_GAPS)
                 ? FEATURE_OVERWRITE_GUARDS
@@ -203,13 +224,16 @@ static void drop_outdated_flags(struct label *label)
             label->entries[c].flags &= ~ENTRY_WIPED;
         if (!(label->compatible & FEATURE_RELEASE))
             label->entries[c].flags &= ~ENTRY_RELEASED;
+        if (!(label->compatible & FEATURE_MOVING))
+            label->entries[c].flags &= ~ENTRY_MOVING;
     }
 }
 
 void label_encode(const struct label *label, uint8_t *bytes)
 {
     struct preamble preamble = {(uint32_t)label_length(label), VERSION,
-                                label->sparse_granules ? FEATURE_SPARSE_GRANULES : 0,
+                                (label->sparse_granules ? FEATURE_SPARSE_GRANULES : 0) |
+                                    (has_half_copies(label) ? FEATURE_HALF_COPIES : 0),
                                 label->layout + 1};
     struct cursor cursor = cursor_writing(bytes, PREAMBLE_AT, preamble.length);
     struct label body = *label;
@@ -225,6 +249,12 @@ void label_encode(const struct label *label, uint8_t *bytes)
         move_entry(&cursor, &entry);
     }
     cursor_bytes(&cursor, label_map(label), label->map_bytes);
+    for (unsigned c = 0; preamble.incompatible & FEATURE_HALF_COPIES && c < label->k + label->m;
+         c++) {
+        struct half_copy copy = label->entries[c].half_copy;
+
+        move_half_copy(&cursor, &copy);
+    }
     if (extensions_in_use(label)) {
         struct label *copy = label_copy(label);
 
@@ -277,7 +307,8 @@ enum label_verdict label_unpack(const uint8_t *bytes, size_t length, struct labe
         load_u64(bytes + CHECKSUM_AT) !=
             XXH3_64bits(bytes + PREAMBLE_AT, preamble.length - PREAMBLE_AT))
         return LABEL_DAMAGED;
-    if (preamble.version != VERSION || preamble.incompatible & ~FEATURE_SPARSE_GRANULES ||
+    if (preamble.version != VERSION ||
+        preamble.incompatible & ~(FEATURE_SPARSE_GRANULES | FEATURE_HALF_COPIES) ||
         !preamble.layout || preamble.layout > LAYOUTS)
         return LABEL_TOO_NEW;
 
@@ -295,6 +326,8 @@ enum label_verdict label_unpack(const uint8_t *bytes, size_t length, struct labe
     for (unsigned c = 0; c < body.k + body.m; c++)
         move_entry(&cursor, &decoded->entries[c]);
     cursor_bytes(&cursor, label_map(decoded), body.map_bytes);
+    for (unsigned c = 0; preamble.incompatible & FEATURE_HALF_COPIES && c < body.k + body.m; c++)
+        move_half_copy(&cursor, &decoded->entries[c].half_copy);
     move_extensions(&cursor, decoded, body.compatible);
     if (cursor.overrun) {
         free(decoded);

@@ -51,6 +51,7 @@ enum entry_flag {
     ENTRY_GAPS = 1 << 14,    /* blocks that are marked as damaged may be gaps that a rebuild left */
     ENTRY_RELEASED = 1 << 15, /* the operator may edit it until the next sync */
     ENTRY_OUTGROWN = 1 << 16, /* it was edited directly while it was larger than `size` */
+    ENTRY_MOVING = 1 << 17,   /* the unfinished job moves it to another disk */
 };
 
 /* A label has each of these only while one of its entries has a flag that belongs to it. */
@@ -61,11 +62,13 @@ enum compatible_feature {
     FEATURE_END_COPIES = 1 << 3,       /* unlike those: while `copies.state` is not COPIES_NONE */
     FEATURE_META_COPIES = 1 << 4,      /* while some entry has a `meta_copy.pairing` */
     FEATURE_OUTGROWN = 1 << 5,         /* ENTRY_OUTGROWN */
+    FEATURE_MOVING = 1 << 6,           /* ENTRY_MOVING */
 };
 
 /* A program that does not know one of these must not open the array. */
 enum incompatible_feature {
     FEATURE_SPARSE_GRANULES = 1 << 0,
+    FEATURE_HALF_COPIES = 1 << 1, /* while some entry has a `half_copy` */
 };
 
 /* Why a metadata device lacks some copies of the ends. */
@@ -112,6 +115,14 @@ struct meta_copy {
     char path[MAX_PATH_BYTES + 1];
 };
 
+/* The new disk to which the operator has begun to move a member. If the member has no label,
+ * samples would take that disk for it. */
+struct half_copy {
+    uint64_t inode, birth;
+    uint64_t path_sum; /* 0 if there is no such disk */
+    uint64_t since;    /* a transaction: the rows of later ones may be outdated there */
+};
+
 /* A member, as the label has it. */
 struct entry {
     uint32_t state, flags;
@@ -126,6 +137,7 @@ struct entry {
     uint64_t inode, birth;             /* of the file or device that we have been writing to */
     struct metadev_copies copies;
     struct meta_copy meta_copy;
+    struct half_copy half_copy;
     char path[MAX_PATH_BYTES + 1], meta[MAX_PATH_BYTES + 1];
 };
 

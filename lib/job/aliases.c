@@ -5,6 +5,7 @@
  */
 #include "format/heartbeat.h"
 #include "job/target.h"
+#include "membership/former.h"
 
 struct probe {
     struct disk *disk;
@@ -26,9 +27,10 @@ static bool may_mark_target(const struct targets *targets, const struct member *
 
 static unsigned list_probes(const struct targets *targets, struct probe *probes)
 {
+    const struct array *array = targets->job->array;
     unsigned count = 0;
 
-    FOR_EACH_PATH (targets->job->array, member) {
+    FOR_EACH_PATH (array, member) {
         struct disk *metadev = member->metadev;
 
         if (metadev && metadev->open)
@@ -40,6 +42,12 @@ static unsigned list_probes(const struct targets *targets, struct probe *probes)
         if (member->disk != metadev && member->disk->open)
             probes[count++] = (struct probe){.disk = member->disk, .name = member->name};
     }
+    /* A successor is no member's disk yet. */
+    for (const struct target *target = targets->items; target < targets->items + targets->count;
+         target++)
+        if (target->disk->open &&
+            target->disk == member_successor(array, &array->members[target->member->index]))
+            probes[count++] = (struct probe){.disk = target->disk, .name = "the new disk"};
     return count;
 }
 
@@ -67,12 +75,13 @@ int targets_refuse_remote_aliases(struct targets *targets)
     bool remote = false;
 
     FOR_EACH_PATH (targets->job->array, member)
-        remote |= path_is_remote(member->disk->path) ||
+        remote |= path_is_remote(targets->job->array->spec.path[member->path]) ||
+                  path_is_remote(member->disk->path) ||
                   (member->metadev && path_is_remote(member->metadev->path));
     if (!remote || !targets->count)
         return 0;
 
-    struct probe *probes = NEW(struct probe, 2 * (size_t)targets->job->array->paths);
+    struct probe *probes = NEW(struct probe, 2 * (size_t)targets->job->array->paths + 1);
     unsigned count = list_probes(targets, probes);
     int result = compare_marks(targets->job, probes, count);
 

@@ -50,7 +50,7 @@ struct job {
     struct waiters controls;
 
     bool accepted;
-    bool moves;    /* a rebuild of a member that is still in service */
+    bool moves;    /* it moves a member that is still in service */
     bool in_label; /* the label names it as unfinished */
     int64_t started, next_read;
     int64_t paused_at, paused_for; /* the pause that it is in, and those before */
@@ -120,6 +120,7 @@ int run_sync(struct job *job);
 int run_diff(struct job *job);
 int run_scrub(struct job *job);
 int run_rebuild(struct job *job);
+int run_replace(struct job *job);
 int run_fail(struct job *job);
 int run_destroy(struct job *job);
 int run_add_spare(struct job *job);

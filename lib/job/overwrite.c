@@ -22,7 +22,7 @@ static struct repair *choose(struct stripe *stripe)
 {
     struct repair *repair = repair_new(stripe);
 
-    repair_choose(repair, is_due, NULL);
+    repair_choose(repair, is_due);
     return repair;
 }
 

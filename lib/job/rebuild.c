@@ -10,10 +10,16 @@ static const struct rebuild_policy *policy_of(const struct rebuild *rebuild)
     return rebuild->array->view->online ? &online_rebuild : &offline_rebuild;
 }
 
-/* A rebuild that was resumed must still be taken out of the label. */
+/* With no names, a rebuild leaves every member at its path, so it moves those that wait for that.
+ * A rebuild that was resumed must still be taken out of the label. */
 int rebuild_nothing(struct job *job, const char *which)
 {
-    if (!mirrors_need_rebuild(job->array))
+    bool any_named = job->unattended || memchr(job->request.named, true, MAX_PATHS) ||
+                     memchr(job->request.wipe, true, MAX_PATHS);
+
+    if (!any_named && replace_all_that_wait(job))
+        return -1;
+    if (!job->moves && !mirrors_need_rebuild(job->array))
         job_warn(job, "no member %sneeds rebuilding", which);
     return job->unattended ? job_begin_writes(job, LABEL_JOB_REBUILD) : 0;
 }
@@ -102,6 +108,9 @@ static int restore(struct rebuild *rebuild)
 
 int run_rebuild(struct job *job)
 {
+    if (replace_is_meant(job))
+        return run_replace(job);
+
     struct rebuild *rebuild = NEW(struct rebuild, 1);
 
     rebuild->job = rebuild->targets.job = job;

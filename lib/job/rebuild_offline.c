@@ -51,7 +51,7 @@ static void add_parity(struct rebuild *rebuild, const struct member *member)
     rebuild->refill.target[member->index] = true;
     targets_add(&rebuild->targets, member, member->metadev,
                 geometry_metadev_need(label, entry_of(rebuild->array, member), rows))
-        ->own = member->labelled || has_torn_first_label(rebuild->array, member);
+        ->own = member->labelled || member->spare || has_torn_first_label(rebuild->array, member);
     if (member->disk != member->metadev)
         targets_add(&rebuild->targets, member, member->disk, rows * label->block_size)->own =
             member->identified;

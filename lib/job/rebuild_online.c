@@ -1,7 +1,7 @@
 /* The policy of an online rebuild. A member takes all new writes at once, and is then filled in.
  * One that was only away catches up on the transactions that it has missed. */
+#include "job/move.h"
 #include "job/rebuild.h"
-#include "job/steps.h"
 #include "layout/geometry.h"
 #include "membership/health.h"
 #include "membership/member.h"

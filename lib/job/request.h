@@ -9,6 +9,7 @@ enum job_kind {
     JOB_SYNC,
     JOB_SCRUB,
     JOB_REBUILD,
+    JOB_REPLACE,
     JOB_DIFF,
     JOB_CREATE,
     JOB_FAIL,
@@ -25,8 +26,8 @@ const char *job_word(enum job_kind kind);
 
 struct job_request {
     enum job_kind kind;
-    /* By path. Named are those whose edits are to be kept or undone, or the ones to rebuild, fail
-     * or add. */
+    /* By path. Named are those whose edits are to be kept or undone, or the ones to rebuild,
+     * move, fail or add. */
     bool named[MAX_PATHS], wipe[MAX_PATHS];
     bool repair, dry_run;
     bool traced;      /* its report is to hold a "trace" */

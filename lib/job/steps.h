@@ -33,8 +33,13 @@ int save_edits_run(struct job *job, const struct member *member, uint64_t first)
  * `written_from` on, where nobody else can have written, flags the member as failing. */
 int read_back_run(struct job *job, const bool *columns, uint64_t written_from);
 
-/* Moves a member that is in service to another disk, at no cost in redundancy. */
-int move_run(struct job *job, const struct member *member, const struct member *standby);
+/* Whether a rebuild names a member that waits for its new disk. It must then run as a replace, or
+ * it would overwrite the old disk. Does not wait. */
+bool replace_is_meant(const struct job *job);
+/* Moves each member whose key names a new disk. */
+int replace_all_that_wait(struct job *job);
+/* If the labels name a move that can start again, makes `request` the one for it. Does not wait. */
+void replace_resume(const struct array *array, struct job_request *request);
 
 /* Moves the copies of the ends that growing to `rows` would overwrite. */
 int copies_make_way(struct job *job, uint64_t rows);

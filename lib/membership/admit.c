@@ -42,6 +42,9 @@ static void describe_foreign_disk(struct array *array, struct member *member,
 
     member->spare = same_array(label, array->label) && label->self == SELF_SPARE;
     member->sampled = member->spare && label->entries[0].flags & ENTRY_SAMPLED;
+    for (unsigned c = 0; member->spare && c < array->columns; c++)
+        if (label->entries[c].flags & ENTRY_MOVING)
+            member->fills = c + 1;
     if (labels_too_new(&candidate->labels)) {
         draft_set(member, MEMBER_FOREIGN, "%swas labelled by a newer gpuraid", what);
         if (!array->view->online)

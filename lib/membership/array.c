@@ -49,10 +49,11 @@ static void take_spec(struct array *array, const struct array_spec *spec)
     array->first_metadev = array->layout->bare_data ? spec->k : 0;
     array->paths = array->columns + spec->spares;
     memset(own->metas, 0, sizeof own->metas);
+    memset(own->formers, 0, sizeof own->formers);
     memset(own->troubles, 0, sizeof own->troubles);
     for (unsigned c = 0; c < array->paths; c++) {
         array->spec.path[c] = copy_path(spec->path[c]);
-        own->disks[c] = disk_new(io, spec->path[c], &counters[c]);
+        own->disks[c] = own->configured[c] = disk_new(io, spec->path[c], &counters[c]);
     }
     own->mirrors = NEW(struct mirror, array->m);
     for (unsigned r = 0; r < array->m; r++) {
@@ -73,7 +74,8 @@ static void take_spec(struct array *array, const struct array_spec *spec)
 static void drop_spec(const struct array *array, const struct membership *own)
 {
     for (unsigned c = 0; c < array->paths; c++) {
-        disk_free(own->disks[c]);
+        disk_free(own->configured[c]);
+        disk_free(own->formers[c]);
         free(array->spec.path[c]);
     }
     for (unsigned r = 0; r < array->m; r++) {

@@ -58,6 +58,7 @@ struct member {
     bool was_failing;   /* and that was because it was failing */
     bool spare;         /* the label of a spare of this array */
     bool sampled;       /* of a spare: only samples have shown it to be blank */
+    unsigned fills;     /* of a spare: 1 + the member that was moving when it got its label */
     uint64_t has_txns;  /* if it is stale: the last one that its own label vouches for, or 0 */
 };
 

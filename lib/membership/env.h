@@ -35,5 +35,7 @@ struct array_env {
     /* Takes each event, to log it and to tell the operator. `member` may be NULL. Must not wait. */
     void (*event)(void *arg, enum event event, const char *array, const char *member,
                   const struct error *message);
+    /* Whether two paths share any bytes. Waits. NULL only in tests. */
+    bool (*paths_overlap)(void *arg, const char *a, const char *b);
     void *arg;
 };

@@ -87,7 +87,8 @@ static unsigned candidate_count(const struct array *array)
     return array->paths - array->first_metadev;
 }
 
-/* How many of the configured data members the label knows, by path or by inode. */
+/* How many of the configured data members the label knows, by path or by inode, or as a half copy.
+ */
 static unsigned known_data(const struct array *array, const struct label *label)
 {
     unsigned count = 0;
@@ -97,9 +98,12 @@ static unsigned known_data(const struct array *array, const struct label *label)
         bool known = false;
 
         for (const struct entry *entry = label->entries; entry < label->entries + label->k; entry++)
-            known |= strcmp(entry->path, disk->path) == 0 ||
-                     (!array->membership->open_error[c] && entry->stamp.birth &&
-                      disk_is(&disk->info, entry->stamp.inode, entry->stamp.birth));
+            known |=
+                strcmp(entry->path, disk->path) == 0 ||
+                (!array->membership->open_error[c] && entry->stamp.birth &&
+                 disk_is(&disk->info, entry->stamp.inode, entry->stamp.birth)) ||
+                (!array->membership->open_error[c] && entry->half_copy.path_sum &&
+                 disk_may_have_been(&disk->info, entry->half_copy.inode, entry->half_copy.birth));
         count += known;
     }
     return count;

@@ -13,10 +13,12 @@ struct candidate {
     struct labels labels;
 };
 
-/* What the operator has given up, by asking for a rebuild. */
+/* What the operator has given up or allowed, by asking for a job. */
 struct waivers {
     const bool *metadevs; /* by path, or NULL: these have no say in which label is the newest */
     bool mirrors;         /* second meta files that are not here */
+    bool formers;         /* disks that the configuration no longer lists: see former.h */
+    const bool *movers;   /* by path, or NULL: these may be looked for on such disks */
 };
 
 struct finding {

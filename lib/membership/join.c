@@ -2,6 +2,7 @@
 #include "membership/join.h"
 
 #include "layout/geometry.h"
+#include "membership/former.h"
 #include "membership/label_notes.h"
 #include "membership/private.h"
 #include "membership/transitions.h"
@@ -96,8 +97,10 @@ void member_begin_rebuild(struct array *array, const struct member *member,
     assert(!member->serving && (!terms->lays_out || (member->metadev && !member->active)));
     member_change(array, member, ON_REBUILD_START);
     entry->flags |= terms->guards | (terms->replaced ? ENTRY_REPLACED : 0);
-    if (terms->new_disk)
+    if (terms->new_disk) {
         member_change(array, member, ON_NEW_DISK);
+        entry->half_copy = (struct half_copy){0};
+    }
     if (terms->cleared)
         member_change(array, member, ON_SCRUBBED);
     if (member->metadev && !member->active)
@@ -142,42 +145,83 @@ void member_end_rebuild(struct array *array, const struct member *member)
 
 void member_set_mirror(const struct array *array, const struct member *member, struct disk *mirror)
 {
+    bool labelled = member->metadev == member->disk;
+
     member->disk->mirror = mirror;
-    member->disk->mirror_start = LOG_OFFSET;
+    member->disk->mirror_start = labelled ? LOG_OFFSET : 0;
     member->disk->mirror_end =
-        geometry_metadev_bytes(array->label, entry_of(array, member)) - LABEL_AREA_BYTES;
+        labelled ? geometry_metadev_bytes(array->label, entry_of(array, member)) - LABEL_AREA_BYTES
+                 : MAX_MEMBER_BYTES;
 }
 
-static void change_places(struct array *array, struct member *member, struct member *standby,
-                          bool sampled)
+void member_begin_move(struct array *array, const struct member *member, const struct disk *to)
+{
+    struct half_copy *noted = &own_entry(array, member)->half_copy;
+    uint64_t since = disk_has_half_copy(array, member, to) ? noted->since
+                     : array->view->online                 ? array->label->retired
+                                                           : next_txn(array);
+
+    FOR_EACH_MEMBER (array, other)
+        member_change(array, other, other == member ? ON_MOVE_START : ON_MOVE_GIVEN_UP);
+    if (to == member_successor(array, member))
+        *noted = (struct half_copy){to->info.stamp.inode, to->info.stamp.birth, path_sum(to->path),
+                                    since};
+}
+
+static void trade_paths(struct array *array, struct member *member, struct member *standby)
 {
     unsigned old_path = member->path;
 
-    member->disk->mirror = NULL;
     member_attach(array, member, standby->path);
     member_attach(array, standby, old_path);
-    member_set_mirror(array, member, standby->disk);
-    member->label_sum = 0;
-    member->lost_label = standby->spare = standby->blank = false;
-    array->membership->troubles[old_path].rotten_scrubs = 0;
+    standby->spare = standby->blank = false;
     member_change_because(array, standby, ON_REPLACEMENT, "has been replaced");
-    member_change(array, member, ON_MOVE);
-    if (sampled)
+}
+
+static void change_places(struct array *array, struct member *member,
+                          const struct move_terms *terms)
+{
+    struct disk *old = member->disk;
+    bool labelled = member->metadev == old;
+
+    old->mirror = NULL;
+    array->membership->troubles[member->path].rotten_scrubs = 0;
+    array->membership->troubles[member->path].read_errors = 0;
+    if (terms->standby)
+        trade_paths(array, member, own_member(array, terms->standby));
+    else
+        member_change_disk(array, member, member_successor(array, member));
+    old->mirror_error = 0;
+    member_set_mirror(array, member, old);
+    if (labelled) {
+        member->label_sum = 0;
+        member->lost_label = false;
+    } else {
+        member->stamp = member->disk->info.stamp;
+    }
+    member_change(array, member, labelled || !member->metadev ? ON_MOVE : ON_MOVE_OF_BLOCKS);
+    if (is_bare_data(array, member))
+        member_note_stamp(array, member, terms->stamp);
+    else if (terms->sampled)
         member_change(array, member, ON_SAMPLED_BLANK);
-    member_note_paths(array, member);
-    member_note_target(array, member);
+    if (terms->standby || !labelled) {
+        member_note_paths(array, member);
+        member_note_target(array, member);
+        own_entry(array, member)->half_copy = (struct half_copy){0};
+    }
 }
 
 /* No label may be on its way to the old disk when the two change places. */
-bool member_end_move(struct array *array, const struct member *member, const struct member *standby,
-                     bool sampled)
+bool member_end_move(struct array *array, const struct member *member,
+                     const struct move_terms *terms)
 {
     lock_take(array->loop, &array->membership->label_lock);
 
-    bool whole = !array->view->suspended && !array->view->dropped && !standby->disk->mirror_error;
+    bool whole =
+        !array->view->suspended && !array->view->dropped && !member->disk->mirror->mirror_error;
 
     if (whole)
-        change_places(array, own_member(array, member), own_member(array, standby), sampled);
+        change_places(array, own_member(array, member), terms);
     lock_give(&array->membership->label_lock);
     return whole;
 }

@@ -29,9 +29,24 @@ void member_join(struct array *array, const struct member *member);
 /* Every block and record of it is durable. */
 void member_end_rebuild(struct array *array, const struct member *member);
 
-/* The standby's disk is a whole mirror of the member's, so the two change places, and the old disk
- * becomes the mirror. False if the mirror, or any member, has failed first. Waits. */
-bool member_end_move(struct array *array, const struct member *member, const struct member *standby,
-                     bool sampled);
+/* The labels must advance after this, and before anything is written to `to`. */
+void member_begin_move(struct array *array, const struct member *member, const struct disk *to);
+
+/* Where a member has been copied to. */
+struct move_terms {
+    const struct member *standby; /* NULL for its successor: see former.h */
+    bool sampled;                 /* only samples have shown that disk to be blank */
+    struct stamp stamp;           /* for a bare data member */
+};
+
+/*
+ * That disk is a whole mirror of the member's, so the two change places, and the old disk becomes
+ * the mirror. False if the mirror, or any member, has failed first. Waits.
+ *
+ * A successor that is a metadata device becomes the member only once it has its label. Until then a
+ * crash must still lead to the former disk, so the caller notes the new path after that.
+ */
+bool member_end_move(struct array *array, const struct member *member,
+                     const struct move_terms *terms);
 /* Has `mirror` get every write to the member's `disk` but those of labels. */
 void member_set_mirror(const struct array *array, const struct member *member, struct disk *mirror);

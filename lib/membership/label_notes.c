@@ -1,12 +1,17 @@
 #include "membership/label_notes.h"
 
+#include "membership/former.h"
 #include "membership/private.h"
 #include "membership/room.h"
+#include "membership/transitions.h"
 
 void label_note_job(struct array *array, enum label_job kind)
 {
     if (array->label->job != kind)
         own_label(array)->job_row = 0;
+    FOR_EACH_MEMBER (array, member)
+        if (array->label->job != kind)
+            member_change(array, member, ON_MOVE_GIVEN_UP);
     own_label(array)->job = kind;
 }
 
@@ -102,12 +107,20 @@ void member_note_paths(struct array *array, const struct member *member)
     struct entry *entry = own_entry(array, member);
 
     snprintf(entry->path, sizeof entry->path, "%s", member->disk->path);
+    /* The move has ended or was given up, and a spare's label cannot pass for the member's. */
+    if (entry->half_copy.path_sum && member->metadev == member->disk &&
+        !member_successor(array, member)) {
+        entry->half_copy = (struct half_copy){0};
+        member_note_target(array, member);
+    }
     if (member->metadev && member->metadev != member->disk)
         snprintf(entry->meta, sizeof entry->meta, "%s", meta_path(array, member, false));
 }
 
 void member_note_target(struct array *array, const struct member *member)
 {
+    if (member->serving || array->view->online)
+        array->membership->served_from[member->index] = path_sum(member->disk->path);
     own_entry(array, member)->left_mtime = 0;
     own_entry(array, member)->inode = member->disk->info.stamp.inode;
     own_entry(array, member)->birth = member->disk->info.stamp.birth;

@@ -185,6 +185,18 @@ int labels_write_spare(struct array *array, struct disk *disk, bool sampled)
     return write_first(array, label, disk, SELF_SPARE);
 }
 
+int labels_erase(struct array *array, struct disk *disk)
+{
+    uint8_t *page = memset(arena_take_surely(array->env->metadata, PAGE_BYTES), 0, PAGE_BYTES);
+    int result = 0;
+
+    for (unsigned copy = 0; !result && copy < 2; copy++)
+        result =
+            disk_write(disk, page, geometry_label_offset(copy, disk->info.stamp.size), PAGE_BYTES);
+    arena_give(array->env->metadata, page, PAGE_BYTES);
+    return result ?: disk_flush(disk);
+}
+
 void faults_flush(struct array *array, struct faults *faults)
 {
     struct group group = {.io = &array->env->io};

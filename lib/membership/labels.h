@@ -26,6 +26,8 @@ int labels_read(struct array_env *env, struct disk *disk, struct labels *labels)
 int labels_write_first(struct array *array, struct disk *disk, unsigned self);
 /* Likewise as a spare. `sampled`: only samples have shown it to be blank. */
 int labels_write_spare(struct array *array, struct disk *disk, bool sampled);
+/* Of a disk that is no longer a member. 0 or -errno. */
+int labels_erase(struct array *array, struct disk *disk);
 
 /* The results of writes, by member: to its metadata device, and to its blocks. Start from zeros. */
 struct faults {

@@ -29,7 +29,9 @@ bool lease_is_needed(const struct array *array, const struct label *label)
     bool remote = label_has_remote_metadev(label);
 
     for (unsigned path = array->first_metadev; path < array->paths; path++)
-        remote |= path_is_remote(metadev_at(array, path)->path);
+        remote |= path_is_remote((array->membership->metas[path - array->first_metadev]
+                                      ?: array->membership->configured[path])
+                                     ->path);
     return remote;
 }
 
@@ -40,7 +42,9 @@ static void set_fence(struct array *array, int64_t deadline)
 
     own->lease.until = deadline;
     for (unsigned path = 0; path < array->paths; path++) {
-        disk_fence(own->disks[path], deadline, patience);
+        disk_fence(own->configured[path], deadline, patience);
+        if (own->formers[path])
+            disk_fence(own->formers[path], deadline, patience);
         if (own->metas[path])
             disk_fence(own->metas[path], deadline, patience);
         if (path < array->m && own->mirrors[path].disk)

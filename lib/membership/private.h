@@ -35,11 +35,14 @@ struct membership {
     struct waiters watchers;
     uint8_t known_uuid[UUID_BYTES];
 
-    struct disk *disks[MAX_PATHS]; /* by configured path */
-    struct disk *metas[MAX_PATHS]; /* the same, from `first_metadev` on */
-    struct mirror *mirrors;        /* m of them, beside `metas`, with which they trade disks */
-    int open_error[MAX_PATHS];     /* of `disks` */
+    struct disk *configured[MAX_PATHS]; /* by configured path */
+    struct disk *formers[MAX_PATHS];    /* the same, or NULL: see former.h */
+    struct disk *disks[MAX_PATHS];      /* whichever of those two is in use */
+    struct disk *metas[MAX_PATHS];      /* the same, from `first_metadev` on */
+    struct mirror *mirrors;             /* m of them, beside `metas`, with which they trade disks */
+    int open_error[MAX_PATHS];          /* of `disks` */
     struct troubles troubles[MAX_PATHS];
+    uint64_t served_from[MAX_COLUMNS]; /* the path_sum() of where a volume last had it, or 0 */
     struct waivers waivers;
     struct lease lease;
 
@@ -80,6 +83,11 @@ void view_announce(struct array *array);
 
 /* Gives the member a configured path, with its name and disks. */
 void member_attach(const struct array *array, struct member *member, unsigned path);
+/* Gives the member its former disk, or its configured one. */
+void member_change_disk(struct array *array, struct member *member, struct disk *disk);
+/* How the label names a disk as a half copy. */
+/* Never 0. */
+uint64_t path_sum(const char *path);
 /* Notes when a volume last wrote to a data member that it is about to go on without. */
 void member_note_leaving(struct array *array, const struct member *member);
 

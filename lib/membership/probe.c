@@ -1,6 +1,7 @@
 #include "membership/probe.h"
 
 #include "membership/admit.h"
+#include "membership/former.h"
 #include "membership/label_check.h"
 #include "membership/lease.h"
 #include "membership/private.h"
@@ -341,6 +342,7 @@ int probe_absent(struct array *array, const struct member *member, struct candid
 
     if (member->emptied)
         label_put_back(array, member);
+    former_reconsider(array, member);
 
     int error = member->disk != member->metadev ? path_open(array, member->disk) : 0;
 

@@ -45,9 +45,13 @@ static const struct rule rules[TRANSITIONS] = {
                                              ENTRY_SAMPLED | ENTRY_OUTGROWN)},
     [ON_NEW_DISK]        = {FROM(ENTRY_REBUILDING), KEEP, KEEP, .clear = ENTRY_FAILING},
     [ON_RECORDS_REBUILT] = {FROM(ENTRY_OK), KEEP, KEEP, .set = ENTRY_HOLDS_RECORDS | ENTRY_WRITTEN},
+    [ON_MOVE_START]      = {FROM(ENTRY_OK), KEEP, KEEP, .set = ENTRY_MOVING},
+    [ON_MOVE_GIVEN_UP]   = {ANY, KEEP, KEEP, .clear = ENTRY_MOVING},
     [ON_MOVE]            = {FROM(ENTRY_OK), KEEP, KEEP,
                             .clear = ENTRY_FAILING | ENTRY_SUSPECT | ENTRY_BAD_RECORDS |
-                                     ENTRY_SAMPLED},
+                                     ENTRY_SAMPLED | ENTRY_MOVING},
+    [ON_MOVE_OF_BLOCKS]  = {FROM(ENTRY_OK), KEEP, KEEP,
+                            .clear = ENTRY_FAILING | ENTRY_SAMPLED | ENTRY_MOVING},
 
     [ON_FAILING]            = {ANY, KEEP, KEEP, .set = ENTRY_FAILING, .announced = true},
     [ON_SUSPICION]          = {ANY, KEEP, KEEP, .set = ENTRY_SUSPECT, .announced = true},

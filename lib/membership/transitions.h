@@ -31,7 +31,10 @@ enum transition {
     ON_PARITY_REBUILT, /* offline */
     ON_CAUGHT_UP,      /* online */
     ON_RECORDS_REBUILT,
-    ON_MOVE, /* it is on a new disk, which has none of the old one's troubles */
+    ON_MOVE_START,
+    ON_MOVE_GIVEN_UP,
+    ON_MOVE,           /* it is on a new disk, which has none of the old one's troubles */
+    ON_MOVE_OF_BLOCKS, /* the same, but its meta file stays */
 
     /* Health: see health.h. */
     ON_FAILING,

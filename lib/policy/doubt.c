@@ -88,7 +88,7 @@ int doubt_find_edits(struct stripe *stripe)
 {
     struct repair *repair = repair_new(stripe);
 
-    repair_choose(repair, is_to_be_judged, NULL);
+    repair_choose(repair, is_to_be_judged);
     for (unsigned c = 0; repair->count && c < stripe->array->first_metadev; c++)
         judge_column(repair, c);
     return finish(repair);
@@ -132,7 +132,7 @@ int doubt_take_edits(struct stripe *stripe, const bool *named, bool *renew)
     struct repair *repair = repair_new(stripe);
     bool none[MAX_DATA] = {0};
 
-    repair_choose(repair, is_undecided, NULL);
+    repair_choose(repair, is_undecided);
     for (unsigned c = 0; repair->count && c < stripe->array->first_metadev; c++)
         if (named[c])
             take_column(repair, c, named, renew);

@@ -145,7 +145,7 @@ static struct repair *choose_writes(struct stripe *stripe, uint8_t *const *write
     struct repair *repair = repair_new(stripe);
 
     repair->writes = writes;
-    repair_choose(repair, test, NULL);
+    repair_choose(repair, test);
     return repair;
 }
 

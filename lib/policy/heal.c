@@ -106,8 +106,7 @@ static void read_back(struct repair *repair)
         for (struct block *block = repair->blocks; block < repair->blocks + count; block++) {
             int *refused = &repair->refused[block->member->index];
 
-            /* A copy on another disk repairs nothing on the member. */
-            block->cell->healed |= !repair->source && is_right(block);
+            block->cell->healed |= is_right(block);
             if (!is_right(block) && !*refused)
                 *refused = block->error ?: -EBADMSG;
         }
@@ -167,33 +166,10 @@ int heal_blocks(struct stripe *stripe)
 
     struct repair *repair = repair_new(stripe);
 
-    repair_choose(repair, needs_healing, NULL);
+    repair_choose(repair, needs_healing);
 
     int result = repair->count ? heal_chosen(repair) : 0;
 
-    repair_free(repair);
-    return result;
-}
-
-static bool is_to_be_copied(const struct repair *repair, const struct block *block)
-{
-    return block->member == repair->source && block->cell->state == CELL_GOOD &&
-           !stripe_is_implicit_zeros(repair->stripe, block->i, block->column);
-}
-
-int copy_blocks(struct stripe *stripe, const struct member *member, struct disk *disk, int *error)
-{
-    struct repair *repair = repair_new(stripe);
-
-    repair->source = member;
-    repair_choose(repair, is_to_be_copied, disk);
-    repair_write(repair);
-    read_back(repair);
-
-    int result = repair->hung ? -EAGAIN : 0;
-
-    if (!*error)
-        *error = repair->hung ? -ETIMEDOUT : repair->refused[member->index];
     repair_free(repair);
     return result;
 }

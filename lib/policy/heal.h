@@ -9,8 +9,5 @@
  * that might be an edit are saved first, and stay if there is no room for them.
  */
 int heal_blocks(struct stripe *stripe);
-/* Writes a member's good cells to another disk, and reads them back. That disk's error, if any,
- * goes to `*error`. */
-int copy_blocks(struct stripe *stripe, const struct member *member, struct disk *disk, int *error);
 /* Raises the alarm for blocks that were wrong though their records knew nothing of it. */
 void suspect_members(const struct stripe *stripe);

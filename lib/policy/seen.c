@@ -4,7 +4,6 @@
 #include "membership/mirror.h"
 #include "policy/policy.h"
 #include "runtime/aside.h"
-#include "store/seen_file.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -225,7 +224,9 @@ static void take_answers(struct array *array, const struct call *call)
     }
 }
 
-static void consult_about(struct array *array, enum purpose purpose, const struct member *edited)
+/* Fills in `before`, if that is not NULL. */
+static void consult_about(struct array *array, enum purpose purpose, const struct member *edited,
+                          struct sightings *before)
 {
     if (!array->env->seen_folder || loop_now(array->loop) < array->policy->seen_rests_until)
         return;
@@ -253,14 +254,16 @@ static void consult_about(struct array *array, enum purpose purpose, const struc
         array->policy->seen_rests_until = loop_now(array->loop) + REST;
         return;
     }
-    if (!result)
+    if (before)
+        *before = call->before;
+    else if (!result)
         take_answers(array, call);
     free(call);
 }
 
 static void consult(struct array *array, enum purpose purpose)
 {
-    consult_about(array, purpose, NULL);
+    consult_about(array, purpose, NULL, NULL);
 }
 
 void seen_note_split_edit(struct array *array, const struct member *member, const char *id)
@@ -269,7 +272,7 @@ void seen_note_split_edit(struct array *array, const struct member *member, cons
            sizeof evidence_of(array, member)->split_edit);
     snprintf(evidence_of(array, member)->split_edit, sizeof evidence_of(array, member)->split_edit,
              "%s", id);
-    consult_about(array, PURPOSE_NOTE, member);
+    consult_about(array, PURPOSE_NOTE, member, NULL);
 }
 
 /* Only the process that holds the array writes its file. */
@@ -287,6 +290,14 @@ void seen_note_compared(struct array *array)
 {
     memset(array->policy->foreign_writes, 0, sizeof array->policy->foreign_writes);
     consult(array, PURPOSE_NOTE_COMPARED);
+}
+
+struct sightings *seen_recall_paths(struct array *array)
+{
+    struct sightings *before = NEW(struct sightings, 1);
+
+    consult_about(array, PURPOSE_RECALL, NULL, before);
+    return before;
 }
 
 void seen_forget(struct array *array)

@@ -39,7 +39,7 @@ struct block repair_block(const struct repair *repair, unsigned i, unsigned colu
                           .length = member_bytes(array, member, row)};
 }
 
-void repair_choose(struct repair *repair, block_test *test, struct disk *disk)
+void repair_choose(struct repair *repair, block_test *test)
 {
     for (unsigned i = 0; i < repair->stripe->count; i++)
         for (unsigned c = 0; c < repair->array->columns; c++) {
@@ -47,7 +47,7 @@ void repair_choose(struct repair *repair, block_test *test, struct disk *disk)
 
             if (!block.length || !test(repair, &block))
                 continue;
-            *block.disk = disk ?: block.member->disk;
+            *block.disk = block.member->disk;
             repair->count++;
         }
 }
@@ -78,7 +78,7 @@ static void transfer(struct repair *repair, bool writing, int *errors)
             if (!writing) {
                 run_add_on(&run, *block.disk, error, stripe_room(stripe, c, i), block.offset,
                            round_up(block.length, PAGE_BYTES));
-            } else if (repair->source || member_may_write(array, block.member)) {
+            } else if (member_may_write(array, block.member)) {
                 /* Only verified bytes are written, or the placeholder of a block that is lost. */
                 assert(block_matches(stripe, c, i) ||
                        stripe_record(stripe, i)[c].state == BLOCK_VOID);

@@ -13,10 +13,8 @@ struct repair {
     struct disk **disks; /* as the stripe's cells: where each is to go, or NULL */
     unsigned count;
     uint8_t *const *writes; /* likewise: an update's new bytes; or NULL */
-    const struct member
-        *source;          /* if it is being moved: the writes go to its new disk, not to it */
-    struct block *blocks; /* of the column that was last listed */
-    bool in_own_room;     /* blocks are read over their cells, since new parity is in its room */
+    struct block *blocks;   /* of the column that was last listed */
+    bool in_own_room;       /* blocks are read over their cells, since new parity is in its room */
     bool hung;
     struct faults faults;
     int refused[MAX_COLUMNS]; /* by member: why a block that was written did not stay */
@@ -38,8 +36,8 @@ typedef bool block_test(const struct repair *repair, const struct block *block);
 struct repair *repair_new(struct stripe *stripe);
 void repair_free(struct repair *repair);
 struct block repair_block(const struct repair *repair, unsigned i, unsigned column);
-/* Adds the cells that pass the test. They go to `disk`, or to their members if that is NULL. */
-void repair_choose(struct repair *repair, block_test *test, struct disk *disk);
+/* Adds the cells that pass the test. */
+void repair_choose(struct repair *repair, block_test *test);
 /* Lists in `blocks` the chosen cells of a column that pass the test, if there is one, and reads
  * what their disks hold. Returns how many there are, or 0 once a disk has hung. Waits. */
 unsigned repair_read(struct repair *repair, unsigned column, block_test *test);

@@ -69,7 +69,7 @@ struct cell {
     bool stale;    /* its member is known to lack it, so restore it without reading */
     bool bypass;   /* its member is slow, so read it only if it cannot be restored */
     bool given_up; /* repair it even if it may hold an edit */
-    bool to_write; /* of an offline job */
+    bool to_write; /* of an offline job, or a move */
 
     /* Set by its steps. */
     bool absent;        /* its member was out when it was to be read */

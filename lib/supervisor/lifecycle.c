@@ -12,7 +12,7 @@ static int (*const runners[])(struct job *job) = {
     [JOB_SYNC] = run_sync,       [JOB_SCRUB] = run_scrub,         [JOB_REBUILD] = run_rebuild,
     [JOB_DIFF] = run_diff,       [JOB_CREATE] = run_create,       [JOB_FAIL] = run_fail,
     [JOB_DESTROY] = run_destroy, [JOB_ADD_SPARE] = run_add_spare, [JOB_PUT_BACK] = run_put_back,
-    [JOB_RELEASE] = run_release,
+    [JOB_RELEASE] = run_release, [JOB_REPLACE] = run_replace,
 };
 
 int job_fail_as_status(struct supervisor *supervisor, const char *format, ...)
@@ -117,7 +117,8 @@ static void work(struct supervisor *supervisor)
     struct array *array = job->array;
     enum job_kind kind = job->request.kind;
     struct waivers waivers = {kind == JOB_REBUILD ? job->request.wipe : NULL,
-                              kind == JOB_REBUILD && !job->unattended};
+                              kind == JOB_REBUILD && !job->unattended, kind == JOB_CREATE,
+                              kind == JOB_REPLACE && !job->unattended ? job->request.named : NULL};
 
     if (unmakes(job) && supervisor->volume.connections) {
         supervisor->job_assembling = false;
@@ -159,7 +160,7 @@ static void job_main(void *arg)
 
     bool declined = job->cancelled && job->failed;
 
-    if (job->request.kind == JOB_REBUILD && job->moves)
+    if (job->moves)
         supervisor->moves_declined = declined ? array->view->failings + 1 : 0;
     else if (job->request.kind == JOB_REBUILD)
         supervisor->rebuild_declined = declined;
@@ -207,7 +208,10 @@ static struct job *job_new(struct supervisor *supervisor, const struct job_reque
  * edit that was made since it began. */
 static bool covers(const struct job *job, const struct job_request *request)
 {
-    bool covered = job->unattended && !job->scheduled && job->request.kind == request->kind &&
+    bool same_kind = job->request.kind == request->kind ||
+                     (job->moves && request->kind == JOB_REPLACE) ||
+                     (job->request.kind == JOB_REPLACE && request->kind == JOB_REBUILD);
+    bool covered = job->unattended && !job->scheduled && same_kind &&
                    job->request.repair == request->repair && !request->accept_lost &&
                    !request->no_save;
 

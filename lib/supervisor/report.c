@@ -68,7 +68,7 @@ void report_refusal(struct supervisor *supervisor)
     enum job_kind kind = job->request.kind;
     bool settled = kind == JOB_SYNC ? job->in_label
                                     : !job->failed && !job->request.dry_run &&
-                                          (kind == JOB_REBUILD || kind == JOB_CREATE);
+                                          (kind == JOB_REBUILD || kind == JOB_CREATE || job->moves);
 
     if (is_refused_sync(job) && job->error.outcome == OUTCOME_FAILED && array->label &&
         !array->label->live && !array->view->suspended && !members_out(array))
@@ -112,7 +112,7 @@ static void count_blocks(const struct job *job)
         uint64_t repaired = job->counts.repaired[member->index];
 
         blocks->damaged += job->counts.damaged[member->index];
-        *(kind == JOB_REBUILD ? &blocks->rebuilt : &blocks->repaired) += repaired;
+        *(kind == JOB_REBUILD || job->moves ? &blocks->rebuilt : &blocks->repaired) += repaired;
     }
 }
 

@@ -2,6 +2,7 @@
 #include "supervisor/status.h"
 
 #include "layout/geometry.h"
+#include "membership/former.h"
 #include "membership/health.h"
 #include "membership/mirror.h"
 #include "membership/slowness.h"
@@ -106,6 +107,8 @@ static void describe_condition(const struct array *array, const struct member *m
     else if (is_touched(array, member))
         say(status, "its ctime or inode has moved, but not its mtime; a sync finds out whether its "
                     "bytes have");
+    else if (member_successor(array, member))
+        say(status, "waits to move to %s", member_successor(array, member)->path);
     else if (member->bad_labels)
         say(status, "one of its labels is damaged; the next sync or scrub rewrites it");
     else if (member_is_slow(array, member))

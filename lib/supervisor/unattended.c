@@ -1,4 +1,5 @@
 /* The jobs that the daemon starts unasked: those that are scheduled, and those that it resumes. */
+#include "job/steps.h"
 #include "membership/health.h"
 #include "membership/probe.h"
 #include "runtime/log.h"
@@ -37,7 +38,8 @@ enum activity supervisor_activity(const struct supervisor *supervisor)
 {
     const struct job *job = supervisor->job;
 
-    if (supervisor->resuming || (job && job->unattended && job->request.kind != JOB_REBUILD))
+    if (supervisor->resuming || (job && job->unattended && job->request.kind != JOB_REBUILD &&
+                                 job->request.kind != JOB_REPLACE))
         return ACTIVITY_ROUTINE;
     return job ? ACTIVITY_OTHER : ACTIVITY_NONE;
 }
@@ -70,6 +72,8 @@ static void resume(void *arg)
                 (request.kind == JOB_SYNC && entry->flags & ENTRY_ACCEPTED) ||
                 (request.kind == JOB_REBUILD && entry->state == ENTRY_REBUILDING);
         }
+        if (request.kind == JOB_REBUILD)
+            replace_resume(array, &request);
         log_line(LOG_NOTICE, "%s: resuming the %s", array->spec.name, job_word(request.kind));
         job_start_unattended(supervisor, &request);
         supervisor->job->yields = array->view->online && request.repair && members_suspect(array);

@@ -2,6 +2,7 @@
  * something. */
 #include "assembly/identify.h"
 #include "job/read_only.h"
+#include "membership/former.h"
 #include "membership/health.h"
 #include "membership/member.h"
 #include "membership/mirror.h"
@@ -77,6 +78,11 @@ static bool lacks_room(const struct array *array, const struct member *member)
 static bool has_split_edit(const struct array *array, const struct member *member)
 {
     return evidence_of(array, member)->split_edit[0] && is_unknown(array, member);
+}
+
+static bool waits_to_move(const struct array *array, const struct member *member)
+{
+    return member_successor(array, member);
 }
 
 static bool lacks_parity(const struct array *array, const struct member *member)
@@ -214,7 +220,8 @@ static void advise_replacement(const struct array *array, const struct member *m
     FOR_EACH_STANDBY (array, standby)
         vacant = !vacant && standby->blank ? standby : vacant;
     conclude(array, verdict, ARRAY_DEGRADED,
-             spare_for_move(array)            ? ADVISE_MOVE_TO_SPARE
+             member_successor(array, member)  ? ADVISE_REPLACE
+             : spare_for_move(array)          ? ADVISE_MOVE_TO_SPARE
              : vacant                         ? ADVISE_MOVE_TO_STANDBY
              : array->layout->interchangeable ? ADVISE_LIST_SPARE
                                               : ADVISE_REPLACE_FAILING,
@@ -336,7 +343,8 @@ static bool judge_unsynced(const struct array *array, struct array_verdict *verd
 
 static void judge_labelled(const struct array *array, struct array_verdict *verdict)
 {
-    if (!judge_degraded(array, verdict) && !judge_unsynced(array, verdict))
+    if (!judge_degraded(array, verdict) && !judge_unsynced(array, verdict) &&
+        !find(array, verdict, waits_to_move, ARRAY_HEALTHY, ADVISE_REPLACE))
         conclude(array, verdict, ARRAY_HEALTHY, ADVISE_NOTHING, NULL);
     if (array->view->read_only && !first(array, is_data_out)) {
         conclude(array, verdict, ARRAY_DEGRADED, ADVISE_WRITABLE_PARITY, NULL);

@@ -27,7 +27,8 @@ static void check_command(const struct command *command)
     assert(command->job.kind != JOB_FAIL || command->member_count == 1);
     for (unsigned i = 0; i < command->member_count; i++)
         assert(!command->members[i].wipe || command->job.kind == JOB_CREATE ||
-               command->job.kind == JOB_REBUILD || command->job.kind == JOB_ADD_SPARE);
+               command->job.kind == JOB_REBUILD || command->job.kind == JOB_REPLACE ||
+               command->job.kind == JOB_ADD_SPARE);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

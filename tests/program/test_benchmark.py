@@ -30,6 +30,12 @@ def versus_nbdkit(site, *options):
                needs=["fio", "nbdkit"])
 
 
+def test_replace_is_timed_for_each_kind_of_member(site):
+    result = run(site, "versus_copy.py", "--size=2M", "--folder=/dev/shm", needs=["fio"])
+    assert result.returncode == 0, result.stderr
+    assert list(json.loads(result.stdout)["members"]) == ["data", "parity", "striped"]
+
+
 def test_reports_every_job_the_engine_and_memory(site):
     result = benchmark(site, "--repeats=2")
     assert result.returncode == 0, result.stderr

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from harness import DEGRADED, LOST, MIB, OK, ROOT, wait_until
-from on_disk import COMPATIBLE, label_field
+from on_disk import COMPATIBLE, INCOMPATIBLE, label_field
 from volumes import Export, assert_same, blank, tool
 
 ON_DEVICES = ROOT / "tests/fixtures/v1-exported-outgrown.tar.xz"
@@ -137,6 +137,17 @@ def test_a_released_member_stays_so_until_a_sync(site, folder):
     assert [m["name"] for m in site.status()["members"] if m["released"]] == ["data2"]
     site.ok("sync", "a")
     assert not label_field(folder / "parity1", COMPATIBLE, "<I") & 4
+
+
+def test_a_half_copy_is_named_until_the_member_has_moved(site, folder):
+    array = Unpacked(site, folder, ROOT / "tests/fixtures/v1-direct-half-copy.tar.xz")
+    site.ok("sync", "a")
+    assert label_field(folder / "parity1", INCOMPATIBLE, "<I") == 2
+    site.arrays["a"]["data1"] = folder / "new"
+    site.write_config()
+    site.ok("replace", "a", "data1")
+    assert_same((folder / "new").read_bytes(), array.expected["data1"])
+    assert label_field(folder / "parity1", INCOMPATIBLE, "<I") == 0
 
 
 def test_an_outgrown_member_stays_unprotected_in_part(site, folder, disks):

@@ -132,6 +132,7 @@ def test_an_exported_disk_that_was_filled_past_its_parity(site, disks):
     array = Exported(site, sizes=(MIB, MIB), parity=0, parity1=disks.blank(MIB), export="yes",
                      meta1=site.folder / "meta").serve()
     array.run("sync")
+    array.lose("data2")
     array.reload(data2=disks.blank(4 * MIB))
     array.rebuild()
     assert summary(array, OK) == ("healthy", 1)
@@ -141,7 +142,8 @@ def test_an_exported_disk_that_was_filled_past_its_parity(site, disks):
     with array.stopped():
         pass
     assert summary(array, DEGRADED) == ("degraded", 0) and array.exports()
-    array.reload(data2=disks.blank(4 * MIB))
+    with array.stopped():
+        array.configure(data2=disks.blank(4 * MIB))
     assert array.run("rebuild", expect=LOST)["lost"] == [
         {"member": "data2", "offset": MIB, "length": 3 * MIB}]
 

@@ -214,7 +214,7 @@ def test_a_sound_member_moves_to_a_named_spare_under_writes(site, new_volume):
     assert_survives_the_loss_of(volume, "disk1", "disk2")
 
 
-def test_a_move_that_is_killed_leaves_the_member_and_the_spare(new_volume):
+def test_a_move_that_is_killed_starts_again(new_volume):
     volume = new_volume(spares=1).serve()
     volume.export.fill()
     volume.reload(rate_limit="4M")
@@ -224,7 +224,7 @@ def test_a_move_that_is_killed_leaves_the_member_and_the_spare(new_volume):
     volume.daemon.kill()
     volume.configure(rate_limit=None)
     volume.start().wait_until_healthy()
-    assert (states(volume)["spare1"], states(volume)["disk3"]) == ("spare", "ok")
+    assert (states(volume)["spare1"], states(volume)["disk3"]) == ("ok", "stale")
     volume.assert_healthy()
 
 

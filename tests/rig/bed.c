@@ -5,9 +5,11 @@
 #include "runtime/log.h"
 #include "runtime/util.h"
 #include "supervisor/supervisor.h"
+#include "tests/rig/oracle.h"
 #include "tests/rig/region.h"
 
 #include <stdio.h>
+#include <xxhash.h>
 
 #define METADATA_BYTES (4 * MIB)
 #define LONGEST_JOB (3600 * SECOND)
@@ -51,6 +53,8 @@ void bed_run(uint64_t seed, bool real_time, void (*main)(struct bed *bed, void *
         free(bed->spec.meta[r]);
         free(bed->spec.meta_copy[r]);
     }
+    for (unsigned n = 0; n < bed->rekeys; n++)
+        free(bed->past_paths[n]);
     region_give(bed->metadata, METADATA_BYTES);
     disks_free(bed->disks);
     sim_free(bed->sim);
@@ -80,6 +84,88 @@ const char *bed_name(const struct bed *bed, unsigned column)
 struct medium *bed_medium(const struct bed *bed, unsigned column)
 {
     return disks_find(bed->disks, bed->spec.path[column]);
+}
+
+struct array_spec bed_configured(const struct bed *bed)
+{
+    struct array_spec spec = bed->spec;
+
+    if (bed->new_path)
+        spec.path[bed->rekeyed] = bed->new_path;
+    return spec;
+}
+
+static void reload(struct bed *bed)
+{
+    struct array_spec spec = bed_configured(bed);
+    struct error error;
+
+    require(!supervisor_respecify(bed->array, &spec, false, &error), "no reload: %s", error.text);
+}
+
+const char *bed_rekey(struct bed *bed, unsigned column)
+{
+    require(!bed->new_path && bed->rekeys < BED_MOST_REKEYS, "too many new paths");
+    if (asprintf(&bed->new_path, "%s.%u/%s", bed->spec.path[column], bed->rekeys,
+                 bed_name(bed, column)) < 0)
+        abort();
+    trace(TRACE_STEPS, "the key of %s names %s", bed->spec.path[column], bed->new_path);
+    bed->rekeyed = column;
+    reload(bed);
+    return bed->new_path;
+}
+
+bool bed_uses_new_path(const struct bed *bed, struct reply status)
+{
+    return bed->new_path && json_is_string(json_object_get(status.json, "uuid")) &&
+           strcmp(json_string_value(reply_member(status, bed->rekeyed, "path")), bed->new_path) ==
+               0;
+}
+
+void bed_keep_new_path(struct bed *bed)
+{
+    trace(TRACE_STEPS, "the member is at %s", bed->new_path);
+    bed->past_paths[bed->rekeys++] = bed->spec.path[bed->rekeyed];
+    bed->spec.path[bed->rekeyed] = bed->new_path;
+    bed->new_path = NULL;
+}
+
+void bed_drop_new_path(struct bed *bed)
+{
+    trace(TRACE_STEPS, "the key names %s again", bed->spec.path[bed->rekeyed]);
+    bed->past_paths[bed->rekeys++] = bed->new_path;
+    bed->new_path = NULL;
+    if (bed->array)
+        reload(bed);
+}
+
+void bed_drop_unnoted_path(struct bed *bed)
+{
+    struct label *newest = NULL;
+
+    for (unsigned c = 0; bed->new_path && c < bed->spec.k + bed->spec.m + bed->spec.spares; c++) {
+        const char *meta = c - bed->spec.k < bed->spec.m ? bed->spec.meta[c - bed->spec.k] : NULL;
+        const struct medium *metadev = disks_find(bed->disks, meta ?: bed->spec.path[c]);
+
+        for (unsigned copy = 0; metadev && copy < 2; copy++) {
+            struct label *label = oracle_label(metadev, copy);
+            bool leads =
+                label && label->self != SELF_SPARE && (!newest || label_newer(label, newest));
+
+            free(leads ? newest : label);
+            newest = leads ? label : newest;
+        }
+    }
+
+    bool noted = !bed->new_path;
+
+    for (unsigned c = 0; newest && c < newest->k + newest->m; c++)
+        noted |= newest->entries[c].half_copy.path_sum ==
+                     (XXH3_64bits(bed->new_path, strlen(bed->new_path)) | 1) ||
+                 strcmp(newest->entries[c].path, bed->new_path) == 0;
+    free(newest);
+    if (!noted)
+        bed_drop_new_path(bed);
 }
 
 static struct compute *open_engines(struct bed *bed, struct pool *pool)
@@ -124,7 +210,10 @@ void bed_boot(struct bed *bed)
         .tuning = bed->tuning,
         .event = log_event,
     };
-    bed->array = supervisor_new(&bed->env, &bed->spec);
+
+    struct array_spec spec = bed_configured(bed);
+
+    bed->array = supervisor_new(&bed->env, &spec);
 }
 
 void bed_stop_array(struct bed *bed)

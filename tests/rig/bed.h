@@ -6,11 +6,17 @@
 #include "tests/rig/engines.h"
 
 #define BED_TIMEOUT (5 * SECOND)
+#define BED_MOST_REKEYS 64
 
 struct bed {
     struct sim *sim;
     struct disks *disks;
     struct array_spec spec;
+    /* If not NULL, what the key of path `rekeyed` names. `spec` has where that member still is. */
+    char *new_path;
+    unsigned rekeyed;
+    char *past_paths[BED_MOST_REKEYS]; /* that no key names any more */
+    unsigned rekeys;
 
     /* Read by bed_boot(). */
     struct compute_options options; /* chooses real engines, if the sim keeps real time */
@@ -40,6 +46,18 @@ void bed_set_path(char **path, const char *folder, const char *role, unsigned in
 /* The name of a column, such as "data3". */
 const char *bed_name(const struct bed *bed, unsigned column);
 struct medium *bed_medium(const struct bed *bed, unsigned column);
+
+/* Gives a key a path at which there is nothing yet, reloads, and returns that path. */
+const char *bed_rekey(struct bed *bed, unsigned column);
+bool bed_uses_new_path(const struct bed *bed, struct reply status);
+/* Each ends that state: `spec` gets the new path, or else the key gets the old one again. */
+void bed_keep_new_path(struct bed *bed);
+void bed_drop_new_path(struct bed *bed);
+/* Does that unless the newest label has noted the move, since nothing else leads to the old disk.
+ */
+void bed_drop_unnoted_path(struct bed *bed);
+/* `spec`, as the configuration has it. */
+struct array_spec bed_configured(const struct bed *bed);
 
 void bed_boot(struct bed *bed);
 /* The first step of bed_shut_down(), which may be taken early. */

@@ -322,7 +322,8 @@ static bool must_succeed(const struct model *model)
         if (model->request.kind == JOB_SYNC && c < model->k && !oracle_sync_takes(model, c))
             return false;
     }
-    return !model->disturbed && model->request.kind != JOB_FAIL && oracle_absent(model) <= model->m;
+    return !model->disturbed && !model->bad_new_disk && model->request.kind != JOB_FAIL &&
+           oracle_absent(model) <= model->m;
 }
 
 /* A rebuild that takes a data member back in repairs it, and the others too. */

@@ -49,7 +49,10 @@ void live_boot(struct bed *bed, size_t cache_bytes)
     bed->env.payloads = pool_add_arena(bed->env.io.pool, arena_memory, ARENA_BYTES);
     bed->env.scratch = pool_add_arena(bed->env.io.pool, arena_memory + ARENA_BYTES, ARENA_BYTES);
     bed->env.cache_bytes = cache_bytes;
-    bed->array = supervisor_new(&bed->env, &bed->spec);
+
+    struct array_spec spec = bed_configured(bed);
+
+    bed->array = supervisor_new(&bed->env, &spec);
     supervisor_serve(bed->array);
 }
 

@@ -84,6 +84,10 @@ enum live_tally {
     LIVE_REMOTE,
     LIVE_OVERFLOWS,
     LIVE_MOVES,
+    LIVE_MOVED_DISKS,
+    LIVE_MOVED_DATA,
+    LIVE_MOVED_PARITY,
+    LIVE_CUTS_IN_REPLACE,
     LIVE_TALLIES,
 };
 
@@ -166,6 +170,7 @@ struct live_model {
     member_set liars;    /* suspects that may be wrong anywhere, and yet in service */
     member_set nameless; /* may have no valid label */
     member_set flaked;   /* have failed requests at random since it was last seen whole */
+    member_set moving;   /* the next process may resume their move to a spare */
     member_set confirmed, rotten_records;
     member_set in_service, changed; /* by the last status */
     bool complete;                  /* and that was all of them, liars included */
@@ -297,5 +302,12 @@ void live_fail(struct live_model *model, member_set members);
 void live_add_spares(struct live_model *model);
 /* Moves a sound member to a spare, if there is one. */
 void live_move(struct live_model *model);
+/* Moves a member to the disk that its key names. */
+void live_replace(struct live_model *model, unsigned index, bool wipe);
 /* Brings back or replaces every member. False if a fault gets in the way of its becoming whole. */
 bool live_make_whole(struct live_model *model);
+
+/* live_replacement.c */
+
+/* Gives a key a new disk, and moves the member there. It restarts a process that dies. */
+void live_move_to_new_disk(struct live_model *model);

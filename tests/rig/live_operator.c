@@ -8,11 +8,9 @@
 #define PAUSE (3 * SECOND)
 #define MOST_PAUSES 20
 
-static const char *const job_words[] = {[JOB_SYNC] = "sync",
-                                        [JOB_SCRUB] = "scrub",
-                                        [JOB_REBUILD] = "rebuild",
-                                        [JOB_FAIL] = "fail",
-                                        [JOB_ADD_SPARE] = "add-spare"};
+static const char *const job_words[] = {
+    [JOB_SYNC] = "sync",       [JOB_SCRUB] = "scrub", [JOB_REBUILD] = "rebuild",
+    [JOB_REPLACE] = "replace", [JOB_FAIL] = "fail",   [JOB_ADD_SPARE] = "add-spare"};
 
 /* What a job came to. */
 struct result {
@@ -37,6 +35,19 @@ static void choose_engines(struct live_model *model)
     }
 }
 
+/* Until the array is seen whole again, a column that may be moving may be on either disk. */
+static void resume(struct live_model *model)
+{
+    job_resume_interrupted(model->bed->array);
+    FOR_EACH_IN (model->moving & model->holders, index) {
+        live_suspect(model, index);
+        model->manual |= MEMBER(index);
+    }
+    while ((model->moving || model->bed->new_path) && !live_job_running(model->bed) &&
+           supervisor_activity(model->bed->array) != ACTIVITY_NONE)
+        sim_sleep(model->sim, MILLISECOND);
+}
+
 void live_start_process(struct live_model *model)
 {
     trace(TRACE_STEPS, "a new process starts");
@@ -50,8 +61,8 @@ void live_start_process(struct live_model *model)
     live_look(model);
     model->starting = false;
     live_start_clients(model);
-    if (!model->calm && sim_one_in(model->sim, 2))
-        job_resume_interrupted(model->bed->array);
+    if (!model->calm && sim_one_in(model->sim, 2) && live_within(model, model->moving))
+        resume(model);
 }
 
 void live_end_process(struct live_model *model)
@@ -178,6 +189,7 @@ static void count_as_whole(struct live_model *model)
         model->rows[row].rotten &= model->in_service;
     model->rotten_records &= model->in_service;
     model->holders = model->in_service;
+    model->moving &= model->holders;
     model->spent &= ~model->holders;
     model->manual &= ~model->holders;
     model->nameless &= ~model->holders;
@@ -440,7 +452,7 @@ static void rebuild(struct live_model *model, member_set members)
 void live_move(struct live_model *model)
 {
     member_set idle = (MEMBER(model->paths) - 1) & ~(model->holders | model->manual | model->away);
-    struct job_request request = {.kind = JOB_REBUILD};
+    struct job_request request = {.kind = sim_one_in(model->sim, 2) ? JOB_REPLACE : JOB_REBUILD};
 
     if (!idle || model->suspects)
         return;
@@ -453,7 +465,21 @@ void live_move(struct live_model *model)
     live_suspect(model, from);
     model->manual |= MEMBER(from);
     model->tallies[LIVE_MOVES]++;
+    model->moving |= MEMBER(from);
     json_decref(run_job(model, &request, true).report.json);
+}
+
+void live_replace(struct live_model *model, unsigned index, bool wipe)
+{
+    struct job_request request = {.kind = JOB_REPLACE};
+
+    request.named[index] = true;
+    request.wipe[index] = wipe;
+
+    struct result result = run_job(model, &request, !wipe);
+
+    require_success(result, !live_has_forfeits(model));
+    json_decref(result.report.json);
 }
 
 /* With every member in service, a whole repair leaves none wrong. */

@@ -22,6 +22,7 @@ static void count_cut(struct live_model *model)
     model->tallies[LIVE_CUTS_DEGRADED] += (model->suspects & (model->away | model->gone)) != 0;
     model->tallies[LIVE_CUTS_IN_RECOVERY] += model->starting;
     model->tallies[LIVE_CUTS_IN_REBUILD] += json_says(job, "rebuild");
+    model->tallies[LIVE_CUTS_IN_REPLACE] += json_says(job, "replace");
     model->tallies[LIVE_CUTS_IN_SCRUB] += json_says(job, "scrub");
     model->tallies[LIVE_CUTS_IN_SYNC] += json_says(job, "sync");
     json_decref(progress);
@@ -309,10 +310,10 @@ static void make_whole(struct live_model *model)
 static void move(struct live_model *model)
 {
     call_a_little(model);
-    if (model->suspects && model->bed->spec.spares)
+    if (model->suspects)
         make_whole(model);
     if (!live_died(model))
-        live_move(model);
+        (model->bed->spec.spares ? live_move : live_move_to_new_disk)(model);
 }
 
 static void look(struct live_model *model)
@@ -332,7 +333,7 @@ static step_function *choose_step(struct live_model *model)
         {work, 24}, {work_long, 1},        {move_hot_spot, 3}, {stop, 3},
         {idle, 2},  {afflict_and_work, 4}, {lose_and_work, 2}, {rot, 3},
         {scrub, 5}, {sync_rows, 3},        {take_out, 1},      {live_read_all, 1},
-        {look, 1},  {lie_and_work, 2},     {flap, 2},          {move, 4},
+        {look, 1},  {lie_and_work, 2},     {flap, 2},          {move, 6},
     };
     unsigned total = 0;
     size_t i = 0;

@@ -469,7 +469,8 @@ static void unplug(struct model *model, unsigned column, const char *path)
 
 void mishap_enclosure(struct model *model)
 {
-    if (oracle_absent(model))
+    /* The disk that a member is moving to would be left behind. */
+    if (oracle_absent(model) || model->bed->new_path)
         return;
     trace(TRACE_STEPS, "every member vanishes");
     for (unsigned c = 0; c < columns(model); c++) {

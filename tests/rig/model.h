@@ -50,6 +50,12 @@ enum tally {
     TALLY_COPIES_STOOD_IN,
     TALLY_COPIES_PAST_TORN_SYNC,
     TALLY_SHORT_OF_COPIES,
+    TALLY_MOVED_DATA,
+    TALLY_MOVED_PARITY,
+    TALLY_RESTORED_IN_MOVE,
+    TALLY_CUTS_IN_REPLACE,
+    TALLY_MOVES_REPEATED,
+    TALLY_LOSSES_IN_MOVE,
     TALLY_COUNT,
 };
 
@@ -143,8 +149,9 @@ struct model {
     bool count_reads, disturbed;
     bool held_up; /* the count starts at the first write to anything but a label */
     unsigned writes;
-    bool recovering; /* it is the one that a new process resumes, of whatever kind */
-    bool calm;       /* nothing is to befall any job */
+    bool recovering;   /* it is the one that a new process resumes, of whatever kind */
+    bool bad_new_disk; /* the one that a member is to move to fails or drops writes */
+    bool calm;         /* nothing is to befall any job */
 };
 
 static inline uint8_t *truth_at(const struct model *model, unsigned column, unsigned row)

@@ -7,16 +7,15 @@
 #include "tests/rig/keeper.h"
 #include "tests/rig/mishaps.h"
 #include "tests/rig/oracle.h"
+#include "tests/rig/replacement.h"
 
 #include <stdio.h>
 
 #define POLL (20 * MILLISECOND)
 
-static const char *const job_words[] = {[JOB_SYNC] = "sync",
-                                        [JOB_SCRUB] = "scrub",
-                                        [JOB_REBUILD] = "rebuild",
-                                        [JOB_DIFF] = "diff",
-                                        [JOB_FAIL] = "fail"};
+static const char *const job_words[] = {
+    [JOB_SYNC] = "sync",       [JOB_SCRUB] = "scrub", [JOB_REBUILD] = "rebuild",
+    [JOB_REPLACE] = "replace", [JOB_DIFF] = "diff",   [JOB_FAIL] = "fail"};
 
 static void count_cut(struct model *model)
 {
@@ -26,6 +25,7 @@ static void count_cut(struct model *model)
     model->tallies[TALLY_CUTS_IN_SYNC] += kind == JOB_SYNC;
     model->tallies[TALLY_CUTS_IN_REPAIR] += model->request.repair;
     model->tallies[TALLY_CUTS_IN_REBUILD] += kind == JOB_REBUILD;
+    model->tallies[TALLY_CUTS_IN_REPLACE] += kind == JOB_REPLACE;
     model->tallies[TALLY_CUTS_IN_RECOVERY] += model->recovering;
 }
 
@@ -70,7 +70,7 @@ static void learn_resumed_job(struct model *model)
     json_t *progress = progress_json(model->bed->array);
     const char *word = json_string_value(json_object_get(progress, "kind"));
 
-    for (enum job_kind kind = JOB_SYNC; word && kind <= JOB_REBUILD; kind++)
+    for (enum job_kind kind = JOB_SYNC; word && kind <= JOB_REPLACE; kind++)
         if (strcmp(word, job_words[kind]) == 0)
             model->request = (struct job_request){.kind = kind, .repair = kind == JOB_SCRUB};
     json_decref(progress);
@@ -123,6 +123,7 @@ void process_restart(struct model *model)
 {
     trace(TRACE_STEPS, "a new process starts");
     bed_shut_down(model->bed);
+    bed_drop_unnoted_path(model->bed);
     process_start(model);
 }
 
@@ -130,7 +131,8 @@ void process_restart(struct model *model)
 static void arm(struct model *model, unsigned odds)
 {
     /* Nothing can keep an edit safe that falls between a repair's read and its write. */
-    enum mishap last = model->request.repair || model->request.kind == JOB_REBUILD
+    enum mishap last = model->request.repair || model->request.kind == JOB_REBUILD ||
+                               model->request.kind == JOB_REPLACE
                            ? MISHAP_ENCLOSURE
                            : MISHAP_EDIT;
 
@@ -146,6 +148,8 @@ static void arm(struct model *model, unsigned odds)
 
     uint64_t reach = (model->count_reads ? 40 : model->held_up ? 4 : 10) * model->m;
 
+    if (model->request.kind == JOB_REPLACE)
+        reach *= 3;
     model->countdown = 1 + sim_below(model->sim, reach << sim_below(model->sim, 3));
 }
 
@@ -158,6 +162,7 @@ void process_look(struct model *model)
 {
     model->request = (struct job_request){0};
     model->countdown = 0;
+    bed_drop_unnoted_path(model->bed);
     oracle_reckon(model);
 
     struct reply status = bed_status(model->bed);
@@ -168,6 +173,7 @@ void process_look(struct model *model)
             fprintf(stderr, " %s", json_string_value(reply_member(status, c, "state")));
         fputc('\n', stderr);
     }
+    replacement_see(model, status);
     judge_status(model, status);
     json_decref(status.json);
 }
@@ -250,7 +256,7 @@ void process_run(struct model *model, const struct job_request *request)
 {
     model->request = *request;
     trace_request(model);
-    arm(model, 3);
+    arm(model, request->kind == JOB_REPLACE ? 2 : 3);
     oracle_reckon(model);
 
     struct job *job = bed_start_job(model->bed, request);

@@ -5,6 +5,7 @@
 #include "tests/rig/mishaps.h"
 #include "tests/rig/oracle.h"
 #include "tests/rig/process.h"
+#include "tests/rig/replacement.h"
 
 /* The operator knows what the user has edited, and vouches for it wherever that may be needed. */
 static bool needs_naming(const struct model *model, unsigned column)
@@ -162,6 +163,28 @@ static void take_out(struct model *model)
     process_run(model, &request);
 }
 
+/* While a member is half copied, the array must survive the loss of m others. */
+static void replace(struct model *model)
+{
+    unsigned column = any_column(model);
+
+    if (!replacement_try(model, column))
+        return;
+    if (!oracle_absent(model) && sim_one_in(model->sim, 2)) {
+        /* With no state folder, only another label may lead to a former parity disk. */
+        unsigned guide = column < model->k ? column : model->k + (column - model->k + 1) % model->m;
+
+        for (unsigned c = 0; c < columns(model) && oracle_absent(model) < model->m; c++)
+            if (c != column && c != guide)
+                mishap_lose(model, c);
+        model->tallies[TALLY_LOSSES_IN_MOVE] += oracle_absent(model);
+        model->calm = true;
+        rebuild(model);
+        model->calm = false;
+    }
+    replacement_settle(model, column);
+}
+
 static void edit_and_sync(struct model *model)
 {
     (sim_one_in(model->sim, 4) ? resize : edit)(model);
@@ -219,7 +242,7 @@ static void take_step(struct model *model)
         {afflict, 1},        {cut_while_idle, 2},
         {use_copy, 4},       {process_restart, 1},
         {process_look, 1},   {wreck_and_sync, 2},
-        {take_out, 1},
+        {take_out, 1},       {replace, 5},
     };
     unsigned total = 0;
     size_t i = 0;

@@ -67,6 +67,10 @@ static const char *const tally_names[LIVE_TALLIES] = {
     [LIVE_REMOTE] = "arrays with members on other hosts",
     [LIVE_OVERFLOWS] = "times that batch numbers outran their generation",
     [LIVE_MOVES] = "moves to a spare that began",
+    [LIVE_MOVED_DISKS] = "striped members that moved to a new disk",
+    [LIVE_MOVED_DATA] = "exported data members that did",
+    [LIVE_MOVED_PARITY] = "parity members that did",
+    [LIVE_CUTS_IN_REPLACE] = "power cuts in a replace",
 };
 
 static const struct model_test test = {

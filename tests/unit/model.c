@@ -39,6 +39,12 @@ static const char *const tally_names[TALLY_COUNT] = {
     [TALLY_COPIES_STOOD_IN] = "copies that stood in for another block of the row",
     [TALLY_COPIES_PAST_TORN_SYNC] = "copies seen to outlast an interrupted sync",
     [TALLY_SHORT_OF_COPIES] = "times that some copies were lacking",
+    [TALLY_MOVED_DATA] = "data members that moved to a new disk",
+    [TALLY_MOVED_PARITY] = "parity members that did",
+    [TALLY_RESTORED_IN_MOVE] = "blocks restored on the way",
+    [TALLY_CUTS_IN_REPLACE] = "power cuts in a replace",
+    [TALLY_MOVES_REPEATED] = "replaces that finished at the second try",
+    [TALLY_LOSSES_IN_MOVE] = "members lost while one was half copied",
 };
 
 static const struct model_test test = {

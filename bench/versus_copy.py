@@ -1,0 +1,93 @@
+#!/usr/bin/env python3
+"""Times `gpuraid replace`, beside dd copying as many bytes as the member has in use.
+
+The members are a data and a parity member of an inplace array, and a member of a volume that is
+half full. Both sides use direct I/O, write a new file, and flush it. The times leave out the start
+of each program. A scrub follows, and any damage ends the run with status 1. The table goes to
+standard error and the same figures, as JSON, to standard output.
+"""
+
+import argparse
+import re
+import sys
+from pathlib import Path
+
+from common import (MIB, Daemon, Json, Volume, describe_machine, new_parser, parse_program,
+                    parse_size, publish, require_room, run, say, sparse_file)
+from images import write_new_file
+
+REPEATS = 3
+
+
+def time_dd(source: Path, length: int) -> float:
+    copy = source.with_name("copy")
+    output = run("sh", "-c", 'LC_ALL=C dd "$@" 2>&1', "dd", f"if={source}", f"of={copy}", "bs=4M",
+                 f"count={length}", "iflag=direct,count_bytes", "oflag=direct", "conv=fsync")[1]
+    copy.unlink()
+    return float(re.findall(r"copied, (\S+) s", output)[0])
+
+
+def time_member(daemon: Daemon, key: str, path: Path, used: int, source: Path) -> Json:
+    ours, theirs = [], []
+    for repeat in range(REPEATS):
+        theirs.append(time_dd(source, used))
+        new = sparse_file(path.with_name(f"{key}.{repeat}"), path.stat().st_size)
+        daemon.config.write_text(daemon.config.read_text().replace(f"= {path}\n", f"= {new}\n"))
+        daemon.ask("reload")
+        ours.append(daemon.ask("replace", "bench", key)["seconds"])
+        path.unlink()
+        path = new
+    daemon.ask("scrub", "bench")
+    return {"used_bytes": used, "gpuraid_seconds": ours, "dd_seconds": theirs,
+            "ratio": min(theirs) / min(ours)}
+
+
+def benchmark(options: argparse.Namespace, folder: Path) -> Json:
+    (data, parity), size = options.geometry, options.size
+    source, settings = folder / "source", {"engine": options.engine}
+    write_new_file(source, size, reserve=True)
+    paths = {f"data{n + 1}": folder / f"data{n + 1}" for n in range(data)}
+    for path in paths.values():
+        write_new_file(path, size, reserve=True)
+    run("sync", source, *paths.values())
+    paths |= {f"parity{n + 1}": folder / f"parity{n + 1}" for n in range(parity)}
+    daemon = Daemon(options.gpuraid, folder, {"state_dir": folder / "state", **settings},
+                    {"layout": "inplace", "copy_ends": "no", **paths})
+    with daemon:
+        daemon.ask("create", "bench")
+        daemon.ask("sync", "bench")
+        members = {role: time_member(daemon, f"{role}1", paths[f"{role}1"], size, source)
+                   for role in ("data", "parity")}
+    for path in [*folder.glob("data*"), *folder.glob("parity*")]:
+        path.unlink()
+
+    disks = [sparse_file(folder / f"disk{n + 1}", 2 * size + 8 * MIB) for n in range(data + parity)]
+    volume = Volume(options.gpuraid, folder, settings, parity, disks)
+    with volume:
+        volume.ask("create", "bench")
+        run(options.fio, "--name=fill", "--ioengine=nbd", "--rw=write", "--bs=2m", "--iodepth=4",
+            f"--size={size * data}", f"--uri=nbd+unix:///bench?socket={volume.nbd}")
+        members["striped"] = time_member(volume, "disk1", disks[0], size, source)
+    return {"data": data, "parity": parity, **describe_machine(folder), "members": members}
+
+
+def print_table(report: Json) -> None:
+    say(f"\n{report['data']}+{report['parity']} on {report['filesystem']}, {report['cores']} cores")
+    for role, figures in report["members"].items():
+        ours, theirs = (figures["used_bytes"] / min(figures[f"{side}_seconds"]) / 1e9
+                        for side in ("gpuraid", "dd"))
+        say(f"{role:8} GB/s: replace {ours:.2f}, dd {theirs:.2f}; ratio {figures['ratio']:.2f}")
+
+
+def main() -> int:
+    parser = new_parser(__doc__)
+    parser.set_defaults(folder="/var/tmp", geometry="4+2")
+    parser.add_argument("--fio", type=parse_program, default="fio", help="fills the volume")
+    parser.add_argument("--size", type=parse_size, default="1G", help="in use on each member")
+    options = parser.parse_args()
+    require_room(parser, options.folder, options.size * (sum(options.geometry) + 3))
+    return publish(lambda folder: benchmark(options, folder), print_table, options.folder)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

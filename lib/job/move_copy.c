@@ -1,0 +1,358 @@
+/*
+ * The passes of a move. The new disk gets the member as it is, except that damage is restored from
+ * the others on the way. The old disk is not repaired, since it may be dying. Each block is checked
+ * against its record, and read back from the new disk.
+ */
+#include "device/run.h"
+#include "job/move.h"
+#include "job/pass.h"
+#include "layout/geometry.h"
+#include "membership/member.h"
+#include "membership/room.h"
+#include "policy/online.h"
+#include "policy/snapshot.h"
+#include "stripe/reconstruct.h"
+
+#include <errno.h>
+
+struct move_pass {
+    struct pass pass;
+    const struct move *move;
+    bool compares; /* it only reads the new disk */
+};
+
+static const struct move *move_of(struct pass *pass)
+{
+    return CONTAINER_OF(pass, struct move_pass, pass)->move;
+}
+
+/* The member's column in a row of the request. */
+static unsigned column_of(const struct move *move, const struct stripe *stripe, unsigned i)
+{
+    unsigned column = 0;
+
+    while (stripe_member(stripe, i, column) != move->member)
+        column++;
+    return column;
+}
+
+/* A bare data member counts in full, since it must be whole without the array. */
+static bool is_in_use(const struct move *move, const struct stripe *stripe, unsigned i, unsigned c)
+{
+    if (is_bare_data(move->array, move->member))
+        return member_bytes(move->array, move->member, stripe_row(stripe, i));
+    return row_is_protected(move->array, stripe_record(stripe, i)) &&
+           !(move->array->view->online && stripe_is_implicit_zeros(stripe, i, c));
+}
+
+static int fetch_online(const struct move *move, struct stripe *stripe)
+{
+    stripe->heals = false;
+    for (unsigned i = 0; i < stripe->count; i++) {
+        unsigned c = column_of(move, stripe, i);
+        const struct block_record *record = &stripe_record(stripe, i)[c];
+
+        if (move->from == move->member->metadev)
+            record_rewrite(move->array, stripe_row(stripe, i));
+        stripe_cell(stripe, i, c)->wanted =
+            is_in_use(move, stripe, i, c) &&
+            !(move->zeros && record->state == BLOCK_GOOD && record->sum == move->array->zero_sum);
+    }
+
+    int result = online_fetch(stripe) ?: move_check(move) ?: online_mark(stripe);
+
+    /* Clients get such a block from parity, and the new disk could keep only one of the two. */
+    for (unsigned i = 0; !result && i < stripe->count; i++)
+        if (block_is_undecided(stripe, i, column_of(move, stripe, i)))
+            return job_refuse(move->job, ADVISE_KEEP_OR_REPAIR, move->member,
+                              "%s cannot move while it has blocks that may hold an edit",
+                              move->member->name);
+    return result;
+}
+
+/* The new disk gets zeros for such a block, and their fingerprint keeps a sync from taking them for
+ * an edit. */
+static void note_gaps(const struct move *move, struct stripe *stripe)
+{
+    struct array *array = move->array;
+    unsigned c = move->member->index;
+
+    for (unsigned i = 0; i < stripe->count; i++) {
+        struct block_record *record = &stripe_record(stripe, i)[c];
+
+        if (record->state != BLOCK_LOST ||
+            stripe_cell(stripe, i, c)->presence != PRESENCE_UNREADABLE)
+            continue;
+        record->fingerprint = fingerprint_of(array->zero_sum);
+        record_touch(array, stripe_row(stripe, i));
+    }
+}
+
+/* Only damage is restored. A difference that may be an edit is copied, and marked as such. */
+static int fetch_offline(struct pass *pass, struct stripe *stripe)
+{
+    const struct move *move = move_of(pass);
+    unsigned c = move->member->index;
+    int result = pass_read(pass, stripe, ALSO_NOTHING);
+    bool differs = false;
+
+    for (unsigned i = 0; !result && i < stripe->count; i++) {
+        enum verdict verdict = block_verdict(stripe, c, i);
+
+        stripe_cell(stripe, i, c)->wanted = verdict == VERDICT_DAMAGE;
+        differs |= verdict == VERDICT_DAMAGE || verdict == VERDICT_UNKNOWN;
+    }
+    if (result || !differs)
+        return result;
+    result = stripe_reconstruct(stripe) ?: move_check(move) ?: snapshot_record(stripe);
+    if (!result)
+        note_gaps(move, stripe);
+    return result;
+}
+
+static int choose_writes(const struct move *move, struct stripe *stripe)
+{
+    size_t size = move->array->label->block_size;
+
+    for (unsigned i = 0; i < stripe->count; i++) {
+        unsigned c = column_of(move, stripe, i);
+        struct cell *cell = stripe_cell(stripe, i, c);
+        bool has_bytes = cell->state == CELL_GOOD || cell->presence == PRESENCE_READ;
+
+        if (cell->state == CELL_UNREAD || !is_in_use(move, stripe, i, c))
+            continue;
+        /* No record could say that the zeros in its place are wrong. */
+        if (!has_bytes && stripe_record(stripe, i)[c].state == BLOCK_UNPROTECTED)
+            return job_refuse(move->job, ADVISE_SYNC_FIRST, NULL,
+                              "a block of %s cannot be read, and has no parity yet",
+                              move->member->name);
+        if (!has_bytes)
+            memset(cell->bytes, 0, size);
+        cell->to_write = !move->zeros || !is_all_zeros(cell->bytes, size);
+        stripe->counts->repaired[move->member->index] += cell->state == CELL_GOOD;
+    }
+    return 0;
+}
+
+/* How many bytes of the row go to the new disk. */
+static uint64_t bytes_due(const struct move *move, const struct stripe *stripe, unsigned i)
+{
+    return stripe_cell(stripe, i, column_of(move, stripe, i))->to_write
+               ? member_bytes(move->array, move->member, stripe_row(stripe, i))
+               : 0;
+}
+
+/* Writes from the first spare column, or reads into the first column. Returns 0 or -errno. */
+static int transfer(const struct move *move, struct stripe *stripe, bool writing)
+{
+    struct group group = {.io = &move->array->env->io};
+    struct run run = {.group = &group, .writing = writing};
+    int64_t began = loop_now(move->array->loop);
+    int error = 0;
+
+    for (unsigned i = 0; i < stripe->count; i++) {
+        uint64_t length = bytes_due(move, stripe, i);
+
+        if (length)
+            run_add_on(&run, move->to, &error,
+                       writing ? stripe_spare(stripe, 0, i) : stripe_room(stripe, 0, i),
+                       member_offset(move->array, move->member, stripe_row(stripe, i)),
+                       writing ? length : round_up(length, PAGE_BYTES));
+        stripe->written_bytes += writing ? length : 0;
+    }
+    run_end(&run);
+    group_wait(&group);
+    stripe_spent(stripe, writing ? TRACK_WRITE : TRACK_READ, began);
+    return error;
+}
+
+/* A striped member's blocks lie in every column by turns. Gathered in one, they make one long write
+ * and one long read. */
+static void gather(const struct move *move, struct stripe *stripe)
+{
+    for (unsigned i = 0; i < stripe->count; i++)
+        if (bytes_due(move, stripe, i))
+            memcpy(stripe_spare(stripe, 0, i),
+                   stripe_cell(stripe, i, column_of(move, stripe, i))->bytes,
+                   bytes_due(move, stripe, i));
+}
+
+/* This spoils the request's cells. Returns 0 or -errno. */
+static int write_and_read_back(const struct move *move, struct stripe *stripe)
+{
+    gather(move, stripe);
+
+    int error = transfer(move, stripe, true) ?: transfer(move, stripe, false);
+
+    for (unsigned i = 0; !error && i < stripe->count; i++)
+        if (memcmp(stripe_spare(stripe, 0, i), stripe_room(stripe, 0, i),
+                   bytes_due(move, stripe, i)) != 0)
+            error = -EBADMSG;
+    return error;
+}
+
+/* A power cut can tear a write between any two sectors. Returns 0 or -errno. */
+static int compare(const struct move *move, struct stripe *stripe)
+{
+    uint64_t since = entry_of(move->array, move->member)->half_copy.since;
+
+    gather(move, stripe);
+
+    int error = transfer(move, stripe, false);
+
+    for (unsigned i = 0; !error && i < stripe->count; i++) {
+        const uint8_t *ours = stripe_spare(stripe, 0, i), *found = stripe_room(stripe, 0, i);
+        bool outdated = record_txn(move->array, stripe_row(stripe, i)) > since;
+        uint64_t end = outdated ? 0 : bytes_due(move, stripe, i);
+
+        for (uint64_t at = 0; at < end; at += SECTOR_BYTES)
+            if (!is_all_zeros(found + at, MIN(SECTOR_BYTES, end - at)) &&
+                memcmp(found + at, ours + at, MIN(SECTOR_BYTES, end - at)) != 0)
+                return -ENOTEMPTY;
+    }
+    stripe->counts->repaired[move->member->index] = 0;
+    return error;
+}
+
+static int copy_stripe(struct pass *pass, struct stripe *stripe)
+{
+    const struct move *move = move_of(pass);
+    int result = move_check(move);
+
+    if (!result)
+        result =
+            move->array->view->online ? fetch_online(move, stripe) : fetch_offline(pass, stripe);
+    if (!result)
+        result = move_check(move) ?: choose_writes(move, stripe);
+    if (result)
+        return result;
+
+    bool compares = CONTAINER_OF(pass, struct move_pass, pass)->compares;
+    int error = (compares ? compare : write_and_read_back)(move, stripe);
+
+    if (error == -ENOTEMPTY)
+        return job_refuse(move->job, ADVISE_CHECK_PATH_OR_ADD_WIPE, move->member,
+                          "%s holds more than the copy of %s that was begun there", move->to->path,
+                          move->member->name);
+    move->to->mirror_error = move->to->mirror_error ?: error;
+    return move_check(move);
+}
+
+static bool passes_hole(struct pass *pass, uint64_t row)
+{
+    return move_of(pass)->zeros && pass_expects_zeros(pass, row);
+}
+
+/* The records reach the new disk as the mirror of the old one. */
+static void rewrite_records(struct pass *pass)
+{
+    const struct move *move = move_of(pass);
+
+    for (uint64_t row = pass->zone.first;
+         move->from == move->member->metadev && row < pass->zone.end;
+         row += records_per_page(move->array->label))
+        record_rewrite(move->array, row);
+}
+
+/* A copy is found by its checksum, so one that cannot be read does no harm as zeros. */
+static int copy_end_copies(const struct move *move)
+{
+    struct array *array = move->array;
+    struct area area = copies_area_of(array, move->member);
+    size_t size = array->label->block_size;
+
+    for (uint64_t at = area.start; at < area.end; at += size) {
+        if (move_check(move) || job_stop_if_told(move->job))
+            return -1;
+
+        uint8_t *bytes = arena_take_surely(array->env->metadata, size);
+
+        if (disk_read(move->from, bytes, at, size) && !move->from->dead)
+            memset(bytes, 0, size);
+
+        int error = move->from->dead ? 0 : disk_write(move->to, bytes, at, size);
+
+        move->to->mirror_error = move->to->mirror_error ?: error;
+        arena_give(array->env->metadata, bytes, size);
+    }
+    return move_check(move);
+}
+
+static int walk(const struct move *move, bool compares)
+{
+    const struct array *array = move->array;
+    const struct member *member = move->member;
+    bool data = is_bare_data(array, member);
+    struct move_pass copy = {
+        .pass = {.job = move->job,
+                 .end =
+                     data ? divide_up(member->extent, array->label->block_size) : pass_rows(array),
+                 .unrecorded_too = data,
+                 .visit = copy_stripe,
+                 .loaded = rewrite_records,
+                 .passes_hole = passes_hole,
+                 .checkpoint = pass_note_nothing},
+        .move = move,
+        .compares = compares};
+
+    copy.pass.reads[member->index] = true;
+    return pass_run(&copy.pass);
+}
+
+int move_recognise(const struct move *move)
+{
+    return walk(move, true);
+}
+
+int move_copy(const struct move *move)
+{
+    return walk(move, false) ?: move->from == move->member->metadev ? copy_end_copies(move) : 0;
+}
+
+static bool is_marked(const struct block_record *record)
+{
+    return record->state == BLOCK_DAMAGED || record->state == BLOCK_LOST;
+}
+
+static bool row_has_mark(struct pass *pass, uint64_t row)
+{
+    return is_marked(&record_of(pass->job->array, row)[move_of(pass)->member->index]);
+}
+
+static int recheck_online(struct pass *pass, struct stripe *stripe)
+{
+    for (unsigned i = 0; i < stripe->count; i++) {
+        unsigned c = column_of(move_of(pass), stripe, i);
+
+        stripe_cell(stripe, i, c)->wanted = is_marked(&stripe_record(stripe, i)[c]);
+    }
+    return online_fetch(stripe) ?: online_mark(stripe);
+}
+
+static int recheck_offline(struct pass *pass, struct stripe *stripe)
+{
+    int result = pass_read(pass, stripe, ALSO_NOTHING);
+
+    for (unsigned i = 0; !result && i < stripe->count; i++) {
+        struct block_record blocks[MAX_COLUMNS];
+
+        row_marks(stripe, i, OUTLOOK_UNEXAMINED, blocks);
+        record_change(stripe->array, stripe_row(stripe, i), blocks);
+    }
+    return result;
+}
+
+int move_clear_marks(const struct move *move)
+{
+    bool online = move->array->view->online;
+    struct move_pass recheck = {.pass = {.job = move->job,
+                                         .end = pass_rows(move->array),
+                                         .marked_only = true,
+                                         .wants = row_has_mark,
+                                         .visit = online ? recheck_online : recheck_offline,
+                                         .checkpoint = online ? NULL : pass_note_nothing},
+                                .move = move};
+
+    recheck.pass.reads[move->member->index] = true;
+    return pass_run(&recheck.pass);
+}

@@ -1,0 +1,260 @@
+#include "membership/former.h"
+
+#include "membership/blank.h"
+#include "membership/member.h"
+#include "membership/private.h"
+
+#include <xxhash.h>
+
+/* The configured path for which the member's disk stands. */
+static unsigned slot_of(const struct array *array, const struct member *member)
+{
+    unsigned slot = 0;
+
+    while (array->membership->disks[slot] != member->disk)
+        slot++;
+    return slot;
+}
+
+/* The counters go with the disk that is in use. */
+static void use_disk(struct membership *own, unsigned slot, struct disk *disk)
+{
+    disks_trade_counters(own->disks[slot], disk);
+    own->disks[slot] = disk;
+}
+
+void member_change_disk(struct array *array, struct member *member, struct disk *disk)
+{
+    use_disk(array->membership, slot_of(array, member), disk);
+    if (member->metadev == member->disk)
+        member->metadev = disk;
+    member->disk = disk;
+}
+
+struct disk *member_successor(const struct array *array, const struct member *member)
+{
+    for (unsigned slot = 0; slot < array->paths; slot++)
+        if (array->membership->formers[slot] == member->disk)
+            return array->membership->configured[slot];
+    return NULL;
+}
+
+bool path_is_configured(const struct array *array, const char *path)
+{
+    for (unsigned slot = 0; slot < array->paths; slot++)
+        if (strcmp(array->spec.path[slot], path) == 0)
+            return true;
+    return false;
+}
+
+uint64_t path_sum(const char *path)
+{
+    return XXH3_64bits(path, strlen(path)) | 1;
+}
+
+bool formers_were_served(const struct array *array)
+{
+    return !is_all_zeros((const uint8_t *)array->membership->served_from,
+                         sizeof array->membership->served_from);
+}
+
+/* A device with no serial number may have another device number after a boot. Its path is then all
+ * that is left to know it by. */
+bool disk_has_half_copy(const struct array *array, const struct member *member,
+                        const struct disk *disk)
+{
+    const struct half_copy *noted = &entry_of(array, member)->half_copy;
+
+    return noted->path_sum &&
+           (disk_may_have_been(&disk->info, noted->inode, noted->birth) ||
+            (disk->info.can.renumber && !noted->birth && noted->path_sum == path_sum(disk->path)));
+}
+
+static bool is_configured_disk(const struct array *array, const struct disk *disk)
+{
+    for (unsigned slot = 0; slot < array->paths; slot++)
+        if (same_disk(&disk->info, &array->membership->configured[slot]->info))
+            return true;
+    return false;
+}
+
+static bool is_noted_disk(const struct array *array, const struct member *member,
+                          const struct entry *entry, const struct disk *disk)
+{
+    return disk_may_have_been(&disk->info, entry->inode, entry->birth) ||
+           (is_bare_data(array, member) &&
+            disk_may_have_been(&disk->info, entry->stamp.inode, entry->stamp.birth));
+}
+
+static bool has_identity(struct array *array, const struct label *label,
+                         const struct member *member, struct disk *disk)
+{
+    const struct entry *entry = &label->entries[member->index];
+    struct labels labels = {0};
+
+    if (member->metadev != member->disk)
+        return is_noted_disk(array, member, entry, disk) && disk_answers(array, disk);
+    if (entry->birth && !is_noted_disk(array, member, entry, disk))
+        return false;
+
+    bool own = !labels_read(array->env, disk, &labels) && same_array(labels.newest, label) &&
+               labels.newest->self == member->index;
+
+    free(labels.newest);
+    return own;
+}
+
+/* A member that needs more than a volume's catch-up is rebuilt where its key says. */
+static bool may_be_on_former(const struct array *array, const struct label *label,
+                             const struct member *member)
+{
+    if (member->index >= array->columns)
+        return false;
+
+    uint32_t state = label->entries[member->index].state;
+
+    return state == ENTRY_OK || (state == ENTRY_STALE && is_served(&array->spec));
+}
+
+/* Leaves it open only if so. */
+static bool is_there(struct array *array, const struct label *label, const struct member *member,
+                     struct disk *former)
+{
+    bool there = may_be_on_former(array, label, member) &&
+                 strcmp(label->entries[member->index].path, former->path) == 0 &&
+                 !path_open(array, former) && !is_configured_disk(array, former) &&
+                 has_identity(array, label, member, former);
+
+    if (!there)
+        disk_close(former);
+    return there;
+}
+
+/* A move that was cut short can leave a stale label at the key. And a blank disk passes for a
+ * member with no label whose samples are all zeros. */
+static bool is_at_its_key(const struct array *array, const struct member *member)
+{
+    if (!array->label)
+        return false;
+    if (member->metadev == member->disk)
+        return member->labelled && member->state != MEMBER_STALE;
+    if (!member->identified)
+        return member->rewritten;
+    return member->has_content || !(array->label->recorded_rows || array->label->map_bytes) ||
+           disk_is_blank(array->env, member->disk) != 1;
+}
+
+/* Whether some member has been found on another disk than the label's, and at another path. */
+static bool is_a_copy(const struct array *array, const struct label *label)
+{
+    FOR_EACH_MEMBER (array, member) {
+        const struct entry *entry = &label->entries[member->index];
+        bool is_elsewhere = strcmp(entry->path, member->disk->path) != 0 &&
+                            entry->half_copy.path_sum != path_sum(member->disk->path);
+
+        if (member->identified && is_elsewhere && is_at_its_key(array, member) &&
+            !is_noted_disk(array, member, entry, member->disk))
+            return true;
+    }
+    return false;
+}
+
+static bool may_look_for_former(const struct array *array, const struct entry *entry,
+                                const struct member *member, const bool *movers)
+{
+    return (movers && movers[member->path] && entry->state == ENTRY_OK) ||
+           entry->half_copy.path_sum == path_sum(member->disk->path) ||
+           array->membership->served_from[member->index] == path_sum(entry->path);
+}
+
+/* NULL if the member can have no former disk. */
+static const char *former_path(const struct array *array, const struct label *label,
+                               const struct member *member, const bool *movers)
+{
+    if (!label || !may_be_on_former(array, label, member) || member->encloses ||
+        !may_look_for_former(array, &label->entries[member->index], member, movers))
+        return NULL;
+
+    const struct entry *entry = &label->entries[member->index];
+    const char *path = entry->path;
+
+    /* Hosts can know one export by different URIs, so one that does not answer is no new disk. */
+    if (path_is_remote(path) && path_is_remote(member->disk->path) && !member->readable &&
+        !entry->half_copy.path_sum)
+        return NULL;
+    return *path && !path_is_configured(array, path) && !is_at_its_key(array, member) ? path : NULL;
+}
+
+void formers_set_aside(struct array *array)
+{
+    for (unsigned slot = 0; slot < array->paths; slot++)
+        use_disk(array->membership, slot, array->membership->configured[slot]);
+}
+
+/* One that was in use before is kept, and so is its lock. One that is not there is kept too, since
+ * it may only be late. */
+static bool take_former(struct array *array, const struct label *label, const struct member *member,
+                        const bool *movers)
+{
+    struct membership *own = array->membership;
+    unsigned slot = slot_of(array, member);
+    const char *path = former_path(array, label, member, movers);
+    struct disk *former = own->formers[slot];
+
+    if (former && (!path || strcmp(former->path, path) != 0)) {
+        own->formers[slot] = NULL;
+        disk_free(former);
+    }
+    if (path && !own->formers[slot])
+        own->formers[slot] = disk_new(&array->env->io, path, NULL);
+    if (!path || !is_there(array, label, member, own->formers[slot]))
+        return false;
+    disk_close(member->disk);
+    use_disk(own, slot, own->formers[slot]);
+    return true;
+}
+
+bool formers_take(struct array *array, const struct label *label, const bool *movers)
+{
+    bool any = false;
+
+    if (label && is_a_copy(array, label)) {
+        memset(array->membership->served_from, 0, sizeof array->membership->served_from);
+        label = NULL;
+    }
+    FOR_EACH_PATH (array, member)
+        any |= take_former(array, label, member, movers);
+    return any;
+}
+
+bool formers_drop_strangers(struct array *array)
+{
+    bool any = false;
+
+    FOR_EACH_PATH (array, member) {
+        struct disk *successor = member_successor(array, member);
+
+        if (!successor || (member->identified && member->state != MEMBER_FAILED))
+            continue;
+        disk_close(member->disk);
+        use_disk(array->membership, slot_of(array, member), successor);
+        any = true;
+    }
+    return any;
+}
+
+void former_reconsider(struct array *array, const struct member *member)
+{
+    struct membership *own = array->membership;
+    unsigned slot = slot_of(array, member);
+    struct disk *former = own->formers[slot], *configured = own->configured[slot];
+
+    if (!former)
+        return;
+
+    bool there = is_there(array, array->label, member, former);
+
+    member_change_disk(array, own_member(array, member), there ? former : configured);
+    if (there)
+        disk_close(configured);
+}
