@@ -128,7 +128,8 @@ def measure_degraded(daemon: Daemon, ours: Target, victims: list[Path]) -> Json:
 def benchmark(options: argparse.Namespace, folder: Path) -> Json:
     data, parity = options.geometry
     disks = new_members(options, folder)
-    daemon = Daemon(options.gpuraid, folder, {"engine": options.engine, "memory": options.memory},
+    daemon = Daemon(options.gpuraid, folder,
+                    {"engine": options.engine, "memory": options.memory, "shards": options.shards},
                     {"layout": "striped", "parity": parity, **{disk.name: disk for disk in disks}})
     socket, pidfile = folder / "nbdkit.sock", folder / "nbdkit.pid"
     nbdkit = Server([options.nbdkit, "--exit-with-parent", "-U", socket, "-P", pidfile,
@@ -184,6 +185,7 @@ def parse_options() -> argparse.Namespace:
     add("--seconds", type=float, default=4, help="for each workload on each server")
     add("--workloads", type=list_parser(WORKLOADS), default=",".join(WORKLOADS), help="to run")
     add("--memory", help="gpuraid's memory setting, if not its default")
+    add("--shards", help="likewise")
     options = parser.parse_args()
     data, parity = options.geometry
     if not 0.01 <= options.seconds <= 86400 or not options.size or options.size % (4 * MIB):

@@ -41,3 +41,15 @@ uint64_t budget_needed(const struct array_spec *spec, uint64_t memory, bool serv
         memory = round_down(memory, MIB) + MIB;
     return memory;
 }
+
+unsigned budget_most_shards(const struct array_spec *spec, uint64_t memory, unsigned wanted)
+{
+    for (wanted = (unsigned)MIN(wanted, memory / 16 / SHARD_BYTES); wanted; wanted--) {
+        struct budget budget = budget_of(memory, true);
+
+        budget.compute -= wanted * SHARD_BYTES;
+        if (fits(spec, budget))
+            break;
+    }
+    return wanted;
+}

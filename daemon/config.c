@@ -3,6 +3,7 @@
 #include "daemon/array_section.h"
 #include "daemon/suggest.h"
 #include "daemon/tcp_settings.h"
+#include "runtime/cores.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -86,6 +87,25 @@ static int read_cpu_threads(struct reader *reader)
     return result;
 }
 
+/* The other cores are for the main thread, the sockets and the clients themselves. */
+static unsigned default_shards(void)
+{
+    return usable_cores() < 4 ? 0 : MIN(usable_cores() / 2, 8);
+}
+
+static int read_shards(struct reader *reader)
+{
+    uint64_t shards = default_shards();
+    int result = value_is(reader, "auto")
+                     ? 0
+                     : read_quantity(reader, QUANTITY_COUNT, 0, MAX_SHARDS,
+                                     "auto, or a number from 0 to 16", &shards);
+
+    reader->config->shards = (unsigned)shards;
+    reader->config->eager_shards = !value_is(reader, "auto");
+    return result;
+}
+
 static int read_daemon_setting(struct reader *reader)
 {
     struct config *config = reader->config;
@@ -115,6 +135,8 @@ static int read_daemon_setting(struct reader *reader)
         return read_engine(reader);
     if (key_is(reader, "cpu_threads"))
         return read_cpu_threads(reader);
+    if (key_is(reader, "shards"))
+        return read_shards(reader);
     if (key_is(reader, "verify")) {
         config->compute.verify_all = value_is(reader, "all");
         return value_is(reader, "all") || value_is(reader, "sample")
@@ -132,7 +154,7 @@ static int read_daemon_setting(struct reader *reader)
                              (uint64_t *)&config->compute.timeout);
     return unknown_key(reader, "it",
                        "socket, nbd, engine, cpu_threads, verify, memory, io_timeout, on_event, "
-                       "state_dir, saved_limit, nbd_listen, tls_psk");
+                       "state_dir, saved_limit, nbd_listen, tls_psk, shards");
 }
 
 static int unknown_section(struct reader *reader)
@@ -195,6 +217,19 @@ static void salvage_socket(struct config *config, const struct ini *ini)
     }
 }
 
+/* Only a volume without bare data uses shards. */
+static unsigned count_shards(const struct config *config)
+{
+    unsigned shards = config->shards;
+    bool used = false;
+
+    for (unsigned i = 0; i < config->array_count; i++) {
+        used |= !layout_of(config->arrays[i].spec.layout)->bare_data;
+        shards = budget_most_shards(&config->arrays[i].spec, config->memory, shards);
+    }
+    return used ? shards : 0;
+}
+
 static int share_memory(struct reader *reader)
 {
     struct config *config = reader->config;
@@ -202,6 +237,8 @@ static int share_memory(struct reader *reader)
     uint64_t need = config->memory;
 
     config->budget = budget_of(config->memory, config->served_count);
+    config->budget.shards = count_shards(config);
+    config->budget.compute -= config->budget.shards * SHARD_BYTES;
     config->compute.memory = config->budget.compute;
     config->compute.cpu_helps &= !reader->cpu_stays_out;
     for (const struct array_config *array = config->arrays;
@@ -242,6 +279,7 @@ static void set_defaults(struct config *config, const char *file)
         .file = must(strdup(file)),
         .saved_limit = 4 * GIB,
         .memory = 512 * MIB,
+        .shards = default_shards(),
         .compute = {.choice = CHOOSE_AUTO, .cpu_helps = true, .timeout = 30 * SECOND},
         .arrays = NEW(struct array_config, MAX_ARRAYS),
     };

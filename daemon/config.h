@@ -38,6 +38,8 @@ struct config {
     char *state_dir; /* or NULL */
     uint64_t saved_limit;
     uint64_t memory;
+    unsigned shards;   /* at most; the budget says how many there are */
+    bool eager_shards; /* the file gives a number */
     struct budget budget;
     struct compute_options compute; /* its `timeout` is io_timeout */
     struct array_config *arrays;

@@ -149,6 +149,8 @@ static const char *needs_restart(const struct config *old, const struct config *
         return "engine";
     if (old->compute.verify_all != new->compute.verify_all)
         return "verify";
+    if (old->shards != new->shards || old->eager_shards != new->eager_shards)
+        return "shards";
     if (old->memory != new->memory)
         return "memory";
     return old->compute.timeout != new->compute.timeout ? "io_timeout" : NULL;

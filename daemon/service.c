@@ -76,6 +76,24 @@ static void add_live_arenas(struct service *service, size_t bytes)
         memory = service->live_memory = must(aligned_alloc(PAGE_BYTES, bytes));
     service->env.payloads = add_arena(service, memory, budget->payloads);
     service->env.scratch = add_arena(service, memory + budget->payloads, budget->scratch);
+    for (unsigned shard = 1; shard <= loop_shards(service->loop); shard++) {
+        uint8_t *own = service->shard_memory + (shard - 1) * SHARD_BYTES;
+
+        arena_add_part(service->env.metadata, shard, own, SHARD_METADATA_BYTES);
+        arena_add_part(service->env.scratch, shard, own + SHARD_METADATA_BYTES,
+                       SHARD_BYTES - SHARD_METADATA_BYTES);
+    }
+}
+
+static void start_shards(struct service *service, unsigned count)
+{
+    int failure = loop_start_shards(service->loop, count);
+
+    if (failure)
+        log_line(LOG_WARNING, "cannot start threads for shards: %s; volumes go on without them",
+                 strerror(failure));
+    else
+        service->shard_memory = must(aligned_alloc(PAGE_BYTES, count * SHARD_BYTES));
 }
 
 void service_share_caches(struct service *service, const struct config *config)
@@ -124,12 +142,15 @@ struct service *service_new(struct config *config, bool is_daemon, struct error 
                .drivers = {remote_driver_new(loop), driver},
                .pool = pool,
                .timeout = config->compute.timeout},
+        .eager_shards = config->eager_shards,
         .event = on_array_event,
         .paths_overlap = on_overlap_check,
         .arg = service,
     };
     service->metadata_memory = must(aligned_alloc(PAGE_BYTES, config->budget.metadata));
     service->env.metadata = add_arena(service, service->metadata_memory, config->budget.metadata);
+    if (is_daemon && config->budget.shards)
+        start_shards(service, config->budget.shards);
     service->env.saver = open_saver(service);
     state_folder_for(config, "seen", service->seen_folder);
     service->env.seen_folder = service->seen_folder;
@@ -150,6 +171,7 @@ void service_free(struct service *service, int status)
         fflush(stdout);
         _exit(status);
     }
+    loop_stop_shards(service->loop);
     /* Members first: a hung read still owns part of an engine's memory. */
     if (service->tasks || !free_drivers(&service->env.io) ||
         (service->env.compute && !compute_free(service->env.compute))) {
@@ -163,6 +185,7 @@ void service_free(struct service *service, int status)
     loop_free(service->loop);
     free(service->metadata_memory);
     free(service->live_memory);
+    free(service->shard_memory);
     config_free(&service->config);
     free(service);
 }

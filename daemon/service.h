@@ -24,7 +24,7 @@ struct service {
      * array, and its own makes the same checks before it writes. */
     struct array_env hasty_env;
     char seen_folder[PATH_MAX];
-    uint8_t *metadata_memory, *live_memory;
+    uint8_t *metadata_memory, *live_memory, *shard_memory;
     struct nbd_server *nbd; /* only in a daemon that started with an array to serve */
     int64_t started;
     bool is_daemon;

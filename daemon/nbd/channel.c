@@ -428,7 +428,7 @@ struct channel *channel_new(struct loop *loop, struct stream stream, const struc
         .unused = STAILQ_HEAD_INITIALIZER(channel->unused),
         .for_loop = STAILQ_HEAD_INITIALIZER(channel->for_loop),
         .for_sender = STAILQ_HEAD_INITIALIZER(channel->for_sender),
-        .bell.run = answer_bell,
+        .bell = {.run = answer_bell, .shared = true},
     };
     for (size_t i = 0; i < MAX_TRANSFERS; i++) {
         struct transfer *transfer = &channel->transfers[i];

@@ -168,6 +168,8 @@ static void serve_requests(struct transmission *transmission)
     }
     transmission->channel = channel;
     while (!channel_is_over(channel)) {
+        /* This fiber and those of its requests touch only the connection and the payloads. */
+        loop_share(transmission->loop);
         loop_wait(transmission->loop, &transmission->news, transmission->next_check);
         abandon_closed_connections(transmission->hangups);
         for (struct transfer *transfer; (transfer = channel_next(channel));)
@@ -176,7 +178,7 @@ static void serve_requests(struct transmission *transmission)
         check_client(transmission);
         check_ending(transmission);
     }
-
+    loop_exclusive(transmission->loop);
     transmission->channel = NULL;
 
     const char *breach = channel_free(channel);

@@ -27,6 +27,8 @@ static void add_members(const struct array *array, const struct array_status *st
                                          "damaged_blocks", "repaired_blocks", "rebuilt_blocks"};
     json_t *members = json_array();
 
+    FOR_EACH_PATH (array, member)
+        disk_gather_counters(member->disk);
     for (unsigned path = 0; path < status->member_count; path++)
         json_array_append_new(members,
                               member_json(array->counters, status->members[path].name, path));
@@ -58,7 +60,8 @@ static json_t *clients_json(const struct volume *volume)
                                       (json_int_t)counters->errors, "latency",
                                       histogram_json(&counters->latency)));
     }
-    return json_pack("{si so}", "connections", (int)volume->connections, "requests", requests);
+    return json_pack("{si sI so}", "connections", (int)volume->connections, "requests_on_shards",
+                     (json_int_t)volume->array->counters->on_shards, "requests", requests);
 }
 
 static json_t *jobs_json(const struct array_status *status)
@@ -87,7 +90,7 @@ json_t *stats_json(struct supervisor *supervisor)
 {
     const struct array_status *status = supervisor_status(supervisor);
     const struct array *array = supervisor_array(supervisor);
-    const int64_t *time = array->counters->stage_time;
+    const _Atomic int64_t *time = array->counters->stage_time;
     json_t *stats = json_pack(
         "{so so so so so so s{sf sf sf}}", "name", text_json(array->spec.name), "sync_age_seconds",
         age_json(array, status->last_sync), "scrub_age_seconds",

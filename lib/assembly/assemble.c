@@ -18,7 +18,7 @@ struct array *array_open(struct array_env *env, const struct array_spec *spec)
     struct array *array = array_new(env, spec);
 
     array->records = records_new();
-    array->log = log_new();
+    array->log = log_new(array);
     array->saved = NEW(struct saved, 1);
     array->stripes = stripes_new(array);
     array->policy = NEW(struct policy, 1);

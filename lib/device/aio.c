@@ -14,8 +14,9 @@
  * ENOMEM it is tried again until it is cancelled. After EFAULT it goes through a buffer of ordinary
  * memory.
  */
-#include "device/task.h"
+#include "device/direct.h"
 #include "runtime/cores.h"
+#include "runtime/shards.h"
 
 #include <errno.h>
 #include <semaphore.h>
@@ -31,8 +32,6 @@
 #define BUNCH_TASKS 64
 #define BUNCH_BYTES (256 * KIB)
 
-STAILQ_HEAD(tasks, task);
-
 struct aio {
     struct driver driver;
     struct loop *loop;
@@ -41,7 +40,9 @@ struct aio {
     unsigned cores;
     sem_t summons; /* idle workers wait here */
 
-    /* The loop's. */
+    struct direct *directs[1 + MAX_SHARDS]; /* each is its shard's, or NULL */
+
+    /* The main thread's. */
     struct tasks staged;
     struct completion hand_over;
     bool deferred;
@@ -156,15 +157,6 @@ static void enqueue(struct aio *aio, struct task *task)
     update_readiness(aio, task->handle);
 }
 
-static struct task *pop(struct tasks *tasks)
-{
-    struct task *task = STAILQ_FIRST(tasks);
-
-    if (task)
-        STAILQ_REMOVE_HEAD(tasks, link);
-    return task;
-}
-
 /* The task lies in its request, so it must not be touched afterwards. */
 static void finish(struct aio *aio, struct task *task, int result)
 {
@@ -249,7 +241,7 @@ static unsigned take_bunch(struct handle *handle, struct task **bunch)
     uint64_t bytes = 0;
 
     do {
-        bunch[count] = pop(&handle->queue);
+        bunch[count] = tasks_pop(&handle->queue);
         bytes += is_transfer(bunch[count]) ? bunch[count]->request->length : 0;
     } while (++count < BUNCH_TASKS &&
              joins_bunch(bunch[count - 1], STAILQ_FIRST(&handle->queue), bytes));
@@ -294,7 +286,7 @@ static unsigned run_bunch(struct aio *aio, struct file *file, struct task **bunc
             file_destroy(file);
         else
             task->result =
-                is_transfer(task) ? task_prepare(file, task) : file_perform(file, task->request);
+                is_transfer(task) ? task_prepare(task) : file_perform(file, task->request);
         if (is_transfer(task) && task->result == -EINPROGRESS)
             prepared[submits++] = task;
         else
@@ -326,7 +318,7 @@ static void serve_flushes(struct aio *aio, struct handle *handle)
     int result = file_perform(&handle->file, STAILQ_FIRST(&flushes)->request);
 
     pthread_mutex_lock(&aio->mutex);
-    for (struct task *task; (task = pop(&flushes));)
+    for (struct task *task; (task = tasks_pop(&flushes));)
         finish(aio, task, result);
     handle->flushing = false;
     update_readiness(aio, handle);
@@ -413,24 +405,39 @@ static struct handle *handle_new(struct driver *driver, const char *path)
     return handle;
 }
 
-static void stage(struct aio *aio, struct handle *handle, struct request *request)
+static struct task *task_for(struct handle *handle, struct request *request)
 {
     struct task *task = request ? (struct task *)request->driver_room : &handle->farewell;
 
-    *task = (struct task){.request = request, .handle = handle};
+    *task = (struct task){.request = request, .handle = handle, .file = &handle->file};
+    return task;
+}
+
+static void stage(struct aio *aio, struct handle *handle, struct request *request)
+{
+    struct task *task = task_for(handle, request);
+
     STAILQ_INSERT_TAIL(&aio->staged, task, link);
 }
 
-static void hand_over(struct aio *aio)
+/* Any thread. */
+static void give_to_workers(void *arg, struct tasks *tasks)
 {
+    struct aio *aio = arg;
+
     pthread_mutex_lock(&aio->mutex);
-    for (struct task *task; (task = pop(&aio->staged));) {
+    for (struct task *task; (task = tasks_pop(tasks));) {
         aio->tasks++;
         aio->closing += !task->request;
         task->cancels = task->handle->cancels;
         enqueue(aio, task);
     }
     summon_and_unlock(aio);
+}
+
+static void hand_over(struct aio *aio)
+{
+    give_to_workers(aio, &aio->staged);
 }
 
 static void end_of_turn(struct completion *completion)
@@ -451,6 +458,16 @@ static void submit(struct driver *driver, struct handle *handle, struct request 
     aio->deferred = true;
 }
 
+static void submit_from_shard(struct driver *driver, struct handle *handle, struct request *request)
+{
+    struct aio *aio = CONTAINER_OF(driver, struct aio, driver);
+    struct direct **direct = &aio->directs[request->done.shard];
+
+    if (!*direct)
+        *direct = direct_new(aio->loop, give_to_workers, aio);
+    direct_submit(*direct, task_for(handle, request));
+}
+
 static void cancel(struct driver *driver, struct handle *handle)
 {
     struct aio *aio = CONTAINER_OF(driver, struct aio, driver);
@@ -459,7 +476,7 @@ static void cancel(struct driver *driver, struct handle *handle)
     pthread_mutex_lock(&aio->mutex);
     handle->cancels++;
     STAILQ_CONCAT(&handle->queue, &handle->flushes);
-    for (struct task *task; (task = pop(&handle->queue));)
+    for (struct task *task; (task = tasks_pop(&handle->queue));)
         finish(aio, task, -ECANCELED);
     update_readiness(aio, handle);
     pthread_mutex_unlock(&aio->mutex);
@@ -488,6 +505,8 @@ static void destroy(struct aio *aio)
         pthread_join(aio->reaper, NULL);
     if (aio->context)
         io_destroy(aio->context);
+    for (unsigned shard = 1; shard <= MAX_SHARDS; shard++)
+        direct_free(aio->directs[shard]);
     sem_destroy(&aio->summons);
     pthread_cond_destroy(&aio->changed);
     pthread_mutex_destroy(&aio->mutex);
@@ -510,6 +529,8 @@ static bool driver_free(struct driver *driver)
     bool quiet = !aio->tasks;
 
     pthread_mutex_unlock(&aio->mutex);
+    for (unsigned shard = 1; shard <= MAX_SHARDS; shard++)
+        quiet &= direct_is_idle(aio->directs[shard]);
     if (quiet)
         destroy(aio);
     return quiet;
@@ -519,7 +540,8 @@ struct driver *aio_driver_new(struct loop *loop)
 {
     struct aio *aio = NEW(struct aio, 1);
 
-    aio->driver = (struct driver){NULL, handle_new, submit, cancel, handle_free, driver_free, NULL};
+    aio->driver = (struct driver){NULL,        handle_new,  submit, cancel,
+                                  handle_free, driver_free, NULL,   submit_from_shard};
     aio->loop = loop;
     aio->cores = usable_cores();
     aio->hand_over.run = end_of_turn;

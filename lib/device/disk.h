@@ -1,7 +1,7 @@
 /*
  * A file or block device, as a fiber uses it: requests with a timeout. A request that times out
  * keeps its pages of the pool until it completes, and its disk is dead from then on: every other
- * request to it ends at once with -ETIMEDOUT. Loop thread only.
+ * request to it ends at once with -ETIMEDOUT. A shard may only read, write and flush.
  */
 #pragma once
 
@@ -63,6 +63,11 @@ bool disk_revive(struct disk *disk);
 /* From `deadline` on, or NEVER, writes fail with -EFENCED. What has been sent over a network is
  * given up if it has not arrived after `patience`. */
 void disk_fence(struct disk *disk, int64_t deadline, int64_t patience);
+
+/* Whether shards may make requests of it now. */
+bool disk_takes_shards(const struct disk *disk);
+/* Adds what the shards have done to its counters, which until then lack that. */
+void disk_gather_counters(struct disk *disk);
 
 /* Starts the average of `lag` again. */
 void disk_forget_lag(struct disk *disk);
@@ -147,6 +152,7 @@ int disk_protect(struct disk *disk, bool on);
 struct group {
     struct io *io;
     bool timed_out; /* a request that was in flight has been left behind, with its buffer */
+    bool failed;
     LIST_HEAD(, pending) pending;
     struct waiters waiters;
 };
@@ -156,5 +162,6 @@ void group_read(struct group *group, struct disk *disk, void *buffer, uint64_t o
 void group_write(struct group *group, struct disk *disk, const void *buffer, uint64_t offset,
                  uint64_t length, int *result);
 void group_flush(struct group *group, struct disk *disk, int *result);
-/* Waits until every request has finished or timed out. The group may then be used again. */
+/* Waits until every request has finished or timed out. The group may then be used again. If any has
+ * failed, the fiber is exclusive from then on. */
 void group_wait(struct group *group);

@@ -143,6 +143,9 @@ struct driver {
     bool (*free)(struct driver *driver);
     /* NULL unless writes can wait long in the driver. See disk_fence(). */
     void (*fence)(struct handle *handle, int64_t deadline, int64_t patience);
+    /* NULL if it takes none. On a shard's thread: a read, a write or a flush of an open handle. */
+    void (*submit_from_shard)(struct driver *driver, struct handle *handle,
+                              struct request *request);
 };
 
 /* The driver of files and block devices. NULL, with errno, if the kernel gives no AIO context. */

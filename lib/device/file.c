@@ -259,6 +259,13 @@ static bool takes_direct_pages(int fd)
            !(status.stx_mask & STATX_DIOALIGN) || status.stx_dio_offset_align <= PAGE_BYTES;
 }
 
+static bool is_on_tmpfs(int fd)
+{
+    struct statfs status;
+
+    return !fstatfs(fd, &status) && status.f_type == TMPFS_MAGIC;
+}
+
 static int prepare(struct file *file, enum open_mode mode, struct disk_info *info)
 {
     int sector = PAGE_BYTES;
@@ -274,9 +281,12 @@ static int prepare(struct file *file, enum open_mode mode, struct disk_info *inf
         return -EMEDIUMTYPE;
     file->alignment = (uint64_t)sector;
     /* This drops O_NONBLOCK too. A filesystem that refuses O_DIRECT runs buffered. */
-    if (fcntl(file->fd, F_SETFL, takes_direct_pages(file->fd) ? O_DIRECT : 0) < 0 &&
-        fcntl(file->fd, F_SETFL, 0) < 0)
+    bool direct = takes_direct_pages(file->fd) && !fcntl(file->fd, F_SETFL, O_DIRECT);
+
+    if (!direct && fcntl(file->fd, F_SETFL, 0) < 0)
         return -errno;
+    file->takes_nowait = file->is_device && direct;
+    file->in_memory = !file->is_device && is_on_tmpfs(file->fd);
     if (mode == OPEN_READ)
         return 0;
     result = take_lock(file, info);

@@ -11,11 +11,13 @@ struct file {
     int fd;         /* -1 unless it is open */
     int backing_fd; /* of the file under a loop device, for its lock; or -1 */
     bool is_device;
-    bool claimed;          /* a device that is open for writing, with O_EXCL */
-    bool protects;         /* the close sets its read-only flag */
-    uint64_t device_bytes; /* as it was opened */
-    uint64_t alignment;    /* of the lengths that O_DIRECT takes */
-    pthread_mutex_t flags; /* held while O_DIRECT is off, or a lease is on */
+    bool in_memory;            /* on tmpfs, so that no call on it waits for a disk */
+    _Atomic bool takes_nowait; /* a device, until it has refused RWF_NOWAIT */
+    bool claimed;              /* a device that is open for writing, with O_EXCL */
+    bool protects;             /* the close sets its read-only flag */
+    uint64_t device_bytes;     /* as it was opened */
+    uint64_t alignment;        /* of the lengths that O_DIRECT takes */
+    pthread_mutex_t flags;     /* held while O_DIRECT is off, or a lease is on */
 };
 
 void file_init(struct file *file, const char *path);

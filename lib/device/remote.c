@@ -605,7 +605,7 @@ struct driver *remote_driver_new(struct loop *loop)
     struct remote *remote = NEW(struct remote, 1);
 
     remote->driver = (struct driver){path_is_remote, handle_new,  submit, cancel,
-                                     handle_free,    driver_free, fence};
+                                     handle_free,    driver_free, fence,  NULL};
     remote->loop = loop;
     remote->end_of_turn.run = end_turn;
     STAILQ_INIT(&remote->staging);

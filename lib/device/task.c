@@ -38,8 +38,9 @@ static int recover_short(const struct file *file, struct task *task)
     return task->done > task->began_at ? 0 : -EIO;
 }
 
-int task_prepare(struct file *file, struct task *task)
+int task_prepare(struct task *task)
 {
+    struct file *file = task->file;
     const struct request *request = task->request;
 
     if (file->fd < 0)
@@ -69,8 +70,12 @@ int task_prepare(struct file *file, struct task *task)
     return -EINPROGRESS;
 }
 
-static bool comes_before(const struct request *a, const struct request *b)
+static bool comes_before(const struct task *first, const struct task *second)
 {
+    const struct request *a = first->request, *b = second->request;
+
+    if (first->file != second->file)
+        return first->file->fd < second->file->fd;
     return a->kind != b->kind ? a->kind < b->kind : a->offset < b->offset;
 }
 
@@ -80,7 +85,7 @@ static void sort_tasks(struct task **tasks, unsigned count)
     for (unsigned i = 1, at; i < count; i++) {
         struct task *task = tasks[i];
 
-        for (at = i; at && comes_before(task->request, tasks[at - 1]->request); at--)
+        for (at = i; at && comes_before(task, tasks[at - 1]); at--)
             tasks[at] = tasks[at - 1];
         tasks[at] = task;
     }

@@ -16,6 +16,7 @@ struct task {
     struct iocb iocb;
     struct request *request; /* NULL: close and free the handle */
     struct handle *handle;
+    struct file *file;   /* the handle's */
     struct task *merged; /* the next that the same control block carries */
     uint64_t done;       /* bytes */
     uint64_t began_at;   /* where the last submit began */
@@ -27,6 +28,17 @@ struct task {
     STAILQ_ENTRY(task) link;
 };
 
+STAILQ_HEAD(tasks, task);
+
+static inline struct task *tasks_pop(struct tasks *tasks)
+{
+    struct task *task = STAILQ_FIRST(tasks);
+
+    if (task)
+        STAILQ_REMOVE_HEAD(tasks, link);
+    return task;
+}
+
 static inline bool is_transfer(const struct task *task)
 {
     return task && task->request &&
@@ -36,13 +48,14 @@ static inline bool is_transfer(const struct task *task)
 /* Whether the second transfer goes on where the first ends, in the same direction. */
 static inline bool task_follows(const struct task *first, const struct task *second)
 {
-    return first->request->kind == second->request->kind &&
+    return first->file == second->file && first->request->kind == second->request->kind &&
            first->request->offset + first->request->length == second->request->offset;
 }
 
 /* Returns -EINPROGRESS if the transfer's `iocb` is to be submitted, or else its result. */
-int task_prepare(struct file *file, struct task *task);
-/* Sorts prepared transfers by offset, and merges neighbours. Returns how many `iocbs` that makes.
- * They point into `vectors`, which needs room for `count`, until they have been submitted. */
+int task_prepare(struct task *task);
+/* Sorts prepared transfers by file and offset, and merges neighbours. Returns how many `iocbs` that
+ * makes. They point into `vectors`, which needs room for `count`, until they have been submitted.
+ */
 unsigned tasks_merge(struct task **tasks, unsigned count, struct iovec *vectors,
                      struct iocb **iocbs);

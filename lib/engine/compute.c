@@ -118,7 +118,7 @@ static void cpu_task_start(struct compute *compute, struct cpu_task *cpu_task,
     work_copy(&cpu_task->work, work);
     cpu_task->waiters = (struct waiters){0};
     cpu_task->finished = false;
-    cpu_task->work.done.run = cpu_task_done;
+    cpu_task->work.done = (struct completion){.run = cpu_task_done};
     cpu->submit(cpu, &cpu_task->work);
 }
 
@@ -146,10 +146,11 @@ static void run_on_workers(struct compute *compute, struct work *work)
     work->result = 0;
 }
 
-/* What is done on the spot takes little longer than reading the clock, so it is not timed. */
+/* What is done on the spot takes little longer than reading the clock, so it is not timed. A
+ * shard is a core of its own, and does all its work on the spot. */
 void compute_run_on_cpu(struct compute *compute, struct work *work)
 {
-    if (work_input_bytes(work) > INLINE_BYTES) {
+    if (work_input_bytes(work) > INLINE_BYTES && !loop_shard(compute->loop)) {
         run_on_workers(compute, work);
         return;
     }
@@ -321,7 +322,7 @@ int compute_offer(struct compute *compute, struct slot *slot, struct work *work)
 
     if (pays && slot && lies_in(work, slot->memory, slot->bytes))
         return compute_run(compute, slot, work);
-    if (!pays || !takes_clients_work(compute, work)) {
+    if (!pays || loop_shard(compute->loop) || !takes_clients_work(compute, work)) {
         compute_run_on_cpu(compute, work);
         record(slot, &compute->instances[CPU], TRACK_COMPUTE,
                (struct interval){began, loop_now(compute->loop)});

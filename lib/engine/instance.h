@@ -20,7 +20,8 @@ struct instance {
     bool proven;        /* one whole work has been checked */
     bool dropped, caught;
     char cause[160];
-    uint64_t bytes, checked_bytes, errors;
+    _Atomic uint64_t bytes; /* shards add to it too */
+    uint64_t checked_bytes, errors;
     int64_t check_time;
     struct histogram latency;
 };

@@ -223,7 +223,7 @@ static void carry_in_turn(struct pass *pass, uint64_t *rows, unsigned most)
 
     /* A rebuild changes every page of records that it passes, faster than they are stored
      * otherwise. */
-    while (array->view->online && array->records->dirty_count > array->records->limit &&
+    while (array->view->online && records_dirtiness(array) > array->records->limit &&
            !log_checkpoint(array))
         continue;
 
@@ -330,7 +330,7 @@ static int next_zone(struct pass *pass)
     }
     if (array->view->online)
         return 0;
-    if ((array->records->dirty_count && make_durable(pass)) ||
+    if ((records_dirtiness(array) && make_durable(pass)) ||
         records_hold(&pass->zone, array, pass->next, end))
         return -1;
     if (pass->loaded)

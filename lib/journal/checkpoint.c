@@ -24,7 +24,7 @@ bool journal_checkpoint_is_due(const struct array *array)
     const struct journal *journal = &array->log->journal;
     int64_t now = loop_now(array->loop);
 
-    return (journal->entries || array->records->dirty_count) &&
+    return (journal->entries || records_dirtiness(array)) &&
            (now - journal->last_commit >= PAUSE || now - journal->oldest_commit >= LONGEST_GAP);
 }
 
@@ -80,37 +80,53 @@ int journal_checkpoint(struct array *array)
     return result;
 }
 
-void journal_spawn(struct array *array, void (*main)(void *array))
+void journal_announce(struct array *array)
 {
-    array->log->journal.fibers++;
-    loop_spawn(array->loop, main, array);
+    pthread_mutex_lock(&array->log->places);
+    loop_wake(&array->log->journal.changed);
+    pthread_mutex_unlock(&array->log->places);
 }
 
-void journal_leave(struct array *array)
+bool journal_has_fibers(const struct log *log)
 {
-    if (!--array->log->journal.fibers)
-        loop_wake(&array->log->journal.changed);
+    for (unsigned shard = 0; shard <= MAX_SHARDS; shard++)
+        if (log->commit_queues[shard].committers)
+            return true;
+    return log->journal.checkpointers;
 }
 
 void journal_drain(struct array *array)
 {
-    while (array->log->journal.fibers)
+    array->log->journal.draining = true;
+    while (journal_has_fibers(array->log))
         loop_wait(array->loop, &array->log->journal.changed, NEVER);
-    recycler_empty(&array->log->journal.commits);
+    array->log->journal.draining = false;
+    for (unsigned shard = 0; shard <= MAX_SHARDS; shard++)
+        recycler_empty(&array->log->commit_queues[shard].commits);
 }
 
-static void checkpoint_aside(void *array)
+static void checkpoint_aside(void *arg)
 {
+    struct array *array = arg;
+
     journal_checkpoint(array);
-    journal_leave(array);
+    array->log->journal.checkpointers--;
+    journal_announce(array);
+}
+
+static bool checkpoint_is_coming(const struct array *array)
+{
+    return array->log->journal.checkpoint_wanted || array->log->journal.checkpoint.held;
 }
 
 static void want_checkpoint(struct array *array)
 {
-    if (array->log->journal.checkpoint_wanted || array->log->journal.checkpoint.held)
+    assert(loop_is_exclusive(array->loop));
+    if (checkpoint_is_coming(array))
         return;
     array->log->journal.checkpoint_wanted = true;
-    journal_spawn(array, checkpoint_aside);
+    array->log->journal.checkpointers++;
+    loop_spawn(array->loop, checkpoint_aside, array);
 }
 
 static bool has_room(const struct array *array, const uint64_t *sizes)
@@ -119,42 +135,63 @@ static bool has_room(const struct array *array, const uint64_t *sizes)
         if (array->log->journal.used[member->index] + sizes[member->index] >
             journal_half_bytes(array->label))
             return false;
-    return array->records->dirty_count < array->records->limit;
+    return records_dirtiness(array) < array->records->limit;
+}
+
+/* Returns the half, or -1 if there is no room. */
+static int take_place(struct array *array, const uint64_t *sizes, uint64_t *offsets,
+                      struct journal_head *head)
+{
+    struct journal *journal = &array->log->journal;
+    int64_t now = loop_now(array->loop);
+    int half = -1;
+
+    pthread_mutex_lock(&array->log->places);
+    if (has_room(array, sizes)) {
+        half = (int)journal->half;
+        FOR_EACH_METADEV (array, member) {
+            offsets[member->index] = LOG_OFFSET + journal->half * journal_half_bytes(array->label) +
+                                     journal->used[member->index];
+            journal->used[member->index] += sizes[member->index];
+        }
+        head->txn = number_txn(array);
+        journal->last_commit = now;
+        if (!journal->entries++)
+            journal->oldest_commit = now;
+        journal->in_flight[half]++;
+    }
+    pthread_mutex_unlock(&array->log->places);
+    return half;
 }
 
 int journal_reserve(struct array *array, const uint64_t *sizes, uint64_t *offsets,
                     struct journal_head *head)
 {
-    struct journal *journal = &array->log->journal;
+    int half = -1;
 
-    while (!array->view->suspended && !has_room(array, sizes)) {
-        if (array->records->dirty_count >= array->records->limit)
+    if (records_dirtiness(array) > array->records->limit / 2 && !checkpoint_is_coming(array)) {
+        loop_exclusive(array->loop);
+        want_checkpoint(array);
+    }
+    while (!array->view->suspended && (half = take_place(array, sizes, offsets, head)) < 0) {
+        if (loop_shard(array->loop)) {
+            loop_exclusive(array->loop);
+            continue;
+        }
+        if (records_dirtiness(array) >= array->records->limit)
             REACHED(array->env, cache_waits);
         want_checkpoint(array);
-        loop_wait(array->loop, &journal->changed, NEVER);
+        loop_wait(array->loop, &array->log->journal.changed, NEVER);
     }
-    if (array->view->suspended)
-        return -1;
-    if (array->records->dirty_count > array->records->limit / 2)
-        want_checkpoint(array);
-    FOR_EACH_METADEV (array, member) {
-        offsets[member->index] = LOG_OFFSET + journal->half * journal_half_bytes(array->label) +
-                                 journal->used[member->index];
-        journal->used[member->index] += sizes[member->index];
-        assert(journal->used[member->index] <= journal_half_bytes(array->label));
-    }
-    head->txn = number_txn(array);
-    journal->last_commit = loop_now(array->loop);
-    if (!journal->entries++)
-        journal->oldest_commit = journal->last_commit;
-    journal->in_flight[journal->half]++;
-    return (int)journal->half;
+    return half;
 }
 
 void journal_release(struct array *array, unsigned half)
 {
-    array->log->journal.in_flight[half]--;
-    loop_wake(&array->log->journal.changed);
+    pthread_mutex_lock(&array->log->places);
+    if (!--array->log->journal.in_flight[half] && half != array->log->journal.half)
+        loop_wake(&array->log->journal.changed);
+    pthread_mutex_unlock(&array->log->places);
 }
 
 /* Each granule that is written lets one waiting write go on, so none waits for a whole
@@ -169,6 +206,7 @@ bool journal_begin_first_write(struct array *array, const struct row_update *upd
         recorded++;
     if (recorded == count)
         return false;
+    loop_exclusive(array->loop);
     lock_take(array->loop, &journal->first_write_turn);
     while (!array->view->suspended &&
            array->records->owed_count + journal->first_writes >= granules_most_owed(array)) {

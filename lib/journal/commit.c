@@ -23,6 +23,7 @@
 
 struct commit {
     struct array *array;
+    struct commit_queue *queue;
     struct journal_head head;
     unsigned carried[MAX_COLUMNS]; /* blocks, by metadata device */
     unsigned copied[MAX_COLUMNS];  /* of those, the scattered ones */
@@ -304,7 +305,7 @@ static int make_durable(struct commit *commit)
     /* A member that the transaction leaves out must have failed in the labels first, or a replay
      * would go past it while it still counts as current. */
     commit->durable = !fail_faulty_members(commit) && !write_journal(commit);
-    array->log->journal.round_time = loop_now(array->loop) - began;
+    commit->queue->round_time = loop_now(array->loop) - began;
     return half;
 }
 
@@ -323,54 +324,63 @@ static void apply(struct commit *commit)
  * a moment to join, since a second transaction would cost a seek. */
 static void gather(struct commit *commit)
 {
-    struct array *array = commit->array;
-    struct log *log = array->log;
-    struct journal *journal = &log->journal;
+    struct loop *loop = commit->array->loop;
+    struct commit_queue *queue = commit->queue;
 
-    if (journal->round_time > SEEKING_TIME && log->writers > journal->callers)
-        loop_wait(array->loop, &journal->gathered, loop_deadline(array->loop, SEEKING_TIME / 2));
-    while (!STAILQ_EMPTY(&log->queue) && admit(commit, STAILQ_FIRST(&log->queue)))
-        STAILQ_REMOVE_HEAD(&log->queue, link);
-    journal->queued -= commit->head.count;
-    journal->gathering = false;
+    if (queue->round_time > SEEKING_TIME && queue->writers > queue->callers)
+        loop_wait(loop, &queue->gathered, loop_deadline(loop, SEEKING_TIME / 2));
+    while (!STAILQ_EMPTY(&queue->rows) && admit(commit, STAILQ_FIRST(&queue->rows)))
+        STAILQ_REMOVE_HEAD(&queue->rows, link);
+    queue->queued -= commit->head.count;
+    queue->gathering = false;
 }
 
 static void committer(void *arg);
 
+/* One that has had to leave its shard must not take all its successors along. */
+static void committer_on_shard(void *arg)
+{
+    struct commit_queue *queue = arg;
+
+    run_on_shard(queue->array, queue->shard, committer, queue);
+}
+
 /* Fast members take several transactions at once. Hard disks take one, unless there is a backlog,
  * so that the rows which come meanwhile share the seeks of the next. */
-static void start_committer(struct array *array)
+static void start_committer(struct commit_queue *queue)
 {
-    struct journal *journal = &array->log->journal;
-    bool may_overlap = journal->round_time <= SEEKING_TIME ||
-                       (uint64_t)journal->queued * array->label->block_size >= BACKLOG_BYTES;
+    const struct array *array = queue->array;
+    bool may_overlap = queue->round_time <= SEEKING_TIME ||
+                       (uint64_t)queue->queued * array->label->block_size >= BACKLOG_BYTES;
 
-    if (!journal->queued || journal->gathering || journal->committers == COMMITTERS ||
-        journal->journaling >= (may_overlap ? MOST_JOURNALING : 1))
+    if (!queue->queued || queue->gathering || queue->committers == COMMITTERS ||
+        queue->journaling >= (may_overlap ? MOST_JOURNALING : 1))
         return;
-    journal->gathering = true;
-    journal->committers++;
-    journal->journaling++;
-    journal_spawn(array, committer);
+    queue->gathering = true;
+    queue->committers++;
+    queue->journaling++;
+    loop_spawn(array->loop,
+               queue->shard == loop_shard(array->loop) ? committer : committer_on_shard, queue);
 }
 
 /* The tables are long, and only their first `head.count` entries are used, so they stay dirty. */
 static void committer(void *arg)
 {
-    struct array *array = arg;
-    struct journal *journal = &array->log->journal;
-    struct commit *commit = recycler_take(&journal->commits, sizeof *commit);
+    struct commit_queue *queue = arg;
+    struct array *array = queue->array;
+    struct commit *commit = recycler_take(&queue->commits, sizeof *commit);
 
     memset(commit, 0, offsetof(struct commit, updates));
     commit->array = array;
+    commit->queue = queue;
     commit->group.io = &array->env->io;
     gather(commit);
-    start_committer(array);
+    start_committer(queue);
 
     int half = make_durable(commit);
 
-    journal->journaling--;
-    start_committer(array);
+    queue->journaling--;
+    start_committer(queue);
     if (commit->durable)
         apply(commit);
     if (half >= 0)
@@ -383,29 +393,32 @@ static void committer(void *arg)
         if (--wait->pending == 0)
             loop_wake(&wait->waiters);
     }
-    recycler_give(&journal->commits, commit, sizeof *commit);
-    journal->committers--;
-    start_committer(array);
-    journal_leave(array);
+    if (loop_shard(array->loop))
+        REACHED(array->env, shard_commits);
+    recycler_give(&queue->commits, commit, sizeof *commit);
+    queue->committers--;
+    start_committer(queue);
+    if (!queue->committers && array->log->journal.draining)
+        journal_announce(array);
 }
 
 int journal_commit(struct array *array, struct row_update *updates, unsigned count)
 {
-    struct journal *journal = &array->log->journal;
     struct commit_wait wait = {.pending = count};
     bool first_write = journal_begin_first_write(array, updates, count);
+    struct commit_queue *queue = log_commit_queue(array);
 
     for (unsigned i = 0; i < count; i++) {
         updates[i].wait = &wait;
-        STAILQ_INSERT_TAIL(&array->log->queue, &updates[i], link);
+        STAILQ_INSERT_TAIL(&queue->rows, &updates[i], link);
     }
-    journal->queued += count;
-    if (++journal->callers >= array->log->writers)
-        loop_wake(&journal->gathered);
-    start_committer(array);
+    queue->queued += count;
+    if (++queue->callers >= queue->writers)
+        loop_wake(&queue->gathered);
+    start_committer(queue);
     while (wait.pending)
         loop_wait(array->loop, &wait.waiters, NEVER);
-    journal->callers--;
+    queue->callers--;
     if (first_write)
         journal_end_first_write(array);
     return array->view->suspended ? -EIO : wait.result;

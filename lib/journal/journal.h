@@ -2,7 +2,7 @@
  * The journal of an online array. Rows that are waiting together form a transaction, which is
  * written to the journals of its participants and flushed, and only then written in place.
  * docs/volumes-safety.md argues why that is safe. Calls wait, and return -1 if the array is
- * suspended. Loop thread only.
+ * suspended.
  */
 #pragma once
 
@@ -18,10 +18,10 @@ int journal_checkpoint(struct array *array);
 bool journal_checkpoint_is_due(const struct array *array);
 /* Returns once no fiber of the journal's own is left. */
 void journal_drain(struct array *array);
+bool journal_has_fibers(const struct log *log);
 
-/* The rest is for commit.c. Runs `main`, which gets the array and must end with journal_leave(). */
-void journal_spawn(struct array *array, void (*main)(void *array));
-void journal_leave(struct array *array);
+/* The rest is for commit.c. Wakes those who wait for a fiber or a transaction to end. */
+void journal_announce(struct array *array);
 /* Gives a transaction its number, and each metadata device's `offsets` room for its `sizes`.
  * Returns the half, for journal_release() once the transaction is in place. */
 int journal_reserve(struct array *array, const uint64_t *sizes, uint64_t *offsets,

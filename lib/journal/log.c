@@ -5,17 +5,23 @@
 #include "layout/geometry.h"
 #include "membership/service.h"
 
-struct log *log_new(void)
+struct log *log_new(struct array *array)
 {
     struct log *log = NEW(struct log, 1);
 
     STAILQ_INIT(&log->queue);
+    for (unsigned shard = 0; shard <= MAX_SHARDS; shard++) {
+        log->commit_queues[shard].array = array;
+        log->commit_queues[shard].shard = shard;
+        STAILQ_INIT(&log->commit_queues[shard].rows);
+    }
+    log->places = (pthread_mutex_t)PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP;
     return log;
 }
 
 void log_reset(struct log *log)
 {
-    assert(STAILQ_EMPTY(&log->queue) && !log->journal.fibers);
+    assert(STAILQ_EMPTY(&log->queue) && !journal_has_fibers(log));
     free(log->unretired);
     log->unretired = NULL;
     log->journal = (struct journal){0};
@@ -55,6 +61,11 @@ int log_commit(struct array *array, struct row_update *updates, unsigned count)
 int log_checkpoint(struct array *array)
 {
     return (array->view->online ? journal_checkpoint : redo_checkpoint)(array);
+}
+
+struct commit_queue *log_commit_queue(const struct array *array)
+{
+    return &array->log->commit_queues[loop_shard(array->loop)];
 }
 
 uint64_t log_retired(const struct array *array)

@@ -8,7 +8,7 @@
  * says that nobody else has written to the members. An offline sync must not claim that, or after a
  * crash the user's own edits would be undone as damage. So it has the redo log (redo.h).
  *
- * Calls wait. Loop thread only.
+ * Calls wait.
  */
 #pragma once
 
@@ -16,6 +16,8 @@
 #include "journal/log_entry.h"
 #include "membership/array.h"
 #include "runtime/recycler.h"
+
+#include <pthread.h>
 
 /* A row's new state. The caller owns it, has the row locked, and holds its record. */
 struct row_update {
@@ -36,39 +38,56 @@ struct commit_wait {
     struct waiters waiters;
 };
 
-struct log {
-    STAILQ_HEAD(, row_update) queue;
+/* The rows that wait for the journal on one thread, which forms its own transactions. */
+struct commit_queue {
+    struct array *array;
+    unsigned shard;
+    STAILQ_HEAD(, row_update) rows;
+    unsigned queued;
     unsigned
         writers; /* clients' writes that are on their way here, or here; they count themselves */
+    unsigned callers; /* of journal_commit() */
+    unsigned committers;
+    unsigned journaling; /* committers whose transaction is not yet durable */
+    bool gathering;      /* a committer has yet to take its rows */
+    int64_t round_time;  /* that the last transaction took to become durable */
+    struct waiters gathered;
+    struct recycler commits;
+    char apart[CACHE_LINE_BYTES];
+};
 
+struct log {
     /* The redo log. */
+    STAILQ_HEAD(, row_update) queue;
     struct lock lock;
     struct log_header *unretired; /* an entry that a crash has left, or NULL */
+
+    struct commit_queue commit_queues[1 + MAX_SHARDS];
+
+    /* The one thing that shards share. They take their transactions' numbers and places from one
+     * sequence, so the journal is the same however many wrote it. This is held for that alone, and
+     * never across a wait. */
+    pthread_mutex_t places;
 
     /* Each metadata device's journal is two halves: one is being filled while the other is
      * retired. */
     struct journal {
-        unsigned committers, fibers;        /* the second counts all that run by themselves */
-        unsigned journaling;                /* committers whose transaction is not yet durable */
-        unsigned queued, callers;           /* the rows in `queue`; the calls of journal_commit() */
-        int64_t round_time;                 /* that the last transaction took to become durable */
         int64_t oldest_commit, last_commit; /* in the half that is being filled */
-        struct waiters gathered;
-        struct recycler commits;
+        unsigned checkpointers;             /* fibers */
         unsigned first_writes; /* commits under way that may each come to owe a granule */
         unsigned half;
         uint64_t used[MAX_COLUMNS];
         unsigned entries, in_flight[2];
         uint64_t retired; /* durably, on every metadata device */
         int64_t next_full_warning;
-        bool gathering; /* a committer has yet to take its rows */
+        bool draining; /* journal_drain() is waiting */
         bool checkpoint_wanted;
         struct lock checkpoint, first_write_turn;
         struct waiters changed;
     } journal;
 };
 
-struct log *log_new(void);
+struct log *log_new(struct array *array);
 /* Forgets what it knew of the last assembly. Does not wait. */
 void log_reset(struct log *log);
 
@@ -81,6 +100,9 @@ int log_commit(struct array *array, struct row_update *updates, unsigned count);
 /* Makes the parity and the records of all rows so far durable in place. -1 if the array is
  * suspended. */
 int log_checkpoint(struct array *array);
+
+/* That of the caller's thread. Does not wait. */
+struct commit_queue *log_commit_queue(const struct array *array);
 
 /* Every transaction up to this one is retired on all metadata devices. Online; does not wait. */
 uint64_t log_retired(const struct array *array);

@@ -249,7 +249,7 @@ int redo_checkpoint(struct array *array)
     faults_flush(array, &faults);
     if (faults_fail_members(array, &faults) || (array->view->label_dirty && labels_commit(array)))
         return -1;
-    if (!array->records->dirty_count || array->view->read_only)
+    if (!records_dirtiness(array) || array->view->read_only)
         return 0;
     if (records_store(array))
         return -1;

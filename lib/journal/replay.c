@@ -332,7 +332,7 @@ static int apply_records(struct replay *replay)
         if (array->view->suspended)
             return -1;
     }
-    return array->records->dirty_count > array->records->limit ? records_store(array) : 0;
+    return records_dirtiness(array) > array->records->limit ? records_store(array) : 0;
 }
 
 static int replay_txn(struct replay *replay)

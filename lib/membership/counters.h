@@ -27,5 +27,7 @@ struct array_counters {
     struct disk_counters disks[MAX_PATHS]; /* by path, as is the next */
     struct block_counters blocks[MAX_PATHS];
     struct client_counters clients[CLIENT_KINDS];
-    int64_t stage_time[TRACKS]; /* requests overlap, so the sums can outrun the clock */
+    uint64_t on_shards; /* of those requests */
+    char apart[CACHE_LINE_BYTES];
+    _Atomic int64_t stage_time[TRACKS]; /* requests overlap, so the sums can outrun the clock */
 };

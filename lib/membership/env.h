@@ -31,6 +31,7 @@ struct array_env {
     struct saver *saver;     /* see store/saved.h; NULL only in tests, where nothing is then kept */
     const char *seen_folder; /* see policy/seen.h; NULL only in tests */
     unsigned volumes;        /* how many arrays have one running; they count themselves */
+    bool eager_shards;       /* they take every small request, however light the load */
     struct tuning tuning;
     /* Takes each event, to log it and to tell the operator. `member` may be NULL. Must not wait. */
     void (*event)(void *arg, enum event event, const char *array, const char *member,

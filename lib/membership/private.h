@@ -60,21 +60,25 @@ struct membership {
 /* What others may only read, for changing it. */
 static inline struct view *own_view(const struct array *array)
 {
+    assert(loop_is_exclusive(array->loop));
     return &array->membership->view;
 }
 
 static inline struct label *own_label(const struct array *array)
 {
+    assert(loop_is_exclusive(array->loop));
     return (struct label *)array->label;
 }
 
 static inline struct entry *own_entry(const struct array *array, const struct member *member)
 {
+    assert(loop_is_exclusive(array->loop));
     return (struct entry *)entry_of(array, member);
 }
 
 static inline struct member *own_member(const struct array *array, const struct member *member)
 {
+    assert(loop_is_exclusive(array->loop));
     return (struct member *)&array->members[member->index];
 }
 

@@ -12,6 +12,8 @@ struct reach {
     uint64_t granules, granule_waits, pages_made_present;
     uint64_t bypasses; /* blocks that were decoded because their member is slow */
     uint64_t share_waits;
+    uint64_t shard_commits, shard_loads, shard_stores;
+    uint64_t shard_exits; /* requests that began on a shard, and ended in the main thread */
     uint64_t generations_outrun;
     uint64_t rows_restored, rows_skipped; /* of transactions that some metadata device lacked */
     uint64_t copies_served, copies_stood_in;
@@ -27,7 +29,8 @@ struct tuning {
     uint64_t txn_gap;     /* even: the numbers that each transaction skips, as if days had passed */
     uint64_t end_bytes;   /* that are copied from each end of a data member */
     unsigned most_copies; /* of those blocks, that a metadata device has room for */
-    struct reach *reach;  /* or NULL */
+
+    struct reach *reach; /* or NULL */
 };
 
 #define REACHED(env, path) ((env)->tuning.reach ? (void)(env)->tuning.reach->path++ : (void)0)

@@ -111,6 +111,7 @@ static int check_all(struct repair *repair, block_test *test)
 {
     int result = 0;
 
+    loop_exclusive(repair->array->loop);
     for (unsigned c = 0; c < repair->array->columns && !result; c++)
         result = check_column(repair, c, test);
     if (faults_fail_members(repair->array, &repair->faults))
@@ -201,6 +202,7 @@ int guard_first_writes(struct stripe *stripe, uint8_t *const *writes)
 
 void guard_give_up(struct array *array)
 {
+    loop_exclusive(array->loop);
     FOR_EACH_MEMBER (array, member)
         if (array->layout->thin)
             member_change(array, member, ON_GUARD_LIFTED);

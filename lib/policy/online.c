@@ -9,6 +9,9 @@
 
 int online_resolve(struct stripe *stripe)
 {
+    if (stripe->troubled)
+        loop_exclusive(stripe->array->loop);
+
     int result = stripe_reconstruct(stripe);
 
     if (!result && stripe->troubled) {
@@ -83,6 +86,7 @@ static int commit_marks(struct stripe *stripe)
         count += needs_marks(stripe, i);
     if (!count)
         return 0;
+    loop_exclusive(stripe->array->loop);
 
     struct row_update *updates = NEW(struct row_update, count);
     struct block_record *blocks = NEW(struct block_record, (size_t)count * columns);

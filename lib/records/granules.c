@@ -43,6 +43,7 @@ void granule_record(struct array *array, uint64_t row)
     uint64_t end = MIN((number + 1) * granule_rows(array), geometry_rows(array->label));
     struct owed_granule *granule = NEW(struct owed_granule, 1);
 
+    assert(loop_is_exclusive(array->loop));
     *granule = (struct owed_granule){.first_page = divide_up(first, per_page),
                                      .end_page = divide_up(end, per_page),
                                      .txn = array->records->retiring | 1};

@@ -20,6 +20,7 @@ struct load {
     struct page **pages;
     unsigned count, per_page;
     uint64_t rows;
+    uint64_t newest;           /* transaction, of any record that was read */
     bool *seen;                /* by page, then row: an intact record has been found */
     uint64_t sums[ZONE_PAGES]; /* by page: of the last copy that was intact, or 0 */
     bool mirrors;              /* the second meta files are being read */
@@ -101,7 +102,7 @@ static bool merge_copy(struct load *load, unsigned n, const uint8_t *bytes)
             intact = false;
             continue;
         }
-        txn_seen(array, txn);
+        load->newest = MAX(load->newest, txn);
         if (page_is_index(array, page->number))
             page->uneven |= !index_merge(array, page, i, blocks, seen[i]);
         page->uneven |= seen[i] && txn != page->txns[i];
@@ -163,6 +164,14 @@ static void read_copies(struct load *load, unsigned first_copy, unsigned copies)
     share_give(&array->records->share, array->env->metadata, bytes, loan);
 }
 
+static bool is_uneven(const struct load *load)
+{
+    for (unsigned n = 0; n < load->count; n++)
+        if (load->pages[n]->uneven)
+            return true;
+    return false;
+}
+
 /* Reads the metadata devices, or else their mirrors. A disk that answers nothing has failed, and
  * its copies do not count as damaged. Returns whether there were disks to ask, and all had
  * failed. */
@@ -174,6 +183,8 @@ static bool read_metadevs(struct load *load, struct faults *faults)
 
     for (unsigned copy = 0; copy < copies; copy += at_once)
         read_copies(load, copy, MIN(at_once, copies - copy));
+    if (is_uneven(load))
+        loop_exclusive(array->loop);
     FOR_EACH_METADEV (array, member) {
         unsigned c = member->index;
         struct disk *disk = load->mirrors ? mirror_in_step(array, member) : member->metadev;
@@ -183,7 +194,7 @@ static bool read_metadevs(struct load *load, struct faults *faults)
         answered |= load->asked[c] && !dead;
         if (dead)
             *(load->mirrors ? &disk->mirror_error : &faults->metadev[c]) = load->errors[c];
-        else
+        else if (load->bad[c])
             array->records->bad_copies[c] += load->bad[c];
         load->errors[c] = 0;
         load->bad[c] = 0;
@@ -216,13 +227,11 @@ static void note_lost_records(const struct load *load, unsigned n)
  * mirror. */
 static bool needs_mirrors(const struct load *load)
 {
-    bool any = false, uneven = !load->array->view->online;
+    bool any = false;
 
     FOR_EACH_METADEV (load->array, member)
         any |= mirror_in_step(load->array, member) != NULL;
-    for (unsigned n = 0; n < load->count; n++)
-        uneven |= load->pages[n]->uneven;
-    return any && uneven;
+    return any && (!load->array->view->online || is_uneven(load));
 }
 
 /* Every copy is needed to know which is the newest, unless the page's checksum is remembered. Then
@@ -270,6 +279,13 @@ void pages_load(struct array *array, struct page **pages, unsigned count)
     load.mirrors = needs_mirrors(&load);
     if (load.mirrors)
         read_metadevs(&load, &faults);
+    /* Numbers up to the latest checkpoint's are known to be taken. */
+    if (!loop_shard(array->loop) || load.newest > array->records->retiring) {
+        loop_exclusive(array->loop);
+        txn_seen(array, load.newest);
+    } else {
+        REACHED(array->env, shard_loads);
+    }
     for (unsigned n = 0; n < count; n++) {
         note_lost_records(&load, n);
         pages[n]->unread = unread;

@@ -47,9 +47,10 @@ struct range pages_to_read(struct array *array, struct range needed)
     struct range read = needed;
 
     /* An index page is fetched on behalf of other pages, which are waiting to be loaded. Reading
-     * around it could come to wait for those. */
-    if (page_is_index(array, last) || !array->view->online || needed.start == needed.end ||
-        page_find(array, last) || !row_is_recorded(array, last * per_page))
+     * around it could come to wait for those. The pages around a shard's are another shard's. */
+    if (loop_shard(array->loop) || page_is_index(array, last) || !array->view->online ||
+        needed.start == needed.end || page_find(array, last) ||
+        !row_is_recorded(array, last * per_page))
         return needed;
     if (most_pages(array) && waits_for_slow_member(array, last))
         read = (struct range){MIN(needed.start, round_down(last, most_pages(array))),

@@ -27,45 +27,67 @@ static size_t page_bytes(const struct array *array)
            per_page(array) * (array->columns * sizeof(struct block_record) + sizeof(uint64_t));
 }
 
+static void deal_pages(struct records *records, unsigned caches, unsigned unit_pages,
+                       unsigned page_rows)
+{
+    assert(!records_count(records));
+    records->cache_count = caches;
+    records->unit_pages = unit_pages;
+    records->unit_rows = (uint64_t)unit_pages * page_rows;
+    records->bucket_count = round_down(BUCKETS, (uint64_t)caches * unit_pages);
+    records->on_shards = false;
+}
+
 struct records *records_new(void)
 {
     struct records *records = NEW(struct records, 1);
 
     records->buckets = NEW(struct page_bucket, BUCKETS);
-    TAILQ_INIT(&records->clean);
-    TAILQ_INIT(&records->dirty);
+    for (unsigned n = 0; n < MAX_SHARDS; n++) {
+        TAILQ_INIT(&records->caches[n].clean);
+        TAILQ_INIT(&records->caches[n].dirty);
+    }
     STAILQ_INIT(&records->owed);
+    deal_pages(records, 1, 1, 1);
     return records;
 }
 
 void records_free(struct records *records)
 {
-    assert(!records->count);
+    assert(!records_count(records));
     free(records->buckets);
     free(records);
 }
 
-/* Of a page that is not held. */
-static void remove_page(struct records *records, struct page *page)
+size_t records_count(const struct records *records)
 {
-    TAILQ_REMOVE(page->dirty ? &records->dirty : &records->clean, page, in_list);
-    LIST_REMOVE(page, in_bucket);
-    records->dirty_count -= page->dirty;
-    records->count--;
+    size_t count = 0;
+
+    for (unsigned n = 0; n < records->cache_count; n++)
+        count += records->caches[n].count;
+    return count;
 }
 
-static void discard(struct records *records, struct page *page)
+/* Of a page that is not held. */
+static void remove_page(struct cache *cache, struct page *page)
 {
-    remove_page(records, page);
+    TAILQ_REMOVE(page->dirty ? &cache->dirty : &cache->clean, page, in_list);
+    LIST_REMOVE(page, in_bucket);
+    cache->dirty_count -= page->dirty;
+    cache->count--;
+}
+
+static void discard(struct cache *cache, struct page *page)
+{
+    remove_page(cache, page);
     free(page);
 }
 
-static void evict_down_to(struct records *records, struct pages *list, size_t count)
+static void evict_down_to(struct cache *cache, struct pages *list, size_t count)
 {
-    for (struct page *page = TAILQ_FIRST(list), *next; page && records->count > count;
-         page = next) {
+    for (struct page *page = TAILQ_FIRST(list), *next; page && cache->count > count; page = next) {
         next = TAILQ_NEXT(page, in_list);
-        discard(records, page);
+        discard(cache, page);
     }
 }
 
@@ -73,21 +95,28 @@ void records_drop_clean(struct array *array)
 {
     struct records *records = array->records;
 
-    evict_down_to(records, &records->clean, 0);
+    for (unsigned n = 0; n < records->cache_count; n++)
+        evict_down_to(&records->caches[n], &records->caches[n].clean, 0);
     if (records->sums.count)
         memset(records->sums.slots, 0, records->sums.count * sizeof *records->sums.slots);
 }
 
-void records_open(struct array *array)
+void records_open(struct array *array, unsigned group_rows)
 {
     struct records *records = array->records;
     uint64_t pages = divide_up(geometry_rows(array->label), per_page(array));
+    unsigned caches = array->layout->bare_data ? 1 : MAX(loop_shards(array->loop), 1);
+    unsigned unit_pages = 1;
 
-    assert(!records->count);
-    records->limit =
+    while (unit_pages * per_page(array) % group_rows)
+        unit_pages++;
+    deal_pages(records, caches, unit_pages, per_page(array));
+    records->limit = round_up(
         MAX(array->env->cache_bytes / (page_bytes(array) + SUMS_A_PAGE * sizeof(struct page_sum)),
-            array->env->tuning.min_cache_pages ?: MIN_PAGES);
-    records->sums.count = MIN(records->limit * SUMS_A_PAGE, pages);
+            array->env->tuning.min_cache_pages ?: MIN_PAGES),
+        caches);
+    records->sums.count =
+        round_up(MIN(records->limit * SUMS_A_PAGE, pages), (uint64_t)caches * unit_pages);
     records->sums.slots = NEW(struct page_sum, records->sums.count);
     if (sparse_span(array))
         records->full_spans = NEW(uint8_t, pages / sparse_span(array) / CHAR_BIT + 1);
@@ -103,14 +132,15 @@ void records_close(struct array *array)
     if (records->boundary)
         page_put(array, records->boundary);
     records->boundary = NULL;
-    evict_down_to(records, &records->dirty, 0);
+    for (unsigned n = 0; n < records->cache_count; n++)
+        evict_down_to(&records->caches[n], &records->caches[n].dirty, 0);
     records_drop_clean(array);
     granules_free(array);
     free(records->sums.slots);
     records->sums = (struct page_sums){0};
     free(records->full_spans);
     records->full_spans = NULL;
-    assert(!records->count);
+    deal_pages(records, 1, 1, 1);
 }
 
 static bool is_mapped(const struct array *array, uint64_t row)
@@ -141,39 +171,44 @@ struct block_record empty_block(const struct array *array)
                : (struct block_record){0};
 }
 
+static struct page_bucket *bucket_of(const struct array *array, uint64_t number)
+{
+    return &array->records->buckets[number % array->records->bucket_count];
+}
+
 struct page *page_find(const struct array *array, uint64_t number)
 {
     struct page *page;
 
-    LIST_FOREACH (page, &array->records->buckets[number % BUCKETS], in_bucket)
+    LIST_FOREACH (page, bucket_of(array, number), in_bucket)
         if (page->number == number)
             break;
     return page;
 }
 
 /* Zeroed. A full cache gives up the page that has been unused for longest. */
-static struct page *page_room(struct array *array)
+static struct page *page_room(struct array *array, struct cache *cache)
 {
-    struct records *records = array->records;
+    size_t limit = array->records->limit / array->records->cache_count;
 
-    evict_down_to(records, &records->clean, records->limit);
+    evict_down_to(cache, &cache->clean, limit);
 
-    struct page *page = TAILQ_FIRST(&records->clean);
+    struct page *page = TAILQ_FIRST(&cache->clean);
 
-    if (!page || records->count < records->limit)
+    if (!page || cache->count < limit)
         return must(calloc(1, page_bytes(array)));
     REACHED(array->env, evictions);
-    remove_page(records, page);
+    remove_page(cache, page);
     return memset(page, 0, page_bytes(array));
 }
 
 /* It is held, and as if its rows had no records. */
 static struct page *page_add(struct array *array, uint64_t number)
 {
-    struct records *records = array->records;
+    struct cache *cache = cache_of(array, number);
     const struct owed_granule *owed = granule_owed(array, number);
     size_t blocks = (size_t)per_page(array) * array->columns;
-    struct page *page = page_room(array);
+    struct page *page = page_room(array, cache);
 
     page->number = number;
     page->holds = 1;
@@ -188,32 +223,42 @@ static struct page *page_add(struct array *array, uint64_t number)
         memset(page->absent, 0xff, index_bytes(array));
     else if (!page->loading && sparse_span(array))
         page->presence = PAGE_ABSENT;
-    LIST_INSERT_HEAD(&records->buckets[number % BUCKETS], page, in_bucket);
-    records->count++;
+    LIST_INSERT_HEAD(bucket_of(array, number), page, in_bucket);
+    cache->count++;
     return page;
 }
 
 void page_put(struct array *array, struct page *page)
 {
+    struct cache *cache = cache_of(array, page->number);
+
     assert(page->holds);
     if (--page->holds)
         return;
     if (!page->dirty)
-        TAILQ_INSERT_TAIL(&array->records->clean, page, in_list);
+        TAILQ_INSERT_TAIL(&cache->clean, page, in_list);
     if (!array->view->online)
-        discard(array->records, page);
+        discard(cache, page);
 }
 
 void page_dirty(struct array *array, struct page *page)
 {
+    struct cache *cache = cache_of(array, page->number);
+
     assert(page->holds);
     if (page->presence == PAGE_ABSENT)
         page->presence = PAGE_NEW;
     if (page->dirty)
         return;
     page->dirty = true;
-    array->records->dirty_count++;
-    TAILQ_INSERT_TAIL(&array->records->dirty, page, in_list);
+    cache->dirty_count++;
+    TAILQ_INSERT_TAIL(&cache->dirty, page, in_list);
+}
+
+static void note_loaded(struct array *array, struct page *page)
+{
+    page->loading = false;
+    loop_wake(&cache_of(array, page->number)->loaded);
 }
 
 static void finish_loading(struct array *array, struct page **pages, unsigned count)
@@ -221,8 +266,7 @@ static void finish_loading(struct array *array, struct page **pages, unsigned co
     if (count)
         pages_load(array, pages, count);
     while (count)
-        pages[--count]->loading = false;
-    loop_wake(&array->records->loaded);
+        note_loaded(array, pages[--count]);
 }
 
 /* An index page is read by itself, since the pages after it wait for what it says. Reuses `pages`.
@@ -238,7 +282,7 @@ static void load_missing(struct array *array, struct page **pages, unsigned coun
             finish_loading(array, &page, 1);
         } else if (sparse_span(array) && page_is_absent(array, page->number)) {
             page->presence = PAGE_ABSENT;
-            page->loading = false;
+            note_loaded(array, page);
         } else {
             pages[present++] = page;
         }
@@ -257,7 +301,7 @@ static void get_pages(struct array *array, uint64_t first, uint64_t end)
         struct page *page = page_find(array, number);
 
         if (page && !page->holds++ && !page->dirty)
-            TAILQ_REMOVE(&array->records->clean, page, in_list);
+            TAILQ_REMOVE(&cache_of(array, number)->clean, page, in_list);
         if (!page && (page = page_add(array, number))->loading)
             missing[count++] = page;
         if (count == ZONE_PAGES || (count && number + 1 == end)) {
@@ -286,7 +330,7 @@ int records_hold(struct record_hold *hold, struct array *array, uint64_t first, 
         const struct page *page = page_find(array, number);
 
         while (page->loading)
-            loop_wait(array->loop, &array->records->loaded, NEVER);
+            loop_wait(array->loop, &cache_of(array, number)->loaded, NEVER);
         unread |= page->unread;
     }
     return unread || (array->view->online && array->view->suspended) ? -1 : 0;
@@ -356,7 +400,10 @@ void record_apply(struct array *array, uint64_t row, uint64_t txn,
     assert(array->view->online);
     if (!row_is_recorded(array, row))
         granule_record(array, row);
-    array->records->changed_marks += row_is_marked(array, record) || row_is_marked(array, blocks);
+    if (row_is_marked(array, record) || row_is_marked(array, blocks)) {
+        assert(loop_is_exclusive(array->loop));
+        array->records->changed_marks++;
+    }
     memcpy(record, blocks, array->columns * sizeof *blocks);
     note_change(array, row, txn, blocks);
 }

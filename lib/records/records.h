@@ -4,7 +4,7 @@
  *
  * Online, pages stay in memory up to a limit, and a record changes only once the journal has the
  * change. Offline, a page lives only while it is held. So each job reads what is on the disks, and
- * the changes of a job that fails before its next checkpoint are forgotten. Loop thread only.
+ * the changes of a job that fails before its next checkpoint are forgotten.
  */
 #pragma once
 
@@ -40,11 +40,27 @@ struct page {
 TAILQ_HEAD(pages, page);
 LIST_HEAD(page_bucket, page);
 
+/* The pages of one shard's rows. */
+struct cache {
+    struct pages clean, dirty; /* oldest first; a clean page is listed only while it is not held */
+    size_t count, dirty_count;
+    struct waiters loaded;
+    char apart[CACHE_LINE_BYTES];
+};
+
 struct records {
     struct page_bucket *buckets;
-    struct pages clean, dirty; /* oldest first; a clean page is listed only while it is not held */
-    size_t count, dirty_count, limit;
-    struct waiters loaded;
+    size_t bucket_count;
+    size_t limit; /* of pages, over all caches */
+
+    /* Rows are dealt to the caches in units of whole pages and whole lock groups. Cache n belongs
+     * to shard n + 1. The numbers of buckets and of `sums` are multiples of a whole round of units,
+     * so that no two shards share one. */
+    unsigned cache_count, unit_pages;
+    uint64_t unit_rows;
+    bool on_shards; /* clients' requests are going there, so pages are stored there too */
+    char apart[CACHE_LINE_BYTES];
+    struct cache caches[MAX_SHARDS];
     struct share share; /* of the metadata arena */
 
     uint64_t changed_marks;           /* rises with each change to what a tally would say */
@@ -71,13 +87,24 @@ struct records {
 
 struct records *records_new(void);
 void records_free(struct records *records);
+/* Of the pages in memory. */
+size_t records_count(const struct records *records);
 /* As the array goes online, and as it goes offline again. */
-void records_open(struct array *array);
+void records_open(struct array *array, unsigned group_rows);
 void records_close(struct array *array);
 /* Online, before any row is changed. Waits; -1 if suspended. */
 int records_hold_boundary(struct array *array);
 /* Forgets the clean pages, so that they are read and checked again. */
 void records_drop_clean(struct array *array);
+
+/* How full of dirty pages the fullest cache is, or on a shard its own: 0 if there are none, and
+ * `limit` if it has no room for more. */
+size_t records_dirtiness(const struct array *array);
+
+/* Online, the shard that the row belongs to, if the loop has any. */
+unsigned row_shard(const struct array *array, uint64_t row);
+/* Calls `run` on the shard, for as long as the array is calm: see membership/calm.h. Waits. */
+void run_on_shard(struct array *array, unsigned shard, void (*run)(void *arg), void *arg);
 
 /* Rows without records are unwritten in a thin layout, and unprotected in any other. */
 bool row_is_recorded(const struct array *array, uint64_t row);
@@ -114,7 +141,9 @@ void record_rewrite(struct array *array, uint64_t row);
 void records_rewrite_uneven(const struct record_hold *hold);
 void records_encode_page(const struct array *array, uint64_t number, uint8_t *bytes);
 
-/* For the rest of lib/records. NULL unless it is in memory. */
+/* For the rest of lib/records. */
+struct cache *cache_of(const struct array *array, uint64_t page);
+/* NULL unless it is in memory. */
 struct page *page_find(const struct array *array, uint64_t number);
 void page_dirty(struct array *array, struct page *page);
 void page_put(struct array *array, struct page *page);

@@ -1,7 +1,7 @@
 /*
  * A volume's share of an arena that all arrays borrow from. Its loans stay out for as long as one
  * of its members hangs, so beside other volumes it may hold only half of the arena, or one loan.
- * Loop thread only.
+ * A shard borrows from its own part of the arena, on the same terms.
  */
 #pragma once
 
@@ -9,9 +9,12 @@
 
 /* Start from zeros. */
 struct share {
-    size_t held;
-    struct lock turn;
-    struct waiters returned;
+    struct holding {
+        size_t held;
+        struct lock turn;
+        struct waiters returned;
+        char apart[CACHE_LINE_BYTES];
+    } by_shard[1 + MAX_SHARDS];
 };
 
 /* As arena_take_surely(). Waits, first come first served. */

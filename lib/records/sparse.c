@@ -88,6 +88,7 @@ bool page_is_absent(struct array *array, uint64_t page)
     assert(span);
     if (full && isset(full, page / span))
         return false;
+    loop_exclusive(array->loop); /* the index page may be another shard's */
 
     const struct page *index = hold_index(&hold, array, page);
     bool absent = has_bit(index, page % span);
@@ -106,6 +107,9 @@ void page_note_present(struct array *array, struct page *page)
 {
     unsigned place = distance(array, page->number);
     struct record_hold hold = {0};
+
+    loop_exclusive(array->loop);
+
     struct page *index = hold_index(&hold, array, page->number);
 
     index->absent[place / WORD_BITS] &= (uint16_t) ~(1U << place % WORD_BITS);

@@ -10,6 +10,18 @@
 
 #include <xxhash.h>
 
+/* A shard's clients wait while it encodes pages. */
+#define SHARD_PAGES 64
+
+/* The pages that are to be stored from some of the caches. */
+struct backlog {
+    struct array *array;
+    unsigned first, end; /* the caches */
+    size_t left[MAX_SHARDS];
+    bool indexes_changed;
+    int result;
+};
+
 struct page_store {
     struct array *array;
     struct page *pages[ZONE_PAGES];
@@ -66,20 +78,30 @@ static void write_wave(struct page_store *store, bool first)
 
 /* Takes the oldest dirty page, and holds it as clean. One whose granule is owed would later be
  * overwritten with empty records, so it goes to the back instead. */
-static void take_dirty(struct page_store *store)
+static void take_dirty(struct page_store *store, struct cache *cache)
 {
-    struct records *records = store->array->records;
-    struct page *page = TAILQ_FIRST(&records->dirty);
+    struct page *page = TAILQ_FIRST(&cache->dirty);
 
-    TAILQ_REMOVE(&records->dirty, page, in_list);
+    TAILQ_REMOVE(&cache->dirty, page, in_list);
     if (granule_owed(store->array, page->number)) {
-        TAILQ_INSERT_TAIL(&records->dirty, page, in_list);
+        TAILQ_INSERT_TAIL(&cache->dirty, page, in_list);
         return;
     }
-    records->dirty_count--;
+    cache->dirty_count--;
     page->dirty = page->uneven = false;
     page->holds++;
     store->pages[store->count++] = page;
+}
+
+/* From the caches in turn, since neighbours on the disks lie in several. */
+static void take_backlog(struct page_store *store, struct backlog *backlog, unsigned most)
+{
+    for (unsigned n = backlog->first; most; n = n + 1 < backlog->end ? n + 1 : backlog->first)
+        if (backlog->left[n]) {
+            take_dirty(store, &store->array->records->caches[n]);
+            backlog->left[n]--;
+            most--;
+        }
 }
 
 static int compare_pages(const void *a, const void *b)
@@ -91,15 +113,15 @@ static int compare_pages(const void *a, const void *b)
 
 /* The copies go in two waves with a flush between, so a power cut cannot tear them all. The waves
  * are chosen once, since a metadata device can fail or finish its rebuild between the waves. */
-static int store_some(struct array *array, unsigned most, bool *indexes_changed)
+static int store_some(struct backlog *backlog, unsigned most)
 {
+    struct array *array = backlog->array;
     struct page_store store = {.array = array};
     bool any_new = false;
 
     store.bytes =
         share_take(array, &array->records->share, array->env->metadata, most * PAGE_BYTES);
-    for (unsigned n = 0; n < most; n++)
-        take_dirty(&store);
+    take_backlog(&store, backlog, most);
     qsort(store.pages, store.count, sizeof(struct page *), compare_pages);
     for (unsigned n = 0; n < store.count; n++) {
         uint64_t number = store.pages[n]->number;
@@ -124,17 +146,48 @@ static int store_some(struct array *array, unsigned most, bool *indexes_changed)
             page_note_present(array, store.pages[n]);
         page_put(array, store.pages[n]);
     }
-    *indexes_changed |= any_new;
+    backlog->indexes_changed |= any_new;
+    if (loop_shard(array->loop))
+        REACHED(array->env, shard_stores);
     return result;
+}
+
+static void store_backlog(void *arg)
+{
+    struct backlog *backlog = arg;
+    struct array *array = backlog->array;
+    size_t left = 0;
+
+    for (unsigned n = backlog->first; n < backlog->end; n++)
+        left += backlog->left[n] = array->records->caches[n].dirty_count;
+    while (left && !backlog->result) {
+        unsigned most = (unsigned)MIN(left, loop_shard(array->loop) ? SHARD_PAGES : ZONE_PAGES);
+
+        backlog->result = array->view->suspended ? -1 : store_some(backlog, most);
+        left -= most;
+    }
+}
+
+static void store_on_shard(void *all, unsigned n)
+{
+    struct backlog *whole = all;
+    struct backlog own = {.array = whole->array, .first = n, .end = n + 1};
+
+    run_on_shard(own.array, n + 1, store_backlog, &own);
+    whole->indexes_changed |= own.indexes_changed;
+    whole->result |= own.result;
 }
 
 static int store_dirty(struct array *array, bool *indexes_changed)
 {
-    for (size_t left = array->records->dirty_count; left; left -= MIN(left, ZONE_PAGES))
-        if (array->view->suspended ||
-            store_some(array, (unsigned)MIN(left, ZONE_PAGES), indexes_changed))
-            return -1;
-    return 0;
+    struct backlog backlog = {.array = array, .end = array->records->cache_count};
+
+    if (array->records->on_shards)
+        parallel(array->loop, backlog.end, store_on_shard, &backlog);
+    else
+        store_backlog(&backlog);
+    *indexes_changed |= backlog.indexes_changed;
+    return backlog.result;
 }
 
 /* Pages that are new in the second round have changed since the call, so their index pages can wait

@@ -38,7 +38,8 @@ struct context {
 
 static _Thread_local struct context *leaving, *entering;
 
-static void finish_switch(void *fake_stack)
+/* Not inlined, since the context may have resumed on another thread. */
+__attribute__((noinline)) static void finish_switch(void *fake_stack)
 {
     if (__sanitizer_finish_switch_fiber)
         __sanitizer_finish_switch_fiber(fake_stack, &leaving->stack, &leaving->stack_bytes);

@@ -1,4 +1,4 @@
-/* A stack, and switching to and from it. Only the loop uses this, on its own thread. */
+/* A stack, and switching to and from it. Only the loop uses this. */
 #pragma once
 
 struct context;

@@ -16,3 +16,11 @@ void histogram_add(struct histogram *histogram, int64_t nanoseconds)
     histogram->counts[bucket]++;
     histogram->nanoseconds += (uint64_t)nanoseconds;
 }
+
+void histogram_move(struct histogram *from, struct histogram *to)
+{
+    for (unsigned bucket = 0; bucket <= HISTOGRAM_BOUNDS; bucket++)
+        to->counts[bucket] += from->counts[bucket];
+    to->nanoseconds += from->nanoseconds;
+    *from = (struct histogram){0};
+}

@@ -14,3 +14,5 @@ struct histogram {
 void histogram_add(struct histogram *histogram, int64_t nanoseconds);
 /* The longest time that the bucket counts, in nanoseconds. */
 int64_t histogram_bound(unsigned bucket);
+/* Adds the one to the other, and empties it. */
+void histogram_move(struct histogram *from, struct histogram *to);

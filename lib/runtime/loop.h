@@ -4,7 +4,8 @@
  * hands slow calls to a worker, which posts a completion.
  *
  * Only the loop's thread may call anything here, except loop_post(). Functions that say "waits",
- * here and in the layers above, may be called only from a fiber.
+ * here and in the layers above, may be called only from a fiber. shards.h adds threads, and says
+ * how the same rules hold with them.
  */
 #pragma once
 
@@ -38,12 +39,6 @@ struct loop *loop_new(struct loop_host *host);
 void loop_free(struct loop *loop);
 /* Runs `main` as a fiber, and returns when it does. Other fibers go on in the next call. */
 void loop_run(struct loop *loop, void (*main)(void *arg), void *arg);
-/* Takes in what has been posted or has timed out, and gives each runnable fiber one turn. It never
- * sleeps, so one thread can step several loops in turn. Returns whether a fiber ran. */
-bool loop_step(struct loop *loop);
-
-/* No wait ends by itself before this, so a simulated clock may move on to it. */
-int64_t loop_next_deadline(const struct loop *loop);
 
 /* The new fiber starts once the caller waits. Its stack is 256 KiB. */
 void loop_spawn(struct loop *loop, void (*run)(void *arg), void *arg);
@@ -67,6 +62,8 @@ int64_t loop_deadline(struct loop *loop, int64_t timeout);
 struct completion {
     void (*run)(struct completion *completion);
     STAILQ_ENTRY(completion) link;
+    uint8_t shard; /* on whose thread it runs instead, or 0 */
+    bool shared;   /* on the main thread it need not be exclusive */
 };
 
 /* Any thread. The worker must not touch the operation afterwards. */

@@ -12,10 +12,12 @@ struct arena {
     bool is_overflow;
     uint8_t *memory;
     size_t pages;
-    uint16_t *holds; /* by page; a loan counts as one */
+    uint16_t *holds;              /* by page; a loan counts as one */
+    char apart[CACHE_LINE_BYTES]; /* from the fields above, which any shard reads */
     unsigned loans;
     uint64_t next_ticket, serving;
     struct waiters waiters;
+    struct arena *parts[1 + MAX_SHARDS];
 };
 
 struct pool {
@@ -56,6 +58,17 @@ struct arena *pool_add_arena(struct pool *pool, void *memory, size_t bytes)
     arena->next = pool->arenas;
     pool->arenas = arena;
     return arena;
+}
+
+void arena_add_part(struct arena *arena, unsigned shard, void *memory, size_t bytes)
+{
+    assert(shard && (shard == 1 || arena->parts[shard - 1]));
+    arena->parts[shard] = pool_add_arena(arena->pool, memory, bytes);
+}
+
+struct arena *arena_part(struct arena *arena, unsigned shard)
+{
+    return shard ? arena->parts[shard] : arena;
 }
 
 size_t arena_bytes(const struct arena *arena)
@@ -135,6 +148,14 @@ void *arena_take_surely(struct arena *arena, size_t bytes)
 static bool contains(const struct arena *arena, const void *buffer)
 {
     return (uintptr_t)buffer - (uintptr_t)arena->memory < arena_bytes(arena);
+}
+
+unsigned arena_lender(const struct arena *arena, const void *buffer)
+{
+    for (unsigned shard = 1; shard <= MAX_SHARDS && arena->parts[shard]; shard++)
+        if (contains(arena->parts[shard], buffer))
+            return shard;
+    return 0;
 }
 
 void arena_give(struct arena *arena, void *buffer, size_t bytes)

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "runtime/loop.h"
+#include "runtime/shards.h"
 
 #include <stddef.h>
 
@@ -17,6 +17,12 @@ void pool_free(struct pool *pool);
 
 /* Adds page-aligned memory, which the caller keeps alive as long as the pool. */
 struct arena *pool_add_arena(struct pool *pool, void *memory, size_t bytes);
+/* Gives a shard an arena of its own, to use instead of that one. */
+void arena_add_part(struct arena *arena, unsigned shard, void *memory, size_t bytes);
+/* For shard 0, the arena itself. */
+struct arena *arena_part(struct arena *arena, unsigned shard);
+/* The shard whose part a loan is from, or 0. */
+unsigned arena_lender(const struct arena *arena, const void *buffer);
 size_t arena_bytes(const struct arena *arena);
 /* Whether anyone is waiting for a loan. */
 bool arena_is_awaited(const struct arena *arena);

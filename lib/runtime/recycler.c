@@ -4,6 +4,9 @@
 
 #include <sanitizer/asan_interface.h>
 
+/* What one thread takes, another may give, so a recycler could grow without end. */
+#define MOST_IDLE_BYTES (4 * MIB)
+
 struct recycled {
     struct recycled *next;
 };
@@ -36,6 +39,7 @@ void *recycler_take(struct recycler *recycler, size_t bytes)
         return must(malloc(size_of(list)));
     ASAN_UNPOISON_MEMORY_REGION(memory, bytes);
     recycler->idle[list] = memory->next;
+    recycler->idle_bytes -= size_of(list);
     return memory;
 }
 
@@ -45,12 +49,13 @@ void recycler_give(struct recycler *recycler, void *memory, size_t bytes)
     unsigned list = list_for(bytes);
     struct recycled *given = memory;
 
-    if (list == RECYCLER_SIZES) {
+    if (list == RECYCLER_SIZES || recycler->idle_bytes >= MOST_IDLE_BYTES) {
         free(memory);
         return;
     }
     given->next = recycler->idle[list];
     recycler->idle[list] = given;
+    recycler->idle_bytes += size_of(list);
     ASAN_POISON_MEMORY_REGION(given + 1, size_of(list) - sizeof *given);
 }
 

@@ -2,11 +2,19 @@
 
 #include "stripe/stripe.h"
 
+static struct lock_bucket *bucket_of(const struct array *array, uint64_t group)
+{
+    unsigned shard = row_shard(array, group * array->stripes->group_rows);
+
+    assert(loop_owns(array->loop, shard));
+    return &array->stripes->locks[shard - 1][group % LOCK_BUCKETS];
+}
+
 static struct group_lock *look_up(const struct array *array, uint64_t group)
 {
     struct group_lock *lock;
 
-    LIST_FOREACH (lock, &array->stripes->locks[group % LOCK_BUCKETS], link)
+    LIST_FOREACH (lock, bucket_of(array, group), link)
         if (lock->group == group)
             break;
     return lock;
@@ -20,7 +28,7 @@ struct group_lock *group_find(struct array *array, uint64_t group)
         lock = loop_take(array->loop, sizeof *lock);
         lock->group = group;
         STAILQ_INIT(&lock->fragments);
-        LIST_INSERT_HEAD(&array->stripes->locks[group % LOCK_BUCKETS], lock, link);
+        LIST_INSERT_HEAD(bucket_of(array, group), lock, link);
     }
     lock->users++;
     return lock;
@@ -60,9 +68,10 @@ bool groups_in_use(const struct array *array, uint64_t first, uint64_t last)
 {
     const struct group_lock *lock;
 
-    for (unsigned bucket = 0; bucket < LOCK_BUCKETS; bucket++)
-        LIST_FOREACH (lock, &array->stripes->locks[bucket], link)
-            if (lock->group >= first && lock->group <= last)
-                return true;
+    for (unsigned n = 0; n < array->records->cache_count; n++)
+        for (unsigned bucket = 0; bucket < LOCK_BUCKETS; bucket++)
+            LIST_FOREACH (lock, &array->stripes->locks[n][bucket], link)
+                if (lock->group >= first && lock->group <= last)
+                    return true;
     return false;
 }

@@ -1,6 +1,6 @@
 /*
- * Row locks, by group of rows, first come first served. Several are taken in ascending order. Loop
- * thread only.
+ * Row locks, by group of rows, first come first served. Several are taken in ascending order. A
+ * lock belongs to the shard of its rows.
  */
 #pragma once
 

@@ -56,6 +56,10 @@ int stripe_begin(struct stripe *stripe)
         return -EIO;
     for (unsigned i = 0; i < count; i++)
         stripe->records[i] = record_of(array, stripe_row(stripe, i));
+    /* Marks are counted in the label, which a shard does not change. */
+    for (unsigned i = 0; i < count && loop_shard(array->loop); i++)
+        if (row_is_marked(array, stripe->records[i]))
+            loop_exclusive(array->loop);
     for (unsigned i = 0; stripe->slot && i < count; i++)
         for (unsigned c = 0; c < array->columns; c++)
             stripe_cell(stripe, i, c)->bytes = stripe_room(stripe, stripe->place[c], i);

@@ -33,8 +33,9 @@ struct stripes {
     uint8_t *zeros;      /* one column of a group */
     uint8_t code[MAX_PARITY * MAX_DATA]; /* makes parity from data */
     struct share scratch;
-    LIST_HEAD(, group_lock) locks[LOCK_BUCKETS];
+    LIST_HEAD(lock_bucket, group_lock) locks[MAX_SHARDS][LOCK_BUCKETS];
     struct lock copies_lock;
+    char apart[CACHE_LINE_BYTES];
     int64_t last_client; /* when a client last made a request */
 };
 

@@ -8,6 +8,7 @@
 #include "membership/slowness.h"
 #include "policy/ends.h"
 #include "policy/online.h"
+#include "volume/route.h"
 #include "volume/update.h"
 #include "volume/volume.h"
 
@@ -85,6 +86,7 @@ void export_close(struct export *export)
 
 void export_abandon(struct export *export)
 {
+    loop_exclusive(export->array->loop);
     export->abandoned = true;
 }
 
@@ -317,15 +319,16 @@ static int write_group(struct request_state *state, uint64_t group)
         return 0;
 
     struct group_lock *lock = group_find(volume->array, group);
+    struct commit_queue *queue = log_commit_queue(volume->array);
 
     STAILQ_INSERT_TAIL(&lock->fragments, &fragment, link);
-    volume->array->log->writers++;
+    queue->writers++;
     group_lock(volume->array, lock, true);
     if (!fragment.done)
         loop_yield(volume->array->loop);
     while (!fragment.done)
         write_fragments(volume, lock);
-    volume->array->log->writers--;
+    queue->writers--;
     group_unlock(volume->array, lock);
     return fragment.result;
 }
@@ -346,6 +349,34 @@ static void run_groups(void *arg, unsigned worker)
 
         if (result && state->result != -EAGAIN)
             state->result = result;
+    }
+}
+
+static void run_alone(void *arg)
+{
+    struct request_state *state = arg;
+    const struct array *array = state->volume->array;
+
+    run_groups(state, 0);
+    if (!loop_shard(array->loop))
+        REACHED(array->env, shard_exits);
+}
+
+static void run_on_main_thread(struct request_state *state)
+{
+    struct volume *volume = state->volume;
+
+    loop_exclusive(volume->array->loop);
+
+    unsigned branches = (unsigned)MIN(state->end - state->next,
+                                      MIN(GROUPS_AT_ONCE, MAX_BRANCHES - volume->branches));
+
+    if (branches < 2) {
+        run_groups(state, 0);
+    } else {
+        volume->branches += branches;
+        parallel(volume->array->loop, branches, run_groups, state);
+        volume->branches -= branches;
     }
 }
 
@@ -384,16 +415,12 @@ static int run_request(struct export *export, uint64_t offset, uint64_t length, 
                                   .deadline = deadline,
                                   .next = rows.start / group_rows,
                                   .end = divide_up(rows.end, group_rows)};
-    unsigned branches =
-        (unsigned)MIN(state.end - state.next, MIN(GROUPS_AT_ONCE, MAX_BRANCHES - volume->branches));
+    unsigned shard = route_request(volume, rows, length);
 
-    if (branches < 2) {
-        run_groups(&state, 0);
-    } else {
-        volume->branches += branches;
-        parallel(export->array->loop, branches, run_groups, &state);
-        volume->branches -= branches;
-    }
+    if (shard)
+        run_on_shard(export->array, shard, run_alone, &state);
+    else
+        run_on_main_thread(&state);
     if (export->array->layout->bare_data && run != read_group)
         ends_note_write(volume->array, export->first_column, offset, length);
     volume_leave(volume);
@@ -478,6 +505,8 @@ static int is_hole(struct array *array, uint64_t offset)
 int export_extent(struct export *export, uint64_t offset, uint64_t length, uint64_t *run,
                   bool *hole)
 {
+    loop_exclusive(export->array->loop);
+
     int result = enter(export);
 
     *run = length;

@@ -1,6 +1,7 @@
 /*
  * A block device that an array serves: the whole of a striped array, or one data member of an
  * exported inplace array. Loop thread only. Any number of fibers may use one export at once.
+ * They may be shared (see runtime/shards.h), and a call makes them exclusive where it needs to.
  *
  * Calls on ranges wait, and return 0 or -errno. The range must be inside the export and not empty,
  * but need not be aligned. A write is durable when it returns, so there is nothing to flush. While

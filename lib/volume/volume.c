@@ -138,7 +138,7 @@ bool volume_start(struct volume *volume)
     struct label *before = label_copy(array->label);
 
     array_go_online(array);
-    records_open(array);
+    records_open(array, array->stripes->group_rows);
     array->policy->guarded = NEW(struct guarded, array->first_metadev);
     array->env->volumes++;
     if (array->label->live)

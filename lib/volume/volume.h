@@ -19,6 +19,10 @@ struct volume {
     unsigned branches;    /* fibers that requests have started */
     struct waiters idle;  /* for either of the first two to reach 0 */
 
+    /* The requests since `window_began`, for route.c. */
+    int64_t window_began;
+    unsigned small_requests, other_requests;
+
     uint64_t foreign_writes[MAX_DATA]; /* moves when someone else may have written to a member */
 };
 

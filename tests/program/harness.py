@@ -1,7 +1,7 @@
 """Drives the built programs as a user would, inside one temporary folder.
 
-GPURAID_BUILD names the build folder (default: build), and GPURAID_TEST_ENGINE
-the `engine` setting (default: cpu).
+GPURAID_BUILD names the build folder (default: build), GPURAID_TEST_ENGINE the
+`engine` setting (default: cpu), and GPURAID_TEST_SHARDS `shards` (default: unset).
 """
 
 import ctypes
@@ -147,6 +147,8 @@ class Site:
         self.socket = self.folder / "control.sock"
         self.nbd = self.folder / "nbd.sock"
         self.settings = {"nbd": self.nbd, "engine": ENGINE, "memory": "96M"}
+        if "GPURAID_TEST_SHARDS" in os.environ:
+            self.settings["shards"] = os.environ["GPURAID_TEST_SHARDS"]
         self.arrays = {}
         self.env = {
             name: value

@@ -22,6 +22,7 @@ struct bed {
     struct compute_options options; /* chooses real engines, if the sim keeps real time */
     bool with_device;
     unsigned slot_rows, slots;
+    unsigned shards; /* read by live_boot() */
     struct tuning tuning;
 
     struct sim_engine cpu, device;

@@ -321,7 +321,10 @@ static void finish(struct completion *completion)
     operation->handle->in_flight--;
     TAILQ_REMOVE(&disks->operations, operation, link);
     free(operation);
-    request->done.run(&request->done);
+    if (request->done.shard)
+        loop_post(disks->sim->loop, &request->done);
+    else
+        request->done.run(&request->done);
 }
 
 static void submit(struct driver *driver, struct handle *handle, struct request *request)
@@ -427,7 +430,8 @@ struct disks *disks_new(struct sim *sim)
 {
     struct disks *disks = NEW(struct disks, 1);
 
-    disks->driver = (struct driver){NULL, handle_new, submit, cancel, handle_free, NULL, NULL};
+    disks->driver =
+        (struct driver){NULL, handle_new, submit, cancel, handle_free, NULL, NULL, submit};
     disks->sim = sim;
     TAILQ_INIT(&disks->operations);
     return disks;

@@ -5,6 +5,7 @@
 #include "supervisor/supervisor.h"
 
 #define ARENA_BYTES (4 * MIB)
+#define PART_BYTES (128 * KIB) /* so small that some loans do not fit */
 #define POLL (20 * MILLISECOND)
 
 /* Of the one bed that runs at a time. */
@@ -12,7 +13,7 @@ static uint8_t *arena_memory;
 
 void live_run(uint64_t seed, void (*main)(struct bed *bed, void *arg), void *arg)
 {
-    arena_memory = must(aligned_alloc(PAGE_BYTES, 2 * ARENA_BYTES));
+    arena_memory = must(aligned_alloc(PAGE_BYTES, 2 * (ARENA_BYTES + MAX_SHARDS * PART_BYTES)));
     bed_run(seed, false, main, arg);
     free(arena_memory);
 }
@@ -48,6 +49,14 @@ void live_boot(struct bed *bed, size_t cache_bytes)
     bed->device.engine.live_bytes = 2 * ARENA_BYTES;
     bed->env.payloads = pool_add_arena(bed->env.io.pool, arena_memory, ARENA_BYTES);
     bed->env.scratch = pool_add_arena(bed->env.io.pool, arena_memory + ARENA_BYTES, ARENA_BYTES);
+    require(!loop_start_shards(bed->sim->loop, bed->shards), "the shards do not start");
+    for (unsigned shard = 1; shard <= bed->shards; shard++) {
+        uint8_t *own = arena_memory + 2 * (ARENA_BYTES + (shard - 1) * PART_BYTES);
+
+        arena_add_part(bed->env.metadata, shard, own, PART_BYTES);
+        arena_add_part(bed->env.scratch, shard, own + PART_BYTES, PART_BYTES);
+    }
+    bed->env.eager_shards = true;
     bed->env.cache_bytes = cache_bytes;
 
     struct array_spec spec = bed_configured(bed);
@@ -63,7 +72,12 @@ void live_shut_down(struct bed *bed)
     disks_restart(bed->disks);
     require(arena_take(bed->env.payloads, ARENA_BYTES), "a payload's page is still held");
     require(arena_take(bed->env.scratch, ARENA_BYTES), "a scratch page is still held");
+    for (unsigned shard = 1; shard <= loop_shards(bed->sim->loop); shard++)
+        require(arena_take(arena_part(bed->env.metadata, shard), PART_BYTES) &&
+                    arena_take(arena_part(bed->env.scratch, shard), PART_BYTES),
+                "a shard's page is still held");
     bed_shut_down(bed);
+    loop_stop_shards(bed->sim->loop);
 }
 
 bool live_serving(const struct bed *bed)

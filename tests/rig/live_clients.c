@@ -118,8 +118,11 @@ static void read_range(struct call *call, struct export *export)
         shift_slowness(model);
     shadow_begin_read(shadow_of(call), &call->access);
 
+    loop_share(model->sim->loop);
+
     int result = export_read(export, call->access.offset, call->access.length, &payload);
 
+    loop_exclusive(model->sim->loop);
     judge(call, result);
     if (!result) {
         check(call, payload.data, call->access.length);
@@ -167,11 +170,19 @@ static void count_write(const struct call *call)
     }
 }
 
-static int send_change(enum call_kind kind, struct export *export, const struct access *access)
+/* Shared, as the daemon's connections are. */
+static int send_change(struct loop *loop, enum call_kind kind, struct export *export,
+                       const struct access *access)
 {
-    if (kind == CALL_WRITE)
-        return live_write(export, access->offset, access->length, access->bytes);
-    return (kind == CALL_ZERO ? export_zero : export_trim)(export, access->offset, access->length);
+    loop_share(loop);
+
+    int result = kind == CALL_WRITE
+                     ? live_write(export, access->offset, access->length, access->bytes)
+                     : (kind == CALL_ZERO ? export_zero : export_trim)(export, access->offset,
+                                                                       access->length);
+
+    loop_exclusive(loop);
+    return result;
 }
 
 /* A change on a connection of its own, which may close first. The later of the two frees it. */
@@ -190,7 +201,7 @@ static void run_doomed(void *arg)
     struct doomed *doomed = arg;
     struct live_model *model = doomed->model;
 
-    doomed->result = send_change(doomed->kind, doomed->export, &doomed->access);
+    doomed->result = send_change(model->sim->loop, doomed->kind, doomed->export, &doomed->access);
     doomed->returned = true;
     export_close(doomed->export);
     free((void *)doomed->access.bytes);
@@ -247,7 +258,8 @@ static void change_range(struct call *call, struct export *export)
     shadow_begin_write(shadow_of(call), access);
     model->writes_in_flight++;
 
-    int result = own ? send_and_abandon(call, own) : send_change(call->kind, export, access);
+    int result = own ? send_and_abandon(call, own)
+                     : send_change(model->sim->loop, call->kind, export, access);
 
     model->writes_in_flight--;
     judge(call, result);

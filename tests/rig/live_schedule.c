@@ -18,6 +18,7 @@ static void count_cut(struct live_model *model)
     const json_t *job = json_object_get(progress, "kind");
 
     model->tallies[LIVE_CUTS]++;
+    model->tallies[LIVE_CUTS_WITH_SHARDS] += model->striped && model->bed->shards > 1;
     model->tallies[LIVE_CUTS_IN_WRITES] += model->writes_in_flight > 0;
     model->tallies[LIVE_CUTS_DEGRADED] += (model->suspects & (model->away | model->gone)) != 0;
     model->tallies[LIVE_CUTS_IN_RECOVERY] += model->starting;
@@ -449,6 +450,10 @@ static void count_reach(const struct live_model *model)
     model->tallies[LIVE_PAGES_MADE_PRESENT] += reach->pages_made_present;
     model->tallies[LIVE_SINGLE_COPIES] += reach->single_copies;
     model->tallies[LIVE_BYPASSES] += reach->bypasses;
+    model->tallies[LIVE_SHARD_COMMITS] += reach->shard_commits;
+    model->tallies[LIVE_SHARD_LOADS] += reach->shard_loads;
+    model->tallies[LIVE_SHARD_STORES] += reach->shard_stores;
+    model->tallies[LIVE_SHARD_EXITS] += reach->shard_exits;
     model->tallies[LIVE_OVERFLOWS] += reach->generations_outrun;
     model->tallies[LIVE_ROWS_RESTORED] += reach->rows_restored;
     model->tallies[LIVE_ROWS_SKIPPED] += reach->rows_skipped;

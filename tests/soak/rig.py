@@ -25,6 +25,7 @@ class Shape:
     block: int
     member_bytes: int
     memory: int
+    shards: str
     remote: bool
     failing_devices: int
 
@@ -36,7 +37,8 @@ class Shape:
         return cls(striped, k, m, spares=int(striped and dice.random() < 0.4),
                    block=dice.choice((4, 4, 16) if striped else (4, 16, 64)) * KIB,
                    member_bytes=256 << 30 if vast else dice.randint(6, 12) * MIB,
-                   memory=dice.choice((32, 32, 64, 128)) * MIB,
+                   memory=dice.choice((32, 64, 128, 160)) * MIB,
+                   shards=dice.choice(("auto", "3", "3")),
                    remote=remote,
                    failing_devices=dice.choice((0, 1, m)) * (can_fail_disks() and not vast and
                                                              not remote))
@@ -67,7 +69,7 @@ class Rig:
                 else {"layout": "inplace", "export": "yes"})
         paths = {name: member.path for name, member in self.members.items()}
         self.site.arrays[NAME] = {**keys, "block_size": shape.block, "lease": "2s", **paths}
-        self.site.write_config(memory=shape.memory)
+        self.site.write_config(memory=shape.memory, shards=shape.shards)
 
     def make_members(self, folder, dice):
         shape = self.shape

@@ -172,52 +172,12 @@ FIBER_TEST(busy_fibers_do_not_shut_out_the_clock)
         sim_sleep(sim, MILLISECOND);
 }
 
-static void sleep_then_note(void *stepped)
-{
-    loop_wait(stepped, NULL, loop_now(stepped) + (stepped == loop ? 2 : 1) * MILLISECOND);
-    note(stepped == loop ? "b" : "a");
-}
-
-static int64_t stepped_time;
-
-static int64_t read_stepped_time(struct loop_host *host)
-{
-    (void)host;
-    return stepped_time;
-}
-
-static void never_idle(struct loop_host *host, int64_t deadline)
-{
-    (void)host;
-    fail_msg("a step slept until %" PRId64, deadline);
-}
-
-static void two_loops_are_stepped_on_one_clock(void **state)
-{
-    struct loop_host host = {.now = read_stepped_time, .idle = never_idle};
-    struct loop *other = loop_new(&host);
-
-    (void)state;
-    memset(events, 0, sizeof events);
-    loop = loop_new(&host);
-    loop_spawn(loop, sleep_then_note, loop);
-    loop_spawn(other, sleep_then_note, other);
-    for (unsigned steps = 0; steps < 10 && strlen(events) < 2; steps++)
-        if (!loop_step(loop) && !loop_step(other))
-            stepped_time = MIN(loop_next_deadline(loop), loop_next_deadline(other));
-    assert_string_equal(events, "ab");
-    assert_int_equal(stepped_time, 2 * MILLISECOND);
-    loop_free(loop);
-    loop_free(other);
-}
-
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         FIXTURE_TEST(a_wake_runs_the_waiters_oldest_first),
         FIXTURE_TEST(a_deadline_ends_only_its_own_wait),
         FIXTURE_TEST(a_lock_excludes_across_waits),
-        cmocka_unit_test(two_loops_are_stepped_on_one_clock),
         FIXTURE_TEST(what_has_finished_has_not_timed_out),
         cmocka_unit_test_setup_teardown(posts_from_a_worker_arrive_in_order, set_up_real,
                                         tear_down),

@@ -206,8 +206,8 @@ static void read_beside_a_slow_member(struct bed *bed, void *arg)
     records_drop_clean(array);
     member_set_slow(array, &array->members[*(unsigned *)arg % MEMBERS], true);
     require(step_first_byte(bed, 0, block_in(last)) == 1, "a write is lost");
-    require(array->records->count <= array->records->limit / READ_STREAMS + 1,
-            "one read has loaded %zu pages", array->records->count);
+    require(records_count(array->records) <= array->records->limit / READ_STREAMS + 1,
+            "one read has loaded %zu pages", records_count(array->records));
     live_shut_down(bed);
 }
 
