@@ -35,6 +35,7 @@ def commands(output: Path) -> dict[str, list[str]]:
         "cores": [str(HERE / "versus_cpu.py")],
         "volume 8+2": volume,
         "volume 32+8": [*volume, "--geometry=32+8", "--workloads=overwrite"],
+        "shards": [str(HERE / "versus_shards.py")],
         "tls": [str(HERE / "versus_nbdkit_tls.py")],
         "engines 8+2": [engines],
         "engines 32+8": [engines, "--geometry=32+8"],
@@ -77,6 +78,9 @@ def rows(name: str, report: Json) -> Iterator[Row]:
     elif kind == "volume":
         for workload, figures in report["workloads"].items():
             yield f"Volume, {workload}, {geometry} / {figures['against']}", figures["ratio"]
+    elif kind == "shards":
+        for workload, figures in report["shards"]["auto"].items():
+            yield f"Volume, {workload} / one thread", figures["ratio"]
     elif kind == "tls":
         yield "Volume, read over TLS / nbdkit", report["ratio"]
     elif kind == "engines":
@@ -114,7 +118,8 @@ def main() -> int:
     parser.add_argument("--output", type=Path, help="default: bench-results in that folder")
     parser.add_argument("--only", nargs="+", default=[""], metavar="NAME",
                         help="memory, jobs, two-cores, disk, cores, volume, engines, write-cores, "
-                             "library, remote, tls, replace, slow or cost; or as in 'jobs 8+2'")
+                             "shards, library, remote, tls, replace, slow or cost; or as in "
+                             "'jobs 8+2'")
     options = parser.parse_args()
     output = (options.output or options.build / "bench-results").resolve()
     chosen = {name: argv for name, argv in commands(output).items()

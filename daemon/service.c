@@ -142,6 +142,7 @@ struct service *service_new(struct config *config, bool is_daemon, struct error 
                .drivers = {remote_driver_new(loop), driver},
                .pool = pool,
                .timeout = config->compute.timeout},
+        .stripe_bytes = MIN(config->budget.scratch / 8, 16 * MIB),
         .eager_shards = config->eager_shards,
         .event = on_array_event,
         .paths_overlap = on_overlap_check,

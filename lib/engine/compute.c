@@ -10,7 +10,8 @@
 #include <errno.h>
 #include <stdio.h>
 
-#define MAX_OFFERS 5            /* more would queue behind a device's lanes */
+#define MAX_OFFERS 16
+#define OFFER_TRIAL_ONE_IN 128  /* of the time, for a device that seems too slow */
 #define BRIEF_BYTES (256 * KIB) /* a check this small costs less than waking a worker for it */
 #define INLINE_BYTES (64 * KIB) /* likewise a work, of which there can be many more */
 
@@ -84,8 +85,8 @@ static void blacklist(struct compute *compute, struct instance *instance, const 
 
 void compute_blacklist(struct compute *compute, const struct slot *slot, const char *cause)
 {
-    if (!slot_on_cpu(slot))
-        blacklist(compute, &compute->instances[slot->engine], cause);
+    if (!slot || !slot_on_cpu(slot))
+        blacklist(compute, &compute->instances[slot ? slot->engine : CPU + 1], cause);
 }
 
 bool slot_on_cpu(const struct slot *slot)
@@ -225,8 +226,10 @@ static int audit(struct compute *compute, struct instance *instance, const struc
     struct check check;
 
     check_plan(&check, done, CHECK_AUDIT, 0);
-    for (unsigned p = 0; p < check.count; p++)
+    for (unsigned p = 0; p < check.count; p++) {
         parts[p] = &check.parts[p].work;
+        parts[p]->patience = done->patience;
+    }
 
     int result = run_on_device(compute, instance, parts, check.count);
 
@@ -273,6 +276,7 @@ static int accept_or_redo(struct compute *compute, const struct run *run)
     instance->check_time += loop_now(compute->loop) - run->computed;
     record(run->slot, instance, TRACK_CHECK,
            (struct interval){run->computed, loop_now(compute->loop)});
+    run->work->by_device = !instance->dropped;
     if (instance->dropped)
         run_on_workers(compute, run->work);
     else
@@ -303,14 +307,41 @@ uint8_t *compute_live_memory(const struct compute *compute)
     return compute->count > 1 ? compute->instances[CPU + 1].engine->live_memory : NULL;
 }
 
+/* An offer waits for those ahead of it. Its own way there and back takes about as long as four. */
+static double offer_turns(const struct instance *instance, const struct work *work)
+{
+    return (double)(instance->offers + 4) * (double)work_input_bytes(work);
+}
+
+/* One that is passed over would seem slow for ever, so it gets a trial now and then. */
+static bool is_quick_enough(const struct compute *compute, const struct instance *instance,
+                            const struct work *work)
+{
+    double time = instance->offer_time * offer_turns(instance, work);
+    int64_t unused = loop_now(compute->loop) - instance->last_offer;
+
+    return !compute->options.cpu_helps || (time > 0 && time <= (double)work->patience) ||
+           (!instance->offers && (double)unused >= OFFER_TRIAL_ONE_IN * time);
+}
+
 /* Only the first device has live memory. A client must not wait behind a job's batches there. */
 static bool takes_clients_work(const struct compute *compute, const struct work *work)
 {
     const struct instance *instance = &compute->instances[CPU + 1];
 
     return compute->count > 1 && !instance->dropped && instance->offers < MAX_OFFERS &&
-           !instance->lent &&
+           !instance->lent && is_quick_enough(compute, instance, work) &&
            lies_in(work, instance->engine->live_memory, instance->engine->live_bytes);
+}
+
+/* Bad news is taken in slowly, since one late waking must not keep the device out. */
+static void note_offer(struct instance *instance, const struct run *run, double turns, int64_t now)
+{
+    double time = (double)(now - run->began) / turns, known = instance->offer_time;
+
+    instance->offer_time =
+        known > 0 && time > known ? known + (MIN(time, 4 * known) - known) / 8 : time;
+    instance->last_offer = now;
 }
 
 int compute_offer(struct compute *compute, struct slot *slot, struct work *work)
@@ -330,9 +361,13 @@ int compute_offer(struct compute *compute, struct slot *slot, struct work *work)
     }
 
     struct run run = {.instance = instance, .work = work, .began = began};
+    double turns = offer_turns(instance, work);
 
     instance->offers++;
     run_and_audit(compute, &run);
     instance->offers--;
+    /* The first also pays for the driver's allocations. */
+    if (instance->proven)
+        note_offer(instance, &run, turns, loop_now(compute->loop));
     return accept_or_redo(compute, &run);
 }

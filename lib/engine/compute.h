@@ -101,15 +101,16 @@ int compute_run(struct compute *compute, struct slot *slot, struct work *work);
 uint8_t *compute_live_memory(const struct compute *compute);
 /*
  * Does `work`, whose outputs are kept, and waits. A large one in `slot` is scheduled as above. A
- * large one in live memory goes to a device if it need not queue there, and is checked in the same
- * way. The CPU does the rest. -EAGAIN as above.
+ * large one in live memory goes to a device, and is checked in the same way; but where the CPU
+ * helps, only if the device can be expected to end within the work's `patience`. The CPU does the
+ * rest. -EAGAIN as above.
  */
 int compute_offer(struct compute *compute, struct slot *slot, struct work *work);
 /* Does `work`, in any memory, on the CPU. Waits, unless it is small. It cannot fail. */
 void compute_run_on_cpu(struct compute *compute, struct work *work);
 
 /* The caller has caught the slot's latest work in a wrong result. Drops its engine, unless it is
- * the CPU. */
+ * the CPU. With no slot, it was a device's work in live memory. */
 void compute_blacklist(struct compute *compute, const struct slot *slot, const char *cause);
 /* Did the CPU do that work? */
 bool slot_on_cpu(const struct slot *slot);

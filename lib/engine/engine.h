@@ -37,6 +37,8 @@ struct work {
                  */
     bool timed; /* a device is to fill in `times` */
     struct interval times[STAGES];
+    int64_t patience; /* a delay that costs its caller little, or 0 */
+    bool by_device;   /* set by `compute`: the results are a device's */
 
     /* From submit() until `done` runs, the engine owns the work and all that it points to. */
     int result; /* 0 or -errno; -EILSEQ if the engine has caught its own device miscalculating */
@@ -71,7 +73,8 @@ static inline void work_begin(struct work *work, size_t block_size, unsigned row
     work->rows = rows;
     work->sums_only = sums_only;
     work->audit = false;
-    work->timed = false;
+    work->timed = work->by_device = false;
+    work->patience = 0;
     work->result = 0;
 }
 
@@ -83,6 +86,7 @@ static inline void work_copy(struct work *to, const struct work *from)
     to->outputs = from->outputs;
     to->sums = from->sums;
     to->audit = from->audit;
+    to->patience = from->patience;
     memcpy(to->input, from->input, from->inputs * sizeof *from->input);
     memcpy(to->output, from->output, from->outputs * sizeof *from->output);
     memcpy(to->matrix, from->matrix, (size_t)from->outputs * from->sources);

@@ -15,6 +15,9 @@ struct instance {
     bool on_trial;      /* a slot is out for its trial */
     int64_t next_trial; /* at the soonest */
     unsigned offers;    /* in flight */
+    double
+        offer_time; /* for each byte of an offer, and each turn that it takes: see offer_turns() */
+    int64_t last_offer; /* when it ended */
     unsigned hung;      /* works given up on that it still holds */
     struct pace pace;   /* of the works in slots */
     bool proven;        /* one whole work has been checked */

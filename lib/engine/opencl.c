@@ -21,9 +21,11 @@
 /*
  * Drivers spin a core while they wait for an event, and callbacks stall their queues, so the thread
  * polls. It naps for a fraction of the time that the fastest link would need for what is in flight:
- * the queues never run dry, and each waking serves several works. Naps grow while nothing finishes.
+ * the queues never run dry, and each waking serves several works. Naps grow while nothing finishes,
+ * and are longer where the callers are in no hurry.
  */
 #define NAP_BYTES_PER_NANOSECOND 100
+#define NAPS_IN_PATIENCE 8
 #define MIN_NAP (MILLISECOND / 20)
 #define MAX_NAP (4 * MILLISECOND)
 
@@ -108,7 +110,12 @@ static void finish_ready(struct opencl *opencl)
 static void nap(struct opencl *opencl)
 {
     int64_t time = MAX((int64_t)opencl->busy_bytes / NAP_BYTES_PER_NANOSECOND, opencl->waited / 8);
+    int64_t patience = NEVER;
 
+    for (unsigned n = 0; n < opencl->busy; n++)
+        patience =
+            MIN(patience, opencl->lanes[(opencl->oldest + n) % opencl->lane_count].work->patience);
+    time = MAX(time, MIN(patience / NAPS_IN_PATIENCE, MILLISECOND));
     time = MIN(MAX(time, MIN_NAP), MAX_NAP);
     nanosleep(&(struct timespec){.tv_nsec = time}, NULL);
     opencl->waited += time;

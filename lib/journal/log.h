@@ -51,6 +51,7 @@ struct commit_queue {
     unsigned journaling; /* committers whose transaction is not yet durable */
     bool gathering;      /* a committer has yet to take its rows */
     int64_t round_time;  /* that the last transaction took to become durable */
+    int64_t commit_time; /* that a caller has lately waited; the callers keep it */
     struct waiters gathered;
     struct recycler commits;
     char apart[CACHE_LINE_BYTES];

@@ -27,6 +27,7 @@ struct array_env {
     struct compute *compute; /* may be NULL until a sync, diff, scrub or rebuild is started */
     /* Only for arrays that are served; else NULL. Each is 4 MiB or more. */
     struct arena *payloads, *scratch;
+    size_t stripe_bytes;     /* the most scratch for one request, if that is over 4 MiB */
     size_t cache_bytes;      /* of heap, for the records of each striped or exported array */
     struct saver *saver;     /* see store/saved.h; NULL only in tests, where nothing is then kept */
     const char *seen_folder; /* see policy/seen.h; NULL only in tests */

@@ -12,6 +12,7 @@ struct reach {
     uint64_t granules, granule_waits, pages_made_present;
     uint64_t bypasses; /* blocks that were decoded because their member is slow */
     uint64_t share_waits;
+    uint64_t halves_joined; /* writes that came while an earlier one waited for them */
     uint64_t shard_commits, shard_loads, shard_stores;
     uint64_t shard_exits; /* requests that began on a shard, and ended in the main thread */
     uint64_t generations_outrun;
@@ -25,6 +26,7 @@ struct tuning {
     bool sparse_granules;       /* however small they are */
     size_t most_owed_granules;
     size_t group_bytes;   /* of one column of the rows that are locked together, at most */
+    bool all_streams;     /* every write waits for the rest of its rows */
     size_t share_bytes;   /* of an arena, for one volume */
     uint64_t txn_gap;     /* even: the numbers that each transaction skips, as if days had passed */
     uint64_t end_bytes;   /* that are copied from each end of a data member */

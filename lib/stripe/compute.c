@@ -2,6 +2,9 @@
 
 #include "membership/counters.h"
 
+/* A device may add this part to the time that the members take. */
+#define PATIENCE_ONE_IN 16
+
 void coding_input(struct coding *coding, unsigned column, const uint8_t *bytes)
 {
     coding->from[coding->inputs] = (uint8_t)column;
@@ -80,9 +83,11 @@ static int compute_rows(struct stripe *stripe, struct computation *computation, 
     bool in_slot = computation->device == DEVICE_OF_SLOT && stripe->slot &&
                    (rows == stripe->count || work_input_bytes(&work) >= LARGE_WORK_BYTES);
 
+    work.patience = stripe->slot ? 0 : stripe->member_time / PATIENCE_ONE_IN;
     if (in_slot)
         result = compute_run(array->env->compute, stripe->slot, &work);
-    else if (computation->device == DEVICE_IF_IT_PAYS)
+    else if (computation->device == DEVICE_IF_IT_PAYS ||
+             (computation->device == DEVICE_OF_SLOT && !stripe->slot && !work.sums_only))
         result = compute_offer(array->env->compute, stripe->slot, &work);
     else
         compute_run_on_cpu(array->env->compute, &work);
@@ -92,7 +97,7 @@ static int compute_rows(struct stripe *stripe, struct computation *computation, 
             sums[c] = work.sums[c * rows + i];
         computation->done(computation, first + i, coding, sums);
     }
-    if (!result && in_slot && computation->confirm && !slot_on_cpu(stripe->slot))
+    if (!result && work.by_device && computation->confirm)
         result = computation->confirm(computation, first, rows, coding, work.sums);
     if (rows > 1)
         loop_give(array->loop, work.sums, sums_bytes);

@@ -16,7 +16,8 @@ struct coding {
 
 enum device_use {
     DEVICE_NEVER,
-    DEVICE_OF_SLOT,    /* a job's work goes to its slot's engine, unless it is a small part */
+    DEVICE_OF_SLOT,    /* a job's work goes to its slot's engine, unless it is a small part; a
+                          client's is treated like the next */
     DEVICE_IF_IT_PAYS, /* as compute_offer() */
 };
 
@@ -28,7 +29,7 @@ struct computation {
     /* Gets the checksums of the row's inputs, then of its outputs. */
     void (*done)(struct computation *computation, unsigned i, const struct coding *coding,
                  const uint64_t *sums);
-    /* May be NULL. Follows `done` for rows that a slot's device has computed together, with their
+    /* May be NULL. Follows `done` for rows that a device has computed together, with their
      * checksums by column and then by row. */
     int (*confirm)(struct computation *computation, unsigned first, unsigned rows,
                    const struct coding *coding, const uint64_t *sums);

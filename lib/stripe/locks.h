@@ -17,6 +17,8 @@ struct group_lock {
     struct waiters waiters;
     struct lock marking;               /* held by the reader that is changing the rows' records */
     STAILQ_HEAD(, fragment) fragments; /* writes that the next writer may take along */
+    bool expects_more; /* the last of those is likely to be followed by the rest of its rows */
+    struct waiters gathering;
     LIST_ENTRY(group_lock) link;
 };
 

@@ -74,7 +74,7 @@ static void transfer(struct stripe *stripe, int *errors)
         }
     run_end(&run);
     group_wait(&group);
-    stripe_spent(stripe, TRACK_READ, began);
+    stripe->member_time += stripe_spent(stripe, TRACK_READ, began);
 }
 
 /* Drops the members that have hung or answer nothing. An offline job then starts the request again,

@@ -14,7 +14,7 @@ struct stripes *stripes_new(const struct array *array)
     struct stripes *stripes = NEW(struct stripes, 1);
     uint64_t bytes = array->layout->bare_data ? UNCHUNKED_GROUP_BYTES : array->spec.chunk_size;
 
-    while (bytes * stripe_places(array) > GROUP_SCRATCH_BYTES ||
+    while (bytes * stripe_places(array) > MAX(GROUP_SCRATCH_BYTES, array->env->stripe_bytes) ||
            bytes > (array->env->tuning.group_bytes ?: bytes))
         bytes /= 2;
     stripes->group_rows = (unsigned)MAX(bytes / array->spec.block_size, 1);
@@ -97,8 +97,11 @@ int stripe_commit(struct stripe *stripe, struct row_update *updates, unsigned co
 
     int result = log_commit(array, updates, count);
 
-    if (count)
-        stripe_spent(stripe, TRACK_WRITE, began);
+    if (count) {
+        struct commit_queue *queue = log_commit_queue(array);
+
+        queue->commit_time += (stripe_spent(stripe, TRACK_WRITE, began) - queue->commit_time) / 4;
+    }
     return result;
 }
 
@@ -136,11 +139,12 @@ bool stripe_is_implicit_zeros(const struct stripe *stripe, unsigned i, unsigned 
             !member_bytes(array, &array->members[column], stripe_row(stripe, i)));
 }
 
-void stripe_spent(const struct stripe *stripe, enum track track, int64_t began)
+int64_t stripe_spent(const struct stripe *stripe, enum track track, int64_t began)
 {
     struct interval time = {began, loop_now(stripe->array->loop)};
 
     stripe->array->counters->stage_time[track] += time.end - time.start;
     if (stripe->slot)
         trace_add(stripe->slot->trace, (struct trace_span){NULL, track, stripe->slot->batch, time});
+    return time.end - time.start;
 }

@@ -129,6 +129,7 @@ struct stripe {
     uint8_t *scratch;
     bool troubled; /* a read has met a block that is lacking */
     uint64_t read_bytes, written_bytes;
+    int64_t member_time; /* that its reads have taken, and that its commit is likely to */
 };
 
 /* Call stripe_end() whatever it returns. With a slot, every cell has its `bytes` there. */
@@ -180,5 +181,6 @@ uint8_t *stripe_zeros(const struct stripe *stripe, unsigned i);
 /* Whether, to an online array, the block is zeros that are not on any member. */
 bool stripe_is_implicit_zeros(const struct stripe *stripe, unsigned i, unsigned column);
 
-/* Counts the time since `began` for TRACK_READ or TRACK_WRITE, also in the slot's trace. */
-void stripe_spent(const struct stripe *stripe, enum track track, int64_t began);
+/* Counts the time since `began` for TRACK_READ or TRACK_WRITE, also in the slot's trace, and
+ * returns it. */
+int64_t stripe_spent(const struct stripe *stripe, enum track track, int64_t began);

@@ -117,7 +117,7 @@ static bool has_faulty_cell(const struct stripe *stripe, unsigned first, unsigne
     return false;
 }
 
-/* The CPU hashes each column in which the device saw a wrong block, and each that it decoded. */
+/* The CPU hashes each column in which the device saw a wrong block. */
 static bool confirm_sums(struct stripe *stripe, unsigned first, unsigned rows,
                          const struct coding *coding, const uint64_t *sums)
 {
@@ -125,14 +125,11 @@ static bool confirm_sums(struct stripe *stripe, unsigned first, unsigned rows,
     struct coding check = {0};
     bool agreed = true;
 
-    for (unsigned n = 0; n < coding->inputs + coding->outputs; n++) {
-        unsigned column = n < coding->inputs ? coding->from[n] : coding->to[n - coding->inputs];
-
-        if (n < coding->inputs ? !has_faulty_cell(stripe, first, rows, column)
-                               : coding->kind != PRODUCT_DECODED)
+    for (unsigned n = 0; n < coding->inputs; n++) {
+        if (!has_faulty_cell(stripe, first, rows, coding->from[n]))
             continue;
         claimed[check.inputs] = (size_t)n * rows;
-        coding_input(&check, column, stripe_cell(stripe, first, column)->bytes);
+        coding_input(&check, coding->from[n], stripe_cell(stripe, first, coding->from[n])->bytes);
     }
     if (!check.inputs)
         return true;
@@ -170,7 +167,8 @@ static bool confirm_outputs(struct stripe *stripe, unsigned i, const struct codi
     return true;
 }
 
-/* A device's word is enough for a match, but only the CPU's for a mismatch. */
+/* A device is not told the records, and its audit hashes the outputs where they have arrived. So
+ * its word is enough for a match, but only the CPU's for a mismatch. */
 static int confirm(struct computation *computation, unsigned first, unsigned rows,
                    const struct coding *coding, const uint64_t *sums)
 {

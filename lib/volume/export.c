@@ -19,6 +19,9 @@
 #define MAX_BRANCHES 512  /* fibers, over all requests, beside their own */
 #define MAX_FRAGMENTS 256
 #define EXTENT_BLOCKS 65536
+#define STREAM_BYTES (128 * KIB) /* the least write that counts as part of a stream */
+#define SHORTEST_GATHER (2 * MILLISECOND)
+#define LONGEST_GATHER (20 * MILLISECOND)
 
 struct export
 {
@@ -29,6 +32,9 @@ struct export
     struct export_limits limits;
     int64_t trim_time;
     bool abandoned;
+    unsigned writes;    /* in progress */
+    uint64_t write_end; /* of the latest to begin */
+    bool overlapped;    /* and that did not wait for the one before it to end */
 };
 
 static bool is_running(const struct volume *volume)
@@ -131,6 +137,7 @@ struct request_state {
     int (*run)(struct request_state *state, uint64_t group);
     uint64_t next, end; /* groups */
     int64_t deadline;   /* after which no further group is begun */
+    bool streams;       /* the client is likely to have sent the bytes that follow */
     int result;
 };
 
@@ -307,6 +314,26 @@ static bool stays_zero(const struct volume *volume, uint64_t group, uint64_t fir
     return volume->array->layout->thin && !group_has_writer(volume->array, group);
 }
 
+/* Whether the bytes after a fragment lie in the same rows. */
+static bool ends_within(const struct array *array, const struct fragment *fragment, uint64_t group)
+{
+    uint64_t end = fragment->offset + fragment->length;
+    uint64_t row = group * array->stripes->group_rows;
+
+    return end <= geometry_export_offset(array->label, row, fragment->end_column - 1);
+}
+
+/* Writing rows in two halves costs reads and two transactions. So a stream's first half waits for
+ * the second, for about as long as a transaction takes. */
+static void await_rest(struct array *array, struct group_lock *lock)
+{
+    int64_t time = MIN(MAX(log_commit_queue(array)->round_time, SHORTEST_GATHER), LONGEST_GATHER);
+    int64_t deadline = loop_deadline(array->loop, time);
+
+    while (lock->expects_more && loop_wait(array->loop, &lock->gathering, deadline))
+        REACHED(array->env, halves_joined);
+}
+
 /* Whoever gets the lock writes all that waits for it, so small writes gather into whole rows. */
 static int write_group(struct request_state *state, uint64_t group)
 {
@@ -322,9 +349,13 @@ static int write_group(struct request_state *state, uint64_t group)
     struct commit_queue *queue = log_commit_queue(volume->array);
 
     STAILQ_INSERT_TAIL(&lock->fragments, &fragment, link);
+    lock->expects_more = state->streams && ends_within(volume->array, &fragment, group);
+    loop_wake(&lock->gathering);
     queue->writers++;
     group_lock(volume->array, lock, true);
-    if (!fragment.done)
+    if (!fragment.done && lock->expects_more)
+        await_rest(volume->array, lock);
+    else if (!fragment.done)
         loop_yield(volume->array->loop);
     while (!fragment.done)
         write_fragments(volume, lock);
@@ -393,6 +424,17 @@ static int enter(const struct export *export)
     return 0;
 }
 
+/* A client that waits for each write has sent nothing more. */
+static bool note_write(struct export *export, uint64_t offset, uint64_t length)
+{
+    bool streams = offset == export->write_end && (export->writes > 1 || export->overlapped) &&
+                   length >= STREAM_BYTES;
+
+    export->write_end = offset + length;
+    export->overlapped = export->writes > 1;
+    return streams || export->array->env->tuning.all_streams;
+}
+
 static int run_request(struct export *export, uint64_t offset, uint64_t length, const uint8_t *data,
                        int (*run)(struct request_state *, uint64_t), int64_t deadline)
 {
@@ -413,6 +455,8 @@ static int run_request(struct export *export, uint64_t offset, uint64_t length, 
                                                .data = data},
                                   .run = run,
                                   .deadline = deadline,
+                                  .streams = run == write_group && data &&
+                                             note_write(export, offset, length),
                                   .next = rows.start / group_rows,
                                   .end = divide_up(rows.end, group_rows)};
     unsigned shard = route_request(volume, rows, length);
@@ -456,9 +500,13 @@ int export_read(struct export *export, uint64_t offset, uint32_t length, struct 
 int export_write(struct export *export, const struct payload *payload)
 {
     int64_t began = loop_now(export->array->loop);
+
+    export->writes++;
+
     int result =
         run_request(export, payload->offset, payload->length, payload->data, write_group, NEVER);
 
+    export->writes--;
     return count_request(export, CLIENT_WRITE, payload->length, began, result);
 }
 

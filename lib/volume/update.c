@@ -447,6 +447,7 @@ int stripe_update(struct stripe *stripe, struct fragment **fragments, unsigned c
                             .array = array};
     size_t tables_bytes = take_tables(&update);
 
+    stripe->member_time += log_commit_queue(array)->commit_time;
     for (unsigned p = 0; p < count; p++)
         for_each_overlap(&update, fragments[p], note_cover);
     for (unsigned i = 0; i < stripe->count; i++) {

@@ -99,12 +99,13 @@ static void check(const struct call *call, const uint8_t *bytes, uint64_t length
         shadow_check(shadow_of(call), &call->access, bytes, length, !live_died(call->model));
 }
 
-/* The simulated members are all alike in speed, so some are declared to be slow. */
+/* The simulated members are all alike in speed, so some are declared to be slow. That keeps
+ * requests off the shards, so it is not done beside several. */
 static void shift_slowness(struct live_model *model)
 {
     struct array *array = supervisor_volume(model->bed->array)->array;
 
-    if (sim_one_in(model->sim, 20) && array->view->online)
+    if (model->bed->shards < 2 && sim_one_in(model->sim, 10) && array->view->online)
         member_set_slow(array, &array->members[sim_below(model->sim, array->columns)],
                         sim_one_in(model->sim, 2));
 }

@@ -450,6 +450,7 @@ static void count_reach(const struct live_model *model)
     model->tallies[LIVE_PAGES_MADE_PRESENT] += reach->pages_made_present;
     model->tallies[LIVE_SINGLE_COPIES] += reach->single_copies;
     model->tallies[LIVE_BYPASSES] += reach->bypasses;
+    model->tallies[LIVE_HALVES_JOINED] += reach->halves_joined;
     model->tallies[LIVE_SHARD_COMMITS] += reach->shard_commits;
     model->tallies[LIVE_SHARD_LOADS] += reach->shard_loads;
     model->tallies[LIVE_SHARD_STORES] += reach->shard_stores;

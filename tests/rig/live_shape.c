@@ -136,7 +136,8 @@ void live_boot_tuned(struct live_model *model)
     tuning->share_bytes = choose_size(model, 16 * KIB, 5);
     tuning->txn_gap = model->runs_long ? choose_size(model, 1 << 28, 12) : 0;
     bed->shards = sim_one_in(model->sim, 4) ? 0 : 1 + sim_below(model->sim, 4);
-    trace(TRACE_STEPS, "%u shards", bed->shards);
+    tuning->all_streams = sim_one_in(model->sim, 4);
+    trace(TRACE_STEPS, "%u shards%s", bed->shards, tuning->all_streams ? ", and streams" : "");
     trace(TRACE_STEPS,
           "%u slots of %u rows; cache %zu, owed %zu, group %zu, share %zu, gap %" PRIu64,
           bed->slots, bed->slot_rows, tuning->min_cache_pages, tuning->most_owed_granules,

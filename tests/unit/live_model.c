@@ -64,6 +64,7 @@ static const char *const tally_names[LIVE_TALLIES] = {
     [LIVE_PAGES_MADE_PRESENT] = "pages that a sparse granule gained",
     [LIVE_SINGLE_COPIES] = "pages that were loaded from one copy",
     [LIVE_BYPASSES] = "blocks that were decoded because their member was slow",
+    [LIVE_HALVES_JOINED] = "writes that an earlier one had waited for",
     [LIVE_SHARD_COMMITS] = "transactions that a shard made",
     [LIVE_SHARD_LOADS] = "loads of records by a shard",
     [LIVE_SHARD_STORES] = "stores of records by a shard",
