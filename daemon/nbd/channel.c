@@ -15,7 +15,7 @@
 /* A connection has this many transfers whatever the others do. It borrows the rest. */
 #define OWN_TRANSFERS 2
 
-/* A client that moves bytes at 250 MB/s keeps up. The socket's buffer takes up to 8 MiB even from a
+/* A client that moves bytes at 250 MB/s keeps up. The socket's buffer takes up to 2 MiB even from a
  * client that reads nothing, and the time earned by that must stay small for all connections. */
 #define NANOSECONDS_A_BYTE 4
 /* How often the receiver looks whether its payload is reclaimed, while it waits for the client. */

@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #define MIN_PATIENCE (5 * SECOND)
-#define SEND_BUFFER_BYTES (4 << 20)
+#define SEND_BUFFER_BYTES (1 << 20)
 #define MAX_TCP_HANDSHAKE_TIME (10 * SECOND)
 #define LINGER_TIME SECOND
 #define LINGER_TICK (5 * MILLISECOND)

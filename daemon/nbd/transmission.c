@@ -23,7 +23,7 @@ static void log_cut(const struct transmission *transmission, const char *cause)
 static int64_t client_due(struct transmission *transmission, const struct transfer *transfer)
 {
     int64_t waited = transfer->payload.data ? transfer->payload.waited : 0;
-    int64_t due = loop_now(transmission->loop) + MAX(HOLD_TIME - waited, LEAST_HOLD_TIME);
+    int64_t due = loop_turn_began(transmission->loop) + MAX(HOLD_TIME - waited, LEAST_HOLD_TIME);
 
     transmission->next_check = MIN(transmission->next_check, due);
     return due;

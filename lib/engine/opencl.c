@@ -27,6 +27,7 @@
 #define NAP_BYTES_PER_NANOSECOND 100
 #define NAPS_IN_PATIENCE 8
 #define MIN_NAP (MILLISECOND / 20)
+#define PATIENT_NAP (MILLISECOND / 4)
 #define MAX_NAP (4 * MILLISECOND)
 
 struct opencl {
@@ -115,7 +116,7 @@ static void nap(struct opencl *opencl)
     for (unsigned n = 0; n < opencl->busy; n++)
         patience =
             MIN(patience, opencl->lanes[(opencl->oldest + n) % opencl->lane_count].work->patience);
-    time = MAX(time, MIN(patience / NAPS_IN_PATIENCE, MILLISECOND));
+    time = MAX(time, MIN(patience / NAPS_IN_PATIENCE, PATIENT_NAP));
     time = MIN(MAX(time, MIN_NAP), MAX_NAP);
     nanosleep(&(struct timespec){.tv_nsec = time}, NULL);
     opencl->waited += time;

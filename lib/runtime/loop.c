@@ -24,6 +24,11 @@ int64_t loop_now(struct loop *loop)
     return loop->host ? loop->host->now(loop->host) : monotonic_now();
 }
 
+int64_t loop_turn_began(struct loop *loop)
+{
+    return runner_here(loop)->turn_began;
+}
+
 int64_t loop_deadline(struct loop *loop, int64_t timeout)
 {
     int64_t now = loop_now(loop);

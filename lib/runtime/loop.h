@@ -51,6 +51,8 @@ void loop_give(struct loop *loop, void *memory, size_t bytes);
 /* The real clock, which is a loop's unless it was given another. Any thread. */
 int64_t monotonic_now(void);
 int64_t loop_now(struct loop *loop);
+/* Cheaper, and right to within one turn of the runnable fibers. */
+int64_t loop_turn_began(struct loop *loop);
 int64_t loop_wall(struct loop *loop);
 /* For how long the machine has been suspended in all, which loop_now() leaves out. */
 int64_t loop_suspended(struct loop *loop);

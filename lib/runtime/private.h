@@ -49,7 +49,7 @@ struct runner {
     bool exclusive;   /* it holds the gate alone */
     bool resumes;     /* `running` has only stepped aside, for the gate to be taken */
     int64_t earliest; /* no deadline comes before it */
-    int64_t next_poll;
+    int64_t next_poll, turn_began;
     struct recycler recycler;
 
     /* Guards the rest, and orders `doorbell` before loop_free(). */

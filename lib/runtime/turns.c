@@ -226,6 +226,7 @@ bool runner_turn(struct runner *runner, bool may_sleep)
         await_events(runner, now, may_sleep);
     if (runner->shard)
         pthread_rwlock_rdlock(&loop->gate);
+    runner->turn_began = loop_now(loop);
 
     /* Completions come first: after a suspend, what has finished has not timed out. */
     if (runner->watch)

@@ -2,8 +2,7 @@
 
 #include "membership/counters.h"
 
-/* A device may add this part to the time that the members take. */
-#define PATIENCE_ONE_IN 16
+#define MANY_REQUESTS 8
 
 void coding_input(struct coding *coding, unsigned column, const uint8_t *bytes)
 {
@@ -61,6 +60,15 @@ void coding_run_on_cpu(struct stripe *stripe, const struct coding *coding, unsig
     compute_run_on_cpu(stripe->array->env->compute, &work);
 }
 
+/* A device may add a little to the time that the members take. Beside many other requests it may add
+ * more, since those keep the members busy meanwhile. */
+static int64_t patience_of(const struct stripe *stripe)
+{
+    if (stripe->slot || loop_shard(stripe->array->loop))
+        return 0;
+    return stripe->member_time / (stripe->array->stripes->clients < MANY_REQUESTS ? 16 : 2);
+}
+
 static int compute_rows(struct stripe *stripe, struct computation *computation, unsigned first,
                         unsigned rows, const struct coding *coding)
 {
@@ -83,7 +91,7 @@ static int compute_rows(struct stripe *stripe, struct computation *computation, 
     bool in_slot = computation->device == DEVICE_OF_SLOT && stripe->slot &&
                    (rows == stripe->count || work_input_bytes(&work) >= LARGE_WORK_BYTES);
 
-    work.patience = stripe->slot ? 0 : stripe->member_time / PATIENCE_ONE_IN;
+    work.patience = patience_of(stripe);
     if (in_slot)
         result = compute_run(array->env->compute, stripe->slot, &work);
     else if (computation->device == DEVICE_IF_IT_PAYS ||

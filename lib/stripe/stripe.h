@@ -36,6 +36,7 @@ struct stripes {
     LIST_HEAD(lock_bucket, group_lock) locks[MAX_SHARDS][LOCK_BUCKETS];
     struct lock copies_lock;
     char apart[CACHE_LINE_BYTES];
+    unsigned clients;    /* their requests that are in progress */
     int64_t last_client; /* when a client last made a request */
 };
 

@@ -20,8 +20,8 @@
 #define MAX_FRAGMENTS 256
 #define EXTENT_BLOCKS 65536
 #define STREAM_BYTES (128 * KIB) /* the least write that counts as part of a stream */
-#define SHORTEST_GATHER (2 * MILLISECOND)
-#define LONGEST_GATHER (20 * MILLISECOND)
+#define GATHER_STEP (2 * MILLISECOND)
+#define LONGEST_GATHER (200 * MILLISECOND)
 
 struct export
 {
@@ -110,13 +110,13 @@ const struct export_limits *export_limits(const struct export *export)
 void payload_take(struct export *export, uint64_t offset, uint32_t length, struct payload *payload)
 {
     uint64_t block = export->limits.block_size;
-    int64_t began = loop_now(export->array->loop);
+    int64_t began = loop_turn_began(export->array->loop);
 
     *payload = (struct payload){.offset = offset, .length = length};
     payload->loan_bytes = round_up(offset + length, block) - round_down(offset, block);
     payload->loan = arena_take_surely(export->array->env->payloads, payload->loan_bytes);
     payload->data = payload->loan + offset % block;
-    payload->waited = loop_now(export->array->loop) - began;
+    payload->waited = loop_turn_began(export->array->loop) - began;
 }
 
 void payload_give(struct export *export, struct payload *payload)
@@ -137,7 +137,8 @@ struct request_state {
     int (*run)(struct request_state *state, uint64_t group);
     uint64_t next, end; /* groups */
     int64_t deadline;   /* after which no further group is begun */
-    bool streams;       /* the client is likely to have sent the bytes that follow */
+    bool on_shards;
+    bool streams; /* the client is likely to have sent the bytes that follow */
     int result;
 };
 
@@ -323,15 +324,23 @@ static bool ends_within(const struct array *array, const struct fragment *fragme
     return end <= geometry_export_offset(array->label, row, fragment->end_column - 1);
 }
 
-/* Writing rows in two halves costs reads and two transactions. So a stream's first half waits for
- * the second, for about as long as a transaction takes. */
-static void await_rest(struct array *array, struct group_lock *lock)
+/* Writing rows in two halves costs reads and two transactions, so a stream's first half waits for the
+ * second. That may come only once an earlier write has been answered. But earlier writes may also be
+ * waiting for this lock, so the wait has an end in any case. */
+static void await_rest(const struct export *export, struct group_lock *lock)
 {
-    int64_t time = MIN(MAX(log_commit_queue(array)->round_time, SHORTEST_GATHER), LONGEST_GATHER);
+    struct array *array = export->array;
+    int64_t time = MIN(2 * log_commit_queue(array)->commit_time, LONGEST_GATHER);
     int64_t deadline = loop_deadline(array->loop, time);
 
-    while (lock->expects_more && loop_wait(array->loop, &lock->gathering, deadline))
-        REACHED(array->env, halves_joined);
+    while (lock->expects_more) {
+        bool others = export->writes > lock->users;
+
+        if (loop_wait(array->loop, &lock->gathering, loop_deadline(array->loop, GATHER_STEP)))
+            REACHED(array->env, halves_joined);
+        else if (!others || loop_now(array->loop) >= deadline)
+            return;
+    }
 }
 
 /* Whoever gets the lock writes all that waits for it, so small writes gather into whole rows. */
@@ -354,7 +363,7 @@ static int write_group(struct request_state *state, uint64_t group)
     queue->writers++;
     group_lock(volume->array, lock, true);
     if (!fragment.done && lock->expects_more)
-        await_rest(volume->array, lock);
+        await_rest(state->export, lock);
     else if (!fragment.done)
         loop_yield(volume->array->loop);
     while (!fragment.done)
@@ -364,41 +373,52 @@ static int write_group(struct request_state *state, uint64_t group)
     return fragment.result;
 }
 
+struct group_errand {
+    struct request_state *state;
+    uint64_t group;
+    int result;
+};
+
 /* Nothing waits between the test of `abandoned` and a fragment's joining its lock's queue, and a
  * queue is written in order. So no fragment of an abandoned export lands after a later request's.
- * -EAGAIN outranks other errors, since the payload can no longer be trusted. */
-static void run_groups(void *arg, unsigned worker)
+ */
+static void run_group(void *arg)
 {
-    struct request_state *state = arg;
-
-    (void)worker;
-    while (state->next < state->end && !state->result) {
-        if (state->deadline != NEVER && loop_now(state->volume->array->loop) >= state->deadline)
-            return;
-
-        int result = state->export->abandoned ? -ESHUTDOWN : state->run(state, state->next++);
-
-        if (result && state->result != -EAGAIN)
-            state->result = result;
-    }
-}
-
-static void run_alone(void *arg)
-{
-    struct request_state *state = arg;
+    struct group_errand *errand = arg;
+    struct request_state *state = errand->state;
     const struct array *array = state->volume->array;
 
-    run_groups(state, 0);
-    if (!loop_shard(array->loop))
+    errand->result = state->export->abandoned ? -ESHUTDOWN : state->run(state, errand->group);
+    if (state->on_shards && !loop_shard(array->loop))
         REACHED(array->env, shard_exits);
 }
 
-static void run_on_main_thread(struct request_state *state)
+/* -EAGAIN outranks other errors, since the payload can no longer be trusted. */
+static void run_groups(void *arg, unsigned worker)
+{
+    struct request_state *state = arg;
+    struct array *array = state->volume->array;
+
+    (void)worker;
+    while (state->next < state->end && !state->result) {
+        if (state->deadline != NEVER && loop_now(array->loop) >= state->deadline)
+            return;
+
+        struct group_errand errand = {state, state->next++, 0};
+
+        if (state->on_shards)
+            run_on_shard(array, row_shard(array, errand.group * array->stripes->group_rows),
+                         run_group, &errand);
+        else
+            run_group(&errand);
+        if (errand.result && state->result != -EAGAIN)
+            state->result = errand.result;
+    }
+}
+
+static void run_branches(struct request_state *state)
 {
     struct volume *volume = state->volume;
-
-    loop_exclusive(volume->array->loop);
-
     unsigned branches = (unsigned)MIN(state->end - state->next,
                                       MIN(GROUPS_AT_ONCE, MAX_BRANCHES - volume->branches));
 
@@ -420,7 +440,7 @@ static int enter(const struct export *export)
     if (!is_running(export->volume) || memcmp(export->uuid, array->label->uuid, UUID_BYTES) != 0)
         return -EIO;
     volume_enter(export->volume);
-    array->stripes->last_client = loop_now(array->loop);
+    array->stripes->last_client = loop_turn_began(array->loop);
     return 0;
 }
 
@@ -455,16 +475,17 @@ static int run_request(struct export *export, uint64_t offset, uint64_t length, 
                                                .data = data},
                                   .run = run,
                                   .deadline = deadline,
+                                  .on_shards = route_to_shards(volume, length),
                                   .streams = run == write_group && data &&
                                              note_write(export, offset, length),
                                   .next = rows.start / group_rows,
                                   .end = divide_up(rows.end, group_rows)};
-    unsigned shard = route_request(volume, rows, length);
 
-    if (shard)
-        run_on_shard(export->array, shard, run_alone, &state);
-    else
-        run_on_main_thread(&state);
+    if (!state.on_shards)
+        loop_exclusive(export->array->loop);
+    export->array->stripes->clients++;
+    run_branches(&state);
+    export->array->stripes->clients--;
     if (export->array->layout->bare_data && run != read_group)
         ends_note_write(volume->array, export->first_column, offset, length);
     volume_leave(volume);

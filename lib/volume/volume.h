@@ -21,7 +21,7 @@ struct volume {
 
     /* The requests since `window_began`, for route.c. */
     int64_t window_began;
-    unsigned small_requests, other_requests;
+    unsigned suited_requests, other_requests;
 
     uint64_t foreign_writes[MAX_DATA]; /* moves when someone else may have written to a member */
 };

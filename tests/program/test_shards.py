@@ -129,5 +129,5 @@ def test_by_default_a_light_load_stays_in_the_main_thread(site, new_volume):
     volume = new_volume().serve()
     volume.export.scribble()
     cores = len(os.sched_getaffinity(0))
-    assert len(shard_threads(volume.daemon)) == (0 if cores < 4 else min(cores // 2, 8))
+    assert len(shard_threads(volume.daemon)) == (0 if cores < 4 else min(cores // 2, 6))
     assert on_shards(site) == 0

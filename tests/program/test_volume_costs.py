@@ -31,6 +31,7 @@ class Kernel:
         self.log, self.slow, self.hold = (site.folder / name
                                           for name in ("transfers", "slow", "hold"))
         preload(site, "members")
+        site.write_config(shards=0)  # they rely on tmpfs never to keep them waiting
         site.env["MEMBERS_FOLDER"] = str(site.folder)
 
     def transfers(self, action=lambda: None):
