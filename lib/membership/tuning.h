@@ -12,7 +12,7 @@ struct reach {
     uint64_t granules, granule_waits, pages_made_present;
     uint64_t bypasses; /* blocks that were decoded because their member is slow */
     uint64_t share_waits;
-    uint64_t halves_joined; /* writes that came while an earlier one waited for them */
+    uint64_t halves_awaited, halves_joined; /* of rows, by a stream of writes */
     uint64_t shard_commits, shard_loads, shard_stores;
     uint64_t shard_exits; /* requests that began on a shard, and ended in the main thread */
     uint64_t generations_outrun;

@@ -60,8 +60,8 @@ void coding_run_on_cpu(struct stripe *stripe, const struct coding *coding, unsig
     compute_run_on_cpu(stripe->array->env->compute, &work);
 }
 
-/* A device may add a little to the time that the members take. Beside many other requests it may add
- * more, since those keep the members busy meanwhile. */
+/* A device may add a little to the time that the members take. Beside many other requests it may
+ * add more, since those keep the members busy meanwhile. */
 static int64_t patience_of(const struct stripe *stripe)
 {
     if (stripe->slot || loop_shard(stripe->array->loop))

@@ -324,15 +324,16 @@ static bool ends_within(const struct array *array, const struct fragment *fragme
     return end <= geometry_export_offset(array->label, row, fragment->end_column - 1);
 }
 
-/* Writing rows in two halves costs reads and two transactions, so a stream's first half waits for the
- * second. That may come only once an earlier write has been answered. But earlier writes may also be
- * waiting for this lock, so the wait has an end in any case. */
+/* Writing rows in two halves costs reads and two transactions, so a stream's first half waits for
+ * the second. That may come only once an earlier write has been answered. But earlier writes may
+ * also be waiting for this lock, so the wait has an end in any case. */
 static void await_rest(const struct export *export, struct group_lock *lock)
 {
     struct array *array = export->array;
     int64_t time = MIN(2 * log_commit_queue(array)->commit_time, LONGEST_GATHER);
     int64_t deadline = loop_deadline(array->loop, time);
 
+    REACHED(array->env, halves_awaited);
     while (lock->expects_more) {
         bool others = export->writes > lock->users;
 

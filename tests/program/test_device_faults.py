@@ -104,3 +104,20 @@ def test_a_kernel_that_is_short_of_memory_is_not_blamed_on_members(site, array):
     preload(site, "stingy_kernel")
     array.assert_healthy()
     array.assert_survives("data1", "parity2")
+
+
+@pytest.mark.parametrize("stage", ["upload", "product", "checksum", "download"])
+def test_a_degraded_read_is_decoded_on_the_device_and_survives_a_wrong_bit(site, new_volume, stage):
+    driver = Driver(site, OWN)
+    volume = new_volume(data=4).serve()
+    volume.export.fill()
+    volume.lose("disk1", "disk2")
+    assert len(volume.unwell()) == 2
+    before = site.ok("stats")["engines"][1]
+    volume.export.assert_intact()
+    after = site.ok("stats")["engines"][1]
+    done, redone = (after[key] - before[key] for key in ("bytes", "checked_bytes"))
+    assert done > max(volume.export.size // 3, 16 * redone)
+    driver.flip(stage)
+    volume.export.assert_intact()
+    assert driver.flipped and site.ok("stats")["engines"][1]["state"] == "dropped"

@@ -133,12 +133,14 @@ def test_a_first_write_to_members_of_20_tb_is_cheap_and_lasts(site, new_volume):
             assert_same(client.read(offset + 2 * MIB, BLOCK), bytes(BLOCK))
 
 
-def test_requests_allocate_nothing_once_the_load_has_peaked(site, new_volume):
+@pytest.mark.parametrize("shards", [0, 2])
+def test_requests_allocate_nothing_once_the_load_has_peaked(site, new_volume, shards):
     if is_sanitized():
         pytest.skip("a sanitizer has its own allocator")
     count = site.folder / "count"
     count.write_bytes(bytes(8))
     preload(site, "heap")
+    site.write_config(shards=shards)
     site.env["HEAP_COUNT"] = str(count)
     export = new_volume(size=256 * MIB).start()
     export.run("create")

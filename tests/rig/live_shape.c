@@ -88,14 +88,20 @@ static void make_inplace(struct live_model *model, uint64_t rows)
     }
 }
 
+/* With this setting, every array is one that shards can serve, and has rows for several. */
+static unsigned shards_asked(void)
+{
+    return (unsigned)MIN(setting("GPURAID_TEST_SHARDS", 0), MAX_SHARDS);
+}
+
 void live_make_members(struct live_model *model)
 {
-    model->striped = !sim_one_in(model->sim, 3);
+    model->striped = !sim_one_in(model->sim, 3) || shards_asked();
     model->k = 1 + sim_below(model->sim, LIVE_MAX_DATA);
     model->m = 1 + sim_below(model->sim, LIVE_MAX_PARITY);
     model->block = sim_one_in(model->sim, 6) ? 8192 << sim_below(model->sim, 2) : 4096;
     model->runs_long = sim_one_in(model->sim, 4);
-    model->remote = sim_one_in(model->sim, 3);
+    model->remote = sim_one_in(model->sim, 3) && !shards_asked();
     model->paths = model->k + model->m;
     model->holders = MEMBER(model->paths) - 1;
     trace(TRACE_STEPS, "%s %u+%u, with blocks of %zu", model->striped ? "striped" : "inplace",
@@ -104,7 +110,9 @@ void live_make_members(struct live_model *model)
 
     /* Often the records fill several pages, and each of those may be a granule. */
     uint64_t page_rows = records_per_page(&(struct label){.k = model->k, .m = model->m});
-    uint64_t rows = sim_one_in(model->sim, 3) ? page_rows * (2 + sim_below(model->sim, 3)) : 20;
+    uint64_t rows = sim_one_in(model->sim, 3) || shards_asked()
+                        ? page_rows * (2 + sim_below(model->sim, 3))
+                        : 20;
     struct tuning *tuning = &model->bed->tuning;
 
     rows += sim_below(model->sim, 16);
@@ -136,6 +144,10 @@ void live_boot_tuned(struct live_model *model)
     tuning->share_bytes = choose_size(model, 16 * KIB, 5);
     tuning->txn_gap = model->runs_long ? choose_size(model, 1 << 28, 12) : 0;
     bed->shards = sim_one_in(model->sim, 4) ? 0 : 1 + sim_below(model->sim, 4);
+    if (shards_asked()) {
+        bed->shards = shards_asked();
+        tuning->group_bytes = model->block << sim_below(model->sim, 2);
+    }
     tuning->all_streams = sim_one_in(model->sim, 4);
     trace(TRACE_STEPS, "%u shards%s", bed->shards, tuning->all_streams ? ", and streams" : "");
     trace(TRACE_STEPS,

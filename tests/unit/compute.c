@@ -2,6 +2,7 @@
 #include "tests/unit/computing.h"
 
 #include "engine/check.h"
+#include "engine/instance.h"
 #include "runtime/log.h"
 #include "tests/rig/sim.h"
 
@@ -36,6 +37,7 @@ struct fake {
     enum fault fault;
     unsigned sound_works; /* before the fault sets in */
     struct work *held;
+    int64_t delay; /* that each work adds to the clock */
 };
 
 static struct {
@@ -84,6 +86,7 @@ static void fake_submit(struct engine *engine, struct work *work)
         miscalculate(work, fault);
     if (fault >= FIRST_FLIP)
         fake->fault = NO_FAULT;
+    bed.sim->now += fake->delay;
     work->result = fault == FAILS ? -EIO : 0;
     loop_post(bed.loop, &work->done);
 }
@@ -212,6 +215,43 @@ FIBER_TEST(one_bit_of_an_offered_work_is_always_caught)
         finish(&slot, &work);
         end();
     }
+}
+
+/* Of 100 offers in live memory, a tenth of a millisecond apart. */
+static unsigned offers_taken(int64_t patience)
+{
+    struct work work = {.inputs = 3, .sources = 3, .outputs = 2, .rows = 1, .block_size = 4 * KIB};
+    unsigned taken = 0;
+
+    bed.fakes[1].engine.live_memory = bed.fakes[1].engine.memory;
+    bed.fakes[1].engine.live_bytes = ARENA_BYTES;
+    fill_work(&work, bed.fakes[1].engine.live_memory, &bed.seed);
+    for (unsigned n = 0; n < 100; n++) {
+        work.patience = patience;
+        work.by_device = false;
+        assert_int_equal(compute_offer(bed.compute, NULL, &work), 0);
+        taken += work.by_device;
+        bed.sim->now += MILLISECOND / 10;
+    }
+    assert_work_is_right(&work);
+    free(work.sums);
+    return taken;
+}
+
+FIBER_TEST(beside_the_cpu_a_device_takes_only_the_offers_that_can_wait_for_it)
+{
+    begin(1, false);
+    bed.fakes[1].delay = MILLISECOND;
+    assert_int_equal(offers_taken(0), 100);
+    bed.compute->options.cpu_helps = true;
+    assert_int_equal(offers_taken(MILLISECOND), 0);
+    assert_int_equal(offers_taken(4 * MILLISECOND), 100);
+
+    /* A trial finds that it has become quick. */
+    bed.fakes[1].delay = MILLISECOND / 10;
+    bed.sim->now += SECOND;
+    assert_int_equal(offers_taken(MILLISECOND), 100);
+    end();
 }
 
 /* Its first part repeats the product, and its second hashes the outputs. */
@@ -390,6 +430,7 @@ int main(void)
         FIXTURE_TEST(a_device_wrong_throughout_is_caught_at_once),
         FIXTURE_TEST(one_bit_is_caught_whatever_verify_says),
         FIXTURE_TEST(one_bit_of_an_offered_work_is_always_caught),
+        FIXTURE_TEST(beside_the_cpu_a_device_takes_only_the_offers_that_can_wait_for_it),
         FIXTURE_TEST(an_audit_that_goes_wrong_drops_the_device),
         FIXTURE_TEST(a_hang_in_an_audit_ends_at_the_timeout),
         FIXTURE_TEST(samples_are_small_and_move_about),
