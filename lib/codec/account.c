@@ -21,15 +21,16 @@ static double cpu_time(const struct account *account, const struct call *call)
 }
 
 /*
- * What the account must hold for the device to have one more call. Each needs a third of the loss
- * that is expected of it, so at no moment have trials cost much over three hundredths. One that has
- * to be copied also needs the CPU's time; a direct one is likely to gain, and so is tried sooner.
+ * What the account must hold for the device to have one more call: a third of the loss that is
+ * expected of it, so that at no moment have trials cost much over three hundredths, or else the
+ * CPU's time. A direct call is likely to gain, and needs far less. Its first trial is no guide
+ * either, if it is submitted, since that trial is waited for at once.
  */
 static double stake(const struct account *account, const struct call *call)
 {
     double loss = account->device_cost * (double)call->bytes - cpu_time(account, call);
 
-    return MAX(loss / 3, cpu_time(account, call) / (call->direct ? 32 : 1)) *
+    return MAX(loss / 3, cpu_time(account, call)) / (call->direct ? 32 : 1) *
            (account->pending + 1);
 }
 

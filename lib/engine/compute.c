@@ -11,7 +11,7 @@
 #include <stdio.h>
 
 #define MAX_OFFERS 16
-#define OFFER_TRIAL_ONE_IN 128  /* of the time, for a device that seems too slow */
+#define OFFER_TRIAL_ONE_IN 128  /* of the time may be lost to a device that seems too slow */
 #define BRIEF_BYTES (256 * KIB) /* a check this small costs less than waking a worker for it */
 #define INLINE_BYTES (64 * KIB) /* likewise a work, of which there can be many more */
 
@@ -321,7 +321,8 @@ static bool is_quick_enough(const struct compute *compute, const struct instance
     int64_t unused = loop_now(compute->loop) - instance->last_offer;
 
     return !compute->options.cpu_helps || (time > 0 && time <= (double)work->patience) ||
-           (!instance->offers && (double)unused >= OFFER_TRIAL_ONE_IN * time);
+           (!instance->offers &&
+            (double)unused >= OFFER_TRIAL_ONE_IN * (time - (double)work->patience));
 }
 
 /* Only the first device has live memory. A client must not wait behind a job's batches there. */

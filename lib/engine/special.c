@@ -192,8 +192,9 @@ struct specials *specials_new(struct device *device, uint64_t after_bytes)
 
 const struct multiplier *specials_choose(struct specials *specials, const struct work *work)
 {
-    /* An audit by other code than made the outputs also finds what the compiler got wrong. */
-    if (!work->outputs || work->audit || !specials->after_bytes)
+    /* An audit by other code than made the outputs also finds what the compiler got wrong. A
+     * client's work is too small to repay the compiler's seconds. */
+    if (!work->outputs || work->audit || work->patience || !specials->after_bytes)
         return &specials->device->general;
 
     struct entry *entry = find(specials, work);

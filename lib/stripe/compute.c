@@ -3,6 +3,7 @@
 #include "membership/counters.h"
 
 #define MANY_REQUESTS 8
+#define LONG_WAIT (10 * MILLISECOND)
 
 void coding_input(struct coding *coding, unsigned column, const uint8_t *bytes)
 {
@@ -60,13 +61,17 @@ void coding_run_on_cpu(struct stripe *stripe, const struct coding *coding, unsig
     compute_run_on_cpu(stripe->array->env->compute, &work);
 }
 
-/* A device may add a little to the time that the members take. Beside many other requests it may
- * add more, since those keep the members busy meanwhile. */
+/* A device may add a little to the time that the members take. If many requests have long to wait
+ * for them, it may add more, since the others keep the members busy meanwhile. */
 static int64_t patience_of(const struct stripe *stripe)
 {
     if (stripe->slot || loop_shard(stripe->array->loop))
         return 0;
-    return stripe->member_time / (stripe->array->stripes->clients < MANY_REQUESTS ? 16 : 2);
+
+    bool queued =
+        stripe->array->stripes->clients >= MANY_REQUESTS && stripe->member_time >= LONG_WAIT;
+
+    return stripe->member_time / (queued ? 2 : 16);
 }
 
 static int compute_rows(struct stripe *stripe, struct computation *computation, unsigned first,

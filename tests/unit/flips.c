@@ -73,6 +73,8 @@ static void run_work(struct compute *compute, const struct shape *shape, unsigne
         slot_give(compute, &slot);
     assert_work_is_right(&work);
     free(work.sums);
+    /* The thread that builds a kernel tests it on the device, and must get no flip. */
+    flips.stage = FLIP_NOTHING;
     while (compute_is_compiling(compute))
         usleep(1000);
 }
@@ -104,7 +106,6 @@ static bool flip_in_work(enum flip_stage stage)
         assert_int_equal(bed.drops, flips.flipped > 0);
         assert_int_equal(engine_stat(compute, 1, "errors") > 0, flips.flipped > 0);
     }
-    flips.stage = FLIP_NOTHING;
     assert_true(compute_free(compute));
     pool_free(pool);
     return flips.flipped;
