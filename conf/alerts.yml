@@ -101,6 +101,16 @@ groups:
           summary: "Clients of {{ $labels.array }} get {{ $labels.operation }} errors"
           description: "See gpuraid status and the daemon's log."
 
+      # A port scan is refused for the other reasons too, so those count only when they are many.
+      - alert: GpuraidClientsRefused
+        expr: >-
+          increase(gpuraid_tcp_refused_total{reason=~"key|export|crowded"}[1h]) > 0
+          or increase(gpuraid_tcp_refused_total[1h]) > 100
+        labels: {severity: warning}
+        annotations:
+          summary: "gpuraid refuses TCP connections, for the reason {{ $labels.reason }}"
+          description: "The daemon's log gives each peer's address."
+
       - alert: GpuraidSyncBlocked
         expr: gpuraid_array_sync_blocked == 1
         for: 15m

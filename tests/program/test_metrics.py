@@ -134,7 +134,8 @@ def test_the_text_and_the_rules_pass_promtool_and_agree_with_each_other_and_the_
             "interval": "5m",
             "input_series": [
                 {"series": name + labels,
-                 "values": values.get(name.removeprefix("gpuraid_"), f"{value}+0x12")}
+                 "values": values.get(name.removeprefix("gpuraid_") + labels)
+                 or values.get(name.removeprefix("gpuraid_"), f"{value}+0x12")}
                 for name, labels, value in sample.series if name in watched],
             "promql_expr_test": [{
                 "expr": 'group by (alertname) (ALERTS{alertstate="firing"})',
@@ -144,8 +145,14 @@ def test_the_text_and_the_rules_pass_promtool_and_agree_with_each_other_and_the_
             }],
         }
 
+    def refused(reason, step):
+        return {f'tcp_refused_total{{reason="{reason}"}}': f"0+{step}x12"}
+
     tests = [
         case(metrics, []),
+        case(metrics, ["ClientsRefused"], **refused("key", 1)),
+        case(metrics, [], **refused("no_tls", 1)),
+        case(metrics, ["ClientsRefused"], **refused("no_tls", 20)),
         case(Metrics(site), troubled),
         case(metrics, ["MetricsStale"], uptime="7+0x12"),
         case(metrics, ["ExportsOff", "HookFailing"], array_exports_off="1+0x12",
