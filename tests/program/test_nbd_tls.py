@@ -4,6 +4,7 @@ import contextlib
 import os
 import random
 import select
+import shutil
 import signal
 import socket
 import struct
@@ -12,7 +13,7 @@ import subprocess
 import pytest
 
 from arrays import noise
-from harness import FAILED, KIB, MIB, USAGE, wait_until
+from harness import FAILED, KIB, MIB, PATIENCE, USAGE, wait_until
 from test_metrics import Metrics
 from test_nbd_ordering import frozen
 from tls_wire import Refused, TcpWire
@@ -25,6 +26,14 @@ KEYS = {name: random.Random(name).randbytes(32) for name in ("alice", "bob", "ca
 HEX = KEYS["alice"].hex()
 TLS_1_2 = "NORMAL:-VERS-TLS1.3:+ECDHE-PSK"
 MULTI_CONN = 1 << 8
+# Copies sector 1 to sector 2 through the BIOS, until its first byte is not 0 or a call fails.
+BOOT_SECTOR = bytes.fromhex(
+    "31c0 8ed8 8ec0"  # ds = es = 0
+    "b80102 bb0080 b90200 b600 cd13 720d"  # again: read into 0x8000; on an error, go to the end
+    "b80103 41 cd13 7205"  # write to the next sector; likewise
+    "803f00 74e4"  # if the first byte is 0, go to again
+    "88e0 0410 e6f4"  # end: have QEMU exit with 33 + 2 x the BIOS's status
+).ljust(510, b"\0") + b"\x55\xaa"
 
 
 def save_keys(path, keys):
@@ -103,6 +112,39 @@ def test_qemu_img_qemu_io_and_nbdcopy_move_data_over_tls(site, host, shared):
     export.content[:MIB] = (site.folder / "other").read_bytes()
     export.assert_intact()
     host.await_refusals()
+
+
+def test_a_guest_boots_over_tls_and_rides_through_a_restart(site, host, shared):
+    def argv(identity):
+        disk = (f"driver=nbd,server.type=inet,server.host=127.0.0.1,server.port={host.port},"
+                "export=v,tls-creds=tls,reconnect-delay=120,node-name=v")
+        return ["qemu-system-x86_64", "-nodefaults", "-display", "none", "-m", "16",
+                *host.qemu(identity)[:2], "-blockdev", disk, "-device", "virtio-blk-pci,drive=v",
+                "-device", "isa-debug-exit,iobase=0xf4"]
+
+    def put(offset, data):
+        with shared.export.connect() as client:
+            client.send(request(WRITE, offset, len(data)) + data)
+            assert client.reply()[0] == 0
+
+    def copied():
+        with shared.export.connect() as client:
+            return client.read(1024, 6)
+
+    if not shutil.which("qemu-system-x86_64"):
+        pytest.skip("qemu-system-x86_64 is not installed")
+    put(0, BOOT_SECTOR + b"\0first")
+    assert subprocess.run(argv("dave"), capture_output=True, timeout=PATIENCE).returncode == 1
+    host.await_refusals(export=1)
+    with subprocess.Popen(argv("alice")) as guest:
+        try:
+            wait_until(lambda: copied() == b"\0first", "the guest to write")
+            shared.stop()
+            shared.start()
+            put(512, b"second")
+            assert guest.wait(PATIENCE) == 33 and copied() == b"second"
+        finally:
+            guest.kill()
 
 
 def test_a_peer_learns_nothing_before_tls_and_nothing_that_it_said_counts_after(host, shared):
