@@ -18,9 +18,9 @@ struct direct {
     void *arg;
 };
 
-static void succeed(struct task *task)
+static void finish(struct task *task, int result)
 {
-    task->request->result = 0;
+    task->request->result = result;
     task->request->done.run(&task->request->done);
 }
 
@@ -30,8 +30,18 @@ static void leave_to_workers(struct direct *direct, struct task *task)
     STAILQ_INSERT_TAIL(&direct->for_workers, task, link);
 }
 
+/* A second try would hide these from those who count a disk's errors. */
+static bool is_disk_error(long returned)
+{
+    return returned == -EIO || returned == -ENODATA || returned == -EILSEQ;
+}
+
 static void reaped(struct direct *direct, struct task *first, long returned)
 {
+    if (!first->merged && is_disk_error(returned)) {
+        finish(first, (int)returned);
+        return;
+    }
     if (returned == -EOPNOTSUPP)
         first->file->takes_nowait = false;
     for (const struct task *task = first; task; task = task->merged)
@@ -41,7 +51,7 @@ static void reaped(struct direct *direct, struct task *first, long returned)
         if (returned)
             leave_to_workers(direct, task);
         else
-            succeed(task);
+            finish(task, 0);
     }
 }
 
@@ -104,7 +114,7 @@ static void end_turn(struct completion *completion)
                 prepared[count++] = task;
             else if (!is_transfer(task) && task->file->in_memory &&
                      !file_perform(task->file, task->request))
-                succeed(task);
+                finish(task, 0);
             else
                 leave_to_workers(direct, task);
         submit_all(direct, prepared, count);

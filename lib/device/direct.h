@@ -2,8 +2,8 @@
  * A shard's own AIO context. Waking a worker and then the reaper costs more than a small request,
  * so a shard submits and reaps by itself wherever that cannot block it: on a block device, with
  * RWF_NOWAIT, and on tmpfs. Files on a disk are left to the workers, since even with that flag a
- * write may wait for the filesystem's journal. So is whatever does not succeed whole at the first
- * try.
+ * write may wait for the filesystem's journal. So is whatever the kernel turns down, or does only
+ * in part.
  */
 #pragma once
 

@@ -13,7 +13,6 @@
 
 /* Also caps the pages that a hung disk can keep. */
 #define MAX_IN_FLIGHT 64
-#define LAG_MEMORY (4 * SECOND)
 #define LONGEST_LAG (250 * MILLISECOND) /* so that one wait for a disk to spin up counts little */
 
 /* The last driver in the list takes every path. */
@@ -297,7 +296,7 @@ void queue_completed(struct completion *completion)
     struct disk_state *state = pending->state;
     int64_t now = loop_now(state->io->loop);
 
-    if (pending->shard_queue)
+    if (pending->shard_queue || is_late(pending, now))
         shard_queues_hand_over(state);
     if (pending == TAILQ_FIRST(&state->requests))
         restart_clock(state);

@@ -3,6 +3,9 @@
 
 #include "device/disk.h"
 
+#define LAG_MEMORY (4 * SECOND)
+#define LATE_ANSWER (25 * MILLISECOND)
+
 struct pending {
     struct request request;
     struct disk_state *state;
@@ -33,6 +36,8 @@ TAILQ_HEAD(pendings, pending);
 struct shard_queue {
     struct pendings requests; /* all started, oldest first */
     int64_t deadline;         /* of the oldest */
+    int64_t last_answer;
+    int64_t quick_time; /* spent on reads that were not late, which `lag` has yet to count */
     uint64_t changes;
     struct disk_counters counters; /* until disk_gather_counters() */
     char apart[CACHE_LINE_BYTES];
@@ -54,6 +59,11 @@ struct disk_state {
     char apart[CACHE_LINE_BYTES];
     struct shard_queue shard_queues[MAX_SHARDS];
 };
+
+static inline bool is_late(const struct pending *pending, int64_t now)
+{
+    return now - pending->start_time >= LATE_ANSWER;
+}
 
 /* `model` gives the request, and where its answers go. */
 void queue_add(struct group *group, struct disk *disk, const struct pending *model, int *result);

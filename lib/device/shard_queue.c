@@ -1,7 +1,8 @@
 /*
- * A shard's own requests to a disk. They start at once, and it deals only with those that succeed.
- * After an error or a timeout, and before a request that must run alone, all of them move to the
- * disk's own queue, as if the main thread had made them.
+ * A shard's own requests to a disk. They start at once, and it deals only with those that succeed
+ * quickly. After an error, a late answer or a timeout, and before a request that must run alone,
+ * all of them move to the disk's own queue, as if the main thread had made them. Only that queue
+ * can tell a disk that is slow or hung from one that is busy with other shards' requests.
  */
 #include "device/queue.h"
 
@@ -27,15 +28,16 @@ static void completed(struct completion *completion)
     struct pending *pending = CONTAINER_OF(completion, struct pending, request.done);
     struct shard_queue *queue = pending->shard_queue;
     struct loop *loop = pending->state->io->loop;
+    int64_t now = loop_now(loop);
 
-    if (!queue || pending->request.result) {
+    if (!queue || pending->request.result || is_late(pending, now)) {
         *completion = (struct completion){.run = queue_completed};
         loop_post(loop, completion);
         return;
     }
-
-    int64_t now = loop_now(loop);
-
+    if (pending->request.kind == REQUEST_READ)
+        queue->quick_time += now - MAX(queue->last_answer, pending->start_time);
+    queue->last_answer = now;
     if (pending == TAILQ_FIRST(&queue->requests))
         restart_clock(pending, now);
     TAILQ_REMOVE(&queue->requests, pending, in_disk);
@@ -81,13 +83,17 @@ void shard_queues_hand_over(struct disk_state *state)
 {
     assert(loop_is_exclusive(state->io->loop));
     for (struct shard_queue *queue = state->shard_queues; queue < state->shard_queues + MAX_SHARDS;
-         queue++)
+         queue++) {
+        state->last_answer = MAX(state->last_answer, queue->last_answer);
+        state->disk->lag -= state->disk->lag * MIN(queue->quick_time, LAG_MEMORY) / LAG_MEMORY;
+        queue->quick_time = 0;
         for (struct pending *pending; (pending = TAILQ_FIRST(&queue->requests));) {
             TAILQ_REMOVE(&queue->requests, pending, in_disk);
             pending->shard_queue = NULL;
             insert_by_age(state, pending, queue->deadline);
             state->disk->in_flight++;
         }
+    }
 }
 
 void disk_gather_counters(struct disk *disk)

@@ -330,6 +330,9 @@ static bool ends_within(const struct array *array, const struct fragment *fragme
 static void await_rest(const struct export *export, struct group_lock *lock)
 {
     struct array *array = export->array;
+
+    loop_exclusive(array->loop); /* `writes` is the main thread's */
+
     int64_t time = MIN(2 * log_commit_queue(array)->commit_time, LONGEST_GATHER);
     int64_t deadline = loop_deadline(array->loop, time);
 

@@ -87,17 +87,30 @@ def test_rot_that_a_shard_meets_is_repaired(site, sharded):
     assert (on_shards(site), stats(site)["repaired_blocks"]) == (1, 1)
 
 
-def test_a_member_that_hangs_under_a_shard_is_given_up(site, disks):
-    volume = Volume(site, site.folder)
-    disk = disks.faulty(volume["disk1"])
-    site.write_config(shards=1, io_timeout="2s")
-    volume.configure(disk1=disk.path)
-    export = volume.serve().export
-    export.write(0, 4 * KIB)
-    before = on_shards(site)
-    with export.connect() as client, disk.hanging():
-        assert client.read(0, 4 * KIB) == export.content[: 4 * KIB]
-        assert (on_shards(site), list(volume.unwell())) == (before + 1, ["disk1"])
+@pytest.fixture
+def faulty(site, disks):
+    """A volume, and the disk with its first block. Both are slow, so reads go round neither."""
+    volume = Volume(site, site.folder, data=1, parity=1)
+    first, second = (disks.faulty(volume[key]) for key in volume.disks)
+    site.write_config(shards=1, io_timeout="3s")
+    volume.configure(disk1=first.path, disk2=second.path)
+    volume.serve().export.write(0, 4 * KIB)
+    return volume, first
+
+
+def test_a_member_that_hangs_under_a_shard_is_given_up(site, faulty):
+    volume, disk = faulty
+    with volume.export.connect() as client, disk.hanging():
+        assert client.read(0, 4 * KIB) == volume.export.content[: 4 * KIB]
+        assert (on_shards(site), list(volume.unwell())) == (2, ["disk1"])
+
+
+def test_an_error_that_a_shard_meets_once_is_counted(site, faulty):
+    volume, disk = faulty
+    disk.answer_reads(volume.data_offset("disk1"), "x")
+    with volume.export.connect() as client:
+        assert client.read(0, 4 * KIB) == volume.export.content[: 4 * KIB]
+    assert (on_shards(site), stats(site)["members"][0]["errors"]) == (2, 1)
 
 
 def test_idle_shards_are_never_woken(site, sharded):

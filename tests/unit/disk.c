@@ -88,6 +88,87 @@ FIBER_TEST(a_long_queue_that_moves_is_not_a_timeout)
     disk_free(disk);
 }
 
+/* A disk that answers in order, each request after the same time. */
+static struct {
+    struct disk *disk;
+    struct request *requests[PAGES];
+    unsigned taken, answered;
+    int64_t pace;
+} line;
+
+static void serve_line(void *arg)
+{
+    (void)arg;
+    while (line.answered < line.taken) {
+        loop_wait(sim->loop, NULL, loop_deadline(sim->loop, line.pace));
+        loop_post(sim->loop, &line.requests[line.answered++ % PAGES]->done);
+    }
+}
+
+static void join_line(struct driver *driver, struct handle *handle, struct request *request)
+{
+    (void)driver, (void)handle;
+    if (line.answered == line.taken)
+        loop_spawn(sim->loop, serve_line, NULL);
+    line.requests[line.taken++ % PAGES] = request;
+}
+
+static bool always(const void *subject)
+{
+    (void)subject;
+    return true;
+}
+
+static void read_in_line(void *count)
+{
+    struct group group = {.io = &io};
+    int result = 0;
+
+    read_pages(&group, line.disk, *(size_t *)count, &result);
+    group_wait(&group);
+    assert_int_equal(result, 0);
+}
+
+static void read_on_shard(void *count, unsigned index)
+{
+    loop_wait(sim->loop, NULL, loop_deadline(sim->loop, index * MILLISECOND));
+    loop_run_on_shard(sim->loop, 1 + index, &(struct errand){read_in_line, count, always, NULL});
+}
+
+static void read_on_shards(unsigned shards, size_t count, int64_t pace)
+{
+    line.pace = pace;
+    parallel(sim->loop, shards, read_on_shard, &count);
+}
+
+static void begin_line(void)
+{
+    assert_int_equal(loop_start_shards(sim->loop, 2), 0);
+    disks->driver.submit_from_shard = join_line;
+    line.disk = open_disk("/a");
+}
+
+FIBER_TEST(waiting_behind_another_shard_is_not_a_timeout)
+{
+    begin_line();
+    read_on_shards(2, 50, TIMEOUT / 10);
+    assert_false(line.disk->dead);
+    disk_free(line.disk);
+}
+
+FIBER_TEST(a_disks_lag_rises_and_falls_under_shards)
+{
+    begin_line();
+    for (int i = 0; i < 100; i++)
+        read_on_shards(1, 1, 80 * MILLISECOND);
+    assert_in_range(line.disk->lag, 60 * MILLISECOND, 80 * MILLISECOND);
+    for (int i = 0; i < 1000; i++)
+        read_on_shards(1, 1, 5 * MILLISECOND);
+    read_on_shards(1, 1, 80 * MILLISECOND);
+    assert_in_range(line.disk->lag, 1, 10 * MILLISECOND);
+    disk_free(line.disk);
+}
+
 FIBER_TEST(a_hung_disk_times_out_alone)
 {
     struct disk *hung = open_disk("/a"), *sound = open_disk("/b");
@@ -263,6 +344,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         FIXTURE_TEST(a_shared_result_keeps_a_failure),
         FIXTURE_TEST(a_long_queue_that_moves_is_not_a_timeout),
+        FIXTURE_TEST(waiting_behind_another_shard_is_not_a_timeout),
+        FIXTURE_TEST(a_disks_lag_rises_and_falls_under_shards),
         FIXTURE_TEST(a_hung_disk_times_out_alone),
         FIXTURE_TEST(requests_that_finish_do_not_excuse_an_older_one),
         FIXTURE_TEST(a_late_request_keeps_its_pages_and_its_lock),
