@@ -45,10 +45,13 @@ class Side:
             target = Target(self.name, self.daemon, self.daemon.nbd, self.options,
                             range(turn * size, (turn + 1) * size))
         before = self.work()
-        figures = target.measure(workload, f"{workload} {turn}")
-        on_devices, in_all = (now - then for now, then in zip(self.work(), before))
-        return {**figures, "cpu_seconds_per_gb": figures["cores"] / figures["gb_per_s"],
-                "device_share": on_devices / max(in_all, 1)}
+
+        def share() -> Json:
+            on_devices, in_all = (now - then for now, then in zip(self.work(), before))
+            return {"device_share": on_devices / max(in_all, 1)}
+
+        figures = target.measure(workload, f"{workload} {turn}", share)
+        return {**figures, "cpu_seconds_per_gb": figures["cores"] / figures["gb_per_s"]}
 
 
 def compare(sides: list[Side], workload: str, turns: int) -> Json:

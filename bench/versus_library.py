@@ -3,7 +3,7 @@
 
 The second part needs a device: the first GPU, or the one that --engine names as opencl:P.D. Every
 turn's parity is checked, and a wrong one ends the run with status 1. The table goes to standard
-error and the same figures, as JSON, to standard output. docs/devices.md gives the method.
+error and the same figures, as JSON, to standard output. docs/performance.md gives the method.
 """
 
 import argparse

@@ -9,6 +9,7 @@ standard output. docs/performance.md gives the method.
 import argparse
 import json
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -75,8 +76,11 @@ class Target:
     def fill(self, seed: str) -> None:
         self.fio(WORKLOADS["fresh"], "write", *pattern(seed), "--do_verify=0")
 
-    def measure(self, name: str, seed: str = "") -> Json:
-        """Space is fresh only once, so that workload makes one pass, however long it takes."""
+    def measure(self, name: str, seed: str = "", extra: Callable[[], Json] = dict) -> Json:
+        """Space is fresh only once, so that workload makes one pass, however long it takes.
+
+        `extra` gives more figures, before the reading back can disturb them.
+        """
         workload, seed = WORKLOADS[name], seed or name
         writes = workload.direction == "write"
         options = [*pattern(seed), "--do_verify=0", "--end_fsync=1"] if writes else []
@@ -88,11 +92,12 @@ class Target:
         loop_seconds = self.server.cpu_seconds(main_thread=True) - loop_before
         seconds = max(job["runtime"] for job in jobs) / 1000
         moved = sum(job["io_bytes"] for job in jobs)
+        more = extra()
         if writes:
             self.check(workload, seed, min(job["io_bytes"] for job in jobs))
         return {"bytes": moved, "seconds": seconds, "gb_per_s": moved / seconds / 1e9,
                 "iops": moved / workload.request_bytes / seconds, "cores": cpu_seconds / seconds,
-                "main_thread_cores": loop_seconds / seconds,
+                "main_thread_cores": loop_seconds / seconds, **more,
                 "mean_latency_ms": sum(job["lat_ns"]["mean"] for job in jobs) / len(jobs) / 1e6}
 
 

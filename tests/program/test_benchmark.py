@@ -167,3 +167,12 @@ def test_the_charts_are_drawn(site):
                    timeout=PATIENCE, env=site.env)
     assert ">6.25<" in (site.folder / "ratios.svg").read_text()
     assert ">kernel<" in (site.folder / "overlap.svg").read_text()
+
+
+def test_each_number_of_shards_is_timed_beside_none(site):
+    result = run(site, "versus_shards.py", "--size=4M", "--seconds=0.01", "--shards=2",
+                 needs=["fio"])
+    assert result.returncode == 0, result.stderr
+    rows = json.loads(result.stdout)["shards"]
+    assert {shards: list(row) for shards, row in rows.items()} == dict.fromkeys(
+        ["0", "2"], ["randwrite", "randread"])
