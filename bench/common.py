@@ -124,6 +124,11 @@ class Daemon(Server):
     def ask(self, *words: str, expect: int = 0) -> Json:
         return self.command(*words, expect=expect)[1]
 
+    def list_disk(self, path: Path) -> None:
+        """The file's name is its key."""
+        self.config.write_text(f"{self.config.read_text()}{path.name} = {path}\n")
+        self.ask("reload")
+
     def engines(self) -> list[Json]:
         """Each with its share of the work so far."""
         engines = self.ask("stats")["engines"]

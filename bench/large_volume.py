@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
-"""Times `create` and the daemon's start on a striped volume of huge sparse files.
+"""Times `create`, the daemon's start and `grow` on a striped volume of huge sparse files.
 
-Between the two it writes blocks all over the volume, and afterwards it reads them back. The table
-goes to standard error and the same figures, as JSON, to standard output.
+After the first it writes blocks all over the volume, and after the others it reads them back. The
+table goes to standard error and the same figures, as JSON, to standard output.
 """
 
 import argparse
@@ -40,10 +40,14 @@ def benchmark(options: argparse.Namespace, folder: Path) -> Json:
             raise Failure("the daemon is ready, but does not serve the volume")
         start_seconds = time.perf_counter() - start
         scatter(options, daemon, size, "read")
+        daemon.list_disk(sparse_file(folder / f"disk{data + parity + 1}", options.size))
+        grow_seconds = daemon.command("grow", "bench")[0]
+        scatter(options, daemon, size, "read")
         engines = daemon.engines()
     return {"data": data, "parity": parity, "member_bytes": options.size, "volume_bytes": size,
             **describe_machine(folder), "engines": engines, "create_seconds": create_seconds,
-            "start_seconds": start_seconds, "peak_bytes": max(peak, daemon.peak_memory),
+            "start_seconds": start_seconds, "grow_seconds": grow_seconds,
+            "peak_bytes": max(peak, daemon.peak_memory),
             "memory_bytes": daemon.ask("check-config")["memory"]}
 
 
@@ -52,6 +56,7 @@ def print_table(report: Json) -> None:
         f"{report['filesystem']}, engines {', '.join(e['name'] for e in report['engines'])}")
     say(f"create       {report['create_seconds']:7.2f} s")
     say(f"start        {report['start_seconds']:7.2f} s")
+    say(f"grow         {report['grow_seconds']:7.2f} s")
     say(f"peak memory  {report['peak_bytes'] / MIB:7.0f} MiB, with `memory` at "
         f"{report['memory_bytes'] // MIB} MiB")
 

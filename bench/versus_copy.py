@@ -1,10 +1,10 @@
 #!/usr/bin/env python3
-"""Times `gpuraid replace`, beside dd copying as many bytes as the member has in use.
+"""Times `gpuraid replace` and `grow`, beside dd copying as many bytes as are in use.
 
 The members are a data and a parity member of an inplace array, and a member of a volume that is
-half full. Both sides use direct I/O, write a new file, and flush it. The times leave out the start
-of each program. A scrub follows, and any damage ends the run with status 1. The table goes to
-standard error and the same figures, as JSON, to standard output.
+half full. That volume is then widened, by one disk at a time. Both sides use direct I/O, and flush.
+The times leave out the start of each program. A scrub follows, and any damage ends the run with
+status 1. The table goes to standard error and the same figures, as JSON, to standard output.
 """
 
 import argparse
@@ -42,6 +42,17 @@ def time_member(daemon: Daemon, key: str, path: Path, used: int, source: Path) -
             "ratio": min(theirs) / min(ours)}
 
 
+def time_widening(volume: Volume, disks: int, disk_bytes: int, source: Path, copies: int) -> Json:
+    ours, theirs, size = [], [], source.stat().st_size
+    for repeat in range(REPEATS):
+        theirs.append(sum(time_dd(source, size) for _ in range(copies)))
+        volume.list_disk(sparse_file(source.with_name(f"disk{disks + repeat + 1}"), disk_bytes))
+        ours.append(volume.ask("grow", "bench")["seconds"])
+    volume.ask("scrub", "bench")
+    return {"used_bytes": size * copies, "gpuraid_seconds": ours, "dd_seconds": theirs,
+            "ratio": min(theirs) / min(ours)}
+
+
 def benchmark(options: argparse.Namespace, folder: Path) -> Json:
     (data, parity), size = options.geometry, options.size
     source, settings = folder / "source", {"engine": options.engine}
@@ -68,6 +79,7 @@ def benchmark(options: argparse.Namespace, folder: Path) -> Json:
         run(options.fio, "--name=fill", "--ioengine=nbd", "--rw=write", "--bs=2m", "--iodepth=4",
             f"--size={size * data}", f"--uri=nbd+unix:///bench?socket={volume.nbd}")
         members["striped"] = time_member(volume, "disk1", disks[0], size, source)
+        members["widening"] = time_widening(volume, len(disks), 2 * size + 8 * MIB, source, data)
     return {"data": data, "parity": parity, **describe_machine(folder), "members": members}
 
 
@@ -76,7 +88,7 @@ def print_table(report: Json) -> None:
     for role, figures in report["members"].items():
         ours, theirs = (figures["used_bytes"] / min(figures[f"{side}_seconds"]) / 1e9
                         for side in ("gpuraid", "dd"))
-        say(f"{role:8} GB/s: replace {ours:.2f}, dd {theirs:.2f}; ratio {figures['ratio']:.2f}")
+        say(f"{role:8} GB/s: gpuraid {ours:.2f}, dd {theirs:.2f}; ratio {figures['ratio']:.2f}")
 
 
 def main() -> int:
@@ -85,7 +97,7 @@ def main() -> int:
     parser.add_argument("--fio", type=parse_program, default="fio", help="fills the volume")
     parser.add_argument("--size", type=parse_size, default="1G", help="in use on each member")
     options = parser.parse_args()
-    require_room(parser, options.folder, options.size * (sum(options.geometry) + 3))
+    require_room(parser, options.folder, options.size * (sum(options.geometry) + 6))
     return publish(lambda folder: benchmark(options, folder), print_table, options.folder)
 
 

@@ -17,6 +17,7 @@ static const char after_commands[] =
     "  gpuraid scrub archive --repair   # check every block, and mend damage\n"
     "  gpuraid rebuild archive          # after replacing a dead member\n"
     "  gpuraid replace archive data2    # move a working member to its new disk\n"
+    "  gpuraid grow archive             # after listing more disks in the file\n"
     "  gpuraid status --watch           # follow the arrays and their jobs\n"
     "\nExit status:\n"
     "  0  done, healthy or repaired    3  damage or lost redundancy, all recoverable\n"

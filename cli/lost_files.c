@@ -275,7 +275,9 @@ static int check_array(const json_t *status, const struct array_spec *spec, stru
                                                     : "none of its labels is within reach");
     for (unsigned c = 0; layout_of(spec->layout)->bare_data && c < spec->k; c++) {
         json_t *path = text_json(spec->path[c]);
-        bool same = json_equal(path, json_object_get(json_array_get(members, c), "path"));
+        const json_t *member = json_array_get(members, c);
+        bool same =
+            !text_is(member, "role", "data") || json_equal(path, json_object_get(member, "path"));
 
         json_decref(path);
         if (!same)

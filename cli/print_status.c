@@ -60,7 +60,8 @@ static enum colour colour_of(const char *state)
         {"spare", COLOUR_GOOD},       {"unsynced", COLOUR_DOUBTFUL},
         {"changed", COLOUR_DOUBTFUL}, {"rebuilding", COLOUR_DOUBTFUL},
         {"new", COLOUR_NONE},         {"blank", COLOUR_NONE},
-        {"replaced", COLOUR_NONE},
+        {"replaced", COLOUR_NONE},    {"waiting", COLOUR_NONE},
+        {"retired", COLOUR_NONE},
     };
 
     for (size_t i = 0; i < COUNT_OF(calm); i++)
@@ -203,6 +204,11 @@ static void print_advice(const json_t *array)
         print_line("  next: ", advice);
 }
 
+static void print_waiting(const json_t *what)
+{
+    print_line("  waits for grow: ", json_string_value(what));
+}
+
 static void print_array(const json_t *array, bool daemon)
 {
     const json_t *job = json_object_get(array, "job");
@@ -220,6 +226,7 @@ static void print_array(const json_t *array, bool daemon)
     print_each(array, "exports", print_export);
     print_each(array, "attached", print_attached);
     print_each(array, "members", print_member);
+    print_each(array, "waiting", print_waiting);
     print_each(array, "notes", print_array_note);
     print_each(array, "lost", print_lost);
     print_undecided(array);

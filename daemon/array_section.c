@@ -269,8 +269,14 @@ static int finish_inplace(struct reader *reader, struct array_config *array)
 {
     struct array_spec *spec = &array->spec;
 
-    if (count_members(reader, array, "data", array->path_line, MAX_DATA, &spec->k) ||
-        count_members(reader, array, "parity", array->path_line + MAX_DATA, MAX_PARITY, &spec->m))
+    /* A member that has retired leaves a gap, which only the labels can tell from a mistake. */
+    for (unsigned c = 0; c < MAX_DATA; c++)
+        spec->k = spec->path[c] ? c + 1 : spec->k;
+    for (unsigned c = 0; c < spec->k; c++)
+        spec->path[c] = spec->path[c] ?: must(strdup(""));
+    if (!spec->k)
+        return refuse_at(reader, array->line, "[array %s] has no data1", spec->name);
+    if (count_members(reader, array, "parity", array->path_line + MAX_DATA, MAX_PARITY, &spec->m))
         return -1;
     for (unsigned r = spec->m; r < MAX_PARITY; r++)
         if (spec->meta[r])

@@ -4,6 +4,7 @@
 #include "daemon/suggest.h"
 #include "daemon/syntax.h"
 #include "membership/array.h"
+#include "membership/listed.h"
 
 #include <strings.h>
 #include <uuid/uuid.h>
@@ -293,18 +294,22 @@ void command_free(struct command *command)
     free(command);
 }
 
-int command_bind(struct command *command, const struct supervisor *array, struct error *error)
+int command_bind(struct command *command, const struct supervisor *supervisor, struct error *error)
 {
+    const struct array *array = supervisor_array(supervisor);
+    struct job_request *job = &command->job;
+
     for (unsigned i = 0; i < command->member_count; i++) {
         const struct named_member *member = &command->members[i];
-        int path = array_path_of(supervisor_array(array), member->name);
+        int path = listed_path_of(array, member->name);
 
         if (path < 0)
             return refuse(error,
                           "array %s has no member \"%.200s\"; a member's name is its key, such as "
                           "data1, parity1 or disk1",
                           command->array, member->name);
-        (member->wipe ? command->job.wipe : command->job.named)[path] = true;
+        (member->wipe ? job->wipe : job->named)[path] = true;
     }
+    job->as_listed = true;
     return 0;
 }

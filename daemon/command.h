@@ -59,4 +59,4 @@ struct command *command_from_line(const char *line, size_t length, struct error 
 void command_free(struct command *command);
 
 /* Finds the named members' paths in `array`, and so completes `job`. Loop thread only. */
-int command_bind(struct command *command, const struct supervisor *array, struct error *error);
+int command_bind(struct command *command, const struct supervisor *supervisor, struct error *error);

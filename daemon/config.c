@@ -392,8 +392,9 @@ unsigned config_paths(const struct array_config *array, struct listed_path *path
     unsigned count = 0;
 
     for (unsigned c = 0; c < spec->k + spec->m + spec->spares; c++)
-        paths[count++] = list_path(spec->path[c], stems[c >= first], c < first ? c : c - first,
-                                   array->path_line[c]);
+        if (*spec->path[c])
+            paths[count++] = list_path(spec->path[c], stems[c >= first], c < first ? c : c - first,
+                                       array->path_line[c]);
     for (unsigned r = 0; r < spec->m; r++)
         if (spec->meta[r])
             paths[count++] = list_path(spec->meta[r], "meta", r, array->meta_line[r]);

@@ -278,11 +278,11 @@ static struct job *start_job(struct service *service, struct command *command, s
 {
     enum job_kind kind = command->job.kind;
     bool computes = kind == JOB_SYNC || kind == JOB_DIFF || kind == JOB_SCRUB ||
-                    kind == JOB_REBUILD || kind == JOB_REPLACE || kind == JOB_FAIL ||
-                    kind == JOB_PUT_BACK;
+                    kind == JOB_REBUILD || kind == JOB_REPLACE || kind == JOB_GROW ||
+                    kind == JOB_RETIRE || kind == JOB_FAIL || kind == JOB_PUT_BACK;
     struct supervisor *array = service_array(service, command->array, error);
-    bool takes_disks =
-        kind == JOB_CREATE || kind == JOB_REBUILD || kind == JOB_REPLACE || kind == JOB_ADD_SPARE;
+    bool takes_disks = kind == JOB_CREATE || kind == JOB_REBUILD || kind == JOB_REPLACE ||
+                       kind == JOB_GROW || kind == JOB_ADD_SPARE;
 
     if (!array || command_bind(command, array, error) ||
         (takes_disks && refuse_overlaps(service, command->array, error)) ||

@@ -177,9 +177,9 @@ static void add_member_status(struct exposition *out, const struct metric_label 
 {
     static const struct metric info = GAUGE("member_info", "Always 1; its role and path.");
     static const struct metric state = GAUGE("member_state", "1 for the state that it is in.");
-    static const char *const states[] = {"ok",      "changed", "damaged",  "missing",
-                                         "foreign", "stale",   "failed",   "rebuilding",
-                                         "spare",   "blank",   "replaced", NULL};
+    static const char *const states[] = {"ok",       "changed", "damaged",    "missing", "foreign",
+                                         "stale",    "failed",  "rebuilding", "spare",   "blank",
+                                         "replaced", "waiting", "retired",    NULL};
     struct metric_label name = {"member", text_at(member, "name"), array};
     struct metric_label role = {"role", text_at(member, "role"), &name};
 

@@ -139,7 +139,7 @@ struct service *service_new(struct config *config, bool is_daemon, struct error 
     service->is_daemon = is_daemon;
     service->env = (struct array_env){
         .io = {.loop = loop,
-               .drivers = {remote_driver_new(loop), driver},
+               .drivers = {null_driver_new(loop), remote_driver_new(loop), driver},
                .pool = pool,
                .timeout = config->compute.timeout},
         .stripe_bytes = MIN(config->budget.scratch / 8, 16 * MIB),

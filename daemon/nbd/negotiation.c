@@ -9,6 +9,7 @@
 /* Bounds the share of the loop's thread that strangers' key exchanges can take. Pausing between
  * accepts instead would let one host fill the kernel's queue, where no limit tells hosts apart. */
 #define EXCHANGE_PAUSE (2 * MILLISECOND)
+#define PAUSE_POLL (10 * MILLISECOND)
 
 /* True only until the caller waits. The caller frees the list. */
 static struct offers list_offers(const struct connection *connection)
@@ -21,9 +22,11 @@ static struct offers list_offers(const struct connection *connection)
 
         if (!may_use(connection, offer.array))
             continue;
-        for (; export_name(supervisor_volume(offer.array), offer.index, offer.name,
-                           sizeof offer.name);
-             offer.index++) {
+        for (; offer.index < export_count(supervisor_volume(offer.array)); offer.index++) {
+            if (!export_name(supervisor_volume(offer.array), offer.index, offer.name,
+                             sizeof offer.name))
+                continue;
+
             struct export *export = export_open(supervisor_volume(offer.array), offer.index);
 
             offer.limits = *export_limits(export);
@@ -35,6 +38,17 @@ static struct offers list_offers(const struct connection *connection)
         }
     }
     return offers;
+}
+
+/* The exports of an array that is changing its shape are not gone, and will be back in a moment. */
+static bool is_any_paused(const struct connection *connection)
+{
+    const struct offered *offered;
+
+    TAILQ_FOREACH (offered, &connection->server->arrays, link)
+        if (exports_are_paused(supervisor_volume(offered->array)))
+            return true;
+    return false;
 }
 
 static bool is_late(const struct connection *connection)
@@ -160,6 +174,9 @@ static bool exchange_options(struct connection *connection, struct handshake *ha
             !converse(connection, POLLIN, bytes, handshake->wanted))
             break;
         rewind(out);
+        while (is_any_paused(connection) && !connection->dismissed && !is_late(connection))
+            loop_wait(connection->server->loop, NULL,
+                      loop_now(connection->server->loop) + PAUSE_POLL);
         step(connection, handshake, bytes, out);
     }
     fclose(out);

@@ -168,14 +168,6 @@ static int list_extents(const struct transmission *transmission, struct transfer
     return 0;
 }
 
-/* Every write that was answered is durable already, so a flush only says if the array is up. */
-static int flush(const struct offer *offer)
-{
-    char name[sizeof offer->name];
-
-    return export_name(supervisor_volume(offer->array), offer->index, name, sizeof name) ? 0 : -EIO;
-}
-
 static int perform(const struct transmission *transmission, struct transfer *transfer)
 {
     const struct nbd_request *request = &transfer->request;
@@ -192,7 +184,7 @@ static int perform(const struct transmission *transmission, struct transfer *tra
     case NBD_CMD_BLOCK_STATUS:
         return list_extents(transmission, transfer);
     default:
-        return flush(&transmission->offer);
+        return export_flush(transmission->export);
     }
 }
 

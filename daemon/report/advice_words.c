@@ -39,6 +39,14 @@ static const char *const templates[ADVICE_KINDS] = {
     [ADVISE_EXPORT_REST] =
         "to use the rest, unmount the exports, set export = no, run gpuraid reload, and run "
         "gpuraid sync {array} --changed {member}; then set export = yes again",
+    [ADVISE_FINISH_GROW] =
+        "a grow has not finished; unless it is running, run gpuraid grow {array}",
+    [ADVISE_FINISH_RETIRE] =
+        "{member} has not retired yet; unless that is running, run gpuraid retire {array} {member}",
+    [ADVISE_GROW] = "to take in what waits, run gpuraid grow {array}",
+    [ADVISE_GROW_FILESYSTEM] = "a client sees that when it attaches the volume again. Then grow "
+                               "the filesystem, with resize2fs DEVICE, xfs_growfs "
+                               "FOLDER or btrfs filesystem resize max FOLDER",
     [ADVISE_GIVE_UP_SIDE] = "Choose the side to give up, and run gpuraid rebuild {array} with "
                             "--wipe for each of its labelled members",
     [ADVISE_GROW_AND_EXPORT_REST] =

@@ -66,7 +66,8 @@ static json_t *config_json(const struct label *label)
     for (unsigned c = 0; all_labelled && c < label->k + label->m; c++)
         print_path(out, "disk", c + 1, label->entries[c].path);
     for (unsigned c = 0; c < label_first_metadev(label); c++)
-        print_path(out, "data", c + 1, label->entries[c].path);
+        if (!(label->entries[c].flags & ENTRY_RETIRED))
+            print_path(out, "data", c + 1, label->entries[c].path);
     for (unsigned r = 0; !all_labelled && r < label->m; r++) {
         const struct entry *entry = &label->entries[label->k + r];
 
@@ -107,10 +108,19 @@ static json_t *entries_json(const struct label *label)
                       "config_path", value_json(entry->path), "meta",
                       entry->meta[0] ? text_json(entry->meta) : json_null(), "meta_copy",
                       entry->meta_copy.pairing ? text_json(entry->meta_copy.path) : json_null(),
-                      "state", states[entry->state], "size", (json_int_t)size, "generation",
-                      (json_int_t)entry->generation));
+                      "state", entry->flags & ENTRY_RETIRED ? "retired" : states[entry->state],
+                      "size", (json_int_t)size, "generation", (json_int_t)entry->generation));
     }
     return list;
+}
+
+static json_t *widening_json(const struct label *label)
+{
+    if (!label->widening.stage)
+        return json_null();
+    return json_pack("{si si sI}", "from_data", (int)label->widening.k, "from_parity",
+                     (int)label->widening.m, "moved_bytes",
+                     (json_int_t)MIN(widening_position(label), geometry_export_bytes(label, 0)));
 }
 
 static json_t *labels_json(const struct disk *disk, const struct labels *labels)
@@ -128,17 +138,18 @@ static json_t *labels_json(const struct disk *disk, const struct labels *labels)
                               "valid", labels->verdict[copy] == LABEL_VALID));
     if (label->self != SELF_SPARE)
         spec_key(label->layout, label->k, label->m, column, name, sizeof name);
-    return json_pack(
-        "{so so so so ss si si si ss sI sI s[II] so so so}", "path", text_json(disk->path),
-        "config_path", value_json(disk->path), "uuid", uuid_json(label->uuid), "name",
-        text_json(label->name), "layout", layout_of(label->layout)->name, "data", (int)label->k,
-        "parity", (int)label->m, "block_size", (int)label->block_size, "member", name, "generation",
-        (json_int_t)label->generation, "data_offset",
-        (json_int_t)geometry_data_offset(label, column), "record_offsets",
-        (json_int_t)geometry_page_offset(label, own, 0, 0),
-        (json_int_t)geometry_page_offset(label, own,
-                                         layout_of(label->layout)->copies_per_metadev - 1, 0),
-        "labels", copies, "members", entries_json(label), "config", config_json(label));
+    return json_pack("{so so so so ss si si si ss sI sI s[II] so so so so}", "path",
+                     text_json(disk->path), "config_path", value_json(disk->path), "uuid",
+                     uuid_json(label->uuid), "name", text_json(label->name), "layout",
+                     layout_of(label->layout)->name, "data", (int)label->k, "parity", (int)label->m,
+                     "block_size", (int)label->block_size, "member", name, "generation",
+                     (json_int_t)label->generation, "data_offset",
+                     (json_int_t)geometry_data_offset(label, column), "record_offsets",
+                     (json_int_t)geometry_page_offset(label, own, 0, 0),
+                     (json_int_t)geometry_page_offset(
+                         label, own, layout_of(label->layout)->copies_per_metadev - 1, 0),
+                     "labels", copies, "members", entries_json(label), "config", config_json(label),
+                     "widening", widening_json(label));
 }
 
 json_t *array_examine(struct array_env *env, const char *path, struct error *error)

@@ -68,7 +68,7 @@ static json_t *jobs_json(const struct array_status *status)
 {
     json_t *jobs = json_object();
 
-    for (enum job_kind kind = JOB_SYNC; kind <= JOB_REPLACE; kind++) {
+    for (enum job_kind kind = JOB_SYNC; kind <= JOB_RETIRE; kind++) {
         const struct history *history = &status->history[kind];
 
         json_object_set_new(jobs, job_word(kind),

@@ -1,6 +1,7 @@
 #include "daemon/report/advice_words.h"
 #include "daemon/report/array_json.h"
 #include "daemon/text/text.h"
+#include "job/job.h"
 #include "supervisor/status.h"
 #include "volume/export.h"
 #include "volume/volume.h"
@@ -111,8 +112,9 @@ static json_t *exports_json(const struct volume *volume)
     json_t *names = json_array();
     char name[MAX_EXPORT_NAME_BYTES];
 
-    for (unsigned i = 0; export_name(volume, i, name, sizeof name); i++)
-        json_array_append_new(names, text_json(name));
+    for (unsigned i = 0; i < export_count(volume); i++)
+        if (export_name(volume, i, name, sizeof name))
+            json_array_append_new(names, text_json(name));
     return names;
 }
 
@@ -145,6 +147,12 @@ json_t *status_json(struct supervisor *supervisor, int64_t patience, enum outcom
     if (!array->layout->bare_data && status->looked)
         json_object_update_new(json, json_pack("{si sI}", "chunk_size", (int)spec->chunk_size,
                                                "size", (json_int_t)status->size));
+
+    json_t *waiting = json_array();
+
+    for (unsigned n = 0; n < status->waiting_count; n++)
+        json_array_append_new(waiting, text_json(status->waiting[n].text));
+    json_object_set_new(json, "waiting", waiting);
     if (status->suspended)
         json_object_set_new(json, "error", error_json(&status->fault));
     json_object_update_new(

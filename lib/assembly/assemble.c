@@ -4,6 +4,7 @@
 #include "assembly/last_label.h"
 #include "journal/redo.h"
 #include "membership/former.h"
+#include "membership/listed.h"
 #include "membership/probe.h"
 #include "policy/mounts.h"
 #include "policy/protection.h"
@@ -36,12 +37,24 @@ void array_close(struct array *array)
     array_free(array);
 }
 
+static void renew_stripes(struct array *array)
+{
+    stripes_free(array->stripes);
+    array->stripes = stripes_new(array);
+}
+
 void array_respecify(struct array *array, const struct array_spec *spec)
 {
     assemble_reset(array);
     array_replace_spec(array, spec);
-    stripes_free(array->stripes);
-    array->stripes = stripes_new(array);
+    renew_stripes(array);
+}
+
+static void fit(struct array *array, const struct label *label)
+{
+    assemble_reset(array);
+    array_fit(array, label);
+    renew_stripes(array);
 }
 
 void assemble_reset(struct array *array)
@@ -63,6 +76,19 @@ int array_check_spec(struct array_env *env, const struct array_spec *spec, const
     finding_clear(&finding);
     array_free(array);
     return *key ? -1 : 0;
+}
+
+void assemble_fit(struct array *array)
+{
+    struct finding finding;
+
+    if (!array->layout->bare_data)
+        return;
+    assemble_reset(array);
+    find_labels(array, &finding);
+    if (array_needs_fitting(array, finding.label))
+        fit(array, finding.label);
+    finding_clear(&finding);
 }
 
 /* The label was taken on its name alone, and every data member that could speak denies it. */
@@ -111,6 +137,11 @@ static void examine_paths(struct array *array, struct finding *finding, struct w
     finding_clear(finding);
     assemble_reset(array);
     probe_labels(array, finding, waivers);
+    if (!waivers.shape && array_needs_fitting(array, finding->label)) {
+        fit(array, finding->label);
+        finding_clear(finding);
+        probe_labels(array, finding, waivers);
+    }
     examine_members(array, finding);
     if (array->label && finding->by_name_only && data_disowns(array)) {
         assemble_reset(array);
@@ -135,11 +166,13 @@ void assemble(struct array *array, struct waivers waivers)
 {
     struct finding finding = {0};
 
+    if (waivers.shape)
+        fit(array, NULL);
     formers_set_aside(array);
     examine_paths(array, &finding, waivers);
     /* No member can move while no label can be written, but one can be rebuilt at its key. */
-    if (waivers.formers || array->view->read_only ? formers_take(array, NULL, NULL)
-                                                  : find_formers(array, &finding, waivers.movers))
+    if (waivers.shape || array->view->read_only ? formers_take(array, NULL, NULL)
+                                                : find_formers(array, &finding, waivers.movers))
         do
             examine_paths(array, &finding, waivers);
         while (formers_drop_strangers(array));

@@ -15,6 +15,9 @@ void assemble_reset(struct array *array);
  * the array suspended if no job may run. */
 void assemble(struct array *array, struct waivers waivers);
 
+/* Only gives an offline array its label's shape, as assemble() does too. */
+void assemble_fit(struct array *array);
+
 /* Forgets what was known of edits to a member whose disk has just been opened, and judges its
  * stamp. */
 void assemble_judge_stamp(struct array *array, const struct member *member);

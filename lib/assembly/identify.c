@@ -4,6 +4,7 @@
 #include "membership/blank.h"
 #include "membership/find.h"
 #include "membership/former.h"
+#include "membership/listed.h"
 #include "membership/member.h"
 #include "membership/transitions.h"
 #include "policy/policy.h"
@@ -375,7 +376,8 @@ void identify_member(struct array *array, struct member *member)
     struct sample sample = {.array = array, .member = member};
 
     member->has_content = false;
-    if (!member->readable)
+    member->identified |= is_retired(array, member);
+    if (!member->readable || is_retired(array, member))
         return;
     if (member->metadev == member->disk) {
         if (!member->labelled)

@@ -14,8 +14,8 @@ static bool fits(const struct array *array, const struct label *label)
     struct error unused;
     bool shares_path = false;
 
-    if (!label || strcmp(label->name, array->spec.name) != 0 ||
-        spec_contradiction(&array->spec, label, &unused))
+    if (!label || strcmp(label->name, array->spec.name) != 0 || label->k != array->k ||
+        label->m != array->m || spec_contradiction(&array->listed, label, &unused))
         return false;
     for (unsigned c = 0; c < array->columns; c++)
         shares_path |= path_is_configured(array, label->entries[c].path);

@@ -153,6 +153,9 @@ struct driver *aio_driver_new(struct loop *loop);
 /* The driver of the paths for which path_is_remote(). */
 struct driver *remote_driver_new(struct loop *loop);
 
+/* The driver of the empty path. */
+struct driver *null_driver_new(struct loop *loop);
+
 /* Whether it is an NBD URI, such as nbd://host/export or nbds+unix:///?socket=name. */
 static inline bool path_is_remote(const char *path)
 {

@@ -16,11 +16,17 @@
 #define COPIES_BYTES(m) (20 + 20 * (size_t)(m))
 #define META_COPY_BYTES 24 /* without the bytes of its path */
 #define HALF_COPY_BYTES 32
+#define TABLE_SHAPE_BYTES 8
+#define WIDENING_BYTES 76
+#define KNOWN_FEATURES                                                                             \
+    (FEATURE_SPARSE_GRANULES | FEATURE_HALF_COPIES | FEATURE_ROSTER | FEATURE_TABLE_SHAPE |        \
+     FEATURE_WIDENING)
 
 static const uint8_t magic[CHECKSUM_AT] = {'G', 'P', 'U', 'R', 'A', 'I', 'D', 'L'};
 
 static_assert(ENTRIES_AT + MAX_COLUMNS * (ENTRY_BYTES + HALF_COPY_BYTES + 2 * MAX_PATH_BYTES) +
-                      MAX_MAP_BYTES + COPIES_BYTES(MAX_PARITY) +
+                      MAX_MAP_BYTES + TABLE_SHAPE_BYTES + WIDENING_BYTES +
+                      COPIES_BYTES(MAX_PARITY) +
                       MAX_PARITY * (size_t)(META_COPY_BYTES + MAX_PATH_BYTES) <=
                   MARK_OFFSET,
               "the largest label fits its area");
@@ -119,21 +125,51 @@ static void move_copies(struct cursor *cursor, struct label *label)
     }
 }
 
-/* It comes straight after the granule map, since a reader may not know the fields that follow. */
-static void move_half_copy(struct cursor *cursor, struct half_copy *copy)
+static void move_widening(struct cursor *cursor, struct widening *widening)
 {
-    cursor_u64(cursor, &copy->inode);
-    cursor_u64(cursor, &copy->birth);
-    cursor_u64(cursor, &copy->path_sum);
-    cursor_u64(cursor, &copy->since);
+    cursor_u32(cursor, &widening->stage);
+    cursor_u32(cursor, &widening->k);
+    cursor_u32(cursor, &widening->m);
+    cursor_u64(cursor, &widening->rows);
+    cursor_u64(cursor, &widening->area_start);
+    cursor_u64(cursor, &widening->area_rows);
+    cursor_u64(cursor, &widening->park_rows);
+    cursor_u64(cursor, &widening->cleared);
+    cursor_u64(cursor, &widening->moved);
+    cursor_u64(cursor, &widening->parked);
+    cursor_u64(cursor, &widening->parked_end);
 }
 
-static bool has_half_copies(const struct label *label)
+/* These come straight after the granule map, since a reader may not know the fields that follow. */
+static void move_incompatible(struct cursor *cursor, struct label *label, uint32_t features)
 {
-    for (unsigned c = 0; c < label->k + label->m; c++)
-        if (label->entries[c].half_copy.path_sum)
-            return true;
-    return false;
+    for (unsigned c = 0; features & FEATURE_HALF_COPIES && c < label->k + label->m; c++) {
+        struct half_copy *copy = &label->entries[c].half_copy;
+
+        cursor_u64(cursor, &copy->inode);
+        cursor_u64(cursor, &copy->birth);
+        cursor_u64(cursor, &copy->path_sum);
+        cursor_u64(cursor, &copy->since);
+    }
+    if (features & FEATURE_TABLE_SHAPE) {
+        cursor_u32(cursor, &label->table_k);
+        cursor_u32(cursor, &label->table_m);
+    }
+    if (features & FEATURE_WIDENING)
+        move_widening(cursor, &label->widening);
+}
+
+static uint32_t incompatible_in_use(const struct label *label)
+{
+    uint32_t features = (label->sparse_granules ? FEATURE_SPARSE_GRANULES : 0) |
+                        (label->table_k ? FEATURE_TABLE_SHAPE : 0) |
+                        (label->widening.stage ? FEATURE_WIDENING : 0);
+
+    for (const struct entry *entry = label->entries; entry < label->entries + label->k + label->m;
+         entry++)
+        features |= (entry->half_copy.path_sum ? FEATURE_HALF_COPIES : 0) |
+                    (entry->flags & (ENTRY_CHANGING | ENTRY_RETIRED) ? FEATURE_ROSTER : 0);
+    return features;
 }
 
 /* The fields of the compatible features. */
@@ -180,6 +216,15 @@ struct label *label_new(unsigned k, unsigned m)
     return label;
 }
 
+uint64_t label_zero_sum(const struct label *label)
+{
+    uint8_t *zeros = NEW(uint8_t, label->block_size);
+    uint64_t sum = XXH3_64bits(zeros, label->block_size);
+
+    free(zeros);
+    return sum;
+}
+
 static size_t label_length(const struct label *label)
 {
     size_t length =
@@ -187,8 +232,10 @@ static size_t label_length(const struct label *label)
 
     for (unsigned c = 0; c < label->k + label->m; c++)
         length += ENTRY_BYTES + strlen(label->entries[c].path) + strlen(label->entries[c].meta);
-    if (has_half_copies(label))
+    if (incompatible_in_use(label) & FEATURE_HALF_COPIES)
         length += (label->k + label->m) * (size_t)HALF_COPY_BYTES;
+    length +=
+        (label->table_k ? TABLE_SHAPE_BYTES : 0) + (label->widening.stage ? WIDENING_BYTES : 0);
     if (extensions_in_use(label) & FEATURE_META_COPIES)
         for (unsigned c = label->k; c < label->k + label->m; c++)
             length += META_COPY_BYTES + strlen(label->entries[c].meta_copy.path);
@@ -231,9 +278,7 @@ static void drop_outdated_flags(struct label *label)
 
 void label_encode(const struct label *label, uint8_t *bytes)
 {
-    struct preamble preamble = {(uint32_t)label_length(label), VERSION,
-                                (label->sparse_granules ? FEATURE_SPARSE_GRANULES : 0) |
-                                    (has_half_copies(label) ? FEATURE_HALF_COPIES : 0),
+    struct preamble preamble = {(uint32_t)label_length(label), VERSION, incompatible_in_use(label),
                                 label->layout + 1};
     struct cursor cursor = cursor_writing(bytes, PREAMBLE_AT, preamble.length);
     struct label body = *label;
@@ -249,15 +294,10 @@ void label_encode(const struct label *label, uint8_t *bytes)
         move_entry(&cursor, &entry);
     }
     cursor_bytes(&cursor, label_map(label), label->map_bytes);
-    for (unsigned c = 0; preamble.incompatible & FEATURE_HALF_COPIES && c < label->k + label->m;
-         c++) {
-        struct half_copy copy = label->entries[c].half_copy;
-
-        move_half_copy(&cursor, &copy);
-    }
-    if (extensions_in_use(label)) {
+    if (extensions_in_use(label) || preamble.incompatible & ~FEATURE_SPARSE_GRANULES) {
         struct label *copy = label_copy(label);
 
+        move_incompatible(&cursor, copy, preamble.incompatible);
         move_extensions(&cursor, copy, body.compatible);
         free(copy);
     }
@@ -307,8 +347,7 @@ enum label_verdict label_unpack(const uint8_t *bytes, size_t length, struct labe
         load_u64(bytes + CHECKSUM_AT) !=
             XXH3_64bits(bytes + PREAMBLE_AT, preamble.length - PREAMBLE_AT))
         return LABEL_DAMAGED;
-    if (preamble.version != VERSION ||
-        preamble.incompatible & ~(FEATURE_SPARSE_GRANULES | FEATURE_HALF_COPIES) ||
+    if (preamble.version != VERSION || preamble.incompatible & ~KNOWN_FEATURES ||
         !preamble.layout || preamble.layout > LAYOUTS)
         return LABEL_TOO_NEW;
 
@@ -326,14 +365,15 @@ enum label_verdict label_unpack(const uint8_t *bytes, size_t length, struct labe
     for (unsigned c = 0; c < body.k + body.m; c++)
         move_entry(&cursor, &decoded->entries[c]);
     cursor_bytes(&cursor, label_map(decoded), body.map_bytes);
-    for (unsigned c = 0; preamble.incompatible & FEATURE_HALF_COPIES && c < body.k + body.m; c++)
-        move_half_copy(&cursor, &decoded->entries[c].half_copy);
+    move_incompatible(&cursor, decoded, preamble.incompatible);
     move_extensions(&cursor, decoded, body.compatible);
     if (cursor.overrun) {
         free(decoded);
         return LABEL_DAMAGED;
     }
     drop_outdated_flags(decoded);
+    if (decoded->widening.stage)
+        decoded->widening.zero_sum = label_zero_sum(decoded);
     *label = decoded;
     return LABEL_VALID;
 }

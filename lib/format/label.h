@@ -52,7 +52,14 @@ enum entry_flag {
     ENTRY_RELEASED = 1 << 15, /* the operator may edit it until the next sync */
     ENTRY_OUTGROWN = 1 << 16, /* it was edited directly while it was larger than `size` */
     ENTRY_MOVING = 1 << 17,   /* the unfinished job moves it to another disk */
+    /* Of a data member, either of these two: past `synced_size`, a block whose checksum is that of
+     * zeros is left out of parity, and counts as zeros whatever the member holds. */
+    ENTRY_JOINING = 1 << 18, /* it is being taken in; of a parity member, until its first rebuild */
+    ENTRY_LEAVING = 1 << 19, /* it is being taken out of parity */
+    ENTRY_RETIRED = 1 << 20, /* it has left, and its column is zeros */
 };
+
+#define ENTRY_CHANGING (ENTRY_JOINING | ENTRY_LEAVING)
 
 /* A label has each of these only while one of its entries has a flag that belongs to it. */
 enum compatible_feature {
@@ -69,6 +76,9 @@ enum compatible_feature {
 enum incompatible_feature {
     FEATURE_SPARSE_GRANULES = 1 << 0,
     FEATURE_HALF_COPIES = 1 << 1, /* while some entry has a `half_copy` */
+    FEATURE_ROSTER = 1 << 2,      /* while some entry is joining, leaving or retired */
+    FEATURE_TABLE_SHAPE = 1 << 3, /* while `table_k` is not 0 */
+    FEATURE_WIDENING = 1 << 4,    /* while `widening.stage` is not WIDENING_NONE */
 };
 
 /* Why a metadata device lacks some copies of the ends. */
@@ -141,6 +151,23 @@ struct entry {
     char path[MAX_PATH_BYTES + 1], meta[MAX_PATH_BYTES + 1];
 };
 
+enum widening_stage {
+    WIDENING_NONE,
+    WIDENING_CLEARING, /* the work areas are being freed, and the records are where they were */
+    WIDENING_MOVING,   /* the records are in the work areas, and the data is being moved */
+};
+
+/* A striped array on its way to the label's k and m: layout/widening.h. */
+struct widening {
+    uint32_t stage, k, m; /* the old shape */
+    uint64_t rows;        /* the old capacity */
+    uint64_t area_start, area_rows, park_rows;
+    uint64_t cleared;            /* the work areas are free below this row */
+    uint64_t moved;              /* the rows below this one have the new shape */
+    uint64_t parked, parked_end; /* these rows lie in the work areas */
+    uint64_t zero_sum;           /* of a block; not on disk */
+};
+
 enum label_job {
     LABEL_JOB_NONE,
     LABEL_JOB_SYNC,
@@ -170,6 +197,8 @@ struct label {
     uint32_t job;                   /* unfinished */
     uint64_t job_row;
     struct label_copies copies;
+    uint32_t table_k, table_m; /* the columns that stored records have; both 0 for k and m */
+    struct widening widening;
     uint8_t zones[ZONE_BITS / 8]; /* a clear bit: every block in those zones is good */
     struct entry entries[];       /* by column */
 };
@@ -190,6 +219,9 @@ static inline uint8_t *label_map(const struct label *label)
 {
     return (uint8_t *)&label->entries[label->k + label->m];
 }
+
+/* The checksum of a block of zeros. */
+uint64_t label_zero_sum(const struct label *label);
 
 /* Whole pages that are sure to hold it. */
 size_t label_room(const struct label *label);

@@ -13,9 +13,19 @@
 
 static_assert(HEADER_BYTES + MAX_COLUMNS * BLOCK_BYTES <= PAGE_BYTES, "a record fits a page");
 
+static size_t bytes_for(unsigned slots)
+{
+    return HEADER_BYTES + (size_t)slots * BLOCK_BYTES;
+}
+
 size_t record_bytes(const struct label *label)
 {
-    return HEADER_BYTES + (size_t)(label->k + label->m) * BLOCK_BYTES;
+    return bytes_for(record_slots(label));
+}
+
+size_t whole_record_bytes(const struct label *label)
+{
+    return bytes_for(label->k + label->m);
 }
 
 uint32_t fingerprint_of(uint64_t sum)
@@ -33,11 +43,12 @@ size_t record_offset(const struct label *label, uint64_t row)
     return row % records_per_page(label) * record_bytes(label);
 }
 
-static uint64_t checksum(const struct label *label, uint64_t row, const uint8_t *bytes)
+static uint64_t checksum(const struct label *label, unsigned slots, uint64_t row,
+                         const uint8_t *bytes)
 {
     uint64_t seed = XXH3_64bits_withSeed(label->uuid, UUID_BYTES, row);
 
-    return XXH3_64bits_withSeed(bytes + CHECKSUM_BYTES, record_bytes(label) - CHECKSUM_BYTES, seed);
+    return XXH3_64bits_withSeed(bytes + CHECKSUM_BYTES, bytes_for(slots) - CHECKSUM_BYTES, seed);
 }
 
 static void move_block(struct cursor *cursor, struct block_record *block)
@@ -50,34 +61,81 @@ static void move_block(struct cursor *cursor, struct block_record *block)
     block->fingerprint = tag & FINGERPRINT_MASK;
 }
 
-void record_encode(const struct label *label, uint64_t row, uint64_t txn,
+static void encode(const struct label *label, unsigned slots, uint64_t row, uint64_t txn,
                    const struct block_record *blocks, uint8_t *bytes)
 {
-    struct cursor cursor = cursor_writing(bytes, CHECKSUM_BYTES, record_bytes(label));
+    struct cursor cursor = cursor_writing(bytes, CHECKSUM_BYTES, bytes_for(slots));
 
     cursor_u64(&cursor, &txn);
-    for (unsigned c = 0; c < label->k + label->m; c++) {
+    for (unsigned c = 0; c < slots; c++) {
         struct block_record block = blocks[c];
 
         move_block(&cursor, &block);
     }
-    store_u64(bytes, checksum(label, row, bytes));
+    store_u64(bytes, checksum(label, slots, row, bytes));
 }
 
-bool record_decode(const struct label *label, uint64_t row, const uint8_t *bytes, uint64_t *txn,
-                   struct block_record *blocks)
+static bool decode(const struct label *label, unsigned slots, uint64_t row, const uint8_t *bytes,
+                   uint64_t *txn, struct block_record *blocks)
 {
-    struct cursor cursor = cursor_reading(bytes, HEADER_BYTES, record_bytes(label));
+    struct cursor cursor = cursor_reading(bytes, HEADER_BYTES, bytes_for(slots));
 
-    if (load_u64(bytes) != checksum(label, row, bytes))
+    if (load_u64(bytes) != checksum(label, slots, row, bytes))
         return false;
     *txn = load_u64(bytes + CHECKSUM_BYTES);
-    for (unsigned c = 0; c < label->k + label->m; c++) {
+    for (unsigned c = 0; c < slots; c++) {
         blocks[c] = (struct block_record){0};
         move_block(&cursor, &blocks[c]);
         if (blocks[c].state >= BLOCK_STATES)
             return false;
     }
+    return true;
+}
+
+void whole_record_encode(const struct label *label, uint64_t row, uint64_t txn,
+                         const struct block_record *blocks, uint8_t *bytes)
+{
+    encode(label, label->k + label->m, row, txn, blocks, bytes);
+}
+
+bool whole_record_decode(const struct label *label, uint64_t row, const uint8_t *bytes,
+                         uint64_t *txn, struct block_record *blocks)
+{
+    return decode(label, label->k + label->m, row, bytes, txn, blocks);
+}
+
+void record_encode(const struct label *label, uint64_t row, uint64_t txn,
+                   const struct block_record *blocks, uint8_t *bytes)
+{
+    struct block_record stored[MAX_COLUMNS];
+
+    for (unsigned slot = 0; label->table_k && slot < record_slots(label); slot++) {
+        unsigned column = record_column(label, slot);
+
+        stored[slot] = column < label->k + label->m ? blocks[column] : (struct block_record){0};
+    }
+    encode(label, record_slots(label), row, txn, label->table_k ? stored : blocks, bytes);
+}
+
+/* Only a widening has columns with no slot. Its new data columns are unwritten, and its new
+ * parities have yet to be computed, unless the row is empty. */
+bool record_decode(const struct label *label, uint64_t row, const uint8_t *bytes, uint64_t *txn,
+                   struct block_record *blocks)
+{
+    struct block_record stored[MAX_COLUMNS];
+
+    if (!label->table_k)
+        return whole_record_decode(label, row, bytes, txn, blocks);
+    if (!decode(label, record_slots(label), row, bytes, txn, stored))
+        return false;
+    for (unsigned c = 0; c < label->k + label->m; c++)
+        blocks[c] =
+            c < label->k || stored[label->table_k].state == BLOCK_UNWRITTEN
+                ? (struct block_record){label->widening.zero_sum, FINGERPRINT_NONE, BLOCK_UNWRITTEN}
+                : (struct block_record){0};
+    for (unsigned slot = 0; slot < record_slots(label); slot++)
+        if (record_column(label, slot) < label->k + label->m)
+            blocks[record_column(label, slot)] = stored[slot];
     return true;
 }
 

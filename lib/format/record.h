@@ -30,6 +30,19 @@ struct block_record {
 };
 
 uint32_t fingerprint_of(uint64_t sum);
+
+/* A stored record has a slot for each column, unless the label's `table_k` says otherwise. */
+static inline unsigned record_slots(const struct label *label)
+{
+    return label->table_k ? label->table_k + label->table_m : label->k + label->m;
+}
+
+/* The column that is stored in a slot; past the last if that column is gone. */
+static inline unsigned record_column(const struct label *label, unsigned slot)
+{
+    return label->table_k && slot >= label->table_k ? slot - label->table_k + label->k : slot;
+}
+
 size_t record_bytes(const struct label *label);
 unsigned records_per_page(const struct label *label);
 /* Where a row's record lies in its page. */
@@ -40,5 +53,13 @@ void record_encode(const struct label *label, uint64_t row, uint64_t txn,
 /* False, with the outputs undefined, unless it is an intact record of that row of this array. */
 bool record_decode(const struct label *label, uint64_t row, const uint8_t *bytes, uint64_t *txn,
                    struct block_record *blocks);
+
+/* The same three for the journal, whose records have every column. */
+size_t whole_record_bytes(const struct label *label);
+void whole_record_encode(const struct label *label, uint64_t row, uint64_t txn,
+                         const struct block_record *blocks, uint8_t *bytes);
+bool whole_record_decode(const struct label *label, uint64_t row, const uint8_t *bytes,
+                         uint64_t *txn, struct block_record *blocks);
+
 /* How many of a page's records are intact. */
 unsigned records_intact(const struct label *label, uint64_t page, const uint8_t *bytes);

@@ -507,7 +507,10 @@ static void give_up(struct job *job)
 void copies_after_job(struct job *job)
 {
     struct array *array = job->array;
-    enum job_kind kind = job->request.kind;
+    /* Like a sync, a change of shape ends with every block's parity up to date. */
+    bool reshaped =
+        (job->request.kind == JOB_GROW || job->request.kind == JOB_RETIRE) && !job->failed;
+    enum job_kind kind = reshaped ? JOB_SYNC : job->request.kind;
 
     copies_free(&job->copies);
     if ((kind != JOB_SYNC && kind != JOB_SCRUB && kind != JOB_REBUILD) ||

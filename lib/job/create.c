@@ -62,15 +62,13 @@ static void list_actions(const struct targets *targets)
 {
     struct job *job = targets->job;
 
-    job->actions = NEW(struct action, targets->count);
     for (const struct target *target = targets->items; target < targets->items + targets->count;
          target++)
-        snprintf(job->actions[job->action_count++].text, sizeof job->actions->text,
-                 "%s %s (%s), of %" PRIu64 " bytes",
-                 target->absent                            ? "make"
-                 : job->request.wipe[target->member->path] ? "overwrite"
-                                                           : "use the blank",
-                 target->name, target->disk->path, MAX(target->old_size, target->need));
+        job_act(job, "%s %s (%s), of %" PRIu64 " bytes",
+                target->absent                            ? "make"
+                : job->request.wipe[target->member->path] ? "overwrite"
+                                                          : "use the blank",
+                target->name, target->disk->path, MAX(target->old_size, target->need));
 }
 
 static void warn_of_few_metadevs(struct job *job)
@@ -165,9 +163,12 @@ int run_create(struct job *job)
 {
     struct array *array = job->array;
     struct targets targets = {.job = job};
+    struct error gap;
 
     if (array->view->locked_out)
         return job_fail_with(job, &array->view->fault);
+    if (spec_has_gap(&array->spec, NULL, &gap))
+        return job_fail_with(job, &gap);
     FOR_EACH_BARE_DATA (array, member)
         if (check_data(job, member))
             return -1;

@@ -17,13 +17,13 @@ static bool is_needed_online(const struct array *array, const struct member *mem
     if (!metadevs || member->state != MEMBER_OK)
         return !metadevs;
     return members_out(array) + members_unreliable(array) - member_is_unreliable(array, member) >=
-               array->m ||
+               array_tolerance(array) ||
            (tally_of(array)->unsynced_rows && is_bare_data(array, member)) ||
            (!tally_of(array)->unsynced_rows &&
             tally_of(array)->worst_row -
                     MIN(tally_of(array)->worst_row, tally_of(array)->damaged[member->index] ||
                                                         member_is_unreliable(array, member)) >=
-                array->m);
+                array_tolerance(array));
 }
 
 /* Offline, an edited member is one more loss to a row that lacks a data member. */
@@ -36,7 +36,7 @@ static bool is_needed_offline(struct array *array, const struct member *member)
         edited += other->state == MEMBER_OK && evidence_of(array, other)->trust == TRUST_CHANGED;
         data_out |= other->state != MEMBER_OK;
     }
-    return members_out(array) + 1 + (data_out ? edited : 0) > array->m ||
+    return members_out(array) + 1 + (data_out ? edited : 0) > array_tolerance(array) ||
            tally_lost_without(array, member) > tally_lost_bytes(array, tally_of(array));
 }
 
@@ -81,9 +81,10 @@ static int find_edits(struct job *job, const struct member *leaving)
         at_risk += member != leaving && member->state == MEMBER_OK &&
                    evidence_of(array, member)->trust != TRUST_CLEAN;
     FOR_EACH_BARE_DATA (array, member)
-        scan.pass.reads[member->index] =
-            member->state == MEMBER_OK && evidence_of(array, member)->trust == TRUST_UNKNOWN &&
-            (member == leaving ? member->disk->info.can.keep_mtime : at_risk > array->m);
+        scan.pass.reads[member->index] = member->state == MEMBER_OK &&
+                                         evidence_of(array, member)->trust == TRUST_UNKNOWN &&
+                                         (member == leaving ? member->disk->info.can.keep_mtime
+                                                            : at_risk > array_tolerance(array));
     if (is_bare_data(array, leaving) && !leaving->disk->info.can.keep_mtime)
         job_warn(job,
                  "any edits to %s since the last sync are on that disk alone; keep it until you "

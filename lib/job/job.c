@@ -45,6 +45,16 @@ void job_advise(struct job *job, enum advice_kind kind, const struct member *mem
     job_warn_with(job, &warning);
 }
 
+void job_act(struct job *job, const char *format, ...)
+{
+    va_list args;
+
+    job->actions = must(reallocarray(job->actions, job->action_count + 1, sizeof *job->actions));
+    va_start(args, format);
+    vsnprintf(job->actions[job->action_count++].text, sizeof job->actions->text, format, args);
+    va_end(args);
+}
+
 void job_accept(struct job *job)
 {
     job->accepted = true;
@@ -161,19 +171,19 @@ int job_refuse_absences(struct job *job)
     const struct array *array = job->array;
     char names[MAX_COLUMNS * sizeof array->members->name];
 
-    if (members_absent(array) <= array->m)
+    if (members_absent(array) <= array_tolerance(array))
         return 0;
     members_list(array, member_is_absent, names, sizeof names);
     if (!array->layout->bare_data || array->label->live)
         return job_fail(job,
                         "%u members of %s are absent (%s) and parity covers %u; it cannot start "
                         "until enough of them are reconnected",
-                        members_absent(array), job->name, names, array->m);
+                        members_absent(array), job->name, names, array_tolerance(array));
     if (only_half_built_are_absent(array))
         return job_refuse(job, ADVISE_REBUILD, NULL, "the rebuild of %s has not finished", names);
     return job_refuse(job, ADVISE_RECONNECT_OR_WIPE, NULL,
                       "%u members of %s are absent (%s) and parity covers %u",
-                      members_absent(array), job->name, names, array->m);
+                      members_absent(array), job->name, names, array_tolerance(array));
 }
 
 int job_refuse_displaced(struct job *job, const struct member *member)

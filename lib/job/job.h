@@ -50,7 +50,11 @@ struct job {
     struct waiters controls;
 
     bool accepted;
-    bool moves;    /* it moves a member that is still in service */
+    bool moves;         /* it moves a member that is still in service */
+    bool goes_on;       /* the array is to be assembled anew, and the job run again: shape.h */
+    bool awaits_member; /* a change of shape has stopped because a member is out */
+    unsigned switches;
+    uint64_t rested_bytes;
     bool in_label; /* the label names it as unfinished */
     int64_t started, next_read;
     int64_t paused_at, paused_for; /* the pause that it is in, and those before */
@@ -90,6 +94,8 @@ void job_warn_with(struct job *job, const struct error *warning);
 void job_advise(struct job *job, enum advice_kind kind, const struct member *member,
                 const char *format, ...) __attribute__((format(printf, 4, 5)));
 #define job_warn(job, ...) job_advise(job, ADVISE_NOTHING, NULL, __VA_ARGS__)
+/* Adds to its `actions`. */
+void job_act(struct job *job, const char *format, ...) __attribute__((format(printf, 2, 3)));
 /* It has passed its first checks. */
 void job_accept(struct job *job);
 /* Of a job that takes exactly one. */
@@ -121,6 +127,8 @@ int run_diff(struct job *job);
 int run_scrub(struct job *job);
 int run_rebuild(struct job *job);
 int run_replace(struct job *job);
+int run_grow(struct job *job);
+int run_retire(struct job *job);
 int run_fail(struct job *job);
 int run_destroy(struct job *job);
 int run_add_spare(struct job *job);

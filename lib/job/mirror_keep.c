@@ -25,7 +25,7 @@ static bool may_make(struct job *job, const struct mirror *mirror)
 {
     if (mirror->state != MIRROR_ABSENT)
         return mirror->state == MIRROR_BEHIND || mirror->state == MIRROR_BLANK;
-    if (job->unattended || job->request.kind != JOB_REBUILD)
+    if (job->unattended || (job->request.kind != JOB_REBUILD && job->request.kind != JOB_GROW))
         return false;
     seen_update(job->array);
     return !mirror->lacks_filesystem;
@@ -63,7 +63,8 @@ void mirrors_after_job(struct job *job)
 
     if (job->failed || array->view->suspended || array->view->read_only || !array->label ||
         job->request.dry_run ||
-        (kind != JOB_SYNC && kind != JOB_SCRUB && kind != JOB_REBUILD && kind != JOB_CREATE))
+        (kind != JOB_SYNC && kind != JOB_SCRUB && kind != JOB_REBUILD && kind != JOB_CREATE &&
+         kind != JOB_GROW))
         return;
     FOR_EACH_METADEV (array, member) {
         const struct mirror *mirror = mirror_of(array, member);

@@ -97,6 +97,13 @@ static int look_ahead(const struct move *move, const struct member *target)
 
         end = MIN(recorded_stretch_end(array, row), rows);
         scan.end = MIN(member_offset(array, move->member, end), move->to->info.stamp.size);
+        /* In a widening, rows do not lie in order. */
+        if (array->label->widening.stage) {
+            scan = (struct zeros_scan){.offset = LOG_OFFSET,
+                                       .end = bytes_needed(move) - LABEL_AREA_BYTES};
+            in_use = true;
+            end = rows;
+        }
         while (zeros == 1 && in_use && scan.offset < scan.end) {
             if (move_check(move) || job_must_stop(move->job))
                 return job_fail(move->job, "stopped while checking that %s is blank",

@@ -4,6 +4,7 @@
 #include "job/rebuild.h"
 #include "layout/geometry.h"
 #include "membership/health.h"
+#include "membership/listed.h"
 #include "membership/member.h"
 #include "membership/quorum.h"
 #include "membership/transitions.h"
@@ -19,10 +20,11 @@ static bool is_named(const struct job *job, const struct member *member)
 static const struct member *first_standby(const struct rebuild *rebuild, bool any_named)
 {
     FOR_EACH_STANDBY (rebuild->array, standby)
-        if (any_named ? is_named(rebuild->job, standby) : standby->spare)
+        if (any_named ? is_named(rebuild->job, standby)
+                      : standby->spare && !member_waits(rebuild->array, standby))
             return standby;
     FOR_EACH_STANDBY (rebuild->array, standby)
-        if (!any_named && standby->blank)
+        if (!any_named && standby->blank && !member_waits(rebuild->array, standby))
             return standby;
     return NULL;
 }

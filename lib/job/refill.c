@@ -1,12 +1,14 @@
 #include "job/refill.h"
 
 #include "job/overwrite.h"
+#include "job/pending.h"
 #include "membership/health.h"
 #include "membership/label_notes.h"
 #include "membership/member.h"
 #include "membership/transitions.h"
 #include "policy/mismatch.h"
 #include "policy/snapshot.h"
+#include "policy/tally.h"
 #include "volume/update.h"
 
 static struct refill *refill_of(struct pass *pass)
@@ -74,7 +76,7 @@ static void note_row(const struct refill *refill, struct stripe *stripe, unsigne
 
     memcpy(blocks, stripe_record(stripe, i), array->columns * sizeof *blocks);
     for (unsigned c = 0; c < array->columns; c++) {
-        if (!refill->target[c])
+        if (!refill->target[c] || stripe_leaves_out(stripe, i, c))
             continue;
         if (!block_matches(stripe, c, i)) {
             note_unrestored(stripe, c, i, &blocks[c]);
@@ -193,16 +195,34 @@ static int check_members(const struct refill *refill)
     return array->view->dropped && !array->view->online ? job_refuse_absences(job) : 0;
 }
 
+/* What a joining member had outside parity is gone with its disk. */
+static void note_left_out(const struct refill *refill, struct stripe *stripe, unsigned i)
+{
+    FOR_EACH_BARE_DATA (stripe->array, member) {
+        uint32_t flags = entry_of(stripe->array, member)->flags;
+
+        if (refill->target[member->index] && flags & ENTRY_REPLACED &&
+            stripe_leaves_out(stripe, i, member->index))
+            tally_lose(stripe->array, stripe->lost, member->index, stripe_row(stripe, i));
+    }
+}
+
 static int refill_stripe(struct pass *pass, struct stripe *stripe)
 {
     struct refill *refill = refill_of(pass);
     bool online = stripe->array->view->online;
+    bool pending = false;
 
-    for (unsigned i = 0; i < stripe->count; i++)
+    for (unsigned i = 0; i < stripe->count; i++) {
         (online ? want_online : want_offline)(refill, stripe, i);
+        note_left_out(refill, stripe, i);
+        pending |= pending_want(stripe, i, refill->target);
+    }
 
     int result = check_members(refill) ?: pass_read(pass, stripe, ALSO_NOTHING) ?: check_members(refill);
 
+    if (!result && pending)
+        result = pending_fill(stripe, refill->target);
     result = result ?: mismatch_policy(stripe->array)->record(stripe);
     return result ?: online ? renew_bad_parity(stripe) : write_targets(refill, stripe);
 }

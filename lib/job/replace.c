@@ -18,7 +18,7 @@ static int refuse_unsynced(struct job *job, const struct member *member)
 
     if (!is_bare_data(array, member))
         return 0;
-    if (is_uncovered(array, member))
+    if (is_uncovered(array, member) || entry_of(array, member)->flags & ENTRY_CHANGING)
         return job_refuse(job, ADVISE_SEE_STATUS, NULL,
                           "%s cannot move, since parity covers only a part of it", member->name);
     if (array->view->online)

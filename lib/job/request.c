@@ -7,6 +7,7 @@ const char *job_word(enum job_kind kind)
         [JOB_REBUILD] = "rebuild",   [JOB_DIFF] = "diff",       [JOB_CREATE] = "create",
         [JOB_FAIL] = "fail",         [JOB_DESTROY] = "destroy", [JOB_ADD_SPARE] = "add-spare",
         [JOB_PUT_BACK] = "put-back", [JOB_RELEASE] = "release", [JOB_REPLACE] = "replace",
+        [JOB_GROW] = "grow",         [JOB_RETIRE] = "retire",
     };
 
     return words[kind];

@@ -10,6 +10,8 @@ enum job_kind {
     JOB_SCRUB,
     JOB_REBUILD,
     JOB_REPLACE,
+    JOB_GROW,
+    JOB_RETIRE,
     JOB_DIFF,
     JOB_CREATE,
     JOB_FAIL,
@@ -29,6 +31,10 @@ struct job_request {
     /* By path. Named are those whose edits are to be kept or undone, or the ones to rebuild,
      * move, fail or add. */
     bool named[MAX_PATHS], wipe[MAX_PATHS];
+    bool wipe_keys[MAX_PATHS]; /* of a grow of an inplace array, in place of `wipe`: by key_number()
+                                */
+    bool
+        as_listed; /* those paths are the configuration's, which may list more than the label has */
     bool repair, dry_run;
     bool traced;      /* its report is to hold a "trace" */
     bool accept_lost; /* the named members' lost ranges are to stay as they are now */

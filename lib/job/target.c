@@ -272,17 +272,23 @@ int targets_clear(struct targets *targets)
     return run_on_all(targets, clear_target, "write to");
 }
 
-bool has_torn_first_label(const struct array *array, const struct member *member)
+bool has_only_torn_labels(const struct array *array, struct disk *disk)
 {
-    const struct entry *entry = entry_of(array, member);
     struct labels labels = {0};
 
-    if (entry->state == ENTRY_OK || entry->rebuilt_rows || !member->metadev->open ||
-        member->blank || labels_read(array->env, member->metadev, &labels))
+    if (labels_read(array->env, disk, &labels))
         return false;
     free(labels.newest);
     for (unsigned copy = 0; copy < 2; copy++)
         if (labels.verdict[copy] == LABEL_VALID || labels.verdict[copy] == LABEL_TOO_NEW)
             return false;
-    return disk_is_blank_but_for_labels(array->env, member->metadev, label_room(array->label)) == 1;
+    return disk_is_blank_but_for_labels(array->env, disk, label_room(array->label)) == 1;
+}
+
+bool has_torn_first_label(const struct array *array, const struct member *member)
+{
+    const struct entry *entry = entry_of(array, member);
+
+    return entry->state != ENTRY_OK && !entry->rebuilt_rows && member->metadev->open &&
+           !member->blank && has_only_torn_labels(array, member->metadev);
 }

@@ -43,5 +43,7 @@ void targets_undo(struct targets *targets);
 /* Makes blank those that were there and are not own, apart from data members. */
 int targets_clear(struct targets *targets);
 
+/* It has no valid label, and is blank but for where those lie. */
+bool has_only_torn_labels(const struct array *array, struct disk *disk);
 /* A rebuild was cut off as it labelled this metadata device, which holds nothing else yet. */
 bool has_torn_first_label(const struct array *array, const struct member *member);

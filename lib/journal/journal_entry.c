@@ -20,12 +20,12 @@ static size_t set_bytes(const struct label *label)
 
 static size_t item_at(const struct label *label, size_t i)
 {
-    return ITEMS_AT + i * (sizeof(uint64_t) + set_bytes(label) + record_bytes(label));
+    return ITEMS_AT + i * (sizeof(uint64_t) + set_bytes(label) + whole_record_bytes(label));
 }
 
 static size_t record_at(const struct label *label, size_t i)
 {
-    return item_at(label, i + 1) - record_bytes(label);
+    return item_at(label, i + 1) - whole_record_bytes(label);
 }
 
 size_t journal_head_bytes(const struct label *label, size_t count)
@@ -67,7 +67,7 @@ void journal_put_item(const struct label *label, uint8_t *bytes, unsigned i,
 {
     store_u64(bytes + item_at(label, i), item->row);
     memcpy(bytes + item_at(label, i) + sizeof item->row, item->columns, set_bytes(label));
-    record_encode(label, item->row, txn, blocks, bytes + record_at(label, i));
+    whole_record_encode(label, item->row, txn, blocks, bytes + record_at(label, i));
 }
 
 void journal_seal(const struct label *label, uint8_t *bytes, const struct journal_head *head)
@@ -108,7 +108,8 @@ bool journal_verify(const struct label *label, const uint8_t *bytes,
         uint64_t row = load_u64(bytes + item_at(label, i));
         uint64_t txn;
 
-        if (row >= rows || !record_decode(label, row, bytes + record_at(label, i), &txn, blocks))
+        if (row >= rows ||
+            !whole_record_decode(label, row, bytes + record_at(label, i), &txn, blocks))
             return false;
     }
     return true;
@@ -122,5 +123,5 @@ void journal_get_item(const struct label *label, const uint8_t *bytes, unsigned 
     *item = (struct journal_item){.row = load_u64(bytes + item_at(label, i))};
     memcpy(item->columns, bytes + item_at(label, i) + sizeof item->row, set_bytes(label));
     if (blocks)
-        record_decode(label, item->row, bytes + record_at(label, i), &txn, blocks);
+        whole_record_decode(label, item->row, bytes + record_at(label, i), &txn, blocks);
 }

@@ -5,6 +5,8 @@
 #include "layout/geometry.h"
 #include "membership/service.h"
 
+#include <stdatomic.h>
+
 struct log *log_new(struct array *array)
 {
     struct log *log = NEW(struct log, 1);
@@ -47,6 +49,16 @@ static void assert_sound(const struct array *array, const struct row_update *upd
         assert(!update->bytes[c] || (update->bytes[array->k] && array->view->online));
 }
 
+static void note_change(struct change_watch *watch, uint64_t row)
+{
+    uint64_t unit = (row + watch->shift) / watch->unit_rows;
+    uint8_t expected = UNIT_READ;
+
+    if (unit < watch->unit_count &&
+        atomic_compare_exchange_strong(&watch->units[unit], &expected, UNIT_CHANGED))
+        watch->changed++;
+}
+
 int log_commit(struct array *array, struct row_update *updates, unsigned count)
 {
     assert(array->view->writing && !array->view->read_only);
@@ -55,7 +67,12 @@ int log_commit(struct array *array, struct row_update *updates, unsigned count)
         assert(!i || updates[i - 1].row < updates[i].row);
         assert_sound(array, &updates[i]);
     }
-    return (array->view->online ? journal_commit : redo_commit)(array, updates, count);
+
+    int result = (array->view->online ? journal_commit : redo_commit)(array, updates, count);
+
+    for (unsigned i = 0; array->log->watch && i < count; i++)
+        note_change(array->log->watch, updates[i].row);
+    return result;
 }
 
 int log_checkpoint(struct array *array)

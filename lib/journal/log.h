@@ -38,6 +38,20 @@ struct commit_wait {
     struct waiters waiters;
 };
 
+enum unit_state {
+    UNIT_UNREAD,
+    UNIT_READ,
+    UNIT_CHANGED, /* since it was read */
+};
+
+/* For a job that copies the records while clients change them, a unit of rows at a time. */
+struct change_watch {
+    uint64_t shift, unit_rows; /* a row is in unit (row + shift) / unit_rows, if there is one */
+    uint64_t unit_count;
+    _Atomic uint8_t *units;   /* enum unit_state */
+    _Atomic uint64_t changed; /* units */
+};
+
 /* The rows that wait for the journal on one thread, which forms its own transactions. */
 struct commit_queue {
     struct array *array;
@@ -58,6 +72,8 @@ struct commit_queue {
 };
 
 struct log {
+    struct change_watch *watch; /* or NULL */
+
     /* The redo log. */
     STAILQ_HEAD(, row_update) queue;
     struct lock lock;

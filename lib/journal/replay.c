@@ -412,7 +412,7 @@ static int heal_row(struct replay *replay, uint64_t row)
     const struct block_record *record =
         records_hold(&hold, array, row, row + 1) ? NULL : record_of(array, row);
 
-    if (record && row_is_protected(array, record)) {
+    if (record && row_is_protected(array, record) && !row_is_in_gap(array->label, row)) {
         salvage_begin(&salvage, array, row, record);
         salvage_restore(&salvage);
         for (unsigned c = array->first_metadev; c < array->columns; c++) {

@@ -2,6 +2,7 @@
 
 #include "format/record.h"
 #include "layout/layout.h"
+#include "layout/widening.h"
 
 uint64_t geometry_rows(const struct label *label)
 {
@@ -44,10 +45,17 @@ uint64_t geometry_page_offset(const struct label *label, const struct entry *ent
     return entry->records_offset + (copy * table_pages + page) * PAGE_BYTES;
 }
 
-static uint64_t records_end(const struct label *label, const struct entry *entry)
+struct range geometry_records(const struct label *label, const struct entry *entry)
 {
-    return entry->records_offset +
-           layout_of(label->layout)->record_pages(label, entry->capacity) * PAGE_BYTES;
+    uint64_t pages = layout_of(label->layout)->record_pages(label, entry->capacity);
+
+    return (struct range){entry->records_offset, entry->records_offset + pages * PAGE_BYTES};
+}
+
+uint64_t geometry_block_offset(const struct label *label, unsigned member, uint64_t row)
+{
+    return geometry_data_offset(label, member) +
+           (label->widening.stage ? widening_place(label, member, row) : row) * label->block_size;
 }
 
 unsigned geometry_member(const struct label *label, uint64_t row, unsigned column)
@@ -67,9 +75,11 @@ struct range geometry_export_rows(const struct label *label, uint64_t offset, ui
 
 uint64_t geometry_export_bytes(const struct label *label, unsigned export)
 {
-    return layout_of(label->layout)->bare_data
-               ? label->entries[export].size
-               : geometry_export_offset(label, geometry_rows(label), 0);
+    if (layout_of(label->layout)->bare_data)
+        return label->entries[export].size;
+    return (label->widening.stage ? label->widening.rows * label->widening.k
+                                  : geometry_rows(label) * label->k) *
+           label->block_size;
 }
 
 unsigned geometry_page_copies(const struct label *label)
@@ -106,7 +116,8 @@ bool geometry_map_fits(const struct label *label)
 
 uint64_t geometry_metadev_bytes(const struct label *label, const struct entry *entry)
 {
-    return records_end(label, entry) + LABEL_AREA_BYTES;
+    return label->widening.stage ? widening_member_bytes(label)
+                                 : geometry_records(label, entry).end + LABEL_AREA_BYTES;
 }
 
 uint64_t geometry_zone_rows(const struct label *label)
@@ -123,7 +134,7 @@ void geometry_place(const struct label *label, struct entry *entry, uint64_t row
 /* Either way the capacity leaps, so that many small growths do not leave many dead tables. */
 void geometry_extend(const struct label *label, struct entry *entry, uint64_t rows)
 {
-    uint64_t old_end = records_end(label, entry);
+    uint64_t old_end = geometry_records(label, entry).end;
 
     if (entry->flags & ENTRY_HAS_META) {
         entry->capacity = MAX(rows, 2 * entry->capacity);
@@ -153,4 +164,57 @@ void geometry_fill(const struct label *label, struct entry *entry, uint64_t meta
             rows += step;
     geometry_place(label, entry, rows);
     entry->copies = (struct metadev_copies){0};
+}
+
+/* With as many rows as fit below `end`, if those are at least `rows`. */
+static bool fill_below(const struct label *label, struct entry *entry, uint64_t end, uint64_t rows)
+{
+    struct entry trial = *entry;
+
+    geometry_fill(label, &trial, end + LABEL_AREA_BYTES + SLACK_BYTES, 0);
+    geometry_place(label, entry,
+                   round_down(trial.capacity, MAX(label->chunk_size / label->block_size, 1U)));
+    return entry->capacity >= rows;
+}
+
+bool geometry_place_clear(const struct label *label, struct entry *entry, uint64_t metadev_size,
+                          uint64_t rows, struct range taken)
+{
+    if (fill_below(label, entry, metadev_size - MIN(metadev_size, LABEL_AREA_BYTES + SLACK_BYTES),
+                   rows) &&
+        entry->records_offset >= taken.end)
+        return true;
+    if (fill_below(label, entry, taken.start, rows) &&
+        geometry_metadev_bytes(label, entry) <= metadev_size)
+        return true;
+    geometry_place(label, entry, rows);
+    entry->records_offset = MAX(entry->records_offset, taken.end);
+    return geometry_metadev_bytes(label, entry) <= metadev_size;
+}
+
+unsigned label_self_in(const struct label *label, unsigned k, unsigned m)
+{
+    if (label->self == SELF_SPARE)
+        return SELF_SPARE;
+
+    unsigned self =
+        label->self - label_first_metadev(label) + (layout_of(label->layout)->bare_data ? k : 0);
+
+    return self < k + m ? self : SELF_SPARE;
+}
+
+struct label *label_recast(const struct label *label, unsigned k, unsigned m)
+{
+    struct label *recast = label_new(k, m);
+    unsigned from = label_first_metadev(label), to = from ? k : 0;
+
+    *recast = *label;
+    recast->k = k;
+    recast->m = m;
+    recast->self = label_self_in(label, k, m);
+    memcpy(recast->entries, label->entries, MIN(from, to) * sizeof *label->entries);
+    memcpy(recast->entries + to, label->entries + from,
+           MIN(label->k + label->m - from, k + m - to) * sizeof *label->entries);
+    memcpy(label_map(recast), label_map(label), label->map_bytes);
+    return recast;
 }

@@ -28,6 +28,10 @@ uint64_t geometry_data_offset(const struct label *label, unsigned column);
 uint64_t geometry_parity_end(const struct label *label, const struct entry *entry, uint64_t rows);
 uint64_t geometry_page_offset(const struct label *label, const struct entry *entry, unsigned copy,
                               uint64_t page);
+/* Where a member has a row's block. */
+uint64_t geometry_block_offset(const struct label *label, unsigned member, uint64_t row);
+/* The bytes of its metadata device that the records take. */
+struct range geometry_records(const struct label *label, const struct entry *entry);
 /* The least size of the metadata device. */
 uint64_t geometry_metadev_bytes(const struct label *label, const struct entry *entry);
 uint64_t geometry_zone_rows(const struct label *label);
@@ -37,7 +41,7 @@ unsigned geometry_member(const struct label *label, uint64_t row, unsigned colum
 /* Where a block lies in its export. */
 uint64_t geometry_export_offset(const struct label *label, uint64_t row, unsigned column);
 /* The rows that hold some bytes of an export, and perhaps others beside them. Exact for one
- * block. */
+ * block. The bytes must not lie on both sides of widening_position(). */
 struct range geometry_export_rows(const struct label *label, uint64_t offset, uint64_t length);
 uint64_t geometry_export_bytes(const struct label *label, unsigned export);
 /* Each page of records has this many copies; then where one of them is, and in whose metadata
@@ -59,3 +63,13 @@ uint64_t geometry_metadev_need(const struct label *label, const struct entry *en
 /* Lays out a metadata device for `rows` or, if it has room to spare, for all that fit. */
 void geometry_fill(const struct label *label, struct entry *entry, uint64_t metadev_size,
                    uint64_t rows);
+/* Lays it out for at least `rows`, with the records clear of the bytes that are `taken`. If that is
+ * false, geometry_metadev_bytes() gives a size that would do. */
+bool geometry_place_clear(const struct label *label, struct entry *entry, uint64_t metadev_size,
+                          uint64_t rows, struct range taken);
+
+/* The number that a label's own member has once the array is of that shape, or SELF_SPARE. */
+unsigned label_self_in(const struct label *label, unsigned k, unsigned m);
+/* A copy in that shape. The entries of the members that it gains are zeros. Release it with free().
+ */
+struct label *label_recast(const struct label *label, unsigned k, unsigned m);

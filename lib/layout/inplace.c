@@ -50,7 +50,9 @@ static uint64_t record_pages(const struct label *label, uint64_t capacity)
 
 static bool accepts(const struct label *label)
 {
-    return label->copies.state <= COPIES_SETTLED;
+    return label->copies.state <= COPIES_SETTLED && !label->widening.stage &&
+           (!label->table_k || (label->table_k == label->k && label->table_m > label->m &&
+                                label->table_m <= MAX_PARITY));
 }
 
 const struct layout_ops inplace_layout = {

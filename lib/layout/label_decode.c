@@ -2,6 +2,7 @@
 
 #include "layout/geometry.h"
 #include "layout/layout.h"
+#include "layout/widening.h"
 
 static bool entry_in_range(const struct label *label, unsigned column)
 {
@@ -18,7 +19,10 @@ static bool entry_in_range(const struct label *label, unsigned column)
         return false;
     return entry->capacity <= most_rows && entry->records_offset <= 8 * MAX_MEMBER_BYTES &&
            entry->records_offset % PAGE_BYTES == 0 &&
-           entry->records_offset >= geometry_parity_end(label, entry, entry->capacity) &&
+           entry->records_offset >= geometry_parity_end(label, entry,
+                                                        label->widening.stage
+                                                            ? widening_new_rows(label)
+                                                            : entry->capacity) &&
            (!(entry->flags & ENTRY_HOLDS_RECORDS) || entry->capacity >= geometry_rows(label));
 }
 
@@ -33,8 +37,8 @@ enum label_verdict label_decode(const uint8_t *bytes, size_t length, struct labe
     bool sound = layout_of(unpacked->layout)->accepts(unpacked) &&
                  unpacked->self >= label_first_metadev(unpacked);
 
-    for (unsigned c = 0; c < unpacked->k + unpacked->m; c++)
-        sound = sound && entry_in_range(unpacked, c);
+    for (unsigned c = 0; sound && c < unpacked->k + unpacked->m; c++)
+        sound = entry_in_range(unpacked, c);
     if (!sound || !geometry_map_fits(unpacked)) {
         free(unpacked);
         return LABEL_DAMAGED;

@@ -2,6 +2,7 @@
 
 #include "membership/counters.h"
 #include "membership/lease.h"
+#include "membership/listed.h"
 #include "membership/private.h"
 
 #include <strings.h>
@@ -10,6 +11,29 @@
 static char *copy_path(const char *path)
 {
     return path ? must(strdup(path)) : NULL;
+}
+
+static struct array_spec copy_spec(const struct array_spec *spec)
+{
+    struct array_spec copy = *spec;
+
+    for (unsigned c = 0; c < spec->k + spec->m + spec->spares; c++)
+        copy.path[c] = copy_path(spec->path[c]);
+    for (unsigned r = 0; r < spec->m; r++) {
+        copy.meta[r] = copy_path(spec->meta[r]);
+        copy.meta_copy[r] = copy_path(spec->meta_copy[r]);
+    }
+    return copy;
+}
+
+static void free_spec(const struct array_spec *spec)
+{
+    for (unsigned c = 0; c < spec->k + spec->m + spec->spares; c++)
+        free(spec->path[c]);
+    for (unsigned r = 0; r < spec->m; r++) {
+        free(spec->meta[r]);
+        free(spec->meta_copy[r]);
+    }
 }
 
 void array_reset(struct array *array)
@@ -51,14 +75,10 @@ static void take_spec(struct array *array, const struct array_spec *spec)
     memset(own->metas, 0, sizeof own->metas);
     memset(own->formers, 0, sizeof own->formers);
     memset(own->troubles, 0, sizeof own->troubles);
-    for (unsigned c = 0; c < array->paths; c++) {
-        array->spec.path[c] = copy_path(spec->path[c]);
+    for (unsigned c = 0; c < array->paths; c++)
         own->disks[c] = own->configured[c] = disk_new(io, spec->path[c], &counters[c]);
-    }
     own->mirrors = NEW(struct mirror, array->m);
     for (unsigned r = 0; r < array->m; r++) {
-        array->spec.meta[r] = copy_path(spec->meta[r]);
-        array->spec.meta_copy[r] = copy_path(spec->meta_copy[r]);
         if (spec->meta[r])
             own->metas[r] = disk_new(io, spec->meta[r], &counters[spec->k + r]);
         if (spec->meta_copy[r])
@@ -68,7 +88,6 @@ static void take_spec(struct array *array, const struct array_spec *spec)
     array->zeros = NEW(uint8_t, spec->block_size);
     array->zero_sum = XXH3_64bits(array->zeros, spec->block_size);
     array_reset(array);
-    array_forget(array);
 }
 
 static void drop_spec(const struct array *array, const struct membership *own)
@@ -76,13 +95,10 @@ static void drop_spec(const struct array *array, const struct membership *own)
     for (unsigned c = 0; c < array->paths; c++) {
         disk_free(own->configured[c]);
         disk_free(own->formers[c]);
-        free(array->spec.path[c]);
     }
     for (unsigned r = 0; r < array->m; r++) {
         disk_free(own->metas[r]);
         disk_free(own->mirrors[r].disk);
-        free(array->spec.meta[r]);
-        free(array->spec.meta_copy[r]);
     }
     free(own->mirrors);
     free((struct member *)array->members);
@@ -98,7 +114,8 @@ struct array *array_new(struct array_env *env, const struct array_spec *spec)
     array->counters = NEW(struct array_counters, 1);
     array->membership = NEW(struct membership, 1);
     array->view = own_view(array);
-    take_spec(array, spec);
+    array->listed = copy_spec(spec);
+    take_spec(array, &array->listed);
     return array;
 }
 
@@ -107,6 +124,7 @@ void array_free(struct array *array)
     lease_release(array);
     array_reset(array);
     drop_spec(array, array->membership);
+    free_spec(&array->listed);
     free(array->membership);
     free(array->counters);
     free(array);
@@ -114,15 +132,34 @@ void array_free(struct array *array)
 
 /* Closing a disk waits, and others may look at the array meanwhile, so the new members come
  * first. */
-void array_replace_spec(struct array *array, const struct array_spec *spec)
+static void change_members(struct array *array, const struct array_spec *spec)
 {
-    lease_release(array);
-
     struct array old = *array;
     struct membership old_own = *array->membership;
 
     take_spec(array, spec);
     drop_spec(&old, &old_own);
+}
+
+void array_replace_spec(struct array *array, const struct array_spec *spec)
+{
+    struct array_spec old = array->listed;
+
+    lease_release(array);
+    array->listed = copy_spec(spec);
+    array_forget(array);
+    change_members(array, &array->listed);
+    free_spec(&old);
+}
+
+void array_fit(struct array *array, const struct label *label)
+{
+    lease_release(array);
+
+    struct array_spec spec = label ? spec_within(&array->listed, label) : array->listed;
+
+    if (!spec_same_members(&array->spec, &spec))
+        change_members(array, &spec);
 }
 
 void array_forget(struct array *array)
@@ -198,7 +235,7 @@ void array_event_with(struct array *array, enum event event, const struct member
 int array_path_of(const struct array *array, const char *member)
 {
     FOR_EACH_PATH (array, each)
-        if (strcasecmp(each->name, member) == 0)
+        if (strcasecmp(each->name, member) == 0 && *each->disk->path)
             return (int)each->path;
     return -1;
 }

@@ -6,6 +6,7 @@
  */
 #pragma once
 
+#include "layout/widening.h"
 #include "membership/env.h"
 #include "membership/spec.h"
 
@@ -105,9 +106,9 @@ struct policy;
 struct array {
     struct array_env *env;
     struct loop *loop;
-    struct array_spec spec;
+    struct array_spec spec, listed; /* see listed.h */
 
-    /* Its geometry. A label that differs from this is never adopted. */
+    /* Its geometry, which an assembly takes from the label. */
     const struct layout_ops *layout;
     unsigned k, m, columns;
     unsigned first_metadev; /* the members before this one are bare data */
@@ -132,6 +133,12 @@ struct array {
 static inline const struct entry *entry_of(const struct array *array, const struct member *member)
 {
     return &array->label->entries[member->index];
+}
+
+/* How many members it can do without. */
+static inline unsigned array_tolerance(const struct array *array)
+{
+    return array->label ? label_tolerance(array->label) : array->m;
 }
 
 /* Whether it is a bare data member: one of the user's own disks, with no label. */
@@ -166,6 +173,8 @@ struct array *array_new(struct array_env *env, const struct array_spec *spec);
 void array_free(struct array *array);
 /* Takes on other members, and closes the old ones. Waits. */
 void array_replace_spec(struct array *array, const struct array_spec *spec);
+/* The same with those of the listed members that the label has, or with no label, all. */
+void array_fit(struct array *array, const struct label *label);
 /* Gives each member its configured disks, and forgets the label and all that was found. */
 void array_reset(struct array *array);
 /* The array has been destroyed, or is about to be replaced, so its UUID gives no claim any more. */

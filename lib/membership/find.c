@@ -1,5 +1,6 @@
 #include "membership/find.h"
 
+#include "layout/geometry.h"
 #include "membership/member.h"
 #include "membership/private.h"
 
@@ -69,6 +70,16 @@ void candidate_read(struct array *array, struct candidate *candidate, unsigned p
         candidate->error = labels_read(array->env, candidate->disk, &candidate->labels);
 }
 
+void candidate_recast(const struct array *array, struct candidate *candidate)
+{
+    struct label *own = candidate->labels.newest;
+
+    if (!same_array(own, array->label) || (own->k == array->k && own->m == array->m))
+        return;
+    candidate->labels.newest = label_recast(own, array->k, array->m);
+    free(own);
+}
+
 static void open_path(void *arg, unsigned path)
 {
     struct search *search = arg;
@@ -123,7 +134,7 @@ static unsigned claim(const struct array *array, const struct finding *finding,
     if (!named && 2 * data <= label->k)
         return 0;
     if (!data && ((!label->recorded_rows && array->layout->bare_data) ||
-                  spec_contradiction(&array->spec, label, &unused)))
+                  spec_contradiction(&array->listed, label, &unused)))
         return 0;
     for (unsigned r = 0; r < candidate_count(array); r++)
         metadevs += same_array(label, finding->candidates[r].labels.newest);
@@ -215,12 +226,12 @@ void finding_clear(struct finding *finding)
 }
 
 /* Once the array has gone on without that member, its disk is free to be used whole. */
-static bool hides_member(const struct array *array, const struct finding *finding,
-                         const struct labels *labels)
+static bool hides_member(const struct finding *finding, const struct labels *labels)
 {
     const struct label *label = finding->label;
 
-    return labels->placement == PLACEMENT_ELSEWHERE && label && labels->end_self < array->columns &&
+    return labels->placement == PLACEMENT_ELSEWHERE && label &&
+           labels->end_self < label->k + label->m &&
            memcmp(label->uuid, labels->end_uuid, UUID_BYTES) == 0 &&
            label->entries[labels->end_self].state == ENTRY_OK;
 }
@@ -229,12 +240,18 @@ const char *finding_contradiction(const struct array *array, const struct findin
                                   struct error *error)
 {
     const char *key =
-        finding->label ? spec_contradiction(&array->spec, finding->label, error) : NULL;
+        finding->label ? spec_contradiction(&array->listed, finding->label, error) : NULL;
 
+    bool all_read = true;
+
+    for (unsigned r = 0; r < candidate_count(array); r++)
+        all_read &= !finding->candidates[r].error;
+    if (!finding->label && all_read && spec_has_gap(&array->listed, NULL, error))
+        key = "data";
     for (unsigned r = 0; !key && r < candidate_count(array); r++) {
         const struct candidate *candidate = &finding->candidates[r];
 
-        if (!hides_member(array, finding, &candidate->labels))
+        if (!hides_member(finding, &candidate->labels))
             continue;
         key = "path";
         error_set(error, OUTCOME_USAGE, "%s (%s) %s", array->members[candidate->path].name,

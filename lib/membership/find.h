@@ -17,7 +17,7 @@ struct candidate {
 struct waivers {
     const bool *metadevs; /* by path, or NULL: these have no say in which label is the newest */
     bool mirrors;         /* second meta files that are not here */
-    bool formers;         /* disks that the configuration no longer lists: see former.h */
+    bool shape;           /* the label's, and its former disks: the array is as it is listed */
     const bool *movers;   /* by path, or NULL: these may be looked for on such disks */
 };
 
@@ -50,4 +50,7 @@ const char *finding_contradiction(const struct array *array, const struct findin
 bool is_authoritative(const struct array *array, const struct candidate *candidate);
 /* Opens a metadata device and reads its labels, which the caller frees. Waits. */
 void candidate_read(struct array *array, struct candidate *candidate, unsigned path);
+/* Gives a label from before a change of shape the adopted one's, so that its numbers mean the same.
+ */
+void candidate_recast(const struct array *array, struct candidate *candidate);
 bool same_array(const struct label *a, const struct label *b);

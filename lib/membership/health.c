@@ -1,6 +1,7 @@
 #include "membership/health.h"
 
 #include "membership/label_notes.h"
+#include "membership/listed.h"
 #include "membership/member.h"
 #include "membership/private.h"
 #include "membership/transitions.h"
@@ -60,7 +61,8 @@ unsigned members_suspect(const struct array *array)
 const struct member *spare_for_move(const struct array *array)
 {
     FOR_EACH_STANDBY (array, standby)
-        if (standby->spare && !array->membership->troubles[standby->path].failed_as_spare)
+        if (standby->spare && !member_waits(array, standby) &&
+            !array->membership->troubles[standby->path].failed_as_spare)
             return standby;
     return NULL;
 }

@@ -106,7 +106,11 @@ void member_note_paths(struct array *array, const struct member *member)
 {
     struct entry *entry = own_entry(array, member);
 
-    snprintf(entry->path, sizeof entry->path, "%s", member->disk->path);
+    /* A retired member keeps its path for as long as its key has it, so that no grow takes it for
+     * new. */
+    if (!(entry->flags & ENTRY_RETIRED) || member->index >= array->listed.k ||
+        strcmp(entry->path, array->listed.path[member->index]) != 0)
+        snprintf(entry->path, sizeof entry->path, "%s", member->disk->path);
     /* The move has ended or was given up, and a spare's label cannot pass for the member's. */
     if (entry->half_copy.path_sum && member->metadev == member->disk &&
         !member_successor(array, member)) {
@@ -141,6 +145,9 @@ void member_note_size(struct array *array, const struct member *member, uint64_t
                       uint64_t synced_size)
 {
     assert(is_bare_data(array, member));
+    /* It marks where blocks may be left out. */
+    if (entry_of(array, member)->flags & ENTRY_CHANGING)
+        synced_size = MIN(synced_size, entry_of(array, member)->synced_size);
     own_entry(array, member)->size = size;
     own_entry(array, member)->synced_size = synced_size;
 }
@@ -154,4 +161,12 @@ void member_note_rebuilt(struct array *array, const struct member *member, uint6
 void member_note_grown(struct array *array, const struct member *member, uint64_t rows)
 {
     *own_entry(array, member) = entry_grown(array, member, rows);
+}
+
+/* A scrub's position means nothing once rows have moved past it. */
+void label_note_widening(struct array *array, const struct widening *widening)
+{
+    own_label(array)->widening = *widening;
+    own_label(array)->job_row = 0;
+    assert(widening_is_sound(array->label));
 }

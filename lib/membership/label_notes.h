@@ -51,3 +51,6 @@ void member_note_rebuilt(struct array *array, const struct member *member, uint6
 void member_note_grown(struct array *array, const struct member *member, uint64_t rows);
 /* With the map that has the first of them. */
 void label_note_sparse_granules(struct array *array);
+/* Every row in use is durable where this puts it, and no transaction is left on one that it moves.
+ */
+void label_note_widening(struct array *array, const struct widening *widening);

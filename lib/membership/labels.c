@@ -185,6 +185,46 @@ int labels_write_spare(struct array *array, struct disk *disk, bool sampled)
     return write_first(array, label, disk, SELF_SPARE);
 }
 
+/* The older copy first, so that a power cut leaves the newer or the new. */
+static int write_both(struct array *array, struct label *label, const struct member *member)
+{
+    size_t room = label_room(label);
+    uint8_t *bytes = arena_take_surely(array->env->metadata, room);
+    int result = 0;
+
+    label_encode(label, bytes);
+    for (unsigned step = 0; !result && step < 2; step++)
+        result = disk_write(member->metadev, bytes, copy_offset(member, step), room)
+                     ?: disk_flush(member->metadev);
+    arena_give(array->env->metadata, bytes, room);
+    return result;
+}
+
+int labels_write_ahead(struct array *array, const struct label *next, struct disk *disk,
+                       unsigned self)
+{
+    struct label *label = label_copy(next);
+
+    label->sequence = 0;
+    return write_first(array, label, disk, self);
+}
+
+int labels_switch(struct array *array, struct label *next)
+{
+    int result = -EIO;
+
+    assert(!array->view->online && !array->view->suspended && !array->membership->tokens_owed);
+    next->sequence = array->label->sequence + 1;
+    own_view(array)->writing = false;
+    FOR_EACH_METADEV (array, member) {
+        next->self = member->index - array->first_metadev + label_first_metadev(next);
+        if (member->active && next->self < next->k + next->m && !write_both(array, next, member))
+            result = 0;
+    }
+    array_halt(array, OUTCOME_FAILED, "array %s is changing its shape", array->spec.name);
+    return result;
+}
+
 int labels_erase(struct array *array, struct disk *disk)
 {
     uint8_t *page = memset(arena_take_surely(array->env->metadata, PAGE_BYTES), 0, PAGE_BYTES);

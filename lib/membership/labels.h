@@ -26,6 +26,19 @@ int labels_read(struct array_env *env, struct disk *disk, struct labels *labels)
 int labels_write_first(struct array *array, struct disk *disk, unsigned self);
 /* Likewise as a spare. `sampled`: only samples have shown it to be blank. */
 int labels_write_spare(struct array *array, struct disk *disk, bool sampled);
+/*
+ * A change of shape is one write of the labels, with the same tokens, to an array that is offline.
+ * All that `next` describes must be durable by then, and all that the old label does still is. So
+ * whichever label a crash leaves as the newest is right, and every metadata device keeps up with
+ * it.
+ */
+
+/* First, to each disk that `next` adds with its records. That label never outranks a member's. */
+int labels_write_ahead(struct array *array, const struct label *next, struct disk *disk,
+                       unsigned self);
+/* Then to the members. It leaves the array suspended. -EIO if none of them has taken it. */
+int labels_switch(struct array *array, struct label *next);
+
 /* Of a disk that is no longer a member. 0 or -errno. */
 int labels_erase(struct array *array, struct disk *disk);
 

@@ -12,12 +12,12 @@
 void member_attach(const struct array *array, struct member *member, unsigned path)
 {
     const struct membership *own = array->membership;
+    const struct array_spec *keys = array->layout->bare_data ? &array->spec : &array->listed;
     struct disk *meta =
         path >= array->first_metadev ? own->metas[path - array->first_metadev] : NULL;
 
     member->path = array->layout->interchangeable ? path : member->index;
-    spec_key(array->spec.layout, array->k, array->m, member->path, member->name,
-             sizeof member->name);
+    spec_key(keys->layout, keys->k, keys->m, member->path, member->name, sizeof member->name);
     member->disk = own->disks[meta ? member->index : path];
     member->metadev = path < array->first_metadev ? NULL : meta ? meta : member->disk;
 }
@@ -60,7 +60,7 @@ int member_grow_metadev(struct array *array, const struct member *member, uint64
 {
     lock_take(array->loop, &array->membership->label_lock);
 
-    int result = disk_extend(member->metadev, size);
+    int result = size ? disk_extend(member->metadev, size) : disk_stat(member->metadev);
 
     if (!result) {
         own_member(array, member)->older_label = 1;
@@ -131,7 +131,7 @@ uint64_t member_bytes(const struct array *array, const struct member *member, ui
 
 uint64_t member_offset(const struct array *array, const struct member *member, uint64_t row)
 {
-    return geometry_data_offset(array->label, member->index) + row * array->label->block_size;
+    return geometry_block_offset(array->label, member->index, row);
 }
 
 bool member_missed_writes(const struct array *array, const struct member *member)

@@ -187,7 +187,8 @@ static bool is_better(const struct array *array, const struct candidate *a,
 {
     const struct label *own = a->labels.newest, *other = b->labels.newest;
 
-    if (!own || !other || !same_array(own, other) || own->self != other->self)
+    if (!own || !other || !same_array(own, other) ||
+        label_self_in(own, other->k, other->m) != other->self)
         return standing(array, a) > standing(array, b);
     if (label_newer(own, other) || label_newer(other, own))
         return label_newer(own, other);
@@ -263,7 +264,8 @@ static void judge(struct array *array, const struct member *member, bool may_be_
 
     const struct label *own = candidate.labels.newest;
 
-    mirror->labelled = own && same_array(own, array->label) && own->self == member->index;
+    mirror->labelled = own && same_array(own, array->label) &&
+                       label_self_in(own, array->k, array->m) == member->index;
     mirror->ran_alone = mirror->labelled && !label_keeps_up(own, array->label) &&
                         own->entries[own->self].meta_copy.pairing >= PAIRING_ALONE;
     if (candidate.error == -ENOENT)

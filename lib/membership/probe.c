@@ -4,6 +4,7 @@
 #include "membership/former.h"
 #include "membership/label_check.h"
 #include "membership/lease.h"
+#include "membership/listed.h"
 #include "membership/private.h"
 #include "membership/service.h"
 
@@ -44,6 +45,11 @@ static bool lock_metadevs(struct array *array, struct finding *finding)
     return took;
 }
 
+static bool is_of_another_shape(const struct array *array, const struct finding *finding)
+{
+    return !array->membership->waivers.shape && array_needs_fitting(array, finding->label);
+}
+
 /*
  * Every label that counts is read under its lock. The first locks keep other processes out, and all
  * paths are then read again. A flaky disk may show its label only in that second reading. It is
@@ -52,7 +58,7 @@ static bool lock_metadevs(struct array *array, struct finding *finding)
 static void find_and_lock(struct array *array, struct finding *finding)
 {
     find_labels(array, finding);
-    if (!lock_metadevs(array, finding))
+    if (is_of_another_shape(array, finding) || !lock_metadevs(array, finding))
         return;
     finding_clear(finding);
     find_labels(array, finding);
@@ -65,7 +71,8 @@ static void find_and_lock(struct array *array, struct finding *finding)
 static void find_and_lease(struct array *array, struct finding *finding)
 {
     find_and_lock(array, finding);
-    for (unsigned claims = 0; !array->view->suspended; claims++) {
+    for (unsigned claims = 0; !array->view->suspended && !is_of_another_shape(array, finding);
+         claims++) {
         if (!finding->label || !lease_is_needed(array, finding->label) ||
             !lease_can_be_claimed(array, finding)) {
             lease_release(array);
@@ -120,6 +127,9 @@ static bool suits(const struct array *array, const struct finding *finding, unsi
     const struct candidate *candidate = &finding->candidates[s];
     bool is_disk = array->layout->interchangeable && array->label && r < array->columns;
 
+    /* These wait to widen the array. */
+    if (is_disk && preference == PREFER_UNLABELLED && s < array->listed.k + array->listed.m)
+        return false;
     if (preference == PREFER_LAST_PATH)
         return is_disk &&
                strcmp(array->label->entries[r].path, array->membership->disks[s]->path) == 0;
@@ -190,7 +200,7 @@ static int read_only_cause(const struct array *array, const struct finding *find
     return cause;
 }
 
-static void adopt(struct array *array, const struct finding *finding)
+static void adopt(struct array *array, struct finding *finding)
 {
     const struct label *label = finding->label;
 
@@ -199,10 +209,15 @@ static void adopt(struct array *array, const struct finding *finding)
             array, advise(array, ADVISE_EXAMINE_EACH, NULL),
             "the parity members of %s carry the labels of different arrays with the same members",
             array->spec.name);
-    } else if (label && spec_contradiction(&array->spec, label, &own_view(array)->fault)) {
+    } else if (label && spec_contradiction(&array->listed, label, &own_view(array)->fault)) {
         own_view(array)->suspended = true;
+    } else if (array_needs_fitting(array, label)) {
+        array_halt(array, OUTCOME_FAILED, "the labels of %s differ from its configuration in shape",
+                   array->spec.name);
     } else if (label) {
         array->label = label_copy(label);
+        for (unsigned r = 0; r < array->paths - array->first_metadev; r++)
+            candidate_recast(array, &finding->candidates[r]);
         own_view(array)->read_only = read_only_cause(array, finding);
     }
 }
@@ -288,7 +303,7 @@ void probe_labels(struct array *array, struct finding *finding, struct waivers w
 {
     array->membership->waivers = waivers;
     find_and_lease(array, finding);
-    if (mirrors_replace_unwritable(array, finding)) {
+    if (!is_of_another_shape(array, finding) && mirrors_replace_unwritable(array, finding)) {
         finding_clear(finding);
         find_and_lease(array, finding);
     }
@@ -352,5 +367,6 @@ int probe_absent(struct array *array, const struct member *member, struct candid
            own->metas[path - array->first_metadev] != member->metadev)
         path++;
     candidate_read(array, candidate, path);
+    candidate_recast(array, candidate);
     return error;
 }

@@ -25,6 +25,7 @@
  */
 #include "membership/quorum.h"
 
+#include "format/record.h"
 #include "membership/access.h"
 #include "membership/health.h"
 #include "membership/label_check.h"
@@ -67,7 +68,7 @@ bool faults_are_bearable(const struct array *array, const struct faults *faults)
     }
     return metadevs && !array->view->lacks_quorum &&
            (!array->view->online ||
-            (out <= array->m && 2 * metadevs >= array->membership->agreed_metadevs));
+            (out <= array_tolerance(array) && 2 * metadevs >= array->membership->agreed_metadevs));
 }
 
 static void owe_tokens(struct array *array, bool generation)
@@ -302,16 +303,19 @@ int faults_fail_members(struct array *array, const struct faults *faults)
 void quorum_check(struct array *array)
 {
     const struct member *absent = NULL;
+    const struct label *label = array->label;
     unsigned expected = 0, present = 0;
 
-    FOR_EACH_METADEV (array, member) {
+    /* Until the records have moved, the new members have no say: the old ones may not all have
+     * heard of them. */
+    FOR_COLUMNS (array, member, array->first_metadev, MIN(record_slots(label), array->columns)) {
         if (!(entry_of(array, member)->flags & ENTRY_HOLDS_RECORDS))
             continue;
         expected++;
         present += member->active;
         absent = absent || member->active ? absent : member;
     }
-    if (2 * present > expected || !absent || members_out(array) > array->m)
+    if (2 * present > expected || !absent || members_out(array) > array_tolerance(array))
         return;
     own_view(array)->lacks_quorum = true;
     array_halt_with(array, advise(array, ADVISE_RECONNECT_OR_FAIL, absent),

@@ -119,7 +119,8 @@ void array_go_online(struct array *array)
 {
     struct label *label = own_label(array);
 
-    assert(!array->view->online && !array->view->suspended && members_out(array) <= array->m);
+    assert(!array->view->online && !array->view->suspended &&
+           members_out(array) <= array_tolerance(array));
     FOR_EACH_MEMBER (array, member)
         activate(array, own_member(array, member));
     if (!label->map_bytes && label->recorded_rows < geometry_rows(label))

@@ -21,6 +21,53 @@ bool spec_same_members(const struct array_spec *a, const struct array_spec *b)
     return same;
 }
 
+static bool has_retired(const struct label *label, unsigned column)
+{
+    return column < label->k && label->entries[column].flags & ENTRY_RETIRED;
+}
+
+static bool lists_fewer(const struct array_spec *spec, const struct label *label)
+{
+    for (unsigned c = spec->k; c < label->k; c++)
+        if (!has_retired(label, c))
+            return true;
+    return spec->m < label->m;
+}
+
+bool spec_has_gap(const struct array_spec *spec, const struct label *label, struct error *error)
+{
+    for (unsigned c = 0; c < spec->k; c++)
+        if (!*spec->path[c] && !(label && has_retired(label, c)))
+            return error_set(
+                error, OUTCOME_USAGE,
+                "data%u is set but data%u is not; leave no gap, unless that member has retired",
+                spec->k, c + 1);
+    return false;
+}
+
+/* A key that the label does not have, at the path of a member that it has. */
+static bool has_shifted_key(const struct array_spec *spec, const struct label *label,
+                            struct error *error)
+{
+    char own[20], other[20];
+
+    for (unsigned path = 0; label_first_metadev(label) && path < spec->k + spec->m; path++) {
+        bool is_new = path < spec->k ? path >= label->k || has_retired(label, path)
+                                     : path - spec->k >= label->m;
+
+        for (unsigned c = 0; is_new && c < label->k + label->m; c++) {
+            if (has_retired(label, c) || strcmp(spec->path[path], label->entries[c].path) != 0)
+                continue;
+            spec_key(spec->layout, spec->k, spec->m, path, own, sizeof own);
+            spec_key(spec->layout, label->k, label->m, c, other, sizeof other);
+            return error_set(error, OUTCOME_USAGE,
+                             "%s (%s) is %s by the labels of %s, and a member keeps its key", own,
+                             spec->path[path], other, spec->name);
+        }
+    }
+    return false;
+}
+
 const char *spec_contradiction(const struct array_spec *spec, const struct label *label,
                                struct error *error)
 {
@@ -35,16 +82,18 @@ const char *spec_contradiction(const struct array_spec *spec, const struct label
         key = spec->layout != label->layout ? "layout" : "chunk_size";
         error_set(error, OUTCOME_USAGE, "array %s was created with another layout or chunk_size",
                   spec->name);
-    } else if (spec->k != label->k || spec->m != label->m) {
-        key = spec->k != label->k ? "data" : "parity";
+    } else if (lists_fewer(spec, label)) {
+        key = spec->m < label->m ? "parity" : "data";
         error_set(error, OUTCOME_USAGE,
                   "array %s lists %u data and %u parity members, but its labels say %u and %u",
                   spec->name, spec->k, spec->m, label->k, label->m);
+    } else if (spec_has_gap(spec, label, error) || has_shifted_key(spec, label, error)) {
+        key = "data";
     } else if (spec->block_size != label->block_size) {
         key = "block_size";
         error_set(error, OUTCOME_USAGE, "array %s has block_size %u, but its labels say %u",
                   spec->name, spec->block_size, label->block_size);
-    } else if (r < spec->m) {
+    } else if (r < label->m) {
         key = "meta";
         error_set(error, OUTCOME_USAGE, "array %s was created %s meta%u", spec->name,
                   spec->meta[r] ? "without" : "with", r + 1);

@@ -18,7 +18,8 @@ struct array_spec {
     int64_t lease;       /* with remote members: see lease.h; 0 for the default */
     bool export;         /* inplace */
     bool no_copies;      /* inplace: parity keeps no copies of the data members' ends */
-    /* Absolute. inplace: the data, then the parity. striped: k+m disks, then the spares. */
+    /* Absolute, or empty for a gap among the data keys. inplace: the data, then the parity.
+     * striped: k+m disks, then the spares. */
     char *path[MAX_PATHS];
     char *meta[MAX_PARITY];      /* absolute, or NULL */
     char *meta_copy[MAX_PARITY]; /* likewise; only beside a `meta` */
@@ -37,7 +38,10 @@ static inline bool is_served(const struct array_spec *spec)
 /* Whether they differ in no more than limits and intervals. */
 bool spec_same_members(const struct array_spec *a, const struct array_spec *b);
 
-/* If the label contradicts the spec, fills in `error` and returns the key to blame. */
+/* Whether a data member has no key, though the label, which may be NULL, has not retired it. */
+bool spec_has_gap(const struct array_spec *spec, const struct label *label, struct error *error);
+/* The spec may list more than the label has. If the label contradicts it, fills in `error` and
+ * returns the key to blame. */
 const char *spec_contradiction(const struct array_spec *spec, const struct label *label,
                                struct error *error);
 

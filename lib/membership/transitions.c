@@ -5,7 +5,7 @@
 #define KEEP (-1)
 #define FROM(state) (1U << (state))
 #define ANY (FROM(ENTRY_OK) | FROM(ENTRY_FAILED) | FROM(ENTRY_STALE) | FROM(ENTRY_REBUILDING))
-#define ALL_BUT(flags) (~(uint32_t)(flags))
+#define ALL_BUT(flags) (~(uint32_t)((flags) | ENTRY_CHANGING))
 
 #define STALE_WORDS "has missed writes to the array"
 #define REBUILDING_WORDS "its rebuild has not finished"
@@ -44,7 +44,8 @@ static const struct rule rules[TRANSITIONS] = {
                             .clear = ALL_BUT(ENTRY_HAS_META | ENTRY_FAILING | ENTRY_SUSPECT |
                                              ENTRY_SAMPLED | ENTRY_OUTGROWN)},
     [ON_NEW_DISK]        = {FROM(ENTRY_REBUILDING), KEEP, KEEP, .clear = ENTRY_FAILING},
-    [ON_RECORDS_REBUILT] = {FROM(ENTRY_OK), KEEP, KEEP, .set = ENTRY_HOLDS_RECORDS | ENTRY_WRITTEN},
+    [ON_RECORDS_REBUILT] = {FROM(ENTRY_OK), KEEP, KEEP, .set = ENTRY_HOLDS_RECORDS | ENTRY_WRITTEN,
+                            .clear = ENTRY_JOINING},
     [ON_MOVE_START]      = {FROM(ENTRY_OK), KEEP, KEEP, .set = ENTRY_MOVING},
     [ON_MOVE_GIVEN_UP]   = {ANY, KEEP, KEEP, .clear = ENTRY_MOVING},
     [ON_MOVE]            = {FROM(ENTRY_OK), KEEP, KEEP,
@@ -78,6 +79,10 @@ static const struct rule rules[TRANSITIONS] = {
                             .clear = ENTRY_REPAIRING | ENTRY_HALF_SYNCED | ENTRY_RELEASED},
     [ON_OUTGROWTH]       = {FROM(ENTRY_OK), KEEP, KEEP, .set = ENTRY_OUTGROWN},
     [ON_FULL_COVER]      = {ANY, KEEP, KEEP, .clear = ENTRY_OUTGROWN},
+
+    [ON_JOINED]           = {FROM(ENTRY_OK), KEEP, KEEP, .clear = ENTRY_JOINING, .announced = true},
+    [ON_RETIREMENT_START] = {ANY, KEEP, KEEP, .set = ENTRY_LEAVING, .clear = ENTRY_JOINING,
+                             .announced = true},
 };
 /* clang-format on */
 

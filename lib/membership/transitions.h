@@ -63,6 +63,10 @@ enum transition {
     ON_STAMP_RENEWED,
     ON_OUTGROWTH, /* it was edited while it was larger than parity covers */
     ON_FULL_COVER,
+    /* Changes of shape. */
+    ON_JOINED,
+    ON_RETIREMENT_START,
+
     TRANSITIONS,
 };
 

@@ -17,6 +17,7 @@ struct reach {
     uint64_t shard_exits; /* requests that began on a shard, and ended in the main thread */
     uint64_t generations_outrun;
     uint64_t rows_restored, rows_skipped; /* of transactions that some metadata device lacked */
+    uint64_t areas_cleared, steps_parked, steps_direct, units_rewritten; /* in changes of shape */
     uint64_t copies_served, copies_stood_in;
 };
 
@@ -31,6 +32,9 @@ struct tuning {
     uint64_t txn_gap;     /* even: the numbers that each transaction skips, as if days had passed */
     uint64_t end_bytes;   /* that are copied from each end of a data member */
     unsigned most_copies; /* of those blocks, that a metadata device has room for */
+    uint64_t step_bytes;  /* of one member, that a widening moves at a time */
+    bool clears_areas;    /* a widening does, even where the members have room */
+    unsigned most_changed_units; /* of a table that is being rewritten, before clients wait */
 
     struct reach *reach; /* or NULL */
 };

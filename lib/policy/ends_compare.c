@@ -182,7 +182,8 @@ static void compare_block(struct comparison *comparison, const struct member *me
     bool lost = own->state == BLOCK_LOST && own->fingerprint == fingerprint_of(block.sum);
     bool missed = !member->serving && missed_write(array, row, member);
 
-    if (row_is_protected(array, record) && block.sum != array->zero_sum && !missed) {
+    if (row_is_protected(array, record) && block.sum != array->zero_sum && !missed &&
+        !block_is_left_out(array, record, row, block.column)) {
         if (block.sum == own->sum || block.sum == stored[block.column].sum ||
             edits_has_version(comparison->ends->versions, row, block.column, block.sum))
             comparison->matched[block.column] = true;

@@ -74,7 +74,8 @@ static bool lacks(const struct array *array, const struct tally *tally, const st
     if (block->state != BLOCK_UNPROTECTED && block->sum == array->zero_sum)
         return false;
     return member->state != MEMBER_OK || member == tally->without ||
-           (block->state != BLOCK_GOOD && block->state != BLOCK_VOID);
+           (block->state != BLOCK_GOOD && block->state != BLOCK_VOID &&
+            !(array->label->widening.stage && block->state == BLOCK_UNPROTECTED));
 }
 
 /* A file may have shrunk since the label noted its size. */
@@ -110,7 +111,7 @@ static void tally_row(const struct array *array, struct tally *tally, uint64_t r
                       const struct block_record *blocks)
 {
     bool covered = row_is_protected(array, blocks);
-    bool may_return = count_out(array, tally) > array->m;
+    bool may_return = count_out(array, tally) > array_tolerance(array);
     bool unsynced = !covered;
     unsigned lacking = 0, copied = 0, doubtful = 0;
 
@@ -131,7 +132,7 @@ static void tally_row(const struct array *array, struct tally *tally, uint64_t r
         unsigned state = block->state;
         bool needed =
             lacks(array, tally, member, block) && (is_out(tally, member) || state == BLOCK_DAMAGED);
-        bool beyond = lacking - copied > array->m &&
+        bool beyond = lacking - copied > array_tolerance(array) &&
                       !(covered && copies_cover(array, c, row, tally->without));
         bool filled = block->fingerprint != FINGERPRINT_UNREADABLE &&
                       block->fingerprint != fingerprint_of(array->zero_sum);
@@ -172,7 +173,7 @@ static void tally_unrecorded(const struct array *array, struct tally *tally, uin
         tally->unsynced_bytes += bytes_in_rows(array, member, first, end);
     }
     FOR_EACH_BARE_DATA (array, member)
-        if (is_out(tally, member) && count_out(array, tally) <= array->m)
+        if (is_out(tally, member) && count_out(array, tally) <= array_tolerance(array))
             ranges_add(&tally->lost[member->index], first * block,
                        MIN(end * block, entry_of(array, member)->size));
 }
@@ -208,7 +209,7 @@ static void count(struct array *array, struct tally *tally, uint8_t *zones)
         if (records_hold(&hold, array, first, end))
             break;
         for (uint64_t row = first; row < end; row++) {
-            if (!row_is_marked(array, record_of(array, row)))
+            if (!row_is_marked(array, record_of(array, row)) || row_is_in_gap(array->label, row))
                 continue;
             setbit(zones, zone_bit(array, row));
             tally_row(array, tally, row, record_of(array, row));
@@ -216,7 +217,7 @@ static void count(struct array *array, struct tally *tally, uint8_t *zones)
     }
     records_release(&hold);
     FOR_EACH_BARE_DATA (array, member)
-        if (!array->view->online && count_out(array, tally) <= array->m)
+        if (!array->view->online && count_out(array, tally) <= array_tolerance(array))
             tally_lose_uncovered(array, member, tally->lost);
 }
 

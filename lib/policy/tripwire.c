@@ -2,6 +2,7 @@
 
 #include "membership/member.h"
 #include "policy/policy.h"
+#include "records/marks.h"
 #include "records/records.h"
 
 #include <xxhash.h>
@@ -22,7 +23,10 @@ static bool rows_differ(struct array *array, const struct member *member, uint64
         uint64_t used = member_bytes(array, member, first + i);
 
         memset(bytes + i * size + used, 0, size - used);
-        differ |= own->state == BLOCK_GOOD && XXH3_64bits(bytes + i * size, size) != own->sum;
+        differ |=
+            own->state == BLOCK_GOOD &&
+            !block_is_left_out(array, record_of(array, first + i), first + i, member->index) &&
+            XXH3_64bits(bytes + i * size, size) != own->sum;
     }
     arena_give(array->env->metadata, bytes, count * size);
     return differ;

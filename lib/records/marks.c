@@ -11,7 +11,8 @@ bool row_is_protected(const struct array *array, const struct block_record *bloc
 bool row_is_marked(const struct array *array, const struct block_record *blocks)
 {
     for (unsigned c = 0; c < array->columns; c++)
-        if (blocks[c].state != BLOCK_GOOD && blocks[c].state != BLOCK_UNWRITTEN)
+        if (blocks[c].state != BLOCK_GOOD && blocks[c].state != BLOCK_UNWRITTEN &&
+            !block_is_pending(array, blocks, c))
             return true;
     return false;
 }
@@ -29,4 +30,22 @@ bool zone_is_marked(const struct array *array, uint64_t row)
 void zone_mark(struct array *array, uint64_t row)
 {
     label_note_zone(array, zone_bit(array, row));
+}
+
+bool block_is_left_out(const struct array *array, const struct block_record *blocks, uint64_t row,
+                       unsigned column)
+{
+    const struct entry *entry = &array->label->entries[column];
+
+    return column < array->first_metadev && entry->flags & ENTRY_CHANGING &&
+           row * array->label->block_size >= entry->synced_size &&
+           row_is_protected(array, blocks) && blocks[column].sum == array->zero_sum;
+}
+
+bool row_is_written(const struct array *array, const struct block_record *blocks)
+{
+    for (unsigned c = 0; c < array->columns; c++)
+        if (blocks[c].state != BLOCK_UNWRITTEN)
+            return true;
+    return false;
 }

@@ -5,8 +5,21 @@
 #include "membership/array.h"
 
 bool row_is_protected(const struct array *array, const struct block_record *blocks);
-/* Whether any block of the row is not good. */
+/* A parity that the array has gained, and that has yet to be computed for this row. */
+static inline bool block_is_pending(const struct array *array, const struct block_record *blocks,
+                                    unsigned column)
+{
+    return column > array->k && blocks[column].state == BLOCK_UNPROTECTED &&
+           row_is_protected(array, blocks);
+}
+
+/* A block of a member that joins or leaves, which counts as zeros whatever the member holds. */
+bool block_is_left_out(const struct array *array, const struct block_record *blocks, uint64_t row,
+                       unsigned column);
+/* Whether any block of the row is not good, pending ones aside. */
 bool row_is_marked(const struct array *array, const struct block_record *blocks);
+/* Of a thin layout: whether any of its blocks is more than unwritten. */
+bool row_is_written(const struct array *array, const struct block_record *blocks);
 bool zone_is_marked(const struct array *array, uint64_t row);
 /* Takes effect on disk before any record that is stored later. */
 void zone_mark(struct array *array, uint64_t row);

@@ -24,8 +24,9 @@ bool page_is_index(const struct array *array, uint64_t page)
 static unsigned words_in(const struct array *array, unsigned i)
 {
     unsigned words = (unsigned)divide_up(sparse_span(array), WORD_BITS);
+    unsigned slots = record_slots(array->label);
 
-    return MIN(words - MIN(words, i * array->columns), array->columns);
+    return MIN(words - MIN(words, i * slots), slots);
 }
 
 bool index_merge(const struct array *array, struct page *index, unsigned i,
@@ -34,10 +35,11 @@ bool index_merge(const struct array *array, struct page *index, unsigned i,
     bool agree = true;
 
     for (unsigned c = 0; c < words_in(array, i); c++) {
-        uint16_t *known = &index->absent[i * array->columns + c];
-        uint16_t word = (uint16_t)(blocks[c].fingerprint >> WORD_SHIFT);
+        uint16_t *known = &index->absent[i * record_slots(array->label) + c];
+        uint16_t word =
+            (uint16_t)(blocks[record_column(array->label, c)].fingerprint >> WORD_SHIFT);
 
-        blocks[c].fingerprint &= (1U << WORD_SHIFT) - 1;
+        blocks[record_column(array->label, c)].fingerprint &= (1U << WORD_SHIFT) - 1;
         agree &= !seen || *known == word;
         *known = seen ? *known & word : word;
     }
@@ -48,9 +50,10 @@ void index_embed(const struct array *array, const uint16_t *absent, unsigned i,
                  struct block_record *blocks)
 {
     for (unsigned c = 0; c < words_in(array, i); c++) {
-        assert(blocks[c].fingerprint <= FINGERPRINT_NONE);
-        blocks[c].fingerprint |= (uint32_t)(absent ? absent[i * array->columns + c] : UINT16_MAX)
-                                 << WORD_SHIFT;
+        assert(blocks[record_column(array->label, c)].fingerprint <= FINGERPRINT_NONE);
+        blocks[record_column(array->label, c)].fingerprint |=
+            (uint32_t)(absent ? absent[i * record_slots(array->label) + c] : UINT16_MAX)
+            << WORD_SHIFT;
     }
 }
 

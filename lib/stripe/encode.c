@@ -37,7 +37,8 @@ void stripe_check_parity(struct stripe *stripe)
         for (unsigned c = array->k; c < array->columns; c++) {
             struct cell *cell = stripe_cell(stripe, i, c);
 
-            cell->miscalculated = cell->made != stripe_record(stripe, i)[c].sum;
+            cell->miscalculated = cell->made != stripe_record(stripe, i)[c].sum &&
+                                  !block_is_pending(array, stripe_record(stripe, i), c);
             cell->faulty |= cell->miscalculated;
         }
     }

@@ -18,7 +18,8 @@ static bool may_read(const struct stripe *stripe, unsigned i, unsigned column)
     const struct block_record *record = stripe_record(stripe, i);
     const struct cell *cell = stripe_cell(stripe, i, column);
 
-    if (!member_may_read(array, member) || cell->stale || cell->bypass)
+    if (!member_may_read(array, member) || cell->stale || cell->bypass ||
+        block_is_pending(array, record, column))
         return false;
     return !array->view->online || row_is_protected(array, record) ||
            (column < array->k && record[column].state == BLOCK_UNPROTECTED &&
@@ -44,9 +45,11 @@ static bool choose_reads(struct stripe *stripe, unsigned i, unsigned *reads)
             continue;
         }
         cell->bytes = cell->bytes ?: stripe_room(stripe, c, i);
+        cell->wanted &= !block_is_pending(array, stripe_record(stripe, i), c);
         cell->state = may_read(stripe, i, c) ? CELL_READ : CELL_LACKING;
         cell->absent = !member_may_read(array, stripe_member(stripe, i, c));
-        cell->faulty = cell->stale && covered;
+        cell->faulty =
+            cell->stale && covered && !block_is_pending(array, stripe_record(stripe, i), c);
         *reads += cell->state == CELL_READ;
         lacks |= cell->state == CELL_LACKING && cell->wanted && covered;
     }
@@ -117,6 +120,8 @@ static void finish_read(struct stripe *stripe, unsigned i, unsigned column,
     uint64_t row = stripe_row(stripe, i), bytes = member_bytes(array, member, row);
     unsigned state = stripe_record(stripe, i)[column].state;
 
+    if (stripe_leaves_out(stripe, i, column))
+        bytes = 0;
     if (!found->errors[member->index] || !bytes ||
         (member_may_read(array, member) &&
          !disk_read(member->disk, cell->bytes, member_offset(array, member, row),

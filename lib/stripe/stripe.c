@@ -20,6 +20,8 @@ struct stripes *stripes_new(const struct array *array)
     stripes->group_rows = (unsigned)MAX(bytes / array->spec.block_size, 1);
     stripes->zeros = NEW(uint8_t, (size_t)stripes->group_rows * array->spec.block_size);
     stripes->last_client = INT64_MIN;
+    for (unsigned c = 0; c < array->columns; c++)
+        stripes->no_record[c] = empty_block(array);
     matrix_encode(array->k, array->m, stripes->code);
     return stripes;
 }
@@ -55,7 +57,9 @@ int stripe_begin(struct stripe *stripe)
     if (records_hold(&stripe->hold, array, first, last + 1))
         return -EIO;
     for (unsigned i = 0; i < count; i++)
-        stripe->records[i] = record_of(array, stripe_row(stripe, i));
+        stripe->records[i] = row_is_in_gap(array->label, stripe_row(stripe, i))
+                                 ? array->stripes->no_record
+                                 : record_of(array, stripe_row(stripe, i));
     /* Marks are counted in the label, which a shard does not change. */
     for (unsigned i = 0; i < count && loop_shard(array->loop); i++)
         if (row_is_marked(array, stripe->records[i]))
@@ -136,7 +140,8 @@ bool stripe_is_implicit_zeros(const struct stripe *stripe, unsigned i, unsigned 
     return record->state == BLOCK_UNWRITTEN ||
            (record->state == BLOCK_VOID && record->sum == array->zero_sum) ||
            (column < array->first_metadev &&
-            !member_bytes(array, &array->members[column], stripe_row(stripe, i)));
+            (!member_bytes(array, &array->members[column], stripe_row(stripe, i)) ||
+             stripe_leaves_out(stripe, i, column)));
 }
 
 int64_t stripe_spent(const struct stripe *stripe, enum track track, int64_t began)

@@ -31,7 +31,8 @@ struct group_lock;
 struct stripes {
     unsigned group_rows; /* rows are locked, and clients' writes gathered, in groups of so many */
     uint8_t *zeros;      /* one column of a group */
-    uint8_t code[MAX_PARITY * MAX_DATA]; /* makes parity from data */
+    uint8_t code[MAX_PARITY * MAX_DATA];        /* makes parity from data */
+    struct block_record no_record[MAX_COLUMNS]; /* stands in for those in a widening's gap */
     struct share scratch;
     LIST_HEAD(lock_bucket, group_lock) locks[MAX_SHARDS][LOCK_BUCKETS];
     struct lock copies_lock;
@@ -159,6 +160,12 @@ static inline const struct member *stripe_member(const struct stripe *stripe, un
                                                  unsigned column)
 {
     return member_at(stripe->array, stripe_row(stripe, i), column);
+}
+
+static inline bool stripe_leaves_out(const struct stripe *stripe, unsigned i, unsigned column)
+{
+    return block_is_left_out(stripe->array, stripe_record(stripe, i), stripe_row(stripe, i),
+                             column);
 }
 
 /* Whether the cell holds what the row's parity was computed from. */

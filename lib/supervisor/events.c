@@ -1,4 +1,5 @@
 /* Raises an event for each turn for the worse in an array's state. */
+#include "membership/listed.h"
 #include "membership/member.h"
 #include "membership/mirror.h"
 #include "policy/condition.h"
@@ -6,10 +7,19 @@
 
 #include <inttypes.h>
 
+/* The array has never counted on it. */
+static bool is_new_parity(const struct array *array, const struct member *member)
+{
+    return array->label && member->index >= array->k && member->index < array->columns &&
+           entry_of(array, member)->flags & ENTRY_JOINING;
+}
+
 /* A path that has only just been listed as a spare, and awaits `add-spare`, is no loss. */
 static enum standing standing_of(const struct array *array, const struct member *member,
                                  enum standing before)
 {
+    if (member_waits(array, member) || is_new_parity(array, member))
+        return STANDING_FINE;
     if (member->index < array->columns)
         return !member_is_out(member) ? STANDING_FINE
                : member->state == MEMBER_REBUILDING || member->state == MEMBER_SPARE
@@ -83,12 +93,14 @@ static void tell_of_members(struct supervisor *supervisor)
     uint64_t lost_bytes = tally_lost_bytes(array, tally_of(array));
     unsigned out = members_out(array);
 
+    FOR_EACH_MEMBER (array, member)
+        out -= is_new_parity(array, member) && member_is_out(member);
     FOR_EACH_PATH (array, member)
         if (array->label || member->index < array->columns)
             tell_of_member(supervisor, member);
     if (out > reported->members_out)
         array_event(array, EVENT_DEGRADED, NULL, "members out: %u, of the %u that parity covers",
-                    out, array->m);
+                    out, array_tolerance(array));
     if (lost_bytes > reported->lost_bytes)
         array_event_with(array, EVENT_DATA_LOST, NULL, advise(array, ADVISE_SEE_LOST, NULL),
                          "%" PRIu64 " bytes cannot be restored", lost_bytes);

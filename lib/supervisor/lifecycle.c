@@ -1,7 +1,11 @@
 /* Starting, controlling and ending jobs. */
+#include "assembly/assemble.h"
 #include "job/read_only.h"
+#include "job/shape.h"
 #include "job/steps.h"
+#include "journal/log.h"
 #include "membership/label_notes.h"
+#include "membership/listed.h"
 #include "membership/member.h"
 #include "membership/probe.h"
 #include "membership/quorum.h"
@@ -12,7 +16,8 @@ static int (*const runners[])(struct job *job) = {
     [JOB_SYNC] = run_sync,       [JOB_SCRUB] = run_scrub,         [JOB_REBUILD] = run_rebuild,
     [JOB_DIFF] = run_diff,       [JOB_CREATE] = run_create,       [JOB_FAIL] = run_fail,
     [JOB_DESTROY] = run_destroy, [JOB_ADD_SPARE] = run_add_spare, [JOB_PUT_BACK] = run_put_back,
-    [JOB_RELEASE] = run_release, [JOB_REPLACE] = run_replace,
+    [JOB_RELEASE] = run_release, [JOB_REPLACE] = run_replace,     [JOB_GROW] = run_grow,
+    [JOB_RETIRE] = run_retire,
 };
 
 int job_fail_as_status(struct supervisor *supervisor, const char *format, ...)
@@ -91,7 +96,7 @@ static void end_writes(struct job *job)
 {
     struct array *array = job->array;
 
-    if (job->in_label && (!job->failed || job->cancelled))
+    if (job->in_label && array->label && (!job->failed || job->cancelled))
         label_note_job(array, LABEL_JOB_NONE);
     if (array->view->writing && labels_advance(array))
         job_fail_with(job, &array->view->fault);
@@ -102,6 +107,7 @@ static void look_again(struct supervisor *supervisor, enum look look, struct wai
     supervisor->job_assembling = true;
     upkeep_look(supervisor, look, waivers);
     supervisor->job_assembling = false;
+    gate_open(&supervisor->volume.gate);
     loop_wake(&supervisor->changed);
 }
 
@@ -109,6 +115,41 @@ static void set_job(struct supervisor *supervisor, struct job *job)
 {
     supervisor->job = job;
     supervisor->array->saved->in_job = supervisor->array->policy->in_job = job;
+}
+
+/* Takes the request's paths from the configuration's to the array's. False if it names a key that
+ * is no member, which is then in `stranger`. */
+static bool bind_members(struct job *job, const struct job_request *listed, char *stranger,
+                         size_t size)
+{
+    const struct array *array = job->array;
+    const struct array_spec *spec = &array->listed;
+    struct job_request *request = &job->request;
+    bool bound = true;
+
+    if (!listed->as_listed || !array->layout->bare_data)
+        return true;
+    memset(request->named, false, sizeof request->named);
+    memset(request->wipe, false, sizeof request->wipe);
+    for (unsigned path = 0; path < spec->k + spec->m; path++) {
+        char key[sizeof array->members->name];
+
+        spec_key(spec->layout, spec->k, spec->m, path, key, sizeof key);
+
+        int own = array_path_of(array, key);
+
+        request->wipe_keys[key_number(spec, path)] = listed->wipe[path];
+        if (listed->kind == JOB_GROW || !(listed->named[path] || listed->wipe[path]))
+            continue;
+        if (own < 0) {
+            snprintf(stranger, size, "%s", key);
+            bound = false;
+            continue;
+        }
+        request->named[own] = listed->named[path];
+        request->wipe[own] = listed->wipe[path];
+    }
+    return bound;
 }
 
 static void work(struct supervisor *supervisor)
@@ -125,11 +166,22 @@ static void work(struct supervisor *supervisor)
         job_fail(job, "array %s exists and has clients; disconnect them first", job->name);
         return;
     }
-    look_again(supervisor,
-               unmakes(job)       ? LOOK_ONLY
-               : kind == JOB_DIFF ? LOOK_TO_SERVE
-                                  : LOOK_TO_WORK,
-               waivers);
+
+    struct job_request listed = job->request;
+    enum look look = unmakes(job) ? LOOK_ONLY : kind == JOB_DIFF ? LOOK_TO_SERVE : LOOK_TO_WORK;
+    char stranger[sizeof array->members->name];
+
+    /* The waivers are by path too, so the array must have its shape before they count. */
+    if (!array->label && (kind == JOB_REBUILD || kind == JOB_REPLACE) && listed.as_listed)
+        assemble_fit(array);
+    bind_members(job, &listed, stranger, sizeof stranger);
+    look_again(supervisor, look, waivers);
+    if (!bind_members(job, &listed, stranger, sizeof stranger)) {
+        job_refuse(job, ADVISE_SEE_STATUS, NULL, "%s is listed, but is no member of %s", stranger,
+                   job->name);
+        job->error.outcome = OUTCOME_USAGE;
+        return;
+    }
     /* The volume has run only to finish what an export had left in the journal. */
     if (kind == JOB_RELEASE && array->view->online && !is_served(&array->spec))
         look_again(supervisor, LOOK_ONLY, waivers);
@@ -138,8 +190,19 @@ static void work(struct supervisor *supervisor)
     if (!check_array(supervisor) && !read_only_check_job(job) &&
         !fit_unattended_scrub(supervisor) && runners[kind](job))
         job_fail_with(job, &array->view->fault);
+    while (job->goes_on) {
+        job->goes_on = false;
+        look_again(supervisor, LOOK_TO_WORK, waivers);
+        array_note_job_start(array);
+        if (job_stop_if_told(job) || check_array(supervisor) || read_only_check_job(job) ||
+            runners[kind](job) || (!job->goes_on && log_begin_writes(array)))
+            job_fail_with(job, &array->view->fault);
+    }
     if (kind == JOB_DESTROY && !job->failed)
         supervisor->reported = (struct reported){0};
+    /* A change of shape that has failed may have left the volume stopped, or clients waiting. */
+    if (array->view->online)
+        gate_open(&supervisor->volume.gate);
     copies_after_job(job);
     mirrors_after_job(job);
     end_writes(job);
@@ -167,12 +230,16 @@ static void job_main(void *arg)
     if (job->request.kind == JOB_SCRUB && job->accepted && !job->displaced)
         supervisor->scrub_declined =
             job->failed && !array->view->dropped && !array->view->suspended;
+    if ((job->request.kind == JOB_GROW || job->request.kind == JOB_RETIRE) && !job->request.dry_run)
+        supervisor->shape_declined =
+            job->failed && !job->awaits_member && !array->view->suspended && !array->view->dropped;
     report_refusal(supervisor);
     /* Even a create that is refused has reset what was known of the array. */
     if (!supervisor->closing && (job->accepted || job->request.kind == JOB_CREATE ||
                                  array->view->writing || supervisor->volume.served))
         look_again(supervisor, supervisor->volume.served ? LOOK_TO_SERVE : LOOK_ONLY,
                    (struct waivers){0});
+    gate_open(&supervisor->volume.gate);
     report_ending(supervisor, &ending);
     members_release(array);
     lock_give(&supervisor->lock);
@@ -213,8 +280,12 @@ static bool covers(const struct job *job, const struct job_request *request)
                      (job->request.kind == JOB_REPLACE && request->kind == JOB_REBUILD);
     bool covered = job->unattended && !job->scheduled && same_kind &&
                    job->request.repair == request->repair && !request->accept_lost &&
-                   !request->no_save;
+                   !request->no_save && !request->dry_run && request->kind != JOB_RETIRE;
 
+    /* Their paths can be compared only if the array has all that is listed. */
+    covered &= !request->as_listed || !job->array->layout->bare_data ||
+               job->array->listed.k == job->array->k ||
+               !(memchr(request->named, true, MAX_PATHS) || memchr(request->wipe, true, MAX_PATHS));
     for (unsigned c = 0; c < MAX_PATHS; c++)
         covered &= job->request.named[c] || !(request->named[c] || request->wipe[c]);
     return covered;

@@ -50,6 +50,7 @@ struct supervisor {
     bool resuming;           /* it is being found out whether a job was interrupted */
     bool rebuild_declined;   /* the operator has cancelled one, so none starts by itself */
     bool scrub_declined;     /* likewise a scrub, also if one has failed */
+    bool shape_declined;     /* likewise a change of shape that is unfinished */
     uint64_t moves_declined; /* likewise moves, until the view's `failings` reaches this */
 
     struct error refusal; /* of the last sync, if no member's state shows why; else OUTCOME_OK */
@@ -96,6 +97,8 @@ int64_t interval_of(const struct array *array, enum job_kind kind);
 void job_displace(struct supervisor *supervisor);
 /* With nobody waiting for it. No job may be running. */
 void job_start_unattended(struct supervisor *supervisor, const struct job_request *request);
+/* Likewise, goes on with a change of shape, if one is unfinished and can go on. */
+void job_resume_shape(struct supervisor *supervisor);
 /* Fails the job with these words, followed by the status's advice. Returns -1. */
 int job_fail_as_status(struct supervisor *supervisor, const char *format, ...)
     __attribute__((format(printf, 2, 3)));

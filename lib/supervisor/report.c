@@ -40,7 +40,7 @@ static enum outcome judge(struct supervisor *supervisor, const struct ending *en
     if (job->failed)
         return job->error.outcome;
     if (kind == JOB_CREATE || kind == JOB_FAIL || kind == JOB_DESTROY || kind == JOB_ADD_SPARE ||
-        kind == JOB_PUT_BACK || kind == JOB_RELEASE)
+        kind == JOB_PUT_BACK || kind == JOB_RELEASE || job->request.dry_run)
         return OUTCOME_OK;
     if (lost)
         return OUTCOME_LOST;

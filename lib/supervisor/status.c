@@ -1,9 +1,11 @@
 /* A key for a disk, whose place a spare has taken: the array does not lack it. */
 #include "supervisor/status.h"
 
+#include "job/shape.h"
 #include "layout/geometry.h"
 #include "membership/former.h"
 #include "membership/health.h"
+#include "membership/listed.h"
 #include "membership/mirror.h"
 #include "membership/slowness.h"
 #include "policy/condition.h"
@@ -14,7 +16,8 @@
 
 static bool is_replaced(const struct array *array, const struct member *member)
 {
-    return member->index >= array->columns && member->path < array->columns && !member->readable;
+    return member->index >= array->columns && member->path < array->listed.k + array->listed.m &&
+           !member->readable && !member_waits(array, member);
 }
 
 const char *member_state_word(const struct array *array, const struct member *member)
@@ -25,6 +28,10 @@ const char *member_state_word(const struct array *array, const struct member *me
         [MEMBER_SPARE] = "spare",
     };
 
+    if (is_retired(array, member))
+        return "retired";
+    if (member_waits(array, member) && member->readable)
+        return "waiting";
     if (member->state == MEMBER_MISSING && member->blank)
         return "blank";
     if (is_replaced(array, member))
@@ -38,6 +45,8 @@ const char *member_state_word(const struct array *array, const struct member *me
 
 enum advice_kind standby_advice(const struct array *array, const struct member *member)
 {
+    if (member_waits(array, member))
+        return ADVISE_NOTHING;
     if (member->displaced && member->state == MEMBER_STALE && !member->was_failing)
         return ADVISE_REUSE_AS_SPARE;
     return member->blank && array->label && member->index >= array->columns ? ADVISE_MAKE_SPARE
@@ -46,6 +55,8 @@ enum advice_kind standby_advice(const struct array *array, const struct member *
 
 static const char *role_word(const struct array *array, const struct member *member)
 {
+    if (is_retired(array, member) || member_waits(array, member))
+        return "none";
     if (member->index >= array->columns)
         return member->spare || !array->label ? "spare" : "none";
     return array->layout->keys[array->layout->bare_data && !is_bare_data(array, member)];
@@ -80,6 +91,9 @@ static void describe_condition(const struct array *array, const struct member *m
     else if (is_unknown(array, member))
         say(status, "%" PRIu64 " %s, by an edit or by damage", tally_of(array)->unknown[c],
             plural(tally_of(array)->unknown[c], "block differs", "blocks differ"));
+    else if (entry->flags & ENTRY_CHANGING)
+        say(status, "is being %s, so parity covers only a part of it",
+            entry->flags & ENTRY_JOINING ? "taken in" : "retired");
     else if (is_mounted(array, member))
         say(status, "is mounted read-write, so it counts as one loss");
     else if (is_release_suspended(array, member))
@@ -172,6 +186,7 @@ void status_free(struct array_status *status)
         free(status->members[n].detail);
     }
     free(status->members);
+    free(status->waiting);
     free(status->lost.items);
     free(status->undecided.items);
 }
@@ -201,6 +216,8 @@ static void fill(const struct array *array, struct array_status *status)
     status->members = NEW(struct member_status, array->paths);
     FOR_EACH_PATH (array, member)
         fill_member(array, member, &status->members[member->path]);
+    status->waiting_count = 0;
+    status->waiting = label ? shape_list_waiting(array, &status->waiting_count) : NULL;
     status->lost = tally_list(array, tally_of(array)->lost);
     status->undecided = tally_list(array, tally_of(array)->undecided);
     status->ends = copies_describe(array);

@@ -60,6 +60,8 @@ struct array_status {
     unsigned tolerates;
     unsigned member_count;
     struct member_status *members; /* in the order of the configuration */
+    struct action *waiting;        /* what a grow would take in */
+    unsigned waiting_count;
     struct range_list lost, undecided;
     struct copies_status ends;
     struct protection_status protection;

@@ -86,11 +86,21 @@ static void replace_spec(struct supervisor *supervisor, const struct array_spec 
     supervisor_leave(supervisor);
 }
 
+static void take_limits(struct array_spec *own, const struct array_spec *spec)
+{
+    own->max_change = spec->max_change;
+    own->rate_limit = spec->rate_limit;
+    own->lease = spec->lease;
+    own->spare_delay = spec->spare_delay;
+    own->sync_every = spec->sync_every;
+    own->scrub_every = spec->scrub_every;
+}
+
 int supervisor_respecify(struct supervisor *supervisor, const struct array_spec *spec, bool dry_run,
                          struct error *error)
 {
     struct array *array = supervisor->array;
-    bool same = spec_same_members(&array->spec, spec);
+    bool same = spec_same_members(&array->listed, spec);
 
     if (!same && supervisor->job && !supervisor->job->yields)
         return error_advise(error, advise(array, ADVISE_WAIT_FOR_JOB, NULL),
@@ -99,12 +109,8 @@ int supervisor_respecify(struct supervisor *supervisor, const struct array_spec 
         return 0;
     if (!same)
         replace_spec(supervisor, spec);
-    array->spec.max_change = spec->max_change;
-    array->spec.rate_limit = spec->rate_limit;
-    array->spec.lease = spec->lease;
-    array->spec.spare_delay = spec->spare_delay;
-    array->spec.sync_every = spec->sync_every;
-    array->spec.scrub_every = spec->scrub_every;
+    take_limits(&array->spec, spec);
+    take_limits(&array->listed, spec);
     if (supervisor->job)
         loop_wake(&supervisor->job->controls);
     return 0;

@@ -1,6 +1,8 @@
 /* The jobs that the daemon starts unasked: those that are scheduled, and those that it resumes. */
+#include "job/shape.h"
 #include "job/steps.h"
 #include "membership/health.h"
+#include "membership/member.h"
 #include "membership/probe.h"
 #include "runtime/log.h"
 #include "supervisor/private.h"
@@ -38,10 +40,32 @@ enum activity supervisor_activity(const struct supervisor *supervisor)
 {
     const struct job *job = supervisor->job;
 
-    if (supervisor->resuming || (job && job->unattended && job->request.kind != JOB_REBUILD &&
-                                 job->request.kind != JOB_REPLACE))
+    if (supervisor->resuming || (job && job->unattended &&
+                                 (job->request.kind == JOB_SYNC || job->request.kind == JOB_SCRUB)))
         return ACTIVITY_ROUTINE;
     return job ? ACTIVITY_OTHER : ACTIVITY_NONE;
+}
+
+/* A new parity is out until the grow has rebuilt it, and a leaving member is not needed. */
+void job_resume_shape(struct supervisor *supervisor)
+{
+    const struct array *array = supervisor->array;
+    enum job_kind kind = shape_unfinished(array->label);
+
+    if (!kind || supervisor->job || supervisor->closing || supervisor->shape_declined ||
+        array->view->suspended || array->view->read_only ||
+        (supervisor->volume.served && !array->view->online))
+        return;
+    FOR_EACH_MEMBER (array, member) {
+        uint32_t excuse = is_bare_data(array, member)            ? ENTRY_LEAVING
+                          : member->readable && kind == JOB_GROW ? ENTRY_JOINING
+                                                                 : 0;
+
+        if (member->state != MEMBER_OK && !(entry_of(array, member)->flags & excuse))
+            return;
+    }
+    log_line(LOG_NOTICE, "%s: resuming the %s", array->spec.name, job_word(kind));
+    job_start_unattended(supervisor, &(struct job_request){.kind = kind});
 }
 
 static void resume(void *arg)
@@ -78,6 +102,7 @@ static void resume(void *arg)
         job_start_unattended(supervisor, &request);
         supervisor->job->yields = array->view->online && request.repair && members_suspect(array);
     }
+    job_resume_shape(supervisor);
     supervisor->resuming = false;
     lock_give(&supervisor->lock);
     supervisor_leave(supervisor);

@@ -50,7 +50,7 @@ static bool assemble_and_start(struct supervisor *supervisor, enum look look,
     if (array->spec.export || needs_volume(array) || lease_is_held(array))
         quorum_check(array);
     if (wanted && !array->view->suspended && !array->view->read_only && !supervisor->closing &&
-        members_out(array) <= array->m && !refuse_swaps(array, &swap) &&
+        members_out(array) <= array_tolerance(array) && !refuse_swaps(array, &swap) &&
         (array->label->live || !was_edited(array)) && volume_start(&supervisor->volume))
         return true;
     if (!array->view->online && array->label->live)

@@ -2,8 +2,10 @@
  * something. */
 #include "assembly/identify.h"
 #include "job/read_only.h"
+#include "job/shape.h"
 #include "membership/former.h"
 #include "membership/health.h"
+#include "membership/listed.h"
 #include "membership/member.h"
 #include "membership/mirror.h"
 #include "policy/condition.h"
@@ -43,7 +45,7 @@ static bool is_gone(const struct array *array, const struct member *member)
 
 static bool is_foreign_disk(const struct array *array, const struct member *member)
 {
-    return members_out(array) > array->m && member->state == MEMBER_FOREIGN &&
+    return members_out(array) > array_tolerance(array) && member->state == MEMBER_FOREIGN &&
            is_out(array, member);
 }
 
@@ -188,12 +190,13 @@ static void judge_out(const struct array *array, const struct member *member,
     enum advice_kind kind = way_back(array, member);
     struct error swap;
 
-    if (members_out(array) > array->m) {
+    if (members_out(array) > array_tolerance(array)) {
         conclude(array, verdict, ARRAY_FAILED,
                  offline && only_half_built_are_absent(array) ? ADVISE_RESTORE_WHAT_CAN_BE
                                                               : ADVISE_RECONNECT,
                  member);
-        BECAUSE(verdict, "%u members are out and parity covers %u", members_out(array), array->m);
+        BECAUSE(verdict, "%u members are out and parity covers %u", members_out(array),
+                array_tolerance(array));
     } else if (member->lacks_filesystem) {
         advise_mount(array, verdict, ARRAY_DEGRADED, member);
     } else {
@@ -218,7 +221,7 @@ static void advise_replacement(const struct array *array, const struct member *m
     char *other = verdict->advice.advice.other;
 
     FOR_EACH_STANDBY (array, standby)
-        vacant = !vacant && standby->blank ? standby : vacant;
+        vacant = !vacant && standby->blank && !member_waits(array, standby) ? standby : vacant;
     conclude(array, verdict, ARRAY_DEGRADED,
              member_successor(array, member)  ? ADVISE_REPLACE
              : spare_for_move(array)          ? ADVISE_MOVE_TO_SPARE
@@ -226,8 +229,8 @@ static void advise_replacement(const struct array *array, const struct member *m
              : array->layout->interchangeable ? ADVISE_LIST_SPARE
                                               : ADVISE_REPLACE_FAILING,
              member);
-    spec_key(array->spec.layout, array->k, array->m, vacant ? vacant->path : array->paths, other,
-             sizeof verdict->advice.advice.other);
+    spec_key(array->spec.layout, array->listed.k, array->listed.m,
+             vacant ? vacant->path : array->paths, other, sizeof verdict->advice.advice.other);
 }
 
 /* A row with an undecided block takes in nothing, so that is settled first. */
@@ -341,10 +344,49 @@ static bool judge_unsynced(const struct array *array, struct array_verdict *verd
            judge_partial_cover(array, verdict);
 }
 
+static bool is_joining(const struct array *array, const struct member *member)
+{
+    return entry_of(array, member)->flags & ENTRY_JOINING;
+}
+
+static bool is_leaving(const struct array *array, const struct member *member)
+{
+    return entry_of(array, member)->flags & ENTRY_LEAVING;
+}
+
+/* A member that is out for another reason comes first, and so does a sync that an edit needs. */
+static bool judge_unfinished_shape(const struct array *array, struct array_verdict *verdict)
+{
+    const struct member *out = first(array, is_out);
+
+    if (first(array, is_changed) ||
+        (out && !is_leaving(array, out) &&
+         (is_bare_data(array, out) || !is_joining(array, out) || !out->readable)) ||
+        members_out(array) > array_tolerance(array))
+        return false;
+    if (!out && judge_degraded(array, verdict))
+        return true;
+    return find(array, verdict, is_leaving, out ? ARRAY_DEGRADED : ARRAY_UNSYNCED,
+                ADVISE_FINISH_RETIRE) ||
+           find(array, verdict, is_joining, out ? ARRAY_DEGRADED : ARRAY_UNSYNCED,
+                ADVISE_FINISH_GROW) ||
+           conclude(array, verdict, ARRAY_HEALTHY, ADVISE_FINISH_GROW, NULL);
+}
+
+static bool judge_waiting(const struct array *array, struct array_verdict *verdict)
+{
+    unsigned count;
+
+    free(shape_list_waiting(array, &count));
+    return count && conclude(array, verdict, ARRAY_HEALTHY, ADVISE_GROW, NULL);
+}
+
 static void judge_labelled(const struct array *array, struct array_verdict *verdict)
 {
-    if (!judge_degraded(array, verdict) && !judge_unsynced(array, verdict) &&
-        !find(array, verdict, waits_to_move, ARRAY_HEALTHY, ADVISE_REPLACE))
+    if (!(shape_unfinished(array->label) && judge_unfinished_shape(array, verdict)) &&
+        !judge_degraded(array, verdict) && !judge_unsynced(array, verdict) &&
+        !find(array, verdict, waits_to_move, ARRAY_HEALTHY, ADVISE_REPLACE) &&
+        !judge_waiting(array, verdict))
         conclude(array, verdict, ARRAY_HEALTHY, ADVISE_NOTHING, NULL);
     if (array->view->read_only && !first(array, is_data_out)) {
         conclude(array, verdict, ARRAY_DEGRADED, ADVISE_WRITABLE_PARITY, NULL);
@@ -435,7 +477,8 @@ unsigned tolerated_losses(const struct array *array)
             in_some_row += tally->lacking[member->index];
         }
     }
-    return array->m - MIN(edited + MAX(in_every_row, MIN(worst, in_some_row)), array->m);
+    return array_tolerance(array) -
+           MIN(edited + MAX(in_every_row, MIN(worst, in_some_row)), array_tolerance(array));
 }
 
 /* Whether the daemon is about to do with a spare what the advice asks of the operator. For a member

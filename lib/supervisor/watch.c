@@ -5,6 +5,7 @@
  */
 #include "journal/journal.h"
 #include "membership/health.h"
+#include "membership/listed.h"
 #include "membership/member.h"
 #include "membership/probe.h"
 #include "membership/slowness.h"
@@ -61,7 +62,7 @@ static const struct member *find_spare(const struct array *array, const struct m
     if (member->spare)
         return member;
     FOR_EACH_STANDBY (array, standby)
-        if (standby->spare && !request->named[standby->path])
+        if (standby->spare && !member_waits(array, standby) && !request->named[standby->path])
             return standby;
     return NULL;
 }
@@ -259,6 +260,7 @@ static void tick(struct watch *watch)
     } else if (!supervisor->closing && !supervisor->job) {
         probe_health(watch);
     }
+    job_resume_shape(supervisor);
     if (!supervisor->closing && !supervisor->job)
         tell_if_idle(watch);
     lock_give(&supervisor->lock);

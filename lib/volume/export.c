@@ -27,7 +27,7 @@ struct export
 {
     struct volume *volume;
     struct array *array;
-    unsigned first_column, end_column;
+    unsigned index;
     uint8_t uuid[UUID_BYTES];
     struct export_limits limits;
     int64_t trim_time;
@@ -42,11 +42,32 @@ static bool is_running(const struct volume *volume)
     return volume->served && volume->started && !volume->closing && !volume->array->view->suspended;
 }
 
+bool exports_are_paused(const struct volume *volume)
+{
+    return volume->gate.closed.end == UINT64_MAX;
+}
+
+unsigned export_count(const struct volume *volume)
+{
+    return MAX(volume->array->first_metadev, 1U);
+}
+
+/* Clients get only the part of a member that parity had before it began to join or to leave. */
+static uint64_t export_bytes(const struct label *label, unsigned index)
+{
+    const struct entry *entry = &label->entries[index];
+
+    return entry->flags & ENTRY_CHANGING ? entry->synced_size : geometry_export_bytes(label, index);
+}
+
 bool export_name(const struct volume *volume, unsigned index, char *name, size_t size)
 {
     const struct array *array = volume->array;
 
-    if (!is_running(volume) || index >= MAX(array->first_metadev, 1U))
+    if (!is_running(volume) || index >= export_count(volume))
+        return false;
+    if (array->label->entries[index].flags & (ENTRY_CHANGING | ENTRY_RETIRED) &&
+        !export_bytes(array->label, index))
         return false;
     if (array->layout->bare_data)
         snprintf(name, size, "%s/%s", array->spec.name, array->members[index].name);
@@ -70,21 +91,22 @@ struct export *export_open(struct volume *volume, unsigned index)
     export->volume = volume;
     export->array = array;
     export->trim_time = UNTIMED;
-    export->first_column = index;
-    export->end_column = array->layout->bare_data ? index + 1 : array->k;
+    export->index = index;
     memcpy(export->uuid, label->uuid, UUID_BYTES);
     export->limits =
-        (struct export_limits){.size = geometry_export_bytes(label, index),
+        (struct export_limits){.size = export_bytes(label, index),
                                .block_size = label->block_size,
                                .max_payload = (uint32_t)MIN(MAX_PAYLOAD, round_down(room / 2, MIB)),
                                .payload_room = room,
                                .has_holes = array->layout->thin};
     volume->connections++;
+    volume->clients[index]++;
     return export;
 }
 
 void export_close(struct export *export)
 {
+    export->volume->clients[export->index]--;
     if (!--export->volume->connections)
         loop_wake(&export->volume->idle);
     free(export);
@@ -193,7 +215,7 @@ static void bypass_slow_members(struct stripe *stripe)
 
     FOR_EACH_MEMBER (array, member)
         slow += member_is_slow(array, member);
-    if (!slow || slow + members_out(array) > array->m)
+    if (!slow || slow + members_out(array) > array_tolerance(array))
         return;
     for (unsigned i = 0; i < stripe->count; i++) {
         bool whole = !row_is_marked(array, stripe_record(stripe, i));
@@ -459,8 +481,9 @@ static bool note_write(struct export *export, uint64_t offset, uint64_t length)
     return streams || export->array->env->tuning.all_streams;
 }
 
-static int run_request(struct export *export, uint64_t offset, uint64_t length, const uint8_t *data,
-                       int (*run)(struct request_state *, uint64_t), int64_t deadline)
+static int run_in_one_shape(struct export *export, uint64_t offset, uint64_t length,
+                            const uint8_t *data, int (*run)(struct request_state *, uint64_t),
+                            int64_t deadline)
 {
     int result = enter(export);
 
@@ -470,20 +493,21 @@ static int run_request(struct export *export, uint64_t offset, uint64_t length, 
     struct volume *volume = export->volume;
     struct range rows = geometry_export_rows(export->array->label, offset, length);
     unsigned group_rows = export->array->stripes->group_rows;
-    struct request_state state = {.export = export,
-                                  .volume = volume,
-                                  .fragment = {.first_column = export->first_column,
-                                               .end_column = export->end_column,
-                                               .offset = offset,
-                                               .length = length,
-                                               .data = data},
-                                  .run = run,
-                                  .deadline = deadline,
-                                  .on_shards = route_to_shards(volume, length),
-                                  .streams = run == write_group && data &&
-                                             note_write(export, offset, length),
-                                  .next = rows.start / group_rows,
-                                  .end = divide_up(rows.end, group_rows)};
+    struct request_state state = {
+        .export = export,
+        .volume = volume,
+        .fragment = {.first_column = export->index,
+                     .end_column =
+                         export->array->layout->bare_data ? export->index + 1 : export->array->k,
+                     .offset = offset,
+                     .length = length,
+                     .data = data},
+        .run = run,
+        .deadline = deadline,
+        .on_shards = route_to_shards(volume, length),
+        .streams = run == write_group && data && note_write(export, offset, length),
+        .next = rows.start / group_rows,
+        .end = divide_up(rows.end, group_rows)};
 
     if (!state.on_shards)
         loop_exclusive(export->array->loop);
@@ -491,9 +515,29 @@ static int run_request(struct export *export, uint64_t offset, uint64_t length, 
     run_branches(&state);
     export->array->stripes->clients--;
     if (export->array->layout->bare_data && run != read_group)
-        ends_note_write(volume->array, export->first_column, offset, length);
+        ends_note_write(volume->array, export->index, offset, length);
     volume_leave(volume);
     return state.result;
+}
+
+/* The position of a widening does not move across a request that has passed the gate. */
+static int run_request(struct export *export, uint64_t offset, uint64_t length, const uint8_t *data,
+                       int (*run)(struct request_state *, uint64_t), int64_t deadline)
+{
+    struct passage passage;
+
+    gate_enter(export->array->loop, &export->volume->gate, &passage,
+               (struct range){offset, offset + length});
+
+    uint64_t position = is_running(export->volume) ? widening_position(export->array->label) : 0;
+    uint64_t first = position > offset ? MIN(length, position - offset) : length;
+    int result = run_in_one_shape(export, offset, first, data, run, deadline);
+
+    if (!result && first < length)
+        result = run_in_one_shape(export, offset + first, length - first,
+                                  data ? data + first : NULL, run, deadline);
+    gate_leave(&export->volume->gate, &passage);
+    return result;
 }
 
 /* Returns `result`. */
@@ -575,8 +619,8 @@ static int is_hole(struct array *array, uint64_t offset)
     return hole;
 }
 
-int export_extent(struct export *export, uint64_t offset, uint64_t length, uint64_t *run,
-                  bool *hole)
+static int find_extent(struct export *export, uint64_t offset, uint64_t length, uint64_t *run,
+                       bool *hole)
 {
     loop_exclusive(export->array->loop);
 
@@ -602,4 +646,29 @@ int export_extent(struct export *export, uint64_t offset, uint64_t length, uint6
     }
     volume_leave(volume);
     return MIN(result, 0);
+}
+
+int export_extent(struct export *export, uint64_t offset, uint64_t length, uint64_t *run,
+                  bool *hole)
+{
+    struct passage passage;
+
+    gate_enter(export->array->loop, &export->volume->gate, &passage,
+               (struct range){offset, offset + length});
+
+    int result = find_extent(export, offset, length, run, hole);
+
+    gate_leave(&export->volume->gate, &passage);
+    return result;
+}
+
+/* The last byte there can be is closed only while the volume is started anew. */
+int export_flush(struct export *export)
+{
+    struct passage passage;
+
+    gate_enter(export->array->loop, &export->volume->gate, &passage,
+               (struct range){UINT64_MAX - 1, UINT64_MAX});
+    gate_leave(&export->volume->gate, &passage);
+    return is_running(export->volume) ? 0 : -EIO;
 }

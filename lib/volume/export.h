@@ -17,8 +17,13 @@
 struct export;
 struct volume;
 
-/* The name of the array's `index`-th export, such as "fast" or "archive/data1". False past the
- * last, and for all while the array is stopped. Does not wait. */
+/* Whether a job keeps all requests waiting, and may have stopped the array for a moment. Does not
+ * wait. */
+bool exports_are_paused(const struct volume *volume);
+/* No export has an index as high as this. Does not wait. */
+unsigned export_count(const struct volume *volume);
+/* The name of the array's `index`-th export, such as "fast" or "archive/data1". False for a member
+ * that is not served, and for all while the array is stopped. Does not wait. */
 bool export_name(const struct volume *volume, unsigned index, char *name, size_t size);
 /* NULL if export_name() is false. Neither waits, but supervisor_free() does, for every close. */
 struct export *export_open(struct volume *volume, unsigned index);
@@ -61,6 +66,8 @@ bool export_room_is_awaited(const struct export *export);
 /* On success the caller has a payload to give back. */
 int export_read(struct export *export, uint64_t offset, uint32_t length, struct payload *payload);
 int export_write(struct export *export, const struct payload *payload);
+/* Only says whether the array is up. */
+int export_flush(struct export *export);
 /* Afterwards the range reads as zeros. */
 int export_zero(struct export *export, uint64_t offset, uint64_t length);
 /* As export_zero() if the export has holes; otherwise it does nothing. */

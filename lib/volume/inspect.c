@@ -6,6 +6,7 @@
 #include "membership/admit.h"
 #include "membership/counters.h"
 #include "membership/health.h"
+#include "membership/label_notes.h"
 #include "membership/member.h"
 #include "membership/probe.h"
 #include "membership/quorum.h"
@@ -30,7 +31,7 @@ struct inspection {
 };
 
 /* An open file goes on working after it has been deleted or replaced. */
-static int check_path(struct disk *disk)
+static int check_path(struct disk *disk, bool *grown)
 {
     struct disk_info now;
     int result = disk_look(disk, &now);
@@ -39,6 +40,7 @@ static int check_path(struct disk *disk)
         return is_host_error(result) ? 0 : result;
     if (!same_disk(&now, &disk->info))
         return -ESTALE;
+    *grown = now.stamp.size > disk->info.stamp.size;
     return now.stamp.size >= disk->info.stamp.size ? 0 : -ENODATA;
 }
 
@@ -74,6 +76,7 @@ static void inspect_member(void *arg, unsigned index)
     struct inspection *inspection = arg;
     struct array *array = inspection->array;
     const struct member *member = &array->members[index];
+    bool grown = false;
 
     if (member->serving && member->disk != member->metadev) {
         inspection->stirred[index] =
@@ -82,10 +85,14 @@ static void inspect_member(void *arg, unsigned index)
         inspection->faults.blocks[index] =
             inspection->stirred[index] && !disk_answers(array, member->disk)
                 ? -EIO
-                : check_path(member->disk);
+                : check_path(member->disk, &grown);
     }
     if (member->active)
-        inspection->faults.metadev[index] = check_path(member->metadev);
+        inspection->faults.metadev[index] = check_path(member->metadev, &grown);
+    /* Its second label is no longer at its end, so a torn write of the first would leave none. */
+    if (member->active && !inspection->faults.metadev[index] && grown &&
+        !member_grow_metadev(array, member, 0))
+        label_note_urgent(array);
     if (member->active && inspection->thorough && !inspection->faults.metadev[index] &&
         !disk_answers(array, member->metadev))
         inspection->faults.metadev[index] = member->metadev->dead ? -ETIMEDOUT : -EIO;

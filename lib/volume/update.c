@@ -119,7 +119,8 @@ static enum method choose_method(const struct update *update, unsigned i, bool r
             c < array->k && cover != COVER_ALL && !stripe_is_implicit_zeros(stripe, i, c);
         wakes |= c < array->first_metadev && !cover && !stripe_is_implicit_zeros(stripe, i, c);
         if (cover || c >= array->k)
-            sound = sound && member_at(array, stripe_row(stripe, i), c)->state == MEMBER_OK;
+            sound = sound && !block_is_pending(array, blocks, c) &&
+                    member_at(array, stripe_row(stripe, i), c)->state == MEMBER_OK;
     }
     if (!touched && !renew)
         return METHOD_NONE;

@@ -57,7 +57,7 @@ static int check_start(struct array *array)
     FOR_EACH_BARE_DATA (array, member)
         if (member->state == MEMBER_OK || member->state == MEMBER_REBUILDING)
             lock_data(array, member);
-    if (members_out(array) > array->m)
+    if (members_out(array) > array_tolerance(array))
         array_halt(array, OUTCOME_FAILED,
                    "more members of %s are out than parity covers; reconnect them",
                    array->spec.name);

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "membership/array.h"
+#include "volume/gate.h"
 
 /* Start from `{array}`. */
 struct volume {
@@ -22,6 +23,9 @@ struct volume {
     /* The requests since `window_began`, for route.c. */
     int64_t window_began;
     unsigned suited_requests, other_requests;
+
+    struct gate gate;
+    unsigned clients[MAX_DATA]; /* `connections`, by export */
 
     uint64_t foreign_writes[MAX_DATA]; /* moves when someone else may have written to a member */
 };

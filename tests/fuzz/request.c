@@ -28,7 +28,7 @@ static void check_command(const struct command *command)
     for (unsigned i = 0; i < command->member_count; i++)
         assert(!command->members[i].wipe || command->job.kind == JOB_CREATE ||
                command->job.kind == JOB_REBUILD || command->job.kind == JOB_REPLACE ||
-               command->job.kind == JOB_ADD_SPARE);
+               command->job.kind == JOB_GROW || command->job.kind == JOB_ADD_SPARE);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

@@ -33,7 +33,7 @@ def versus_nbdkit(site, *options):
 def test_replace_is_timed_for_each_kind_of_member(site):
     result = run(site, "versus_copy.py", "--size=2M", "--folder=/dev/shm", needs=["fio"])
     assert result.returncode == 0, result.stderr
-    assert list(json.loads(result.stdout)["members"]) == ["data", "parity", "striped"]
+    assert list(json.loads(result.stdout)["members"]) == ["data", "parity", "striped", "widening"]
 
 
 def test_reports_every_job_the_engine_and_memory(site):
@@ -122,7 +122,8 @@ def test_slow_members_are_timed_and_taken_down(site, workload):
 def test_a_large_volume_is_timed(site):
     result = run(site, "large_volume.py", "--size=64M", needs=["fio"])
     assert result.returncode == 0, result.stderr
-    assert {"create_seconds", "start_seconds", "peak_bytes"} <= set(json.loads(result.stdout))
+    assert {"create_seconds", "start_seconds", "grow_seconds",
+            "peak_bytes"} <= set(json.loads(result.stdout))
 
 
 @pytest.mark.parametrize("engine", ["cpu", "opencl:0.0, cpu"])

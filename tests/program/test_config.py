@@ -112,7 +112,7 @@ MISTAKES = [
     ("two.img", "/dev/disk/by-uuid/1\nexport = yes", 9, "by-id"),
     ("p.img", "/dev/disk//by-label/parity", 10, "by-id"),
     ("data2", "DATA1", 9, "repeated; it was set on line 8"),
-    ("data2", "data3", 9, "data2 is not"),
+    ("parity1", "parity2", 10, "parity1 is not"),
     ("data2", "data02", 9, "leading zero"),
     ("data2", "data129", 9, "data128"),
     ("data2", "date2", 9, "unknown key date2"),

@@ -16,7 +16,10 @@ from volumes import Export, assert_same, blank, tool
 
 ON_DEVICES = ROOT / "tests/fixtures/v1-exported-outgrown.tar.xz"
 SPARSE = ROOT / "tests/fixtures/v1-striped-sparse.tar.xz"
-FIXTURES = sorted(set((ROOT / "tests/fixtures").glob("*.tar.xz")) - {ON_DEVICES, SPARSE})
+CHANGING = [ROOT / f"tests/fixtures/v1-{name}.tar.xz" for name in (
+    "direct-joining", "direct-joining-parity", "direct-leaving", "striped-clearing",
+    "striped-moving")]
+FIXTURES = sorted(set((ROOT / "tests/fixtures").glob("*.tar.xz")) - {ON_DEVICES, SPARSE, *CHANGING})
 
 
 class Unpacked:
@@ -112,6 +115,27 @@ def test_sparse_granules_are_restored(site, folder, choice):
     for name in array.facts["delete"][1 - choice]:
         (folder / name).unlink()
     assert_served()
+
+
+@pytest.mark.parametrize("choice", [0, 1])
+@pytest.mark.parametrize("archive", CHANGING, ids=lambda path: path.name.split(".")[0])
+def test_a_change_of_shape_survives_losses_and_is_finished(site, folder, archive, choice):
+    array = Unpacked(site, folder, archive, choice)
+    array.replace_members()
+    site.run("rebuild", "a", *array.sizes)
+    command, *words = array.facts["finish"]
+    site.ok(command, "a", *words)
+    assert site.run("scrub", "a")["damaged_blocks"] == 0
+    site.run("sync", "a")  # the files are not those that the labels know
+    status = site.status()
+    assert (status["state"], status["tolerates"]) == ("healthy", status["parity"])
+    if array.striped:
+        array.expected["a"] += bytes(status["size"] - len(array.expected["a"]))
+        site.start_daemon()
+        array.assert_served()
+    else:
+        for name, content in array.expected.items():
+            assert_same((folder / name).read_bytes(), content)
 
 
 def test_a_suspect_member_stays_so_until_it_is_scrubbed(site, folder):

@@ -263,9 +263,7 @@ def test_parity_members_that_went_on_apart_are_never_merged(array):
 
 
 MISTAKES = {
-    "data-added": lambda site: {"data4": site.image("extra", MIB)},
     "data-dropped": lambda site: {"data3": None},
-    "parity-added": lambda site: {"parity3": site.folder / "extra"},
     "parity-dropped": lambda site: {"parity2": None},
     "block_size-changed": lambda site: {"block_size": "128K"},
 }

@@ -141,9 +141,8 @@ def test_foreign_disks_are_never_written(site, new_volume):
 
 
 def test_a_geometry_changed_by_mistake_is_refused_and_clients_go_on(site, volume):
-    extra = blank(volume.folder / "extra")
     with volume.export.in_use():
-        for key, value in (("disk6", extra), ("chunk_size", "128K"), ("block_size", "8K"),
+        for key, value in (("disk5", None), ("chunk_size", "128K"), ("block_size", "8K"),
                            ("parity", 1)):
             old = volume.section.get(key)
             volume.configure(**{key: value})

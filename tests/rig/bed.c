@@ -171,7 +171,8 @@ void bed_drop_unnoted_path(struct bed *bed)
 static struct compute *open_engines(struct bed *bed, struct pool *pool)
 {
     size_t slot_bytes =
-        (size_t)bed->slot_rows * (bed->spec.k + 2 * bed->spec.m) * bed->spec.block_size;
+        (size_t)MAX(bed->slot_rows * (bed->spec.k + 2 * bed->spec.m), bed->least_slot_columns) *
+        bed->spec.block_size;
     struct engine *engines[] = {&bed->cpu.engine, &bed->device.engine};
     struct error error;
 
@@ -204,7 +205,10 @@ void bed_boot(struct bed *bed)
     struct pool *pool = pool_new(bed->sim->loop);
 
     bed->env = (struct array_env){
-        .io = {bed->sim->loop, {&bed->disks->driver}, pool, bed->options.timeout},
+        .io = {bed->sim->loop,
+               {null_driver_new(bed->sim->loop), &bed->disks->driver},
+               pool,
+               bed->options.timeout},
         .metadata = pool_add_arena(pool, bed->metadata, METADATA_BYTES),
         .compute = open_engines(bed, pool),
         .tuning = bed->tuning,
@@ -230,6 +234,7 @@ void bed_shut_down(struct bed *bed)
     disks_restart(bed->disks);
     require(arena_take(bed->env.metadata, METADATA_BYTES), "a metadata page is still held");
     require(compute_free(bed->env.compute), "an engine still holds a work");
+    bed->env.io.drivers[0]->free(bed->env.io.drivers[0]);
     pool_free(bed->env.io.pool);
 }
 

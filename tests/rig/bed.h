@@ -21,7 +21,7 @@ struct bed {
     /* Read by bed_boot(). */
     struct compute_options options; /* chooses real engines, if the sim keeps real time */
     bool with_device;
-    unsigned slot_rows, slots;
+    unsigned slot_rows, slots, least_slot_columns;
     unsigned shards; /* read by live_boot() */
     struct tuning tuning;
 

@@ -83,8 +83,12 @@ void live_shut_down(struct bed *bed)
 bool live_serving(const struct bed *bed)
 {
     char name[MAX_EXPORT_NAME_BYTES + 1];
+    const struct volume *volume = supervisor_volume(bed->array);
+    bool any = exports_are_paused(volume);
 
-    return export_name(supervisor_volume(bed->array), 0, name, sizeof name);
+    for (unsigned index = 0; index < export_count(volume); index++)
+        any |= export_name(volume, index, name, sizeof name);
+    return any;
 }
 
 bool live_job_running(const struct bed *bed)

@@ -274,12 +274,18 @@ static struct export *open_export(struct live_client *client, unsigned volume)
 {
     struct live_model *model = client->model;
 
-    if (!client->exports[volume])
+    /* As the daemon does with a new connection. */
+    while (!client->exports[volume] && !model->closing &&
+           exports_are_paused(supervisor_volume(model->bed->array)))
+        sim_sleep(model->sim, MILLISECOND);
+    if (!client->exports[volume] && !model->closing)
         client->exports[volume] = export_open(supervisor_volume(model->bed->array), volume);
     if (client->exports[volume]) {
         const struct export_limits *limits = export_limits(client->exports[volume]);
 
-        require(limits->size == model->volumes[volume].size && limits->has_holes == model->striped,
+        require((model->reshape ? limits->size >= model->volumes[volume].size
+                                : limits->size == model->volumes[volume].size) &&
+                    limits->has_holes == model->striped,
                 "export %u has a size of %" PRIu64 ", and %s holes", volume, limits->size,
                 limits->has_holes ? "has" : "has no");
     }
@@ -310,7 +316,7 @@ static void make_call(struct live_client *client, enum call_kind kind, unsigned 
     call.excused = !live_must_serve(model) || meets_unprotected(&call);
     trace_call(&call, "begins");
     if (!export)
-        judge(&call, -EIO);
+        judge(&call, model->closing ? -ESHUTDOWN : -EIO);
     else if (kind == CALL_READ)
         read_range(&call, export);
     else if (kind == CALL_EXTENT)
@@ -364,6 +370,11 @@ static void make_random_call(struct live_client *client)
     struct live_model *model = client->model;
     enum call_kind kind = kinds[sim_below(model->sim, COUNT_OF(kinds))];
     unsigned volume = sim_below(model->sim, model->volume_count);
+
+    /* A member that is being retired has no export. */
+    while (!model->volumes[volume].size)
+        volume = (volume + 1) % model->volume_count;
+
     struct span range = choose_range(model, model->volumes[volume].size);
 
     bool doomed = kind >= CALL_WRITE && sim_one_in(model->sim, 16);

@@ -94,6 +94,25 @@ enum live_tally {
     LIVE_MOVED_DATA,
     LIVE_MOVED_PARITY,
     LIVE_CUTS_IN_REPLACE,
+    LIVE_WIDER_DATA,
+    LIVE_WIDER_PARITY,
+    LIVE_LARGER_DISKS,
+    LIVE_ADDED_DATA,
+    LIVE_ADDED_PARITY,
+    LIVE_RETIRED_DATA,
+    LIVE_RETIRED_PARITY,
+    LIVE_OFFLINE_RESHAPES,
+    LIVE_RESHAPE_CUTS,
+    LIVE_CUTS_IN_CLEARING,
+    LIVE_CUTS_IN_RESTRIPING,
+    LIVE_CUTS_IN_JOINING,
+    LIVE_CUTS_IN_LEAVING,
+    LIVE_RESHAPE_FAULTS,
+    LIVE_LOSSES_HALF_WAY,
+    LIVE_AREAS_CLEARED,
+    LIVE_STEPS_PARKED,
+    LIVE_STEPS_DIRECT,
+    LIVE_UNITS_REWRITTEN,
     LIVE_TALLIES,
 };
 
@@ -199,6 +218,8 @@ struct live_model {
     bool crashed; /* the last process did */
     bool count_reads, calm, starting, replayed;
     bool may_sync;
+    struct reshape *reshape; /* while one is under way */
+    unsigned reshapes, retirements;
     bool loss_rewritten; /* by a client, since a status was last asked for with no job running */
 };
 
@@ -236,6 +257,13 @@ void live_boot_tuned(struct live_model *model);
 /* Learns the rest from the first status. */
 void live_learn_shape(struct live_model *model, struct reply status);
 void live_free_shape(struct live_model *model);
+
+/* live_reshape.c. The first needs a whole, synced array with no spares. The others stand in for the
+ * model's own faults and looks meanwhile. */
+void live_reshape(struct live_model *model);
+void live_reshape_fault(struct live_model *model);
+void live_reshape_cut(struct live_model *model);
+void live_reshape_look(struct live_model *model);
 
 /* live_clients.c */
 

@@ -58,7 +58,10 @@ void live_start_process(struct live_model *model)
     choose_engines(model);
     model->starting = true;
     model->replayed = false;
-    live_look(model);
+    if (model->reshape)
+        live_reshape_look(model);
+    else
+        live_look(model);
     model->starting = false;
     live_start_clients(model);
     if (!model->calm && sim_one_in(model->sim, 2) && live_within(model, model->moving))
@@ -81,7 +84,7 @@ void live_end_process(struct live_model *model)
     }
     live_shut_down(model->bed);
     model->tallies[LIVE_STOPS] += clean;
-    if (clean && live_must_serve(model))
+    if (clean && !model->reshape && live_must_serve(model))
         live_read_plain_members(model);
 }
 

@@ -2,6 +2,9 @@
 #include "layout/geometry.h"
 #include "tests/rig/live_model.h"
 
+/* Each takes as long as many other steps, and leaves a larger array. */
+#define MOST_RESHAPES 2
+
 static member_set all_paths(const struct live_model *model)
 {
     return MEMBER(model->paths) - 1;
@@ -17,6 +20,8 @@ static void count_cut(struct live_model *model)
     json_t *progress = model->closing ? NULL : progress_json(model->bed->array);
     const json_t *job = json_object_get(progress, "kind");
 
+    if (model->reshape)
+        live_reshape_cut(model);
     model->tallies[LIVE_CUTS]++;
     model->tallies[LIVE_CUTS_WITH_SHARDS] += model->striped && model->bed->shards > 1;
     model->tallies[LIVE_CUTS_IN_WRITES] += model->writes_in_flight > 0;
@@ -83,7 +88,7 @@ static void observe(void *arg, struct medium *medium, const struct request *requ
     struct live_model *model = arg;
     bool writes = request->kind == REQUEST_WRITE;
 
-    for (unsigned i = 0; i < model->paths && writes && medium; i++)
+    for (unsigned i = 0; i < model->paths && writes && medium && !model->reshape; i++)
         see_write(model, i, medium, request->offset);
     /* Whatever the array does by itself, such as catching a member up, meets clients too. */
     if (writes && model->bursts && !model->budget && !model->clients_busy && !model->closing) {
@@ -97,7 +102,7 @@ static void observe(void *arg, struct medium *medium, const struct request *requ
         for (uint64_t left = 1 + sim_below(model->sim, model->m); left; left--)
             live_take_copy(model, any_path(model));
     if (model->until_fault && --model->until_fault == 0)
-        afflict(model);
+        (model->reshape ? live_reshape_fault : afflict)(model);
     if (model->until_death && --model->until_death == 0)
         die(model);
 }
@@ -317,6 +322,20 @@ static void move(struct live_model *model)
         (model->bed->spec.spares ? live_move : live_move_to_new_disk)(model);
 }
 
+static void restore_health(struct live_model *model);
+
+static void reshape(struct live_model *model)
+{
+    if (model->bed->spec.spares || model->reshapes == MOST_RESHAPES)
+        return;
+    model->reshapes++;
+    model->until_fault = model->until_death = model->until_copy = model->bursts = 0;
+    model->calm = true;
+    restore_health(model);
+    model->calm = false;
+    live_reshape(model);
+}
+
 static void look(struct live_model *model)
 {
     call_a_little(model);
@@ -331,10 +350,11 @@ static step_function *choose_step(struct live_model *model)
         step_function *run;
         unsigned weight;
     } steps[] = {
-        {work, 24}, {work_long, 1},        {move_hot_spot, 3}, {stop, 3},
-        {idle, 2},  {afflict_and_work, 4}, {lose_and_work, 2}, {rot, 3},
-        {scrub, 5}, {sync_rows, 3},        {take_out, 1},      {live_read_all, 1},
-        {look, 1},  {lie_and_work, 2},     {flap, 2},          {move, 6},
+        {work, 24},   {work_long, 1},        {move_hot_spot, 3}, {stop, 3},
+        {idle, 2},    {afflict_and_work, 4}, {lose_and_work, 2}, {rot, 3},
+        {scrub, 5},   {sync_rows, 3},        {take_out, 1},      {live_read_all, 1},
+        {look, 1},    {lie_and_work, 2},     {flap, 2},          {move, 6},
+        {reshape, 3},
     };
     unsigned total = 0;
     size_t i = 0;
@@ -456,6 +476,10 @@ static void count_reach(const struct live_model *model)
     model->tallies[LIVE_SHARD_STORES] += reach->shard_stores;
     model->tallies[LIVE_SHARD_EXITS] += reach->shard_exits;
     model->tallies[LIVE_OVERFLOWS] += reach->generations_outrun;
+    model->tallies[LIVE_AREAS_CLEARED] += reach->areas_cleared;
+    model->tallies[LIVE_STEPS_PARKED] += reach->steps_parked;
+    model->tallies[LIVE_STEPS_DIRECT] += reach->steps_direct;
+    model->tallies[LIVE_UNITS_REWRITTEN] += reach->units_rewritten;
     model->tallies[LIVE_ROWS_RESTORED] += reach->rows_restored;
     model->tallies[LIVE_ROWS_SKIPPED] += reach->rows_skipped;
     model->tallies[LIVE_WRITES_AT_RISK] += model->bed->disks->writes_at_risk;

@@ -142,6 +142,10 @@ void live_boot_tuned(struct live_model *model)
     tuning->most_owed_granules = choose_size(model, 1, 2);
     tuning->group_bytes = choose_size(model, model->block, 3);
     tuning->share_bytes = choose_size(model, 16 * KIB, 5);
+    tuning->step_bytes = choose_size(model, model->block, 5);
+    tuning->clears_areas = !sim_one_in(model->sim, 4);
+    tuning->most_changed_units = (unsigned)choose_size(model, 1, 1);
+    bed->least_slot_columns = 2 * LIVE_MAX_DATA + 3 * LIVE_MAX_PARITY;
     tuning->txn_gap = model->runs_long ? choose_size(model, 1 << 28, 12) : 0;
     bed->shards = sim_one_in(model->sim, 4) ? 0 : 1 + sim_below(model->sim, 4);
     if (shards_asked()) {

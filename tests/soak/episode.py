@@ -6,6 +6,7 @@ import random
 import time
 
 import client
+import reshape
 from client import Client
 from harness import KIB, OK, PATIENCE, wait_until
 from members import Member
@@ -27,7 +28,7 @@ COUNTED = ["striped arrays", "inplace arrays", "arrays of remote members",
            *client.COUNTED, "kills", "clean restarts",
            "reloads", "jobs begun among faults", *FAULTS, "members returned",
            "rounds with m members at fault", "moves to a spare begun", "spares taken",
-           "blocks repaired by scrubs"]
+           "blocks repaired by scrubs", *reshape.COUNTED]
 
 
 class Episode:
@@ -38,7 +39,7 @@ class Episode:
         # A leak shows only in a daemon that lives long.
         self.restarts = self.dice.random() > 0.1
         self.rounds = self.dice.randint(3, 5) * (1 if self.restarts else 5)
-        self.clients = []
+        self.clients, self.change = [], None
         self.rig = Rig(stack, self.shape, self.dice, self.note)
         stack.callback(self.dismiss_clients)
 
@@ -103,7 +104,15 @@ class Episode:
 
     def in_state(self, state):
         return [self.rig.members[member["name"]] for member in self.rig.status()["members"]
-                if member["state"] == state]
+                if member["state"] == state and not self.is_exposed(member)]
+
+    def is_exposed(self, member):
+        return self.change and member["name"] in self.change.exposed
+
+    def unwell(self, status):
+        return {member["name"]: member["state"] for member in status["members"]
+                if member["state"] not in ("ok", "spare", "waiting", "retired")
+                and not self.is_exposed(member)}
 
     def draw_victims(self, count):
         """An inplace array has its checksums on the parity members, and half of those must stay."""
@@ -135,6 +144,7 @@ class Episode:
 
     def strike(self, member):
         name = self.draw_fault(member)
+        member.size = max(member.size, member.image.stat().st_size)  # a widening may extend it
 
         def befall():
             self.count(name, member.name)
@@ -174,6 +184,9 @@ class Episode:
             self.restart(choice == "kill")
 
     def play_round(self):
+        if not self.shape.remote and self.dice.random() < 0.3:
+            self.change = reshape.Reshape(self)
+            self.change.begin(self.dice)
         victims = self.draw_victims(self.dice.choice((1, self.shape.m, self.shape.m)))
         self.counts["rounds with m members at fault"] += len(victims) == self.shape.m
         for member in victims:
@@ -188,6 +201,10 @@ class Episode:
         self.disturb()
         self.let_clients_work()
         self.repair()
+        if self.change:
+            self.change.end()
+            self.change = None
+            self.repair()
         self.rig.check_memory()
 
     def idle_status(self):
@@ -200,8 +217,7 @@ class Episode:
             assert not self.client_failures(), "a client failed"
             status = self.idle_status()
             assert time.monotonic() < deadline, f"it cannot be repaired: {status}"
-            unwell = {member["name"]: member["state"] for member in status["members"]
-                      if member["state"] not in ("ok", "spare")}
+            unwell = self.unwell(status)
             self.note(f"{status['state']} {unwell}: {status['advice']}")
             tries += 1
             self.rig.undo_old_copies(status)
@@ -209,10 +225,9 @@ class Episode:
                 self.replace([name for name in unwell if name in self.rig.victims])
             self.rig.run("rebuild", *(word for name in unwell for word in ("--wipe", name)
                                       if unwell[name] == "foreign" and name in self.rig.victims))
-        for member in self.rig.status()["members"]:
-            if member["state"] not in ("ok", "spare"):
-                self.count("spares taken", "for", member["name"])
-                self.add_spare(member["name"])
+        for name in self.unwell(self.rig.status()):
+            self.count("spares taken", "for", name)
+            self.add_spare(name)
         self.rig.victims = []
 
     def replace(self, names):
@@ -230,6 +245,8 @@ class Episode:
         repair = self.rig.run("scrub", "--repair").json
         assert not repair.get("lost"), f"data is lost: {repair}"
         self.counts["blocks repaired by scrubs"] += repair.get("repaired_blocks", 0)
+        if self.change:
+            self.change.push()
         if self.idle_status()["state"] != "healthy":
             return False
         scrub = self.rig.run("scrub")

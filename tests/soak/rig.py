@@ -57,6 +57,7 @@ class Rig:
         self.life, self.daemon, self.peak, self.victims = Life(), None, 0, []
         self.site = Site(stack.enter_context(tempfile.TemporaryDirectory(prefix="gpuraid-")))
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="gpuraid-", dir="/dev/shm"))
+        self.folder = folder
         self.members = {member.name: member for member in self.make_members(Path(folder), dice)}
         disks = Disks(stack)
         stack.callback(self.end_processes)
@@ -80,6 +81,14 @@ class Rig:
         return ([Member(folder, f"data{n}", size, dice.randbytes(size))
                  for n, size in enumerate(sizes, 1)] +
                 [Member(folder, f"parity{n + 1}", 48 * MIB) for n in range(shape.m)])
+
+    def new_folder(self):
+        return Path(tempfile.mkdtemp(dir=self.folder))
+
+    def add(self, member):
+        member.data_offset = member.labelled * max(m.data_offset for m in self.members.values())
+        self.members[member.name] = member
+        return member
 
     def end_processes(self):
         self.life.serving = False

@@ -1,0 +1,286 @@
+"""grow and retire, of inplace arrays, and a file that lists more or less than the labels."""
+
+import os
+
+import pytest
+
+from arrays import BLOCK, noise
+from disks import command
+from harness import DEGRADED, FAILED, KIB, LOST, MIB, OK, UNSYNCED, USAGE, digest, patch, wait_until
+from on_disk import INCOMPATIBLE, label_field
+from volumes import Export, Exported, assert_same, blank
+
+SLOW = "400K"
+
+
+def add(array, **sizes):
+    """Lists new members: data of these sizes, and parity for None."""
+    folder = array["data1"].parent
+    for key, size in sizes.items():
+        path = folder / f"{array.name}.{key}"
+        if size is not None:
+            path.write_bytes(noise(size, key))
+        array.configure(**{key: path})
+        (array.parity if size is None else array.data).append(key)
+    if getattr(array, "daemon", None):
+        array.site.ok("reload")
+
+
+def attach(array, *members):
+    for key in members:
+        array.export[key] = Export(array.site, f"{array.name}/{key}", array[key].read_bytes())
+
+
+def begin(array, *words):
+    array.configure(rate_limit=SLOW)
+    array.site.ok("reload")
+    array.run(words[0], *words[1:], "--background")
+    wait_until(lambda: array.job()["done_bytes"] > 300 * KIB, "some of the member to be read")
+
+
+def features(array):
+    return label_field(array["parity1"], INCOMPATIBLE, "<I")
+
+
+def test_more_keys_change_nothing_until_grow(array):
+    add(array, data4=MIB, parity3=None)
+    status = array.status(expect=OK)
+    assert (status["data"], status["parity"], status["tolerates"]) == (3, 2, 2)
+    assert [what.split()[0] for what in status["waiting"]] == ["data4", "parity3"]
+    assert "gpuraid grow a" in status["advice"]
+    assert "waits for grow: data4" in array.site.text("status").stdout
+    array.edit("data2", 3)
+    array.refuses("grow", saying=["data2 differs", "sync"])
+    array.run("sync")
+    array.refuses("rebuild", "parity3", saying=["parity3 is listed, but"], expect=USAGE)
+    array.run("fail", "parity2")
+    array.run("rebuild", "parity2")
+
+    with array.preserving():
+        actions = " ".join(array.run("grow", "--dry-run")["actions"])
+    assert "parity3" in actions and f"take in {MIB} bytes of data4" in actions
+    assert not array["parity3"].exists()
+
+
+@pytest.mark.parametrize("meta", [False, True])
+def test_data_and_parity_are_added(new_array, site, meta):
+    keys = {"meta1": site.folder / "meta1", "meta_copy1": site.folder / "copy1"} if meta else {}
+    array = new_array(sizes=(MIB, MIB + 123), parity=1, copy_ends="yes", **keys).protect()
+    add(array, data3=3 * MIB + 77, data4=0, data5=BLOCK, parity2=None)
+    if meta:
+        array.configure(meta2=site.folder / "meta2", meta_copy2=site.folder / "copy2")
+    with array.preserving(*array.data):
+        array.run("grow")
+    status = array.status(expect=OK)
+    assert (status["data"], status["waiting"], status["ends"]["state"]) == (5, [], "kept")
+    assert "data5" in site.ok("examine", array["meta1" if meta else "parity1"])["sections"][0]
+    assert meta or features(array) == 0
+    array.configure(copy_ends="no")
+    array.assert_healthy()
+    array.assert_survives("data1", "data3")
+    array.assert_survives("data2", "parity1")
+    assert "nothing waits" in array.run("grow")["warnings"][0]
+
+
+def test_a_new_data_member_costs_no_read_of_the_others(new_array, site):
+    array = new_array(sizes=(4 * MIB,) * 3, parity=1).protect()
+    site.start_daemon()
+    add(array, data4=4 * MIB)
+    site.ok("reload")
+
+    def reads():
+        members = site.ok("stats")["arrays"][0]["members"]
+        return [member["read_bytes"] for member in members[:3]]
+
+    before = reads()
+    assert 8 * MIB <= array.run("grow")["read_bytes"] < 9 * MIB
+    assert reads() == before
+    array.assert_survives("data4")
+
+
+def test_a_file_that_lists_less_or_shifts_keys_is_refused(array, site):
+    good = dict(array.section)
+    new = site.image("new", MIB)
+    for keys, saying in (({"data2": None}, "data2 is not; leave no gap"),
+                         ({"data1": new, "data4": good["data1"]}, "data4 .* is data1 by the"),
+                         ({"parity1": new, "parity3": good["parity1"]}, "is parity1 by the")):
+        array.configure(**keys)
+        array.refuses("grow", saying=[saying], expect=USAGE)
+        array.section.clear()
+        array.configure(**good)
+    array.assert_healthy()
+
+
+def test_create_refuses_a_gap(new_array):
+    array = new_array()
+    array.configure(data2=None)
+    array.refuses("create", saying=["data2 is not; leave no gap"], expect=USAGE)
+
+
+def test_a_new_parity_that_holds_something_needs_wipe(array, site):
+    array.configure(parity3=site.image("stranger", MIB))
+    array.parity.append("parity3")
+    array.refuses("grow", saying=["not blank", "--wipe parity3"])
+    add(array, data4=MIB)
+    array.refuses("grow", "--wipe", "data4", saying=["data4"], expect=USAGE)
+    array.run("grow", "--wipe", "parity3")
+    array.assert_healthy()
+    array.assert_survives("data1", "data2", "data4")
+
+
+def test_a_parity_device_with_no_room_is_in_the_way(new_array, disks):
+    array = new_array(parity=0, parity1=disks.blank(6 * MIB)).protect()
+    add(array, data4=8 * MIB)
+    array.refuses("grow", "--dry-run", saying=["parity1 .* has 6291456 bytes and needs"])
+    os.truncate(array["data4"], 2 * MIB)
+    array.run("grow")
+    array.assert_healthy()
+    array.assert_survives("data4")
+
+
+def test_exports_are_written_to_throughout(exported):
+    array = exported
+    add(array, data4=3 * MIB, parity3=None)
+    assert "a/data4" not in array.exports()
+    with array.export["data1"].in_use(), array.export["data3"].in_use():
+        array.run("grow")
+    attach(array, "data4")
+    array.export["data4"].scribble()
+    array.assert_healthy()
+    array.lose("data1", "data4", "parity1")
+    array.status(expect=DEGRADED)
+    array.assert_intact()
+
+
+def test_a_larger_disk_gives_a_larger_export(exported):
+    array = exported
+    array.reload(data3=blank(array["data3"].with_name("larger"), 3 * MIB))
+    array.run("replace", "data3")
+    os.truncate(array["data3"], 3 * MIB)
+    with array.export["data3"].in_use():
+        assert "resize2fs" in array.run("grow")["warnings"][0]
+    attach(array, "data3")
+    array.export["data3"].fill()
+    array.assert_healthy()
+    array.lose("data3", "data1")
+    array.status(expect=DEGRADED)
+    array.assert_intact()
+
+
+@pytest.mark.parametrize("served", [False, True])
+def test_a_half_added_member_is_finished_after_a_kill(new_array, site, served):
+    array = new_array(parity=1, export="yes" if served else "no", copy_ends="no").protect()
+    daemon = site.start_daemon()
+    add(array, data4=2 * MIB)
+    before = array.digests(*array.data)
+    begin(array, "grow")
+    daemon.kill()
+    assert features(array) == 4
+    array.configure(rate_limit=None)
+    # Half way, the old members are as safe as ever.
+    array.lose("data2")
+    array.run("rebuild", expect=None)
+    assert "gpuraid grow" in array.status(expect=UNSYNCED)["advice"]
+    assert array.run("scrub", expect=UNSYNCED)["damaged_blocks"] == 0
+    daemon = site.start_daemon()
+    array.wait_for_job()
+    assert "resuming the grow" in daemon.log
+    daemon.stop()
+    assert array.digests(*array.data) == before
+    array.assert_healthy()
+    array.assert_survives("data4")
+
+
+def test_a_new_member_that_dies_half_way_can_be_retired_or_rebuilt(array, site):
+    site.start_daemon()
+    add(array, data4=MIB, data5=MIB)
+    begin(array, "grow")
+    array.run("cancel")
+    array.configure(rate_limit=None)
+    site.ok("reload")
+    array.lose("data4")
+    assert "data4 is out" in array.run("grow", expect=FAILED)["error"]
+    array.run("retire", "data4")
+    array.lose("data5")
+    lost = array.run("rebuild", expect=LOST)["lost"]
+    assert lost == [{"member": "data5", "offset": 0, "length": MIB}]
+    array.run("grow")
+    array.data.remove("data4")
+    array.assert_survives("data1", "data2")
+
+
+def test_a_data_member_retires_and_the_others_keep_their_numbers(array, site):
+    old, content = array["data2"], digest(array["data2"])
+    with array.preserving():
+        assert "data2" in array.run("retire", "data2", "--dry-run")["actions"][0]
+    array.run("retire", "data2")
+    assert digest(old) == content and features(array) == 4
+    patch(old, 0, b"it is a plain disk")
+    assert array.unwell() == {"data2": "retired"} and array.status(expect=OK)["waiting"] == []
+    array.configure(data2=None)
+    array.data.remove("data2")
+    assert "data2" not in site.ok("examine", array["parity1"])["sections"][0]
+    array.edit("data3", 1)
+    array.run("sync")
+    assert array.run("scrub")["damaged_blocks"] == 0
+    array.assert_survives("data1", "data3")
+
+    array.run("retire", "data3")
+    array.configure(data3=None)
+    array.data.remove("data3")
+    array.refuses("retire", "data1", saying=["the last data member"])
+    array.run("fail", "parity2")
+    assert array.unwell()["parity2"] == "failed"
+    array.run("rebuild", "parity2")
+    add(array, data2=2 * MIB)
+    array.run("grow")
+    array.assert_survives("data1", "data2")
+
+
+def test_a_member_that_only_parity_could_repair_does_not_retire(array):
+    array.rot("data2", 3)
+    array.run("scrub", expect=DEGRADED)
+    array.refuses("retire", "data2", saying=["data2 is damaged"])
+    array.run("scrub", "--repair")
+    with array.without("data2"):
+        array.refuses("retire", "data2", saying=["data2 is out"])
+
+
+def test_the_last_parity_retires_and_another_is_added(array, site):
+    array.refuses("retire", "parity1", saying=["only the last parity"])
+    array.run("retire", "parity2")
+    site.run("examine", array["parity2"], expect=FAILED)
+    array.lose("parity2")
+    array.configure(parity2=None)
+    array.parity.remove("parity2")
+    array.refuses("retire", "parity1", saying=["the only parity"])
+    array.edit("data1", 2)
+    array.run("sync")
+    array.assert_healthy()
+    array.assert_survives("data1")
+    assert features(array) == 8
+    add(array, parity2=None)
+    array.run("grow")
+    assert features(array) == 0
+    array.assert_survives("data1", "data2")
+
+
+def test_an_exported_device_retires_as_a_writable_disk(new_array, site, disks):
+    device = disks.blank(MIB)
+    patch(device, 0, noise(300 * KIB))
+    array = new_array(export="yes", data2=device)
+    array = Exported(site, sizes=(), parity=0, **array.section).serve()
+    array.run("sync")
+    leaving = array.export.pop("data2")
+    with leaving.connect():
+        assert "has clients" in array.run("retire", "data2", expect=FAILED)["error"]
+    leaving.scribble()
+    with array.export["data3"].in_use():
+        array.run("retire", "data2")
+    assert array.exports() == ["a/data1", "a/data3"]
+    assert command("/sbin/blockdev", "--getro", device) == "0"
+    assert_same(device.read_bytes(), leaving.content)
+    array.reload(data2=None)
+    array.lose("data1", "data3")
+    array.status(expect=DEGRADED)
+    array.assert_intact()

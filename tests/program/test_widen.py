@@ -1,0 +1,196 @@
+"""grow, of striped arrays: more disks, more parity and larger disks."""
+
+import os
+
+import pytest
+
+from harness import DEGRADED, FAILED, MIB, OK, USAGE, patch, wait_until
+from on_disk import INCOMPATIBLE, label_field
+from volumes import assert_same, blank
+from wire import GO, Wire, string
+
+
+def add(volume, count, parity=None, make=None):
+    size = os.path.getsize(volume["disk1"])
+    for _ in range(count):
+        key = f"disk{len(volume.disks) + 1}"
+        volume.disks.append(key)
+        volume.configure(**{key: make() if make else blank(volume.folder / key, size)})
+    volume.m = parity or volume.m
+    volume.configure(parity=volume.m)
+    if volume.daemon.running:
+        volume.site.ok("reload")
+
+
+def follow(volume):
+    """The volume has got longer, and its new end reads as zeros."""
+    export, size = volume.export, volume.status()["size"]
+    assert size >= export.size
+    export.content += bytes(size - export.size)
+    export.size = size
+
+
+def assert_grown(volume, data):
+    follow(volume)
+    status = volume.status(expect=OK)
+    assert (status["data"], status["parity"], status["waiting"]) == (data, volume.m, [])
+    assert label_field(volume["disk2"], INCOMPATIBLE, "<I") & ~1 == 0
+    volume.assert_healthy()
+    volume.export.scribble()
+    with volume.without(*volume.disks[:volume.m]):
+        volume.status(expect=DEGRADED)
+        volume.export.assert_intact()
+
+
+def begin(volume):
+    volume.reload(rate_limit="2M")
+    volume.run("grow", "--background")
+    wait_until(lambda: (widening(volume) or {}).get("moved_bytes", 0) > MIB, "data to move")
+
+
+def widening(volume):
+    return volume.site.ok("examine", volume["disk2"])["members"][0]["widening"]
+
+
+def mounts(volume):
+    """The runs of the volume from which a client may keep its cache."""
+    with Wire(volume.site.nbd) as wire:
+        replies = wire.option(GO, string(volume.name) + b"\0\1\0\2")
+    return b"".join(data for _, data in replies if b"mounts=" in data).split(b"=")[1].split(b",")
+
+
+def test_more_disks_change_nothing_until_grow(volume):
+    add(volume, 2, parity=3)
+    status = volume.status(expect=OK)
+    assert (status["data"], status["parity"], status["tolerates"]) == (3, 2, 2)
+    assert [what.split()[0] for what in status["waiting"]] == ["disk6", "disk7", "parity"]
+    assert volume.unwell() == {"disk6": "waiting", "disk7": "waiting"}
+    with volume.preserving("disk6", "disk7"):
+        assert "3+2 to 4+3" in " ".join(volume.run("grow", "--dry-run")["actions"])
+        volume.lose("disk1")
+        volume.run("rebuild", expect=FAILED)
+        assert "disk1 is out" in volume.run("grow", expect=FAILED)["error"]
+    volume.export.assert_intact()
+
+
+def test_the_volume_never_gets_shorter(volume):
+    for keys in {"parity": 3}, {"parity": 1}, {"disk5": None}:
+        good = dict(volume.section)
+        volume.configure(**keys)
+        assert "labels say 3 and 2" in volume.site.run("reload", expect=USAGE)["error"]
+        volume.configure(**good)
+    assert "never gets shorter" in volume.run("retire", "disk5", expect=FAILED)["error"]
+
+
+@pytest.mark.parametrize("data, parity, disks, to_parity", [(2, 1, 6, 3), (3, 1, 1, 2)])
+def test_it_widens_under_a_client(new_volume, data, parity, disks, to_parity):
+    volume = new_volume(data=data, parity=parity).serve()
+    volume.export.fill()
+    add(volume, disks, to_parity)
+    known = mounts(volume)[0]
+    with volume.export.in_use():
+        assert "resize2fs" in volume.run("grow")["warnings"][0]
+    assert known in mounts(volume)
+    assert_grown(volume, data + parity + disks - to_parity)
+
+
+def test_a_disk_that_holds_something_needs_wipe(volume):
+    add(volume, 1)
+    patch(volume["disk6"], 2 * MIB + 5000, b"something")
+    with volume.preserving("disk6"):
+        assert "--wipe disk6" in volume.run("grow", expect=FAILED)["error"]
+    volume.stop()
+    volume.run("grow", "--wipe", "disk6")
+    assert_grown(volume.start(), 4)
+
+
+def test_full_devices_with_no_slack_take_one_more(new_volume, disks):
+    """The wider records do not fit in the slack, so they need the work areas."""
+    volume = new_volume(data=2, parity=1, size=160 * MIB)
+    volume.configure(**{key: disks.loop(volume[key]) for key in volume.disks})
+    volume.serve()
+    for offset in range(280 * MIB, volume.export.size, 2 * MIB):
+        volume.export.write(offset, min(2 * MIB, volume.export.size - offset))
+
+    def make():
+        return disks.loop(blank(volume.folder / f"new{len(volume.disks)}", 158 * MIB))
+
+    add(volume, 1, parity=2, make=make)
+    assert "add one more disk" in volume.run("grow", expect=FAILED)["error"]
+    volume.m = 1
+    volume.reload(parity=1)
+    volume.run("grow")
+    follow(volume)
+    assert volume.export.size > 450 * MIB
+    assert volume.run("scrub")["damaged_blocks"] == 0
+    volume.run("fail", "disk2")
+    with volume.export.connect() as client:
+        for offset in range(280 * MIB, 320 * MIB, 2 * MIB):
+            assert_same(client.read(offset, 2 * MIB), volume.export.content[offset:][:2 * MIB])
+
+
+def test_larger_disks_give_room_once_all_are_larger(volume):
+    size = volume.export.size
+    for key in volume.disks:
+        assert "nothing waits" in volume.run("grow")["warnings"][0]
+        volume.reload(**{key: blank(volume.folder / f"{key}.larger", 8 * MIB)})
+        volume.run("replace", key)
+    assert volume.status(expect=OK)["waiting"] == ["the room on its larger disks"]
+    with volume.export.in_use():
+        assert volume.run("grow")["read_bytes"] < MIB
+    for key in volume.disks:
+        os.truncate(volume[key], 9 * MIB)
+    volume.run("grow")
+    assert_grown(volume, 3)
+    assert volume.export.size > size + 11 * MIB
+
+
+def test_it_goes_on_after_a_kill_and_the_loss_of_an_old_and_a_new_disk(volume):
+    add(volume, 2, parity=3)
+    begin(volume)
+    volume.daemon.kill()
+    assert 0 < widening(volume)["moved_bytes"] < volume.export.size
+    volume.lose("disk1", "disk7")
+    volume.configure(rate_limit=None)
+    status = volume.start().status(expect=DEGRADED)
+    assert (status["tolerates"], status["size"]) == (0, volume.export.size)
+    volume.export.scribble()
+    volume.export.assert_intact()
+    blank(volume["disk1"])
+    blank(volume["disk7"])
+    volume.run("rebuild")
+    wait_until(lambda: not widening(volume) and not volume.job(), "the widening's end")
+    assert_grown(volume, 4)
+
+
+def test_cancel_leaves_a_volume_that_works(volume):
+    add(volume, 1)
+    begin(volume)
+    volume.run("cancel")
+    volume.reload(rate_limit=None)
+    assert "gpuraid grow v" in volume.status(expect=OK)["advice"]
+    volume.export.scribble()
+    volume.assert_healthy()
+    volume.reload(spare1=blank(volume.folder / "spare"))
+    volume.run("replace", "disk6", "spare1", expect=None)
+    volume.wait_for_job()
+    volume.run("grow")
+    follow(volume)
+    volume.assert_healthy()
+
+
+def test_only_used_space_is_moved(new_volume):
+    volume = new_volume(data=2, parity=1, size=4 * MIB * MIB).start()
+    volume.run("create")
+    size = volume.status()["size"]
+    places = {offset: bytes([n + 1]) * 5000 for n, offset in enumerate((0, size // 3, size - 5000))}
+    with volume.attach_sparse().connect() as client:
+        for offset, data in places.items():
+            client.write(offset, data)
+    add(volume, 1)
+    report = volume.run("grow")
+    assert report["read_bytes"] + report["written_bytes"] < 4 * MIB
+    with volume.attach_sparse().connect() as client:
+        assert client.size > 1.49 * size
+        assert {offset: client.read(offset, 5000) for offset in places} == places
+    assert volume.run("scrub")["damaged_blocks"] == 0
