@@ -278,6 +278,12 @@ static bool passes_unsampled(const struct array *array, const struct member *mem
             !disk_is_blank(array->env, member->disk));
 }
 
+/* Clients can write rows before any sync has got there, and the samples do not reach those. */
+static bool has_unsampled_rows(const struct label *label)
+{
+    return label->map_bytes && !is_all_zeros(label_map(label), label->map_bytes);
+}
+
 static bool recognise(struct sample *sample)
 {
     struct array *array = sample->array;
@@ -299,7 +305,7 @@ static bool recognise(struct sample *sample)
     /* Parity is written to, so with nothing to go by it must be blank, or the very same disk. */
     return (entry_of(array, member)->flags & ENTRY_WRITTEN && !sample->not_zeros &&
             member_is_noted_target(array, member)) ||
-           is_blank(array, member);
+           (is_blank(array, member) && !has_unsampled_rows(array->label));
 }
 
 /* A disk at a parity path that has no label may be a data member that has strayed there. */
