@@ -125,12 +125,15 @@ static void admit_metadev(struct array *array, struct member *member,
     }
     member->labelled = true;
     member->older_label = candidate->labels.older;
-    member->erased_label =
-        candidate->labels.verdict[0] == LABEL_NONE || candidate->labels.verdict[1] == LABEL_NONE;
+
+    enum label_verdict first = candidate->labels.verdict[0];
+    enum label_verdict second =
+        candidate->labels.outgrown ? LABEL_VALID : candidate->labels.verdict[1];
+
+    member->erased_label = first == LABEL_NONE || second == LABEL_NONE;
     /* The count stands for labels that the next job rewrites. */
     if (!array->view->read_only)
-        member->bad_labels = (candidate->labels.verdict[0] != LABEL_VALID) +
-                             (candidate->labels.verdict[1] != LABEL_VALID);
+        member->bad_labels = (first != LABEL_VALID) + (second != LABEL_VALID);
     if (!is_usable(array, member, candidate))
         return;
 

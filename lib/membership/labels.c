@@ -11,10 +11,9 @@
 
 #define BUFFER_BYTES (2 * MIB)
 
-static int read_copy(struct array_env *env, struct disk *disk, unsigned copy,
+static int read_copy(struct array_env *env, struct disk *disk, uint64_t offset,
                      enum label_verdict *verdict, struct label **label)
 {
-    uint64_t offset = geometry_label_offset(copy, disk->info.stamp.size);
     uint8_t *bytes = arena_take_surely(env->metadata, LABEL_AREA_BYTES);
     int result = disk_read(disk, bytes, offset, PAGE_BYTES);
     size_t span = result ? 0 : label_span(bytes);
@@ -26,12 +25,33 @@ static int read_copy(struct array_env *env, struct disk *disk, unsigned copy,
     return result;
 }
 
+/* Whether the disk has been enlarged since `first` was written, and has the second copy at its old
+ * end. */
+static bool is_outgrown(struct array_env *env, struct disk *disk, const struct label *first)
+{
+    uint64_t noted = placement_noted_size(first), offset = geometry_label_offset(1, noted);
+    enum label_verdict verdict;
+    struct label *second = NULL;
+
+    if (noted < 2 * LABEL_AREA_BYTES || offset >= geometry_label_offset(1, disk->info.stamp.size))
+        return false;
+    read_copy(env, disk, offset, &verdict, &second);
+
+    bool outgrown = same_array(second, first) && second->self == first->self;
+
+    free(second);
+    return outgrown;
+}
+
 int labels_read(struct array_env *env, struct disk *disk, struct labels *labels)
 {
     struct label *copy[2] = {0};
-    int first = read_copy(env, disk, 0, &labels->verdict[0], &copy[0]);
-    int second = read_copy(env, disk, 1, &labels->verdict[1], &copy[1]);
+    uint64_t size = disk->info.stamp.size;
+    int first = read_copy(env, disk, geometry_label_offset(0, size), &labels->verdict[0], &copy[0]);
+    int second =
+        read_copy(env, disk, geometry_label_offset(1, size), &labels->verdict[1], &copy[1]);
 
+    labels->outgrown = copy[0] && !copy[1] && !second && is_outgrown(env, disk, copy[0]);
     labels->placement = PLACEMENT_HERE;
     if (!copy[0] && copy[1]) {
         labels->placement = placement_judge(env, disk, copy[1]);

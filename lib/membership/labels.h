@@ -8,6 +8,7 @@ struct labels {
     struct label *newest; /* the caller frees it; NULL if neither copy is valid */
     enum label_verdict verdict[2];
     unsigned older; /* the copy to overwrite first */
+    bool outgrown;  /* the second copy is not lost, but the disk has been enlarged past it */
     /* Of a second copy that is there alone. Unless it lies here, `newest` is NULL. */
     enum placement placement;
     uint8_t end_uuid[UUID_BYTES];

@@ -21,6 +21,11 @@ void placement_note(struct label *label, unsigned self, const struct disk *metad
     label->entries[entry_with_size(self)].stamp.size = metadev->info.stamp.size;
 }
 
+uint64_t placement_noted_size(const struct label *label)
+{
+    return label->entries[entry_with_size(label->self)].stamp.size;
+}
+
 /* The first page of records from `page` on that has been written, or UINT64_MAX. */
 static uint64_t next_recorded_page(const struct label *label, uint64_t page)
 {
@@ -73,7 +78,7 @@ static bool records_are_in_place(struct array_env *env, struct disk *disk,
  * was, the records and the second label too. */
 enum placement placement_judge(struct array_env *env, struct disk *disk, const struct label *label)
 {
-    uint64_t noted = label->entries[entry_with_size(label->self)].stamp.size;
+    uint64_t noted = placement_noted_size(label);
     struct disk_probe probe;
 
     if (noted && geometry_label_offset(1, noted) != geometry_label_offset(1, disk->info.stamp.size))

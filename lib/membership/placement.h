@@ -14,6 +14,8 @@ enum placement {
 /* Puts the size of a metadata device in its entry, which says where its second label lies. On a
  * spare, that is the first entry. */
 void placement_note(struct label *label, unsigned self, const struct disk *metadev);
+/* That size, of the device that the label was read from; or 0 if it has none. */
+uint64_t placement_noted_size(const struct label *label);
 /* For a label from the end of a disk that has none at its start. Waits. */
 enum placement placement_judge(struct array_env *env, struct disk *disk, const struct label *label);
 /* Why the label does not count, to follow the name of the disk. Not for PLACEMENT_HERE. */
