@@ -86,6 +86,21 @@ struct medium *bed_medium(const struct bed *bed, unsigned column)
     return disks_find(bed->disks, bed->spec.path[column]);
 }
 
+unsigned bed_valid_labels(const struct bed *bed, unsigned column)
+{
+    const struct medium *metadev =
+        disks_find(bed->disks, bed->spec.meta[column - bed->spec.k] ?: bed->spec.path[column]);
+    unsigned valid = 0;
+
+    for (unsigned copy = 0; metadev && copy < 2; copy++) {
+        struct label *label = oracle_label(metadev, copy);
+
+        valid += label != NULL;
+        free(label);
+    }
+    return valid;
+}
+
 struct array_spec bed_configured(const struct bed *bed)
 {
     struct array_spec spec = bed->spec;
@@ -141,11 +156,12 @@ void bed_drop_new_path(struct bed *bed)
 
 void bed_drop_unnoted_path(struct bed *bed)
 {
+    struct array_spec spec = bed_configured(bed);
     struct label *newest = NULL;
 
     for (unsigned c = 0; bed->new_path && c < bed->spec.k + bed->spec.m + bed->spec.spares; c++) {
         const char *meta = c - bed->spec.k < bed->spec.m ? bed->spec.meta[c - bed->spec.k] : NULL;
-        const struct medium *metadev = disks_find(bed->disks, meta ?: bed->spec.path[c]);
+        const struct medium *metadev = disks_find(bed->disks, meta ?: spec.path[c]);
 
         for (unsigned copy = 0; metadev && copy < 2; copy++) {
             struct label *label = oracle_label(metadev, copy);

@@ -47,6 +47,8 @@ void bed_set_path(char **path, const char *folder, const char *role, unsigned in
 /* The name of a column, such as "data3". */
 const char *bed_name(const struct bed *bed, unsigned column);
 struct medium *bed_medium(const struct bed *bed, unsigned column);
+/* How many copies of its label a parity member's metadata device has intact. */
+unsigned bed_valid_labels(const struct bed *bed, unsigned column);
 
 /* Gives a key a path at which there is nothing yet, reloads, and returns that path. */
 const char *bed_rekey(struct bed *bed, unsigned column);
@@ -54,8 +56,8 @@ bool bed_uses_new_path(const struct bed *bed, struct reply status);
 /* Each ends that state: `spec` gets the new path, or else the key gets the old one again. */
 void bed_keep_new_path(struct bed *bed);
 void bed_drop_new_path(struct bed *bed);
-/* Does that unless the newest label has noted the move, since nothing else leads to the old disk.
- */
+/* Does that unless the newest label at a configured path has noted the move, since nothing else
+ * leads to the old disk. The old disk's own label cannot. */
 void bed_drop_unnoted_path(struct bed *bed);
 /* `spec`, as the configuration has it. */
 struct array_spec bed_configured(const struct bed *bed);

@@ -251,6 +251,8 @@ static inline const char *live_metadev(const struct live_model *model, unsigned 
 /* live_shape.c */
 
 /* Chooses a shape, and makes the members. */
+/* With GPURAID_TEST_RESHAPES, every schedule changes its array's shape early and often. */
+bool live_favours_reshapes(void);
 void live_make_members(struct live_model *model);
 /* Chooses the sizes of a process's caches, slots and so on, and boots it. */
 void live_boot_tuned(struct live_model *model);

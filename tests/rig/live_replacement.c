@@ -52,9 +52,12 @@ static bool uses_new_disk(struct live_model *model)
     return uses;
 }
 
-/* If the old disk has failed, the new one may be anything from blank to whole. */
+/* If the old disk has failed, the new one may be anything from blank to whole. The old one is then
+ * disconnected, or it could catch up and be the member again, which the model does not follow. */
 static void follow(struct live_model *model, unsigned index)
 {
+    if (model->suspects & MEMBER(index) && bed_medium(model->bed, index))
+        disks_unplug(model->bed->disks, model->bed->spec.path[index]);
     bed_keep_new_path(model->bed);
     model->members[index].copy_of = NULL;
     if (model->suspects & MEMBER(index)) {

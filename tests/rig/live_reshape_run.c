@@ -271,14 +271,28 @@ static void make_whole(struct reshape *reshape)
     live_wait_for_calls(model);
 }
 
+/* A power cut can tear one copy. A volume rewrites that as it starts, but offline a scrub does. */
+static unsigned count_torn_labels(const struct reshape *reshape)
+{
+    const struct bed *bed = reshape->model->bed;
+    unsigned torn = 0;
+
+    for (unsigned i = bed->spec.k; reshape->offline && i < path_count(reshape); i++)
+        torn += bed_valid_labels(bed, i) == 1;
+    return torn;
+}
+
 /* A client's read would heal a wrong block, and so hide it. */
 static void require_sound(struct reshape *reshape)
 {
     struct reply report = {0};
 
     await_idle(reshape);
+
+    unsigned torn = count_torn_labels(reshape);
+
     require(run(reshape, &(struct job_request){.kind = JOB_SCRUB}, false, &report) &&
-                !json_integer_value(json_object_get(report.json, "damaged_blocks")) &&
+                json_integer_value(json_object_get(report.json, "damaged_blocks")) <= torn &&
                 report.outcome != OUTCOME_DEGRADED,
             "damage, where no fault has made any: %s", reply_text(report));
     json_decref(report.json);

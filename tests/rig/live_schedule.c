@@ -3,7 +3,10 @@
 #include "tests/rig/live_model.h"
 
 /* Each takes as long as many other steps, and leaves a larger array. */
-#define MOST_RESHAPES 2
+static unsigned most_reshapes(void)
+{
+    return live_favours_reshapes() ? 4 : 2;
+}
 
 static member_set all_paths(const struct live_model *model)
 {
@@ -326,7 +329,7 @@ static void restore_health(struct live_model *model);
 
 static void reshape(struct live_model *model)
 {
-    if (model->bed->spec.spares || model->reshapes == MOST_RESHAPES)
+    if (model->bed->spec.spares || model->reshapes == most_reshapes())
         return;
     model->reshapes++;
     model->until_fault = model->until_death = model->until_copy = model->bursts = 0;
@@ -364,6 +367,8 @@ static step_function *choose_step(struct live_model *model)
         return make_whole;
     if (!live_quorate(model) && sim_one_in(model->sim, 2))
         return confirm;
+    if (live_favours_reshapes() && model->reshapes < most_reshapes() && sim_one_in(model->sim, 2))
+        return reshape;
     for (size_t s = 0; s < COUNT_OF(steps); s++)
         total += steps[s].weight;
     for (uint64_t lot = sim_below(model->sim, total); lot >= steps[i].weight; i++)

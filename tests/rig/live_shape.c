@@ -3,10 +3,17 @@
 
 #include <inttypes.h>
 
+bool live_favours_reshapes(void)
+{
+    return setting("GPURAID_TEST_RESHAPES", 0);
+}
+
 static void make_striped(struct live_model *model, uint64_t rows)
 {
     struct array_spec *spec = &model->bed->spec;
-    unsigned spares = sim_one_in(model->sim, 3) ? 1 + sim_below(model->sim, LIVE_MAX_SPARES) : 0;
+    unsigned spares = sim_one_in(model->sim, 3) && !live_favours_reshapes()
+                          ? 1 + sim_below(model->sim, LIVE_MAX_SPARES)
+                          : 0;
     uint32_t chunk = model->block << sim_below(model->sim, 4);
     bool is_file = sim_one_in(model->sim, 2);
 

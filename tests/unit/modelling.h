@@ -26,7 +26,8 @@ static inline void run_schedules(const struct model_test *test)
     print_message("%9" PRIu64 " schedules, from seed %" PRIu64 "\n", count, first);
     for (size_t i = 0; i < test->tally_count; i++) {
         print_message("%9" PRIu64 " %s\n", tallies[i], test->tally_names[i]);
-        if (count >= test->quick_schedules && !getenv("GPURAID_TEST_SHARDS"))
+        if (count >= test->quick_schedules && !getenv("GPURAID_TEST_SHARDS") &&
+            !getenv("GPURAID_TEST_RESHAPES"))
             assert_true(tallies[i] >= count / 50);
     }
     free(tallies);
