@@ -52,6 +52,14 @@ static bool on_overlap_check(void *arg, const char *a, const char *b)
     return paths_overlap(&service->hasty_env.io, a, b);
 }
 
+static void on_exports_changed(void *arg)
+{
+    const struct service *service = arg;
+
+    if (service->nbd)
+        nbd_server_announce(service->nbd);
+}
+
 static void on_device_dropped(void *arg, const char *engine, const char *cause)
 {
     const struct service *service = arg;
@@ -145,6 +153,7 @@ struct service *service_new(struct config *config, bool is_daemon, struct error 
         .stripe_bytes = MIN(config->budget.scratch / 8, 16 * MIB),
         .eager_shards = config->eager_shards,
         .event = on_array_event,
+        .exports_changed = on_exports_changed,
         .paths_overlap = on_overlap_check,
         .arg = service,
     };

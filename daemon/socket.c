@@ -85,7 +85,7 @@ static int take_lock(struct listener *listener, struct error *error)
 
     snprintf(path, sizeof path, "%s", listener->path);
     mkdir(dirname(path), 0755); /* if this matters and fails, so does the open */
-    snprintf(path, sizeof path, "%s.lock", listener->path);
+    snprintf(path, sizeof path, "%s" LOCK_SUFFIX, listener->path);
     listener->lock = open(path, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
     if (listener->lock < 0)
         return error_fail(error, "%s: cannot make %s: %s", listener->key, path, strerror(errno));

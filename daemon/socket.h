@@ -8,6 +8,8 @@
 
 /* After the control socket's path, it names the one that only answers questions. */
 #define READ_ONLY_SUFFIX ".ro"
+/* After a socket's path, it names the listener's lock file. */
+#define LOCK_SUFFIX ".lock"
 
 /* Owned by the daemon's main thread. */
 struct listener {

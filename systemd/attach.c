@@ -14,16 +14,23 @@
  *
  * Resending is safe: a write that was answered is durable, and one that was not lands before any
  * later request or not at all.
+ *
+ * A reload or a change of shape starts the volume anew under its connections, and may lengthen it.
+ * The daemon then touches its socket's lock file, and one more handshake tells the new size and the
+ * new run, which is the only one that the next daemon will vouch for.
  */
 #include "daemon/config.h"
 #include "daemon/process.h"
 #include "daemon/quantity.h"
+#include "daemon/socket.h"
 #include "runtime/log.h"
 #include "systemd/client/dial.h"
 
 #include <errno.h>
 #include <inttypes.h>
+#include <limits.h>
 #include <poll.h>
+#include <sys/inotify.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
 #include <systemd/sd-daemon.h>
@@ -36,6 +43,8 @@
 #define MARGIN_SECONDS 10
 #define LEAST_PAUSE (50 * MILLISECOND)
 #define LONGEST_PAUSE (3 * SECOND)
+/* No lost connection is replaced meanwhile, so it is less than MARGIN_SECONDS. */
+#define ASKING_TIME (5 * SECOND)
 
 struct attachment {
     const char *file, *export;
@@ -44,7 +53,9 @@ struct attachment {
     struct identity identity;
     struct kernel kernel;
     int signals;
+    int news;  /* inotify, on the lock file */
     int index; /* of /dev/nbdN */
+    uint64_t device_bytes;
 };
 
 /* `value` holds the default. */
@@ -148,6 +159,7 @@ static int connect_device(struct attachment *attachment, struct error *error)
         .backend = attachment->identity.description,
     };
 
+    attachment->device_bytes = terms.bytes;
     attachment->index = kernel_connect(&attachment->kernel, &terms, &sockets, error);
     sockets_close(&sockets);
     return attachment->index < 0 ? -1 : 0;
@@ -213,49 +225,101 @@ static struct progress read_progress(const struct attachment *attachment)
     return (struct progress){fields[0] + fields[4] + fields[11], fields[8]};
 }
 
+/* The watch comes before the handshake, so that no change falls between the two. Returns whether
+ * there is nothing more to ask. */
+static bool follow_export(struct attachment *attachment)
+{
+    struct dial dial = {attachment->config.nbd, attachment->export, .count = 1,
+                        .deadline = monotonic_now() + ASKING_TIME,
+                        .interrupt = attachment->signals};
+    char path[PATH_MAX], events[4096];
+    struct sockets sockets;
+    struct error error;
+
+    snprintf(path, sizeof path, "%s" LOCK_SUFFIX, attachment->config.nbd);
+    if (inotify_add_watch(attachment->news, path, IN_ATTRIB) < 0)
+        log_line(LOG_WARNING,
+                 "cannot watch %s: %s; %s gets a new size only when the daemon restarts", path,
+                 strerror(errno), attachment->export);
+    while (read(attachment->news, events, sizeof events) > 0)
+        ;
+    if (dial_export(&dial, &attachment->identity, &sockets, &error))
+        return attachment->identity.superseded;
+    sockets_close(&sockets);
+    if (attachment->identity.bytes == attachment->device_bytes || !is_still_ours(attachment))
+        return true;
+    if (kernel_resize(&attachment->kernel, (unsigned)attachment->index,
+                      attachment->identity.description, attachment->identity.bytes, &error)) {
+        log_line(LOG_ERR, "%s", error.text);
+        return true;
+    }
+    attachment->device_bytes = attachment->identity.bytes;
+    log_line(LOG_NOTICE, "%s now has %" PRIu64 " bytes", attachment->export,
+             attachment->device_bytes);
+    return true;
+}
+
+/* The last loss of a connection. */
+struct outage {
+    struct progress progress;
+    int64_t waiting_since, connected_at;
+};
+
+static int reconnect(struct attachment *attachment, struct outage *last, struct error *error)
+{
+    unsigned index = (unsigned)attachment->index;
+    int64_t start = monotonic_now();
+    struct progress now = read_progress(attachment);
+    struct sockets sockets;
+
+    /* A request that crashes each new daemon must not get a new wait each time. */
+    if (!last->progress.in_flight || now.completed != last->progress.completed ||
+        start - last->connected_at >= (int64_t)attachment->patience)
+        last->waiting_since = start;
+    last->progress = now;
+    sd_notify(0, "STATUS=Waiting for the daemon");
+    if (await_sockets(attachment, last->waiting_since, &sockets, error))
+        return -1;
+
+    int result = is_still_ours(attachment)
+                     ? kernel_reconnect(&attachment->kernel, index,
+                                        attachment->identity.description, &sockets, error)
+                     : error_fail(error, "someone has disconnected /dev/nbd%u", index);
+
+    sockets_close(&sockets);
+    if (result)
+        return -1;
+    last->connected_at = monotonic_now();
+    log_line(LOG_NOTICE, "reconnected %s after %" PRId64 " ms", attachment->export,
+             (last->connected_at - start) / MILLISECOND);
+    sd_notify(0, "STATUS=Connected");
+    return 0;
+}
+
 /* Returns 0 when it is told to stop. Only the kernel's own word of a loss counts, since it drops a
  * socket that comes before it has marked the old one dead. It tells of each one after marking it,
  * so none is left dead. */
 static int keep_connected(struct attachment *attachment, struct error *error)
 {
-    unsigned index = (unsigned)attachment->index;
     struct pollfd fds[] = {{kernel_event_fd(&attachment->kernel), POLLIN, 0},
-                           {attachment->signals, POLLIN, 0}};
-    struct progress before = {0}; /* at the last loss */
-    int64_t waiting_since = 0, connected_at = 0;
+                           {attachment->signals, POLLIN, 0},
+                           {attachment->news, POLLIN, 0}};
+    struct outage last = {0};
+    int pause = 0; /* in milliseconds, until the export is asked again; or -1 */
 
-    while (poll(fds, COUNT_OF(fds), -1) < 0 || !fds[1].revents) {
-        struct sockets sockets;
-        int64_t start = monotonic_now();
+    for (;;) {
+        int ready = poll(fds, COUNT_OF(fds), pause);
 
-        if (!kernel_lost_socket(&attachment->kernel, index))
-            continue;
-
-        struct progress now = read_progress(attachment);
-
-        /* A request that crashes each new daemon must not get a new wait each time. */
-        if (!before.in_flight || now.completed != before.completed ||
-            start - connected_at >= (int64_t)attachment->patience)
-            waiting_since = start;
-        before = now;
-        sd_notify(0, "STATUS=Waiting for the daemon");
-        if (await_sockets(attachment, waiting_since, &sockets, error))
-            return is_stopped(attachment, 0) ? 0 : -1;
-
-        int result = is_still_ours(attachment)
-                         ? kernel_reconnect(&attachment->kernel, index,
-                                            attachment->identity.description, &sockets, error)
-                         : error_fail(error, "someone has disconnected /dev/nbd%u", index);
-
-        sockets_close(&sockets);
-        if (result)
-            return -1;
-        connected_at = monotonic_now();
-        log_line(LOG_NOTICE, "reconnected %s after %" PRId64 " ms", attachment->export,
-                 (connected_at - start) / MILLISECOND);
-        sd_notify(0, "STATUS=Connected");
+        if (ready > 0 && fds[1].revents)
+            return 0;
+        if (kernel_lost_socket(&attachment->kernel, (unsigned)attachment->index)) {
+            if (reconnect(attachment, &last, error))
+                return is_stopped(attachment, 0) ? 0 : -1;
+            pause = 0;
+        } else if (!ready || fds[2].revents) {
+            pause = follow_export(attachment) ? -1 : (int)(LONGEST_PAUSE / MILLISECOND);
+        }
     }
-    return 0;
 }
 
 static int attach(struct attachment *attachment, struct error *error)
@@ -281,7 +345,9 @@ static int attach(struct attachment *attachment, struct error *error)
 int main(int argc, char **argv)
 {
     struct arguments arguments;
-    struct attachment attachment = {.file = arguments.file, .signals = signals_capture(false)};
+    struct attachment attachment = {.file = arguments.file,
+                                    .signals = signals_capture(false),
+                                    .news = inotify_init1(IN_NONBLOCK | IN_CLOEXEC)};
     struct error error = {OUTCOME_USAGE, .text = "takes the name of one export"};
 
     process_prepare();

@@ -461,6 +461,11 @@ const char *channel_free(struct channel *channel)
     return breach;
 }
 
+void channel_lengthen(struct channel *channel, uint64_t size)
+{
+    channel->terms.limits.size = size;
+}
+
 struct transfer *channel_next(struct channel *channel)
 {
     struct transfer *transfer = pop(&channel->collected);

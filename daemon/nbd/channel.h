@@ -70,6 +70,9 @@ struct channel *channel_new(struct loop *loop, struct stream stream, const struc
 /* Once it is over. Returns how the client broke the protocol or stalled, or NULL. */
 const char *channel_free(struct channel *channel);
 
+/* Lets the requests that are parsed from now on reach as far as `size`. */
+void channel_lengthen(struct channel *channel, uint64_t size);
+
 /* NULL if there is none now. */
 struct transfer *channel_next(struct channel *channel);
 /* No request will come, and every transfer is released. */

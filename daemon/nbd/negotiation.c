@@ -1,4 +1,5 @@
 /* Carries a connection's handshake out: its bytes, its deadline, TLS, and what it is offered. */
+#include "daemon/nbd/channel.h"
 #include "daemon/nbd/private.h"
 
 #include "membership/array.h"
@@ -136,6 +137,25 @@ static bool start_tls(struct connection *connection)
     return connection->kind == PEER_KNOWN;
 }
 
+/* A client may use the size that one handshake has told it on the connections that it has already.
+ */
+static void lengthen_others(const struct connection *connection)
+{
+    const struct offer *offer = &connection->transmission.offer;
+    struct connection *other;
+
+    TAILQ_FOREACH (other, &connection->server->connections, link) {
+        struct transmission *older = &other->transmission;
+
+        if (older->offer.array != offer->array || older->offer.index != offer->index ||
+            older->terms.limits.size >= offer->limits.size)
+            continue;
+        older->terms.limits.size = offer->limits.size;
+        if (older->channel)
+            channel_lengthen(older->channel, offer->limits.size);
+    }
+}
+
 static void step(struct connection *connection, struct handshake *handshake, const uint8_t *bytes,
                  FILE *out)
 {
@@ -151,6 +171,7 @@ static void step(struct connection *connection, struct handshake *handshake, con
     transmission->export =
         export_open(supervisor_volume(handshake->chosen.array), handshake->chosen.index);
     transmission->hold = &find_offered(connection->server, handshake->chosen.array)->hold;
+    lengthen_others(connection);
     /* fence.c goes by this order, and cannot mark a connection that has no export yet. */
     TAILQ_REMOVE(&connection->server->connections, connection, link);
     TAILQ_INSERT_TAIL(&connection->server->connections, connection, link);

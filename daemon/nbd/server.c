@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <sys/epoll.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #define MIN_PATIENCE (5 * SECOND)
@@ -235,6 +236,11 @@ void nbd_server_withdraw(struct nbd_server *server, const struct supervisor *arr
     while (dismiss_connections(server, array))
         loop_wait(server->loop, &server->fiber_ended, NEVER);
     free(offered);
+}
+
+void nbd_server_announce(struct nbd_server *server)
+{
+    futimens(server->listener.lock, NULL);
 }
 
 void nbd_server_hold(struct nbd_server *server, const struct supervisor *array)

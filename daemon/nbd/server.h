@@ -25,6 +25,10 @@ void nbd_server_offer(struct nbd_server *server, struct supervisor *array);
 /* Ends the offer, if any, and closes the array's connections. Waits for the requests in flight. */
 void nbd_server_withdraw(struct nbd_server *server, const struct supervisor *array);
 
+/* NBD cannot tell a connected client that its export has changed. So this touches the socket's lock
+ * file, and a client that watches that can shake hands again. Does not wait. */
+void nbd_server_announce(struct nbd_server *server);
+
 /* From a hold until its lift, requests wait for the array if it is stopped, rather than fail. Holds
  * add up. Neither call waits. */
 void nbd_server_hold(struct nbd_server *server, const struct supervisor *array);

@@ -44,7 +44,8 @@ static const char *const templates[ADVICE_KINDS] = {
     [ADVISE_FINISH_RETIRE] =
         "{member} has not retired yet; unless that is running, run gpuraid retire {array} {member}",
     [ADVISE_GROW] = "to take in what waits, run gpuraid grow {array}",
-    [ADVISE_GROW_FILESYSTEM] = "a client sees that when it attaches the volume again. Then grow "
+    [ADVISE_GROW_FILESYSTEM] = "a device of gpuraid-volume@ takes that size by itself, and any "
+                               "other client when it attaches again. Then grow "
                                "the filesystem, with resize2fs DEVICE, xfs_growfs "
                                "FOLDER or btrfs filesystem resize max FOLDER",
     [ADVISE_GIVE_UP_SIDE] = "Choose the side to give up, and run gpuraid rebuild {array} with "

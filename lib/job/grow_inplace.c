@@ -19,6 +19,7 @@
 #include "membership/transitions.h"
 #include "policy/policy.h"
 #include "policy/stamps.h"
+#include "volume/volume.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -323,8 +324,10 @@ static int carry_out(struct addition *addition)
     job_accept(job);
     if (job_begin_writes(job, LABEL_JOB_NONE) || extend_parity(addition))
         return -1;
+    /* The new records may land on the copies of the ends. */
     label_outdate_copies(array);
-    if ((addition->rewrites ? table_rewrite(job, addition->plan, array->label->recorded_rows, 0)
+    if (labels_commit(array) ||
+        (addition->rewrites ? table_rewrite(job, addition->plan, array->label->recorded_rows, 0)
                             : shape_stop(job, NULL)) ||
         restamp_new_data(addition))
         return -1;
@@ -461,7 +464,10 @@ static int finish(struct job *job)
     }
     /* The job may have only finished an earlier one, and more may wait. */
     job->goes_on = !job->switches && !job->unattended;
-    return labels_commit(array);
+    if (labels_commit(array))
+        return -1;
+    volume_announce(job->volume);
+    return 0;
 }
 
 int grow_inplace(struct job *job)

@@ -37,6 +37,9 @@ struct array_env {
     /* Takes each event, to log it and to tell the operator. `member` may be NULL. Must not wait. */
     void (*event)(void *arg, enum event event, const char *array, const char *member,
                   const struct error *message);
+    /* Says that a handshake would now tell clients something new: a volume has started anew, or
+     * may have got longer. Must not wait. NULL only in tests. */
+    void (*exports_changed)(void *arg);
     /* Whether two paths share any bytes. Waits. NULL only in tests. */
     bool (*paths_overlap)(void *arg, const char *a, const char *b);
     void *arg;

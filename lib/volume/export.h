@@ -38,11 +38,11 @@ void export_abandon(struct export *export);
 void export_limit_trims(struct export *export, int64_t time);
 
 struct export_limits {
-    uint64_t size;
-    uint32_t block_size;  /* smaller or unaligned writes have to read first */
-    uint32_t max_payload; /* of one read or write */
-    size_t payload_room;  /* for the payloads of all exports together */
-    bool has_holes;       /* a trim frees space, and zeroing is fast */
+    _Atomic uint64_t size; /* a connection's copy may be raised while its receiver reads it */
+    uint32_t block_size;   /* smaller or unaligned writes have to read first */
+    uint32_t max_payload;  /* of one read or write */
+    size_t payload_room;   /* for the payloads of all exports together */
+    bool has_holes;        /* a trim frees space, and zeroing is fast */
 };
 
 const struct export_limits *export_limits(const struct export *export);

@@ -122,6 +122,14 @@ static void excuse_absent(struct array *array, const struct label *before, const
             member_excuse_absence(array, member, before);
 }
 
+void volume_announce(const struct volume *volume)
+{
+    const struct array_env *env = volume->array->env;
+
+    if (volume->started && env->exports_changed)
+        env->exports_changed(env->arg);
+}
+
 bool volume_start(struct volume *volume)
 {
     struct array *array = volume->array;
@@ -153,6 +161,7 @@ bool volume_start(struct volume *volume)
         excuse_absent(array, before, &ends);
         volume_stop(volume);
     }
+    volume_announce(volume);
     ends_free(&ends);
     free(before);
     return edited;

@@ -40,3 +40,5 @@ bool volume_start(struct volume *volume);
 /* Takes it offline, if it is online. Waits for its users. Unless the array is suspended, it leaves
  * the members needing no recovery. */
 void volume_stop(struct volume *volume);
+/* Tells attached clients to ask again what the exports are. Does not wait. */
+void volume_announce(const struct volume *volume);

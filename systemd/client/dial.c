@@ -75,6 +75,7 @@ static int identify(struct nbd_handle *nbd, struct identity *known, struct error
     }
     if (found.bytes < known->bytes)
         return error_fail(error, "refused the volume, since it has become smaller");
+    known->bytes = found.bytes;
     memcpy(known->mount, found.mount, sizeof known->mount);
     return 0;
 }

@@ -6,7 +6,8 @@
 /* What the handshake says of an export. */
 struct identity {
     char description[256]; /* "gpuraid UUID EXPORT"; empty until the first connection */
-    uint64_t bytes, flags;
+    uint64_t bytes;        /* as the last connection found it */
+    uint64_t flags;
     char mount[17];  /* names the start of the volume that the last connection found */
     bool superseded; /* others may have changed the volume since, so no later try can succeed */
 };

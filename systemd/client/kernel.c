@@ -120,6 +120,16 @@ int kernel_reconnect(struct kernel *kernel, unsigned index, const char *backend,
     return result ? refused(error, "take new connections", result) : 0;
 }
 
+int kernel_resize(struct kernel *kernel, unsigned index, const char *backend, uint64_t bytes,
+                  struct error *error)
+{
+    struct nl_msg *message = new_command(kernel, NBD_CMD_RECONFIGURE);
+    int result = nla_put_u32(message, NBD_ATTR_INDEX, index) ?: nla_put_string(message, NBD_ATTR_BACKEND_IDENTIFIER, backend) ?: nla_put_u64(message, NBD_ATTR_SIZE_BYTES, bytes);
+
+    result = perform(kernel, message, result);
+    return result ? refused(error, "take the new size", result) : 0;
+}
+
 int kernel_disconnect(struct kernel *kernel, unsigned index, struct error *error)
 {
     struct nl_msg *message = new_command(kernel, NBD_CMD_DISCONNECT);

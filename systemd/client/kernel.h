@@ -37,6 +37,9 @@ int kernel_connect(struct kernel *kernel, const struct device_terms *terms,
 /* Each socket replaces one that the kernel knows to be dead. It silently drops the rest. */
 int kernel_reconnect(struct kernel *kernel, unsigned index, const char *backend,
                      const struct sockets *sockets, struct error *error);
+/* Newer kernels wait here for the requests in flight, so the device must have its connections. */
+int kernel_resize(struct kernel *kernel, unsigned index, const char *backend, uint64_t bytes,
+                  struct error *error);
 /* Fails every request, also those that wait for a connection. */
 int kernel_disconnect(struct kernel *kernel, unsigned index, struct error *error);
 

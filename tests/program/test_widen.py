@@ -7,7 +7,7 @@ import pytest
 from harness import DEGRADED, FAILED, MIB, OK, USAGE, patch, wait_until
 from on_disk import INCOMPATIBLE, label_field
 from volumes import assert_same, blank
-from wire import GO, Wire, string
+from wire import ENOSPC, GO, WRITE, Wire, string
 
 
 def add(volume, count, parity=None, make=None):
@@ -94,6 +94,20 @@ def test_it_widens_under_a_client(new_volume, data, parity, disks, to_parity):
     assert_grown(volume, data + parity + disks - to_parity)
 
 
+def test_a_connection_from_before_reaches_the_new_end(volume):
+    lock = f"{volume.site.nbd}.lock"
+    with Wire(volume.site.nbd).go(volume.name) as old:
+        add(volume, 1)
+        os.utime(lock, (0, 0))
+        volume.run("grow")
+        assert os.stat(lock).st_mtime, "clients that watch the lock file were not told"
+        with Wire(volume.site.nbd).go(volume.name) as new:
+            assert new.size > old.size
+            old.write(new.size - 4, b"last")
+            assert new.read(new.size - 4, 4) == b"last"
+            assert old.command(WRITE, new.size - 3, 4, data=b"past") == ENOSPC
+
+
 def test_a_disk_that_holds_something_needs_wipe(volume):
     add(volume, 1)
     patch(volume["disk6"], 2 * MIB + 5000, b"something")
@@ -143,6 +157,17 @@ def test_larger_disks_give_room_once_all_are_larger(volume):
     volume.run("grow")
     assert_grown(volume, 3)
     assert volume.export.size > size + 11 * MIB
+
+
+def test_disks_that_were_enlarged_while_it_was_stopped_are_not_damaged(volume):
+    size = volume.export.size
+    assert volume.daemon.stop().status == OK
+    for key in volume.disks:
+        os.truncate(volume[key], os.path.getsize(volume[key]) + 2 * MIB)
+    assert volume.status(expect=OK)["waiting"] == ["the room on its larger disks"]
+    assert volume.run("scrub")["damaged_blocks"] == 0
+    volume.run("grow")
+    assert volume.status(expect=OK)["size"] > size
 
 
 def test_it_goes_on_after_a_kill_and_the_loss_of_an_old_and_a_new_disk(volume):
