@@ -165,7 +165,9 @@ static int connect_device(struct attachment *attachment, struct error *error)
     return attachment->index < 0 ? -1 : 0;
 }
 
-/* Netlink cannot set the timer without also setting a timeout. */
+/* Netlink cannot set the timer without also setting a timeout. Newer kernels make this write wait
+ * for the requests in flight, which is for ever if the daemon has just died. So it is made only
+ * once, and after the record, by which the unit can then disconnect the device. */
 static int shorten_timer(const struct attachment *attachment, struct error *error)
 {
     char path[64];
@@ -329,7 +331,7 @@ static int attach(struct attachment *attachment, struct error *error)
     if (kernel_open(&attachment->kernel, error) || connect_device(attachment, error))
         return -1;
 
-    int result = shorten_timer(attachment, error) ?: record_device(attachment, error);
+    int result = record_device(attachment, error) ?: shorten_timer(attachment, error);
 
     if (!result) {
         log_line(LOG_INFO, "%s is /dev/nbd%d", attachment->export, attachment->index);
