@@ -37,8 +37,8 @@
 #include <unistd.h>
 
 #define RECORDS "/run/gpuraid/devices" /* udev's rules, `volume` and cli/attachment.c read them */
-/* The kernel logs each request that is older than this, so it is no shorter. */
-#define RESEND_MILLISECONDS "2000"
+/* The kernel adds up to a second. It logs each request that is older, so this is no shorter. */
+#define RESEND_MILLISECONDS "1000"
 /* By which the kernel's timeouts exceed the daemon's and ours, so that those end first. */
 #define MARGIN_SECONDS 10
 #define LEAST_PAUSE (50 * MILLISECOND)
