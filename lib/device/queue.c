@@ -360,14 +360,16 @@ static const struct pending *most_urgent(const struct group *group)
 void group_wait(struct group *group)
 {
     struct loop *loop = group->io->loop;
-    int64_t polled = INT64_MIN;
+    int64_t polled = INT64_MIN, grace = INT64_MIN;
 
     /* A deadline counts only once the loop has taken in the completions up to that time. */
     for (const struct pending *pending; (pending = most_urgent(group));) {
-        int64_t deadline = deadline_of(pending);
+        int64_t deadline = MAX(deadline_of(pending), grace);
 
         if (deadline > polled)
             polled = loop_wait(loop, &group->waiters, deadline) ? polled : deadline;
+        else if (grace == INT64_MIN)
+            grace = loop_grace(loop, deadline);
         else if (loop_shard(loop))
             loop_exclusive(loop);
         else

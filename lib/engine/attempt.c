@@ -63,8 +63,12 @@ static struct attempt *attempt_start(struct compute *compute, struct instance *i
 /* An attempt that is late frees itself, if it ever completes. */
 static int attempt_end(struct attempt *attempt, struct work *work, int64_t deadline)
 {
+    struct loop *loop = attempt->compute->loop;
+
     if (!attempt->finished)
-        loop_wait(attempt->compute->loop, &attempt->waiters, deadline);
+        loop_wait(loop, &attempt->waiters, deadline);
+    if (!attempt->finished)
+        loop_wait(loop, &attempt->waiters, loop_grace(loop, deadline));
     if (!attempt->finished) {
         attempt->abandoned = true;
         attempt->instance->hung++;

@@ -29,6 +29,11 @@ int64_t loop_turn_began(struct loop *loop)
     return runner_here(loop)->turn_began;
 }
 
+int64_t loop_grace(struct loop *loop, int64_t deadline)
+{
+    return loop_deadline(loop, MIN(loop_now(loop) - deadline, SECOND));
+}
+
 int64_t loop_deadline(struct loop *loop, int64_t timeout)
 {
     int64_t now = loop_now(loop);

@@ -59,6 +59,9 @@ int64_t loop_suspended(struct loop *loop);
 uint64_t loop_random(struct loop *loop);
 /* That long from now, or NEVER if the sum would overflow. */
 int64_t loop_deadline(struct loop *loop, int64_t timeout);
+/* How long to go on waiting for another thread, once a deadline has passed. If it passed long ago,
+ * the whole process may have stood still, and that thread has had no time to report. */
+int64_t loop_grace(struct loop *loop, int64_t deadline);
 
 /* A worker's finished operation. `run` is called on the loop's thread, and must not wait. */
 struct completion {

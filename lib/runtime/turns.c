@@ -228,7 +228,7 @@ bool runner_turn(struct runner *runner, bool may_sleep)
         pthread_rwlock_rdlock(&loop->gate);
     runner->turn_began = loop_now(loop);
 
-    /* Completions come first: after a suspend, what has finished has not timed out. */
+    /* Completions come first: what has finished has not timed out, however late this turn is. */
     if (runner->watch)
         runner->watch->run(runner->watch);
 

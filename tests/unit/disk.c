@@ -94,11 +94,13 @@ static struct {
     struct request *requests[PAGES];
     unsigned taken, answered;
     int64_t pace;
+    int64_t stop; /* the whole process stands still for that long, before the first answer */
 } line;
 
 static void serve_line(void *arg)
 {
     (void)arg;
+    sim->now += line.stop;
     while (line.answered < line.taken) {
         loop_wait(sim->loop, NULL, loop_deadline(sim->loop, line.pace));
         loop_post(sim->loop, &line.requests[line.answered++ % PAGES]->done);
@@ -145,6 +147,7 @@ static void begin_line(void)
 {
     assert_int_equal(loop_start_shards(sim->loop, 2), 0);
     disks->driver.submit_from_shard = join_line;
+    line.stop = 0;
     line.disk = open_disk("/a");
 }
 
@@ -152,6 +155,15 @@ FIBER_TEST(waiting_behind_another_shard_is_not_a_timeout)
 {
     begin_line();
     read_on_shards(2, 50, TIMEOUT / 10);
+    assert_false(line.disk->dead);
+    disk_free(line.disk);
+}
+
+FIBER_TEST(a_stop_of_the_whole_process_is_not_a_timeout)
+{
+    begin_line();
+    line.stop = 10 * TIMEOUT;
+    read_on_shards(1, 1, 5 * MILLISECOND);
     assert_false(line.disk->dead);
     disk_free(line.disk);
 }
@@ -345,6 +357,7 @@ int main(void)
         FIXTURE_TEST(a_shared_result_keeps_a_failure),
         FIXTURE_TEST(a_long_queue_that_moves_is_not_a_timeout),
         FIXTURE_TEST(waiting_behind_another_shard_is_not_a_timeout),
+        FIXTURE_TEST(a_stop_of_the_whole_process_is_not_a_timeout),
         FIXTURE_TEST(a_disks_lag_rises_and_falls_under_shards),
         FIXTURE_TEST(a_hung_disk_times_out_alone),
         FIXTURE_TEST(requests_that_finish_do_not_excuse_an_older_one),
