@@ -149,7 +149,8 @@ static const char *needs_restart(const struct config *old, const struct config *
         return "engine";
     if (old->compute.verify_all != new->compute.verify_all)
         return "verify";
-    if (old->shards != new->shards || old->eager_shards != new->eager_shards)
+    /* The number that `auto` stands for changes with the cores that the daemon may use. */
+    if (old->eager_shards != new->eager_shards || (new->eager_shards && old->shards != new->shards))
         return "shards";
     if (old->memory != new->memory)
         return "memory";

@@ -187,9 +187,10 @@ static bool widen_rows(const struct volume *volume, const struct fragment *fragm
     return any;
 }
 
-static void count_repairs(const struct stripe *stripe)
+/* After -EAGAIN the findings may be a faulty device's, and the next try makes its own. */
+static void count_repairs(const struct stripe *stripe, int result)
 {
-    for (unsigned i = 0; i < stripe->count; i++)
+    for (unsigned i = 0; result != -EAGAIN && i < stripe->count; i++)
         for (unsigned c = 0; c < stripe->array->columns; c++) {
             const struct cell *cell = stripe_cell(stripe, i, c);
 
@@ -273,7 +274,7 @@ static int read_group(struct request_state *state, uint64_t group)
 
     if (!result) {
         result = read_blocks(&stripe, &state->fragment);
-        count_repairs(&stripe);
+        count_repairs(&stripe, result);
     }
     stripe_end(&stripe);
     return result;
@@ -318,7 +319,7 @@ static void write_fragments(struct volume *volume, struct group_lock *lock)
         result = stripe_begin(&stripe);
         if (!result) {
             result = stripe_update(&stripe, fragments, count, NULL);
-            count_repairs(&stripe);
+            count_repairs(&stripe, result);
         }
         stripe_end(&stripe);
     }
@@ -362,7 +363,8 @@ static void await_rest(const struct export *export, struct group_lock *lock)
     while (lock->expects_more) {
         bool others = export->writes > lock->users;
 
-        if (loop_wait(array->loop, &lock->gathering, loop_deadline(array->loop, GATHER_STEP)))
+        if (loop_wait(array->loop, &lock->gathering,
+                      loop_deadline(array->loop, MIN(time, GATHER_STEP))))
             REACHED(array->env, halves_joined);
         else if (!others || loop_now(array->loop) >= deadline)
             return;

@@ -13,6 +13,7 @@
 #define SMALL_REQUEST_BYTES (64 * KIB)
 #define WINDOW (20 * MILLISECOND)
 #define LEAST_REQUESTS 100 /* that suit the shards, in a window */
+#define MOST_REQUESTS 1024 /* in progress: a hung disk keeps the pages of all that it was sent */
 #define SUITED_FOR_EACH_OTHER 16
 
 static bool shards_would_help(const struct volume *volume, int64_t elapsed)
@@ -24,7 +25,8 @@ static bool shards_would_help(const struct volume *volume, int64_t elapsed)
 bool route_to_shards(struct volume *volume, uint64_t length)
 {
     struct array *array = volume->array;
-    bool eager = array->env->eager_shards, suits = length <= SMALL_REQUEST_BYTES;
+    bool eager = array->env->eager_shards;
+    bool suits = length <= SMALL_REQUEST_BYTES && array->stripes->clients < MOST_REQUESTS;
     int64_t now = loop_turn_began(array->loop), elapsed = now - volume->window_began;
 
     if (!loop_shards(array->loop))
