@@ -36,6 +36,18 @@ static unsigned column_of(const struct move *move, const struct stripe *stripe, 
     return column;
 }
 
+/* A striped member's blocks lie in every column by turns. In the room of the first, they make one
+ * long read and one long write. */
+static void line_up(const struct move *move, struct stripe *stripe)
+{
+    for (unsigned i = 0; i < stripe->count; i++) {
+        unsigned c = column_of(move, stripe, i);
+
+        stripe_cell(stripe, i, 0)->bytes = stripe_room(stripe, c, i);
+        stripe_cell(stripe, i, c)->bytes = stripe_room(stripe, 0, i);
+    }
+}
+
 /* A bare data member counts in full, since it must be whole without the array. */
 static bool is_in_use(const struct move *move, const struct stripe *stripe, unsigned i, unsigned c)
 {
@@ -142,7 +154,7 @@ static uint64_t bytes_due(const struct move *move, const struct stripe *stripe, 
                : 0;
 }
 
-/* Writes from the first spare column, or reads into the first column. Returns 0 or -errno. */
+/* Writes from the first column, or reads into the first spare one. Returns 0 or -errno. */
 static int transfer(const struct move *move, struct stripe *stripe, bool writing)
 {
     struct group group = {.io = &move->array->env->io};
@@ -155,7 +167,7 @@ static int transfer(const struct move *move, struct stripe *stripe, bool writing
 
         if (length)
             run_add_on(&run, move->to, &error,
-                       writing ? stripe_spare(stripe, 0, i) : stripe_room(stripe, 0, i),
+                       writing ? stripe_room(stripe, 0, i) : stripe_spare(stripe, 0, i),
                        member_offset(move->array, move->member, stripe_row(stripe, i)),
                        writing ? length : round_up(length, PAGE_BYTES));
         stripe->written_bytes += writing ? length : 0;
@@ -166,22 +178,9 @@ static int transfer(const struct move *move, struct stripe *stripe, bool writing
     return error;
 }
 
-/* A striped member's blocks lie in every column by turns. Gathered in one, they make one long write
- * and one long read. */
-static void gather(const struct move *move, struct stripe *stripe)
-{
-    for (unsigned i = 0; i < stripe->count; i++)
-        if (bytes_due(move, stripe, i))
-            memcpy(stripe_spare(stripe, 0, i),
-                   stripe_cell(stripe, i, column_of(move, stripe, i))->bytes,
-                   bytes_due(move, stripe, i));
-}
-
-/* This spoils the request's cells. Returns 0 or -errno. */
+/* Returns 0 or -errno. */
 static int write_and_read_back(const struct move *move, struct stripe *stripe)
 {
-    gather(move, stripe);
-
     int error = transfer(move, stripe, true) ?: transfer(move, stripe, false);
 
     for (unsigned i = 0; !error && i < stripe->count; i++)
@@ -196,12 +195,10 @@ static int compare(const struct move *move, struct stripe *stripe)
 {
     uint64_t since = entry_of(move->array, move->member)->half_copy.since;
 
-    gather(move, stripe);
-
     int error = transfer(move, stripe, false);
 
     for (unsigned i = 0; !error && i < stripe->count; i++) {
-        const uint8_t *ours = stripe_spare(stripe, 0, i), *found = stripe_room(stripe, 0, i);
+        const uint8_t *ours = stripe_room(stripe, 0, i), *found = stripe_spare(stripe, 0, i);
         bool outdated = record_txn(move->array, stripe_row(stripe, i)) > since;
         uint64_t end = outdated ? 0 : bytes_due(move, stripe, i);
 
@@ -219,6 +216,7 @@ static int copy_stripe(struct pass *pass, struct stripe *stripe)
     const struct move *move = move_of(pass);
     int result = move_check(move);
 
+    line_up(move, stripe);
     if (!result)
         result =
             move->array->view->online ? fetch_online(move, stripe) : fetch_offline(pass, stripe);
