@@ -9,14 +9,35 @@ status 1. The table goes to standard error and the same figures, as JSON, to sta
 
 import argparse
 import re
+import socket
+import struct
 import sys
 from pathlib import Path
 
-from common import (MIB, Daemon, Json, Volume, describe_machine, new_parser, parse_program,
+from common import (MIB, Daemon, Failure, Json, Volume, describe_machine, new_parser,
                     parse_size, publish, require_room, run, say, sparse_file)
 from images import write_new_file
 
 REPEATS = 3
+NBD_REQUEST, NBD_WRITE = 0x25609513, 1
+
+
+def fill(volume: Volume, source: Path, copies: int) -> None:
+    """Speaks NBD itself, so that the benchmark needs no client installed."""
+    with socket.socket(socket.AF_UNIX) as server, open(source, "rb") as file:
+        server.connect(str(volume.nbd))
+        server.recv(18, socket.MSG_WAITALL)
+        server.sendall(struct.pack(">I8sII5s", 3, b"IHAVEOPT", 1, 5, b"bench"))
+        server.recv(10, socket.MSG_WAITALL)
+        offset = 0
+        for _ in range(copies):
+            file.seek(0)
+            while data := file.read(8 * MIB):
+                server.sendall(struct.pack(">IHHQQI", NBD_REQUEST, 0, NBD_WRITE, 0, offset,
+                                           len(data)) + data)
+                if server.recv(16, socket.MSG_WAITALL)[4:8] != bytes(4):
+                    raise Failure("a write to the volume has failed")
+                offset += len(data)
 
 
 def time_dd(source: Path, length: int) -> float:
@@ -76,8 +97,7 @@ def benchmark(options: argparse.Namespace, folder: Path) -> Json:
     volume = Volume(options.gpuraid, folder, settings, parity, disks)
     with volume:
         volume.ask("create", "bench")
-        run(options.fio, "--name=fill", "--ioengine=nbd", "--rw=write", "--bs=2m", "--iodepth=4",
-            f"--size={size * data}", f"--uri=nbd+unix:///bench?socket={volume.nbd}")
+        fill(volume, source, data)
         members["striped"] = time_member(volume, "disk1", disks[0], size, source)
         members["widening"] = time_widening(volume, len(disks), 2 * size + 8 * MIB, source, data)
     return {"data": data, "parity": parity, **describe_machine(folder), "members": members}
@@ -94,7 +114,6 @@ def print_table(report: Json) -> None:
 def main() -> int:
     parser = new_parser(__doc__)
     parser.set_defaults(folder="/var/tmp", geometry="4+2")
-    parser.add_argument("--fio", type=parse_program, default="fio", help="fills the volume")
     parser.add_argument("--size", type=parse_size, default="1G", help="in use on each member")
     options = parser.parse_args()
     require_room(parser, options.folder, options.size * (sum(options.geometry) + 6))
