@@ -31,7 +31,7 @@ def versus_nbdkit(site, *options):
 
 
 def test_replace_is_timed_for_each_kind_of_member(site):
-    result = run(site, "versus_copy.py", "--size=2M", "--folder=/dev/shm")
+    result = run(site, "versus_copy.py", "--size=2M", "--folder=/dev/shm", needs=[])
     assert result.returncode == 0, result.stderr
     assert list(json.loads(result.stdout)["members"]) == ["data", "parity", "striped", "widening"]
 
