@@ -314,6 +314,16 @@ static int restamp_new_data(struct addition *addition)
     return 0;
 }
 
+/* The new records may land on the copies of the ends, so a scrub must not expect those. */
+static void disown_copies(struct array *array)
+{
+    struct label_copies copies = array->label->copies;
+
+    copies.digest = 0;
+    label_note_copies(array, copies);
+    label_outdate_copies(array);
+}
+
 static int carry_out(struct addition *addition)
 {
     struct job *job = addition->job;
@@ -324,8 +334,7 @@ static int carry_out(struct addition *addition)
     job_accept(job);
     if (job_begin_writes(job, LABEL_JOB_NONE) || extend_parity(addition))
         return -1;
-    /* The new records may land on the copies of the ends. */
-    label_outdate_copies(array);
+    disown_copies(array);
     if (labels_commit(array) ||
         (addition->rewrites ? table_rewrite(job, addition->plan, array->label->recorded_rows, 0)
                             : shape_stop(job, NULL)) ||
