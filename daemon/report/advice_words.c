@@ -99,6 +99,9 @@ static const char *const templates[ADVICE_KINDS] = {
     [ADVISE_REBUILD_BEFORE_EDITS] = "first run gpuraid rebuild {array}",
     [ADVISE_REBUILD_FIRST] = "Run gpuraid rebuild {array} first",
     [ADVISE_REBUILD_NOT_ADD] = "gpuraid rebuild brings a member back",
+    [ADVISE_REBUILD_OR_ABANDON] =
+        "to get that back, run gpuraid rebuild {array}; or to give it up, "
+        "run gpuraid retire {array} {member} --accept-lost",
     [ADVISE_REBUILD_OR_ADD_WIPE] = "to replace members of that array use gpuraid rebuild, or add "
                                    "--wipe {member} to overwrite it",
     [ADVISE_REBUILD_TO_REPLACE] = "to replace {member}, run gpuraid rebuild {array}",

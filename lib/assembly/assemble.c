@@ -97,6 +97,8 @@ static bool data_disowns(const struct array *array)
     bool denied = false;
 
     FOR_EACH_BARE_DATA (array, member) {
+        if (is_retired(array, member))
+            continue;
         if (member->identified)
             return false;
         denied |= member->readable && !member->blank;

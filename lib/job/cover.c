@@ -12,6 +12,7 @@
 #include "membership/member.h"
 #include "membership/quorum.h"
 #include "policy/mismatch.h"
+#include "policy/snapshot.h"
 #include "stripe/compute.h"
 
 #include <errno.h>
@@ -20,6 +21,7 @@ struct cover {
     struct pass pass;
     const struct member *member;
     bool joins;
+    const struct member *excused; /* the member, if it is to leave though it is out; or NULL */
 };
 
 enum task {
@@ -37,11 +39,6 @@ struct delta {
     enum task *tasks;             /* by row */
     struct block_record *records; /* by row, then column */
 };
-
-static const struct member *excused(const struct cover *cover)
-{
-    return cover->joins ? NULL : cover->member;
-}
 
 static void choose_tasks(struct delta *delta)
 {
@@ -102,6 +99,30 @@ static int read_joining(struct delta *delta)
     return 0;
 }
 
+/* Parity is about to forget the block, so it must be right on the disk. An edit is. */
+static int check_leaving_blocks(const struct delta *delta)
+{
+    struct stripe *stripe = delta->stripe;
+    const struct cover *cover = delta->cover;
+
+    for (unsigned i = 0; !cover->joins && !cover->excused && i < stripe->count; i++) {
+        const struct cell *cell = stripe_cell(stripe, i, delta->column);
+
+        if (delta->tasks[i] != TASK_DELTA)
+            continue;
+
+        enum verdict verdict = block_verdict(stripe, delta->column, i);
+
+        if (stripe->array->view->online ? cell->faulty && !cell->healed
+                                        : verdict == VERDICT_DAMAGE || verdict == VERDICT_UNKNOWN)
+            return mismatch_policy(stripe->array)->record(stripe)
+                       ?: job_refuse(cover->pass.job, ADVISE_SEE_STATUS, NULL,
+                                     "%s is damaged, or may be, and only parity can repair it",
+                                     cover->member->name);
+    }
+    return 0;
+}
+
 static int fetch(struct delta *delta)
 {
     struct stripe *stripe = delta->stripe;
@@ -114,7 +135,7 @@ static int fetch(struct delta *delta)
             stripe_cell(stripe, i, c)->wanted =
                 c >= array->k || (c == delta->column && !delta->cover->joins);
 
-    int result = stripe_read(stripe, ALSO_NOTHING) ?: mismatch_policy(array)->resolve(stripe) ?: shape_check(job, excused(delta->cover));
+    int result = stripe_read(stripe, ALSO_NOTHING) ?: mismatch_policy(array)->resolve(stripe) ?: shape_check(job, delta->cover->excused);
 
     for (unsigned i = 0; !result && i < stripe->count; i++) {
         for (unsigned c = 0; delta->tasks[i] == TASK_DELTA && c < array->columns; c++)
@@ -124,6 +145,7 @@ static int fetch(struct delta *delta)
                                   array->members[c].name);
         overwritten |= stripe_cell(stripe, i, delta->column)->state != CELL_UNREAD;
     }
+    result = result ?: check_leaving_blocks(delta);
     /* To restore a parity, the joining block was taken for zeros. */
     return result ?: overwritten && delta->cover->joins ? read_joining(delta) : 0;
 }
@@ -159,9 +181,11 @@ static void take_sums(struct computation *computation, unsigned i, const struct 
     const struct delta *delta = CONTAINER_OF(computation, struct delta, computation);
     const struct array *array = delta->stripe->array;
     struct block_record *next = &delta->records[(size_t)i * array->columns];
+    bool stays_lost = delta->cover->joins && next[delta->column].state == BLOCK_VOID;
 
-    next[delta->column] = (struct block_record){delta->cover->joins ? sums[0] : array->zero_sum,
-                                                FINGERPRINT_NONE, BLOCK_GOOD};
+    next[delta->column] =
+        (struct block_record){delta->cover->joins ? sums[0] : array->zero_sum, FINGERPRINT_NONE,
+                              stays_lost ? BLOCK_VOID : BLOCK_GOOD};
     for (unsigned r = 0; r < array->m; r++)
         next[array->k + r] = (struct block_record){
             sums[coding->inputs + r], fingerprint_of(next[array->k + r].sum), BLOCK_GOOD};
@@ -213,7 +237,7 @@ static int cover_stripe(struct pass *pass, struct stripe *stripe)
 
     choose_tasks(&delta);
 
-    int result = shape_check(pass->job, excused(cover)) ?: (cover->joins ? read_joining(&delta) : 0) ?: fetch(&delta);
+    int result = shape_check(pass->job, cover->excused) ?: (cover->joins ? read_joining(&delta) : 0) ?: fetch(&delta);
 
     for (unsigned i = 0; i < stripe->count; i++)
         memcpy(&delta.records[i * columns], stripe_record(stripe, i),
@@ -251,7 +275,9 @@ int cover_run(struct job *job, const struct member *member)
                            .passes_hole = passes_hole,
                            .checkpoint = pass_note_nothing},
                           member,
-                          entry->flags & ENTRY_JOINING};
+                          entry->flags & ENTRY_JOINING,
+                          entry->flags & ENTRY_LEAVING && member->state != MEMBER_OK ? member
+                                                                                     : NULL};
 
     /* A member that has shrunk can still have blocks in parity past its end. */
     cover.pass.first = entry->synced_size / array->label->block_size;

@@ -39,6 +39,26 @@ struct addition {
     uint64_t need[MAX_COLUMNS]; /* of the present metadata devices, by member */
 };
 
+/* A saved set names only the key, so `put-back` would write it to the disk that has that now. */
+static int refuse_saved_sets(struct job *job, const struct array *array, const char *key)
+{
+    struct saver *saver = array->env->saver;
+    struct saved_list list = {0};
+    struct error unused;
+    int result = 0;
+
+    if (!saver || !saver->list || saver->list(saver, &list, &unused))
+        return 0;
+    for (const struct saved_set *set = list.sets; !result && set < list.sets + list.count; set++)
+        if (!strcmp(set->member, key) && !memcmp(set->uuid, array->label->uuid, UUID_BYTES))
+            result = job_fail(job,
+                              "%s still has %s, which was saved from the %s that has retired; "
+                              "move it away, or give the new disk the next free key",
+                              saver->folder, set->id, key);
+    free(list.sets);
+    return result;
+}
+
 static int check_new_data(struct addition *addition, const struct member *member)
 {
     struct job *job = &addition->check;
@@ -65,7 +85,8 @@ static int check_new_data(struct addition *addition, const struct member *member
         if (same_disk(&other->disk->info, &disk->info))
             return job_fail(job, "%s (%s) is the same disk as %s; give each its own", member->name,
                             disk->path, other->name);
-    if (job_refuse_mounted(job, member->name, disk, "unmount it first"))
+    if (refuse_saved_sets(job, addition->array, member->name) ||
+        job_refuse_mounted(job, member->name, disk, "unmount it first"))
         return -1;
     if (disk->info.can.keep_mtime && disk_find_writers(disk) == WRITERS_SOME)
         return job_fail_writer(job, member);
@@ -331,6 +352,10 @@ static int carry_out(struct addition *addition)
 
     if (targets_make(&addition->targets))
         return -1;
+    FOR_COLUMNS (addition->grown, member, addition->plan->k + array->m, addition->grown->columns) {
+        job->checked[member->index - addition->plan->k][0] = member->disk->info;
+        job->checked[member->index - addition->plan->k][1] = member->metadev->info;
+    }
     job_accept(job);
     if (job_begin_writes(job, LABEL_JOB_NONE) || extend_parity(addition))
         return -1;
@@ -407,15 +432,28 @@ static int begin(struct job *job)
     return result;
 }
 
+static bool is_still(const struct disk *disk, const struct disk_info *then)
+{
+    return disk->open && disk_is(&disk->info, then->stamp.inode, then->stamp.birth);
+}
+
+/* The switch has closed the disks, long after the operator's word, so a path may name another. */
+static bool may_wipe(const struct job *job, const struct member *member)
+{
+    const struct disk_info *checked = job->checked[member->index - job->array->k];
+
+    return job->request.wipe_keys[key_number(&job->array->spec, member->path)] &&
+           (!job->switches ||
+            (is_still(member->disk, &checked[0]) && is_still(member->metadev, &checked[1])));
+}
+
 static int rebuild_parity(struct job *job)
 {
     const struct array *array = job->array;
 
     FOR_EACH_PARITY (array, member) {
-        job->request.named[member->path] = entry_of(array, member)->flags & ENTRY_JOINING;
-        job->request.wipe[member->path] =
-            job->request.named[member->path] &&
-            job->request.wipe_keys[key_number(&array->spec, member->path)];
+        job->request.named[member->path] = is_new_parity(array, member);
+        job->request.wipe[member->path] = is_new_parity(array, member) && may_wipe(job, member);
     }
 
     int result = memchr(job->request.named, true, MAX_PATHS) ? run_rebuild(job) : 0;

@@ -1,10 +1,10 @@
 /* grow, of a striped array: its checks, and the order of its stages. */
+#include "job/sampled.h"
 #include "job/shape.h"
 #include "job/table.h"
 #include "job/target.h"
 #include "job/widen.h"
 #include "layout/geometry.h"
-#include "membership/blank.h"
 #include "membership/label_notes.h"
 #include "membership/labels.h"
 #include "membership/listed.h"
@@ -199,7 +199,7 @@ static int place_work_areas(struct start *start)
 {
     const struct array *array = start->array;
     const struct label *label = array->label;
-    uint64_t chunk = label->chunk_size / label->block_size;
+    uint64_t chunk = chunk_rows(label);
     uint64_t most = MIN(MOST_PARK_BYTES / label->block_size, geometry_rows(label) / PARK_ONE_IN);
     bool clears = array->env->tuning.clears_areas;
 
@@ -218,25 +218,15 @@ static int place_work_areas(struct start *start)
                     widening_member_bytes(start->plan) + SLACK_BYTES);
 }
 
-static uint64_t recorded_bytes(const struct array *array)
-{
-    uint64_t rows = geometry_rows(array->label), bytes = 0;
-
-    for (uint64_t row = 0, end; row < rows; row = end) {
-        end = MIN(recorded_stretch_end(array, row), rows);
-        bytes +=
-            row_is_recorded(array, row) ? (end - row) * array->k * array->label->block_size : 0;
-    }
-    return bytes;
-}
-
 static void describe(const struct start *start)
 {
     const struct array *array = start->array;
     const struct label *plan = start->plan;
     struct job *job = start->job;
     struct label *last = label_new(plan->k, plan->m);
-    uint64_t need = widening_member_bytes(plan), bytes = recorded_bytes(array);
+    uint64_t need = widening_member_bytes(plan),
+             bytes = count_recorded_rows(array, 0, geometry_rows(array->label)) * array->k *
+                     plan->block_size;
 
     for (const struct target *target = start->targets.items;
          target < start->targets.items + start->targets.count; target++)
@@ -244,47 +234,17 @@ static void describe(const struct start *start)
                 job->request.wipe[target->member->path] ? "overwrite" : "use the blank",
                 target->name, target->disk->path,
                 target->sampled ? ", after reading all of it" : "");
+    sampled_describe(job);
     if (need > start->room)
         job_act(job, "extend each file to %" PRIu64 " bytes", need);
     job_act(job, "widen %u+%u to %u+%u: read at most %" PRIu64 " bytes, and write at most %" PRIu64,
             array->k, array->m, plan->k, plan->m, bytes, bytes / plan->k * (plan->k + plan->m));
-    *last = (struct label){.layout = plan->layout,
-                           .k = plan->k,
-                           .m = plan->m,
-                           .block_size = plan->block_size,
-                           .chunk_size = plan->chunk_size,
-                           .log_bytes = plan->log_bytes};
+    *last = geometry_bare_shape(plan);
     geometry_place_clear(last, last->entries, MAX(start->room, need), widening_new_rows(plan),
                          (struct range){0});
     job_act(job, "grow the volume from %" PRIu64 " to about %" PRIu64 " bytes",
             geometry_export_bytes(array->label, 0), geometry_export_bytes(last, 0));
     free(last);
-}
-
-/* No later write to a new disk is checked, so all of it is read first. */
-static int read_through(struct job *job, const struct target *target)
-{
-    struct zeros_scan scan = {0};
-    int zeros = 1;
-
-    if (job->request.wipe[target->member->path] || !(target->sampled || target->member->sampled))
-        return 0;
-    scan.offset = target->own ? LABEL_AREA_BYTES : 0;
-    scan.end = geometry_label_offset(1, target->disk->info.stamp.size);
-    while (zeros == 1 && scan.offset < scan.end) {
-        int64_t began = loop_now(job->loop);
-
-        zeros = disk_scan_zeros(job->array->env, target->disk, &scan);
-        if (job->paused ? shape_rest(job, began) : shape_check(job, NULL))
-            return -1;
-    }
-    if (zeros < 0)
-        return job_fail(job, "cannot read %s (%s): %s; use another disk", target->name,
-                        target->disk->path, strerror(-zeros));
-    return zeros ? 0
-                 : job_refuse(job, ADVISE_CHECK_PATH_OR_ADD_WIPE, target->member,
-                              "%s (%s) passed for blank, but holds something else", target->name,
-                              target->disk->path);
 }
 
 static int prepare_disks(struct start *start)
@@ -294,12 +254,12 @@ static int prepare_disks(struct start *start)
     uint64_t need[MAX_COLUMNS], bytes = widening_member_bytes(start->plan);
 
     for (unsigned n = 0; n < targets->count; n++)
-        if (read_through(job, &targets->items[n]))
+        if (sampled_read_target(job, &targets->items[n]))
             return -1;
     for (unsigned c = 0; c < MAX_COLUMNS; c++)
         need[c] = bytes;
-    if (job_begin_writes(job, LABEL_JOB_NONE) || targets_make(targets) ||
-        shape_take_sizes(job, need))
+    if (job_begin_writes(job, LABEL_JOB_NONE) || sampled_read_members(job) ||
+        targets_make(targets) || shape_take_sizes(job, need))
         return -1;
     for (const struct target *target = targets->items; target < targets->items + targets->count;
          target++) {
@@ -379,13 +339,17 @@ static int take_room(struct job *job)
     }
     if (!job->switches && shape_check_start(job, NULL))
         return -1;
+    sampled_describe(job);
     if (!job->switches)
         job_act(job, "move the records, and grow the volume from %" PRIu64 " to %" PRIu64 " bytes",
                 rows * row_bytes, (rows + gained) * row_bytes);
     if (job->request.dry_run)
         return 0;
     job_accept(job);
-    return job_begin_writes(job, LABEL_JOB_NONE) ?: shape_take_sizes(job, NULL) ?: move_records(job, plan_capacity(array, smallest_member(array)), rows, 0);
+    if (job_begin_writes(job, LABEL_JOB_NONE) || shape_take_sizes(job, NULL) ||
+        sampled_read_members(job))
+        return -1;
+    return move_records(job, plan_capacity(array, smallest_member(array)), rows, 0);
 }
 
 int grow_striped(struct job *job)

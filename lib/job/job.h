@@ -54,6 +54,8 @@ struct job {
     bool goes_on;       /* the array is to be assembled anew, and the job run again: shape.h */
     bool awaits_member; /* a change of shape has stopped because a member is out */
     unsigned switches;
+    struct disk_info checked[MAX_PARITY]
+                            [2]; /* a new parity's disk and metadata device, by a grow */
     uint64_t rested_bytes;
     bool in_label; /* the label names it as unfinished */
     int64_t started, next_read;

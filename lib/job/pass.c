@@ -156,15 +156,9 @@ static bool is_wanted(struct pass *pass, uint64_t row)
 static uint64_t bytes_to_read(const struct pass *pass, uint64_t first, uint64_t end)
 {
     const struct array *array = pass->job->array;
-    uint64_t rows = 0;
+    bool all = !array->view->online || pass->unrecorded_too;
 
-    if (!array->view->online || pass->unrecorded_too)
-        return (end - first) * pass->row_bytes;
-    for (uint64_t row = first, next; row < end; row = next) {
-        next = MIN(recorded_stretch_end(array, row), end);
-        rows += row_is_recorded(array, row) ? next - row : 0;
-    }
-    return rows * pass->row_bytes;
+    return (all ? end - first : count_recorded_rows(array, first, end)) * pass->row_bytes;
 }
 
 /* Takes the next rows that are wanted, and books their reads against the rate limit. */

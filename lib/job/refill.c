@@ -2,6 +2,7 @@
 
 #include "job/overwrite.h"
 #include "job/pending.h"
+#include "job/shape.h"
 #include "membership/health.h"
 #include "membership/label_notes.h"
 #include "membership/member.h"
@@ -195,16 +196,40 @@ static int check_members(const struct refill *refill)
     return array->view->dropped && !array->view->online ? job_refuse_absences(job) : 0;
 }
 
-/* What a joining member had outside parity is gone with its disk. */
-static void note_left_out(const struct refill *refill, struct stripe *stripe, unsigned i)
+/* What a joining or leaving member had outside parity is gone with its disk. */
+static int void_left_out(const struct refill *refill, struct stripe *stripe)
 {
-    FOR_EACH_BARE_DATA (stripe->array, member) {
-        uint32_t flags = entry_of(stripe->array, member)->flags;
+    struct array *array = stripe->array;
+    struct row_update *updates = NEW(struct row_update, stripe->count);
+    struct block_record *records = NEW(struct block_record, (size_t)stripe->count * array->columns);
+    uint8_t *no_bytes[MAX_COLUMNS] = {0};
+    unsigned count = 0;
 
-        if (refill->target[member->index] && flags & ENTRY_REPLACED &&
-            stripe_leaves_out(stripe, i, member->index))
-            tally_lose(stripe->array, stripe->lost, member->index, stripe_row(stripe, i));
+    for (unsigned i = 0; i < stripe->count; i++) {
+        struct block_record *blocks = records + (size_t)i * array->columns;
+        bool any = false;
+
+        memcpy(blocks, stripe_record(stripe, i), array->columns * sizeof *blocks);
+        FOR_EACH_BARE_DATA (array, member)
+            if (refill->target[member->index] && entry_of(array, member)->flags & ENTRY_REPLACED &&
+                member_bytes(array, member, stripe_row(stripe, i)) &&
+                stripe_leaves_out(stripe, i, member->index)) {
+                blocks[member->index] =
+                    (struct block_record){array->zero_sum, FINGERPRINT_NONE, BLOCK_VOID};
+                any = true;
+            }
+        if (any && array->view->online)
+            updates[count++] = (struct row_update){
+                .row = stripe_row(stripe, i), .blocks = blocks, .bytes = no_bytes};
+        else if (any)
+            record_change(array, stripe_row(stripe, i), blocks);
     }
+
+    int result = count ? stripe_commit(stripe, updates, count) : 0;
+
+    free(records);
+    free(updates);
+    return result;
 }
 
 static int refill_stripe(struct pass *pass, struct stripe *stripe)
@@ -215,7 +240,6 @@ static int refill_stripe(struct pass *pass, struct stripe *stripe)
 
     for (unsigned i = 0; i < stripe->count; i++) {
         (online ? want_online : want_offline)(refill, stripe, i);
-        note_left_out(refill, stripe, i);
         pending |= pending_want(stripe, i, refill->target);
     }
 
@@ -224,6 +248,8 @@ static int refill_stripe(struct pass *pass, struct stripe *stripe)
     if (!result && pending)
         result = pending_fill(stripe, refill->target);
     result = result ?: mismatch_policy(stripe->array)->record(stripe);
+    if (!result && shape_unfinished(stripe->array->label))
+        result = void_left_out(refill, stripe);
     return result ?: online ? renew_bad_parity(stripe) : write_targets(refill, stripe);
 }
 

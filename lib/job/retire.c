@@ -45,6 +45,34 @@ static int check_data(struct job *job, const struct member *member)
     return shape_check_start(job, member);
 }
 
+/* A client's write gives such a row its parity, with the leaving member in it, and the pass may
+ * have gone by. Clients do not reach the rows that only a joining or leaving member has. */
+static int refuse_rows_without_parity(struct job *job, const struct member *member)
+{
+    const struct array *array = job->array;
+    const struct label *label = array->label;
+    bool any = label->suspect_after ||
+               tally_of(array)->unsynced_rows + label->recorded_rows > geometry_rows(label);
+
+    FOR_EACH_BARE_DATA (array, other)
+        any |= other != member && geometry_served_bytes(label, other->index) >
+                                      label->recorded_rows * label->block_size;
+    return any ? job_refuse(job, ADVISE_SYNC_FIRST, NULL, "some rows of %s have no parity yet",
+                            job->name)
+               : 0;
+}
+
+/* While it is out, parity is the only copy of what the pass has not reached. */
+static int check_leaving(struct job *job, const struct member *member)
+{
+    if (member->state != MEMBER_OK && !job->request.accept_lost) {
+        job->awaits_member = true;
+        return job_refuse(job, ADVISE_REBUILD_OR_ABANDON, member,
+                          "%s is out, and parity still has some of it", member->name);
+    }
+    return shape_check(job, member);
+}
+
 /* The state folder comes first, since udev goes by it. */
 static void let_data_go(struct job *job, const struct member *member)
 {
@@ -63,7 +91,8 @@ static int retire_data(struct job *job, const struct member *member)
     struct array *array = job->array;
     const struct entry *entry = entry_of(array, member);
 
-    if (entry->flags & ENTRY_LEAVING ? shape_check(job, member) : check_data(job, member))
+    if ((entry->flags & ENTRY_LEAVING ? check_leaving : check_data)(job, member) ||
+        refuse_rows_without_parity(job, member))
         return -1;
     job_act(job,
             "take %s (%s) out of parity: read at most %" PRIu64

@@ -63,6 +63,19 @@ struct action *shape_list_waiting(const struct array *array, unsigned *count)
     return list;
 }
 
+bool is_new_parity(const struct array *array, const struct member *member)
+{
+    return !is_bare_data(array, member) && entry_of(array, member)->flags & ENTRY_JOINING;
+}
+
+/* New parities are out together, so each excuses the others. */
+static bool is_excepted(const struct array *array, const struct member *member,
+                        const struct member *except)
+{
+    return member == except ||
+           (except && is_new_parity(array, except) && is_new_parity(array, member));
+}
+
 int shape_check(struct job *job, const struct member *except)
 {
     const struct array *array = job->array;
@@ -70,7 +83,7 @@ int shape_check(struct job *job, const struct member *except)
     if (array->view->suspended || job_stop_if_told(job))
         return -1;
     FOR_EACH_MEMBER (array, member)
-        if (member->state != MEMBER_OK && member != except) {
+        if (member->state != MEMBER_OK && !is_excepted(array, member, except)) {
             job->awaits_member = true;
             return job_refuse(job, ADVISE_SEE_STATUS, NULL,
                               "%s is out, and its rebuild comes first", member->name);
@@ -99,7 +112,7 @@ int shape_check_start(struct job *job, const struct member *except)
     if (shape_check(job, except))
         return -1;
     FOR_EACH_MEMBER (job->array, member)
-        if (member != except && check_member(job, member))
+        if (!is_excepted(job->array, member, except) && check_member(job, member))
             return -1;
     return 0;
 }

@@ -13,6 +13,9 @@
 /* The job that finishes what the label has begun, or JOB_NONE. Does not wait. */
 enum job_kind shape_unfinished(const struct label *label);
 
+/* Its first rebuild has not finished. */
+bool is_new_parity(const struct array *array, const struct member *member);
+
 /* What the configuration lists, or the disks have, beyond the label. The caller frees the list.
  * Does not wait. */
 struct action *shape_list_waiting(const struct array *array, unsigned *count);

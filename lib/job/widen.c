@@ -26,11 +26,6 @@ struct step {
     bool failed;
 };
 
-static uint64_t chunk_rows(const struct label *label)
-{
-    return label->chunk_size / label->block_size;
-}
-
 static uint64_t step_rows(const struct array *array)
 {
     uint64_t bytes = array->env->tuning.step_bytes ?: STEP_BYTES, rate = array->spec.rate_limit;
@@ -238,16 +233,11 @@ static int move_some(struct job *job)
 /* The rows that have records are taken to be written. */
 static void estimate(struct job *job)
 {
-    const struct array *array = job->array;
-    uint64_t rows = geometry_rows(array->label), bytes = 0;
+    const struct label *label = job->array->label;
+    uint64_t rows =
+        count_recorded_rows(job->array, widening_first_old_row(label), geometry_rows(label));
 
-    for (uint64_t row = widening_first_old_row(array->label), end; row < rows; row = end) {
-        end = MIN(recorded_stretch_end(array, row), rows);
-        bytes += row_is_recorded(array, row)
-                     ? (end - row) * array->label->widening.k * array->label->block_size
-                     : 0;
-    }
-    job->total_bytes = job->done_bytes + bytes;
+    job->total_bytes = job->done_bytes + rows * label->widening.k * label->block_size;
 }
 
 int widen_move(struct job *job)

@@ -82,6 +82,24 @@ uint64_t geometry_export_bytes(const struct label *label, unsigned export)
            label->block_size;
 }
 
+struct label geometry_bare_shape(const struct label *label)
+{
+    return (struct label){.layout = label->layout,
+                          .k = label->k,
+                          .m = label->m,
+                          .block_size = label->block_size,
+                          .chunk_size = label->chunk_size,
+                          .log_bytes = label->log_bytes};
+}
+
+uint64_t geometry_served_bytes(const struct label *label, unsigned export)
+{
+    const struct entry *entry = &label->entries[export];
+
+    return entry->flags & ENTRY_CHANGING ? entry->synced_size
+                                         : geometry_export_bytes(label, export);
+}
+
 unsigned geometry_page_copies(const struct label *label)
 {
     return layout_of(label->layout)->page_copies(label);
@@ -172,8 +190,7 @@ static bool fill_below(const struct label *label, struct entry *entry, uint64_t 
     struct entry trial = *entry;
 
     geometry_fill(label, &trial, end + LABEL_AREA_BYTES + SLACK_BYTES, 0);
-    geometry_place(label, entry,
-                   round_down(trial.capacity, MAX(label->chunk_size / label->block_size, 1U)));
+    geometry_place(label, entry, round_down(trial.capacity, MAX(chunk_rows(label), 1U)));
     return entry->capacity >= rows;
 }
 

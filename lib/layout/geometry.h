@@ -44,6 +44,8 @@ uint64_t geometry_export_offset(const struct label *label, uint64_t row, unsigne
  * block. The bytes must not lie on both sides of widening_position(). */
 struct range geometry_export_rows(const struct label *label, uint64_t offset, uint64_t length);
 uint64_t geometry_export_bytes(const struct label *label, unsigned export);
+/* Clients get only the part of a member that parity had before it began to join or to leave. */
+uint64_t geometry_served_bytes(const struct label *label, unsigned export);
 /* Each page of records has this many copies; then where one of them is, and in whose metadata
  * device. */
 unsigned geometry_page_copies(const struct label *label);
@@ -73,3 +75,11 @@ unsigned label_self_in(const struct label *label, unsigned k, unsigned m);
 /* A copy in that shape. The entries of the members that it gains are zeros. Release it with free().
  */
 struct label *label_recast(const struct label *label, unsigned k, unsigned m);
+
+/* A label with only the fields that the size of a table depends on. */
+struct label geometry_bare_shape(const struct label *label);
+
+static inline uint64_t chunk_rows(const struct label *label)
+{
+    return label->chunk_size / label->block_size;
+}

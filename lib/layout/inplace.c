@@ -50,6 +50,13 @@ static uint64_t record_pages(const struct label *label, uint64_t capacity)
 
 static bool accepts(const struct label *label)
 {
+    for (unsigned c = 0; c < label->k + label->m; c++) {
+        const struct entry *entry = &label->entries[c];
+
+        if (c < label->k ? entry->flags & ENTRY_RETIRED && entry->size
+                         : entry->flags & (ENTRY_LEAVING | ENTRY_RETIRED))
+            return false;
+    }
     return label->copies.state <= COPIES_SETTLED && !label->widening.stage &&
            (!label->table_k || (label->table_k == label->k && label->table_m > label->m &&
                                 label->table_m <= MAX_PARITY));

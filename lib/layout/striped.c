@@ -1,6 +1,7 @@
 /* The striped layout: one export, dealt to the data columns a chunk at a time. The columns move on
  * by one member with each chunk, and so do the m+1 copies with each page of records. */
 #include "format/record.h"
+#include "layout/geometry.h"
 #include "layout/layout.h"
 #include "layout/widening.h"
 #include "runtime/util.h"
@@ -86,7 +87,7 @@ static bool accepts(const struct label *label)
     bool sound = powerof2(label->chunk_size) && powerof2(label->granule_pages) &&
                  label->chunk_size >= label->block_size && label->chunk_size <= MAX_CHUNK_SIZE &&
                  !label->recorded_rows && label->map_bytes && !label->copies.state &&
-                 rows(label) % (label->chunk_size / label->block_size) == 0 &&
+                 rows(label) % chunk_rows(label) == 0 &&
                  rows(label) <= MAX_MEMBER_BYTES / label->block_size;
 
     for (const struct entry *entry = label->entries; entry < label->entries + label->k + label->m;

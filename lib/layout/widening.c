@@ -5,11 +5,6 @@
 #include "layout/layout.h"
 #include "runtime/util.h"
 
-static uint64_t chunk_rows(const struct label *label)
-{
-    return label->chunk_size / label->block_size;
-}
-
 /* In an old row, the last members have the unwritten columns. These come before them. */
 static unsigned occupied_members(const struct label *label)
 {
@@ -102,20 +97,9 @@ uint64_t widening_place(const struct label *label, unsigned member, uint64_t row
     return row;
 }
 
-/* A label with only the fields that the size of a table depends on. */
-static struct label bare_shape(const struct label *label)
-{
-    return (struct label){.layout = label->layout,
-                          .k = label->k,
-                          .m = label->m,
-                          .block_size = label->block_size,
-                          .chunk_size = label->chunk_size,
-                          .log_bytes = label->log_bytes};
-}
-
 uint64_t widening_member_bytes(const struct label *label)
 {
-    struct label shape = bare_shape(label);
+    struct label shape = geometry_bare_shape(label);
     struct entry last = {.capacity = widening_new_rows(label)};
     uint64_t areas_end = geometry_parity_end(label, &last, widening_areas_end(label));
 
@@ -126,7 +110,7 @@ uint64_t widening_member_bytes(const struct label *label)
 
 static uint64_t area_rows_needed(const struct label *label)
 {
-    struct label shape = bare_shape(label);
+    struct label shape = geometry_bare_shape(label);
 
     shape.widening = label->widening;
     return label->widening.park_rows +
@@ -141,7 +125,7 @@ bool widening_plan(struct label *label, uint64_t park_rows, uint64_t room)
 {
     struct widening *widening = &label->widening;
     const struct entry *first = label->entries;
-    struct label shape = bare_shape(label);
+    struct label shape = geometry_bare_shape(label);
     struct entry last = {0};
 
     *widening = (struct widening){WIDENING_CLEARING,      label->table_k,

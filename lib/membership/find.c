@@ -115,7 +115,7 @@ static unsigned known_data(const struct array *array, const struct label *label)
                  disk_is(&disk->info, entry->stamp.inode, entry->stamp.birth)) ||
                 (!array->membership->open_error[c] && entry->half_copy.path_sum &&
                  disk_may_have_been(&disk->info, entry->half_copy.inode, entry->half_copy.birth));
-        count += known;
+        count += known && disk->path[0]; /* a retired key has no path */
     }
     return count;
 }

@@ -20,7 +20,7 @@ static void make_uuid(struct loop *loop, uint8_t *uuid)
 /* The smallest member decides, less the slack that lets a slightly smaller replacement fit. */
 static void lay_out_alike(const struct array *array, struct label *label)
 {
-    uint64_t chunk_rows = array->spec.chunk_size / label->block_size;
+    uint64_t chunk = array->spec.chunk_size / label->block_size;
     const struct disk *smallest = array->membership->disks[0];
 
     for (unsigned c = 0; c < array->columns; c++)
@@ -29,7 +29,7 @@ static void lay_out_alike(const struct array *array, struct label *label)
     label->log_bytes = geometry_log_bytes(smallest->info.stamp.size, label->block_size);
     geometry_fill(label, label->entries, smallest->info.stamp.size, 0);
 
-    uint64_t rows = MAX(round_down(label->entries[0].capacity, chunk_rows), chunk_rows);
+    uint64_t rows = MAX(round_down(label->entries[0].capacity, chunk), chunk);
 
     for (unsigned c = 0; c < array->columns; c++)
         geometry_place(label, &label->entries[c], rows);

@@ -37,18 +37,22 @@ static bool is_written_before_rebuild(const struct repair *repair, const struct 
     return write_of(repair, block) && awaits_rebuild(repair, block);
 }
 
-static bool is_first_write(const struct repair *repair, const struct block *block)
+static bool was_never_written(const struct repair *repair, const struct block *block)
 {
     const struct array *array = repair->array;
     const struct block_record *record = block_record_of(repair, block);
 
-    if (!write_of(repair, block) || !block->member->serving ||
-        !(entry_of(array, block->member)->flags & ENTRY_SAMPLED))
+    if (!block->member->serving || !(entry_of(array, block->member)->flags & ENTRY_SAMPLED))
         return false;
     if (array->layout->thin)
         return record->state == BLOCK_UNWRITTEN && record->fingerprint == FINGERPRINT_NEVER_WRITTEN;
     return stripe_row(repair->stripe, block->i) >= array->label->recorded_rows &&
            !row_is_protected(array, stripe_record(repair->stripe, block->i));
+}
+
+static bool is_first_write(const struct repair *repair, const struct block *block)
+{
+    return write_of(repair, block) && was_never_written(repair, block);
 }
 
 /* `ours`, which may be NULL, is what an earlier write that was torn would have left in part. A
@@ -195,6 +199,34 @@ int guard_first_writes(struct stripe *stripe, uint8_t *const *writes)
     repair->in_own_room = true;
 
     int result = repair->count && !all_read_as_zeros(repair) ? check_all(repair, NULL) : 0;
+
+    repair_free(repair);
+    return result;
+}
+
+static const struct member *find_occupied(struct repair *repair)
+{
+    for (unsigned c = 0; c < repair->array->columns; c++) {
+        unsigned count = repair_read(repair, c, NULL);
+
+        for (const struct block *block = repair->blocks; block < repair->blocks + count; block++)
+            if (block->found && !is_zeros_or_ours(repair, block, NULL))
+                return block->member;
+    }
+    return NULL;
+}
+
+int guard_unwritten(struct stripe *stripe, const struct member **occupied)
+{
+    struct repair *repair = repair_new(stripe);
+
+    repair->in_own_room = true;
+    repair_choose(repair, was_never_written);
+    *occupied = repair->count && !all_read_as_zeros(repair) ? find_occupied(repair) : NULL;
+
+    int result = faults_fail_members(stripe->array, &repair->faults) ? -EIO
+                 : repair->hung                                      ? -EAGAIN
+                                                                     : 0;
 
     repair_free(repair);
     return result;

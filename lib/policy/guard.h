@@ -13,6 +13,9 @@ int guard_repair(struct repair *repair);
 int guard_rebuilding(struct stripe *stripe, uint8_t *const *writes);
 /* For writes to places that nothing has been written to, after their parity is computed. */
 int guard_first_writes(struct stripe *stripe, uint8_t *const *writes);
+/* Reads the blocks that first writes would check, and only finds a member that holds something
+ * there, or NULL. */
+int guard_unwritten(struct stripe *stripe, const struct member **occupied);
 /* Writes to a thin layout have been cut short, and what they left would pass for a stranger's
  * bytes. Does not wait. */
 void guard_give_up(struct array *array);

@@ -156,6 +156,17 @@ bool row_is_recorded(const struct array *array, uint64_t row)
     return row < array->label->recorded_rows || is_mapped(array, row);
 }
 
+uint64_t count_recorded_rows(const struct array *array, uint64_t first, uint64_t end)
+{
+    uint64_t rows = 0;
+
+    for (uint64_t row = first, next; row < end; row = next) {
+        next = MIN(recorded_stretch_end(array, row), end);
+        rows += row_is_recorded(array, row) ? next - row : 0;
+    }
+    return rows;
+}
+
 uint64_t recorded_stretch_end(const struct array *array, uint64_t row)
 {
     uint64_t boundary = array->label->recorded_rows;

@@ -110,6 +110,7 @@ void run_on_shard(struct array *array, unsigned shard, void (*run)(void *arg), v
 bool row_is_recorded(const struct array *array, uint64_t row);
 /* The rows from `row` up to this one are alike in that. */
 uint64_t recorded_stretch_end(const struct array *array, uint64_t row);
+uint64_t count_recorded_rows(const struct array *array, uint64_t first, uint64_t end);
 struct block_record empty_block(const struct array *array);
 
 /* Some pages that stay in memory. Start from zeros. */

@@ -26,6 +26,8 @@ struct saved_set {
     bool tentative; /* it may be discarded yet, so no old set is removed for it */
 };
 
+struct saved_list;
+
 /* Where sets are kept: the state folder, or a test's memory. Calls wait. */
 struct saver {
     /* Durably adds to a set, which it makes if it is new. Does not change `set`. With no extents it
@@ -36,6 +38,8 @@ struct saver {
     /* Fails as append() would for a new set of that many bytes. */
     int (*check_room)(struct saver *saver, uint64_t bytes, struct error *error);
     const char *folder;
+    /* NULL if its sets cannot be put back. */
+    int (*list)(struct saver *saver, struct saved_list *list, struct error *error);
 };
 
 /* An array's part. */

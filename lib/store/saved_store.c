@@ -205,7 +205,8 @@ struct saver *saved_store_new(const struct io *io, const char *folder, const uin
 
     *store = (struct store){.io = io, .limit = limit, .call = NEW(struct call, 1)};
     snprintf(store->call->folder, sizeof store->call->folder, "%s", folder);
-    store->saver = (struct saver){append, discard, check_room, store->call->folder};
+    store->saver =
+        (struct saver){append, discard, check_room, store->call->folder, saved_store_list};
     return &store->saver;
 }
 

@@ -46,7 +46,7 @@ enum activity supervisor_activity(const struct supervisor *supervisor)
     return job ? ACTIVITY_OTHER : ACTIVITY_NONE;
 }
 
-/* A new parity is out until the grow has rebuilt it, and a leaving member is not needed. */
+/* A new parity is out until the grow has rebuilt it. */
 void job_resume_shape(struct supervisor *supervisor)
 {
     const struct array *array = supervisor->array;
@@ -56,14 +56,10 @@ void job_resume_shape(struct supervisor *supervisor)
         array->view->suspended || array->view->read_only ||
         (supervisor->volume.served && !array->view->online))
         return;
-    FOR_EACH_MEMBER (array, member) {
-        uint32_t excuse = is_bare_data(array, member)            ? ENTRY_LEAVING
-                          : member->readable && kind == JOB_GROW ? ENTRY_JOINING
-                                                                 : 0;
-
-        if (member->state != MEMBER_OK && !(entry_of(array, member)->flags & excuse))
+    FOR_EACH_MEMBER (array, member)
+        if (member->state != MEMBER_OK &&
+            !(kind == JOB_GROW && is_new_parity(array, member) && member->readable))
             return;
-    }
     log_line(LOG_NOTICE, "%s: resuming the %s", array->spec.name, job_word(kind));
     job_start_unattended(supervisor, &(struct job_request){.kind = kind});
 }

@@ -52,14 +52,6 @@ unsigned export_count(const struct volume *volume)
     return MAX(volume->array->first_metadev, 1U);
 }
 
-/* Clients get only the part of a member that parity had before it began to join or to leave. */
-static uint64_t export_bytes(const struct label *label, unsigned index)
-{
-    const struct entry *entry = &label->entries[index];
-
-    return entry->flags & ENTRY_CHANGING ? entry->synced_size : geometry_export_bytes(label, index);
-}
-
 bool export_name(const struct volume *volume, unsigned index, char *name, size_t size)
 {
     const struct array *array = volume->array;
@@ -67,7 +59,7 @@ bool export_name(const struct volume *volume, unsigned index, char *name, size_t
     if (!is_running(volume) || index >= export_count(volume))
         return false;
     if (array->label->entries[index].flags & (ENTRY_CHANGING | ENTRY_RETIRED) &&
-        !export_bytes(array->label, index))
+        !geometry_served_bytes(array->label, index))
         return false;
     if (array->layout->bare_data)
         snprintf(name, size, "%s/%s", array->spec.name, array->members[index].name);
@@ -94,7 +86,7 @@ struct export *export_open(struct volume *volume, unsigned index)
     export->index = index;
     memcpy(export->uuid, label->uuid, UUID_BYTES);
     export->limits =
-        (struct export_limits){.size = export_bytes(label, index),
+        (struct export_limits){.size = geometry_served_bytes(label, index),
                                .block_size = label->block_size,
                                .max_payload = (uint32_t)MIN(MAX_PAYLOAD, round_down(room / 2, MIB)),
                                .payload_room = room,

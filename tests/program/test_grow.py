@@ -1,6 +1,7 @@
 """grow and retire, of inplace arrays, and a file that lists more or less than the labels."""
 
 import os
+import re
 
 import pytest
 
@@ -128,6 +129,34 @@ def test_a_new_parity_that_holds_something_needs_wipe(array, site):
     array.assert_survives("data1", "data2", "data4")
 
 
+def test_wipe_does_not_pass_to_another_disk_at_the_same_path(new_array, site):
+    array = new_array(sizes=(64 * MIB,) * 2, parity=1).protect()
+    path = site.image("stranger", MIB)
+    array.configure(parity2=path, rate_limit="8K")
+    site.start_daemon()
+    array.run("grow", "--wipe", "parity2", "--background")
+    array.run("pause")
+    assert array.status()["parity"] == 1
+    path.rename(path.with_name("checked"))
+    path.write_bytes(noise(MIB, "precious"))
+    array.configure(rate_limit=None)
+    site.ok("reload")
+    array.run("resume")
+    array.wait_for_job()
+    assert path.read_bytes() == noise(MIB, "precious")
+
+
+def test_two_new_parities_can_be_taken_back(new_array, site):
+    array = new_array(parity=1).protect()
+    site.start_daemon()
+    add(array, parity2=None, parity3=None)
+    begin(array, "grow")
+    array.run("cancel")
+    array.run("retire", "parity3", expect=DEGRADED)
+    array.run("retire", "parity2")
+    assert array.status(expect=OK)["parity"] == 1
+
+
 def test_a_parity_device_with_no_room_is_in_the_way(new_array, disks):
     array = new_array(parity=0, parity1=disks.blank(6 * MIB)).protect()
     add(array, data4=8 * MIB)
@@ -204,9 +233,28 @@ def test_a_new_member_that_dies_half_way_can_be_retired_or_rebuilt(array, site):
     array.lose("data5")
     lost = array.run("rebuild", expect=LOST)["lost"]
     assert lost == [{"member": "data5", "offset": 0, "length": MIB}]
-    array.run("grow")
+    assert array.run("grow", expect=LOST)["lost"] == lost
+    array.run("sync", "--changed", "data5", "--accept-lost")
     array.data.remove("data4")
     array.assert_survives("data1", "data2")
+
+
+@pytest.mark.parametrize("served", ["no", "yes"])
+def test_what_a_half_added_member_has_lost_stays_listed(new_array, site, served):
+    array = new_array(export=served, copy_ends="no").protect()
+    daemon = site.start_daemon()
+    add(array, data4=2 * MIB)
+    content = array["data4"].read_bytes()
+    begin(array, "grow")
+    daemon.kill()
+    array.configure(rate_limit=None)
+    array.lose("data4")
+    site.start_daemon()
+    array.run("rebuild", expect=LOST)
+    wait_until(lambda: features(array) == 0, "the grow to end")
+    [lost] = array.status(expect=LOST)["lost"]
+    assert (lost["member"], lost["offset"] + lost["length"]) == ("data4", 2 * MIB)
+    assert_same(array["data4"].read_bytes()[: lost["offset"]], content[: lost["offset"]])
 
 
 def test_a_data_member_retires_and_the_others_keep_their_numbers(array, site):
@@ -244,6 +292,60 @@ def test_a_member_that_only_parity_could_repair_does_not_retire(array):
     array.run("scrub", "--repair")
     with array.without("data2"):
         array.refuses("retire", "data2", saying=["data2 is out"])
+
+
+def test_damage_that_a_retire_meets_can_still_be_repaired(array):
+    content = digest(array["data2"])
+    array.rot("data2", 3)
+    assert "data2 is damaged" in array.run("retire", "data2", expect=FAILED)["error"]
+    array.run("scrub", "--repair", expect=UNSYNCED)
+    array.run("retire", "data2")
+    assert digest(array["data2"]) == content
+    array.data.remove("data2")
+    array.assert_survives("data1", "data3")
+
+
+def test_no_member_retires_while_exported_rows_lack_parity(new_array, site):
+    array = new_array(export="yes")
+    array = Exported(site, sizes=(), parity=0, **array.section).serve()
+    assert "no parity yet" in array.run("retire", "data2", expect=FAILED)["error"]
+
+
+@pytest.mark.parametrize("given_up", [False, True])
+def test_a_retiring_member_that_dies_is_not_given_up_unasked(new_array, site, given_up):
+    array = new_array(sizes=(4 * MIB,) * 3).protect()
+    content = array["data2"].read_bytes()
+    daemon = site.start_daemon()
+    begin(array, "retire", "data2")
+    daemon.kill()
+    array.lose("data2")
+    array.configure(rate_limit=None)
+    site.start_daemon()
+    assert "--accept-lost" in array.run("retire", "data2", expect=FAILED)["error"]
+    if given_up:
+        array.run("retire", "data2", "--accept-lost")
+    else:
+        array.run("rebuild", expect=None)
+        assert_same(array["data2"].read_bytes()[-MIB:], content[-MIB:])
+    wait_until(lambda: array.unwell() == {"data2": "retired"} and not array.job(), "its end")
+    assert array.run("scrub")["damaged_blocks"] == 0
+
+
+def test_a_key_is_not_reused_while_saved_bytes_name_it(array, site):
+    array.rot("data2", 3)
+    array.run("scrub", "--repair")
+    saved = re.search(r"data2-[\w-]+", site.text("saved").stdout)[0]
+    array.run("retire", "data2")
+    array.configure(data2=site.image("new", MIB))
+    array.refuses("grow", saying=[saved])
+
+
+def test_a_retired_key_does_not_make_a_strangers_disks_the_array(array, site):
+    array.run("retire", "data2")
+    array.configure(data2=None)
+    array.run("sync")
+    array.configure(**{f"data{n}": site.image(f"other{n}", MIB) for n in (1, 2, 3)})
+    assert array.status()["uuid"] is None
 
 
 def test_the_last_parity_retires_and_another_is_added(array, site):

@@ -219,3 +219,20 @@ def test_only_used_space_is_moved(new_volume):
         assert client.size > 1.49 * size
         assert {offset: client.read(offset, 5000) for offset in places} == places
     assert volume.run("scrub")["damaged_blocks"] == 0
+
+
+def test_an_old_disk_that_was_only_sampled_is_read_first(new_volume, disks):
+    volume = new_volume(data=2, parity=1, size=4100 * MIB)
+    image = volume["disk1"]
+    volume.configure(disk1=disks.loop(image))
+    volume.start().run("create")
+    patch(image, volume.data_offset("disk1") + 200 * MIB + 12345, b"precious")
+    with volume.attach_sparse().connect() as client:
+        client.write(0, b"x" * MIB)
+    volume.reload(disk4=blank(volume.folder / "disk4", 4100 * MIB))
+    assert "unused part of disk1" in " ".join(volume.run("grow", "--dry-run")["actions"])
+    assert "disk1" in volume.run("grow", expect=FAILED)["error"]
+    assert (volume.unwell(), volume.status()["data"]) == ({"disk4": "waiting"}, 2)
+    volume.run("grow", "--wipe", "disk1")
+    with volume.attach_sparse().connect() as client:
+        assert client.read(0, MIB) == b"x" * MIB

@@ -71,7 +71,8 @@ struct keeper *keeper_new(struct model *model)
 {
     struct keeper *keeper = NEW(struct keeper, 1);
 
-    *keeper = (struct keeper){.saver = {append, discard, check_room, "/state"}, .model = model};
+    *keeper =
+        (struct keeper){.saver = {append, discard, check_room, "/state", NULL}, .model = model};
     return keeper;
 }
 
