@@ -111,6 +111,8 @@ static const struct figure member_figures[] = {
 
 static const struct figure volume_figures[] = {
     {"connections", .metric = GAUGE("client_connections", "Connections to the array's exports.")},
+    {"requests_on_shards",
+     .metric = COUNTER("client_requests_on_shards_total", "Requests that were sent to a shard.")},
     {0},
 };
 

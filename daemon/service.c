@@ -161,6 +161,12 @@ struct service *service_new(struct config *config, bool is_daemon, struct error 
     service->env.metadata = add_arena(service, service->metadata_memory, config->budget.metadata);
     if (is_daemon && config->budget.shards)
         start_shards(service, config->budget.shards);
+    if (is_daemon && config->eager_shards && config->served_count &&
+        config->budget.shards < config->shards)
+        log_line(
+            LOG_NOTICE,
+            "%u of the %u shards run; each needs 48M of memory, and only a striped array has any",
+            config->budget.shards, config->shards);
     service->env.saver = open_saver(service);
     state_folder_for(config, "seen", service->seen_folder);
     service->env.seen_folder = service->seen_folder;

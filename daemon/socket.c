@@ -14,6 +14,9 @@
 #include <systemd/sd-daemon.h>
 #include <unistd.h>
 
+#define LOCK_TRIES 50
+#define LOCK_PAUSE_MICROSECONDS 20000
+
 static struct sockaddr_un address_of(const char *path)
 {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
@@ -89,9 +92,13 @@ static int take_lock(struct listener *listener, struct error *error)
     listener->lock = open(path, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
     if (listener->lock < 0)
         return error_fail(error, "%s: cannot make %s: %s", listener->key, path, strerror(errno));
-    if (flock(listener->lock, LOCK_EX | LOCK_NB))
-        return error_fail(error, "another daemon already serves %s; stop it, or set another %s",
-                          listener->path, listener->key);
+    /* A daemon that has been killed holds the lock until its requests to the disks have ended. */
+    for (unsigned tries = 1; flock(listener->lock, LOCK_EX | LOCK_NB); tries++) {
+        if (tries == LOCK_TRIES)
+            return error_fail(error, "another daemon already serves %s; stop it, or set another %s",
+                              listener->path, listener->key);
+        usleep(LOCK_PAUSE_MICROSECONDS);
+    }
     return 0;
 }
 

@@ -135,6 +135,7 @@ def test_shards_stay_within_the_setting_and_the_memory(site, new_volume, shards,
     volume.export.write(0, 4 * KIB)
     assert len(shard_threads(volume.daemon)) == threads
     assert on_shards(site) == min(threads, 1)
+    assert (f"{threads} of the {shards} shards run" in volume.daemon.log) == (threads < shards)
 
 
 def test_by_default_a_light_load_stays_in_the_main_thread(site, new_volume):
