@@ -281,8 +281,13 @@ int disk_protect(struct disk *disk, bool on)
 
 int disk_extend(struct disk *disk, uint64_t size)
 {
-    uint64_t old = disk->info.stamp.size;
-    int result = disk_reserve(disk, old, size - old);
+    return disk_extend_sparse(disk, size, size);
+}
+
+int disk_extend_sparse(struct disk *disk, uint64_t size, uint64_t tail)
+{
+    uint64_t old = disk->info.stamp.size, reserved = MIN(tail, size - old);
+    int result = disk_reserve(disk, size - reserved, reserved);
 
     if (!result)
         result = disk_flush(disk);

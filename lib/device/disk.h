@@ -137,6 +137,8 @@ int disk_write_page(struct disk *disk, const void *page, uint64_t offset, bool u
 int disk_reserve(struct disk *disk, uint64_t offset, uint64_t length);
 /* Reserves room up to `size`, durably, and renews `info`. After an error it has its old size. */
 int disk_extend(struct disk *disk, uint64_t size);
+/* The same, but it reserves only the last `tail` bytes. */
+int disk_extend_sparse(struct disk *disk, uint64_t size, uint64_t tail);
 int disk_truncate(struct disk *disk, uint64_t size);
 /* The same, and sets its mtime. */
 int disk_restamp(struct disk *disk, uint64_t size, int64_t mtime);

@@ -8,6 +8,7 @@
 #include "membership/label_notes.h"
 #include "membership/labels.h"
 #include "membership/listed.h"
+#include "membership/member.h"
 #include "membership/quorum.h"
 #include "membership/transitions.h"
 #include "policy/guard.h"
@@ -263,7 +264,9 @@ static int prepare_disks(struct start *start)
         return -1;
     for (const struct target *target = targets->items; target < targets->items + targets->count;
          target++) {
-        int error = target->disk->info.stamp.size < bytes ? disk_extend(target->disk, bytes) : 0;
+        int error = target->disk->info.stamp.size < bytes
+                        ? metadev_extend(start->array, target->disk, bytes)
+                        : 0;
 
         if (error)
             return job_fail_write(job, target->member, error);

@@ -37,7 +37,7 @@ static bool is_outgrown(struct array_env *env, struct disk *disk, const struct l
         return false;
     read_copy(env, disk, offset, &verdict, &second);
 
-    bool outgrown = same_array(second, first) && second->self == first->self;
+    bool outgrown = second && same_array(second, first) && second->self == first->self;
 
     free(second);
     return outgrown;

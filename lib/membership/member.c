@@ -55,12 +55,19 @@ void member_note_filesystem(struct array *array, const struct member *member, co
                  "%s filesystem is not mounted at %.250s", whose, lacking_at);
 }
 
+int metadev_extend(const struct array *array, struct disk *metadev, uint64_t size)
+{
+    uint64_t label_bytes = size - geometry_label_offset(1, size);
+
+    return disk_extend_sparse(metadev, size, array->layout->thin ? label_bytes : size);
+}
+
 /* The place of the second label depends on the size, so no label may be on its way meanwhile. */
 int member_grow_metadev(struct array *array, const struct member *member, uint64_t size)
 {
     lock_take(array->loop, &array->membership->label_lock);
 
-    int result = size ? disk_extend(member->metadev, size) : disk_stat(member->metadev);
+    int result = size ? metadev_extend(array, member->metadev, size) : disk_stat(member->metadev);
 
     if (!result) {
         own_member(array, member)->older_label = 1;

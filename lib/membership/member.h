@@ -41,6 +41,8 @@ void member_restamp(struct array *array, const struct member *member);
  * NULL. */
 void member_note_filesystem(struct array *array, const struct member *member, const char *whose,
                             const char *lacking_at);
+/* As disk_extend(), but it leaves a thin volume's file sparse, apart from its second label. */
+int metadev_extend(const struct array *array, struct disk *metadev, uint64_t size);
 /* Extends a metadata device that is a file, or with no `size`, notes that it has grown. Its labels
  * must be written before the new room is. Waits; 0 or -errno. */
 int member_grow_metadev(struct array *array, const struct member *member, uint64_t size);

@@ -221,6 +221,16 @@ def test_only_used_space_is_moved(new_volume):
     assert volume.run("scrub")["damaged_blocks"] == 0
 
 
+def test_files_that_are_extended_stay_sparse(new_volume):
+    volume = new_volume(data=2, parity=1, size=16384 * MIB).start()
+    volume.run("create")
+    add(volume, 1, parity=2)
+    volume.run("grow")
+    for key in volume.disks:
+        assert os.path.getsize(volume[key]) > (16384 + 64) * MIB
+        assert os.stat(volume[key]).st_blocks * 512 < 8 * MIB
+
+
 def test_an_old_disk_that_was_only_sampled_is_read_first(new_volume, disks):
     volume = new_volume(data=2, parity=1, size=4100 * MIB)
     image = volume["disk1"]

@@ -228,9 +228,10 @@ static void grow_inplace(struct live_model *model)
         make_room(model, (end + more) / model->block);
         model->tallies[LIVE_LARGER_DISKS]++;
     }
-    while (spec->k < LIVE_MAX_DATA && sim_one_in(model->sim, 2)) {
+    for (unsigned i = spec->k; i < LIVE_MAX_DATA && sim_one_in(model->sim, 2); i++) {
         add_data_key(model);
-        contents[spec->k - 1] = make_data(model, spec->k - 1, NULL);
+        contents[i] = make_data(model, i, NULL);
+        /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it loses track of which entry has it. */
         model->tallies[LIVE_ADDED_DATA]++;
     }
     while (spec->m < LIVE_MAX_PARITY && sim_one_in(model->sim, 2))
@@ -238,7 +239,7 @@ static void grow_inplace(struct live_model *model)
     for (unsigned i = 0; i < spec->k; i++)
         reshape.members[i].irreplaceable = contents[i];
     carry_out(&reshape);
-    for (unsigned i = 0; i < spec->k; i++) {
+    for (unsigned i = 0; i < LIVE_MAX_DATA; i++) {
         if (contents[i])
             learn_volume(model, i, contents[i]);
         free(contents[i]);
