@@ -1,6 +1,7 @@
 /* Carries a connection's handshake out: its bytes, its deadline, TLS, and what it is offered. */
 #include "daemon/nbd/channel.h"
 #include "daemon/nbd/private.h"
+#include "volume/volume.h"
 
 #include "membership/array.h"
 
@@ -41,14 +42,18 @@ static struct offers list_offers(const struct connection *connection)
     return offers;
 }
 
-/* The exports of an array that is changing its shape are not gone, and will be back in a moment. */
+/* The exports of an array that is changing its shape, or that a reload is starting anew, are not
+ * gone, and will be back in a moment. */
 static bool is_any_paused(const struct connection *connection)
 {
     const struct offered *offered;
 
-    TAILQ_FOREACH (offered, &connection->server->arrays, link)
-        if (exports_are_paused(supervisor_volume(offered->array)))
+    TAILQ_FOREACH (offered, &connection->server->arrays, link) {
+        const struct volume *volume = supervisor_volume(offered->array);
+
+        if (exports_are_paused(volume) || (offered->hold.count && !volume->started))
             return true;
+    }
     return false;
 }
 
