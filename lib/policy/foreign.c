@@ -5,16 +5,18 @@
 #define LOOKS 8
 #define LOOK_GAP (5 * MILLISECOND)
 
+/* Our count is taken first, since more of our writes may end while the kernel's is on its way. */
 static struct write_count look(struct array *array, const struct member *member)
 {
     const struct disk_counters *ours = &array->counters->disks[member->path];
+    uint64_t own = ours->written_bytes;
     struct disk_info now;
 
     if (!member->disk->info.can.count_writes || disk_look_open(member->disk, &now))
         return (struct write_count){0};
     return (struct write_count){.sequence = now.traffic.sequence,
-                                .foreign = (int64_t)(now.traffic.written - ours->written_bytes),
-                                .own = ours->written_bytes,
+                                .foreign = (int64_t)(now.traffic.written - own),
+                                .own = own,
                                 .errors = ours->errors};
 }
 
