@@ -66,6 +66,7 @@ static const char *const templates[ADVICE_KINDS] = {
     [ADVISE_LIST_SPARE] = "{member} is failing: list a new disk as {other}, run gpuraid reload, "
                           "and then run gpuraid add-spare {array} {other}",
     [ADVISE_MAKE_ROOM] = "Make room, then run gpuraid sync {array} again",
+    [ADVISE_MAKE_ROOM_AND_REPEAT] = "Make room, then repeat the command",
     [ADVISE_MAKE_SPARE] = "gpuraid add-spare makes it a spare",
     [ADVISE_REPAIR_META_PATH] =
         "put that right or change the path, then run gpuraid rebuild {array}",

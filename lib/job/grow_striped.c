@@ -5,13 +5,13 @@
 #include "job/target.h"
 #include "job/widen.h"
 #include "layout/geometry.h"
+#include "membership/health.h"
 #include "membership/label_notes.h"
 #include "membership/labels.h"
 #include "membership/listed.h"
 #include "membership/member.h"
 #include "membership/quorum.h"
 #include "membership/transitions.h"
-#include "policy/guard.h"
 #include "policy/tally.h"
 #include "records/records.h"
 
@@ -90,14 +90,14 @@ static int go_on_widening(struct job *job)
     if (job->request.dry_run) {
         job_act(job, "finish the widening from %u+%u to %u+%u", label->widening.k,
                 label->widening.m, label->k, label->m);
+        sampled_describe(job);
         return shape_check(job, NULL);
     }
     if (shape_check(job, NULL))
         return -1;
     job_accept(job);
-    /* The blocks that are left behind would pass for a stranger's bytes. */
-    guard_give_up(array);
-    if (job_begin_writes(job, LABEL_JOB_NONE) || labels_commit(array))
+    /* A member may have been rebuilt on such a disk since the widening began. */
+    if (job_begin_writes(job, LABEL_JOB_NONE) || sampled_read_members(job) || labels_commit(array))
         return -1;
     if (label->widening.stage == WIDENING_MOVING)
         return widen_move(job)
@@ -333,6 +333,10 @@ static int take_room(struct job *job)
     uint64_t gained = room_on(array, start.room) - rows;
 
     if (!gained) {
+        FOR_EACH_STANDBY (array, standby)
+            if (standby_is_too_small(array, standby))
+                job_warn(job, "%s is too small to be a spare now; list a larger disk",
+                         standby->name);
         if (job->switches)
             job_advise(job, ADVISE_GROW_FILESYSTEM, NULL, "the volume now has %" PRIu64 " bytes",
                        rows * row_bytes);
@@ -363,7 +367,8 @@ int grow_striped(struct job *job)
         return go_on_widening(job);
     if (job->unattended && !job->switches)
         return 0;
-    if (job->unattended || array->listed.k + array->listed.m == array->columns)
+    /* What has been listed since this job began waits for another. */
+    if (job->switches || array->listed.k + array->listed.m == array->columns)
         return shape_check(job, NULL) ?: take_room(job);
     if (tally_lost_bytes(array, tally_of(array)))
         return job_refuse(job, ADVISE_WRITE_ANEW, NULL, "%s has lost ranges, which cannot be moved",

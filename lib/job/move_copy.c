@@ -54,6 +54,7 @@ static bool is_in_use(const struct move *move, const struct stripe *stripe, unsi
     if (is_bare_data(move->array, move->member))
         return member_bytes(move->array, move->member, stripe_row(stripe, i));
     return row_is_protected(move->array, stripe_record(stripe, i)) &&
+           !block_is_pending(move->array, stripe_record(stripe, i), c) &&
            !(move->array->view->online && stripe_is_implicit_zeros(stripe, i, c));
 }
 

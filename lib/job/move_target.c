@@ -28,6 +28,24 @@ static uint64_t bytes_needed(const struct move *move)
                copies_area_of(array, move->member).end + LABEL_AREA_BYTES);
 }
 
+/* 1 if it holds only zeros from `offset` up to `end`, 0 if not, or -errno. */
+static int scan(const struct move *move, uint64_t offset, uint64_t end)
+{
+    struct zeros_scan scan = {offset, .end = MIN(end, move->to->info.stamp.size)};
+    int zeros = 1;
+
+    while (zeros == 1 && scan.offset < scan.end)
+        zeros = move_check(move) || job_must_stop(move->job)
+                    ? -ECANCELED
+                    : disk_scan_zeros(move->array->env, move->to, &scan);
+    return zeros;
+}
+
+static int scan_between_labels(const struct move *move)
+{
+    return scan(move, LABEL_AREA_BYTES, geometry_label_offset(1, move->to->info.stamp.size));
+}
+
 /* The successor, as if it were a standby. It counts as a `spare` if an earlier try wrote to it.
  * Without a label to show what it holds now, move_recognise() has to read it. */
 static struct member describe_successor(const struct move *move)
@@ -54,9 +72,11 @@ static struct member describe_successor(const struct move *move)
                       (unfinished && labels.newest->self == member->index));
         seen.sampled = seen.spare && labels.newest->entries[0].flags & ENTRY_SAMPLED;
     } else {
+        /* Its first label may have been torn, and then nothing else was written. */
         seen.spare =
             unfinished && disk_is_blank(array->env, move->to) == 0 &&
-            disk_is_blank_but_for_labels(array->env, move->to, label_room(array->label)) == 1;
+            disk_is_blank_but_for_labels(array->env, move->to, label_room(array->label)) == 1 &&
+            scan_between_labels(move) == 1;
     }
     free(labels.newest);
     return seen;
@@ -84,33 +104,36 @@ static int refuse_writers(const struct move *move)
     return 0;
 }
 
-/* Mirrored writes are not checked, so all the places that are in use are read first. */
-static int look_ahead(const struct move *move, const struct member *target)
+static int scan_used_places(const struct move *move)
 {
     const struct array *array = move->array;
     uint64_t rows = geometry_rows(array->label);
     int zeros = 1;
 
     for (uint64_t row = 0, end; zeros == 1 && row < rows; row = end) {
-        struct zeros_scan scan = {.offset = member_offset(array, move->member, row)};
-        bool in_use = is_bare_data(array, move->member) || row_is_recorded(array, row);
-
         end = MIN(recorded_stretch_end(array, row), rows);
-        scan.end = MIN(member_offset(array, move->member, end), move->to->info.stamp.size);
-        /* In a widening, rows do not lie in order. */
-        if (array->label->widening.stage) {
-            scan = (struct zeros_scan){.offset = LOG_OFFSET,
-                                       .end = bytes_needed(move) - LABEL_AREA_BYTES};
-            in_use = true;
-            end = rows;
-        }
-        while (zeros == 1 && in_use && scan.offset < scan.end) {
-            if (move_check(move) || job_must_stop(move->job))
-                return job_fail(move->job, "stopped while checking that %s is blank",
-                                move->to->path);
-            zeros = disk_scan_zeros(array->env, move->to, &scan);
-        }
+        if (is_bare_data(array, move->member) || row_is_recorded(array, row))
+            zeros = scan(move, member_offset(array, move->member, row),
+                         member_offset(array, move->member, end));
     }
+    return zeros;
+}
+
+/* Mirrored writes are not checked, so a disk that was only sampled is read first. A failing member
+ * cannot wait for that, so of its spare only the places in use are read, and the rest stays
+ * guarded. In a widening, those places do not lie in order. */
+static int look_ahead(struct move *move, const struct member *target)
+{
+    const struct array *array = move->array;
+    bool hurries =
+        move->standby && member_is_failing(array, move->member) && !array->label->widening.stage;
+
+    move->sampled = hurries || is_bare_data(array, move->member);
+
+    int zeros = move->sampled ? scan_used_places(move) : scan_between_labels(move);
+
+    if (zeros == -ECANCELED)
+        return job_fail(move->job, "stopped while checking that %s is blank", move->to->path);
     if (!zeros) {
         struct error error;
 

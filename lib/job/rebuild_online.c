@@ -21,10 +21,10 @@ static const struct member *first_standby(const struct rebuild *rebuild, bool an
 {
     FOR_EACH_STANDBY (rebuild->array, standby)
         if (any_named ? is_named(rebuild->job, standby)
-                      : standby->spare && !member_waits(rebuild->array, standby))
+                      : standby->spare && standby_is_free(rebuild->array, standby))
             return standby;
     FOR_EACH_STANDBY (rebuild->array, standby)
-        if (!any_named && standby->blank && !member_waits(rebuild->array, standby))
+        if (!any_named && standby->blank && standby_is_free(rebuild->array, standby))
             return standby;
     return NULL;
 }

@@ -9,7 +9,8 @@
 
 /* Adds what the next call would read to the job's actions. Does not wait. */
 void sampled_describe(struct job *job);
-/* Of the members: all that has never been written. */
+/* Of the members: all that has never been written. Their guards then end, since the blocks that a
+ * grow leaves behind would pass for a stranger's bytes. */
 int sampled_read_members(struct job *job);
 /* Of a new disk: all of it. */
 int sampled_read_target(struct job *job, const struct target *target);

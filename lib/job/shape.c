@@ -146,7 +146,7 @@ int shape_check_writes(struct job *job, const int *errors)
         int error = errors[member->index];
 
         if (error == -ENOSPC || error == -EDQUOT)
-            return job_refuse(job, ADVISE_MAKE_ROOM, NULL,
+            return job_refuse(job, ADVISE_MAKE_ROOM_AND_REPEAT, NULL,
                               "cannot write to %s (%s): %s; what was protected still is",
                               member->name, member->metadev->path, strerror(-error));
         faults.metadev[member->index] = error;

@@ -74,7 +74,7 @@ static void work(void *arg, unsigned worker)
 
         slot_give(step->array->env->compute, &batch.slot);
         if (result == -ENOSPC)
-            job_refuse(step->job, ADVISE_MAKE_ROOM, NULL,
+            job_refuse(step->job, ADVISE_MAKE_ROOM_AND_REPEAT, NULL,
                        "a member of %s is on a full filesystem; what was protected still is",
                        step->job->name);
         lock_take(step->array->loop, &step->claim);

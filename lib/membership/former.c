@@ -227,6 +227,18 @@ bool formers_take(struct array *array, const struct label *label, const bool *mo
     return any;
 }
 
+void formers_disown(struct array *array)
+{
+    if (!is_a_copy(array, array->label))
+        return;
+    FOR_EACH_MEMBER (array, member) {
+        struct entry *entry = own_entry(array, member);
+
+        if (member->state != MEMBER_OK && strcmp(entry->path, member->disk->path) != 0)
+            memset(entry->path, 0, sizeof entry->path);
+    }
+}
+
 bool formers_drop_strangers(struct array *array)
 {
     bool any = false;

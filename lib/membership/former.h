@@ -43,3 +43,6 @@ bool formers_drop_strangers(struct array *array);
 /* For a member that is out of an online array: its former disk if that is there, so that it can
  * catch up, or else the configured one, so that it can be rebuilt. Waits. */
 void former_reconsider(struct array *array, const struct member *member);
+/* Before the labels get the members' present paths, after which a copy no longer shows as one: a
+ * copy forgets the last paths of its members that are out. Waits. */
+void formers_disown(struct array *array);

@@ -1,5 +1,6 @@
 #include "membership/health.h"
 
+#include "layout/geometry.h"
 #include "membership/label_notes.h"
 #include "membership/listed.h"
 #include "membership/member.h"
@@ -58,10 +59,23 @@ unsigned members_suspect(const struct array *array)
     return count;
 }
 
+bool standby_is_too_small(const struct array *array, const struct member *standby)
+{
+    const struct disk_info *info = &standby->disk->info;
+
+    return standby->spare && !info->can.resize &&
+           info->stamp.size < geometry_metadev_bytes(array->label, array->label->entries);
+}
+
+bool standby_is_free(const struct array *array, const struct member *standby)
+{
+    return !member_waits(array, standby) && !standby_is_too_small(array, standby);
+}
+
 const struct member *spare_for_move(const struct array *array)
 {
     FOR_EACH_STANDBY (array, standby)
-        if (standby->spare && !member_waits(array, standby) &&
+        if (standby->spare && standby_is_free(array, standby) &&
             !array->membership->troubles[standby->path].failed_as_spare)
             return standby;
     return NULL;

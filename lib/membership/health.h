@@ -28,6 +28,10 @@ bool member_is_suspect(const struct array *array, const struct member *member);
 bool member_is_unreliable(const struct array *array, const struct member *member);
 unsigned members_unreliable(const struct array *array);
 unsigned members_suspect(const struct array *array);
+/* A standby that a grow has left behind. A spare that is a file is extended when it is needed. */
+bool standby_is_too_small(const struct array *array, const struct member *standby);
+/* Whether a member may be put on it, if it is a spare or blank. */
+bool standby_is_free(const struct array *array, const struct member *standby);
 /* A labelled spare that a move has not failed on, or NULL. */
 const struct member *spare_for_move(const struct array *array);
 

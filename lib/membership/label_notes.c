@@ -111,6 +111,9 @@ void member_note_paths(struct array *array, const struct member *member)
     if (!(entry->flags & ENTRY_RETIRED) || member->index >= array->listed.k ||
         strcmp(entry->path, array->listed.path[member->index]) != 0)
         snprintf(entry->path, sizeof entry->path, "%s", member->disk->path);
+    /* A disk that is no longer listed may be put to any use, so no difference is excused on it. */
+    if (entry->half_copy.path_sum && !member_successor(array, member))
+        entry->half_copy.since = UINT64_MAX;
     /* The move has ended or was given up, and a spare's label cannot pass for the member's. */
     if (entry->half_copy.path_sum && member->metadev == member->disk &&
         !member_successor(array, member)) {

@@ -3,6 +3,7 @@
 #include "membership/service.h"
 
 #include "layout/geometry.h"
+#include "membership/former.h"
 #include "membership/health.h"
 #include "membership/label_notes.h"
 #include "membership/member.h"
@@ -34,6 +35,7 @@ static int make_metadevs_sound(struct array *array)
 int array_begin_writes(struct array *array)
 {
     assert(array->label && !array->view->writing && !array->view->read_only);
+    formers_disown(array);
     own_view(array)->writing = true;
     if (array->view->online)
         label_outdate_copies(array);

@@ -45,7 +45,9 @@ static bool was_never_written(const struct repair *repair, const struct block *b
     if (!block->member->serving || !(entry_of(array, block->member)->flags & ENTRY_SAMPLED))
         return false;
     if (array->layout->thin)
-        return record->state == BLOCK_UNWRITTEN && record->fingerprint == FINGERPRINT_NEVER_WRITTEN;
+        return record->state == BLOCK_UNWRITTEN &&
+               record->fingerprint == FINGERPRINT_NEVER_WRITTEN &&
+               !row_is_in_gap(array->label, stripe_row(repair->stripe, block->i));
     return stripe_row(repair->stripe, block->i) >= array->label->recorded_rows &&
            !row_is_protected(array, stripe_record(repair->stripe, block->i));
 }

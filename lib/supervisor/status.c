@@ -145,6 +145,8 @@ static void describe(const struct array *array, const struct member *member,
         status->advice = standby_advice(array, member);
     } else if (array->label && member->index < array->columns) {
         describe_condition(array, member, status);
+    } else if (array->label && standby_is_too_small(array, member)) {
+        say(status, "is too small to take a member's place");
     }
 }
 

@@ -62,7 +62,7 @@ static const struct member *find_spare(const struct array *array, const struct m
     if (member->spare)
         return member;
     FOR_EACH_STANDBY (array, standby)
-        if (standby->spare && !member_waits(array, standby) && !request->named[standby->path])
+        if (standby->spare && standby_is_free(array, standby) && !request->named[standby->path])
             return standby;
     return NULL;
 }

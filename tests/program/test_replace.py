@@ -143,6 +143,52 @@ def test_a_copy_of_an_array_never_reaches_the_original(volume, reloaded):
     assert digests(originals) == before
 
 
+def test_a_copy_that_has_been_written_to_does_not_reach_the_original_either(new_array):
+    array = new_array(sizes=(MIB, MIB)).protect()
+    originals = {key: array[key] for key in array.data + array.parity}
+    array.configure(**{key: path.with_name(f"copy.{key}") for key, path in originals.items()})
+    for key in array.parity:
+        shutil.copy2(originals[key], array[key])
+    array.run("rebuild", "data2", expect=DEGRADED)
+    array.refuses("replace", "data1", saying=["data1 is out"])
+
+
+def test_a_resume_does_not_take_a_partition_table_for_its_torn_label(volume):
+    new = blank(volume.folder / "new", 1024 * MIB)
+    rekey(volume, "disk3", new)
+    begin(volume, "disk3")
+    volume.daemon.kill()
+    patch(blank(new, 1024 * MIB), 446, b"a partition table")
+    patch(new, 2 * MIB, b"somebody's only copy")
+    volume.configure(rate_limit=None)
+    assert "--wipe disk3" in volume.run("replace", "disk3", expect=FAILED)["error"]
+
+
+def test_a_half_copy_that_was_unlisted_is_compared_in_every_row(new_array, site):
+    array = new_array().protect()
+    array.daemon = site.start_daemon()
+    old, new = rekey(array, "data1"), array["data1"]
+    begin(array, "data1")
+    array.run("cancel")
+    array.configure(rate_limit=None)
+    rekey(array, "data1", old)
+    patch(new, 13 * BLOCK, b"somebody's only copy")
+    array.edit("data2", 13)
+    array.run("sync")
+    rekey(array, "data1", new)
+    with array.preserving("data1"):
+        assert "--wipe data1" in array.run("replace", "data1", expect=FAILED)["error"]
+
+
+def test_a_large_disk_is_read_where_the_member_has_no_blocks_too(new_volume, disks):
+    volume = new_volume(data=2, parity=1, size=4100 * MIB).start()
+    volume.run("create")
+    image = blank(volume.folder / "new", 4100 * MIB)
+    patch(image, 200 * MIB + 12345, b"somebody's only copy")
+    rekey(volume, "disk1", disks.loop(image))
+    assert "passed for blank" in volume.run("replace", "disk1", expect=FAILED)["error"]
+
+
 @pytest.mark.parametrize("member", ["data1", "parity1"])
 def test_a_new_disk_that_was_given_other_contents_is_not_resumed_on(new_array, site, member):
     array = new_array(meta1=site.folder / "meta1").protect()

@@ -246,3 +246,60 @@ def test_an_old_disk_that_was_only_sampled_is_read_first(new_volume, disks):
     volume.run("grow", "--wipe", "disk1")
     with volume.attach_sparse().connect() as client:
         assert client.read(0, MIB) == b"x" * MIB
+
+
+def half_widen(volume, count=1, parity=None):
+    add(volume, count, parity)
+    begin(volume)
+    volume.run("cancel")
+    volume.reload(rate_limit=None)
+
+
+def test_a_disk_rebuilt_on_half_way_is_read_before_the_widening_goes_on(new_volume, disks):
+    volume = new_volume(data=2, parity=1, size=4100 * MIB).start()
+    volume.run("create")
+    with volume.attach_sparse().connect() as client:
+        for offset in range(0, 8 * MIB, MIB):
+            client.write(offset, b"x" * MIB)
+    half_widen(volume)
+    image = blank(volume.folder / "new", os.path.getsize(volume["disk1"]))
+    place = volume.data_offset("disk1") + 200 * MIB + 12345
+    patch(image, place, b"precious")
+    volume.run("fail", "disk1")
+    volume.reload(disk1=disks.loop(image))
+    volume.run("rebuild", expect=None)
+    volume.wait_for_job()
+    assert "disk1" in volume.run("grow", expect=FAILED)["error"]
+    volume.run("grow", "--wipe", "disk1")
+
+
+def test_a_new_parity_disk_can_move_half_way(new_volume):
+    volume = new_volume(spares=1).serve()
+    volume.export.fill()
+    half_widen(volume, 2, 3)
+    volume.run("replace", "disk6", "spare1")
+    volume.run("grow")
+    follow(volume)
+    volume.assert_healthy()
+
+
+def test_a_disk_that_is_listed_half_way_waits_for_another_grow(volume):
+    half_widen(volume)
+    add(volume, 1)
+    volume.run("grow")
+    assert volume.status()["data"] == 4 and "disk7" in volume.status()["waiting"][0]
+
+
+def test_a_spare_that_has_become_too_small_is_passed_over(new_volume, disks):
+    volume = new_volume(data=2, parity=1, spares=2)
+    volume.configure(spare1=disks.loop(volume["spare1"]))
+    volume.serve().export.fill()
+    for key in volume.disks:
+        os.truncate(volume[key], 9 * MIB)
+    assert "spare1 is too small" in " ".join(volume.run("grow")["warnings"])
+    assert "too small" in volume.site.text("status").stdout
+    volume.lose("disk1")
+    volume.rebuild()
+    follow(volume)
+    volume.export.assert_intact()
+    assert volume.status()["tolerates"] == 1
