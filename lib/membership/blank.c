@@ -83,6 +83,8 @@ int disk_scan_zeros(struct array_env *env, struct disk *disk, struct zeros_scan 
         if (zeros)
             break;
         zero_overlap(chunk, at, 0, start);
+        if (scan->end)
+            zero_overlap(chunk, at, scan->end, UINT64_MAX);
         zeros = is_all_zeros(chunk, CHUNK_BYTES);
     }
     arena_give(env->metadata, chunk, CHUNK_BYTES);
