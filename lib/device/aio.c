@@ -178,6 +178,9 @@ static void finish_or_retry(struct aio *aio, struct task *task, int result)
 {
     bool is_ours = result == -ENOMEM || (result == -EFAULT && !task->bounce);
 
+    /* The kernel gives ENOSPC past a device's end, but that is the loss of a disk. */
+    if (result == -ENOSPC && file_has_shrunk(task->file))
+        result = -ENXIO;
     task->result = result;
     if (!is_ours || !is_transfer(task))
         finish(aio, task, result);

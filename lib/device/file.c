@@ -355,6 +355,13 @@ int file_end(const struct file *file, uint64_t *end)
     return 0;
 }
 
+bool file_has_shrunk(const struct file *file)
+{
+    uint64_t size;
+
+    return file->is_device && (ioctl(file->fd, BLKGETSIZE64, &size) || size < file->device_bytes);
+}
+
 static int reserve(const struct file *file, uint64_t offset, uint64_t length)
 {
     uint64_t end = 0;

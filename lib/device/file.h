@@ -30,3 +30,5 @@ int file_perform(struct file *file, struct request *request);
 int file_write_tail(struct file *file, const void *buffer, uint64_t offset, uint64_t length);
 /* Where zeros begin. A device keeps its size: one that shrinks or is pulled out has failed. */
 int file_end(const struct file *file, uint64_t *end);
+/* A block device that is smaller than it was opened, as one that has been unplugged is. */
+bool file_has_shrunk(const struct file *file);

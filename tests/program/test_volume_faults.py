@@ -6,6 +6,7 @@ import os
 import pytest
 
 from arrays import noise, record_events
+from disks import command
 from harness import DEGRADED, FAILED, KIB, LOST, MIB, patch, wait_until
 from volumes import CHUNK, MEMBER_BYTES, assert_same, blank, tool
 from wire import EIO, ENOSPC, FLUSH, READ, WRITE, Wire, request
@@ -228,3 +229,15 @@ def test_an_absent_device_is_dropped_and_the_volume_is_served(site, new_volume):
     volume.export.fill()
     volume.assert_healthy()
     wait_until(lambda: "device-dropped" in events(), "the event")
+
+
+def test_an_unplugged_device_is_no_full_disk(new_volume, disks):
+    """The kernel sets its size to 0, and answers writes with ENOSPC."""
+    volume = new_volume()
+    image = volume["disk2"]
+    volume.configure(disk2=disks.loop(image))
+    volume.serve().export.fill()
+    os.truncate(image, 0)
+    command("losetup", "--set-capacity", volume["disk2"])
+    volume.export.fill()
+    assert list(volume.unwell()) == ["disk2"] and "has stopped" not in volume.daemon.log
