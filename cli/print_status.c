@@ -162,8 +162,9 @@ static void print_member(const json_t *member)
 {
     printf("  %-9s ", text_at(member, "name"));
     print_state(member, 10);
-    printf(" %10s  ", integer_at(member, "size") ? bytes_at(member, "size") : "-");
-    print_line("", text_at(member, "path"));
+    printf(" %10s%s", integer_at(member, "size") ? bytes_at(member, "size") : "-",
+           *text_at(member, "path") ? "" : "\n");
+    print_line("  ", text_at(member, "path"));
     print_line("            meta file: ", text_at(member, "meta"));
     print_line("            meta file: ", text_at(member, "meta_copy"));
     print_line("            ", text_at(member, "detail"));

@@ -50,10 +50,8 @@ static const char *const templates[ADVICE_KINDS] = {
                                "FOLDER or btrfs filesystem resize max FOLDER",
     [ADVISE_GIVE_UP_SIDE] = "Choose the side to give up, and run gpuraid rebuild {array} with "
                             "--wipe for each of its labelled members",
-    [ADVISE_GROW_AND_EXPORT_REST] =
-        "to use the rest, first move the parity to larger disks, then unmount the exports, set "
-        "export = no, run gpuraid reload, and run gpuraid sync {array} --changed {member}; then "
-        "set export = yes again",
+    [ADVISE_GROW_PARITY_FIRST] =
+        "to use the rest, replace the parity with larger disks, and then run gpuraid grow {array}",
     [ADVISE_GROW_PARITY] = "give each parity member that is too small a larger disk, run gpuraid "
                            "rebuild {array}, and then run gpuraid sync {array} --changed {member}",
     [ADVISE_GROW_PARITY_UNEXPORTED] =

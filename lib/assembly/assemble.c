@@ -78,7 +78,7 @@ int array_check_spec(struct array_env *env, const struct array_spec *spec, const
     return *key ? -1 : 0;
 }
 
-void assemble_fit(struct array *array)
+void assemble_fit(struct array *array, bool moves)
 {
     struct finding finding;
 
@@ -86,8 +86,12 @@ void assemble_fit(struct array *array)
         return;
     assemble_reset(array);
     find_labels(array, &finding);
-    if (array_needs_fitting(array, finding.label))
-        fit(array, finding.label);
+
+    struct label *last = moves && !finding.label ? last_label_find(array, &finding, true) : NULL;
+
+    if (array_needs_fitting(array, finding.label ?: last))
+        fit(array, finding.label ?: last);
+    free(last);
     finding_clear(&finding);
 }
 
@@ -151,12 +155,19 @@ static void examine_paths(struct array *array, struct finding *finding, struct w
     }
 }
 
-static bool find_formers(struct array *array, const struct finding *finding, const bool *movers)
+static bool find_formers(struct array *array, struct finding *finding, struct waivers waivers)
 {
+    const bool *movers = waivers.movers;
     struct label *last =
         array->label || array->view->suspended
             ? NULL
             : last_label_find(array, finding, movers || formers_were_served(array));
+
+    if (array_needs_fitting(array, last)) {
+        fit(array, last);
+        examine_paths(array, finding, waivers);
+    }
+
     bool any = formers_take(array, array->label ?: last, movers);
 
     free(last);
@@ -174,7 +185,7 @@ void assemble(struct array *array, struct waivers waivers)
     examine_paths(array, &finding, waivers);
     /* No member can move while no label can be written, but one can be rebuilt at its key. */
     if (waivers.shape || array->view->read_only ? formers_take(array, NULL, NULL)
-                                                : find_formers(array, &finding, waivers.movers))
+                                                : find_formers(array, &finding, waivers))
         do
             examine_paths(array, &finding, waivers);
         while (formers_drop_strangers(array));

@@ -15,8 +15,9 @@ void assemble_reset(struct array *array);
  * the array suspended if no job may run. */
 void assemble(struct array *array, struct waivers waivers);
 
-/* Only gives an offline array its label's shape, as assemble() does too. */
-void assemble_fit(struct array *array);
+/* Only gives an offline array its label's shape, as assemble() does too. For a job that `moves` a
+ * member, that label may be on a disk that is no longer listed. */
+void assemble_fit(struct array *array, bool moves);
 
 /* Forgets what was known of edits to a member whose disk has just been opened, and judges its
  * stamp. */

@@ -14,11 +14,11 @@ static bool fits(const struct array *array, const struct label *label)
     struct error unused;
     bool shares_path = false;
 
-    if (!label || strcmp(label->name, array->spec.name) != 0 || label->k != array->k ||
-        label->m != array->m || spec_contradiction(&array->listed, label, &unused))
+    if (!label || strcmp(label->name, array->spec.name) != 0 ||
+        spec_contradiction(&array->listed, label, &unused))
         return false;
-    for (unsigned c = 0; c < array->columns; c++)
-        shares_path |= path_is_configured(array, label->entries[c].path);
+    for (unsigned c = 0; c < label->k + label->m; c++)
+        shares_path |= *label->entries[c].path && path_is_configured(array, label->entries[c].path);
     return shares_path;
 }
 

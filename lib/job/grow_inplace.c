@@ -509,6 +509,8 @@ static int finish(struct job *job)
         member_change(array, member, ON_JOINED);
         member_note_size(array, member, entry->size, entry->size);
     }
+    if (job->switches)
+        job->resumed_bytes = 0; /* its passes began past the part that parity had */
     /* The job may have only finished an earlier one, and more may wait. */
     job->goes_on = !job->switches && !job->unattended;
     if (labels_commit(array))

@@ -6,6 +6,7 @@
 #include "job/widen.h"
 #include "layout/geometry.h"
 #include "membership/health.h"
+#include "membership/join.h"
 #include "membership/label_notes.h"
 #include "membership/labels.h"
 #include "membership/listed.h"
@@ -50,7 +51,9 @@ static struct label *plan_capacity(const struct array *array, uint64_t size)
         taken.end = geometry_parity_end(label, first, widening_areas_end(label));
     }
     plan->widening = (struct widening){0};
-    geometry_place_clear(plan, first, size, rows, taken);
+    if (!geometry_place_clear(plan, first, size - array_reserve(array, plan, size), rows, taken) &&
+        label->widening.stage)
+        geometry_place_clear(plan, first, size, rows, taken);
     for (unsigned c = 1; c < array->columns; c++) {
         plan->entries[c].capacity = first->capacity;
         plan->entries[c].records_offset = first->records_offset;
@@ -238,11 +241,16 @@ static void describe(const struct start *start)
     sampled_describe(job);
     if (need > start->room)
         job_act(job, "extend each file to %" PRIu64 " bytes", need);
-    job_act(job, "widen %u+%u to %u+%u: read at most %" PRIu64 " bytes, and write at most %" PRIu64,
+    job_act(job,
+            "widen %u+%u to %u+%u: move at most %" PRIu64
+            " bytes of data, which with parity are %" PRIu64,
             array->k, array->m, plan->k, plan->m, bytes, bytes / plan->k * (plan->k + plan->m));
     *last = geometry_bare_shape(plan);
-    geometry_place_clear(last, last->entries, MAX(start->room, need), widening_new_rows(plan),
-                         (struct range){0});
+
+    uint64_t size = MAX(start->room, need);
+
+    geometry_place_clear(last, last->entries, size - array_reserve(array, last, size),
+                         widening_new_rows(plan), (struct range){0});
     job_act(job, "grow the volume from %" PRIu64 " to about %" PRIu64 " bytes",
             geometry_export_bytes(array->label, 0), geometry_export_bytes(last, 0));
     free(last);

@@ -68,7 +68,8 @@ int run_replace(struct job *job)
         *role = each;
     }
     if (!member)
-        return job_fail(job, "name the member that is to move; a spare holds none");
+        return job_fail(job,
+                        "name the member that is to move; a spare or a waiting disk holds none");
     return replace(job, member, standby);
 }
 

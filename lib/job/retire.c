@@ -162,6 +162,8 @@ static int retire_parity(struct job *job, const struct member *member)
     next->table_m = record_slots(array->label) - array->k;
     if (shape_switch(job, next))
         return -1;
+    job_warn(job, "delete the keys of %s from the file, and reload; a grow would take it in again",
+             member->name);
     if (member->labelled)
         erase(job, member, member->metadev);
     if (member->labelled && mirror && mirror->labelled)

@@ -8,6 +8,8 @@
 #include "membership/transitions.h"
 #include "policy/guard.h"
 
+#include <inttypes.h>
+
 static int refuse(struct job *job, const struct member *member)
 {
     return job_refuse(job, ADVISE_CHECK_PATH_OR_ADD_WIPE, member,
@@ -19,12 +21,15 @@ static int read_from(struct job *job, const struct member *member, uint64_t offs
 {
     struct disk *disk = member->disk;
     struct zeros_scan scan = {offset, .end = geometry_label_offset(1, disk->info.stamp.size)};
+    uint64_t done_before = job->done_bytes;
     int zeros = 1;
 
+    job->total_bytes += scan.end - MIN(offset, scan.end);
     while (zeros == 1 && scan.offset < scan.end) {
         int64_t began = loop_now(job->loop);
 
         zeros = disk_scan_zeros(job->array->env, disk, &scan);
+        job->done_bytes = done_before + MIN(scan.offset, scan.end) - offset;
         if (job->paused ? shape_rest(job, began) : shape_check(job, NULL))
             return -1;
     }
@@ -50,8 +55,11 @@ void sampled_describe(struct job *job)
 {
     FOR_EACH_MEMBER (job->array, member)
         if (is_unread(job, member))
-            job_act(job, "read the unused part of %s (%s), which has only been sampled",
-                    member->name, member->disk->path);
+            job_act(job,
+                    "read the unused part of %s (%s), of %" PRIu64
+                    " bytes in all, since it has only been sampled; --wipe %s skips that, and "
+                    "keeps the member's data",
+                    member->name, member->disk->path, member->disk->info.stamp.size, member->name);
 }
 
 static int visit(struct pass *pass, struct stripe *stripe)

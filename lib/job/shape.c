@@ -109,7 +109,7 @@ static int check_member(struct job *job, const struct member *member)
 
 int shape_check_start(struct job *job, const struct member *except)
 {
-    if (shape_check(job, except))
+    if (job_refuse_swaps(job) || shape_check(job, except))
         return -1;
     FOR_EACH_MEMBER (job->array, member)
         if (!is_excepted(job->array, member, except) && check_member(job, member))

@@ -201,7 +201,8 @@ bool geometry_place_clear(const struct label *label, struct entry *entry, uint64
                    rows) &&
         entry->records_offset >= taken.end)
         return true;
-    if (fill_below(label, entry, taken.start, rows) &&
+    if (fill_below(label, entry,
+                   MIN(taken.start, metadev_size - MIN(metadev_size, LABEL_AREA_BYTES)), rows) &&
         geometry_metadev_bytes(label, entry) <= metadev_size)
         return true;
     geometry_place(label, entry, rows);

@@ -108,6 +108,20 @@ uint64_t widening_member_bytes(const struct label *label)
                geometry_parity_end(label, &last, label->widening.rows) + LABEL_AREA_BYTES);
 }
 
+/* Two tables, one in the work area and one after it, and a park. The slack counts towards it. */
+uint64_t widening_reserve(const struct label *label, uint64_t size)
+{
+    struct label shape = geometry_bare_shape(label);
+
+    shape.m = MIN(label->m + 1, MAX_PARITY);
+
+    uint64_t table =
+        layout_of(label->layout)->record_pages(&shape, size / label->block_size) * PAGE_BYTES;
+    uint64_t need = 2 * (table + label->chunk_size);
+
+    return need > size / 16 ? 0 : need - MIN(need, SLACK_BYTES);
+}
+
 static uint64_t area_rows_needed(const struct label *label)
 {
     struct label shape = geometry_bare_shape(label);

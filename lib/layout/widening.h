@@ -54,6 +54,10 @@ static inline uint64_t widening_position(const struct label *label)
     return label->widening.moved * label->k * label->block_size;
 }
 
+/* What to leave free on members of that size, so that one more disk or parity finds room for its
+ * wider records. It is 0 if it would take more than a 16th of them. */
+uint64_t widening_reserve(const struct label *label, uint64_t size);
+
 /* The rest is only for a label that has a widening. */
 
 /* How many new rows the data takes. */

@@ -17,6 +17,14 @@ static void make_uuid(struct loop *loop, uint8_t *uuid)
     uuid[8] = (uuid[8] & 0x3f) | 0x80;
 }
 
+uint64_t array_reserve(const struct array *array, const struct label *shape, uint64_t size)
+{
+    for (unsigned c = 0; c < array->columns; c++)
+        if (!array->members[c].disk->info.can.resize)
+            return widening_reserve(shape, size);
+    return 0;
+}
+
 /* The smallest member decides, less the slack that lets a slightly smaller replacement fit. */
 static void lay_out_alike(const struct array *array, struct label *label)
 {
@@ -26,8 +34,11 @@ static void lay_out_alike(const struct array *array, struct label *label)
     for (unsigned c = 0; c < array->columns; c++)
         if (array->membership->disks[c]->info.stamp.size < smallest->info.stamp.size)
             smallest = array->membership->disks[c];
-    label->log_bytes = geometry_log_bytes(smallest->info.stamp.size, label->block_size);
-    geometry_fill(label, label->entries, smallest->info.stamp.size, 0);
+
+    uint64_t size = smallest->info.stamp.size;
+
+    label->log_bytes = geometry_log_bytes(size, label->block_size);
+    geometry_fill(label, label->entries, size - array_reserve(array, label, size), 0);
 
     uint64_t rows = MAX(round_down(label->entries[0].capacity, chunk), chunk);
 

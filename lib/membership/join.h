@@ -50,3 +50,6 @@ bool member_end_move(struct array *array, const struct member *member,
                      const struct move_terms *terms);
 /* Has `mirror` get every write to the member's `disk` but those of labels. */
 void member_set_mirror(const struct array *array, const struct member *member, struct disk *mirror);
+
+/* The widening_reserve() of a striped array. Files need none, since they can be extended. */
+uint64_t array_reserve(const struct array *array, const struct label *shape, uint64_t size);

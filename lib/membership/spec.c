@@ -82,6 +82,12 @@ const char *spec_contradiction(const struct array_spec *spec, const struct label
         key = spec->layout != label->layout ? "layout" : "chunk_size";
         error_set(error, OUTCOME_USAGE, "array %s was created with another layout or chunk_size",
                   spec->name);
+    } else if (!label_first_metadev(label) && spec->k < label->k && spec->m > label->m) {
+        key = "parity";
+        error_set(error, OUTCOME_USAGE,
+                  "array %s has %u data disks, so parity = %u needs %u disks; list more",
+                  spec->name, label->k, spec->m, label->k + spec->m);
+        return key;
     } else if (lists_fewer(spec, label)) {
         key = spec->m < label->m ? "parity" : "data";
         error_set(error, OUTCOME_USAGE,

@@ -173,7 +173,7 @@ static void work(struct supervisor *supervisor)
 
     /* The waivers are by path too, so the array must have its shape before they count. */
     if (!array->label && (kind == JOB_REBUILD || kind == JOB_REPLACE) && listed.as_listed)
-        assemble_fit(array);
+        assemble_fit(array, kind == JOB_REPLACE);
     bind_members(job, &listed, stranger, sizeof stranger);
     look_again(supervisor, look, waivers);
     if (!bind_members(job, &listed, stranger, sizeof stranger)) {

@@ -96,6 +96,19 @@ static void take_limits(struct array_spec *own, const struct array_spec *spec)
     own->scrub_every = spec->scrub_every;
 }
 
+/* Their exports would stop, with every other. */
+static int refuse_moved_keys(const struct array *array, const struct array_spec *spec,
+                             struct error *error)
+{
+    FOR_EACH_BARE_DATA (array, member)
+        for (unsigned c = 0; member->state == MEMBER_OK && c < spec->k; c++)
+            if (c != member->index && *spec->path[c] && !strcmp(spec->path[c], member->disk->path))
+                return error_set(error, OUTCOME_USAGE,
+                                 "data%u (%s) is %s of %s, and a member keeps its key", c + 1,
+                                 spec->path[c], member->name, spec->name);
+    return 0;
+}
+
 int supervisor_respecify(struct supervisor *supervisor, const struct array_spec *spec, bool dry_run,
                          struct error *error)
 {
@@ -105,6 +118,8 @@ int supervisor_respecify(struct supervisor *supervisor, const struct array_spec 
     if (!same && supervisor->job && !supervisor->job->yields)
         return error_advise(error, advise(array, ADVISE_WAIT_FOR_JOB, NULL),
                             "array %s is running a job, so its members cannot change", spec->name);
+    if (array->view->online && refuse_moved_keys(array, spec, error))
+        return -1;
     if (dry_run)
         return 0;
     if (!same)

@@ -318,8 +318,7 @@ static bool judge_partial_cover(const struct array *array, struct array_verdict 
     if (array->spec.export) {
         member = first(array, is_uncovered) ?: member;
         conclude(array, verdict, is_uncovered(array, member) ? ARRAY_UNSYNCED : ARRAY_HEALTHY,
-                 outgrows_parity(array, member) ? ADVISE_GROW_AND_EXPORT_REST : ADVISE_EXPORT_REST,
-                 member);
+                 outgrows_parity(array, member) ? ADVISE_GROW_PARITY_FIRST : ADVISE_GROW, member);
     } else {
         conclude(array, verdict, ARRAY_UNSYNCED, ADVISE_COVER_REST, member);
     }

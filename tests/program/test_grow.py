@@ -112,6 +112,27 @@ def test_a_file_that_lists_less_or_shifts_keys_is_refused(array, site):
     array.assert_healthy()
 
 
+def test_a_reload_with_swapped_keys_leaves_the_exports_alone(exported):
+    exported.configure(data1=exported["data2"], data2=exported["data1"])
+    assert "keeps its key" in exported.site.run("reload", expect=USAGE)["error"]
+    exported.assert_intact()
+
+
+@pytest.mark.parametrize("served", ["no", "yes"])
+def test_the_only_parity_moves_while_a_new_member_waits(new_array, site, served):
+    array = new_array(parity=1, export=served).protect()
+    array.daemon = site.start_daemon()
+    add(array, data4=MIB)
+    array.configure(parity1=array["parity1"].with_name("larger"))
+    site.ok("reload")
+    if served == "yes":
+        Export(site, "a/data1", array["data1"].read_bytes()).scribble()
+    array.run("replace", "parity1")
+    array.run("grow")
+    array.daemon.stop()
+    array.assert_survives("data4")
+
+
 def test_create_refuses_a_gap(new_array):
     array = new_array()
     array.configure(data2=None)
@@ -267,6 +288,7 @@ def test_a_data_member_retires_and_the_others_keep_their_numbers(array, site):
     assert array.unwell() == {"data2": "retired"} and array.status(expect=OK)["waiting"] == []
     array.configure(data2=None)
     array.data.remove("data2")
+    assert re.search(r"retired +-\n  data3", site.text("status").stdout)
     assert "data2" not in site.ok("examine", array["parity1"])["sections"][0]
     array.edit("data3", 1)
     array.run("sync")

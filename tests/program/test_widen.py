@@ -74,7 +74,7 @@ def test_more_disks_change_nothing_until_grow(volume):
 
 
 def test_the_volume_never_gets_shorter(volume):
-    for keys in {"parity": 3}, {"parity": 1}, {"disk5": None}:
+    for keys in {"parity": 1}, {"disk5": None}:
         good = dict(volume.section)
         volume.configure(**keys)
         assert "labels say 3 and 2" in volume.site.run("reload", expect=USAGE)["error"]
@@ -127,7 +127,7 @@ def test_full_devices_with_no_slack_take_one_more(new_volume, disks):
         volume.export.write(offset, min(2 * MIB, volume.export.size - offset))
 
     def make():
-        return disks.loop(blank(volume.folder / f"new{len(volume.disks)}", 158 * MIB))
+        return disks.loop(blank(volume.folder / f"new{len(volume.disks)}", 157 * MIB - MIB // 4))
 
     add(volume, 1, parity=2, make=make)
     assert "add one more disk" in volume.run("grow", expect=FAILED)["error"]
@@ -135,7 +135,7 @@ def test_full_devices_with_no_slack_take_one_more(new_volume, disks):
     volume.reload(parity=1)
     volume.run("grow")
     follow(volume)
-    assert volume.export.size > 450 * MIB
+    assert volume.export.size > 440 * MIB
     assert volume.run("scrub")["damaged_blocks"] == 0
     volume.run("fail", "disk2")
     with volume.export.connect() as client:
@@ -303,3 +303,27 @@ def test_a_spare_that_has_become_too_small_is_passed_over(new_volume, disks):
     follow(volume)
     volume.export.assert_intact()
     assert volume.status()["tolerates"] == 1
+
+
+@pytest.mark.parametrize("data, parity, size", [(2, 1, 20 * 10**12), (10, 2, 3000 * MIB)])
+def test_devices_have_room_for_one_disk_at_a_time(new_volume, disks, data, parity, size):
+    volume = new_volume(data=data, parity=parity, size=size)
+    volume.configure(**{key: disks.loop(volume[key]) for key in volume.disks})
+    volume.start().run("create", *(f"--wipe={key}" for key in volume.disks))
+    before = volume.status()["size"]
+    assert before > 0.94 * data * size and volume.status()["waiting"] == []
+    with volume.attach_sparse().connect() as client:
+        client.write(before - MIB, b"x" * MIB)
+    for more in (0, 1):
+        new = disks.loop(blank(volume.folder / f"new{more}", size))
+        add(volume, 1, parity + more, make=lambda: new)
+        volume.run("grow", "--wipe", volume.disks[-1])
+        status = volume.status(expect=OK)
+        assert (status["data"], status["parity"], status["waiting"]) == (data + 1, volume.m, [])
+    with volume.attach_sparse().connect() as client:
+        assert client.read(before - MIB, MIB) == b"x" * MIB
+
+
+def test_more_parity_needs_more_disks(volume):
+    volume.configure(parity=3)
+    assert "parity = 3 needs 6 disks" in volume.site.run("reload", expect=USAGE)["error"]
