@@ -14,6 +14,7 @@
 #include "membership/health.h"
 #include "membership/join.h"
 #include "membership/label_notes.h"
+#include "membership/lease.h"
 #include "membership/member.h"
 #include "membership/quorum.h"
 #include "policy/doubt.h"
@@ -89,7 +90,8 @@ static int change_places(const struct move *move)
     if (refuse_edited(move))
         return -1;
 
-    int error = move_check_target(move);
+    int error = (move->from == member->metadev ? lease_mark(array, move->to) : 0)
+                    ?: move_check_target(move);
 
     move->to->mirror_error = move->to->mirror_error ?: error;
     if (!member_end_move(array, member,

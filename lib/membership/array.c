@@ -145,7 +145,7 @@ void array_replace_spec(struct array *array, const struct array_spec *spec)
 {
     struct array_spec old = array->listed;
 
-    lease_release(array);
+    lease_pause(array);
     array->listed = copy_spec(spec);
     array_forget(array);
     change_members(array, &array->listed);
@@ -154,7 +154,7 @@ void array_replace_spec(struct array *array, const struct array_spec *spec)
 
 void array_fit(struct array *array, const struct label *label)
 {
-    lease_release(array);
+    lease_pause(array);
 
     struct array_spec spec = label ? spec_within(&array->listed, label) : array->listed;
 

@@ -85,6 +85,7 @@ struct view {
     struct error fault;
 
     struct lineage lineage;
+    unsigned interlopers; /* the times that someone else has had it between this process's runs */
 
     char awaited_host[64]; /* whose lease an assembly is waiting out, or empty */
 

@@ -120,6 +120,18 @@ static void beat_on_path(void *arg)
         loop_wake(&lease->changed);
 }
 
+int lease_mark(struct array *array, struct disk *disk)
+{
+    struct lease *lease = &array->membership->lease;
+    uint8_t page[PAGE_BYTES];
+
+    if (!lease->held)
+        return 0;
+    lease->beat.count++;
+    heartbeat_encode(lease->uuid, &lease->beat, page);
+    return disk_write_page(disk, page, HEARTBEAT_OFFSET, false);
+}
+
 static void stop_beating(struct array *array)
 {
     struct lease *lease = &array->membership->lease;
@@ -173,6 +185,23 @@ void lease_release(struct array *array)
     if (held)
         parallel(array->loop, array->paths - array->first_metadev, erase, array);
     set_fence(array, NEVER);
+}
+
+void lease_release_if_local(struct array *array)
+{
+    if (lease_is_held(array) && array->label && !lease_is_needed(array, array->label))
+        lease_release(array);
+}
+
+void lease_pause(struct array *array)
+{
+    (lease_is_held(array) ? lease_drop : lease_release)(array);
+}
+
+void lease_stop_waiting(struct array *array)
+{
+    array->membership->lease.unwanted = true;
+    loop_wake(&array->membership->lease.changed);
 }
 
 /* Those that have left keep their last heartbeat. Erasing it could hide another host's. */

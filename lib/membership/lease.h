@@ -15,3 +15,10 @@
 bool lease_is_held(const struct array *array);
 /* Stops the heartbeats, and erases them, so that another host need not wait. Waits. */
 void lease_release(struct array *array);
+/* The same, if the last remote metadata device has gone from the labels and the configuration. */
+void lease_release_if_local(struct array *array);
+/* Gives a disk a heartbeat before it gets a member's label, since a label with none shows a clean
+ * stop. Returns 0 or -errno. Waits. */
+int lease_mark(struct array *array, struct disk *disk);
+/* The array is being let go, so a claim need not wait out another host any longer. */
+void lease_stop_waiting(struct array *array);

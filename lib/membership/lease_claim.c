@@ -131,6 +131,14 @@ static const struct heartbeat *find_rival(struct claim *claim)
     return NULL;
 }
 
+static void wait_until(struct array *array, int64_t time)
+{
+    struct lease *lease = &array->membership->lease;
+
+    while (!lease->unwanted && loop_now(array->loop) < time)
+        loop_wait(array->loop, &lease->changed, time);
+}
+
 /* The wait has a random end, so that two hosts which have met do not meet again. */
 static const struct heartbeat *outwait(struct claim *claim)
 {
@@ -158,8 +166,8 @@ static const struct heartbeat *outwait(struct claim *claim)
                 array, EVENT_NOTICE, NULL,
                 "%s has not let it go; it is taken over unless that host writes within %d s",
                 last->host, (int)divide_up((uint64_t)(end - loop_now(array->loop)), SECOND));
-        loop_wait(array->loop, NULL, MIN(loop_now(array->loop) + gap, end));
-        rival = find_rival(claim);
+        wait_until(array, MIN(loop_now(array->loop) + gap, end));
+        rival = claim->lease->unwanted ? last : find_rival(claim);
     }
     own_view(array)->awaited_host[0] = '\0';
     if (last && !rival)
@@ -245,8 +253,12 @@ void lease_claim(struct array *array, const struct finding *finding)
         return;
     }
     /* Its own late writes are as harmful as another host's. */
-    if (loop_now(array->loop) < lease->quiet_at)
-        loop_wait(array->loop, NULL, lease->quiet_at);
+    wait_until(array, lease->quiet_at);
+    if (loop_now(array->loop) < lease->quiet_at) {
+        array_halt(array, OUTCOME_FAILED, "array %s is being let go", array->spec.name);
+        free(claim);
+        return;
+    }
     name_holder(array, label);
     claim->array = array;
     claim->lease = lease;

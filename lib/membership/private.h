@@ -18,6 +18,7 @@ struct troubles {
 /* lease.h. The tables are by path. */
 struct lease {
     bool held;
+    bool unwanted; /* since lease_stop_waiting() */
     uint8_t uuid[UUID_BYTES];
     struct heartbeat beat; /* its `holder` stays the same for as long as the array is configured */
     int64_t until;
@@ -110,6 +111,9 @@ bool lease_is_needed(const struct array *array, const struct label *label);
 /* Tries to take the array, on the metadata devices that have been found and locked. Waits. If
  * another host has it, the array is locked out. */
 void lease_claim(struct array *array, const struct finding *finding);
+/* Before the members change: stops the heartbeats but leaves them, so that another host must still
+ * wait, and the next claim need not. Waits. */
+void lease_pause(struct array *array);
 /* False if none of them can be written to, so that there is nothing to guard. */
 bool lease_can_be_claimed(const struct array *array, const struct finding *finding);
 /* Whether it is held, and was claimed on enough of them. */

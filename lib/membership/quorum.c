@@ -67,6 +67,7 @@ bool faults_are_bearable(const struct array *array, const struct faults *faults)
         out += error || member->state != MEMBER_OK;
     }
     return metadevs && !array->view->lacks_quorum &&
+           (!array->membership->lease.held || metadevs >= array->membership->lease.needed) &&
            (!array->view->online ||
             (out <= array_tolerance(array) && 2 * metadevs >= array->membership->agreed_metadevs));
 }

@@ -134,7 +134,11 @@ void array_go_online(struct array *array)
 static void renew_mount_id(struct array *array)
 {
     struct lineage *lineage = &own_view(array)->lineage;
+    bool is_ours = !lineage->count;
 
+    for (unsigned i = 0; i < lineage->count; i++)
+        is_ours |= lineage->ids[i] == array->label->mount_id;
+    own_view(array)->interlopers += !is_ours;
     if (!lineage->count || lineage->ids[0] != array->label->mount_id)
         *lineage = (struct lineage){.ids = {array->label->mount_id}, .count = 1};
     if (lineage->edited)

@@ -1,6 +1,7 @@
 #include "supervisor/supervisor.h"
 
 #include "assembly/assemble.h"
+#include "membership/lease.h"
 #include "membership/probe.h"
 #include "supervisor/private.h"
 
@@ -53,6 +54,7 @@ void supervisor_free(struct supervisor *supervisor)
     }
     loop_wake(&supervisor->changed);
     loop_wake(array_watchers(supervisor->array));
+    lease_stop_waiting(supervisor->array);
     while (supervisor->callers || volume->connections)
         loop_wait(supervisor->loop, supervisor->callers ? &supervisor->changed : &volume->idle,
                   NEVER);

@@ -5,6 +5,7 @@
  */
 #include "journal/journal.h"
 #include "membership/health.h"
+#include "membership/lease.h"
 #include "membership/listed.h"
 #include "membership/member.h"
 #include "membership/probe.h"
@@ -254,6 +255,8 @@ static void tick(struct watch *watch)
     if (supervisor->volume.served && !supervisor->closing && !supervisor->job) {
         upkeep_look(supervisor, LOOK_IN_PASSING, (struct waivers){0});
         members_release(array);
+        if (array->view->online && !array->view->suspended && !array->view->label_dirty)
+            lease_release_if_local(array);
         if (array->view->online && !array->view->suspended && !supervisor->closing &&
             !supervisor->job)
             restore_redundancy(watch);

@@ -29,6 +29,7 @@ struct export
     struct array *array;
     unsigned index;
     uint8_t uuid[UUID_BYTES];
+    unsigned interlopers; /* the array's, when it was opened */
     struct export_limits limits;
     int64_t trim_time;
     bool abandoned;
@@ -85,6 +86,7 @@ struct export *export_open(struct volume *volume, unsigned index)
     export->trim_time = UNTIMED;
     export->index = index;
     memcpy(export->uuid, label->uuid, UUID_BYTES);
+    export->interlopers = array->view->interlopers;
     export->limits =
         (struct export_limits){.size = geometry_served_bytes(label, index),
                                .block_size = label->block_size,
@@ -458,6 +460,9 @@ static int enter(const struct export *export)
     if (export->volume->closing || export->abandoned)
         return -ESHUTDOWN;
     if (!is_running(export->volume) || memcmp(export->uuid, array->label->uuid, UUID_BYTES) != 0)
+        return -EIO;
+    /* What the client has cached must not land on what another host has written since. */
+    if (export->interlopers != array->view->interlopers)
         return -EIO;
     volume_enter(export->volume);
     array->stripes->last_client = loop_turn_began(array->loop);

@@ -7,9 +7,9 @@ import time
 import pytest
 
 from harness import DEGRADED, FAILED, MIB, OK, USAGE, wait_until
-from shelves import PLAIN
-from volumes import Export, assert_same, blank
-from wire import WRITE, request
+from shelves import PLAIN, Server
+from volumes import Export, Exported, assert_same, blank
+from wire import EIO, WRITE, request
 
 LEASE = "3s"
 
@@ -257,3 +257,87 @@ def test_a_host_that_has_lost_the_array_writes_no_more(site, new_site, new_volum
     wait_until(lambda: "holds its lease" in site.status("v").get("error", ""), "the first to see")
     taken.assert_intact()
     assert other.ok("scrub", "v")["damaged_blocks"] == 0
+
+
+def test_a_connection_from_before_another_hosts_turn_writes_nothing(site, new_site, new_volume,
+                                                                    shelve):
+    volume, _ = remote_volume(new_volume, shelve)
+    export = volume.serve().export.fill()
+    other = second_host(new_site, volume)
+    with export.connect() as client:
+        volume.daemon.signal(signal.SIGSTOP)
+        second = other.start_daemon()
+        wait_until(lambda: is_served(other), "the takeover")
+        Export(other, "v", export.content).write(0, 4096)
+        second.stop()
+        volume.daemon.signal(signal.SIGCONT)
+        wait_until(lambda: "within its lease" in volume.daemon.log and is_served(site), "its claim")
+        assert client.command(WRITE, 0, 4096, data=bytes(4096)) == EIO
+    export.write(0, 4096)
+
+
+def test_a_sync_stops_with_under_half_of_the_parity(site, new_array, shelve):
+    array = new_array(sizes=(MIB, MIB), parity=3, lease=LEASE, rate_limit="400K")
+    for member in array.parity:
+        blank(array[member], 8 * MIB)
+    servers = shelve(array, array.parity, plugin=PLAIN)
+    daemon = site.start_daemon()
+    array.run("create")
+    array.run("sync", "--background")
+    array.wait_for_progress(0.05)
+    servers["parity2"].kill()
+    servers["parity3"].kill()
+    array.wait_for_job()
+    assert "sync did not finish" in daemon.log
+
+
+def test_a_disk_that_the_only_parity_moves_to_has_a_heartbeat_at_once(site, new_array, shelve):
+    array = new_array(sizes=(MIB, MIB), parity=1, export="yes", lease="10m")
+    blank(array["parity1"], 8 * MIB)
+    array = Exported(site, sizes=(), parity=0, **array.section)
+    shelve(array, ["parity1"], plugin=PLAIN)
+    array.start().run("create")
+    new = Server(blank(site.folder / "new", 8 * MIB), plugin=PLAIN).start()
+    try:
+        array.reload(parity1=new.uri)
+        array.run("replace", "parity1")
+        assert b"GPURAIDH" in new.image.read_bytes()
+        array.stop()
+    finally:
+        new.kill()
+
+
+def test_a_reload_that_waits_for_a_new_server_leaves_the_heartbeats(site, new_volume, shelve):
+    site.write_config(io_timeout="2s")
+    volume, servers = remote_volume(new_volume, shelve)
+    volume.serve()
+    spare = Server(blank(volume.folder / "spare"), plugin=PLAIN).start()
+    try:
+        volume.configure(spare1=spare.uri)
+        with spare.hung():
+            reload = site.spawn("gpuraid", "reload")
+            while reload.running:
+                time.sleep(0.05)
+                assert b"GPURAIDH" in servers["disk1"].image.read_bytes()
+    finally:
+        spare.kill()
+
+
+def test_the_heartbeats_end_with_the_last_remote_member(new_volume, shelve):
+    volume = new_volume(data=2, parity=1, lease=LEASE)
+    shelve(volume, ["disk1"], plugin=PLAIN)
+    volume.serve().reload(disk1=blank(volume.folder / "local"))
+    assert b"GPURAIDH" in volume["disk2"].read_bytes()
+    volume.run("replace", "disk1")
+    wait_until(lambda: b"GPURAIDH" not in volume["disk2"].read_bytes(), "them to be erased")
+    volume.export.scribble()
+
+
+def test_a_stop_does_not_wait_out_a_lease(site, new_volume, shelve):
+    volume = new_volume(data=2, parity=1, lease="10m")
+    shelve(volume, volume.disks, plugin=PLAIN)
+    volume.serve().daemon.kill()
+    daemon = site.spawn("gpuraidd")
+    time.sleep(1)
+    daemon.stop()
+    assert "has ended" not in daemon.log
