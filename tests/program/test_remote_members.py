@@ -315,9 +315,9 @@ def test_a_reload_that_waits_for_a_new_server_leaves_the_heartbeats(site, new_vo
     try:
         volume.configure(spare1=spare.uri)
         with spare.hung():
-            reload = site.spawn("gpuraid", "reload")
-            while reload.running:
-                time.sleep(0.05)
+            site.spawn("gpuraid", "reload")
+            for _ in range(40):  # the reload waits for it once, and the assembly again
+                time.sleep(0.1)
                 assert b"GPURAIDH" in servers["disk1"].image.read_bytes()
     finally:
         spare.kill()

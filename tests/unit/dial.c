@@ -113,7 +113,7 @@ static void only_the_same_export_of_the_same_array_is_taken_again(void **state)
     expect_refusal(dial_new_server("gpuraid 1 faster mounts=" A, "2M"), "another volume");
     expect_refusal(dial_new_server("gpuraid 1 fast mounts=" A, "1M"), "smaller");
     assert_int_equal(dial_new_server("gpuraid 1 fast mounts=" A, "3M"), 0);
-    assert_int_equal(dial_new_server("gpuraid 1 fast mounts=" A, "2M"), 0);
+    expect_refusal(dial_new_server("gpuraid 1 fast mounts=" A, "2M"), "smaller");
 }
 
 static void a_volume_that_others_may_have_changed_is_refused_for_good(void **state)

@@ -30,7 +30,8 @@ enum fault {
 static struct {
     _Atomic enum fault fault;
     sem_t unblock;
-    _Atomic int64_t now; /* moves only when the driver blocks, so nothing else can time out */
+    _Atomic int64_t now; /* moves only while the driver blocks, so nothing else can time out */
+    atomic_bool blocks;
     struct completion nudge;
     struct loop_host host;
     uint64_t seed;
@@ -57,9 +58,11 @@ static void block(void)
 {
     bed.fault = NO_FAULT;
     bed.now += 3600 * SECOND;
+    bed.blocks = true;
     bed.nudge.run = nothing;
     loop_post(bed.loop, &bed.nudge);
     sem_wait(&bed.unblock);
+    bed.blocks = false;
 }
 
 cl_int clGetPlatformIDs(cl_uint num_entries, cl_platform_id *platforms, cl_uint *num_platforms)
@@ -586,7 +589,7 @@ static void auto_tries_the_device_but_not_on_small_calls(void **state)
 static int64_t host_now(struct loop_host *host)
 {
     (void)host;
-    return bed.now;
+    return bed.now += bed.blocks ? SECOND : 0;
 }
 
 static uint64_t host_random(struct loop_host *host)
