@@ -19,6 +19,7 @@ static const char *const templates[ADVICE_KINDS] = {
     [ADVISE_CHANGED_LATER] =
         "no label of {array} can be written now, so a later sync needs --changed for what you edit",
     [ADVISE_CHECK_PATH_OR_ADD_WIPE] = "check the path, or add --wipe {member} to overwrite it",
+    [ADVISE_CHECK_SERVERS] = "check the network, its members' servers, and the keys",
     [ADVISE_CHECK_PATH_OR_WIPE] =
         "check the path, or to overwrite it, run gpuraid rebuild {array} --wipe {member}",
     [ADVISE_CHECK_FOREIGN_DISK] =

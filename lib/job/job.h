@@ -96,6 +96,8 @@ void job_warn_with(struct job *job, const struct error *warning);
 void job_advise(struct job *job, enum advice_kind kind, const struct member *member,
                 const char *format, ...) __attribute__((format(printf, 4, 5)));
 #define job_warn(job, ...) job_advise(job, ADVISE_NOTHING, NULL, __VA_ARGS__)
+/* For each group of members that are on one drive or one host. Waits. */
+void job_warn_of_shared_drives(struct job *job);
 /* Adds to its `actions`. */
 void job_act(struct job *job, const char *format, ...) __attribute__((format(printf, 2, 3)));
 /* It has passed its first checks. */

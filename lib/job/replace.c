@@ -70,7 +70,10 @@ int run_replace(struct job *job)
     if (!member)
         return job_fail(job,
                         "name the member that is to move; a spare or a waiting disk holds none");
-    return replace(job, member, standby);
+    if (replace(job, member, standby))
+        return -1;
+    job_warn_of_shared_drives(job);
+    return 0;
 }
 
 bool replace_is_meant(const struct job *job)

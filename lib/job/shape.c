@@ -215,5 +215,9 @@ int run_grow(struct job *job)
     if (shape_unfinished(array->label) == JOB_RETIRE)
         return job_refuse(job, ADVISE_SEE_STATUS, NULL,
                           "a member of %s is being retired, which comes first", job->name);
-    return array->layout->bare_data ? grow_inplace(job) : grow_striped(job);
+    if ((array->layout->bare_data ? grow_inplace : grow_striped)(job))
+        return -1;
+    if (job->switches && !job->goes_on)
+        job_warn_of_shared_drives(job);
+    return 0;
 }

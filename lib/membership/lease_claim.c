@@ -70,6 +70,18 @@ bool lease_can_be_claimed(const struct array *array, const struct finding *findi
     return count_present(array, finding);
 }
 
+/* The lock on a local member would show such a host. */
+static bool may_be_in_local_use(const struct array *array, const struct finding *finding)
+{
+    bool locked = false;
+
+    for (unsigned n = 0; n < array->paths - array->first_metadev; n++)
+        locked |= votes(finding, &finding->candidates[n]) &&
+                  !path_is_remote(finding->candidates[n].disk->path);
+    return !locked && !label_has_remote_metadev(finding->label) &&
+           (finding->label->live || finding->label->job);
+}
+
 bool lease_covers(const struct array *array, const struct finding *finding)
 {
     const struct lease *lease = &array->membership->lease;
@@ -79,7 +91,7 @@ bool lease_covers(const struct array *array, const struct finding *finding)
         covered += votes(finding, &finding->candidates[n]) && finding->candidates[n].disk->leased;
     return lease->held && loop_now(array->loop) < lease->until &&
            memcmp(lease->uuid, finding->label->uuid, UUID_BYTES) == 0 &&
-           covered >= votes_needed(array, finding);
+           covered >= votes_needed(array, finding) && !may_be_in_local_use(array, finding);
 }
 
 static void read_one(void *arg, unsigned n)
@@ -139,7 +151,17 @@ static void wait_until(struct array *array, int64_t time)
         loop_wait(array->loop, &lease->changed, time);
 }
 
-/* The wait has a random end, so that two hosts which have met do not meet again. */
+static bool any_is_foreign(const struct claim *claim)
+{
+    bool any = false;
+
+    for (unsigned n = 0; n < claim->count; n++)
+        any |= is_foreign(claim, n) || (!claim->disks[n] && claim->first[n].holder);
+    return any;
+}
+
+/* The wait ends early if the holder erases every heartbeat, as at a clean stop.
+ * It has a random end, so that two hosts which have met do not meet again. */
 static const struct heartbeat *outwait(struct claim *claim)
 {
     struct array *array = claim->array;
@@ -157,7 +179,8 @@ static const struct heartbeat *outwait(struct claim *claim)
     int64_t gap = lease / LOOKS_A_LEASE, began = loop_now(array->loop);
     int64_t end = began + 2 * lease + (int64_t)(loop_random(array->loop) % (uint64_t)gap);
 
-    for (unsigned looks = 0; last && !rival && loop_now(array->loop) < end; looks++) {
+    for (unsigned looks = 0; last && !rival && any_is_foreign(claim) && loop_now(array->loop) < end;
+         looks++) {
         if (looks == 2)
             snprintf(own_view(array)->awaited_host, sizeof array->view->awaited_host, "%s",
                      last->host);
@@ -206,18 +229,6 @@ static const struct heartbeat *contend(struct claim *claim, int64_t *began)
         else if (is_foreign(claim, n))
             return &claim->found[n];
     return NULL;
-}
-
-/* The lock on a local member would show such a host. */
-static bool may_be_in_local_use(const struct array *array, const struct finding *finding)
-{
-    bool locked = false;
-
-    for (unsigned n = 0; n < array->paths - array->first_metadev; n++)
-        locked |= votes(finding, &finding->candidates[n]) &&
-                  !path_is_remote(finding->candidates[n].disk->path);
-    return !locked && !label_has_remote_metadev(finding->label) &&
-           (finding->label->live || finding->label->job);
 }
 
 static void name_holder(struct array *array, const struct label *label)

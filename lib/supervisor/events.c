@@ -105,6 +105,9 @@ static void tell_of_members(struct supervisor *supervisor)
         array_event_with(array, EVENT_DATA_LOST, NULL, advise(array, ADVISE_SEE_LOST, NULL),
                          "%" PRIu64 " bytes cannot be restored", lost_bytes);
 
+    if (!out && reported->members_out)
+        array_event(array, EVENT_NOTICE, NULL, "all members are in again");
+
     /* Jobs that failed for want of a member deserve neither a long rest nor an alert now. */
     for (unsigned kind = 0; !out && reported->members_out && kind < JOB_KINDS; kind++) {
         supervisor->status.history[kind].timetable.failures = 0;

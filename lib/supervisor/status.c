@@ -271,6 +271,8 @@ const struct array_status *supervisor_status(struct supervisor *supervisor)
         status->suspended = true;
         error_fail(&status->fault, "it waits out the lease of %s, which has stopped writing",
                    view->awaited_host);
+        error_fail(&status->verdict.advice,
+                   "wait for twice its lease; the members show as missing until then");
     }
     /* A repair or a rebuild lifts the flag of its target between two looks. */
     if (supervisor->job && !supervisor->job_assembling)

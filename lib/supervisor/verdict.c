@@ -141,6 +141,12 @@ static void advise_mount(const struct array *array, struct array_verdict *verdic
     BECAUSE(verdict, "%s is missing, since %s", member->name, member->detail);
 }
 
+static bool is_beyond_reach(const struct array *array, const struct member *member)
+{
+    (void)array;
+    return !member->readable && path_is_remote(member->disk->path);
+}
+
 /* `create` makes an absent file, so only an absent device shows that the array is not just new. */
 static void judge_unlabelled(const struct array *array, struct array_verdict *verdict)
 {
@@ -159,7 +165,9 @@ static void judge_unlabelled(const struct array *array, struct array_verdict *ve
         BECAUSE(verdict, "%s is not blank, and its meta file is absent",
                 verdict->advice.advice.member);
     } else if (vanished) {
-        conclude(array, verdict, ARRAY_FAILED, ADVISE_RECONNECT_OR_CREATE, NULL);
+        conclude(array, verdict, ARRAY_FAILED,
+                 first(array, is_beyond_reach) ? ADVISE_CHECK_SERVERS : ADVISE_RECONNECT_OR_CREATE,
+                 NULL);
         BECAUSE(verdict, "no label of %s is within reach", array->spec.name);
     } else if (!find(array, verdict, lacks_metadev, ARRAY_NEW, ADVISE_CREATE_OR_MOUNT)) {
         conclude(array, verdict, ARRAY_NEW, ADVISE_CREATE, NULL);

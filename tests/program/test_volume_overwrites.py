@@ -125,11 +125,9 @@ def test_the_advice_after_a_rebuild_onto_a_larger_disk_works(site, exported, dis
     exported.lose("data3")
     exported.reload(data3=disks.loop(blank(site.folder / "larger", 2 * MIB)))
     advice = exported.run("rebuild")["advice"]
-    assert "export = no" in advice
-    exported.configure(export="no")
+    assert "gpuraid grow" in advice
     for command in re.findall(r"run gpuraid ([^,;]*)", advice):
         site.ok(*command.split())
-    exported.reload(export="yes")
     assert exported.status(expect=OK)["advice"] is None
     with exported.export["data3"].connect() as client:
         assert client.size == 2 * MIB
