@@ -361,8 +361,11 @@ static void fail_member(struct live_model *model, unsigned index)
     live_suspect(model, index);
     model->manual |= members;
 
+    /* A client may give the last row its parity between the refusal and the job's end. */
+    bool was_exposed = may_list_losses(model);
     struct result result = run_job(model, &request, false);
-    bool doubts = error_says(result, "would lose data") && live_any_is_damaged(model);
+    bool doubts =
+        error_says(result, "would lose data") && (was_exposed || live_any_is_damaged(model));
 
     /* A spare may have taken the column, and an unprotected member cannot be spared. */
     require_success(result, !doubts && live_within(model, 0) && !model->bed->spec.spares &&
