@@ -135,8 +135,9 @@ static int fetch(struct delta *delta)
             stripe_cell(stripe, i, c)->wanted =
                 c >= array->k || (c == delta->column && !delta->cover->joins);
 
-    int result = stripe_read(stripe, ALSO_NOTHING) ?: mismatch_policy(array)->resolve(stripe) ?: shape_check(job, delta->cover->excused);
+    int result = stripe_read(stripe, ALSO_NOTHING) ?: mismatch_policy(array)->resolve(stripe);
 
+    result = result ?: shape_check(job, delta->cover->excused);
     for (unsigned i = 0; !result && i < stripe->count; i++) {
         for (unsigned c = 0; delta->tasks[i] == TASK_DELTA && c < array->columns; c++)
             if ((c >= array->k || stripe_cell(stripe, i, c)->wanted) &&
@@ -237,8 +238,11 @@ static int cover_stripe(struct pass *pass, struct stripe *stripe)
 
     choose_tasks(&delta);
 
-    int result = shape_check(pass->job, cover->excused) ?: (cover->joins ? read_joining(&delta) : 0) ?: fetch(&delta);
+    int result = shape_check(pass->job, cover->excused);
 
+    if (!result && cover->joins)
+        result = read_joining(&delta);
+    result = result ?: fetch(&delta);
     for (unsigned i = 0; i < stripe->count; i++)
         memcpy(&delta.records[i * columns], stripe_record(stripe, i),
                columns * sizeof *delta.records);

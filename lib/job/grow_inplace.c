@@ -168,7 +168,9 @@ static void note_members(const struct addition *addition, struct label *label)
                     : (struct entry){ENTRY_FAILED,
                                      .flags = member->metadev != member->disk ? ENTRY_HAS_META : 0};
             snprintf(entry->path, sizeof entry->path, "%s", member->disk->path);
-            snprintf(entry->meta, sizeof entry->meta, "%s", data ? "" : meta_path(addition->grown, member, false) ?: "");
+            if (entry->flags & ENTRY_HAS_META)
+                snprintf(entry->meta, sizeof entry->meta, "%s",
+                         meta_path(addition->grown, member, false));
         }
         entry->flags = (entry->flags & ~ENTRY_OUTGROWN) | ENTRY_JOINING;
         if (data)

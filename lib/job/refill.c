@@ -243,8 +243,9 @@ static int refill_stripe(struct pass *pass, struct stripe *stripe)
         pending |= pending_want(stripe, i, refill->target);
     }
 
-    int result = check_members(refill) ?: pass_read(pass, stripe, ALSO_NOTHING) ?: check_members(refill);
+    int result = check_members(refill) ?: pass_read(pass, stripe, ALSO_NOTHING);
 
+    result = result ?: check_members(refill);
     if (!result && pending)
         result = pending_fill(stripe, refill->target);
     result = result ?: mismatch_policy(stripe->array)->record(stripe);

@@ -124,9 +124,10 @@ int kernel_resize(struct kernel *kernel, unsigned index, const char *backend, ui
                   struct error *error)
 {
     struct nl_msg *message = new_command(kernel, NBD_CMD_RECONFIGURE);
-    int result = nla_put_u32(message, NBD_ATTR_INDEX, index) ?: nla_put_string(message, NBD_ATTR_BACKEND_IDENTIFIER, backend) ?: nla_put_u64(message, NBD_ATTR_SIZE_BYTES, bytes);
+    int result = nla_put_u32(message, NBD_ATTR_INDEX, index)
+                     ?: nla_put_string(message, NBD_ATTR_BACKEND_IDENTIFIER, backend);
 
-    result = perform(kernel, message, result);
+    result = perform(kernel, message, result ?: nla_put_u64(message, NBD_ATTR_SIZE_BYTES, bytes));
     return result ? refused(error, "take the new size", result) : 0;
 }
 
