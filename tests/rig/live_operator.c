@@ -522,7 +522,17 @@ static void undo_dropped_writes(struct live_model *model)
         rebuild(model, unproven);
 }
 
-static void help_along(struct live_model *model)
+/* Some may have been replaced for good, and chance alone could keep picking those. */
+static unsigned pick_needy(struct live_model *model, member_set needy, unsigned pauses)
+{
+    if (pauses < MOST_PAUSES / 2)
+        return live_pick(model, needy);
+    for (unsigned skipped = pauses % (unsigned)__builtin_popcountll(needy); skipped; skipped--)
+        needy &= needy - 1;
+    return (unsigned)__builtin_ctzll(needy);
+}
+
+static void help_along(struct live_model *model, unsigned pauses)
 {
     member_set needy = model->manual & ~model->in_service;
     member_set unconfirmed = (model->spent | (model->liars & ~model->in_service)) &
@@ -532,7 +542,8 @@ static void help_along(struct live_model *model)
         correct_liars(model);
     } else if (live_serving(model->bed)) {
         if (needy)
-            rebuild(model, model->bed->spec.spares ? MEMBER(live_pick(model, needy)) : needy);
+            rebuild(model,
+                    model->bed->spec.spares ? MEMBER(pick_needy(model, needy, pauses)) : needy);
     } else if (!live_quorate(model) && unconfirmed) {
         live_fail(model, unconfirmed);
     } else if (model->liars & live_plain(model)) {
@@ -553,7 +564,7 @@ bool live_make_whole(struct live_model *model)
         if (live_look(model))
             return true;
         if (!live_died(model) && !model->away)
-            help_along(model);
+            help_along(model, pauses);
         if (!live_died(model) && !model->away && !model->complete)
             sim_sleep(model->sim, PAUSE);
         if (live_died(model) || model->away)
