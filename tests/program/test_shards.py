@@ -91,10 +91,11 @@ def test_rot_that_a_shard_meets_is_repaired(site, sharded):
 def faulty(site, disks):
     """A volume, and the disk with its first block. Both are slow, so reads go round neither."""
     volume = Volume(site, site.folder, data=1, parity=1)
+    volume.run("create")
     first, second = (disks.faulty(volume[key]) for key in volume.disks)
     site.write_config(shards=1, io_timeout="3s")
     volume.configure(disk1=first.path, disk2=second.path)
-    volume.serve().export.write(0, 4 * KIB)
+    volume.start().attach().export.write(0, 4 * KIB)
     return volume, first
 
 

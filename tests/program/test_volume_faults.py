@@ -71,9 +71,10 @@ def test_an_unreadable_sector_in_a_rebuild_costs_its_row_only_with_no_parity_to_
 def test_a_member_that_hangs_is_dropped_and_its_late_write_harms_nothing(site, new_volume, disks):
     site.write_config(io_timeout="2s")
     volume = new_volume()
+    volume.run("create")  # on the image, since a probe of the faulty disk can outlast that timeout
     disk = disks.faulty(volume["disk1"])
     volume.configure(disk1=disk.path)
-    export = volume.serve().export
+    export = volume.start().attach().export
     with export.connect() as client, disk.hanging():
         client.send(request(WRITE, 0, CHUNK) + noise(CHUNK))
         disk.wait_until_stuck()

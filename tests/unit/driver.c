@@ -589,7 +589,9 @@ static void auto_tries_the_device_but_not_on_small_calls(void **state)
 static int64_t host_now(struct loop_host *host)
 {
     (void)host;
-    return bed.now += bed.blocks ? SECOND : 0;
+    if (bed.blocks)
+        bed.now += SECOND;
+    return bed.now;
 }
 
 static uint64_t host_random(struct loop_host *host)
