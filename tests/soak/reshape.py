@@ -35,6 +35,9 @@ class Reshape:
 
     def add_data(self, dice):
         size = dice.randint(MIB, self.shape.member_bytes) // 512 * 512
+        # grow reuses no key that saved bytes name.
+        for saved in self.rig.site.folder.glob(f"state/*/saved/{self.free_key('data')}-*"):
+            saved.unlink()
         self.add("data", size, dice.randbytes(size))
         return "data members added"
 
