@@ -321,7 +321,7 @@ static int extend_parity(struct addition *addition)
     return shape_take_sizes(addition->job, addition->need);
 }
 
-/* Writing the table takes a while, and a member that differs from its stamp stops the exports. */
+/* Writing the table takes a while, and a member that differs from its stamp counts as edited. */
 static int restamp_new_data(struct addition *addition)
 {
     FOR_EACH_BARE_DATA (addition->grown, member) {

@@ -10,6 +10,7 @@
 #include "membership/mirror.h"
 #include "membership/quorum.h"
 #include "policy/condition.h"
+#include "policy/foreign.h"
 #include "policy/policy.h"
 #include "stripe/stripe.h"
 #include "volume/volume.h"
@@ -181,6 +182,21 @@ int shape_take_sizes(struct job *job, const uint64_t *need)
     return (grown ? labels_commit(array) : 0) ?: shape_check_writes(job, errors);
 }
 
+/* The volume would not start again on a member that shows an edit, though it can go on serving. */
+static int refuse_edits(struct job *job, const struct member *except)
+{
+    struct array *array = job->array;
+
+    FOR_EACH_BARE_DATA (array, member)
+        if (array->view->online && member != except &&
+            (guarded_of(array, member->index)->has_undecided ||
+             foreign_evidence(array, member) == EVIDENCE_SURE))
+            return job_refuse(job, ADVISE_SEE_STATUS, NULL,
+                              "%s may have been written to directly, and that comes first",
+                              member->name);
+    return 0;
+}
+
 int shape_stop(struct job *job, const struct member *except)
 {
     struct array *array = job->array;
@@ -188,8 +204,9 @@ int shape_stop(struct job *job, const struct member *except)
     if (job->switches++ == MOST_SWITCHES)
         return job_fail(job, "the labels of %s do not keep their new shape", job->name);
     gate_close(job->loop, &job->volume->gate, ALL_BYTES);
-    if (shape_check(job, except) || log_begin_writes(array))
+    if (shape_check(job, except) || refuse_edits(job, except) || log_begin_writes(array))
         return -1;
+    array->policy->paused = array->view->online && job->volume->served;
     if (array->view->online)
         volume_stop(job->volume);
     else if (!log_checkpoint(array))

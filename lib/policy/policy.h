@@ -101,6 +101,7 @@ struct policy {
     struct memo memos[MAX_DATA];
     struct foreign_writes foreign_writes[MAX_DATA];
     bool in_job;
+    bool paused;     /* the volume has stopped under its clients, for a change of shape */
     bool remembered; /* the state folder says that the array has had a label */
     int64_t seen_rests_until;
     int64_t next_damage_event, next_refusal_event, next_unsaved_warning;
@@ -114,6 +115,13 @@ static inline struct evidence *evidence_of(const struct array *array, const stru
 static inline struct guarded *guarded_of(const struct array *array, unsigned column)
 {
     return &array->policy->guarded[column];
+}
+
+/* The volume is cut off or paused, so its clients expect it back. What has befallen a member since
+ * is then judged as a running volume would, and not as a sign that the user has edited it. */
+static inline bool service_was_interrupted(const struct array *array)
+{
+    return array->label->live || array->policy->paused;
 }
 
 static inline const struct tally *tally_of(const struct array *array)

@@ -61,9 +61,10 @@ enum trust member_trust(const struct array *array, const struct member *member)
     if (!member->disk->info.can.keep_mtime || array->label->live || member_is_copy(array, member))
         return TRUST_UNKNOWN;
     if (now->size != then->size)
-        return TRUST_CHANGED;
+        return array->policy->paused ? TRUST_UNKNOWN : TRUST_CHANGED;
     if (now->mtime != then->mtime)
-        return entry->flags & ENTRY_REPAIRING ? TRUST_UNKNOWN : TRUST_CHANGED;
+        return entry->flags & ENTRY_REPAIRING || array->policy->paused ? TRUST_UNKNOWN
+                                                                       : TRUST_CHANGED;
     return now->ctime == then->ctime && now->inode == then->inode ? TRUST_CLEAN : TRUST_UNKNOWN;
 }
 

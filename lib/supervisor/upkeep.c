@@ -51,7 +51,7 @@ static bool assemble_and_start(struct supervisor *supervisor, enum look look,
         quorum_check(array);
     if (wanted && !array->view->suspended && !array->view->read_only && !supervisor->closing &&
         members_out(array) <= array_tolerance(array) && !refuse_swaps(array, &swap) &&
-        (array->label->live || !was_edited(array)) && volume_start(&supervisor->volume))
+        (service_was_interrupted(array) || !was_edited(array)) && volume_start(&supervisor->volume))
         return true;
     if (!array->view->online && array->label->live)
         tally_clear(&array->policy->tally); /* the journal may overrule any record */
@@ -75,7 +75,11 @@ void upkeep_look(struct supervisor *supervisor, enum look look, struct waivers w
                          view->fault.text);
     if (view->suspended || look == LOOK_ONLY)
         volume_stop(&supervisor->volume);
-    if (!view->online && assemble_and_start(supervisor, look, waivers))
+
+    bool edited = !view->online && assemble_and_start(supervisor, look, waivers);
+
+    array->policy->paused = false;
+    if (edited)
         assemble_and_start(supervisor, LOOK_ONLY, waivers);
     if (view->online && !view->suspended)
         tally_refresh(array);

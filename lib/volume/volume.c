@@ -37,7 +37,9 @@ static void lock_data(struct array *array, const struct member *member)
 
     /* Not every writer takes a lock: a loop device does not, nor does every hypervisor. */
     if (!result && !probe.mounted_at[0])
-        result = disk_find_writers(member->disk) == WRITERS_SOME ? -EBUSY : path_lock(member->disk);
+        result = !array->policy->paused && disk_find_writers(member->disk) == WRITERS_SOME
+                     ? -EBUSY
+                     : path_lock(member->disk);
     if (probe.mounted_at[0] || result == -EBUSY)
         array_halt(array, OUTCOME_FAILED,
                    "%s (%s) is mounted or in use; let it go, and its export starts", member->name,

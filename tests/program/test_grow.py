@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import ExitStack
 
 import pytest
 
@@ -9,6 +10,7 @@ from arrays import BLOCK, noise
 from disks import command
 from harness import DEGRADED, FAILED, KIB, LOST, MIB, OK, UNSYNCED, USAGE, digest, patch, wait_until
 from on_disk import INCOMPATIBLE, label_field
+from test_direct_edits import write_to
 from volumes import Export, Exported, assert_same, blank
 
 SLOW = "400K"
@@ -199,6 +201,42 @@ def test_exports_are_written_to_throughout(exported):
     array.assert_healthy()
     array.lose("data1", "data4", "parity1")
     array.status(expect=DEGRADED)
+    array.assert_intact()
+
+
+@pytest.mark.parametrize("mishap", ["emptied", "halved", "enlarged", "opened"])
+def test_clients_outlast_what_befalls_a_member_at_the_switch(exported, mishap):
+    array = exported
+    add(array, parity3=None)
+    array.reload(rate_limit="1K")
+    size = array["data3"].stat().st_size
+    with array.export["data1"].in_use(), array.export["data3"].in_use(), ExitStack() as stack:
+        array.run("grow", "--background")
+        member = stack.enter_context(array["data3"].open("r+b"))
+        if mishap != "opened":
+            member.truncate({"emptied": 0, "halved": size // 2, "enlarged": 2 * size}[mishap])
+            member.close()
+        array.reload(rate_limit=None)
+        array.wait_for_job()
+    assert not array.status()["exports_off"]
+    array.assert_intact()
+
+
+def test_a_direct_write_holds_up_the_switch_and_not_the_clients(new_array, site, disks):
+    device = disks.blank(MIB)
+    array = new_array(export="yes", data2=device)
+    array = Exported(site, sizes=(), parity=0, **array.section).serve()
+    array.run("sync")
+    array.export["data2"].fill()
+    add(array, parity3=None)
+    array.reload(rate_limit="1K")
+    with array.export["data1"].in_use():
+        array.run("grow", "--background")
+        write_to(device, 0, noise(BLOCK, "edit"))
+        array.reload(rate_limit=None)
+        array.wait_for_job()
+    status = array.status()
+    assert (status["parity"], status["exports_off"]) == (2, False)
     array.assert_intact()
 
 
