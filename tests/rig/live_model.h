@@ -113,6 +113,13 @@ enum live_tally {
     LIVE_STEPS_PARKED,
     LIVE_STEPS_DIRECT,
     LIVE_UNITS_REWRITTEN,
+    LIVE_RESHAPES_WITH_SPARES,
+    LIVE_RESHAPES_AFTER_TAKEOVER, /* this and the rest are rare */
+    LIVE_TAKEOVERS_HALF_WAY,
+    LIVE_FINISHED_ON_SPARES,
+    LIVE_MOVES_HALF_WAY,
+    LIVE_SPARES_OUTGROWN,
+    LIVE_TAKEOVERS_AFTER_RESHAPE,
     LIVE_TALLIES,
 };
 
@@ -260,8 +267,8 @@ void live_boot_tuned(struct live_model *model);
 void live_learn_shape(struct live_model *model, struct reply status);
 void live_free_shape(struct live_model *model);
 
-/* live_reshape.c. The first needs a whole, synced array with no spares. The others stand in for the
- * model's own faults and looks meanwhile. */
+/* live_reshape.c. The first needs a whole, synced array. The others stand in for the model's own
+ * faults and looks meanwhile. */
 void live_reshape(struct live_model *model);
 void live_reshape_fault(struct live_model *model);
 void live_reshape_cut(struct live_model *model);

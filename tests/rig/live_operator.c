@@ -186,6 +186,9 @@ static void count_as_whole(struct live_model *model)
     if (model->suspects)
         trace(TRACE_STEPS, "it is whole again");
     model->tallies[LIVE_TAKEOVERS] += live_count(model->in_service & ~model->holders);
+    if (model->reshapes)
+        model->tallies[LIVE_TAKEOVERS_AFTER_RESHAPE] +=
+            live_count(model->in_service & ~model->holders);
     model->tallies[LIVE_REBUILDS] += live_count(returned & model->spent);
     model->tallies[LIVE_CATCH_UPS] += live_count(returned & ~model->manual);
     for (uint64_t row = 0; row < model->row_count; row++)

@@ -2,6 +2,7 @@
 
 #include "layout/geometry.h"
 #include "membership/array.h"
+#include "membership/health.h"
 #include "supervisor/supervisor.h"
 
 #include <inttypes.h>
@@ -13,7 +14,7 @@ static struct reshape begin(struct live_model *model, enum job_kind kind)
     return (struct reshape){model,
                             {.kind = kind, .as_listed = true},
                             model->m,
-                            .metadevs = model->striped ? model->paths : model->m};
+                            .metadevs = model->striped ? model->k + model->m : model->m};
 }
 
 /* Clients connect anew, to whatever the array then exports. */
@@ -30,11 +31,12 @@ static void carry_out(struct reshape *reshape)
     struct live_model *model = reshape->model;
     struct array_spec *spec = &model->bed->spec;
 
-    for (unsigned i = 0; i < spec->k + spec->m; i++)
+    for (unsigned i = 0; i < spec->k + spec->m + spec->spares; i++)
         reshape->members[i].is_file = model->members[i].is_file;
     reshape->offline = !model->striped && sim_one_in(model->sim, 3);
     model->tallies[LIVE_OFFLINE_RESHAPES] += reshape->offline;
     model->reshape = reshape;
+    model->moving = 0;
     spec->export = !model->striped && !reshape->offline;
     reconnect(model);
     reshape_reload(model);
@@ -76,6 +78,27 @@ static void learn_volume(struct live_model *model, unsigned index, const uint8_t
     free(bytes);
 }
 
+/* Any path may hold a column by now. One that holds none and is no spare waits for add-spare. */
+static void learn_roles(struct live_model *model, struct reply status)
+{
+    const struct array *array = supervisor_array(model->bed->array);
+
+    model->holders = reshape_holders(model);
+    model->manual = model->spent = model->nameless = model->flaked = 0;
+    FOR_EACH_MEMBER (array, member)
+        if (entry_of(array, member)->flags & ENTRY_MOVING)
+            model->moving |= MEMBER(member->path);
+    FOR_EACH_STANDBY (array, standby) {
+        model->manual |= standby->spare ? 0 : MEMBER(standby->path);
+        model->tallies[LIVE_SPARES_OUTGROWN] += standby_is_too_small(array, standby);
+    }
+    for (unsigned i = 0; i < model->paths; i++) {
+        model->members[i].size = reshape_largest_disk(model);
+        model->members[i].data_offset = (uint64_t)json_integer_value(
+            reply_member(status, array->members[0].path, "data_offset"));
+    }
+}
+
 static void learn_shape(struct live_model *model)
 {
     const struct array_spec *spec = &model->bed->spec;
@@ -88,7 +111,7 @@ static void learn_shape(struct live_model *model)
             "not healthy in its new shape: %s", reply_text(status));
     model->k = spec->k;
     model->m = spec->m;
-    model->paths = spec->k + spec->m;
+    model->paths = spec->k + spec->m + spec->spares;
     model->holders = MEMBER(model->paths) - 1;
     model->volume_count = model->striped ? 1 : model->k;
     model->row_count = rows;
@@ -98,6 +121,8 @@ static void learn_shape(struct live_model *model)
         model->members[i] = (struct live_member){
             model->members[i].is_file, bed_medium(model->bed, i)->current.size,
             .data_offset = (uint64_t)json_integer_value(reply_member(status, i, "data_offset"))};
+    if (spec->spares)
+        learn_roles(model, status);
     model->reshape = NULL;
     json_decref(status.json);
 }
@@ -110,6 +135,23 @@ static void enlarge(struct live_model *model, unsigned index, uint64_t bytes)
     medium_edit(medium, NULL, medium->current.size + bytes, 0);
 }
 
+/* The new keys come before those of the spares. */
+static void add_disk_key(struct live_model *model, unsigned index, uint64_t size)
+{
+    struct array_spec *spec = &model->bed->spec;
+    bool is_file = model->members[0].is_file;
+
+    memmove(spec->path + index + 1, spec->path + index, spec->spares * sizeof *spec->path);
+    spec->path[index] = NULL;
+    model->members[index + spec->spares].is_file = is_file;
+    bed_set_path(&spec->path[index],
+                 is_file         ? "/srv"
+                 : model->remote ? "nbd://shelf"
+                                 : "/dev",
+                 "disk", index);
+    disks_add(model->bed->disks, spec->path[index], is_file, size);
+}
+
 static void widen(struct live_model *model)
 {
     struct array_spec *spec = &model->bed->spec;
@@ -118,7 +160,8 @@ static void widen(struct live_model *model)
     unsigned m =
         model->m +
         (sim_one_in(model->sim, 2) ? sim_below(model->sim, LIVE_MAX_PARITY - model->m + 1) : 0);
-    uint64_t size = 0;
+    unsigned disks = model->k + model->m;
+    uint64_t size = reshape_largest_disk(model);
 
     trace(TRACE_STEPS, "it is to be %u+%u", k, m);
     for (uint64_t left = sim_below(model->sim, 40); left; left--) {
@@ -127,22 +170,19 @@ static void widen(struct live_model *model)
         live_add_calls(model, 3);
         live_wait_for_calls(model);
     }
-    for (unsigned i = 0; i < model->paths; i++)
-        size = MAX(size, bed_medium(model->bed, i)->current.size);
-    for (unsigned i = model->paths; i < k + m; i++) {
-        model->members[i].is_file = model->members[0].is_file;
-        bed_set_path(&spec->path[i],
-                     model->members[i].is_file ? "/srv"
-                     : model->remote           ? "nbd://shelf"
-                                               : "/dev",
-                     "disk", i);
-        disks_add(model->bed->disks, spec->path[i], model->members[i].is_file, size);
-    }
-    for (unsigned i = 0; k + m == model->paths && i < model->paths; i++)
-        enlarge(model, i, (8 + sim_below(model->sim, 8)) * spec->chunk_size);
-    model->tallies[k + m == model->paths ? LIVE_LARGER_DISKS
-                   : m > model->m        ? LIVE_WIDER_PARITY
-                                         : LIVE_WIDER_DATA]++;
+    /* A spare is left behind only if the members gain more than the slack. */
+    for (unsigned i = 0; k + m == disks && i < model->paths; i++)
+        if (model->holders & MEMBER(i) || sim_one_in(model->sim, 4))
+            enlarge(model, i,
+                    (8 + sim_below(model->sim, 8)) * spec->chunk_size +
+                        (spec->spares ? SLACK_BYTES : 0));
+    for (unsigned i = disks; i < k + m; i++)
+        add_disk_key(model, i, size);
+    model->tallies[LIVE_RESHAPES_WITH_SPARES] += spec->spares > 0;
+    model->tallies[LIVE_RESHAPES_AFTER_TAKEOVER] += model->holders != MEMBER(disks) - 1;
+    model->tallies[k + m == disks ? LIVE_LARGER_DISKS
+                   : m > model->m ? LIVE_WIDER_PARITY
+                                  : LIVE_WIDER_DATA]++;
     spec->k = k;
     spec->m = m;
     carry_out(&reshape);

@@ -38,5 +38,8 @@ struct reshape {
 
 /* Runs the request, through faults, until the change has ended and every member is in service. */
 void reshape_run(struct reshape *reshape);
+/* The paths that have the columns, by the array's own account. */
+member_set reshape_holders(const struct live_model *model);
+uint64_t reshape_largest_disk(const struct live_model *model);
 /* Gives the process the bed's configuration. */
 void reshape_reload(struct live_model *model);

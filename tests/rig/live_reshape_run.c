@@ -1,5 +1,6 @@
 #include "job/shape.h"
 #include "layout/geometry.h"
+#include "membership/listed.h"
 #include "supervisor/status.h"
 #include "supervisor/supervisor.h"
 #include "tests/rig/live_reshape.h"
@@ -9,7 +10,29 @@
 
 static unsigned path_count(const struct reshape *reshape)
 {
-    return reshape->model->bed->spec.k + reshape->model->bed->spec.m;
+    const struct array_spec *spec = &reshape->model->bed->spec;
+
+    return spec->k + spec->m + spec->spares;
+}
+
+member_set reshape_holders(const struct live_model *model)
+{
+    member_set holders = 0;
+
+    FOR_EACH_MEMBER (supervisor_array(model->bed->array), member)
+        holders |= MEMBER(member->path);
+    return holders;
+}
+
+uint64_t reshape_largest_disk(const struct live_model *model)
+{
+    const struct array_spec *spec = &model->bed->spec;
+    uint64_t size = 0;
+
+    for (unsigned i = 0; i < spec->k + spec->m + spec->spares; i++)
+        if (bed_medium(model->bed, i))
+            size = MAX(size, bed_medium(model->bed, i)->current.size);
+    return size;
 }
 
 static bool is_labelled(const struct reshape *reshape, unsigned index)
@@ -181,6 +204,9 @@ static void bring_back(struct reshape *reshape)
         struct reshaped_member *member = &reshape->members[i];
 
         if (member->absence == LOST) {
+            /* A spare may have been too small, or a file that was yet to be extended. */
+            if (bed->spec.spares)
+                member->size = MAX(member->size, reshape_largest_disk(reshape->model));
             disks_add(bed->disks, bed->spec.path[i], member->is_file, member->size);
             member->absence = REPLACED;
         } else if (member->absence == VANISHED || member->absence == REFUSING) {
@@ -207,6 +233,7 @@ static struct job_request find_needs(struct reshape *reshape)
     struct bed *bed = reshape->model->bed;
     struct reply status = bed_status(bed);
     struct job_request request = {.as_listed = true};
+    member_set holders = reshape_holders(reshape->model);
     bool damaged = false;
 
     for (unsigned i = 0; i < path_count(reshape); i++) {
@@ -214,7 +241,7 @@ static struct job_request find_needs(struct reshape *reshape)
 
         damaged |= !strcmp(state, "damaged") || reshape->members[i].absence == ROTTEN;
         if (!strcmp(state, "ok") || !strcmp(state, "waiting") || !strcmp(state, "damaged") ||
-            !strcmp(state, "retired"))
+            !strcmp(state, "retired") || (bed->spec.spares && !(holders & MEMBER(i))))
             continue;
         request.kind = JOB_REBUILD;
         request.named[i] = true;
@@ -318,6 +345,95 @@ static bool any_fault(const struct reshape *reshape)
     return false;
 }
 
+static bool is_half_widened(const struct live_model *model)
+{
+    return label_of(model) && label_of(model)->widening.stage;
+}
+
+/* The widening must not need the disks whose places the spares have taken. */
+static void finish_on_spares(struct reshape *reshape)
+{
+    struct live_model *model = reshape->model;
+    struct reply report = {0};
+
+    FOR_EACH_IN (reshape_holders(model), index)
+        if (reshape->members[index].absence != PRESENT)
+            return;
+    if (find_needs(reshape).kind)
+        return;
+    call(reshape, 30);
+    require(run(reshape, &reshape->request, false, &report) && !is_half_widened(model),
+            "a widening does not finish on a spare: %s", reply_text(report));
+    model->tallies[LIVE_FINISHED_ON_SPARES]++;
+    json_decref(report.json);
+}
+
+/* Nobody attends to the members that are out, so spares take over, and the change goes on. */
+static void leave_to_spares(struct reshape *reshape)
+{
+    struct live_model *model = reshape->model;
+    member_set before = reshape_holders(model);
+    bool half_way = is_half_widened(model);
+
+    trace(TRACE_STEPS, "it is left to the spares");
+    call(reshape, 10);
+    if (sim_one_in(model->sim, 2))
+        arm(model, 6);
+    for (int64_t left = model->bed->spec.spare_delay + 10 * SECOND; left > 0 && !live_died(model);
+         left -= SECOND)
+        sim_sleep(model->sim, SECOND);
+    model->bursts = 0;
+    live_wait_for_calls(model);
+    restart(reshape);
+    await_idle(reshape);
+    live_read_doubtful(model);
+    if (!half_way || before == reshape_holders(model))
+        return;
+    model->tallies[LIVE_TAKEOVERS_HALF_WAY]++;
+    if (sim_one_in(model->sim, 2))
+        finish_on_spares(reshape);
+}
+
+/* With every member in. A disk that has been replaced becomes a spare, and a member moves there. */
+static void use_standby(struct reshape *reshape)
+{
+    struct live_model *model = reshape->model;
+    const struct array *array = supervisor_array(model->bed->array);
+    const struct member *standby = NULL;
+    struct job_request request = {.kind = JOB_ADD_SPARE};
+    struct reply report = {0};
+
+    await_idle(reshape);
+    FOR_EACH_STANDBY (array, each)
+        if (!member_waits(array, each) && (!standby || sim_one_in(model->sim, 2)))
+            standby = each;
+
+    unsigned to = standby->path, from = live_pick(model, reshape_holders(model));
+    bool half_way = is_half_widened(model);
+    bool fits = bed_medium(model->bed, to)->current.size >=
+                geometry_metadev_bytes(array->label, array->label->entries);
+
+    request.named[to] = request.wipe[to] = true;
+    require(standby->spare || run(reshape, &request, false, &report) || !fits,
+            "no spare is added: %s", reply_text(report));
+    if (sim_one_in(model->sim, 2)) {
+        request = (struct job_request){.kind = JOB_REPLACE};
+        request.named[from] = request.named[to] = true;
+        call(reshape, 10);
+        if (sim_one_in(model->sim, 2))
+            arm(model, 6);
+        require(run(reshape, &request, false, &report) || !fits || live_died(model) ||
+                    any_fault(reshape),
+                "a member does not move to a spare: %s", reply_text(report));
+        model->bursts = 0;
+        live_wait_for_calls(model);
+        restart(reshape);
+        make_whole(reshape);
+        model->tallies[LIVE_MOVES_HALF_WAY] += half_way && reshape_holders(model) & MEMBER(to);
+    }
+    json_decref(report.json);
+}
+
 static bool has_retired(const struct reshape *reshape)
 {
     const struct array *array = supervisor_array(reshape->model->bed->array);
@@ -369,7 +485,11 @@ void reshape_run(struct reshape *reshape)
             require_sound(reshape);
         if (done || sim_one_in(model->sim, 3))
             lose_what_is_promised(reshape);
+        if (model->bed->spec.spares && any_fault(reshape) && !sim_one_in(model->sim, 3))
+            leave_to_spares(reshape);
         make_whole(reshape);
+        if (model->bed->spec.spares && round < MOST_FAULTY_ROUNDS && !sim_one_in(model->sim, 3))
+            use_standby(reshape);
         require(round < MOST_ROUNDS, "the change of shape does not end");
     }
     require(!shape_unfinished(label_of(model)), "it has ended half way");

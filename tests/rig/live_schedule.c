@@ -329,14 +329,14 @@ static void restore_health(struct live_model *model);
 
 static void reshape(struct live_model *model)
 {
-    if (model->bed->spec.spares || model->reshapes == most_reshapes())
+    if (model->reshapes == most_reshapes())
         return;
-    model->reshapes++;
     model->until_fault = model->until_death = model->until_copy = model->bursts = 0;
     model->calm = true;
     restore_health(model);
     model->calm = false;
     live_reshape(model);
+    model->reshapes++;
 }
 
 static void look(struct live_model *model)

@@ -11,7 +11,7 @@ bool live_favours_reshapes(void)
 static void make_striped(struct live_model *model, uint64_t rows)
 {
     struct array_spec *spec = &model->bed->spec;
-    unsigned spares = sim_one_in(model->sim, 3) && !live_favours_reshapes()
+    unsigned spares = sim_one_in(model->sim, live_favours_reshapes() ? 2 : 3)
                           ? 1 + sim_below(model->sim, LIVE_MAX_SPARES)
                           : 0;
     uint32_t chunk = model->block << sim_below(model->sim, 4);

@@ -96,12 +96,20 @@ static const char *const tally_names[LIVE_TALLIES] = {
     [LIVE_STEPS_PARKED] = "steps through the park",
     [LIVE_STEPS_DIRECT] = "steps straight into place",
     [LIVE_UNITS_REWRITTEN] = "units of records that clients changed as they were copied",
+    [LIVE_RESHAPES_WITH_SPARES] = "changes of shape with spares",
+    [LIVE_RESHAPES_AFTER_TAKEOVER] = "  of which one had become a member",
+    [LIVE_TAKEOVERS_HALF_WAY] = "spares that took over in a half-finished widening",
+    [LIVE_FINISHED_ON_SPARES] = "  which then finished without the old disk",
+    [LIVE_MOVES_HALF_WAY] = "members that moved to a spare in a half-finished widening",
+    [LIVE_SPARES_OUTGROWN] = "spares that a grow left too small",
+    [LIVE_TAKEOVERS_AFTER_RESHAPE] = "spares that became members after a grow",
 };
 
 static const struct model_test test = {
     .run = live_model_run,
     .tally_names = tally_names,
     .tally_count = LIVE_TALLIES,
+    .rare_tallies = LIVE_TALLIES - LIVE_RESHAPES_AFTER_TAKEOVER,
     .quick_schedules = 100,
     .replayed_schedules = 3,
 };

@@ -11,6 +11,7 @@ struct model_test {
     void (*run)(uint64_t seed, uint64_t *tallies);
     const char *const *tally_names;
     size_t tally_count;
+    size_t rare_tallies;      /* so many of the last have a smaller share */
     uint64_t quick_schedules; /* the default; from so many on, every tally must have its share */
     uint64_t replayed_schedules;
 };
@@ -28,7 +29,8 @@ static inline void run_schedules(const struct model_test *test)
         print_message("%9" PRIu64 " %s\n", tallies[i], test->tally_names[i]);
         if (count >= test->quick_schedules && !getenv("GPURAID_TEST_SHARDS") &&
             !getenv("GPURAID_TEST_RESHAPES"))
-            assert_true(tallies[i] >= count / 50);
+            assert_true(tallies[i] >=
+                        count / (i + test->rare_tallies < test->tally_count ? 50 : 500));
     }
     free(tallies);
 }
