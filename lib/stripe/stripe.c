@@ -60,6 +60,7 @@ int stripe_begin(struct stripe *stripe)
         stripe->records[i] = row_is_in_gap(array->label, stripe_row(stripe, i))
                                  ? array->stripes->no_record
                                  : record_of(array, stripe_row(stripe, i));
+    assert(!loop_shard(array->loop) || !members_out(array));
     /* Marks are counted in the label, which a shard does not change. */
     for (unsigned i = 0; i < count && loop_shard(array->loop); i++)
         if (row_is_marked(array, stripe->records[i]))
