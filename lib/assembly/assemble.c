@@ -6,6 +6,7 @@
 #include "membership/former.h"
 #include "membership/listed.h"
 #include "membership/probe.h"
+#include "policy/condition.h"
 #include "policy/mounts.h"
 #include "policy/protection.h"
 #include "policy/seen.h"
@@ -158,20 +159,36 @@ static void examine_paths(struct array *array, struct finding *finding, struct w
 static bool find_formers(struct array *array, struct finding *finding, struct waivers waivers)
 {
     const bool *movers = waivers.movers;
-    struct label *last =
-        array->label || array->view->suspended
-            ? NULL
-            : last_label_find(array, finding, movers || formers_were_served(array));
+    struct label *last = NULL;
 
+    if (!array->label && !array->view->suspended)
+        last = last_label_find(
+            array, finding, movers || formers_are_known(array) || last_label_is_unrivalled(array));
     if (array_needs_fitting(array, last)) {
         fit(array, last);
         examine_paths(array, finding, waivers);
     }
 
-    bool any = formers_take(array, array->label ?: last, movers);
+    const struct label *label = array->label ?: last;
+
+    if (label && formers_may_be_recalled(array, label) && last_label_was_seen(array, label))
+        formers_recall(array, label);
+
+    bool any = formers_take(array, label, movers);
 
     free(last);
     return any;
+}
+
+static bool drop_formers(struct array *array, const bool *movers)
+{
+    bool edited[MAX_COLUMNS] = {0};
+
+    FOR_EACH_BARE_DATA (array, member)
+        edited[member->index] =
+            array->label && (is_changed(array, member) || is_released(array, member) ||
+                             is_unknown(array, member) || member->rewritten);
+    return formers_drop_unfit(array, edited, movers);
 }
 
 /* The configured disks come first, since the operator may have copied a member to its new path. */
@@ -188,7 +205,7 @@ void assemble(struct array *array, struct waivers waivers)
                                                 : find_formers(array, &finding, waivers))
         do
             examine_paths(array, &finding, waivers);
-        while (formers_drop_strangers(array));
+        while (drop_formers(array, waivers.movers));
     finding_clear(&finding);
     probe_unlock_strangers(array);
     seen_update(array);

@@ -5,6 +5,7 @@
  */
 #include "assembly/last_label.h"
 
+#include "membership/blank.h"
 #include "membership/former.h"
 #include "policy/seen.h"
 
@@ -52,4 +53,28 @@ struct label *last_label_find(struct array *array, const struct finding *finding
             label = label_at(array, seen->items[i].path);
     free(seen);
     return label;
+}
+
+bool last_label_is_unrivalled(const struct array *array)
+{
+    FOR_EACH_METADEV (array, member)
+        if (member->metadev != member->disk || !member->readable ||
+            disk_is_blank(array->env, member->disk) != 1)
+            return false;
+    return array->layout->bare_data;
+}
+
+bool last_label_was_seen(struct array *array, const struct label *label)
+{
+    struct sightings *seen = seen_recall_paths(array);
+    bool all = true;
+
+    FOR_EACH_MEMBER (array, member) {
+        const struct entry *entry = &label->entries[member->index];
+
+        all &= entry->state != ENTRY_OK || entry->flags & ENTRY_RETIRED ||
+               sighting_of(seen, entry->path);
+    }
+    free(seen);
+    return all;
 }

@@ -52,10 +52,10 @@ uint64_t path_sum(const char *path)
     return XXH3_64bits(path, strlen(path)) | 1;
 }
 
-bool formers_were_served(const struct array *array)
+bool formers_are_known(const struct array *array)
 {
-    return !is_all_zeros((const uint8_t *)array->membership->served_from,
-                         sizeof array->membership->served_from);
+    return !is_all_zeros((const uint8_t *)array->membership->used_at,
+                         sizeof array->membership->used_at);
 }
 
 /* A device with no serial number may have another device number after a boot. Its path is then all
@@ -108,7 +108,7 @@ static bool has_identity(struct array *array, const struct label *label,
 static bool may_be_on_former(const struct array *array, const struct label *label,
                              const struct member *member)
 {
-    if (member->index >= array->columns)
+    if (member->index >= array->columns || label->entries[member->index].flags & ENTRY_RETIRED)
         return false;
 
     uint32_t state = label->entries[member->index].state;
@@ -159,12 +159,72 @@ static bool is_a_copy(const struct array *array, const struct label *label)
     return false;
 }
 
+static bool has_new_key(const struct label *label, const struct member *member)
+{
+    const struct entry *entry = &label->entries[member->index];
+
+    return !(entry->flags & ENTRY_RETIRED) && strcmp(entry->path, member->disk->path) != 0;
+}
+
+/* Stricter than is_a_copy(), since a snapshot of a filesystem has the original's inodes. With no
+ * label at any key, no data member has been identified. */
+static bool may_be_a_copy(const struct array *array, const struct label *label,
+                          const struct member *member)
+{
+    const struct entry *entry = &label->entries[member->index];
+
+    if (member->labelled && member->metadev == member->disk)
+        return has_new_key(label, member) ||
+               (entry->birth && !is_noted_disk(array, member, entry, member->disk));
+    if (member->labelled && strcmp(entry->meta, meta_path(array, member, false)) != 0)
+        return true;
+    return has_new_key(label, member) &&
+           (array->label ? is_at_its_key(array, member) : is_bare_data(array, member));
+}
+
+bool formers_may_be_recalled(const struct array *array, const struct label *label)
+{
+    bool any = false;
+
+    FOR_EACH_MEMBER (array, member) {
+        if (array->view->suspended || may_be_a_copy(array, label, member))
+            return false;
+        any |= has_new_key(label, member);
+    }
+    return any;
+}
+
+void formers_recall(struct array *array, const struct label *label)
+{
+    FOR_EACH_MEMBER (array, member) {
+        const struct entry *entry = &label->entries[member->index];
+
+        if (entry->state == ENTRY_OK && has_new_key(label, member))
+            array->membership->used_at[member->index] = path_sum(entry->path);
+    }
+}
+
+static bool is_ordered_to(const struct entry *entry, const struct member *member,
+                          const struct disk *successor, const bool *movers)
+{
+    return (movers && movers[member->path] && entry->state == ENTRY_OK) ||
+           entry->half_copy.path_sum == path_sum(successor->path);
+}
+
+/* The user may edit such a member, so a sync can be told to take in whatever its key names. */
+static bool is_editable(const struct array *array, const struct member *member)
+{
+    return is_bare_data(array, member) && !is_served(&array->spec);
+}
+
 static bool may_look_for_former(const struct array *array, const struct entry *entry,
                                 const struct member *member, const bool *movers)
 {
-    return (movers && movers[member->path] && entry->state == ENTRY_OK) ||
-           entry->half_copy.path_sum == path_sum(member->disk->path) ||
-           array->membership->served_from[member->index] == path_sum(entry->path);
+    if (is_ordered_to(entry, member, member->disk, movers))
+        return true;
+    return array->membership->used_at[member->index] == path_sum(entry->path) &&
+           (!is_editable(array, member) || !member->readable ||
+            disk_is_blank(array->env, member->disk) == 1);
 }
 
 /* NULL if the member can have no former disk. */
@@ -219,7 +279,7 @@ bool formers_take(struct array *array, const struct label *label, const bool *mo
     bool any = false;
 
     if (label && is_a_copy(array, label)) {
-        memset(array->membership->served_from, 0, sizeof array->membership->served_from);
+        memset(array->membership->used_at, 0, sizeof array->membership->used_at);
         label = NULL;
     }
     FOR_EACH_PATH (array, member)
@@ -239,14 +299,23 @@ void formers_disown(struct array *array)
     }
 }
 
-bool formers_drop_strangers(struct array *array)
+static bool may_stay(const struct array *array, const struct member *member, const bool *edited,
+                     const bool *movers)
+{
+    if (!member->identified || member->state == MEMBER_FAILED)
+        return false;
+    return !is_editable(array, member) || !edited[member->index] ||
+           is_ordered_to(entry_of(array, member), member, member_successor(array, member), movers);
+}
+
+bool formers_drop_unfit(struct array *array, const bool *edited, const bool *movers)
 {
     bool any = false;
 
     FOR_EACH_PATH (array, member) {
         struct disk *successor = member_successor(array, member);
 
-        if (!successor || (member->identified && member->state != MEMBER_FAILED))
+        if (!successor || may_stay(array, member, edited, movers))
             continue;
         disk_close(member->disk);
         use_disk(array->membership, slot_of(array, member), successor);

@@ -10,7 +10,14 @@
  *
  * - the job at hand is the operator's order to move that member;
  * - the label has noted such an order, for the path that the key names;
- * - this process was serving the member from that disk when the key was changed.
+ * - this process was serving the member from that disk when the key was changed;
+ * - the state folder says that this configuration last had the array at just the label's paths, and
+ *   the member was in. A copy's own configuration has never listed the original's paths, and one
+ *   that was edited to list a copy has the copy's paths noted as soon as its labels are read.
+ *
+ * The last two show only that the key has changed, and not why. A data member that is not exported
+ * may have been given a new disk to undo an edit, or to have a sync take that disk in. So without
+ * an order it stays only if it has no known edit, and its key names nothing or a blank.
  *
  * Loop thread only.
  */
@@ -22,8 +29,8 @@
 struct disk *member_successor(const struct array *array, const struct member *member);
 /* Whether some key of the configuration has this path. */
 bool path_is_configured(const struct array *array, const char *path);
-/* Whether this process has served any member from a disk. */
-bool formers_were_served(const struct array *array);
+/* Whether this process has served or recalled any member's disk. */
+bool formers_are_known(const struct array *array);
 /* Whether a move has left an unfinished copy of this member, which has no label, on the disk. */
 bool disk_has_half_copy(const struct array *array, const struct member *member,
                         const struct disk *disk);
@@ -34,11 +41,18 @@ bool disk_has_half_copy(const struct array *array, const struct member *member,
  */
 /* Back to the configured disks. Does not wait. */
 void formers_set_aside(struct array *array);
-/* Once those have been examined: takes the former disks of the members that were not found. `label`
+/* Once those have been examined: whether a key has changed, and nothing here looks like a copy of
+ * the array that `label` describes. Waits. */
+bool formers_may_be_recalled(const struct array *array, const struct label *label);
+/* If so, and the state folder has the label's paths: lets the next call look there. This holds for
+ * as long as the process runs, since a disk may be late. Does not wait. */
+void formers_recall(struct array *array, const struct label *label);
+/* Then: takes the former disks of the members that were not found. `label`
  * has the last paths; with NULL, it only lets go of those that it had. Waits. */
 bool formers_take(struct array *array, const struct label *label, const bool *movers);
-/* Once the former disks have been examined too: gives up those that hold no member. Waits. */
-bool formers_drop_strangers(struct array *array);
+/* Once the former disks have been examined too: gives up those that hold no member, or that may not
+ * stay as they are `edited`, which is by column. Waits. */
+bool formers_drop_unfit(struct array *array, const bool *edited, const bool *movers);
 
 /* For a member that is out of an online array: its former disk if that is there, so that it can
  * catch up, or else the configured one, so that it can be rebuilt. Waits. */

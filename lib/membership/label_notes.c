@@ -127,7 +127,7 @@ void member_note_paths(struct array *array, const struct member *member)
 void member_note_target(struct array *array, const struct member *member)
 {
     if (member->serving || array->view->online)
-        array->membership->served_from[member->index] = path_sum(member->disk->path);
+        array->membership->used_at[member->index] = path_sum(member->disk->path);
     own_entry(array, member)->left_mtime = 0;
     own_entry(array, member)->inode = member->disk->info.stamp.inode;
     own_entry(array, member)->birth = member->disk->info.stamp.birth;

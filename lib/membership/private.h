@@ -43,7 +43,7 @@ struct membership {
     struct mirror *mirrors;             /* m of them, beside `metas`, with which they trade disks */
     int open_error[MAX_PATHS];          /* of `disks` */
     struct troubles troubles[MAX_PATHS];
-    uint64_t served_from[MAX_COLUMNS]; /* the path_sum() of where a volume last had it, or 0 */
+    uint64_t used_at[MAX_COLUMNS]; /* the path_sum() of where it is known to have been used, or 0 */
     struct waivers waivers;
     struct lease lease;
 

@@ -1,8 +1,8 @@
 /*
  * What the state folder remembers of an array: that it exists, which filesystems hold its files,
  * and which data members have been mounted or are write-protected. That only makes gpuraid more
- * careful: it can say where to look for a label, but none is chosen by it, and no block is
- * overwritten for it. These wait. Loop thread only.
+ * careful: it can say where to look for a label or a former disk, but none is chosen by it, and no
+ * block is overwritten for it. These wait. Loop thread only.
  */
 #pragma once
 

@@ -95,6 +95,11 @@ class Array:
             del self.section[key]
         self.site.write_config()
 
+    def swap_out(self, **keys):
+        """Gives members other paths, as if their disks had gone. No daemon may be serving them."""
+        self.site.forget_paths()
+        self.configure(**keys)
+
     def run(self, command, *words, expect=OK):
         return self.site.run(command, self.name, *words, expect=expect)
 

@@ -10,6 +10,7 @@ import json
 import os
 import random
 import re
+import shutil
 import signal
 import socket
 import subprocess
@@ -183,6 +184,11 @@ class Site:
         self.arrays[name] = section = {**section, **keys}
         self.write_config()
         return section
+
+    def forget_paths(self):
+        """Keeps a member whose key is changed from staying on the disk that it was last seen on."""
+        for seen in self.state.glob("*/seen"):
+            shutil.rmtree(seen)
 
     def write_config(self, **settings):
         """Writes `settings` and `arrays`. The socket is always this site's own."""

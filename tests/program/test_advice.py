@@ -42,7 +42,7 @@ def stale(array):
 
 
 def stranger(member):
-    return lambda array: array.configure(**{member: array.site.image("stranger", 8 * MIB)})
+    return lambda array: array.swap_out(**{member: array.site.image("stranger", 8 * MIB)})
 
 
 MISHAPS = {

@@ -99,7 +99,7 @@ def test_a_blank_device_in_place_of_data_is_not_turned_into_parity(new_array, di
 def test_a_parity_replacement_need_not_be_identical(new_array, disks, size, sector):
     array = new_array()
     array.configure(parity1=disks.blank(ROOMY))
-    array.protect().configure(parity1=disks.blank(size, sector))
+    array.protect().swap_out(parity1=disks.blank(size, sector))
     array.run("rebuild")
     array.assert_healthy()
     array.assert_survives("data1", "data2")
@@ -110,10 +110,10 @@ def test_a_parity_replacement_need_not_be_identical(new_array, disks, size, sect
 def test_a_replacement_that_is_too_small_is_refused_with_the_size_needed(
         new_array, disks, member, size):
     array = new_array(sizes=(3 * MIB, MIB)).protect()
-    array.configure(**{member: disks.blank(size)})
+    array.swap_out(**{member: disks.blank(size)})
     text = array.refuses("rebuild", saying=[member, r"\d{7}"])
     needed = max(map(int, re.findall(r"\b\d{7,9}\b", text.replace(str(array[member]), ""))))
-    array.configure(**{member: disks.blank(needed)})
+    array.swap_out(**{member: disks.blank(needed)})
     array.run("rebuild")
     array.assert_healthy()
 
@@ -123,7 +123,7 @@ def test_data_is_rebuilt_onto_a_larger_device(new_array, disks, sector):
     array = new_array(sizes=(MIB + 512, MIB))
     original = array["data1"].read_bytes()
     array.configure(data1=disks.loop(array["data1"]))
-    array.protect().configure(data1=disks.blank(2 * MIB, sector))
+    array.protect().swap_out(data1=disks.blank(2 * MIB, sector))
     array.run("rebuild")
     assert array["data1"].read_bytes().startswith(original)
     assert "--changed data1" in array.status()["advice"]
@@ -131,7 +131,7 @@ def test_data_is_rebuilt_onto_a_larger_device(new_array, disks, sector):
     array.run("sync", "--changed", "data1")
     array.assert_healthy()
     grown = array["data1"].read_bytes()
-    array.configure(data1=array.site.folder / "replacement")
+    array.swap_out(data1=array.site.folder / "replacement")
     array.run("rebuild")
     assert array["data1"].read_bytes() == grown
 

@@ -183,7 +183,7 @@ def flip(array, member, at):
 def late(array, member):
     """The array is stopped on entry. It starts without that member, which returns on exit."""
     link, device = array.site.folder / "by-id", array[member]
-    array.configure(**{member: link})
+    array.swap_out(**{member: link})
     yield array.start()
     link.symlink_to(device)
 
@@ -358,7 +358,7 @@ def test_an_edit_that_a_replay_has_split_is_kept_whole(site, disks, on_devices):
     for block in (0, 5):
         write_to(array["data1"], block * BLOCK + 100, EDIT)
     edited = array["data1"].read_bytes()
-    array.configure(data2=disks.blank(MIB))
+    array.swap_out(data2=disks.blank(MIB))
     array.start()
     array.stop()
     array.run("rebuild", expect=None)

@@ -82,7 +82,7 @@ def test_a_header_comes_back_though_the_survivor_was_mounted(site, disks, kind):
         (folder / "new").write_bytes(noise(100 * KIB))
     patch(survivor, survivor.stat().st_size - 4 * KIB, noise(4 * KIB))
 
-    array.configure(data1=disks.blank(size))
+    array.swap_out(data1=disks.blank(size))
     array.run("rebuild", expect=None)
     for offset, length in (0, 32 * MIB), (size - MIB, MIB):
         assert read(array["data1"], offset, length) == read(dead, offset, length)

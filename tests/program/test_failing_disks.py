@@ -87,7 +87,7 @@ def test_parity_that_fails_a_write_is_not_trusted_until_it_is_rebuilt(new_array,
 def test_a_rebuild_whose_target_fails_a_write_does_not_claim_success(array, disks):
     original = array["data1"].read_bytes()
     disk = disks.faulty(disks.image(MIB))
-    array.configure(data1=disk.path)
+    array.swap_out(data1=disk.path)
     with disk.failing("pwrite", *BAD_SECTOR):
         assert "data1" in array.run("rebuild", expect=FAILED)["error"]
     array.status(expect=DEGRADED)

@@ -63,7 +63,7 @@ def test_a_rebuild_finds_that_its_target_drops_writes_and_the_rest_of_it_is_used
                                                                                  dropping):
     disk = disks.faulty(disks.image(MIB))
     dropping(disk, 0)
-    array.configure(data2=disk.path)
+    array.swap_out(data2=disk.path)
     array.run("rebuild", expect=DEGRADED)
     assert "failing" in detail(array, "data2")
     with array.preserving("data1", "data3"):

@@ -108,6 +108,7 @@ class Life:
         assert self.site.ok("scrub", "a")["damaged_blocks"] == 0
         assert self.daemon.stop().status == OK
         whole = dict(self.section)
+        self.site.forget_paths()
         self.section.update({key: self.site.folder / "pulled" / key
                              for key in self.dice.sample(members, parity)})
         self.site.write_config()

@@ -141,7 +141,7 @@ def test_too_many_members_are_missing(site, archive):
     """Their names go, as those of an enclosure's disks do. To move the files would touch them."""
     for member in archive.data:
         (site.folder / member).symlink_to(archive[member])
-        archive.configure(**{member: site.folder / member})
+        archive.swap_out(**{member: site.folder / member})
     with archive.without(*archive.data):
         archive.refuses("rebuild", saying=archive.data)
     follow(archive, "Too many members are missing")

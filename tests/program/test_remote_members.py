@@ -141,6 +141,7 @@ def test_a_uri_that_leads_nowhere_is_a_missing_member(site, new_volume, shelve, 
     volume = new_volume(data=2, parity=1).serve()
     volume.export.fill()
     volume.stop()
+    volume.lose("disk1")
     volume.configure(disk1=uri)
     volume.daemon = site.start_daemon(wrapper=network.host)
     assert volume.unwell() == {"disk1": "missing"}

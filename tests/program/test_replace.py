@@ -54,7 +54,13 @@ def test_without_a_daemon(new_array, site, member, parity, meta):
     array = new_array(sizes=(MIB, MIB + 123, MIB), parity=parity, **keys).protect()
     array.refuses("replace", member, saying=["is on the disk that its key names"])
     old = rekey(array, member)
-    assert member in array.unwell()
+    if parity == 1 and not meta:
+        assert member in array.unwell()  # what is absent may have newer labels
+        array[member].touch()
+    assert_waits(array, member, old)
+    array.edit("data1", 3)
+    with array.preserving(member):
+        array.run("sync")
 
     with array.preserving("data1", "data3"):
         array.run("replace", member)
@@ -151,6 +157,109 @@ def test_a_copy_that_has_been_written_to_does_not_reach_the_original_either(new_
         shutil.copy2(originals[key], array[key])
     array.run("rebuild", "data2", expect=DEGRADED)
     array.refuses("replace", "data1", saying=["data1 is out"])
+
+
+def test_a_copy_whose_labels_name_an_original_does_not_reach_it(new_array):
+    """A data file's last path stays in the labels until its copy has been compared."""
+    array = new_array(sizes=(MIB, MIB)).protect()
+    originals = {key: array[key] for key in array.data + array.parity}
+    array.configure(**{key: path.with_name(f"copy.{key}") for key, path in originals.items()})
+    for key in originals:
+        shutil.copy2(originals[key], array[key])
+    array.run("fail", "parity2")
+    array.lose("data1", "data2")
+    assert array.unwell().keys() == {"data1", "data2", "parity2"}
+
+
+def test_a_copy_of_only_the_meta_file_does_not_reach_the_original(new_array, site):
+    array = new_array(sizes=(MIB,), parity=1, meta1=site.folder / "meta1").protect()
+    shutil.copy(array["meta1"], site.folder / "copy.meta1")
+    array.configure(**{key: site.folder / f"copy.{key}" for key in ("data1", "parity1", "meta1")})
+    assert array.unwell().keys() == {"data1", "parity1"}
+
+
+@pytest.mark.parametrize("reloaded", [False, True])
+def test_a_volume_stays_on_the_old_disk_across_restarts(volume, reloaded):
+    old = volume["disk3"]
+    volume.configure(disk3=volume.folder / "new")
+    if reloaded:
+        volume.site.ok("reload")
+    volume.daemon.kill()
+    assert_waits(volume.start(), "disk3", old)
+    volume.export.scribble(seed=1)
+    with volume.stopped():
+        blank(volume["disk3"])
+    assert_waits(volume, "disk3", old)
+    with volume.preserving("disk3"):
+        volume.export.scribble(seed=2)
+        volume.assert_healthy()
+    volume.run("replace", "disk3")
+    volume.lose("disk1", "disk2")
+    volume.status(expect=DEGRADED)
+    volume.export.assert_intact()
+
+
+@pytest.mark.parametrize("member", ["data1", "parity1"])
+def test_an_export_stays_on_the_old_disk_across_a_restart(new_array, site, member):
+    array = Exported(site, sizes=(), parity=0, **new_array(parity=1, export="yes").section).serve()
+    array.run("sync")
+    old = rekey(array, member, blank(site.folder / "new", array[member].stat().st_size))
+    array.export["data1"].scribble()
+    array.daemon.kill()
+    assert_waits(array.start(), member, old)
+    array.export["data1"].scribble(seed=1)
+    array.run("replace", member)
+    old.unlink()
+    array.lose("data2")
+    array.status(expect=DEGRADED)
+    array.assert_intact()
+
+
+def test_an_old_disk_that_is_late_at_a_boot_catches_up(volume):
+    old = volume["disk3"]
+    with volume.stopped():
+        away = old.rename(volume.folder / "away")
+        volume.configure(disk3=blank(volume.folder / "new"))
+    volume.export.scribble()
+    away.rename(old)
+    volume.wait_until_healthy()
+    assert_waits(volume, "disk3", old)
+    volume.assert_healthy()
+
+
+@pytest.mark.parametrize("cause", ["dead", "failed", "forgotten"])
+def test_a_volume_is_rebuilt_after_a_restart_if_the_old_disk_is(volume, site, cause):
+    old = volume["disk3"]
+    if cause == "failed":
+        volume.run("fail", "disk3")
+    with volume.stopped():
+        volume.configure(disk3=blank(volume.folder / "new"))
+        if cause == "dead":
+            blank(old)
+        elif cause == "forgotten":
+            shutil.rmtree(site.state)
+        before = digest(old)
+    volume.export.scribble()
+    volume.rebuild()
+    assert (member_of(volume, "disk3")["path"], digest(old)) == (str(volume["disk3"]), before)
+    volume.assert_healthy()
+
+
+def test_a_data_file_that_was_edited_is_rebuilt_as_it_was_synced(array):
+    synced = digest(array["data1"])
+    array.edit("data1", 3)
+    old = rekey(array, "data1")
+    edited = digest(old)
+    assert "data1" in array.unwell()
+    array.run("rebuild")
+    assert (digest(array["data1"]), digest(old)) == (synced, edited)
+
+
+def test_a_sync_can_take_in_the_other_data_disk_that_a_key_names(array, site):
+    old = rekey(array, "data1", site.image("other", MIB))
+    array.run("sync", "--changed", "data1")
+    old.unlink()
+    array.assert_survives("data1")
 
 
 def test_a_resume_does_not_take_a_partition_table_for_its_torn_label(volume):

@@ -33,7 +33,7 @@ def long_array(new_array, parity=1):
 
 @pytest.mark.parametrize("member", ["data1", "parity1"])
 def test_a_rebuild_reads_a_small_disk_through_first(array, disks, member):
-    array.configure(**{member: disk_with_treasure(disks, 64 * MIB, BETWEEN_SAMPLES)})
+    array.swap_out(**{member: disk_with_treasure(disks, 64 * MIB, BETWEEN_SAMPLES)})
     array.refuses("rebuild", saying=[f"--wipe {member}"])
     array.run("rebuild", "--wipe", member)
 
@@ -50,7 +50,7 @@ def test_create_reads_a_small_disk_through_first(new_array, new_volume, disks):
 def test_a_rebuild_stops_at_what_a_huge_disk_holds(new_array, disks, member):
     array = long_array(new_array, parity=2).protect()
     original = read(array["data1"], 131 * MIB, MIB)
-    array.configure(**{member: disk_with_treasure(disks, HUGE, 130 * MIB)})
+    array.swap_out(**{member: disk_with_treasure(disks, HUGE, 130 * MIB)})
     for _ in range(2):
         assert f"rebuild a --wipe {member}" in array.run("rebuild", expect=FAILED)["error"]
         assert read(array[member], 130 * MIB) == TREASURE

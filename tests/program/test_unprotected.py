@@ -34,7 +34,7 @@ def test_a_sync_that_leaves_differences_behind_does_not_count(site, array):
 def test_bytes_that_parity_has_no_room_for(site, new_array, disks):
     array = new_array(sizes=(MIB, MIB), parity=1)
     array.configure(parity1=disks.blank(MIB), meta1=site.folder / "meta")
-    array.protect().configure(data1=disks.blank(4 * MIB))
+    array.protect().swap_out(data1=disks.blank(4 * MIB))
     array.run("rebuild")
     events = record_events(site)
     patch(array["data1"], 3 * MIB, b"past the parity")
@@ -43,11 +43,11 @@ def test_bytes_that_parity_has_no_room_for(site, new_array, disks):
     assert summary(array, DEGRADED) == ("degraded", 0)
     assert metric(site, "member_unprotected_bytes", "data1") == [3 * MIB]
 
-    array.configure(data1=disks.blank(4 * MIB))
+    array.swap_out(data1=disks.blank(4 * MIB))
     assert array.run("rebuild", expect=LOST)["lost"] == [
         {"member": "data1", "offset": MIB, "length": 3 * MIB}]
 
-    array.configure(parity1=disks.blank(4 * MIB))
+    array.swap_out(parity1=disks.blank(4 * MIB))
     array.run("rebuild")
     assert summary(array, UNSYNCED) == ("unsynced", 0)
     array.run("sync", expect=UNSYNCED)
@@ -143,7 +143,7 @@ def test_an_exported_disk_that_was_filled_past_its_parity(site, disks):
         pass
     assert summary(array, DEGRADED) == ("degraded", 0) and array.exports()
     with array.stopped():
-        array.configure(data2=disks.blank(4 * MIB))
+        array.swap_out(data2=disks.blank(4 * MIB))
     assert array.run("rebuild", expect=LOST)["lost"] == [
         {"member": "data2", "offset": MIB, "length": 3 * MIB}]
 

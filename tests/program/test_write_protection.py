@@ -77,7 +77,7 @@ def test_release_lasts_until_the_next_sync(site, array, disks):
     assert counted(array.run("sync"), "changed").keys() == {"data1"}
     assert is_protected(array["data1"])
     array.assert_healthy()
-    array.configure(data1=disks.blank(2 * MIB))
+    array.swap_out(data1=disks.blank(2 * MIB))
     array.run("rebuild")
     with disks.mounted(array["data1"]) as folder:
         assert (folder / "new").read_bytes() == b"new" and not is_writable(folder)
@@ -210,7 +210,7 @@ def test_what_release_refuses(site, array):
     array.protect()
     array.refuses("release", "parity1", saying=["data members"], expect=USAGE)
     site.text("release", "a", expect=USAGE)
-    array.configure(data2=site.folder / "dead")
+    array.swap_out(data2=site.folder / "dead")
     array.refuses("release", "data1", saying=["cost data2 its data", "gpuraid rebuild a"])
     assert is_protected(array["data1"])
 
