@@ -176,13 +176,19 @@ static void delta_matrix(struct computation *computation, const struct coding *c
             *matrix++ = n ? n == r + 1 : array->stripes->code[r * array->k + delta->column];
 }
 
+/* It went with an earlier disk. A block that was only unreadable may yet be read. */
+static bool is_lost(const struct block_record *record)
+{
+    return record->state == BLOCK_VOID && record->fingerprint != FINGERPRINT_UNREADABLE;
+}
+
 static void take_sums(struct computation *computation, unsigned i, const struct coding *coding,
                       const uint64_t *sums)
 {
     const struct delta *delta = CONTAINER_OF(computation, struct delta, computation);
     const struct array *array = delta->stripe->array;
     struct block_record *next = &delta->records[(size_t)i * array->columns];
-    bool stays_lost = delta->cover->joins && next[delta->column].state == BLOCK_VOID;
+    bool stays_lost = delta->cover->joins && is_lost(&next[delta->column]);
 
     next[delta->column] =
         (struct block_record){delta->cover->joins ? sums[0] : array->zero_sum, FINGERPRINT_NONE,
@@ -202,11 +208,12 @@ static int commit(struct delta *delta)
 
     for (unsigned i = 0; i < stripe->count; i++) {
         size_t at = (size_t)i * array->columns;
+        struct block_record *own = &delta->records[at + delta->column];
 
-        if (delta->tasks[i] == TASK_VOID || delta->tasks[i] == TASK_MARK)
-            delta->records[at + delta->column] =
-                (struct block_record){array->zero_sum, FINGERPRINT_NONE,
-                                      delta->tasks[i] == TASK_VOID ? BLOCK_VOID : BLOCK_GOOD};
+        if (delta->tasks[i] == TASK_MARK)
+            *own = (struct block_record){array->zero_sum, FINGERPRINT_NONE, BLOCK_GOOD};
+        if (delta->tasks[i] == TASK_VOID && !is_lost(own))
+            *own = (struct block_record){array->zero_sum, FINGERPRINT_UNREADABLE, BLOCK_VOID};
         for (unsigned r = 0; delta->tasks[i] == TASK_DELTA && r < array->m; r++) {
             bytes[at + array->k + r] = stripe_spare(stripe, r, i);
             stripe->written_bytes += array->label->block_size;
@@ -260,6 +267,8 @@ static bool passes_hole(struct pass *pass, uint64_t row)
     return own->sum == pass->job->array->zero_sum && own->state == BLOCK_GOOD;
 }
 
+/* The checkpoint flushes the clients' last writes to a leaving member. If it missed the replay
+ * after a crash, it could not catch up on blocks that parity has forgotten. */
 int cover_begin(struct job *job)
 {
     struct array *array = job->array;
@@ -267,10 +276,10 @@ int cover_begin(struct job *job)
     if (!array->view->online)
         label_note_mount_id(array);
     label_outdate_copies(array);
-    return job_begin_writes(job, LABEL_JOB_NONE) ?: labels_commit(array);
+    return job_begin_writes(job, LABEL_JOB_NONE) ?: log_checkpoint(array) ?: labels_commit(array);
 }
 
-int cover_run(struct job *job, const struct member *member)
+int cover_run(struct job *job, const struct member *member, bool given_up)
 {
     const struct array *array = job->array;
     const struct entry *entry = entry_of(array, member);
@@ -280,8 +289,7 @@ int cover_run(struct job *job, const struct member *member)
                            .checkpoint = pass_note_nothing},
                           member,
                           entry->flags & ENTRY_JOINING,
-                          entry->flags & ENTRY_LEAVING && member->state != MEMBER_OK ? member
-                                                                                     : NULL};
+                          given_up ? member : NULL};
 
     /* A member that has shrunk can still have blocks in parity past its end. */
     cover.pass.first = entry->synced_size / array->label->block_size;

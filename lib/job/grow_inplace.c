@@ -496,7 +496,7 @@ static int finish(struct job *job)
     if (cover_begin(job))
         return -1;
     FOR_EACH_BARE_DATA (array, member)
-        if (entry_of(array, member)->flags & ENTRY_JOINING && cover_run(job, member))
+        if (entry_of(array, member)->flags & ENTRY_JOINING && cover_run(job, member, false))
             return -1;
     if (protect_new_rows(job) || shape_check(job, NULL))
         return -1;

@@ -6,6 +6,7 @@
 
 /* Before the read: if a target is pending in the row, wants the data. Returns whether one is. */
 bool pending_want(struct stripe *stripe, unsigned i, const bool *targets);
-/* After it: gives those targets their blocks and their checksums, where the data is whole. Online
- * it writes them too. Waits, and returns as stripe.h says. */
+/* After it: gives those targets their blocks and their checksums, where the data is whole, and
+ * elsewhere marks them as damaged. Online it writes the blocks too. Waits, and returns as stripe.h
+ * says. */
 int pending_fill(struct stripe *stripe, const bool *targets);

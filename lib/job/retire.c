@@ -90,6 +90,8 @@ static int retire_data(struct job *job, const struct member *member)
 {
     struct array *array = job->array;
     const struct entry *entry = entry_of(array, member);
+    /* If the checks allow that. One that goes after them is not given up. */
+    bool given_up = member->state != MEMBER_OK;
 
     if ((entry->flags & ENTRY_LEAVING ? check_leaving : check_data)(job, member) ||
         refuse_rows_without_parity(job, member))
@@ -103,7 +105,7 @@ static int retire_data(struct job *job, const struct member *member)
     member_change(array, member, ON_RETIREMENT_START);
     member_note_size(array, member, entry->size, 0);
     job_accept(job);
-    if (cover_begin(job) || cover_run(job, member) || shape_stop(job, member))
+    if (cover_begin(job) || cover_run(job, member, given_up) || shape_stop(job, member))
         return -1;
     let_data_go(job, member);
 

@@ -43,8 +43,8 @@ int shape_switch(struct job *job, struct label *next);
 int grow_inplace(struct job *job);
 int grow_striped(struct job *job);
 /* Makes ready to change parity. The second then takes the blocks of a joining data member into it,
- * or those of a leaving one out. */
+ * or those of a leaving one out. It stops if that member is out, unless it is `given_up`. */
 int cover_begin(struct job *job);
-int cover_run(struct job *job, const struct member *member);
+int cover_run(struct job *job, const struct member *member, bool given_up);
 /* The rows that a striped array could have on its members as they are. Does not wait. */
 uint64_t striped_room(const struct array *array);
