@@ -123,6 +123,22 @@ static int check_leaving_blocks(const struct delta *delta)
     return 0;
 }
 
+/* Such a row has lost its records. A client's write would give it parity with the leaving member in
+ * it, after the pass has gone by. */
+static int refuse_unprotected_rows(const struct delta *delta)
+{
+    const struct stripe *stripe = delta->stripe;
+    const struct array *array = stripe->array;
+    struct job *job = delta->cover->pass.job;
+
+    for (unsigned i = 0; array->view->online && !delta->cover->excused && i < stripe->count; i++)
+        if (stripe_row(stripe, i) < array->label->recorded_rows &&
+            !row_is_protected(array, stripe_record(stripe, i)))
+            return job_refuse(job, ADVISE_SYNC_FIRST, NULL, "some rows of %s have no parity yet",
+                              job->name);
+    return 0;
+}
+
 static int fetch(struct delta *delta)
 {
     struct stripe *stripe = delta->stripe;
@@ -247,8 +263,8 @@ static int cover_stripe(struct pass *pass, struct stripe *stripe)
 
     int result = shape_check(pass->job, cover->excused);
 
-    if (!result && cover->joins)
-        result = read_joining(&delta);
+    if (!result)
+        result = cover->joins ? read_joining(&delta) : refuse_unprotected_rows(&delta);
     result = result ?: fetch(&delta);
     for (unsigned i = 0; i < stripe->count; i++)
         memcpy(&delta.records[i * columns], stripe_record(stripe, i),

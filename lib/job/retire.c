@@ -39,6 +39,11 @@ static int check_data(struct job *job, const struct member *member)
                     is_unknown(array, member) || member_is_suspect(array, member)))
         return job_refuse(job, ADVISE_SEE_STATUS, NULL,
                           "%s is damaged, or may be, and only parity can repair it", member->name);
+    if (!is_new && has_lost(array, member) && !job->request.accept_lost)
+        return job_fail(job,
+                        "%s has lost ranges, and their list would go with it; copy that, and then "
+                        "add --accept-lost",
+                        member->name);
     if (member->state == MEMBER_OK && is_ahead_of_parity(array, member))
         return job_refuse(job, ADVISE_SYNC_FIRST, NULL, "%s differs from the last sync",
                           member->name);

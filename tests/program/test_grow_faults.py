@@ -2,7 +2,8 @@
 
 import pytest
 
-from harness import LOST, MIB
+from harness import FAILED, LOST, MIB, patch
+from on_disk import PAGE, entry_offset, label_field
 from test_grow import add, begin
 
 
@@ -38,6 +39,22 @@ def test_a_new_members_block_that_can_be_read_again_is_taken_in(array, site, dis
     array.configure(data4=disk.path)
     with disk.failing("pread", MIB // 2, MIB // 2 + 1):
         array.run("grow", expect=LOST)
+    array.refuses("retire", "data4", saying=["data4 has lost ranges", "--accept-lost"])
+    assert array.run("retire", "data4", "--accept-lost", "--dry-run", expect=None)["actions"]
     array.run("sync")
     array.assert_healthy()
     array.assert_survives("data1", "data2")
+
+
+def test_a_retire_stops_at_exported_rows_that_have_lost_their_records(new_array, site):
+    """A client's write would put the leaving member into their parity, behind the job."""
+    array = new_array(sizes=(MIB, 44 * MIB, MIB), parity=1, export="yes", copy_ends="no").protect()
+    parity = array["parity1"]
+    records, rows = (label_field(parity, entry_offset(parity, 3) + at) for at in (32, 40))
+    for page in 9, -(-rows // 64) + 9:  # past the ends, whose records are read at the start
+        patch(parity, records + page * PAGE, bytes(PAGE))
+    site.start_daemon()
+    assert "no parity yet" in array.run("retire", "data2", expect=FAILED)["error"]
+    array.run("sync", expect=None)
+    array.run("retire", "data2", expect=None)
+    assert array.unwell()["data2"] == "retired"
