@@ -6,9 +6,9 @@
 #include "codec/feeder.h"
 
 #include "codec/piece.h"
+#include "runtime/thread.h"
 
 #include <pthread.h>
-#include <signal.h>
 #include <stdatomic.h>
 #include <sys/prctl.h>
 #include <time.h>
@@ -258,20 +258,6 @@ static void *feed(void *arg)
     return NULL;
 }
 
-/* The program's signals are for its own threads. */
-static int start_thread(struct feeder *feeder)
-{
-    sigset_t all, before;
-
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-
-    int failure = pthread_create(&feeder->thread, NULL, feed, feeder);
-
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    return failure;
-}
-
 struct feeder *feeder_new(struct device *device)
 {
     struct feeder *feeder = NEW(struct feeder, 1);
@@ -285,7 +271,7 @@ struct feeder *feeder_new(struct device *device)
     STAILQ_INIT(&feeder->calls);
     for (size_t i = 0; i < PIECES && !status; i++)
         status = piece_init(&feeder->pieces[i], device);
-    if (!status && !start_thread(feeder))
+    if (!status && !thread_start(&feeder->thread, 0, feed, feeder))
         return feeder;
     close_device(feeder);
     destroy(feeder);

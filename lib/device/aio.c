@@ -17,10 +17,10 @@
 #include "device/direct.h"
 #include "runtime/cores.h"
 #include "runtime/shards.h"
+#include "runtime/thread.h"
 
 #include <errno.h>
 #include <semaphore.h>
-#include <signal.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -71,29 +71,11 @@ struct handle {
 
 static void *serve(void *arg);
 
-/* Signals are for the loop's thread, so workers block them all. Returns 0 or an errno. */
-static int start_thread(pthread_t *thread, void *(*run)(void *arg), void *arg)
-{
-    pthread_attr_t attributes;
-    sigset_t all, before;
-
-    pthread_attr_init(&attributes);
-    pthread_attr_setstacksize(&attributes, THREAD_STACK_BYTES);
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-
-    int failure = pthread_create(thread, &attributes, run, arg);
-
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    pthread_attr_destroy(&attributes);
-    return failure;
-}
-
 /* From here to submit_bunch(), each needs the mutex held. */
 static int add_worker(struct aio *aio)
 {
     pthread_t thread;
-    int failure = start_thread(&thread, serve, aio);
+    int failure = thread_start(&thread, THREAD_STACK_BYTES, serve, aio);
 
     if (failure)
         return failure;
@@ -561,7 +543,7 @@ struct driver *aio_driver_new(struct loop *loop)
         failure = add_worker(aio);
     pthread_mutex_unlock(&aio->mutex);
     if (!failure)
-        failure = start_thread(&aio->reaper, reap, aio);
+        failure = thread_start(&aio->reaper, THREAD_STACK_BYTES, reap, aio);
     if (!failure)
         return &aio->driver;
     aio->reaper = 0;

@@ -13,11 +13,11 @@
  */
 #include "device/remote_link.h"
 #include "runtime/log.h"
+#include "runtime/thread.h"
 #include "runtime/util.h"
 
 #include <errno.h>
 #include <pthread.h>
-#include <signal.h>
 #include <stdatomic.h>
 #include <sys/eventfd.h>
 #include <time.h>
@@ -456,19 +456,15 @@ static void *run(void *arg)
     return NULL;
 }
 
-/* Signals are for the loop's thread. Returns 0 or -errno. */
+/* Returns 0 or -errno. */
 static int start(struct handle *handle)
 {
-    sigset_t all, before;
     pthread_t thread;
 
     handle->bell = handle->bell < 0 ? eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK) : handle->bell;
     if (handle->bell < 0)
         return -errno;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    handle->started = !pthread_create(&thread, NULL, run, handle);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    handle->started = !thread_start(&thread, 0, run, handle);
     if (!handle->started)
         return -ENOMEM;
     pthread_detach(thread);

@@ -1,8 +1,8 @@
 #include "runtime/private.h"
+#include "runtime/thread.h"
 #include "runtime/util.h"
 
 #include <assert.h>
-#include <signal.h>
 #include <sys/eventfd.h>
 
 /* An errand on its way. It lies on its sender's stack. */
@@ -33,17 +33,11 @@ static void *run_shard(void *arg)
     return NULL;
 }
 
-/* Signals are for the main thread. Returns 0 or an errno. */
+/* Returns 0 or an errno. */
 static int start_thread(struct runner *runner)
 {
-    sigset_t all, before;
+    int failure = thread_start(&runner->thread, 0, run_shard, runner);
 
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-
-    int failure = pthread_create(&runner->thread, NULL, run_shard, runner);
-
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
     runner->has_thread = !failure;
     if (!failure)
         pthread_setname_np(runner->thread, "shard");
