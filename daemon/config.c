@@ -90,7 +90,7 @@ static int read_cpu_threads(struct reader *reader)
 /* The other cores are for the main thread, the sockets and the clients themselves. */
 static unsigned default_shards(void)
 {
-    return usable_cores() < 4 ? 0 : MIN(usable_cores() / 2, 6);
+    return usable_cores() < 4 ? 0 : MIN(usable_cores() * 5 / 8, 10);
 }
 
 static int read_shards(struct reader *reader)

@@ -73,3 +73,18 @@ static inline void store_u64(uint8_t *bytes, uint64_t value)
 
     memcpy(bytes, &little, sizeof little);
 }
+
+static inline uint32_t load_u32(const uint8_t *bytes)
+{
+    uint32_t little;
+
+    memcpy(&little, bytes, sizeof little);
+    return le32toh(little);
+}
+
+static inline void store_u32(uint8_t *bytes, uint32_t value)
+{
+    uint32_t little = htole32(value);
+
+    memcpy(bytes, &little, sizeof little);
+}

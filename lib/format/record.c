@@ -51,26 +51,14 @@ static uint64_t checksum(const struct label *label, unsigned slots, uint64_t row
     return XXH3_64bits_withSeed(bytes + CHECKSUM_BYTES, bytes_for(slots) - CHECKSUM_BYTES, seed);
 }
 
-static void move_block(struct cursor *cursor, struct block_record *block)
-{
-    uint32_t tag = block->state << FINGERPRINT_BITS | block->fingerprint;
-
-    cursor_u64(cursor, &block->sum);
-    cursor_u32(cursor, &tag);
-    block->state = tag >> FINGERPRINT_BITS;
-    block->fingerprint = tag & FINGERPRINT_MASK;
-}
-
 static void encode(const struct label *label, unsigned slots, uint64_t row, uint64_t txn,
                    const struct block_record *blocks, uint8_t *bytes)
 {
-    struct cursor cursor = cursor_writing(bytes, CHECKSUM_BYTES, bytes_for(slots));
-
-    cursor_u64(&cursor, &txn);
+    store_u64(bytes + CHECKSUM_BYTES, txn);
     for (unsigned c = 0; c < slots; c++) {
-        struct block_record block = blocks[c];
-
-        move_block(&cursor, &block);
+        store_u64(bytes + bytes_for(c), blocks[c].sum);
+        store_u32(bytes + bytes_for(c) + CHECKSUM_BYTES,
+                  blocks[c].state << FINGERPRINT_BITS | blocks[c].fingerprint);
     }
     store_u64(bytes, checksum(label, slots, row, bytes));
 }
@@ -78,14 +66,14 @@ static void encode(const struct label *label, unsigned slots, uint64_t row, uint
 static bool decode(const struct label *label, unsigned slots, uint64_t row, const uint8_t *bytes,
                    uint64_t *txn, struct block_record *blocks)
 {
-    struct cursor cursor = cursor_reading(bytes, HEADER_BYTES, bytes_for(slots));
-
     if (load_u64(bytes) != checksum(label, slots, row, bytes))
         return false;
     *txn = load_u64(bytes + CHECKSUM_BYTES);
     for (unsigned c = 0; c < slots; c++) {
-        blocks[c] = (struct block_record){0};
-        move_block(&cursor, &blocks[c]);
+        uint32_t tag = load_u32(bytes + bytes_for(c) + CHECKSUM_BYTES);
+
+        blocks[c] = (struct block_record){load_u64(bytes + bytes_for(c)), tag & FINGERPRINT_MASK,
+                                          tag >> FINGERPRINT_BITS};
         if (blocks[c].state >= BLOCK_STATES)
             return false;
     }

@@ -13,9 +13,8 @@
 #define FULL_WARNING_GAP (60 * SECOND)
 #define COMMITTERS 8
 #define MOST_JOURNALING 4
-#define SEEKING_TIME                                                                               \
-    (2 * MILLISECOND)     /* a round that takes longer is taken to be spent on seeks               \
-                           */
+/* A round that takes longer is taken to be spent on seeks. */
+#define SEEKING_TIME (2 * MILLISECOND)
 #define BACKLOG_BYTES MIB /* of one column */
 #define MAX_ROWS 2048
 #define COPY_BYTES                                                                                 \
@@ -345,12 +344,13 @@ static void committer_on_shard(void *arg)
     run_on_shard(queue->array, queue->shard, committer, queue);
 }
 
-/* Fast members take several transactions at once. Hard disks take one, unless there is a backlog,
- * so that the rows which come meanwhile share the seeks of the next. */
+/* Fast members take several transactions at once, which shards give them by having one each. Hard
+ * disks take one, unless there is a backlog, so that the rows which come meanwhile share the seeks
+ * of the next. */
 static void start_committer(struct commit_queue *queue)
 {
     const struct array *array = queue->array;
-    bool may_overlap = queue->round_time <= SEEKING_TIME ||
+    bool may_overlap = (!queue->shard && queue->round_time <= SEEKING_TIME) ||
                        (uint64_t)queue->queued * array->label->block_size >= BACKLOG_BYTES;
 
     if (!queue->queued || queue->gathering || queue->committers == COMMITTERS ||

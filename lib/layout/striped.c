@@ -11,12 +11,17 @@ static uint64_t rows(const struct label *label)
     return label->entries[0].capacity;
 }
 
+/* A shift, since every block of every request asks. */
+static uint64_t chunk_of(const struct label *label, uint64_t offset)
+{
+    return offset >> __builtin_ctzll(label->chunk_size);
+}
+
 static unsigned member(const struct label *label, uint64_t row, unsigned column)
 {
     if (row_is_old(label, row))
         return widening_member(label, row, column);
-    return (unsigned)((column + row * label->block_size / label->chunk_size) %
-                      (label->k + label->m));
+    return (unsigned)((column + chunk_of(label, row * label->block_size)) % (label->k + label->m));
 }
 
 static uint64_t export_offset(const struct label *label, uint64_t row, unsigned column)
@@ -25,7 +30,7 @@ static uint64_t export_offset(const struct label *label, uint64_t row, unsigned 
     unsigned k = old ? label->widening.k : label->k;
     uint64_t at = (row - (old ? widening_shift(label) : 0)) * label->block_size;
     uint64_t offset =
-        (at / label->chunk_size * k + column) * label->chunk_size + at % label->chunk_size;
+        (chunk_of(label, at) * k + column) * label->chunk_size + (at & (label->chunk_size - 1));
 
     /* The first old rows may have columns that have moved already. */
     if (old ? column >= k || offset < widening_position(label) : row_is_in_gap(label, row))

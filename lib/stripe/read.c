@@ -14,16 +14,14 @@
 static bool may_read(const struct stripe *stripe, unsigned i, unsigned column)
 {
     const struct array *array = stripe->array;
-    const struct member *member = stripe_member(stripe, i, column);
     const struct block_record *record = stripe_record(stripe, i);
     const struct cell *cell = stripe_cell(stripe, i, column);
 
-    if (!member_may_read(array, member) || cell->stale || cell->bypass ||
-        block_is_pending(array, record, column))
+    if (cell->absent || cell->stale || cell->bypass || block_is_pending(array, record, column))
         return false;
     return !array->view->online || row_is_protected(array, record) ||
            (column < array->k && record[column].state == BLOCK_UNPROTECTED &&
-            !(entry_of(array, member)->flags & ENTRY_REPLACED));
+            !(entry_of(array, stripe_member(stripe, i, column))->flags & ENTRY_REPLACED));
 }
 
 /* Settles the row's cells that need no reading, and gives the others room. Returns whether a wanted
@@ -46,8 +44,8 @@ static bool choose_reads(struct stripe *stripe, unsigned i, unsigned *reads)
         }
         cell->bytes = cell->bytes ?: stripe_room(stripe, c, i);
         cell->wanted &= !block_is_pending(array, stripe_record(stripe, i), c);
-        cell->state = may_read(stripe, i, c) ? CELL_READ : CELL_LACKING;
         cell->absent = !member_may_read(array, stripe_member(stripe, i, c));
+        cell->state = may_read(stripe, i, c) ? CELL_READ : CELL_LACKING;
         cell->faulty =
             cell->stale && covered && !block_is_pending(array, stripe_record(stripe, i), c);
         *reads += cell->state == CELL_READ;

@@ -72,8 +72,9 @@ static void for_each_overlap(struct update *update, struct fragment *fragment,
         uint64_t start = geometry_export_offset(array->label, update->stripe->first, c);
 
         for (unsigned i = 0; i < update->stripe->count; i++, start += array->label->block_size) {
-            uint64_t row = stripe_row(update->stripe, i);
-            uint64_t size = member_bytes(array, member_at(array, row, c), row);
+            uint64_t size = c < array->first_metadev ? member_bytes(array, &array->members[c],
+                                                                    stripe_row(update->stripe, i))
+                                                     : array->label->block_size;
             uint64_t from = MAX(start, fragment->offset),
                      to = MIN(start + size, fragment->offset + fragment->length);
 
