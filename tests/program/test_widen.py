@@ -327,3 +327,22 @@ def test_devices_have_room_for_one_disk_at_a_time(new_volume, disks, data, parit
 def test_more_parity_needs_more_disks(volume):
     volume.configure(parity=3)
     assert "parity = 3 needs 6 disks" in volume.site.run("reload", expect=USAGE)["error"]
+
+
+def test_it_finishes_by_itself_on_a_spare(new_volume):
+    volume = new_volume(spares=1, spare_delay="1s").serve()
+    volume.export.fill()
+    add(volume, 1)
+    begin(volume)
+    volume.reload(rate_limit="100K")
+    with volume.export.in_use():
+        os.truncate(volume["disk1"], 0)
+        volume.lose("disk1")
+        wait_until(lambda: "disk1" in volume.unwell(), "the loss")
+        assert widening(volume)
+        volume.reload(rate_limit=None)
+        wait_until(lambda: volume.status()["size"] > volume.export.size, "the widening's end")
+        volume.wait_for_job()
+    assert volume.unwell() == {"disk1": "replaced"}
+    volume.disks[0] = "spare1"
+    assert_grown(volume, 4)
