@@ -19,6 +19,7 @@
 #define THROTTLED_REQUESTS_A_SECOND 10
 #define CLIENTS_BUSY (100 * MILLISECOND) /* since their last request */
 #define MAX_REST SECOND
+#define JOINED_ZONES 64
 
 static void add_counts(struct counts *sum, const struct counts *part, unsigned columns)
 {
@@ -311,10 +312,27 @@ static bool skips(struct pass *pass, uint64_t first, uint64_t end)
            !groups_in_use(array, first / group_rows, (end - 1) / group_rows);
 }
 
+static uint64_t end_of_zone(const struct pass *pass, uint64_t row)
+{
+    return MIN(pass->end, round_up(row + 1, geometry_zone_rows(pass->job->array->label)));
+}
+
+/* The pipeline drains at `zone_end`. Online no zone is held, so it need not at the end of each. */
+static void join_zones(struct pass *pass)
+{
+    for (unsigned n = 1; n < JOINED_ZONES && pass->zone_end < pass->end; n++) {
+        uint64_t end = end_of_zone(pass, pass->zone_end);
+
+        if (skips(pass, pass->zone_end, end))
+            break;
+        pass->zone_end = end;
+    }
+}
+
 static int next_zone(struct pass *pass)
 {
     struct array *array = pass->job->array;
-    uint64_t end = MIN(pass->end, round_up(pass->next + 1, geometry_zone_rows(array->label)));
+    uint64_t end = end_of_zone(pass, pass->next);
 
     pass->zone_end = end;
     if (skips(pass, pass->next, end)) {
@@ -322,8 +340,10 @@ static int next_zone(struct pass *pass)
         pass->next = end;
         return 0;
     }
-    if (array->view->online)
+    if (array->view->online) {
+        join_zones(pass);
         return 0;
+    }
     if ((records_dirtiness(array) && make_durable(pass)) ||
         records_hold(&pass->zone, array, pass->next, end))
         return -1;
