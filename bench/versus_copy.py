@@ -3,8 +3,9 @@
 
 The members are a data and a parity member of an inplace array, and a member of a volume that is
 half full. That volume is then widened, by one disk at a time. Both sides use direct I/O, and flush.
-The times leave out the start of each program. A scrub follows, and any damage ends the run with
-status 1. The table goes to standard error and the same figures, as JSON, to standard output.
+A replace also reads its copy back, so it gets a second ratio, to dd doing the same. The times leave
+out the start of each program. A scrub follows, and any damage ends the run with status 1. The table
+goes to standard error and the same figures, as JSON, to standard output.
 """
 
 import argparse
@@ -40,18 +41,27 @@ def fill(volume: Volume, source: Path, copies: int) -> None:
                 offset += len(data)
 
 
-def time_dd(source: Path, length: int) -> float:
-    copy = source.with_name("copy")
-    output = run("sh", "-c", 'LC_ALL=C dd "$@" 2>&1', "dd", f"if={source}", f"of={copy}", "bs=4M",
-                 f"count={length}", "iflag=direct,count_bytes", "oflag=direct", "conv=fsync")[1]
-    copy.unlink()
+def dd(*operands: str) -> float:
+    output = run("sh", "-c", 'LC_ALL=C dd "$@" 2>&1', "dd", "bs=4M", "iflag=direct,count_bytes",
+                 *operands)[1]
     return float(re.findall(r"copied, (\S+) s", output)[0])
 
 
+def time_dd(source: Path, length: int) -> tuple[float, float]:
+    """The seconds for a copy, and for reading it back."""
+    copy = source.with_name("copy")
+    seconds = (dd(f"if={source}", f"of={copy}", f"count={length}", "oflag=direct", "conv=fsync"),
+               dd(f"if={copy}", "of=/dev/null"))
+    copy.unlink()
+    return seconds
+
+
 def time_member(daemon: Daemon, key: str, path: Path, used: int, source: Path) -> Json:
-    ours, theirs = [], []
+    ours, theirs, checked = [], [], []
     for repeat in range(REPEATS):
-        theirs.append(time_dd(source, used))
+        copying, reading = time_dd(source, used)
+        theirs.append(copying)
+        checked.append(copying + reading)
         new = sparse_file(path.with_name(f"{key}.{repeat}"), path.stat().st_size)
         daemon.config.write_text(daemon.config.read_text().replace(f"= {path}\n", f"= {new}\n"))
         daemon.ask("reload")
@@ -60,13 +70,14 @@ def time_member(daemon: Daemon, key: str, path: Path, used: int, source: Path) -
         path = new
     daemon.ask("scrub", "bench")
     return {"used_bytes": used, "gpuraid_seconds": ours, "dd_seconds": theirs,
-            "ratio": min(theirs) / min(ours)}
+            "ratio": min(theirs) / min(ours), "dd_and_read_back_seconds": checked,
+            "ratio_with_read_back": min(checked) / min(ours)}
 
 
 def time_widening(volume: Volume, disks: int, disk_bytes: int, source: Path, copies: int) -> Json:
     ours, theirs, size = [], [], source.stat().st_size
     for repeat in range(REPEATS):
-        theirs.append(sum(time_dd(source, size) for _ in range(copies)))
+        theirs.append(sum(time_dd(source, size)[0] for _ in range(copies)))
         volume.list_disk(sparse_file(source.with_name(f"disk{disks + repeat + 1}"), disk_bytes))
         ours.append(volume.ask("grow", "bench")["seconds"])
     volume.ask("scrub", "bench")
@@ -108,7 +119,9 @@ def print_table(report: Json) -> None:
     for role, figures in report["members"].items():
         ours, theirs = (figures["used_bytes"] / min(figures[f"{side}_seconds"]) / 1e9
                         for side in ("gpuraid", "dd"))
-        say(f"{role:8} GB/s: gpuraid {ours:.2f}, dd {theirs:.2f}; ratio {figures['ratio']:.2f}")
+        checked = figures.get("ratio_with_read_back")
+        say(f"{role:8} GB/s: gpuraid {ours:.2f}, dd {theirs:.2f}; ratio {figures['ratio']:.2f}"
+            + (f", or {checked:.2f} if dd reads its copy back" if checked else ""))
 
 
 def main() -> int:
