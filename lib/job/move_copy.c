@@ -21,6 +21,16 @@ struct move_pass {
     bool compares; /* it only reads the new disk */
 };
 
+/* A request of the copy, with the member's block in each of its rows. */
+struct piece {
+    const struct move *move;
+    struct stripe *stripe;
+    struct moved_block {
+        unsigned column;
+        uint32_t due; /* how many of its bytes go to the new disk */
+    } * blocks;
+};
+
 static const struct move *move_of(struct pass *pass)
 {
     return CONTAINER_OF(pass, struct move_pass, pass)->move;
@@ -38,13 +48,31 @@ static unsigned column_of(const struct move *move, const struct stripe *stripe, 
 
 /* A striped member's blocks lie in every column by turns. In the room of the first, they make one
  * long read and one long write. */
-static void line_up(const struct move *move, struct stripe *stripe)
+static void line_up(const struct piece *piece)
 {
-    for (unsigned i = 0; i < stripe->count; i++) {
-        unsigned c = column_of(move, stripe, i);
+    struct stripe *stripe = piece->stripe;
 
+    for (unsigned i = 0, c = 0; i < stripe->count; i++) {
+        if (stripe_member(stripe, i, c) != piece->move->member)
+            c = column_of(piece->move, stripe, i);
+        piece->blocks[i].column = c;
         stripe_cell(stripe, i, 0)->bytes = stripe_room(stripe, c, i);
         stripe_cell(stripe, i, c)->bytes = stripe_room(stripe, 0, i);
+    }
+}
+
+/* The records reach the new disk as the mirror of the old one. Storing a page writes all its
+ * copies, so the pages that the member has no copy of are left alone. */
+static void rewrite_page(const struct move *move, uint64_t row)
+{
+    const struct label *label = move->array->label;
+
+    if (move->from != move->member->metadev)
+        return;
+    for (unsigned copy = 0, holder; copy < geometry_page_copies(label); copy++) {
+        geometry_page_place(label, row / records_per_page(label), copy, &holder);
+        if (holder == move->member->index)
+            record_rewrite(move->array, row);
     }
 }
 
@@ -58,25 +86,37 @@ static bool is_in_use(const struct move *move, const struct stripe *stripe, unsi
            !(move->array->view->online && stripe_is_implicit_zeros(stripe, i, c));
 }
 
-static int fetch_online(const struct move *move, struct stripe *stripe)
+static int fetch_online(const struct piece *piece)
 {
+    const struct move *move = piece->move;
+    struct stripe *stripe = piece->stripe;
+    uint64_t page_end = 0;
+
     stripe->heals = false;
     for (unsigned i = 0; i < stripe->count; i++) {
-        unsigned c = column_of(move, stripe, i);
+        unsigned c = piece->blocks[i].column;
         const struct block_record *record = &stripe_record(stripe, i)[c];
+        uint64_t row = stripe_row(stripe, i);
 
-        if (move->from == move->member->metadev)
-            record_rewrite(move->array, stripe_row(stripe, i));
+        if (row >= page_end) {
+            rewrite_page(move, row);
+            page_end = round_up(row + 1, records_per_page(move->array->label));
+        }
         stripe_cell(stripe, i, c)->wanted =
             is_in_use(move, stripe, i, c) &&
             !(move->zeros && record->state == BLOCK_GOOD && record->sum == move->array->zero_sum);
     }
+    stripe->by_rows = true;
 
-    int result = online_fetch(stripe) ?: move_check(move) ?: online_mark(stripe);
+    int result = stripe_read(stripe, ALSO_NOTHING);
+
+    /* The blocks that restore a wrong one lie by columns, as usual. */
+    stripe->by_rows = false;
+    result = result ?: online_resolve(stripe) ?: move_check(move) ?: online_mark(stripe);
 
     /* Clients get such a block from parity, and the new disk could keep only one of the two. */
     for (unsigned i = 0; !result && i < stripe->count; i++)
-        if (block_is_undecided(stripe, i, column_of(move, stripe, i)))
+        if (block_is_undecided(stripe, i, piece->blocks[i].column))
             return job_refuse(move->job, ADVISE_KEEP_OR_REPAIR, move->member,
                               "%s cannot move while it has blocks that may hold an edit",
                               move->member->name);
@@ -123,12 +163,14 @@ static int fetch_offline(struct pass *pass, struct stripe *stripe)
     return result;
 }
 
-static int choose_writes(const struct move *move, struct stripe *stripe)
+static int choose_writes(const struct piece *piece)
 {
+    const struct move *move = piece->move;
+    struct stripe *stripe = piece->stripe;
     size_t size = move->array->label->block_size;
 
     for (unsigned i = 0; i < stripe->count; i++) {
-        unsigned c = column_of(move, stripe, i);
+        unsigned c = piece->blocks[i].column;
         struct cell *cell = stripe_cell(stripe, i, c);
         bool has_bytes = cell->state == CELL_GOOD || cell->presence == PRESENCE_READ;
 
@@ -141,30 +183,26 @@ static int choose_writes(const struct move *move, struct stripe *stripe)
                               move->member->name);
         if (!has_bytes)
             memset(cell->bytes, 0, size);
-        cell->to_write = !move->zeros || !is_all_zeros(cell->bytes, size);
+        if (!move->zeros || !is_all_zeros(cell->bytes, size))
+            piece->blocks[i].due =
+                (uint32_t)member_bytes(move->array, move->member, stripe_row(stripe, i));
         stripe->counts->repaired[move->member->index] += cell->state == CELL_GOOD;
     }
     return 0;
 }
 
-/* How many bytes of the row go to the new disk. */
-static uint64_t bytes_due(const struct move *move, const struct stripe *stripe, unsigned i)
-{
-    return stripe_cell(stripe, i, column_of(move, stripe, i))->to_write
-               ? member_bytes(move->array, move->member, stripe_row(stripe, i))
-               : 0;
-}
-
 /* Writes from the first column, or reads into the first spare one. Returns 0 or -errno. */
-static int transfer(const struct move *move, struct stripe *stripe, bool writing)
+static int transfer(const struct piece *piece, bool writing)
 {
+    const struct move *move = piece->move;
+    struct stripe *stripe = piece->stripe;
     struct group group = {.io = &move->array->env->io};
     struct run run = {.group = &group, .writing = writing};
     int64_t began = loop_now(move->array->loop);
     int error = 0;
 
     for (unsigned i = 0; i < stripe->count; i++) {
-        uint64_t length = bytes_due(move, stripe, i);
+        uint64_t length = piece->blocks[i].due;
 
         if (length)
             run_add_on(&run, move->to, &error,
@@ -180,28 +218,31 @@ static int transfer(const struct move *move, struct stripe *stripe, bool writing
 }
 
 /* Returns 0 or -errno. */
-static int write_and_read_back(const struct move *move, struct stripe *stripe)
+static int write_and_read_back(const struct piece *piece)
 {
-    int error = transfer(move, stripe, true) ?: transfer(move, stripe, false);
+    struct stripe *stripe = piece->stripe;
+    int error = transfer(piece, true) ?: transfer(piece, false);
 
     for (unsigned i = 0; !error && i < stripe->count; i++)
-        if (memcmp(stripe_spare(stripe, 0, i), stripe_room(stripe, 0, i),
-                   bytes_due(move, stripe, i)) != 0)
+        if (memcmp(stripe_spare(stripe, 0, i), stripe_room(stripe, 0, i), piece->blocks[i].due) !=
+            0)
             error = -EBADMSG;
     return error;
 }
 
 /* A power cut can tear a write between any two sectors. Returns 0 or -errno. */
-static int compare(const struct move *move, struct stripe *stripe)
+static int compare(const struct piece *piece)
 {
+    const struct move *move = piece->move;
+    struct stripe *stripe = piece->stripe;
     uint64_t since = entry_of(move->array, move->member)->half_copy.since;
 
-    int error = transfer(move, stripe, false);
+    int error = transfer(piece, false);
 
     for (unsigned i = 0; !error && i < stripe->count; i++) {
         const uint8_t *ours = stripe_room(stripe, 0, i), *found = stripe_spare(stripe, 0, i);
         bool outdated = record_txn(move->array, stripe_row(stripe, i)) > since;
-        uint64_t end = outdated ? 0 : bytes_due(move, stripe, i);
+        uint64_t end = outdated ? 0 : piece->blocks[i].due;
 
         for (uint64_t at = 0; at < end; at += SECTOR_BYTES)
             if (!is_all_zeros(found + at, MIN(SECTOR_BYTES, end - at)) &&
@@ -212,22 +253,22 @@ static int compare(const struct move *move, struct stripe *stripe)
     return error;
 }
 
-static int copy_stripe(struct pass *pass, struct stripe *stripe)
+static int copy_piece(struct pass *pass, const struct piece *piece)
 {
-    const struct move *move = move_of(pass);
+    const struct move *move = piece->move;
     int result = move_check(move);
 
-    line_up(move, stripe);
+    line_up(piece);
     if (!result)
         result =
-            move->array->view->online ? fetch_online(move, stripe) : fetch_offline(pass, stripe);
+            move->array->view->online ? fetch_online(piece) : fetch_offline(pass, piece->stripe);
     if (!result)
-        result = move_check(move) ?: choose_writes(move, stripe);
+        result = move_check(move) ?: choose_writes(piece);
     if (result)
         return result;
 
     bool compares = CONTAINER_OF(pass, struct move_pass, pass)->compares;
-    int error = (compares ? compare : write_and_read_back)(move, stripe);
+    int error = (compares ? compare : write_and_read_back)(piece);
 
     if (error == -ENOTEMPTY)
         return job_refuse(move->job, ADVISE_CHECK_PATH_OR_ADD_WIPE, move->member,
@@ -237,20 +278,25 @@ static int copy_stripe(struct pass *pass, struct stripe *stripe)
     return move_check(move);
 }
 
+static int copy_stripe(struct pass *pass, struct stripe *stripe)
+{
+    struct piece piece = {move_of(pass), stripe, NEW(struct moved_block, stripe->count)};
+    int result = copy_piece(pass, &piece);
+
+    free(piece.blocks);
+    return result;
+}
+
 static bool passes_hole(struct pass *pass, uint64_t row)
 {
     return move_of(pass)->zeros && pass_expects_zeros(pass, row);
 }
 
-/* The records reach the new disk as the mirror of the old one. */
 static void rewrite_records(struct pass *pass)
 {
-    const struct move *move = move_of(pass);
-
-    for (uint64_t row = pass->zone.first;
-         move->from == move->member->metadev && row < pass->zone.end;
-         row += records_per_page(move->array->label))
-        record_rewrite(move->array, row);
+    for (uint64_t row = pass->zone.first; row < pass->zone.end;
+         row += records_per_page(pass->job->array->label))
+        rewrite_page(move_of(pass), row);
 }
 
 /* A copy is found by its checksum, so one that cannot be read does no harm as zeros. */

@@ -25,13 +25,22 @@ static void plan_row(struct computation *computation, unsigned i, struct coding 
     computation->plan(computation, i, coding);
 }
 
-static bool continues(const struct coding *first, const struct coding *next, size_t distance)
+/* A checksum does not depend on the column, so such rows go together as they lie in memory. */
+static bool mixes_columns(const struct stripe *stripe, const struct coding *coding)
 {
+    return stripe->by_rows && !coding->outputs;
+}
+
+static bool continues(const struct stripe *stripe, const struct coding *first,
+                      const struct coding *next, unsigned rows)
+{
+    size_t distance = (size_t)rows * stripe->array->label->block_size;
     bool alike = next->inputs == first->inputs && next->outputs == first->outputs &&
                  next->kind == first->kind;
 
     for (unsigned n = 0; alike && n < first->inputs; n++)
-        alike = next->from[n] == first->from[n] && next->input[n] == first->input[n] + distance;
+        alike = (next->from[n] == first->from[n] || mixes_columns(stripe, first)) &&
+                next->input[n] == first->input[n] + distance;
     for (unsigned n = 0; alike && n < first->outputs; n++)
         alike = next->to[n] == first->to[n] && next->output[n] == first->output[n] + distance;
     return alike;
@@ -74,6 +83,40 @@ static int64_t patience_of(const struct stripe *stripe)
     return stripe->member_time / (queued ? 2 : 16);
 }
 
+/* Such rows have no one coding operation, so each is planned again, and confirmed by itself. */
+static int finish_mixed(struct computation *computation, unsigned first, const struct work *work)
+{
+    uint64_t sums[MAX_COLUMNS];
+    struct coding coding;
+    int result = 0;
+
+    for (unsigned i = 0; !result && i < work->rows; i++) {
+        plan_row(computation, first + i, &coding);
+        assert(coding.inputs == work->inputs && !coding.outputs);
+        for (size_t n = 0; n < work->inputs; n++)
+            sums[n] = work->sums[n * work->rows + i];
+        computation->done(computation, first + i, &coding, sums);
+        if (work->by_device && computation->confirm)
+            result = computation->confirm(computation, first + i, 1, &coding, sums);
+    }
+    return result;
+}
+
+static int finish_alike(struct computation *computation, unsigned first, const struct work *work,
+                        const struct coding *coding)
+{
+    uint64_t sums[MAX_COLUMNS + MAX_PARITY];
+
+    for (unsigned i = 0; i < work->rows; i++) {
+        for (size_t c = 0; work->rows > 1 && c < work_columns(work); c++)
+            sums[c] = work->sums[c * work->rows + i];
+        computation->done(computation, first + i, coding, work->rows > 1 ? sums : work->sums);
+    }
+    return work->by_device && computation->confirm
+               ? computation->confirm(computation, first, work->rows, coding, work->sums)
+               : 0;
+}
+
 static int compute_rows(struct stripe *stripe, struct computation *computation, unsigned first,
                         unsigned rows, const struct coding *coding)
 {
@@ -105,13 +148,9 @@ static int compute_rows(struct stripe *stripe, struct computation *computation, 
     else
         compute_run_on_cpu(array->env->compute, &work);
     array->counters->stage_time[TRACK_COMPUTE] += loop_now(array->loop) - began;
-    for (unsigned i = 0; !result && i < rows; i++) {
-        for (size_t c = 0; rows > 1 && c < work_columns(&work); c++)
-            sums[c] = work.sums[c * rows + i];
-        computation->done(computation, first + i, coding, sums);
-    }
-    if (!result && work.by_device && computation->confirm)
-        result = computation->confirm(computation, first, rows, coding, work.sums);
+    if (!result)
+        result = mixes_columns(stripe, coding) ? finish_mixed(computation, first, &work)
+                                               : finish_alike(computation, first, &work, coding);
     if (rows > 1)
         loop_give(array->loop, work.sums, sums_bytes);
     return result;
@@ -126,7 +165,7 @@ int stripe_compute(struct stripe *stripe, struct computation *computation)
         plan_row(computation, i, &first);
         for (rows = 1; first.inputs && i + rows < stripe->count; rows++) {
             plan_row(computation, i + rows, &next);
-            if (!continues(&first, &next, (size_t)rows * stripe->array->label->block_size))
+            if (!continues(stripe, &first, &next, rows))
                 break;
         }
         if (first.inputs)

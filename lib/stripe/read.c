@@ -61,8 +61,10 @@ static void transfer(struct stripe *stripe, int *errors)
     struct run run = {.group = &group};
     int64_t began = loop_now(array->loop);
 
-    for (unsigned c = 0; c < array->columns; c++)
-        for (unsigned i = 0; i < stripe->count; i++) {
+    for (unsigned a = 0; a < (stripe->by_rows ? stripe->count : array->columns); a++)
+        for (unsigned b = 0; b < (stripe->by_rows ? array->columns : stripe->count); b++) {
+            unsigned i = stripe->by_rows ? a : b, c = stripe->by_rows ? b : a;
+
             if (stripe_cell(stripe, i, c)->state != CELL_READ)
                 continue;
 

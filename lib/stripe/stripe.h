@@ -72,7 +72,7 @@ struct cell {
     bool stale;    /* its member is known to lack it, so restore it without reading */
     bool bypass;   /* its member is slow, so read it only if it cannot be restored */
     bool given_up; /* repair it even if it may hold an edit */
-    bool to_write; /* of an offline job, or a move */
+    bool to_write; /* of an offline job */
 
     /* Set by its steps. */
     bool absent;        /* its member was out when it was to be read */
@@ -121,6 +121,7 @@ struct stripe {
     struct ranges *lost;     /* by export: what is lost only while some member is away */
     struct refusal *refusal; /* takes the reason for a write that was not made */
     bool scrubs;             /* all rows will be read, so a wrong block calls for no search */
+    bool by_rows;            /* blocks to read lie row after row, whichever columns they are in */
     bool no_save;            /* the operator has given up what repairs overwrite */
 
     struct record_hold hold;

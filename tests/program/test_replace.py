@@ -9,7 +9,7 @@ from arrays import BLOCK, counted, noise
 from disks import command
 from harness import DEGRADED, FAILED, KIB, MIB, OK, UNSYNCED, digest, digests, patch
 from harness import wait_until
-from volumes import Exported, assert_same, blank
+from volumes import CHUNK, Exported, assert_same, blank
 
 SLOW = "300K"
 
@@ -87,6 +87,20 @@ def test_damage_is_restored_and_what_may_be_an_edit_is_kept(array):
     array.run("replace", "data2", expect=DEGRADED)
     array.run("scrub", "--repair", expect=DEGRADED)
     assert digest(array["data2"]) == digest(old)
+
+
+def test_a_striped_member_is_read_in_long_requests_and_restored_in_any_column(new_volume, site):
+    def reads():
+        return site.ok("stats")["arrays"][0]["members"][1]["latency"]["read"]["count"]
+
+    volume = new_volume(data=2, parity=1, size=24 * MIB).serve()
+    volume.export.fill()
+    volume.rot("disk2", *(chunk * CHUNK // (4 * KIB) + 3 for chunk in range(4)))
+    rekey(volume, "disk2", blank(volume.folder / "new", 24 * MIB))
+    before = reads()
+    volume.run("replace", "disk2")
+    assert reads() - before < volume.export.size // 2 // CHUNK, "a request for each chunk"
+    volume.assert_healthy()
 
 
 def test_holes_are_not_copied(new_array):
