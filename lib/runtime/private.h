@@ -56,6 +56,7 @@ struct runner {
     _Alignas(CACHE_LINE_BYTES) pthread_mutex_t mutex;
     struct completions posted;
     bool asleep, stopping;
+    uint32_t to_wake; /* a bit for each runner that it is to wake, once it is awake itself */
     int doorbell;
 };
 

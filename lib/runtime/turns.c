@@ -54,14 +54,62 @@ void runner_free(struct runner *runner)
     free(runner);
 }
 
+/* With its mutex held. Returns whether it must be woken. */
+static bool deliver(struct runner *to, struct completions *completions)
+{
+    bool asleep = to->asleep;
+
+    STAILQ_CONCAT(&to->posted, completions);
+    to->asleep = false;
+    return asleep;
+}
+
 static void post_all(struct runner *to, struct completions *completions)
 {
     pthread_mutex_lock(&to->mutex);
-    STAILQ_CONCAT(&to->posted, completions);
-    if (to->asleep)
+    if (deliver(to, completions))
         eventfd_write(to->doorbell, 1);
-    to->asleep = false;
     pthread_mutex_unlock(&to->mutex);
+}
+
+/* Waking a thread costs as much as passing on several requests. So only the first that is asleep is
+ * woken, and it wakes the others. Its mutex is held until it has their list, so that it reads the
+ * list before it does anything that could keep it. */
+static void send_outbox(struct runner *runner)
+{
+    struct runner *relay = NULL;
+
+    for (unsigned i = 0; i <= runner->loop->shards; i++) {
+        struct runner *to = runner->loop->runners[i];
+
+        if (STAILQ_EMPTY(&runner->outbox[i]))
+            continue;
+        pthread_mutex_lock(&to->mutex);
+
+        bool asleep = deliver(to, &runner->outbox[i]);
+
+        if (asleep && relay)
+            relay->to_wake |= 1U << i;
+        if (asleep && !relay)
+            relay = to;
+        else
+            pthread_mutex_unlock(&to->mutex);
+    }
+    if (!relay)
+        return;
+    eventfd_write(relay->doorbell, 1);
+    pthread_mutex_unlock(&relay->mutex);
+}
+
+static void wake_others(struct runner *runner)
+{
+    pthread_mutex_lock(&runner->mutex);
+    uint32_t others = runner->to_wake;
+    runner->to_wake = 0;
+    runner->asleep = false;
+    pthread_mutex_unlock(&runner->mutex);
+    for (; others; others &= others - 1)
+        eventfd_write(runner->loop->runners[__builtin_ctz(others)]->doorbell, 1);
 }
 
 void loop_post(struct loop *loop, struct completion *completion)
@@ -106,7 +154,6 @@ static bool run_posted(struct runner *runner)
     pthread_mutex_lock(&runner->mutex);
     struct completion *first = STAILQ_FIRST(&runner->posted);
     STAILQ_INIT(&runner->posted);
-    runner->asleep = false;
     pthread_mutex_unlock(&runner->mutex);
     run_completions(runner, first);
     return first;
@@ -160,6 +207,8 @@ static void await_events(struct runner *runner, int64_t now, bool may_sleep)
         poll_for(runner, idle ? MIN(runner->earliest - now, 3600 * SECOND) : 0);
         runner->next_poll = now + POLL_GAP;
     }
+    if (idle)
+        wake_others(runner);
 }
 
 static void expire(struct runner *runner, struct fibers *fibers, int64_t now)
@@ -243,9 +292,7 @@ bool runner_turn(struct runner *runner, bool may_sleep)
     if (runner->shard || runner->exclusive)
         pthread_rwlock_unlock(&loop->gate);
     runner->exclusive = runner->in_turn = false;
-    for (unsigned i = 0; i <= loop->shards; i++)
-        if (!STAILQ_EMPTY(&runner->outbox[i]))
-            post_all(loop->runners[i], &runner->outbox[i]);
+    send_outbox(runner);
     current = outer;
     return worked;
 }
