@@ -210,12 +210,13 @@ static void reaped(struct aio *aio, struct task *task, long returned)
         enqueue(aio, task);
 }
 
-/* A full bunch still takes the small transfers that will merge with its last. */
+/* A full bunch still takes the small transfers that will merge with its last. In memory that would
+ * save no seek, and only delay the answers. */
 static bool joins_bunch(const struct task *last, const struct task *next, uint64_t bytes)
 {
     return is_transfer(last) && is_transfer(next) &&
            (bytes < BUNCH_BYTES ||
-            (bytes < MERGED_BYTES && task_follows(last, next) &&
+            (bytes < MERGED_BYTES && !next->file->in_memory && task_follows(last, next) &&
              (next->request->kind == REQUEST_WRITE || next->request->length < BUNCH_BYTES)));
 }
 

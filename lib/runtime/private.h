@@ -56,7 +56,7 @@ struct runner {
     _Alignas(CACHE_LINE_BYTES) pthread_mutex_t mutex;
     struct completions posted;
     bool asleep, stopping;
-    uint32_t to_wake; /* a bit for each runner that it is to wake, once it is awake itself */
+    uint16_t to_wake; /* a bit for each shard that it is to wake, from shard 1 */
     int doorbell;
 };
 

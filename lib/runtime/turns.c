@@ -9,6 +9,8 @@
 /* A busy loop looks at its descriptors only this often, since each look is a system call. */
 #define POLL_GAP (MILLISECOND / 4)
 
+static_assert(MAX_SHARDS <= 16, "`to_wake` has a bit for each");
+
 static _Thread_local struct runner *current;
 
 /* Not inlined, or a caller could keep the address of `current` across a move to another thread. */
@@ -89,7 +91,7 @@ static void send_outbox(struct runner *runner)
         bool asleep = deliver(to, &runner->outbox[i]);
 
         if (asleep && relay)
-            relay->to_wake |= 1U << i;
+            relay->to_wake |= 1U << (i - 1);
         if (asleep && !relay)
             relay = to;
         else
@@ -104,12 +106,12 @@ static void send_outbox(struct runner *runner)
 static void wake_others(struct runner *runner)
 {
     pthread_mutex_lock(&runner->mutex);
-    uint32_t others = runner->to_wake;
+    unsigned others = runner->to_wake;
     runner->to_wake = 0;
     runner->asleep = false;
     pthread_mutex_unlock(&runner->mutex);
     for (; others; others &= others - 1)
-        eventfd_write(runner->loop->runners[__builtin_ctz(others)]->doorbell, 1);
+        eventfd_write(runner->loop->runners[1 + __builtin_ctz(others)]->doorbell, 1);
 }
 
 void loop_post(struct loop *loop, struct completion *completion)
