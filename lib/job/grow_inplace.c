@@ -59,6 +59,17 @@ static int refuse_saved_sets(struct job *job, const struct array *array, const c
     return result;
 }
 
+static int refuse_in_use(struct job *job, const struct member *member)
+{
+    struct disk *disk = member->disk;
+
+    if (job_refuse_mounted(job, member->name, disk, "unmount it first"))
+        return -1;
+    return disk->info.can.keep_mtime && disk_find_writers(disk) == WRITERS_SOME
+               ? job_fail_writer(job, member)
+               : 0;
+}
+
 static int check_new_data(struct addition *addition, const struct member *member)
 {
     struct job *job = &addition->check;
@@ -85,11 +96,8 @@ static int check_new_data(struct addition *addition, const struct member *member
         if (same_disk(&other->disk->info, &disk->info))
             return job_fail(job, "%s (%s) is the same disk as %s; give each its own", member->name,
                             disk->path, other->name);
-    if (refuse_saved_sets(job, addition->array, member->name) ||
-        job_refuse_mounted(job, member->name, disk, "unmount it first"))
+    if (refuse_saved_sets(job, addition->array, member->name) || refuse_in_use(job, member))
         return -1;
-    if (disk->info.can.keep_mtime && disk_find_writers(disk) == WRITERS_SOME)
-        return job_fail_writer(job, member);
     /* If the volume could not open it, every export would stop. */
     if (addition->array->view->online && (result = path_lock(disk) ?: disk_open(disk, OPEN_READ)))
         return job_fail(job, "cannot serve %s (%s): %s", member->name, disk->path,
@@ -321,12 +329,15 @@ static int extend_parity(struct addition *addition)
     return shape_take_sizes(addition->job, addition->need);
 }
 
-/* Writing the table takes a while, and a member that differs from its stamp counts as edited. */
+/* Writing the table takes a while. A member that differs from its stamp counts as edited, and one
+ * that has come into use meanwhile would have its user's writes taken for damage. */
 static int restamp_new_data(struct addition *addition)
 {
     FOR_EACH_BARE_DATA (addition->grown, member) {
         if (!addition->adds[member->index])
             continue;
+        if (refuse_in_use(&addition->check, member))
+            return -1;
         if (disk_stat(member->disk) ||
             member->disk->info.stamp.size != addition->sizes[member->index])
             return job_fail(addition->job, "%s (%s) has changed its size, or has gone; try again",

@@ -222,6 +222,20 @@ def test_clients_outlast_what_befalls_a_member_at_the_switch(exported, mishap):
     array.assert_intact()
 
 
+def test_a_new_member_that_comes_into_use_before_the_switch_stays_out(exported):
+    array = exported
+    add(array, data4=MIB)
+    array.reload(rate_limit="1K")
+    array.run("grow", "--background")
+    with array["data4"].open("r+b"):
+        array.reload(rate_limit=None)
+        array.wait_for_job()
+        assert len(array.exports()) == 3
+    array.run("grow")
+    attach(array, "data4")
+    array.assert_intact()
+
+
 def test_a_direct_write_holds_up_the_switch_and_not_the_clients(new_array, site, disks):
     device = disks.blank(MIB)
     array = new_array(export="yes", data2=device)
