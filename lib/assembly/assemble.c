@@ -180,14 +180,23 @@ static bool find_formers(struct array *array, struct finding *finding, struct wa
     return any;
 }
 
+/* After a crash only the replay can show an edit. Parity with a meta file has no label that a new
+ * use of its disk would have overwritten, so there a differing sample is the sign of one. */
+static bool seems_edited(const struct array *array, const struct member *member)
+{
+    if (!array->label || (array->label->live && is_served(&array->spec)))
+        return false;
+    if (!is_bare_data(array, member))
+        return evidence_of(array, member)->samples_differing;
+    return is_ahead_of_parity(array, member) || is_unknown(array, member) || member->rewritten;
+}
+
 static bool drop_formers(struct array *array, const bool *movers)
 {
     bool edited[MAX_COLUMNS] = {0};
 
-    FOR_EACH_BARE_DATA (array, member)
-        edited[member->index] =
-            array->label && (is_changed(array, member) || is_released(array, member) ||
-                             is_unknown(array, member) || member->rewritten);
+    FOR_EACH_MEMBER (array, member)
+        edited[member->index] = seems_edited(array, member);
     return formers_drop_unfit(array, edited, movers);
 }
 

@@ -261,6 +261,7 @@ static bool take_former(struct array *array, const struct label *label, const st
     const char *path = former_path(array, label, member, movers);
     struct disk *former = own->formers[slot];
 
+    own->unfit[slot] = false;
     if (former && (!path || strcmp(former->path, path) != 0)) {
         own->formers[slot] = NULL;
         disk_free(former);
@@ -304,7 +305,7 @@ static bool may_stay(const struct array *array, const struct member *member, con
 {
     if (!member->identified || member->state == MEMBER_FAILED)
         return false;
-    return !is_editable(array, member) || !edited[member->index] ||
+    return !edited[member->index] ||
            is_ordered_to(entry_of(array, member), member, member_successor(array, member), movers);
 }
 
@@ -317,8 +318,16 @@ bool formers_drop_unfit(struct array *array, const bool *edited, const bool *mov
 
         if (!successor || may_stay(array, member, edited, movers))
             continue;
+
+        unsigned slot = slot_of(array, member);
+
+        /* A volume would take it back to catch up, and a rebuild would then overwrite it. */
+        if (member->readable) {
+            array->membership->unfit[slot] = true;
+            array->membership->used_at[member->index] = 0;
+        }
         disk_close(member->disk);
-        use_disk(array->membership, slot_of(array, member), successor);
+        use_disk(array->membership, slot, successor);
         any = true;
     }
     return any;
@@ -330,7 +339,7 @@ void former_reconsider(struct array *array, const struct member *member)
     unsigned slot = slot_of(array, member);
     struct disk *former = own->formers[slot], *configured = own->configured[slot];
 
-    if (!former)
+    if (!former || own->unfit[slot])
         return;
 
     bool there = is_there(array, array->label, member, former);

@@ -15,9 +15,10 @@
  *   the member was in. A copy's own configuration has never listed the original's paths, and one
  *   that was edited to list a copy has the copy's paths noted as soon as its labels are read.
  *
- * The last two show only that the key has changed, and not why. A data member that is not exported
- * may have been given a new disk to undo an edit, or to have a sync take that disk in. So without
- * an order it stays only if it has no known edit, and its key names nothing or a blank.
+ * The last two show only that the key has changed, and not why. The new disk may be meant to undo
+ * an edit, or the old one may have been put to another use. So without an order a member stays only
+ * if its old disk shows no edit. A sync can take in another disk for a data member that is not
+ * exported, so the key of such a member must also name nothing, or a blank.
  *
  * Loop thread only.
  */

@@ -38,6 +38,7 @@ struct membership {
 
     struct disk *configured[MAX_PATHS]; /* by configured path */
     struct disk *formers[MAX_PATHS];    /* the same, or NULL: see former.h */
+    bool unfit[MAX_PATHS];              /* of `formers`: it was examined, and given up */
     struct disk *disks[MAX_PATHS];      /* whichever of those two is in use */
     struct disk *metas[MAX_PATHS];      /* the same, from `first_metadev` on */
     struct mirror *mirrors;             /* m of them, beside `metas`, with which they trade disks */

@@ -269,6 +269,31 @@ def test_a_data_file_that_was_edited_is_rebuilt_as_it_was_synced(array):
     assert (digest(array["data1"]), digest(old)) == (synced, edited)
 
 
+def test_an_exported_file_that_was_edited_is_rebuilt_as_it_was_served(exported):
+    array, old = exported, exported["data1"]
+    with array.stopped():
+        array.edit("data1", 3)
+        edited = digest(old)
+        array.configure(data1=old.with_name("new"))
+    array.rebuild()
+    array.assert_intact()
+    assert digest(old) == edited
+
+
+@pytest.mark.parametrize("member", ["data1", "parity2"])
+def test_an_old_disk_that_has_been_formatted_is_left_alone(new_array, site, disks, member):
+    array = new_array(sizes=(8 * MIB, 8 * MIB), meta2=site.folder / "meta2")
+    array.configure(data1=disks.loop(array["data1"]), parity2=disks.blank(8 * MIB))
+    old = rekey(array.protect(), member, disks.blank(8 * MIB))
+    command("/sbin/blockdev", "--setrw", old)
+    command("/sbin/mkfs.ext4", "-qF", "-E", "nodiscard", old)
+    formatted = digest(old)
+    assert member in array.unwell()
+    array.run("rebuild")
+    array.assert_healthy()
+    assert digest(old) == formatted
+
+
 def test_a_sync_can_take_in_the_other_data_disk_that_a_key_names(array, site):
     old = rekey(array, "data1", site.image("other", MIB))
     array.run("sync", "--changed", "data1")
