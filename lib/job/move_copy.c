@@ -123,8 +123,8 @@ static int fetch_online(const struct piece *piece)
     return result;
 }
 
-/* The new disk gets zeros for such a block, and their fingerprint keeps a sync from taking them for
- * an edit. */
+/* The new disk gets zeros for a lost block that cannot be read. Its fingerprint must keep a sync
+ * from taking them for an edit, or for the bytes that were never read. */
 static void note_gaps(const struct move *move, struct stripe *stripe)
 {
     struct array *array = move->array;
@@ -133,10 +133,11 @@ static void note_gaps(const struct move *move, struct stripe *stripe)
     for (unsigned i = 0; i < stripe->count; i++) {
         struct block_record *record = &stripe_record(stripe, i)[c];
 
-        if (record->state != BLOCK_LOST ||
+        if ((record->state != BLOCK_LOST && !block_awaits_reading(record)) ||
             stripe_cell(stripe, i, c)->presence != PRESENCE_UNREADABLE)
             continue;
-        record->fingerprint = fingerprint_of(array->zero_sum);
+        record->fingerprint =
+            record->state == BLOCK_LOST ? fingerprint_of(array->zero_sum) : FINGERPRINT_NONE;
         record_touch(array, stripe_row(stripe, i));
     }
 }

@@ -69,10 +69,22 @@ static uint32_t print_seen(const struct stripe *stripe, unsigned i, unsigned col
                : FINGERPRINT_NONE;
 }
 
+/* The member is being moved or rebuilt, and its new disk gets only the placeholder. */
+static bool stays_unread(const struct stripe *stripe, unsigned i, unsigned column)
+{
+    const struct array *array = stripe->array;
+    const struct member *member = &array->members[column];
+
+    return column < array->first_metadev &&
+           block_awaits_reading(&stripe_record(stripe, i)[column]) &&
+           (member->disk->mirror || entry_of(array, member)->flags & ENTRY_REPLACED);
+}
+
 static bool needs_marks(const struct stripe *stripe, unsigned i)
 {
     for (unsigned c = 0; c < stripe->array->columns; c++)
-        if (state_seen(stripe, i, c) != stripe_record(stripe, i)[c].state)
+        if (state_seen(stripe, i, c) != stripe_record(stripe, i)[c].state ||
+            stays_unread(stripe, i, c))
             return true;
     return false;
 }
@@ -106,6 +118,8 @@ static int commit_marks(struct stripe *stripe)
                 stripe_record(stripe, i)[c].state == BLOCK_GOOD &&
                 updates[n].blocks[c].state != BLOCK_GOOD)
                 updates[n].blocks[c].fingerprint = print_seen(stripe, i, c);
+            if (stays_unread(stripe, i, c))
+                updates[n].blocks[c].fingerprint = FINGERPRINT_NONE;
             if (updates[n].blocks[c].state == BLOCK_VOID &&
                 stripe_record(stripe, i)[c].state != BLOCK_VOID)
                 updates[n].blocks[c] =

@@ -13,6 +13,14 @@ static inline bool block_is_pending(const struct array *array, const struct bloc
            row_is_protected(array, blocks);
 }
 
+/* A void block that has never been read. Whatever its member gives next is taken for the right
+ * bytes, so the record must stop saying this before the member gets another disk. */
+static inline bool block_awaits_reading(const struct block_record *block)
+{
+    return (block->state == BLOCK_VOID || block->state == BLOCK_REWRITTEN) &&
+           block->fingerprint == FINGERPRINT_UNREADABLE;
+}
+
 /* A block of a member that joins or leaves, which counts as zeros whatever the member holds. */
 bool block_is_left_out(const struct array *array, const struct block_record *blocks, uint64_t row,
                        unsigned column);

@@ -58,3 +58,20 @@ def test_a_retire_stops_at_exported_rows_that_have_lost_their_records(new_array,
     array.run("sync", expect=None)
     array.run("retire", "data2", expect=None)
     assert array.unwell()["data2"] == "retired"
+
+
+@pytest.mark.parametrize("served, job", [("no", "replace"), ("yes", "replace"), ("yes", "rebuild")])
+def test_a_block_never_read_stays_lost_on_another_disk(new_array, site, disks, served, job):
+    array = new_array(export=served).protect()
+    disk = disks.faulty(site.image("new", MIB))
+    array.configure(data4=disk.path)
+    with disk.failing("pread", MIB // 2, MIB // 2 + 1):
+        lost = array.run("grow", expect=LOST)["lost"]
+        daemon = site.start_daemon()
+        if job == "rebuild":
+            array.run("fail", "data4")
+        array.configure(data4=site.folder / "newer")
+        site.ok("reload")
+        array.run(job, "data4", expect=LOST)
+    daemon.stop()
+    assert array.run("scrub", expect=LOST)["lost"] == lost
