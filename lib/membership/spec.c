@@ -91,8 +91,10 @@ const char *spec_contradiction(const struct array_spec *spec, const struct label
     } else if (lists_fewer(spec, label)) {
         key = spec->m < label->m ? "parity" : "data";
         error_set(error, OUTCOME_USAGE,
-                  "array %s lists %u data and %u parity members, but its labels say %u and %u",
-                  spec->name, spec->k, spec->m, label->k, label->m);
+                  "array %s lists %u data and %u parity members, but its labels say %u and %u%s",
+                  spec->name, spec->k, spec->m, label->k, label->m,
+                  label_first_metadev(label) ? ", and a member keeps its key until it has retired"
+                                             : "");
     } else if (spec_has_gap(spec, label, error) || has_shifted_key(spec, label, error)) {
         key = "data";
     } else if (spec->block_size != label->block_size) {

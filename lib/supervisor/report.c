@@ -226,7 +226,10 @@ static void choose_advice(const struct supervisor *supervisor, struct error *adv
             advice->advice = advise(job->array, own_advice(job, member), member);
             return;
         }
-    *advice = supervisor->status.verdict.advice;
+    /* What waits is the member that has just retired, until its key is deleted. */
+    if (job->request.kind != JOB_RETIRE ||
+        supervisor->status.verdict.advice.advice.kind != ADVISE_GROW)
+        *advice = supervisor->status.verdict.advice;
 }
 
 static void list_saved(const struct array *array, struct job_report *report)

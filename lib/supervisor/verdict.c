@@ -356,6 +356,12 @@ static bool is_joining(const struct array *array, const struct member *member)
     return entry_of(array, member)->flags & ENTRY_JOINING;
 }
 
+static bool is_joining_data(const struct array *array, const struct member *member)
+{
+    return is_bare_data(array, member) && is_joining(array, member) &&
+           !entry_of(array, member)->synced_size;
+}
+
 static bool is_leaving(const struct array *array, const struct member *member)
 {
     return entry_of(array, member)->flags & ENTRY_LEAVING;
@@ -473,7 +479,8 @@ unsigned tolerated_losses(const struct array *array)
     const struct tally *tally = tally_of(array);
     unsigned edited = 0, in_every_row = 0, in_some_row = 0, worst = tally->worst_row;
 
-    if (!array->label || is_never_synced(array) || first(array, is_uncovered))
+    if (!array->label || is_never_synced(array) || first(array, is_uncovered) ||
+        first(array, is_joining_data))
         return 0;
     FOR_EACH_MEMBER (array, member) {
         if (is_bare_data(array, member) && is_ahead_of_parity(array, member)) {

@@ -460,3 +460,21 @@ def test_an_exported_device_retires_as_a_writable_disk(new_array, site, disks):
     array.lose("data1", "data3")
     array.status(expect=DEGRADED)
     array.assert_intact()
+
+
+def test_no_loss_is_promised_while_a_new_device_is_partly_protected(array, site, disks):
+    patch(device := disks.blank(MIB), 0, noise(MIB))
+    array.configure(data4=device)
+    add(array, parity3=None)
+    array.daemon = site.start_daemon()
+    begin(array, "grow")
+    array.run("cancel")
+    assert array.status()["tolerates"] == 0
+    array.configure(rate_limit=None)
+    site.ok("reload")
+    array.run("grow")
+    assert array.status(expect=OK)["tolerates"] == 3
+
+
+def test_a_retire_does_not_advise_the_grow_that_would_undo_it(array):
+    assert "grow" not in (array.run("retire", "parity2")["advice"] or "")
