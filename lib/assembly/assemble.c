@@ -69,14 +69,37 @@ void assemble_reset(struct array *array)
 int array_check_spec(struct array_env *env, const struct array_spec *spec, const char **key,
                      struct error *error)
 {
+    struct array *array = array_open(env, spec);
+    struct finding finding;
+    struct error unused;
+
+    find_labels(array, &finding);
+
+    /* Only a label can say that a member has retired, and the only parity may be waiting to move.
+     */
+    struct label *last = !finding.label && spec_has_gap(spec, NULL, &unused)
+                             ? last_label_find(array, &finding, true)
+                             : NULL;
+
+    *key = finding_contradiction(array, &finding, last, error);
+    free(last);
+    finding_clear(&finding);
+    array_close(array);
+    return *key ? -1 : 0;
+}
+
+bool spec_leads_to_label(struct array_env *env, const struct array_spec *spec)
+{
     struct array *array = array_new(env, spec);
     struct finding finding;
 
     find_labels(array, &finding);
-    *key = finding_contradiction(array, &finding, error);
+
+    bool found = finding.label;
+
     finding_clear(&finding);
     array_free(array);
-    return *key ? -1 : 0;
+    return found;
 }
 
 void assemble_fit(struct array *array, bool moves)

@@ -28,3 +28,5 @@ void assemble_judge_stamp(struct array *array, const struct member *member);
  * lock. */
 int array_check_spec(struct array_env *env, const struct array_spec *spec, const char **key,
                      struct error *error);
+/* Whether any of its paths has a label of the array. Takes no lock. */
+bool spec_leads_to_label(struct array_env *env, const struct array_spec *spec);

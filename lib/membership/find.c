@@ -237,7 +237,7 @@ static bool hides_member(const struct finding *finding, const struct labels *lab
 }
 
 const char *finding_contradiction(const struct array *array, const struct finding *finding,
-                                  struct error *error)
+                                  const struct label *last, struct error *error)
 {
     const char *key =
         finding->label ? spec_contradiction(&array->listed, finding->label, error) : NULL;
@@ -246,7 +246,7 @@ const char *finding_contradiction(const struct array *array, const struct findin
 
     for (unsigned r = 0; r < candidate_count(array); r++)
         all_read &= !finding->candidates[r].error;
-    if (!finding->label && all_read && spec_has_gap(&array->listed, NULL, error))
+    if (!finding->label && all_read && spec_has_gap(&array->listed, last, error))
         key = "data";
     for (unsigned r = 0; !key && r < candidate_count(array); r++) {
         const struct candidate *candidate = &finding->candidates[r];

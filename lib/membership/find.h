@@ -19,6 +19,7 @@ struct waivers {
     bool mirrors;         /* second meta files that are not here */
     bool shape;           /* the label's, and its former disks: the array is as it is listed */
     const bool *movers;   /* by path, or NULL: these may be looked for on such disks */
+    const bool *taken_in; /* likewise: these are whatever their keys name */
 };
 
 struct finding {
@@ -42,9 +43,9 @@ void find_labels(struct array *array, struct finding *finding);
 void finding_renew(struct array *array, struct finding *finding);
 void finding_clear(struct finding *finding);
 /* The key of the configuration that contradicts the labels, with `error` set; or NULL. The members
- * must still be at their configured paths. */
+ * must still be at their configured paths. `last` is a label from elsewhere, or NULL. */
 const char *finding_contradiction(const struct array *array, const struct finding *finding,
-                                  struct error *error);
+                                  const struct label *last, struct error *error);
 /* Whether its metadata device is whole, and not discarded. Others lead only if there is no such
  * metadata device. */
 bool is_authoritative(const struct array *array, const struct candidate *candidate);

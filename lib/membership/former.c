@@ -220,8 +220,12 @@ static bool is_editable(const struct array *array, const struct member *member)
 static bool may_look_for_former(const struct array *array, const struct entry *entry,
                                 const struct member *member, const bool *movers)
 {
+    const bool *taken_in = array->membership->waivers.taken_in;
+
     if (is_ordered_to(entry, member, member->disk, movers))
         return true;
+    if (taken_in && taken_in[member->path] && is_editable(array, member))
+        return false;
     return array->membership->used_at[member->index] == path_sum(entry->path) &&
            (!is_editable(array, member) || !member->readable ||
             disk_is_blank(array->env, member->disk) == 1);
@@ -231,8 +235,7 @@ static bool may_look_for_former(const struct array *array, const struct entry *e
 static const char *former_path(const struct array *array, const struct label *label,
                                const struct member *member, const bool *movers)
 {
-    if (!label || !may_be_on_former(array, label, member) || member->encloses ||
-        !may_look_for_former(array, &label->entries[member->index], member, movers))
+    if (!label || !may_be_on_former(array, label, member) || member->encloses)
         return NULL;
 
     const struct entry *entry = &label->entries[member->index];
@@ -242,7 +245,12 @@ static const char *former_path(const struct array *array, const struct label *la
     if (path_is_remote(path) && path_is_remote(member->disk->path) && !member->readable &&
         !entry->half_copy.path_sum)
         return NULL;
-    return *path && !path_is_configured(array, path) && !is_at_its_key(array, member) ? path : NULL;
+    /* The tests after this one may read the disk at the key, and so wake it. */
+    if (!*path || path_is_configured(array, path))
+        return NULL;
+    return may_look_for_former(array, entry, member, movers) && !is_at_its_key(array, member)
+               ? path
+               : NULL;
 }
 
 void formers_set_aside(struct array *array)

@@ -118,6 +118,7 @@ enum preference {
     PREFER_LAST_PATH, /* a spare that has taken over is not at its column's own path */
     PREFER_OWN_PATH,
     PREFER_UNLABELLED, /* the key of that spare may name a new disk by now */
+    PREFER_ABSENT_OWN_PATH,
     PREFER_ANY,
 };
 
@@ -134,9 +135,13 @@ static bool suits(const struct array *array, const struct finding *finding, unsi
         return is_disk &&
                strcmp(array->label->entries[r].path, array->membership->disks[s]->path) == 0;
     if (preference == PREFER_OWN_PATH)
-        return r == s && r < array->columns && !candidate_is_displaced(array, candidate);
+        return r == s && r < array->columns && !candidate_is_displaced(array, candidate) &&
+               !(is_disk && candidate->error && array->label->entries[r].state == ENTRY_OK);
+    if (preference == PREFER_ABSENT_OWN_PATH)
+        return r == s && r < array->columns && candidate->error;
     if (preference == PREFER_UNLABELLED)
         return is_disk && s >= array->columns &&
+               !(candidate->error && finding->candidates[r].error) &&
                !same_array(candidate->labels.newest, array->label);
     return !array->membership->metas[s] == !array->membership->metas[r];
 }

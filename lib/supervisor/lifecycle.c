@@ -159,7 +159,8 @@ static void work(struct supervisor *supervisor)
     enum job_kind kind = job->request.kind;
     struct waivers waivers = {kind == JOB_REBUILD ? job->request.wipe : NULL,
                               kind == JOB_REBUILD && !job->unattended, kind == JOB_CREATE,
-                              kind == JOB_REPLACE && !job->unattended ? job->request.named : NULL};
+                              kind == JOB_REPLACE && !job->unattended ? job->request.named : NULL,
+                              kind == JOB_SYNC ? job->request.named : NULL};
 
     if (unmakes(job) && supervisor->volume.connections) {
         supervisor->job_assembling = false;

@@ -111,6 +111,22 @@ static int refuse_moved_keys(const struct array *array, const struct array_spec 
     return 0;
 }
 
+/* Members can wait to move only while some key still leads to the array. */
+static int refuse_stranding(const struct array *array, const struct array_spec *spec,
+                            struct error *error)
+{
+    for (unsigned path = 0; path < spec->k + spec->m + spec->spares; path++)
+        FOR_EACH_MEMBER (array, member)
+            if (member->serving && !strcmp(spec->path[path], member->disk->path))
+                return 0;
+    if (spec_leads_to_label(array->env, spec))
+        return 0;
+    return error_set(error, OUTCOME_USAGE,
+                     "array %s has clients, and none of its new paths holds a member; replace its "
+                     "disks one at a time, or disconnect the clients",
+                     spec->name);
+}
+
 int supervisor_respecify(struct supervisor *supervisor, const struct array_spec *spec, bool dry_run,
                          struct error *error)
 {
@@ -123,7 +139,9 @@ int supervisor_respecify(struct supervisor *supervisor, const struct array_spec 
     if (array->view->online && refuse_moved_keys(array, spec, error))
         return -1;
     if (dry_run)
-        return 0;
+        return !same && supervisor->volume.connections && is_served(spec)
+                   ? refuse_stranding(array, spec, error)
+                   : 0;
     if (!same)
         replace_spec(supervisor, spec);
     take_limits(&array->spec, spec);

@@ -7,7 +7,7 @@ import pytest
 
 from arrays import BLOCK, counted, noise
 from disks import command
-from harness import DEGRADED, FAILED, KIB, MIB, OK, UNSYNCED, digest, digests, patch
+from harness import DEGRADED, FAILED, KIB, MIB, OK, UNSYNCED, USAGE, digest, digests, patch
 from harness import wait_until
 from volumes import CHUNK, Exported, assert_same, blank
 
@@ -577,3 +577,55 @@ def test_under_a_mounted_filesystem(new_array, site, disks):
     with disks.mounted(old) as folder:
         assert_files(folder)
         write(folder, "free")
+
+
+def test_a_reload_that_leaves_clients_no_member_is_refused(new_volume, site):
+    volume = new_volume(data=2, parity=1).serve()
+    volume.export.fill()
+    old = {key: volume[key] for key in volume.disks}
+    new = {key: blank(volume.folder / f"larger.{key}", 7 * MIB) for key in old}
+    with volume.export.in_use():
+        volume.configure(**new)
+        assert "one at a time" in site.run("reload", expect=USAGE)["error"]
+        for key, path in old.items():
+            new[key].unlink()
+            new[key].symlink_to(path)
+        site.ok("reload")
+    volume.assert_healthy()
+
+
+@pytest.mark.parametrize("served", ["no", "yes"])
+def test_the_only_parity_moves_after_a_retire(new_array, site, served):
+    array = new_array(parity=1, export=served).protect()
+    array.run("retire", "data1")
+    array.data.remove("data1")
+    array.configure(data1=None)
+    array.daemon = site.start_daemon()
+    old = rekey(array, "parity1", blank(site.folder / "larger", 8 * MIB))
+    array.daemon.stop()
+    array.daemon = site.start_daemon()
+    assert_waits(array, "parity1", old)
+    array.run("replace", "parity1")
+    array.daemon.stop()
+    array.assert_survives("data2")
+
+
+def test_a_spare_that_took_over_moves_while_the_dead_disk_is_absent(new_volume):
+    volume = new_volume(spares=1, spare_delay="0s").serve()
+    volume.export.fill()
+    volume.lose("disk1")
+    volume.wait_until_healthy()
+    old = rekey(volume, "spare1", blank(volume.folder / "larger", 7 * MIB))
+    assert member_of(volume, "spare1")["path"] == str(old)
+    volume.run("replace", "spare1")
+    old.unlink()
+    volume.lose("disk2", "disk3")
+    volume.export.assert_intact()
+
+
+def test_a_sync_that_names_a_member_takes_the_disk_at_its_key(array, site):
+    old = rekey(array, "data2", blank(site.folder / "empty", array["data2"].stat().st_size))
+    assert_waits(array, "data2", old)
+    array.run("sync", "--changed", "data2")
+    assert member_of(array, "data2")["path"] == str(array["data2"])
+    array.assert_survives("data2")
