@@ -61,19 +61,12 @@ static void line_up(const struct piece *piece)
     }
 }
 
-/* The records reach the new disk as the mirror of the old one. Storing a page writes all its
- * copies, so the pages that the member has no copy of are left alone. */
+/* The records reach the new disk as the mirror of the old one. Pages that the member has no copy of
+ * are stored too, since the other members then get a few long writes instead of many short ones. */
 static void rewrite_page(const struct move *move, uint64_t row)
 {
-    const struct label *label = move->array->label;
-
-    if (move->from != move->member->metadev)
-        return;
-    for (unsigned copy = 0, holder; copy < geometry_page_copies(label); copy++) {
-        geometry_page_place(label, row / records_per_page(label), copy, &holder);
-        if (holder == move->member->index)
-            record_rewrite(move->array, row);
-    }
+    if (move->from == move->member->metadev)
+        record_rewrite(move->array, row);
 }
 
 /* A bare data member counts in full, since it must be whole without the array. */

@@ -13,13 +13,15 @@ static unsigned most_pages(const struct array *array)
 }
 
 /* The longer a reader has gone straight on, the further ahead is read. */
-static unsigned follow_stream(struct array *array, uint64_t missed)
+static unsigned follow_stream(struct array *array, struct range needed)
 {
     struct records *records = array->records;
+    uint64_t missed = needed.end - 1;
 
     for (struct read_stream *stream = records->streams; stream < records->streams + READ_STREAMS;
          stream++)
-        if (stream->next && missed >= stream->next && missed - stream->next <= stream->ahead / 4) {
+        if (stream->next && missed >= stream->next &&
+            needed.start <= stream->next + stream->ahead / 4) {
             stream->ahead = MIN(4 * stream->ahead + 4, most_pages(array));
             stream->next = missed + 1 + stream->ahead;
             return stream->ahead;
@@ -56,7 +58,7 @@ struct range pages_to_read(struct array *array, struct range needed)
         read = (struct range){MIN(needed.start, round_down(last, most_pages(array))),
                               round_up(needed.end, most_pages(array))};
     else
-        read.end += follow_stream(array, last);
+        read.end += follow_stream(array, needed);
     read.end = MAX(needed.end, MIN(read.end, divide_up(geometry_rows(array->label), per_page)));
     return read;
 }

@@ -629,3 +629,19 @@ def test_a_sync_that_names_a_member_takes_the_disk_at_its_key(array, site):
     array.run("sync", "--changed", "data2")
     assert member_of(array, "data2")["path"] == str(array["data2"])
     array.assert_survives("data2")
+
+
+def test_a_move_reads_the_records_ahead(new_volume, site):
+    def reads():
+        return site.ok("stats")["arrays"][0]["members"][0]["latency"]["read"]["count"]
+
+    site.write_config(memory="128M")
+    volume = new_volume(data=2, parity=1, size=96 * MIB).start()
+    volume.run("create")
+    with volume.attach_sparse().connect() as client:
+        for offset in range(0, 160 * MIB, 256 * KIB):
+            client.write(offset, b"x" * 4096)
+    rekey(volume, "disk2", blank(volume.folder / "new", 96 * MIB))
+    before = reads()
+    volume.run("replace", "disk2")
+    assert reads() - before < 80, "a request for each step of the move"
