@@ -132,10 +132,11 @@ bool geometry_map_fits(const struct label *label)
            (label->granule_pages && map_bytes_needed(label) <= label->map_bytes);
 }
 
+/* While a widening clears its work areas, the old records can end after all that it will need. */
 uint64_t geometry_metadev_bytes(const struct label *label, const struct entry *entry)
 {
-    return label->widening.stage ? widening_member_bytes(label)
-                                 : geometry_records(label, entry).end + LABEL_AREA_BYTES;
+    return MAX(geometry_records(label, entry).end + LABEL_AREA_BYTES,
+               label->widening.stage ? widening_member_bytes(label) : 0);
 }
 
 uint64_t geometry_zone_rows(const struct label *label)

@@ -2,6 +2,7 @@
 #include "format/cursor.h"
 #include "layout/geometry.h"
 #include "layout/label_decode.h"
+#include "layout/widening.h"
 #include "tests/rig/specimen.h"
 #include "tests/rig/unit.h"
 
@@ -195,6 +196,34 @@ static void growth_never_overlaps_the_old_records(void **state)
     free(label);
 }
 
+/* A move copies no further than that size, and a new disk need be no larger. */
+static void a_widening_counts_the_old_records_in_a_members_size(void **state)
+{
+    unsigned beyond = 0;
+
+    (void)state;
+    for (uint64_t rows = 4096; rows < 400000; rows += rows / 64 * 16) {
+        struct label *label = label_new(3, 1);
+        struct entry *entry = label->entries;
+
+        label->layout = LAYOUT_STRIPED;
+        label->block_size = 4 * KIB;
+        label->chunk_size = 64 * KIB;
+        label->table_k = 2;
+        label->table_m = 1;
+        geometry_place(label, entry, rows);
+
+        uint64_t end = geometry_records(label, entry).end + LABEL_AREA_BYTES;
+
+        if (widening_plan(label, 16, end)) {
+            assert_true(geometry_metadev_bytes(label, entry) >= end);
+            beyond += widening_member_bytes(label) < end;
+        }
+        free(label);
+    }
+    assert_true(beyond);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -205,6 +234,7 @@ int main(void)
         cmocka_unit_test(record_belongs_to_one_row_of_one_array),
         cmocka_unit_test(log_header_round_trips_and_is_checked),
         cmocka_unit_test(growth_never_overlaps_the_old_records),
+        cmocka_unit_test(a_widening_counts_the_old_records_in_a_members_size),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
