@@ -476,13 +476,15 @@ static int rebuild_parity(struct job *job)
     return result;
 }
 
-/* Past the old rows, only the joining members have anything to read. */
+/* Past the old rows, only the joining members have anything to read. An earlier try may have
+ * recorded them all, and yet left some to be redone after a device was caught. */
 static int protect_new_rows(struct job *job)
 {
     struct array *array = job->array;
     struct rewrite rewrite = {0};
 
-    if (array->label->recorded_rows >= geometry_rows(array->label))
+    if (array->label->recorded_rows >= geometry_rows(array->label) &&
+        !(array->view->online ? array->label->map_bytes : array->label->suspect_after))
         return 0;
     if (array->view->online)
         return sync_online(job);

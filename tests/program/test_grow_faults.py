@@ -2,8 +2,8 @@
 
 import pytest
 
-from harness import FAILED, LOST, MIB, patch
-from on_disk import PAGE, entry_offset, label_field
+from harness import FAILED, LOST, MIB, OK, patch
+from on_disk import PAGE, SUSPECT_AFTER, entry_offset, label_field, set_label_field
 from test_grow import add, begin
 
 
@@ -75,3 +75,17 @@ def test_a_block_never_read_stays_lost_on_another_disk(new_array, site, disks, s
         array.run(job, "data4", expect=LOST)
     daemon.stop()
     assert array.run("scrub", expect=LOST)["lost"] == lost
+
+
+def test_a_resumed_grow_redoes_the_rows_of_a_caught_device(array, site):
+    daemon = site.start_daemon()
+    add(array, data4=MIB)
+    begin(array, "grow")
+    array.run("cancel")
+    daemon.stop()
+    array.configure(rate_limit=None)
+    for member in array.parity:
+        set_label_field(array[member], SUSPECT_AFTER, 1)
+    assert "computed again" in " ".join(array.run("grow")["warnings"])
+    array.status(expect=OK)
+    array.assert_survives("data4", "data1")
