@@ -334,13 +334,17 @@ static bool was_being_served(const struct array *array, const struct member *mem
            member_is_noted_target(array, member) && member->stamp.size >= entry->size;
 }
 
-/* Catching it up would undo the edit. */
+/* Catching it up would undo the edit, and a sync that took the edit in would undo the writes. */
 static bool was_edited_while_out(const struct array *array, const struct member *member)
 {
     const struct entry *entry = entry_of(array, member);
 
-    return is_bare_data(array, member) && member->disk->info.can.keep_mtime &&
-           entry->flags & ENTRY_MISSED_WRITES && entry->state != ENTRY_REBUILDING &&
+    if (!is_bare_data(array, member) || !(entry->flags & ENTRY_MISSED_WRITES) ||
+        entry->state == ENTRY_REBUILDING)
+        return false;
+    if (!member->identified)
+        return member->rewritten;
+    return member->disk->info.can.keep_mtime &&
            (member->stamp.size > entry->size ||
             (entry->left_mtime && member->stamp.mtime > entry->left_mtime));
 }
@@ -417,7 +421,7 @@ void identify_member(struct array *array, struct member *member)
     }
     if (!member->identified)
         describe_foreign_disk(array, member, half_built);
-    if (member->identified && was_edited_while_out(array, member)) {
+    if (was_edited_while_out(array, member)) {
         member->identified = member->rewritten = false;
         draft_set(member, MEMBER_FOREIGN,
                   "has been written to while its export went on without it");
