@@ -219,5 +219,6 @@ void lease_follow_members(struct array *array)
                 lease->counts[path] = holds_records(array, member);
             }
     }
+    lease->lacks_quorum = false;
     lease->needed = MAX((array->membership->agreed_metadevs + 1) / 2, 1);
 }

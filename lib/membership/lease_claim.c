@@ -82,6 +82,13 @@ static bool may_be_in_local_use(const struct array *array, const struct finding 
            (finding->label->live || finding->label->job);
 }
 
+/* A claim without a quorum keeps nobody out. The true holder may have taken those members back, and
+ * then our heartbeats would hide its own. */
+static bool may_hide_holder(const struct lease *lease, const struct label *label)
+{
+    return lease->held && lease->lacks_quorum && lease->token != label->token;
+}
+
 bool lease_covers(const struct array *array, const struct finding *finding)
 {
     const struct lease *lease = &array->membership->lease;
@@ -91,7 +98,8 @@ bool lease_covers(const struct array *array, const struct finding *finding)
         covered += votes(finding, &finding->candidates[n]) && finding->candidates[n].disk->leased;
     return lease->held && loop_now(array->loop) < lease->until &&
            memcmp(lease->uuid, finding->label->uuid, UUID_BYTES) == 0 &&
-           covered >= votes_needed(array, finding) && !may_be_in_local_use(array, finding);
+           covered >= votes_needed(array, finding) && !may_be_in_local_use(array, finding) &&
+           !may_hide_holder(lease, finding->label);
 }
 
 static void read_one(void *arg, unsigned n)
@@ -263,6 +271,10 @@ void lease_claim(struct array *array, const struct finding *finding)
         free(claim);
         return;
     }
+    if (may_hide_holder(lease, label)) {
+        lease_drop(array);
+        lease->quiet_at = loop_now(array->loop) + 2 * lease->beat.lease;
+    }
     /* Its own late writes are as harmful as another host's. */
     wait_until(array, lease->quiet_at);
     if (loop_now(array->loop) < lease->quiet_at) {
@@ -297,6 +309,8 @@ void lease_claim(struct array *array, const struct finding *finding)
             lease->counts[array->first_metadev + n] = claim->counts[n];
         }
         lease->needed = MIN(count_present(array, finding), (count_holders(label) + 1) / 2);
+        lease->lacks_quorum = 2 * count_voters(claim) <= count_holders(label);
+        lease->token = label->token;
         lease_begin(array, began);
     }
     free(claim);

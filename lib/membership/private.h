@@ -27,6 +27,8 @@ struct lease {
     unsigned needed;            /* how many of those that count must have a heartbeat */
     bool counts[MAX_PATHS];     /* it holds the records */
     int64_t beat_at[MAX_PATHS]; /* when the last one that reached it was begun */
+    bool lacks_quorum;          /* it was claimed on half of the members or fewer */
+    uint64_t token;             /* of the label that it was claimed by */
     unsigned fibers, started;
     struct waiters changed;
 };

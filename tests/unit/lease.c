@@ -99,22 +99,21 @@ static void live(void *arg, unsigned host)
     supervisor_free(contest->hosts[host]);
 }
 
-static void contend(struct bed *bed, void *takeovers)
+static void share_members(struct contest *contest, unsigned k, unsigned m)
 {
-    struct contest contest = {.bed = bed, .takeovers = takeovers};
-    unsigned k = 1 + (unsigned)sim_below(bed->sim, 3), m = 1 + (unsigned)sim_below(bed->sim, 3);
-    char paths[HOSTS][MOST_MEMBERS][16];
+    static char paths[HOSTS][MOST_MEMBERS][16];
+    struct bed *bed = contest->bed;
 
     live_shape_striped(bed, k, m, 0, BLOCK, BLOCK);
     for (unsigned host = 0; host < HOSTS; host++)
-        contest.specs[host] = bed->spec;
+        contest->specs[host] = bed->spec;
     for (unsigned c = 0; c < k + m; c++) {
         struct medium *medium =
             disks_add(bed->disks, bed->spec.path[c], false, live_member_bytes(4 * BLOCK));
 
         for (unsigned host = 0; host < HOSTS; host++) {
             snprintf(paths[host][c], sizeof paths[host][c], "nbd://%c/%c", '0' + host, '0' + c);
-            contest.specs[host].path[c] = paths[host][c];
+            contest->specs[host].path[c] = paths[host][c];
             disks_bind(bed->disks, paths[host][c], medium);
         }
     }
@@ -122,7 +121,15 @@ static void contend(struct bed *bed, void *takeovers)
     step_job(bed, JOB_CREATE);
     bed_stop_array(bed);
     bed->disks->reaches = reaches;
-    bed->disks->arg = &contest;
+    bed->disks->arg = contest;
+}
+
+static void contend(struct bed *bed, void *takeovers)
+{
+    struct contest contest = {.bed = bed, .takeovers = takeovers};
+    unsigned k = 1 + (unsigned)sim_below(bed->sim, 3), m = 1 + (unsigned)sim_below(bed->sim, 3);
+
+    share_members(&contest, k, m);
     parallel(bed->sim->loop, HOSTS, live, &contest);
 
     boot(&contest, 0);
@@ -143,6 +150,42 @@ static void two_hosts_never_write_together(void **state)
     for (unsigned seed = first; seed < first + count; seed++)
         live_run(seed, contend, &takeovers);
     assert_true(takeovers >= count / 2);
+}
+
+/* Host 1 goes on with one member. Host 0 claims the other two, which give it no quorum, and then
+ * host 1 takes those back. */
+static void rejoin_under_a_rival(struct bed *bed, void *takeovers)
+{
+    struct contest contest = {.bed = bed, .cut = {1, 0}, .takeovers = takeovers};
+
+    share_members(&contest, 1, 2);
+    boot(&contest, 1);
+    for (const unsigned *cut = (const unsigned[]){0, 4, 6, 8}; *cut < 8; cut++) {
+        contest.cut[1] = *cut;
+        sim_sleep(bed->sim, 3 * SECOND);
+        require(use_volume(&contest, 1), "host 1 does not serve");
+    }
+    sim_sleep(bed->sim, (int64_t)sim_below(bed->sim, 2 * SECOND));
+    boot(&contest, 0);
+    sim_sleep(bed->sim, 3 * DEFAULT_LEASE);
+    contest.cut[1] = 0;
+    for (unsigned turn = 0; turn < 20; turn++) {
+        sim_sleep(bed->sim, 2 * SECOND);
+        require(use_volume(&contest, 1) && !use_volume(&contest, 0), "host 1 has lost the array");
+    }
+    supervisor_free(contest.hosts[0]);
+    supervisor_free(contest.hosts[1]);
+    bed->disks->reaches = NULL;
+    live_shut_down(bed);
+}
+
+static void a_claim_without_a_quorum_does_not_hide_the_holder(void **state)
+{
+    unsigned takeovers = 0;
+
+    (void)state;
+    for (unsigned seed = 1; seed <= 8; seed++)
+        live_run(seed, rejoin_under_a_rival, &takeovers);
 }
 
 /* Every other write still succeeds, so only the lease can stop the volume. */
@@ -175,6 +218,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(two_hosts_never_write_together),
+        cmocka_unit_test(a_claim_without_a_quorum_does_not_hide_the_holder),
         cmocka_unit_test(a_lease_takes_half_of_the_members),
     };
 
