@@ -243,7 +243,8 @@ void live_rot(struct live_model *model, unsigned index)
         (near + sim_below(model->sim, sim_one_in(model->sim, 2) ? 3 * model->block : size)) % size;
     struct live_row *row = &model->rows[offset / model->block];
     member_set bad = model->suspects | model->rotten_records | row->rotten | MEMBER(index);
-    bool unreadable = sim_one_in(model->sim, 4);
+    /* A member of one page would then answer nothing, and so count as dead. */
+    bool unreadable = sim_one_in(model->sim, 4) && size > PAGE_BYTES;
 
     if (!sound_holder(model, index) || !live_within(model, 0) || row->unprotected || row->forfeit ||
         live_count(bad) > model->m || rotten_blocks(model, index) == MOST_ROTTEN_BLOCKS)
