@@ -14,6 +14,7 @@ from members import Member, can_fail_disks
 NAME = "soak"
 # What `memory` does not cover: the programs' code, stacks, connections and a job's bitmaps.
 OVERHEAD = 24 * MIB
+REMOTE_OVERHEAD = 4 * MIB  # for each remote member, as docs/architecture.md says
 
 
 @dataclass
@@ -147,7 +148,9 @@ class Rig:
     def check_memory(self):
         status = Path(f"/proc/{self.daemon.pid}/status").read_text()
         self.peak = max(self.peak, int(re.search(r"VmHWM:\s*(\d+)", status)[1]) * KIB)
-        assert self.peak <= self.shape.memory + OVERHEAD or is_sanitized(), (
+        remotes = sum(bool(member.server) for member in self.members.values())
+        bound = self.shape.memory + OVERHEAD + remotes * REMOTE_OVERHEAD
+        assert self.peak <= bound or is_sanitized(), (
             f"the daemon took {self.peak // MIB} MiB, with memory = {self.shape.memory // MIB}M")
 
     def stop(self, kill=False):
