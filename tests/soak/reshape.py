@@ -27,8 +27,10 @@ class Reshape:
 
     def widen(self, dice):
         self.parities = dice.choice((0, 0, 1))
+        # An earlier widening may have extended the files.
+        size = max(member.image.stat().st_size for member in self.rig.members.values())
         for _ in range(dice.randint(1, 3)):
-            self.add("disk", self.shape.member_bytes)
+            self.add("disk", size)
         self.section["parity"] += self.parities
         self.exposed.clear()
         return "widenings"
