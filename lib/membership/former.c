@@ -194,12 +194,15 @@ bool formers_may_be_recalled(const struct array *array, const struct label *labe
     return any;
 }
 
+/* After a crash, parity beside a meta file can show neither a label nor samples. It would be taken
+ * on trust, though the operator may have put the unlisted disk to another use. */
 void formers_recall(struct array *array, const struct label *label)
 {
     FOR_EACH_MEMBER (array, member) {
         const struct entry *entry = &label->entries[member->index];
 
-        if (entry->state == ENTRY_OK && has_new_key(label, member))
+        if (entry->state == ENTRY_OK && has_new_key(label, member) &&
+            !(label->live && entry->flags & ENTRY_HAS_META))
             array->membership->used_at[member->index] = path_sum(entry->path);
     }
 }

@@ -645,3 +645,16 @@ def test_a_move_reads_the_records_ahead(new_volume, site):
     before = reads()
     volume.run("replace", "disk2")
     assert reads() - before < 80, "a request for each step of the move"
+
+
+def test_after_a_crash_a_former_parity_beside_a_meta_file_is_left_alone(new_array, site):
+    array = new_array(parity=2, export="yes", meta1=site.folder / "meta1")
+    array = Exported(site, sizes=(), parity=0, **array.section).serve()
+    array.run("sync")
+    old = rekey(array, "parity1")
+    array.export["data1"].scribble()
+    array.daemon.kill()
+    patch(old, 0, other := noise(old.stat().st_size, "reformatted"))
+    array.start().export["data1"].scribble(seed=1)
+    array.assert_intact()
+    assert_same(old.read_bytes(), other)
