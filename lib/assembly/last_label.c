@@ -57,11 +57,13 @@ struct label *last_label_find(struct array *array, const struct finding *finding
 
 bool last_label_is_unrivalled(const struct array *array)
 {
+    if (!array->layout->bare_data)
+        return false;
     FOR_EACH_METADEV (array, member)
         if (member->metadev != member->disk || !member->readable ||
             disk_is_blank(array->env, member->disk) != 1)
             return false;
-    return array->layout->bare_data;
+    return true;
 }
 
 bool last_label_was_seen(struct array *array, const struct label *label)
