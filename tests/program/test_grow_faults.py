@@ -7,15 +7,21 @@ from on_disk import PAGE, SUSPECT_AFTER, entry_offset, label_field, set_label_fi
 from test_grow import add, begin
 
 
-@pytest.mark.parametrize("served", ["no", "yes"])
-def test_a_row_that_a_new_parity_had_to_skip_gets_it_from_a_repair(new_array, site, served):
-    array = new_array(sizes=(2 * MIB,) * 3, parity=1, export=served, copy_ends="no").protect()
-    daemon = site.start_daemon()
-    add(array, parity2=None)
+def leave_half_grown(array, **sizes):
+    """Returns the daemon, which has stopped."""
+    daemon = array.site.start_daemon()
+    add(array, **sizes)
     begin(array, "grow")
     array.run("cancel")
     daemon.stop()
     array.configure(rate_limit=None)
+    return daemon
+
+
+@pytest.mark.parametrize("served", ["no", "yes"])
+def test_a_row_that_a_new_parity_had_to_skip_gets_it_from_a_repair(new_array, site, served):
+    array = new_array(sizes=(2 * MIB,) * 3, parity=1, export=served, copy_ends="no").protect()
+    daemon = leave_half_grown(array, parity2=None)
     array.rot("data2", 30)
     with array.without("data1"):
         if served == "yes":
@@ -77,13 +83,8 @@ def test_a_block_never_read_stays_lost_on_another_disk(new_array, site, disks, s
     assert array.run("scrub", expect=LOST)["lost"] == lost
 
 
-def test_a_resumed_grow_redoes_the_rows_of_a_caught_device(array, site):
-    daemon = site.start_daemon()
-    add(array, data4=MIB)
-    begin(array, "grow")
-    array.run("cancel")
-    daemon.stop()
-    array.configure(rate_limit=None)
+def test_a_resumed_grow_redoes_the_rows_of_a_caught_device(array):
+    leave_half_grown(array, data4=MIB)
     for member in array.parity:
         set_label_field(array[member], SUSPECT_AFTER, 1)
     assert "computed again" in " ".join(array.run("grow")["warnings"])
