@@ -61,9 +61,11 @@ struct disk_info {
 };
 
 struct disk_probe {
-    char signature[64];   /* what libblkid sees, such as "ext4"; or empty */
-    bool under_loop;      /* a file that a writable loop device is attached to */
-    char mounted_at[256]; /* a read-write mount of it, or of anything stacked on it; or empty */
+    char signature[64]; /* what libblkid sees, such as "ext4"; or empty */
+    bool under_loop;    /* a file that a writable loop device is attached to */
+    /* A mount that may write to it, or to anything stacked on it, in the words that follow "is
+     * mounted"; or empty. */
+    char mounted[256];
 };
 
 #define MAX_HOLE_BLOCKS 32768

@@ -8,6 +8,7 @@
 #include <limits.h>
 #include <stdio.h>
 #include <sys/sysmacros.h>
+#include <unistd.h>
 #include <xxhash.h>
 
 #define SYSFS_SECTOR 512
@@ -283,15 +284,53 @@ static bool note_if_over(struct libmnt_fs *mount, void *arg)
 
     if (!is_writable(mount) || !rests_on(mount, search->node))
         return false;
-    snprintf(search->probe->mounted_at, sizeof search->probe->mounted_at, "%s",
+    snprintf(search->probe->mounted, sizeof search->probe->mounted, "read-write at %s",
              mnt_fs_get_target(mount));
     return true;
 }
 
+static bool device_rests_on(dev_t device, struct node node)
+{
+    struct stack stack = {.count = 1, .extents = {all_of((struct node){0, device})}};
+
+    descend(&stack);
+    return contains(&stack, node);
+}
+
+/*
+ * A filesystem outlives its entry in our table while another mount namespace has a copy of it, or
+ * a file is still open after a lazy unmount. These kinds are listed in sysfs for as long as they
+ * live. It does not say whether they write, so only a read-only device rules that out.
+ */
+static bool has_hidden_mount(struct node node)
+{
+    char path[PATH_MAX], text[PATH_MAX];
+    glob_t found;
+    bool hidden = false;
+
+    if (glob("/sys/fs/{ext4,xfs,f2fs,btrfs/*/devices}/*", GLOB_BRACE, NULL, &found) == 0)
+        for (size_t i = 0; !hidden && i < found.gl_pathc; i++) {
+            snprintf(path, sizeof path, "/sys/class/block/%s/dev", basename(found.gl_pathv[i]));
+
+            dev_t device = read_line(path, text, sizeof text) ? parse_device(text).inode : 0;
+
+            hidden = device && device_rests_on(device, node) && !read_number(device, "ro") &&
+                     topology_usage(device) == USAGE_NONE && access(found.gl_pathv[i], F_OK) == 0;
+        }
+    globfree(&found);
+    return hidden;
+}
+
 int topology_mount(struct node node, struct disk_probe *probe)
 {
-    probe->mounted_at[0] = '\0';
-    return visit_mounts(note_if_over, &(struct mount_search){node, probe});
+    probe->mounted[0] = '\0';
+
+    int result = visit_mounts(note_if_over, &(struct mount_search){node, probe});
+
+    if (!result && !probe->mounted[0] && has_hidden_mount(node))
+        snprintf(probe->mounted, sizeof probe->mounted,
+                 "in a container or a service's own namespace, or since a lazy unmount");
+    return result;
 }
 
 struct usage_search {

@@ -32,7 +32,7 @@ struct node node_of(const struct statx *status);
 uint64_t topology_drive(struct node node);
 /* A hash of the drive's serial number and the partition's place on it, or 0. */
 uint64_t topology_serial(dev_t device);
-/* Finds a read-write mount of `node`, or of anything that rests on it. Returns 0 or -errno. */
+/* Finds a mount that may write to `node`, also through what rests on it. Returns 0 or -errno. */
 int topology_mount(struct node node, struct disk_probe *probe);
 
 enum usage {

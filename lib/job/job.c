@@ -209,9 +209,8 @@ int job_refuse_mounted(struct job *job, const char *name, struct disk *disk, con
     if (result)
         return job_fail(job, "cannot inspect %s (%s): %s; check the disk and try again", name,
                         disk->path, strerror(-result));
-    if (probe.mounted_at[0])
-        return job_fail(job, "%s (%s) is mounted read-write at %s; %s", name, disk->path,
-                        probe.mounted_at, next);
+    if (probe.mounted[0])
+        return job_fail(job, "%s (%s) is mounted %s; %s", name, disk->path, probe.mounted, next);
     return 0;
 }
 

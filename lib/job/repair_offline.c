@@ -195,9 +195,9 @@ static bool open_for_repairing(struct job *job, const struct member *member)
     struct disk_probe probe = {0};
     int result = disk_probe(member->disk, &probe);
 
-    if (!result && probe.mounted_at[0]) {
-        job_warn(job, "%s is mounted read-write at %s, so it was not repaired; unmount it first",
-                 member->name, probe.mounted_at);
+    if (!result && probe.mounted[0]) {
+        job_warn(job, "%s is mounted %s, so it was not repaired; unmount it first", member->name,
+                 probe.mounted);
         return false;
     }
     /* Another's write between the saving of a block and its repair would be lost. */

@@ -117,7 +117,7 @@ static int check_member(struct job *job, const struct member *member)
             return refuse_change(job, member, "is blank");
     }
     job->put_off =
-        job->scheduled && is_released(array, member) && evidence_of(array, member)->mounted_at[0];
+        job->scheduled && is_released(array, member) && evidence_of(array, member)->mounted[0];
     return job_refuse_mounted(job, member->name, member->disk,
                               "unmount it or remount it read-only, then sync again. A disk in use "
                               "needs export = yes")

@@ -141,7 +141,7 @@ static bool is_offline_data(const struct array *array, const struct member *memb
 
 bool is_mounted(const struct array *array, const struct member *member)
 {
-    return is_offline_data(array, member) && evidence_of(array, member)->mounted_at[0];
+    return is_offline_data(array, member) && evidence_of(array, member)->mounted[0];
 }
 
 /* A mount writes to the superblock, and the kernel leaves no sign of that on a block device. A

@@ -27,8 +27,8 @@ void mounts_find(struct array *array)
 
         count_foreign_writes(array, member);
         if (member->readable && !disk_find_mount(member->disk, &probe))
-            memcpy(evidence_of(array, member)->mounted_at, probe.mounted_at,
-                   sizeof evidence_of(array, member)->mounted_at);
+            memcpy(evidence_of(array, member)->mounted, probe.mounted,
+                   sizeof evidence_of(array, member)->mounted);
     }
 }
 
@@ -43,5 +43,5 @@ bool member_mount_has_changed(const struct array *array, const struct member *me
     int result = disk_open(member->disk, OPEN_READ) ?: disk_find_mount(member->disk, &probe);
 
     disk_close(member->disk);
-    return !result && !probe.mounted_at[0] != !evidence_of(array, member)->mounted_at[0];
+    return !result && !probe.mounted[0] != !evidence_of(array, member)->mounted[0];
 }

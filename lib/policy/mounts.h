@@ -3,7 +3,7 @@
 
 #include "membership/array.h"
 
-/* Sets `mounted_at` of each data member that is open, and the array's `foreign_writes`. */
+/* Sets `mounted` of each data member that is open, and the array's `foreign_writes`. */
 void mounts_find(struct array *array);
 /* Whether it has been mounted or unmounted since then. */
 bool member_mount_has_changed(const struct array *array, const struct member *member);

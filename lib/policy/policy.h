@@ -31,7 +31,7 @@ struct evidence {
     enum trust trust;
     bool has_writer;       /* a job has found the file open for writing elsewhere */
     int64_t doubted_ctime; /* what its stamp gets for that */
-    char mounted_at[256];  /* a read-write mount that rests on it, or empty */
+    char mounted[256];     /* as in `struct disk_probe` */
     bool seen_mounted;     /* the state folder has noted one since the last comparison */
     unsigned samples, samples_differing; /* blocks that held something, if any were read */
     bool ends_differ;                    /* of a block device */

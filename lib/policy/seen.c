@@ -166,7 +166,7 @@ static void add_path(struct call *call, const struct array *array, const struct 
     snprintf(sighting->path, sizeof sighting->path, "%s", disk->path);
     sighting->mounted =
         entry && array->label->recorded_rows &&
-        (evidence_of(array, member)->mounted_at[0] ||
+        (evidence_of(array, member)->mounted[0] ||
          (is_bare_data(array, member) && array->policy->foreign_writes[member->index].seen));
     if (entry && disk == member->disk && mirror_of(array, member))
         sighting->generation = array->label->generation;

@@ -63,7 +63,7 @@ static bool needs_comparing(const struct array *array, const struct member *memb
 {
     return member->state == MEMBER_OK && !member->disk->info.can.keep_mtime &&
            !array->label->live && evidence_of(array, member)->trust == TRUST_UNKNOWN &&
-           !evidence_of(array, member)->mounted_at[0];
+           !evidence_of(array, member)->mounted[0];
 }
 
 static void check_member(void *arg, unsigned column)

@@ -174,7 +174,7 @@ static void fill_member(const struct array *array, const struct member *member,
         status->size = entry_of(array, member)->size;
     status->damaged_blocks = standby ? 0 : tally_of(array)->damaged[member->index];
     status->unprotected_bytes = label ? uncovered_bytes(array, member) : 0;
-    status->mounted = evidence_of(array, member)->mounted_at[0];
+    status->mounted = evidence_of(array, member)->mounted[0];
     status->slow = member_is_slow(array, member);
     status->released = is_released(array, member);
 }

@@ -433,8 +433,7 @@ static bool judge_blocked_sync(const struct supervisor *supervisor, struct array
     } else if ((member = first(array, is_mounted))) {
         conclude(array, verdict, ARRAY_UNSYNCED,
                  is_released(array, member) ? ADVISE_UNMOUNT_RELEASED : ADVISE_UNMOUNT, member);
-        BECAUSE(verdict, "%s is mounted read-write at %s", member->name,
-                evidence_of(array, member)->mounted_at);
+        BECAUSE(verdict, "%s is mounted %s", member->name, evidence_of(array, member)->mounted);
         if (!refusal->outcome)
             return true;
     } else if (refusal->outcome) {

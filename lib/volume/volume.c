@@ -36,11 +36,11 @@ static void lock_data(struct array *array, const struct member *member)
     int result = disk_find_mount(member->disk, &probe);
 
     /* Not every writer takes a lock: a loop device does not, nor does every hypervisor. */
-    if (!result && !probe.mounted_at[0])
+    if (!result && !probe.mounted[0])
         result = !array->policy->paused && disk_find_writers(member->disk) == WRITERS_SOME
                      ? -EBUSY
                      : path_lock(member->disk);
-    if (probe.mounted_at[0] || result == -EBUSY)
+    if (probe.mounted[0] || result == -EBUSY)
         array_halt(array, OUTCOME_FAILED,
                    "%s (%s) is mounted or in use; let it go, and its export starts", member->name,
                    member->disk->path);

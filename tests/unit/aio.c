@@ -328,14 +328,14 @@ FIBER_TEST(devices_of_both_sector_sizes_work_to_their_last_byte)
     use_device(4096, MIB + PAGE_BYTES);
 }
 
-static void expect_probe(const char *path, const char *signature, const char *mounted_at)
+static void expect_probe(const char *path, const char *signature, const char *mounted)
 {
     struct disk *disk = open_disk(path, OPEN_READ);
     struct disk_probe probe;
 
     assert_int_equal(disk_probe(disk, &probe), 0);
     assert_string_equal(probe.signature, signature);
-    assert_string_equal(probe.mounted_at, mounted_at);
+    assert_string_equal(probe.mounted, mounted);
     disk_free(disk);
 }
 
@@ -352,9 +352,10 @@ static void make_filesystem(void)
 
 FIBER_TEST(a_mount_is_found_through_a_loop_device)
 {
-    char path[32], point[128];
+    char path[32], point[128], words[160];
 
     snprintf(point, sizeof point, "%s/mount point", folder);
+    snprintf(words, sizeof words, "read-write at %s", point);
     make_file("a", HALF);
     make_file("b", HALF);
     expect_probe("a", "", "");
@@ -365,8 +366,8 @@ FIBER_TEST(a_mount_is_found_through_a_loop_device)
     assert_int_equal(mkdir(point, 0700) || mount(path, point, "ext4", MS_RDONLY, NULL), 0);
     expect_probe("a", "ext4", "");
     assert_int_equal(mount(path, point, "ext4", MS_REMOUNT, NULL), 0);
-    expect_probe(path, "ext4", point);
-    expect_probe("a", "ext4", point);
+    expect_probe(path, "ext4", words);
+    expect_probe("a", "ext4", words);
     expect_probe("b", "", "");
     assert_int_equal(umount(point), 0);
     expect_probe(path, "ext4", "");
