@@ -8,10 +8,15 @@ import pytest
 pytest.register_assert_rewrite("arrays", "disks", "harness", "pages", "volumes", "wire")
 
 from arrays import array, new_array  # noqa: E402, F401
-from disks import disks  # noqa: E402, F401
+from disks import disks, keep_mounts_private  # noqa: E402, F401
 from harness import Site  # noqa: E402
 from shelves import shelve  # noqa: E402, F401
 from volumes import empty, exported, new_volume, unsynced, volume  # noqa: E402, F401
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_mounts():
+    keep_mounts_private()
 
 
 @pytest.fixture

@@ -1,17 +1,21 @@
 """Real block devices for tests: loop devices, mounts, and disks that fail or hang on demand."""
 
 import contextlib
+import ctypes
 import os
 import re
 import shutil
 import struct
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
 import pytest
 
 from harness import PATIENCE, patch, unprotected, wait_until
+
+CLONE_NEWNS = 0x20000
 
 # For nbdkit's eval plugin, which passes a request's length as $3 and its offset as $4.
 FAULT = """
@@ -43,7 +47,22 @@ WRITE = """
 
 
 def command(*argv):
-    return subprocess.run(argv, check=True, capture_output=True, text=True).stdout.strip()
+    done = subprocess.run(argv, capture_output=True, text=True)
+    if done.returncode:
+        print(done.stderr, end="", file=sys.stderr)  # the exception leaves it out
+    done.check_returncode()
+    return done.stdout.strip()
+
+
+def keep_mounts_private():
+    """Gives this thread, and what it starts, a mount namespace of its own.
+
+    A namespace that another test makes, as `ip netns exec` does, would otherwise copy our mounts.
+    The filesystems would outlive our `umount`, and write to their disks later. Whoever may not do
+    this may not mount either.
+    """
+    if ctypes.CDLL(None).unshare(CLONE_NEWNS) == 0:
+        command("mount", "--make-rprivate", "/")
 
 
 def command_or_skip(*argv):

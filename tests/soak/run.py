@@ -20,6 +20,7 @@ if not 3 <= len(sys.argv) <= 4 or not all(word.isdigit() for word in sys.argv[2:
 os.environ["GPURAID_BUILD"] = os.path.realpath(sys.argv[1])
 sys.path.append(str(Path(__file__).resolve().parents[1] / "program"))
 
+from disks import keep_mounts_private  # noqa: E402
 from episode import COUNTED, Episode  # noqa: E402
 from harness import BUILD, MIB, is_sanitized  # noqa: E402
 from members import can_fail_disks  # noqa: E402
@@ -80,4 +81,5 @@ def report(seconds, counts, peaks):
 
 
 signal.signal(signal.SIGTERM, signal.default_int_handler)
+keep_mounts_private()
 sys.exit(soak(int(sys.argv[2]), int(sys.argv[3]) if sys.argv[3:] else random.randrange(10**9)))
