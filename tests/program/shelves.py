@@ -34,7 +34,8 @@ class Server:
             return ["qemu-nbd", *where, "--persistent", "--shared=0", "-f", "raw",
                     f"--pid-file={self.pidfile}", self.image]
         where = ["-i", self.address] if self.address else ["-U", self.socket]
-        return ["nbdkit", "-f", "--log=null", "-t4", *where, "-P", self.pidfile,
+        # With more threads, nbdkit 1.32 can abort when its client goes. qemu-nbd reorders replies.
+        return ["nbdkit", "-f", "--log=null", "-t1", *where, "-P", self.pidfile,
                 *(word.format(image=self.image) for word in self.plugin)]
 
     def start(self):

@@ -139,11 +139,6 @@ class Member:
         else:
             shutil.rmtree(self.path.parent.rename(self.path.parent.with_suffix(".gone")))
 
-    def revive_server(self):
-        """nbdkit 1.32 can abort when its client is killed."""
-        if self.server and self.server.process and self.server.process.poll() is not None:
-            self.server.start()
-
     def give_errors(self, dice):
         for kind in dice.sample(sorted(self.switches), dice.randint(1, 2)):
             self.switches[kind].touch()
@@ -154,7 +149,6 @@ class Member:
             switch.unlink(missing_ok=True)
         if self.image.stat().st_size < self.size:
             os.truncate(self.image, self.size)
-        self.revive_server()
         if self.server and not self.is_there:
             self.server.start()
         if not self.is_there:

@@ -118,8 +118,6 @@ class Rig:
         self.await_exports()
 
     def start(self):
-        for member in self.members.values():
-            member.revive_server()
         self.daemon = self.site.start_daemon()
         self.await_exports()
 
@@ -132,8 +130,6 @@ class Rig:
             if advised and advised[1] in self.victims:
                 self.run("fail", advised[1])
             self.undo_old_copies(status)
-            for member in self.members.values():
-                member.revive_server()
             time.sleep(0.1)
         self.life = Life(serving=True)
 
