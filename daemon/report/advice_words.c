@@ -32,8 +32,8 @@ static const char *const templates[ADVICE_KINDS] = {
     [ADVISE_CREATE] = "run gpuraid create {array}",
     [ADVISE_CREATE_OR_MOUNT] = "run gpuraid create {array}, unless it has been created before: "
                                "then mount or reconnect what holds {member}",
-    [ADVISE_CREATE_OR_RECONNECT] =
-        "If it is new, run gpuraid create {array}; if not, reconnect its parity",
+    [ADVISE_CREATE_OR_RECONNECT] = "If it is new, run gpuraid create {array}; if not, reconnect "
+                                   "its parity, or put its old path back",
     [ADVISE_DROP_OLDER_META_FILE] =
         "move away the one that missed the last sync or write, then run gpuraid rebuild {array}",
     [ADVISE_EXAMINE_EACH] = "run gpuraid examine on each, and take away the one that is not wanted",
@@ -108,8 +108,8 @@ static const char *const templates[ADVICE_KINDS] = {
     [ADVISE_RECONNECT] = "reconnect them, starting with {member}",
     [ADVISE_RECONNECT_AND_SYNC] =
         "Reconnect it and sync again, or replace it and run gpuraid rebuild {array}",
-    [ADVISE_RECONNECT_OR_CREATE] = "reconnect its members, or if all that had labels are gone for "
-                                   "good, run gpuraid create {array}",
+    [ADVISE_RECONNECT_OR_CREATE] = "reconnect its members, or put their old paths back; if all "
+                                   "that had labels are gone for good, run gpuraid create {array}",
     [ADVISE_RECONNECT_OR_FAIL] =
         "Reconnect {member}, or if it is gone, run gpuraid fail {array} {member}",
     [ADVISE_RECONNECT_OR_REBUILD] =

@@ -261,3 +261,14 @@ def test_after_a_crash_a_former_parity_beside_a_meta_file_is_left_alone(new_arra
     array.start().export["data1"].scribble(seed=1)
     array.assert_intact()
     assert_same(old.read_bytes(), other)
+
+
+def test_with_the_only_parity_and_a_data_key_changed_the_old_path_is_advised(new_array, site):
+    array = new_array(parity=1).protect()
+    old = rekey(array, "parity1", blank(site.folder / "larger", 8 * MIB))
+    rekey(array, "data1")
+    assert "old paths back" in array.status(expect=FAILED)["advice"]
+    array.refuses("rebuild", saying=["old path back"])
+    rekey(array, "parity1", old)
+    array.run("rebuild")
+    array.assert_healthy()
