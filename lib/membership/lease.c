@@ -177,12 +177,13 @@ static void erase(void *arg, unsigned n)
     disk->leased = false;
 }
 
+/* A claim without a quorum keeps nobody out, so those pages may be the true holder's by now. */
 void lease_release(struct array *array)
 {
-    bool held = lease_is_held(array);
+    bool ours = lease_is_held(array) && !array->membership->lease.lacks_quorum;
 
     stop_beating(array);
-    if (held)
+    if (ours)
         parallel(array->loop, array->paths - array->first_metadev, erase, array);
     set_fence(array, NEVER);
 }

@@ -13,7 +13,8 @@
 #define LONGEST_LEASE (600 * SECOND)
 
 bool lease_is_held(const struct array *array);
-/* Stops the heartbeats, and erases them, so that another host need not wait. Waits. */
+/* Stops the heartbeats, and with a quorum erases them, so that another host need not wait. Waits.
+ */
 void lease_release(struct array *array);
 /* The same, if the last remote metadata device has gone from the labels and the configuration. */
 void lease_release_if_local(struct array *array);

@@ -153,10 +153,11 @@ static void two_hosts_never_write_together(void **state)
 }
 
 /* Host 1 goes on with one member. Host 0 claims the other two, which give it no quorum, and then
- * host 1 takes those back. */
-static void rejoin_under_a_rival(struct bed *bed, void *takeovers)
+ * host 1 takes those back. Host 0 may be restarted before it has noticed. */
+static void rejoin_under_a_rival(struct bed *bed, void *restarts)
 {
-    struct contest contest = {.bed = bed, .cut = {1, 0}, .takeovers = takeovers};
+    unsigned takeovers = 0;
+    struct contest contest = {.bed = bed, .cut = {1, 0}, .takeovers = &takeovers};
 
     share_members(&contest, 1, 2);
     boot(&contest, 1);
@@ -169,6 +170,11 @@ static void rejoin_under_a_rival(struct bed *bed, void *takeovers)
     boot(&contest, 0);
     sim_sleep(bed->sim, 3 * DEFAULT_LEASE);
     contest.cut[1] = 0;
+    if (*(bool *)restarts) {
+        sim_sleep(bed->sim, (int64_t)sim_below(bed->sim, 6 * SECOND));
+        supervisor_free(contest.hosts[0]);
+        boot(&contest, 0);
+    }
     for (unsigned turn = 0; turn < 20; turn++) {
         sim_sleep(bed->sim, 2 * SECOND);
         require(use_volume(&contest, 1) && !use_volume(&contest, 0), "host 1 has lost the array");
@@ -181,11 +187,11 @@ static void rejoin_under_a_rival(struct bed *bed, void *takeovers)
 
 static void a_claim_without_a_quorum_does_not_hide_the_holder(void **state)
 {
-    unsigned takeovers = 0;
-
     (void)state;
-    for (unsigned seed = 1; seed <= 8; seed++)
-        live_run(seed, rejoin_under_a_rival, &takeovers);
+    for (unsigned seed = 1; seed <= 8; seed++) {
+        live_run(seed, rejoin_under_a_rival, &(bool){false});
+        live_run(seed, rejoin_under_a_rival, &(bool){true});
+    }
 }
 
 /* Every other write still succeeds, so only the lease can stop the volume. */
