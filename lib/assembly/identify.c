@@ -30,11 +30,14 @@ struct sample {
     uint64_t owed_row;
 };
 
+/* Of a member that was failed with no volume running, nothing says which rows those are. It is
+ * sampled in all, or it would pass whatever it holds. */
 static bool was_written_without(const struct sample *sample, uint64_t row)
 {
     const struct entry *entry = entry_of(sample->array, sample->member);
 
     return entry->flags & ENTRY_MISSED_WRITES && entry->state != ENTRY_REBUILDING &&
+           (entry->missed_after || entry->state != ENTRY_FAILED) &&
            record_txn(sample->array, row) > entry->missed_after;
 }
 
@@ -338,13 +341,14 @@ static bool was_being_served(const struct array *array, const struct member *mem
 static bool was_edited_while_out(const struct array *array, const struct member *member)
 {
     const struct entry *entry = entry_of(array, member);
+    bool missed = entry->flags & ENTRY_MISSED_WRITES;
 
-    if (!is_bare_data(array, member) || !(entry->flags & ENTRY_MISSED_WRITES) ||
-        entry->state == ENTRY_REBUILDING)
+    if (!is_bare_data(array, member) || entry->state == ENTRY_REBUILDING)
         return false;
     if (!member->identified)
-        return member->rewritten;
-    return member->disk->info.can.keep_mtime &&
+        return member->rewritten &&
+               (missed || (entry->state == ENTRY_FAILED && array->spec.export));
+    return missed && member->disk->info.can.keep_mtime &&
            (member->stamp.size > entry->size ||
             (entry->left_mtime && member->stamp.mtime > entry->left_mtime));
 }

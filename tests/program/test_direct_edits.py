@@ -381,11 +381,15 @@ def test_an_edited_member_is_one_loss_though_only_some_of_its_blocks_are_marked(
         assert array.status()["tolerates"] == 0
 
 
-def test_a_member_that_was_out_and_is_overwritten_keeps_no_export_off(on_devices):
+@pytest.mark.parametrize("missed_writes", [True, False])
+def test_a_member_that_was_out_and_is_overwritten_keeps_no_export_off(on_devices, missed_writes):
     array = on_devices
-    array.run("fail", "data1", expect=None)
-    array.export["data1"].write(0, 512)
+    if missed_writes:
+        array.run("fail", "data1", expect=None)
+        array.export["data1"].write(0, 512)
     with array.stopped():
+        if not missed_writes:
+            array.run("fail", "data1", expect=None)
         write_to(array["data1"], 0, other := noise(array.export["data1"].size, "other"))
     array.assert_intact()
     assert array.unwell() == {"data1": "foreign"}
