@@ -104,6 +104,13 @@ static bool has_identity(struct array *array, const struct label *label,
     return own;
 }
 
+/* A disk that has been away since its key changed may have been put to another use. Samples can
+ * miss that, so it takes a label on the disk, or the order to move the member. */
+static bool may_come_back(const struct member *member, const struct entry *entry)
+{
+    return member->metadev == member->disk || entry->half_copy.path_sum;
+}
+
 /* A member that needs more than a volume's catch-up is rebuilt where its key says. */
 static bool may_be_on_former(const struct array *array, const struct label *label,
                              const struct member *member)
@@ -111,9 +118,10 @@ static bool may_be_on_former(const struct array *array, const struct label *labe
     if (member->index >= array->columns || label->entries[member->index].flags & ENTRY_RETIRED)
         return false;
 
-    uint32_t state = label->entries[member->index].state;
+    const struct entry *entry = &label->entries[member->index];
 
-    return state == ENTRY_OK || (state == ENTRY_STALE && is_served(&array->spec));
+    return entry->state == ENTRY_OK ||
+           (entry->state == ENTRY_STALE && is_served(&array->spec) && may_come_back(member, entry));
 }
 
 /* Leaves it open only if so. */
@@ -344,18 +352,34 @@ bool formers_drop_unfit(struct array *array, const bool *edited, const bool *mov
     return any;
 }
 
+static bool is_awaited(const struct array *array, const struct member *member)
+{
+    unsigned slot = slot_of(array, member);
+
+    return array->membership->formers[slot] && !array->membership->unfit[slot] &&
+           may_be_on_former(array, array->label, member) &&
+           may_come_back(member, entry_of(array, member));
+}
+
+bool former_may_be_back(const struct array *array, const struct member *member)
+{
+    struct disk *former = array->membership->formers[slot_of(array, member)];
+    struct disk_info unused;
+
+    return former != member->disk && is_awaited(array, member) && !disk_look(former, &unused);
+}
+
 void former_reconsider(struct array *array, const struct member *member)
 {
     struct membership *own = array->membership;
     unsigned slot = slot_of(array, member);
     struct disk *former = own->formers[slot], *configured = own->configured[slot];
 
-    if (!former || own->unfit[slot])
+    if (!former)
         return;
 
-    bool there = is_there(array, array->label, member, former);
+    bool there = is_awaited(array, member) && is_there(array, array->label, member, former);
 
     member_change_disk(array, own_member(array, member), there ? former : configured);
-    if (there)
-        disk_close(configured);
+    disk_close(there ? configured : former);
 }

@@ -55,8 +55,10 @@ bool formers_take(struct array *array, const struct label *label, const bool *mo
  * stay as they are `edited`, which is by column. Waits. */
 bool formers_drop_unfit(struct array *array, const bool *edited, const bool *movers);
 
-/* For a member that is out of an online array: its former disk if that is there, so that it can
- * catch up, or else the configured one, so that it can be rebuilt. Waits. */
+/* Whether the next call is worth making. Waits, but reads nothing. */
+bool former_may_be_back(const struct array *array, const struct member *member);
+/* For a member that is out of an online array: its former disk if that is there and may catch up,
+ * or else the configured one, so that it can be rebuilt. Waits. */
 void former_reconsider(struct array *array, const struct member *member);
 /* Before the labels get the members' present paths, after which a copy no longer shows as one: a
  * copy forgets the last paths of its members that are out. Waits. */

@@ -5,6 +5,7 @@
 #include "layout/geometry.h"
 #include "membership/admit.h"
 #include "membership/counters.h"
+#include "membership/former.h"
 #include "membership/health.h"
 #include "membership/label_notes.h"
 #include "membership/member.h"
@@ -133,16 +134,26 @@ static void suspect_written(struct array *array, const bool *stirred)
             member_flag_suspect(array, member, 0);
 }
 
+static void revisit(struct inspection *inspection, const struct member *member)
+{
+    unsigned index = member->index;
+
+    if (member->serving || inspection->revisited[index])
+        return;
+    inspection->revisited[index] = true;
+    inspection->open_errors[index] =
+        probe_absent(inspection->array, member, &inspection->candidates[index]);
+}
+
 static void read_absent(void *arg, unsigned index)
 {
     struct inspection *inspection = arg;
     struct array *array = inspection->array;
     const struct member *member = &array->members[index];
 
-    if (member->serving || !(inspection->thorough || looks_different(member)))
-        return;
-    inspection->revisited[index] = true;
-    inspection->open_errors[index] = probe_absent(array, member, &inspection->candidates[index]);
+    if (!member->serving &&
+        (inspection->thorough || looks_different(member) || former_may_be_back(array, member)))
+        revisit(inspection, member);
 }
 
 /* Members that come back may not come back to the same paths. */
@@ -159,8 +170,11 @@ static void sort_returned(struct inspection *inspection)
                 label->self == SELF_SPARE || candidate_is_displaced(array, &held))
                 break;
 
-            const struct label *there = inspection->candidates[label->self].labels.newest;
             const struct member *owner = &array->members[label->self];
+
+            revisit(inspection, owner);
+
+            const struct label *there = inspection->candidates[label->self].labels.newest;
 
             if (!inspection->revisited[label->self] ||
                 (same_array(there, label) && there->self == label->self))

@@ -7,7 +7,8 @@ import pytest
 
 from arrays import noise
 from disks import command
-from harness import DEGRADED, FAILED, MIB, OK, USAGE, digest, digests, patch
+from harness import DEGRADED, FAILED, MIB, OK, USAGE, digest, digests, patch, unprotected
+from harness import wait_until
 from volumes import Exported, assert_same, blank
 
 
@@ -133,6 +134,7 @@ def test_an_old_disk_that_is_late_at_a_boot_catches_up(volume):
         volume.configure(disk3=blank(volume.folder / "new"))
     volume.export.scribble()
     away.rename(old)
+    wait_until(lambda: "all members are in again" in volume.daemon.log, "its return, unasked")
     volume.wait_until_healthy()
     assert_waits(volume, "disk3", old)
     volume.assert_healthy()
@@ -272,3 +274,39 @@ def test_with_the_only_parity_and_a_data_key_changed_the_old_path_is_advised(new
     rekey(array, "parity1", old)
     array.run("rebuild")
     array.assert_healthy()
+
+
+@pytest.mark.parametrize("member", ["data1", "parity1"])
+@pytest.mark.parametrize("restarted", [False, True])
+def test_a_late_old_disk_with_no_label_is_left_alone(site, disks, member, restarted):
+    devices = {key: disks.loop(site.image(key, 8 * MIB)) for key in ("data1", "data2")}
+    devices["parity1"] = disks.blank(8 * MIB)
+    old, link = devices[member], site.folder / "by-id"
+    link.symlink_to(old)
+    array = Exported(site, sizes=(), parity=0, export="yes", meta1=site.folder / "meta1",
+                     parity2=site.folder / "parity2", **{**devices, member: link})
+    array.serve().run("sync")
+    with array.stopped():
+        link.unlink()
+        array.configure(**{member: disks.blank(8 * MIB)})
+    array.export["data1"].scribble()
+    command("/sbin/mkfs.ext4", "-qF", "-O", "^has_journal", "-E", "nodiscard", unprotected(old))
+    formatted = digest(old)
+    link.symlink_to(old)
+    if restarted:
+        array.stop()
+        array.start()
+    assert member_of(array, member)["path"] == str(array[member])
+    array.rebuild()
+    array.assert_intact()
+    assert digest(old) == formatted
+
+
+def test_a_late_disk_under_a_new_name_is_found_beside_a_blank_spare(volume):
+    with volume.stopped():
+        volume.configure(spare1=blank(volume.folder / "spare"), **{
+            name: volume[name].rename(volume.folder / f"by-id.{name}") for name in volume.disks})
+        away = volume["disk2"].rename(volume.folder / "away")
+    away.rename(volume["disk2"])
+    wait_until(lambda: "all members are in again" in volume.daemon.log, "its return, unasked")
+    volume.export.assert_intact()
