@@ -180,7 +180,7 @@ static void note_members(const struct addition *addition, struct label *label)
                 snprintf(entry->meta, sizeof entry->meta, "%s",
                          meta_path(addition->grown, member, false));
         }
-        entry->flags = (entry->flags & ~ENTRY_OUTGROWN) | ENTRY_JOINING;
+        entry->flags |= ENTRY_JOINING;
         if (data)
             entry->size = entry->stamp.size = addition->sizes[member->index];
         else

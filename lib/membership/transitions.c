@@ -80,7 +80,8 @@ static const struct rule rules[TRANSITIONS] = {
     [ON_OUTGROWTH]       = {FROM(ENTRY_OK), KEEP, KEEP, .set = ENTRY_OUTGROWN},
     [ON_FULL_COVER]      = {ANY, KEEP, KEEP, .clear = ENTRY_OUTGROWN},
 
-    [ON_JOINED]           = {FROM(ENTRY_OK), KEEP, KEEP, .clear = ENTRY_JOINING, .announced = true},
+    [ON_JOINED]           = {FROM(ENTRY_OK), KEEP, KEEP, .clear = ENTRY_JOINING | ENTRY_OUTGROWN,
+                             .announced = true},
     [ON_RETIREMENT_START] = {ANY, KEEP, KEEP, .set = ENTRY_LEAVING, .clear = ENTRY_JOINING,
                              .announced = true},
 };

@@ -2,6 +2,7 @@
 
 #include "policy/doubt.h"
 #include "policy/heal.h"
+#include "policy/stamps.h"
 #include "stripe/read.h"
 #include "stripe/reconstruct.h"
 
@@ -69,7 +70,7 @@ static uint32_t print_seen(const struct stripe *stripe, unsigned i, unsigned col
                : FINGERPRINT_NONE;
 }
 
-/* The member is being moved or rebuilt, and its new disk gets only the placeholder. */
+/* The member is being moved or rebuilt, or has been copied, so its new disk has only a filler. */
 static bool stays_unread(const struct stripe *stripe, unsigned i, unsigned column)
 {
     const struct array *array = stripe->array;
@@ -77,7 +78,8 @@ static bool stays_unread(const struct stripe *stripe, unsigned i, unsigned colum
 
     return column < array->first_metadev &&
            block_awaits_reading(&stripe_record(stripe, i)[column]) &&
-           (member->disk->mirror || entry_of(array, member)->flags & ENTRY_REPLACED);
+           (member->disk->mirror || entry_of(array, member)->flags & ENTRY_REPLACED ||
+            (member->state == MEMBER_OK && !member_is_stamped_disk(array, member)));
 }
 
 static bool needs_marks(const struct stripe *stripe, unsigned i)

@@ -3,6 +3,7 @@
 #include "membership/member.h"
 #include "policy/stamps.h"
 #include "policy/tally.h"
+#include "records/marks.h"
 #include "stripe/reconstruct.h"
 
 uint32_t block_fingerprint(const struct stripe *stripe, unsigned column, unsigned i)
@@ -16,6 +17,13 @@ bool damage_may_be_edit(const struct stripe *stripe, unsigned column, unsigned i
 {
     return stripe_record(stripe, i)[column].state == BLOCK_DAMAGED &&
            stripe_cell(stripe, i, column)->presence == PRESENCE_READ;
+}
+
+/* A rescued copy has only a filler where the disk could not be read. */
+static bool is_gap_in_copy(const struct stripe *stripe, unsigned column, unsigned i)
+{
+    return block_awaits_reading(&stripe_record(stripe, i)[column]) &&
+           !member_is_stamped_disk(stripe->array, &stripe->array->members[column]);
 }
 
 /* For a data block that differs, when its record does not know the bytes. */
@@ -57,7 +65,7 @@ enum verdict block_verdict(const struct stripe *stripe, unsigned column, unsigne
     case BLOCK_REWRITTEN:
         return VERDICT_CHANGE;
     case BLOCK_VOID:
-        if (known || record->fingerprint == FINGERPRINT_UNREADABLE)
+        if (known || (block_awaits_reading(record) && !is_gap_in_copy(stripe, column, i)))
             return VERDICT_CHANGE;
         /* What a rebuild leaves when it cannot restore even the placeholder. */
         if (has_bytes && stripe_cell(stripe, i, column)->sum == stripe->array->zero_sum)
@@ -137,6 +145,8 @@ void row_marks(const struct stripe *stripe, unsigned i, enum outlook outlook,
 
         if (verdict == VERDICT_UNSEEN || record->state == BLOCK_UNPROTECTED)
             continue;
+        if (is_gap_in_copy(stripe, c, i))
+            record->fingerprint = FINGERPRINT_NONE;
         if (record->state == BLOCK_VOID || record->state == BLOCK_REWRITTEN)
             mark_void(record, verdict);
         else if (verdict == VERDICT_DAMAGE)

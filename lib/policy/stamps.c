@@ -41,6 +41,13 @@ void stamp_record(struct array *array, const struct member *member)
     member_note_stamp(array, member, stamp);
 }
 
+bool member_is_stamped_disk(const struct array *array, const struct member *member)
+{
+    const struct stamp *then = &entry_of(array, member)->stamp;
+
+    return disk_may_have_been(&member->disk->info, then->inode, then->birth);
+}
+
 bool member_is_edited_copy(const struct array *array, const struct member *member)
 {
     const struct stamp *now = &member->disk->info.stamp;

@@ -13,6 +13,8 @@ void writers_find(struct array *array, const struct member *member);
 void writers_find_all(struct array *array);
 /* Puts the member's stamp in the label in memory. Only after writers_find(). */
 void stamp_record(struct array *array, const struct member *member);
+/* Whether a data member is on the very disk that last matched the records, and not on a copy. */
+bool member_is_stamped_disk(const struct array *array, const struct member *member);
 
 /* And its size or mtime is not the original's, so it may have been edited as well. */
 bool member_is_edited_copy(const struct array *array, const struct member *member);

@@ -13,8 +13,8 @@ static inline bool block_is_pending(const struct array *array, const struct bloc
            row_is_protected(array, blocks);
 }
 
-/* A void block that has never been read. Whatever its member gives next is taken for the right
- * bytes, so the record must stop saying this before the member gets another disk. */
+/* A void block that has never been read. Whatever its disk gives next is taken for the right
+ * bytes, so the record must stop saying this once the member has another disk. */
 static inline bool block_awaits_reading(const struct block_record *block)
 {
     return (block->state == BLOCK_VOID || block->state == BLOCK_REWRITTEN) &&

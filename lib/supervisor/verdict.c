@@ -356,10 +356,13 @@ static bool is_joining(const struct array *array, const struct member *member)
     return entry_of(array, member)->flags & ENTRY_JOINING;
 }
 
+/* The rest of a larger disk holds nothing yet if only its export has been written to. */
 static bool is_joining_data(const struct array *array, const struct member *member)
 {
+    const struct entry *entry = entry_of(array, member);
+
     return is_bare_data(array, member) && is_joining(array, member) &&
-           !entry_of(array, member)->synced_size;
+           (!entry->synced_size || !array->spec.export || entry->flags & ENTRY_OUTGROWN);
 }
 
 static bool is_leaving(const struct array *array, const struct member *member)

@@ -1,7 +1,11 @@
 """grow and retire, of inplace arrays, where they meet blocks that cannot be read or restored."""
 
+import shutil
+
 import pytest
 
+from arrays import BLOCK, noise
+from disks import command
 from harness import FAILED, LOST, MIB, OK, patch
 from on_disk import PAGE, SUSPECT_AFTER, entry_offset, label_field, set_label_field
 from test_grow import add, begin
@@ -81,6 +85,38 @@ def test_a_block_never_read_stays_lost_on_another_disk(new_array, site, disks, s
         array.run(job, "data4", expect=LOST)
     daemon.stop()
     assert array.run("scrub", expect=LOST)["lost"] == lost
+
+
+@pytest.mark.parametrize("served", ["no", "yes"])
+@pytest.mark.parametrize("gap", [4096, BLOCK])
+def test_a_block_never_read_stays_lost_on_a_rescued_copy(new_array, site, disks, served, gap):
+    array = new_array(export=served).protect()
+    disk = disks.faulty(image := site.image("new", MIB))
+    array.configure(data4=disk.path)
+    with disk.failing("pread", MIB // 2, MIB // 2 + 1):
+        lost = array.run("grow", expect=LOST)["lost"]
+    array.configure(data4=shutil.copy(image, site.folder / "rescued"))
+    patch(array["data4"], MIB // 2, bytes(gap))
+    daemon = site.start_daemon()
+    array.wait_for_job()
+    daemon.stop()
+    array.configure(export="no")
+    for job in "scrub", "sync", "scrub":
+        array.run(job, expect=None)
+        assert array.status(expect=LOST)["lost"] == lost
+    array.run("sync", "--changed", "data4", "--accept-lost")
+    array.assert_healthy()
+
+
+def test_no_loss_is_promised_while_the_rest_of_a_larger_disk_is_taken_in(new_array, site, disks):
+    device = disks.loop(image := site.image("enlarged", MIB))
+    array = new_array(sizes=(MIB, 4 * MIB, MIB), data1=device).protect()
+    patch(image, MIB, noise(3 * MIB))
+    command("losetup", "--set-capacity", device)
+    array.daemon = site.start_daemon()
+    begin(array, "grow")
+    array.run("cancel")
+    assert array.status()["tolerates"] == 0
 
 
 def test_a_resumed_grow_redoes_the_rows_of_a_caught_device(array):
