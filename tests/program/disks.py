@@ -62,7 +62,7 @@ def keep_mounts_private():
     this may not mount either.
     """
     if ctypes.CDLL(None).unshare(CLONE_NEWNS) == 0:
-        command("mount", "--make-rprivate", "/")
+        subprocess.run(["mount", "--make-rprivate", "/"], capture_output=True)  # not in a chroot
 
 
 def command_or_skip(*argv):
@@ -70,6 +70,12 @@ def command_or_skip(*argv):
         return command(*argv)
     except subprocess.CalledProcessError as error:
         pytest.skip(f"{argv[0]} does not work on this machine: {error.stderr.strip()}")
+
+
+def new_loop_device(*arguments):
+    """Workers take turns. The loser of a race for a number would keep the winner's device open for
+    a while, and so put off its detach."""
+    return command_or_skip("flock", __file__, "losetup", "--find", "--show", *arguments)
 
 
 class FaultyDisk:
@@ -129,8 +135,7 @@ class Disks:
         return path
 
     def loop(self, image, *options, sector=512):
-        device = command_or_skip(
-            "losetup", "--find", "--show", f"--sector-size={sector}", *options, image)
+        device = new_loop_device(f"--sector-size={sector}", *options, image)
         self.stack.callback(command, "losetup", "--detach", device)
         # The flag outlives the image, and would pass to the next test that gets this number.
         self.stack.callback(unprotected, device)

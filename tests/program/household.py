@@ -16,7 +16,7 @@ from pathlib import Path
 import pytest
 
 from arrays import noise
-from disks import Disks, command, command_or_skip
+from disks import Disks, command, new_loop_device
 from harness import KIB, MIB, OK, PATIENCE, patch, unprotected, wait_until
 
 ARRAY = "home"
@@ -128,7 +128,7 @@ class Machine:
         self.connect(disk)
 
     def connect(self, disk):
-        device = command_or_skip("losetup", "--find", "--show", "--partscan", disk.image)
+        device = new_loop_device("--partscan", disk.image)
         self.power.callback(command, "losetup", "--detach", device)
         self.power.callback(unprotected, device)  # the flag outlasts a detach
         self.power.callback(disk.path.unlink, missing_ok=True)
