@@ -167,13 +167,25 @@ static struct extent shifted(struct extent extent, struct node below, uint64_t o
                            extent.whole};
 }
 
+/* The devices whose `dev` files in sysfs match the pattern. */
+static void push_listed(struct stack *stack, const char *pattern)
+{
+    char text[PATH_MAX];
+    glob_t found;
+
+    if (glob(pattern, 0, NULL, &found) == 0)
+        for (size_t i = 0; i < found.gl_pathc; i++)
+            if (read_line(found.gl_pathv[i], text, sizeof text))
+                push(stack, somewhere_in(parse_device(text)));
+    globfree(&found);
+}
+
 /* A device rests on its whole disk, on its backing file, or on what md or dm made it from. */
 static void push_supports(struct stack *stack, struct extent extent)
 {
     dev_t device = extent.node.inode, whole = topology_whole(device);
     char text[PATH_MAX];
     struct node backing;
-    glob_t found;
 
     if (whole != device)
         push(stack,
@@ -181,11 +193,7 @@ static void push_supports(struct stack *stack, struct extent extent)
     if (read_attribute(device, "loop/backing_file", text) && find_node(text, &backing))
         push(stack, shifted(extent, backing, read_number(device, "loop/offset")));
     attribute_path(device, "slaves/*/dev", text);
-    if (glob(text, 0, NULL, &found) == 0)
-        for (size_t i = 0; i < found.gl_pathc; i++)
-            if (read_line(found.gl_pathv[i], text, sizeof text))
-                push(stack, somewhere_in(parse_device(text)));
-    globfree(&found);
+    push_listed(stack, text);
 }
 
 static void descend(struct stack *stack)
@@ -252,6 +260,24 @@ static bool is_writable(struct libmnt_fs *mount)
     return starts_with(mnt_fs_get_fs_options(mount) ?: "", "rw");
 }
 
+/* The table names only one device of a Btrfs. */
+static void push_btrfs_siblings(struct stack *stack, dev_t device)
+{
+    char text[PATH_MAX];
+    glob_t all;
+
+    if (glob("/sys/fs/btrfs/*/devices/", 0, NULL, &all) == 0)
+        for (size_t i = 0; i < all.gl_pathc; i++) {
+            struct stack own = {0};
+
+            snprintf(text, sizeof text, "%s*/dev", all.gl_pathv[i]);
+            push_listed(&own, text);
+            if (contains(&own, (struct node){0, device}))
+                push_listed(stack, text);
+        }
+    globfree(&all);
+}
+
 /* Btrfs and FUSE give a made-up device number, and name the real thing as their source. */
 static void push_mount(struct stack *stack, struct libmnt_fs *mount)
 {
@@ -260,8 +286,11 @@ static void push_mount(struct stack *stack, struct libmnt_fs *mount)
     struct node named;
 
     push(stack, somewhere_in((struct node){0, device}));
-    if (!major(device) && source && source[0] == '/' && find_node(source, &named))
-        push(stack, somewhere_in(named));
+    if (major(device) || !source || source[0] != '/' || !find_node(source, &named))
+        return;
+    push(stack, somewhere_in(named));
+    if (mnt_fs_match_fstype(mount, "btrfs"))
+        push_btrfs_siblings(stack, named.inode);
 }
 
 struct mount_search {
@@ -328,8 +357,9 @@ int topology_mount(struct node node, struct disk_probe *probe)
     int result = visit_mounts(note_if_over, &(struct mount_search){node, probe});
 
     if (!result && !probe->mounted[0] && has_hidden_mount(node))
-        snprintf(probe->mounted, sizeof probe->mounted,
-                 "in a container or a service's own namespace, or since a lazy unmount");
+        snprintf(
+            probe->mounted, sizeof probe->mounted,
+            "in a container or a service, or since a lazy unmount, until what holds it there ends");
     return result;
 }
 

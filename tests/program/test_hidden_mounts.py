@@ -54,6 +54,7 @@ def make(new_array, disks):
 def mount(disks, device):
     folder = disks.new_folder()
     command("mount", device, folder)
+    disks.stack.callback(subprocess.run, ["umount", "--quiet", folder])
     return folder
 
 
@@ -88,3 +89,19 @@ def test_one_on_a_protected_disk_is_no_obstacle(make, disks):
         array.run("sync")
         array.assert_healthy()
         assert is_protected(partition)
+
+
+@pytest.mark.parametrize("mode", ["ro", "rw"])
+def test_a_btrfs_is_seen_on_all_of_its_devices(new_array, disks, mode):
+    if not shutil.which("mkfs.btrfs"):
+        pytest.skip("mkfs.btrfs is not installed")
+    array = new_array(sizes=(MIB, MIB), parity=1)
+    one, two = disks.blank(SIZE), disks.blank(SIZE)
+    command("mkfs.btrfs", "-q", "--mixed", "-dsingle", "-msingle", one, two)
+    array.configure(data1=two)
+    array.run("create")
+    with disks.mounted(f"-o{mode},device={two}", one) as folder:
+        if mode == "ro":
+            array.run("sync")
+        else:
+            assert f"read-write at {folder}" in array.run("sync", expect=FAILED)["error"]
