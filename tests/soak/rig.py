@@ -14,7 +14,8 @@ from members import Member, can_fail_disks
 NAME = "soak"
 # What `memory` does not cover: the programs' code, stacks, connections and a job's bitmaps.
 OVERHEAD = 24 * MIB
-REMOTE_OVERHEAD = 4 * MIB  # for each remote member, as docs/architecture.md says
+# For each member, and more for a remote one, as docs/architecture.md says.
+MEMBER_OVERHEAD, REMOTE_OVERHEAD = MIB, 4 * MIB
 
 
 @dataclass
@@ -144,8 +145,9 @@ class Rig:
     def check_memory(self):
         status = Path(f"/proc/{self.daemon.pid}/status").read_text()
         self.peak = max(self.peak, int(re.search(r"VmHWM:\s*(\d+)", status)[1]) * KIB)
-        remotes = sum(bool(member.server) for member in self.members.values())
-        bound = self.shape.memory + OVERHEAD + remotes * REMOTE_OVERHEAD
+        bound = self.shape.memory + OVERHEAD + sum(
+            REMOTE_OVERHEAD if member.server else MEMBER_OVERHEAD
+            for member in self.members.values())
         assert self.peak <= bound or is_sanitized(), (
             f"the daemon took {self.peak // MIB} MiB, with memory = {self.shape.memory // MIB}M")
 

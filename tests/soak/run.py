@@ -71,7 +71,7 @@ def report(seconds, counts, peaks):
     print("Peak memory:", ", ".join(f"{peak // MIB} MiB with memory = {memory // MIB}M"
                                     for memory, peak in sorted(peaks.items())),
           "(not checked under a sanitizer)" if is_sanitized()
-          else f"(at most {OVERHEAD // MIB} MiB more is allowed)")
+          else f"(at most {OVERHEAD // MIB} MiB more is allowed, and a share for each member)")
     missed = [name for name in expected if not counts[name]]
     if missed and seconds >= THOROUGH:
         print("FAILED: never reached:", ", ".join(missed))
