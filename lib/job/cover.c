@@ -13,6 +13,7 @@
 #include "membership/quorum.h"
 #include "policy/mismatch.h"
 #include "policy/snapshot.h"
+#include "policy/stamps.h"
 #include "stripe/compute.h"
 
 #include <errno.h>
@@ -192,10 +193,11 @@ static void delta_matrix(struct computation *computation, const struct coding *c
             *matrix++ = n ? n == r + 1 : array->stripes->code[r * array->k + delta->column];
 }
 
-/* It went with an earlier disk. A block that was only unreadable may yet be read. */
-static bool is_lost(const struct block_record *record)
+/* It went with an earlier disk. A block that was only unreadable may yet be read from its own. */
+static bool is_lost(const struct array *array, unsigned column, const struct block_record *record)
 {
-    return record->state == BLOCK_VOID && record->fingerprint != FINGERPRINT_UNREADABLE;
+    return record->state == BLOCK_VOID && (record->fingerprint != FINGERPRINT_UNREADABLE ||
+                                           !member_is_stamped_disk(array, &array->members[column]));
 }
 
 static void take_sums(struct computation *computation, unsigned i, const struct coding *coding,
@@ -204,7 +206,7 @@ static void take_sums(struct computation *computation, unsigned i, const struct 
     const struct delta *delta = CONTAINER_OF(computation, struct delta, computation);
     const struct array *array = delta->stripe->array;
     struct block_record *next = &delta->records[(size_t)i * array->columns];
-    bool stays_lost = delta->cover->joins && is_lost(&next[delta->column]);
+    bool stays_lost = delta->cover->joins && is_lost(array, delta->column, &next[delta->column]);
 
     next[delta->column] =
         (struct block_record){delta->cover->joins ? sums[0] : array->zero_sum, FINGERPRINT_NONE,
@@ -228,7 +230,7 @@ static int commit(struct delta *delta)
 
         if (delta->tasks[i] == TASK_MARK)
             *own = (struct block_record){array->zero_sum, FINGERPRINT_NONE, BLOCK_GOOD};
-        if (delta->tasks[i] == TASK_VOID && !is_lost(own))
+        if (delta->tasks[i] == TASK_VOID && !is_lost(array, delta->column, own))
             *own = (struct block_record){array->zero_sum, FINGERPRINT_UNREADABLE, BLOCK_VOID};
         for (unsigned r = 0; delta->tasks[i] == TASK_DELTA && r < array->m; r++) {
             bytes[at + array->k + r] = stripe_spare(stripe, r, i);

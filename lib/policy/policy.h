@@ -78,7 +78,8 @@ struct guarded {
 struct tally {
     const struct member *without; /* counted as out though it is not; or NULL */
     uint64_t damaged[MAX_COLUMNS], unknown[MAX_COLUMNS];
-    bool unreadable[MAX_COLUMNS]; /* some damaged block was never read */
+    bool unreadable[MAX_COLUMNS];     /* some damaged block was never read */
+    bool awaits_reading[MAX_COLUMNS]; /* some void block was never read */
     uint64_t filled_damaged[MAX_COLUMNS], filled_unknown[MAX_COLUMNS]; /* read, and not zeros */
     uint64_t unsynced_rows;
     uint64_t unsynced_bytes; /* the data in them that has no parity */

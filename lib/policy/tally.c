@@ -143,6 +143,7 @@ static void tally_row(const struct array *array, struct tally *tally, uint64_t r
         tally->unknown[member->index] += state == BLOCK_UNKNOWN;
         tally->unreadable[member->index] |=
             state == BLOCK_DAMAGED && block->fingerprint == FINGERPRINT_UNREADABLE;
+        tally->awaits_reading[member->index] |= block_awaits_reading(block);
         tally->rewritten |= state == BLOCK_REWRITTEN;
         unsynced |= state == BLOCK_REWRITTEN;
         if (c < array->k && (!covered || state == BLOCK_REWRITTEN))

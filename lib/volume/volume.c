@@ -184,6 +184,12 @@ static int renew_stamps(struct array *array)
         /* No export changes a size, so another size is an edit already, and must stay one. */
         if (!(entry_of(array, member)->flags & ENTRY_OUTGROWN))
             stamp.size = entry_of(array, member)->size;
+        /* A copy must not pass for the disk that may yet give those bytes. */
+        if (tally_of(array)->awaits_reading[member->index] &&
+            !member_is_stamped_disk(array, member)) {
+            stamp.inode = entry_of(array, member)->stamp.inode;
+            stamp.birth = entry_of(array, member)->stamp.birth;
+        }
         if (guarded_of(array, member->index)->doubted && member->disk->info.can.keep_mtime)
             stamp.ctime = DOUBTED_CTIME;
         member_note_stamp(array, member, stamp);

@@ -1,12 +1,13 @@
 """grow and retire, of inplace arrays, where they meet blocks that cannot be read or restored."""
 
+import os
 import shutil
 
 import pytest
 
 from arrays import BLOCK, noise
 from disks import command
-from harness import FAILED, LOST, MIB, OK, patch
+from harness import FAILED, LOST, MIB, OK, patch, wait_until
 from on_disk import PAGE, SUSPECT_AFTER, entry_offset, label_field, set_label_field
 from test_grow import add, begin
 
@@ -106,6 +107,40 @@ def test_a_block_never_read_stays_lost_on_a_rescued_copy(new_array, site, disks,
         assert array.status(expect=LOST)["lost"] == lost
     array.run("sync", "--changed", "data4", "--accept-lost")
     array.assert_healthy()
+
+
+def test_serving_a_rescued_device_does_not_make_it_the_disk_itself(new_array, site, disks):
+    """The gap is clear of the ends, which are read at each start."""
+    array = new_array(export="yes").protect()
+    image, gap = site.image("new", 2 * MIB), 35 * MIB + 3 * BLOCK
+    patch(image, gap, noise(BLOCK))
+    os.truncate(image, 40 * MIB)
+    disk = disks.faulty(image)
+    array.configure(data4=disk.path)
+    with disk.failing("pread", gap, gap + 1):
+        lost = array.run("grow", expect=LOST)["lost"]
+    patch(copy := shutil.copy(image, site.folder / "rescued"), gap, bytes(4096))
+    array.configure(data4=disks.loop(copy))
+    site.start_daemon().stop()
+    array.configure(export="no")
+    array.run("sync", expect=None)
+    assert array.status(expect=LOST)["lost"] == lost
+
+
+@pytest.mark.parametrize("served", ["no", "yes"])
+def test_a_grow_resumed_on_a_rescued_copy_keeps_its_gap_lost(new_array, site, disks, served):
+    array = new_array(sizes=(2 * MIB,) * 3, export=served).protect()
+    disk = disks.faulty(image := site.image("new", 2 * MIB))
+    array.configure(data4=disk.path)
+    with disk.failing("pread", BLOCK, BLOCK + 1):
+        daemon = site.start_daemon()
+        begin(array, "grow")
+        wait_until(lambda: array.job()["done_bytes"] > MIB // 2, "the gap to be passed")
+        array.run("cancel")
+        daemon.stop()
+    patch(copy := shutil.copy(image, site.folder / "rescued"), BLOCK, bytes(4096))
+    array.configure(data4=disks.loop(copy), rate_limit=None)
+    assert [span["offset"] for span in array.run("grow", expect=LOST)["lost"]] == [BLOCK]
 
 
 def test_no_loss_is_promised_while_the_rest_of_a_larger_disk_is_taken_in(new_array, site, disks):
