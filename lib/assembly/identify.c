@@ -30,14 +30,16 @@ struct sample {
     uint64_t owed_row;
 };
 
-/* Of a member that was failed with no volume running, nothing says which rows those are. It is
- * sampled in all, or it would pass whatever it holds. */
+/* Of a member that was failed with no volume running, nothing says which rows those are. Unless its
+ * stamp shows it untouched, it is sampled in all, or it would pass whatever it holds. */
 static bool was_written_without(const struct sample *sample, uint64_t row)
 {
-    const struct entry *entry = entry_of(sample->array, sample->member);
+    const struct member *member = sample->member;
+    const struct entry *entry = entry_of(sample->array, member);
+    bool untouched = member->disk->info.can.keep_mtime && member->stamp.mtime == entry->stamp.mtime;
 
     return entry->flags & ENTRY_MISSED_WRITES && entry->state != ENTRY_REBUILDING &&
-           (entry->missed_after || entry->state != ENTRY_FAILED) &&
+           (entry->missed_after || entry->state != ENTRY_FAILED || untouched) &&
            record_txn(sample->array, row) > entry->missed_after;
 }
 
@@ -426,9 +428,10 @@ void identify_member(struct array *array, struct member *member)
     if (!member->identified)
         describe_foreign_disk(array, member, half_built);
     if (was_edited_while_out(array, member)) {
+        if (member->identified || entry_of(array, member)->missed_after)
+            draft_set(member, MEMBER_FOREIGN,
+                      "has been written to while its export went on without it");
         member->identified = member->rewritten = false;
-        draft_set(member, MEMBER_FOREIGN,
-                  "has been written to while its export went on without it");
     }
     if (member->identified)
         describe_known(member, &sample, half_built);

@@ -398,3 +398,12 @@ def test_a_member_that_was_out_and_is_overwritten_keeps_no_export_off(on_devices
     assert array["data1"].read_bytes() == other
     array.run("rebuild", "--wipe", "data1")
     array.assert_readable_alone()
+
+
+def test_an_untouched_file_that_was_failed_with_no_daemon_needs_no_wipe(site):
+    array = serve(site, data1=site.image("one", MIB), data2=site.image("two", MIB))
+    with array.stopped():
+        array.run("fail", "data1", expect=None)
+    array.export["data1"].fill()
+    array.run("rebuild", "data1")
+    array.assert_readable_alone()
