@@ -94,6 +94,9 @@ static const char *const templates[ADVICE_KINDS] = {
         "create never writes to a data member, so --wipe {member} is a mistake",
     [ADVISE_OCCUPIED] = "{member} passed for blank, but may hold something else; check its path, "
                         "or to overwrite it, run gpuraid rebuild {array} --wipe {member}",
+    [ADVISE_OLD_PATH_OR_REBUILD] =
+        "if the old disk of {member} works and has not been reused, put its path back and run "
+        "gpuraid reload; if not, run gpuraid rebuild {array}",
     [ADVISE_PUT_BACK] = "if it was an edit, run gpuraid put-back {array} {other}",
     [ADVISE_REBUILD] = "run gpuraid rebuild {array}",
     [ADVISE_REBUILD_BEFORE_EDITS] = "first run gpuraid rebuild {array}",

@@ -105,10 +105,10 @@ static bool has_identity(struct array *array, const struct label *label,
 }
 
 /* A disk that has been away since its key changed may have been put to another use. Samples can
- * miss that, so it takes a label on the disk, or the order to move the member. */
-static bool may_come_back(const struct member *member, const struct entry *entry)
+ * miss that, so it takes a label on the disk. */
+static bool may_come_back(const struct member *member)
 {
-    return member->metadev == member->disk || entry->half_copy.path_sum;
+    return member->metadev == member->disk;
 }
 
 /* A member that needs more than a volume's catch-up is rebuilt where its key says. */
@@ -121,7 +121,7 @@ static bool may_be_on_former(const struct array *array, const struct label *labe
     const struct entry *entry = &label->entries[member->index];
 
     return entry->state == ENTRY_OK ||
-           (entry->state == ENTRY_STALE && is_served(&array->spec) && may_come_back(member, entry));
+           (entry->state == ENTRY_STALE && is_served(&array->spec) && may_come_back(member));
 }
 
 /* Leaves it open only if so. */
@@ -357,8 +357,16 @@ static bool is_awaited(const struct array *array, const struct member *member)
     unsigned slot = slot_of(array, member);
 
     return array->membership->formers[slot] && !array->membership->unfit[slot] &&
-           may_be_on_former(array, array->label, member) &&
-           may_come_back(member, entry_of(array, member));
+           may_be_on_former(array, array->label, member) && may_come_back(member);
+}
+
+bool former_is_passed_over(const struct array *array, const struct member *member)
+{
+    unsigned slot = slot_of(array, member);
+
+    return array->view->online && array->membership->formers[slot] &&
+           !array->membership->unfit[slot] && !may_come_back(member) &&
+           entry_of(array, member)->state == ENTRY_STALE;
 }
 
 bool former_may_be_back(const struct array *array, const struct member *member)

@@ -26,8 +26,11 @@
 
 #include "membership/array.h"
 
-/* These four do not wait. NULL unless the member is on its former disk. */
+/* These five do not wait. NULL unless the member is on its former disk. */
 struct disk *member_successor(const struct array *array, const struct member *member);
+/* Whether the member is out since its former disk has gone away, and only the operator can say
+ * that the disk is unchanged. */
+bool former_is_passed_over(const struct array *array, const struct member *member);
 /* Whether some key of the configuration has this path. */
 bool path_is_configured(const struct array *array, const char *path);
 /* Whether this process has served or recalled any member's disk. */

@@ -176,6 +176,8 @@ static void judge_unlabelled(const struct array *array, struct array_verdict *ve
 
 static enum advice_kind way_back(const struct array *array, const struct member *member)
 {
+    if (former_is_passed_over(array, member) && (member->blank || !member->readable))
+        return ADVISE_OLD_PATH_OR_REBUILD;
     if (!member->readable)
         return ADVISE_RECONNECT_OR_REBUILD;
     if (member->encloses)

@@ -277,8 +277,8 @@ def test_with_the_only_parity_and_a_data_key_changed_the_old_path_is_advised(new
 
 
 @pytest.mark.parametrize("member", ["data1", "parity1"])
-@pytest.mark.parametrize("restarted", [False, True])
-def test_a_late_old_disk_with_no_label_is_left_alone(site, disks, member, restarted):
+@pytest.mark.parametrize("when", ["served", "reloaded", "cancelled"])
+def test_a_late_old_disk_with_no_label_is_left_alone(site, disks, member, when):
     devices = {key: disks.loop(site.image(key, 8 * MIB)) for key in ("data1", "data2")}
     devices["parity1"] = disks.blank(8 * MIB)
     old, link = devices[member], site.folder / "by-id"
@@ -286,17 +286,24 @@ def test_a_late_old_disk_with_no_label_is_left_alone(site, disks, member, restar
     array = Exported(site, sizes=(), parity=0, export="yes", meta1=site.folder / "meta1",
                      parity2=site.folder / "parity2", **{**devices, member: link})
     array.serve().run("sync")
+    rekey(array, member, disks.blank(8 * MIB))
+    if when == "cancelled":
+        array.reload(rate_limit="1M")
+        array.run("replace", member, "--background")
+        array.wait_for_progress(0.1)
+        array.run("cancel")
+        array.reload(rate_limit=None)
     with array.stopped():
         link.unlink()
-        array.configure(**{member: disks.blank(8 * MIB)})
     array.export["data1"].scribble()
     command("/sbin/mkfs.ext4", "-qF", "-O", "^has_journal", "-E", "nodiscard", unprotected(old))
     formatted = digest(old)
     link.symlink_to(old)
-    if restarted:
-        array.stop()
-        array.start()
+    if when == "reloaded":
+        rekey(array, member, disks.blank(8 * MIB))
     assert member_of(array, member)["path"] == str(array[member])
+    if when == "cancelled":
+        array.run("rebuild", "--wipe", member)
     array.rebuild()
     array.assert_intact()
     assert digest(old) == formatted
@@ -310,3 +317,13 @@ def test_a_late_disk_under_a_new_name_is_found_beside_a_blank_spare(volume):
     away.rename(volume["disk2"])
     wait_until(lambda: "all members are in again" in volume.daemon.log, "its return, unasked")
     volume.export.assert_intact()
+
+
+def test_an_old_disk_that_drops_out_is_not_rebuilt_without_a_word(exported, site):
+    old = rekey(exported, "data1", blank(site.folder / "new", 2 * MIB))
+    away = old.rename(old.with_name("away"))
+    wait_until(lambda: "data1" in exported.unwell(), "it to be out")
+    away.rename(old)
+    assert "put its path back" in exported.status()["advice"]
+    rekey(exported, "data1", old)
+    exported.wait_until_healthy()
