@@ -25,25 +25,36 @@ static int connect_as_allowed(const char *path)
     return fd < 0 ? -EACCES : fd;
 }
 
-/* Takes over `words`. */
+/* Closes `fd`. Sets `unread` if the other end has gone without reading the request. */
+static json_t *converse(int fd, const char *line, bool quick, bool *unread)
+{
+    struct timeval patience = {.tv_sec = quick ? QUICK_REPLY_SECONDS : 0};
+    FILE *stream = must(fdopen(fd, "r"));
+
+    setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
+
+    /* If this fails, the daemon may still have said why. */
+    bool unsent = send(fd, line, strlen(line), MSG_NOSIGNAL) < 0;
+    json_t *reply = json_loadf(stream, JSON_DISABLE_EOF_CHECK, NULL);
+
+    *unread = !reply && (unsent || (ferror(stream) && errno == ECONNRESET));
+    fclose(stream);
+    return reply;
+}
+
+/* Takes over `words`. systemd closes the socket a moment after the daemon has stopped, so a request
+ * that nobody has read is made once more. */
 static json_t *ask(const char *path, json_t *words, bool quick)
 {
     char *line = socket_line(words);
-    struct timeval patience = {.tv_sec = quick ? QUICK_REPLY_SECONDS : 0};
-    int fd = connect_as_allowed(path);
+    int fd = 0;
+    bool unread = true;
     json_t *reply = NULL;
     struct error error;
 
     json_decref(words);
-    if (fd >= 0) {
-        FILE *stream = must(fdopen(fd, "r"));
-
-        setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
-        /* If this fails, the daemon may still have said why. */
-        send(fd, line, strlen(line), MSG_NOSIGNAL);
-        reply = json_loadf(stream, JSON_DISABLE_EOF_CHECK, NULL);
-        fclose(stream);
-    }
+    for (unsigned tries = 0; unread && tries < 2 && (fd = connect_as_allowed(path)) >= 0; tries++)
+        reply = converse(fd, line, quick, &unread);
     free(line);
     if (json_is_integer(json_object_get(reply, "exit")))
         return reply;

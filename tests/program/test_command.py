@@ -1,12 +1,14 @@
 """The gpuraid command: its arguments, its text, and its choice between the daemon and itself."""
 
 import re
+import select
 import signal
 import socket
 
 import pytest
 
-from harness import DEGRADED, FAILED, KIB, MIB, OK, UNSYNCED, USAGE, digests, patch, wait_until
+from harness import DEGRADED, FAILED, KIB, MIB, OK, PATIENCE, UNSYNCED, USAGE, digests, patch
+from harness import wait_until
 
 UUID = "0b0f3c1e-8a54-4c0e-9d3b-6f1e2a7c5d90"
 
@@ -169,6 +171,16 @@ def test_a_daemon_that_dies_in_a_request_is_not_taken_for_success(site):
             client.sendall(b'{"arrays": [')
     result = command.wait()
     assert result.status == FAILED and "did not answer" in result.stderr
+
+
+def test_a_socket_that_is_closed_with_the_request_unread_is_no_daemon(site):
+    with socket.socket(socket.AF_UNIX) as server:
+        server.bind(str(site.socket))
+        server.listen()
+        command = site.spawn("gpuraid", "--json", "stats")
+        assert select.select([server], [], [], PATIENCE)[0]
+    result = command.wait()
+    assert (result.status, result["daemon"]) == (OK, False)
 
 
 def test_output_that_cannot_be_written_is_a_failure(site):
