@@ -5,6 +5,7 @@
 #include "membership/former.h"
 #include "membership/health.h"
 #include "membership/labels.h"
+#include "membership/lease.h"
 #include "membership/listed.h"
 #include "membership/member.h"
 #include "membership/mirror.h"
@@ -216,10 +217,13 @@ int shape_stop(struct job *job, const struct member *except)
 
 int shape_switch(struct job *job, struct label *next)
 {
-    int result = labels_switch(job->array, next);
+    struct policy *policy = job->array->policy;
+    bool leased = lease_is_held(job->array);
+    int missed = labels_switch(job->array, next);
 
     free(next);
-    if (result)
+    policy->agreed = policy->paused && !missed && !leased;
+    if (missed < 0)
         return job_fail(job, "no member of %s has taken its new label; check the disks", job->name);
     job->goes_on = true;
     return 0;

@@ -231,18 +231,22 @@ int labels_write_ahead(struct array *array, const struct label *next, struct dis
 
 int labels_switch(struct array *array, struct label *next)
 {
-    int result = -EIO;
+    unsigned taken = 0, missed = 0;
 
     assert(!array->view->online && !array->view->suspended && !array->membership->tokens_owed);
     next->sequence = array->label->sequence + 1;
     own_view(array)->writing = false;
     FOR_EACH_METADEV (array, member) {
         next->self = member->index - array->first_metadev + label_first_metadev(next);
-        if (member->active && next->self < next->k + next->m && !write_both(array, next, member))
-            result = 0;
+        if (next->self >= next->k + next->m)
+            continue;
+        if (member->active && !write_both(array, next, member))
+            taken++;
+        else
+            missed++;
     }
     array_halt(array, OUTCOME_FAILED, "array %s is changing its shape", array->spec.name);
-    return result;
+    return taken ? (int)missed : -EIO;
 }
 
 int labels_erase(struct array *array, struct disk *disk)

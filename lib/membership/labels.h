@@ -37,7 +37,8 @@ int labels_write_spare(struct array *array, struct disk *disk, bool sampled);
 /* First, to each disk that `next` adds with its records. That label never outranks a member's. */
 int labels_write_ahead(struct array *array, const struct label *next, struct disk *disk,
                        unsigned self);
-/* Then to the members. It leaves the array suspended. -EIO if none of them has taken it. */
+/* Then to the members. It leaves the array suspended. Returns how many have not taken it, or
+ * -EIO if none has. */
 int labels_switch(struct array *array, struct label *next);
 
 /* Of a disk that is no longer a member. 0 or -errno. */

@@ -300,8 +300,9 @@ int faults_fail_members(struct array *array, const struct faults *faults)
     return array->view->suspended ? -1 : 0;
 }
 
-/* Half of the metadata devices or fewer could be a set that the others have left behind. */
-void quorum_check(struct array *array)
+/* Half of the metadata devices or fewer could be a set that the others have left behind. If all
+ * have just agreed, half may go on, as they would have done had the volume not paused. */
+void quorum_check(struct array *array, bool agreed)
 {
     const struct member *absent = NULL;
     const struct label *label = array->label;
@@ -316,7 +317,7 @@ void quorum_check(struct array *array)
         present += member->active;
         absent = absent || member->active ? absent : member;
     }
-    if (2 * present > expected || !absent || members_out(array) > array_tolerance(array))
+    if (2 * present + agreed > expected || !absent || members_out(array) > array_tolerance(array))
         return;
     own_view(array)->lacks_quorum = true;
     array_halt_with(array, advise(array, ADVISE_RECONNECT_OR_FAIL, absent),

@@ -32,5 +32,6 @@ int faults_fail_members(struct array *array, const struct faults *faults);
 /* Those that hold the records, but for one on `except`, which may be NULL. Does not wait. */
 unsigned metadevs_count(const struct array *array, const struct disk *except);
 
-/* Halts an array that is about to go online with too few of its metadata devices. Does not wait. */
-void quorum_check(struct array *array);
+/* Halts an array that is about to go online with too few of its metadata devices. `agreed` says
+ * that this process has just given all of them the same label. Does not wait. */
+void quorum_check(struct array *array, bool agreed);

@@ -103,6 +103,7 @@ struct policy {
     struct foreign_writes foreign_writes[MAX_DATA];
     bool in_job;
     bool paused;     /* the volume has stopped under its clients, for a change of shape */
+    bool agreed;     /* and all of its metadata devices, which are local, have the new label */
     bool remembered; /* the state folder says that the array has had a label */
     int64_t seen_rests_until;
     int64_t next_damage_event, next_refusal_event, next_unsaved_warning;

@@ -48,7 +48,7 @@ static bool assemble_and_start(struct supervisor *supervisor, enum look look,
                   (supervisor->volume.served || (look == LOOK_TO_WORK && needs_volume(array)));
 
     if (array->spec.export || needs_volume(array) || lease_is_held(array))
-        quorum_check(array);
+        quorum_check(array, array->policy->agreed);
     if (wanted && !array->view->suspended && !array->view->read_only && !supervisor->closing &&
         members_out(array) <= array_tolerance(array) && !refuse_swaps(array, &swap) &&
         (service_was_interrupted(array) || !was_edited(array)) && volume_start(&supervisor->volume))
@@ -78,7 +78,7 @@ void upkeep_look(struct supervisor *supervisor, enum look look, struct waivers w
 
     bool edited = !view->online && assemble_and_start(supervisor, look, waivers);
 
-    array->policy->paused = false;
+    array->policy->paused = array->policy->agreed = false;
     if (edited)
         assemble_and_start(supervisor, LOOK_ONLY, waivers);
     if (view->online && !view->suspended)

@@ -236,6 +236,19 @@ def test_a_new_member_that_comes_into_use_before_the_switch_stays_out(exported):
     array.assert_intact()
 
 
+def test_clients_outlast_the_loss_of_half_of_the_labels_at_the_switch(exported):
+    array = exported
+    add(array, data4=MIB)
+    array.reload(rate_limit="1K")
+    with array.export["data1"].in_use():
+        array.run("grow", "--background")
+        array.lose("parity1")
+        array.reload(rate_limit=None)
+        array.wait_for_job()
+    assert not array.status()["exports_off"]
+    array.export["data1"].assert_intact()
+
+
 def test_a_direct_write_holds_up_the_switch_and_not_the_clients(new_array, site, disks):
     device = disks.blank(MIB)
     array = new_array(export="yes", data2=device)
