@@ -142,10 +142,15 @@ static void check_losses(const struct live_model *model, struct reply reply)
             reply_text(reply));
 }
 
-/* Of a plain member that was away, the few blocks that can still be sampled may all be rotten. */
+/* Of a plain member that was away, or is tiny, the few blocks that can be sampled may all be
+ * rotten. */
 static void note_strangers(struct live_model *model, struct reply status)
 {
-    FOR_EACH_IN (live_plain(model) & model->suspects, index)
+    member_set tiny = 0;
+
+    FOR_EACH_IN (live_plain(model), index)
+        tiny |= model->members[index].size <= 4 * model->block ? MEMBER(index) : 0;
+    FOR_EACH_IN (live_plain(model) & (model->suspects | tiny), index)
         for (uint64_t row = 0; row < model->row_count; row++)
             if (model->rows[row].rotten & MEMBER(index) &&
                 json_says(reply_member(status, index, "state"), "foreign"))
