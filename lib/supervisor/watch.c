@@ -30,8 +30,9 @@ struct watch {
     struct supervisor *supervisor;
     struct array *array;
     int64_t out_since[MAX_COLUMNS]; /* 0 while it is in service */
-    unsigned returns[MAX_COLUMNS];
-    int64_t last_return[MAX_COLUMNS];
+    /* By path, since the disk that takes a place is not to blame for the one before it. */
+    unsigned returns[MAX_PATHS];
+    int64_t last_return[MAX_PATHS];
     int64_t not_before;
 
     int64_t started, next_roll;
@@ -43,17 +44,17 @@ struct watch {
 static bool may_return(struct watch *watch, const struct member *member)
 {
     int64_t now = loop_now(watch->array->loop);
-    unsigned c = member->index;
+    unsigned path = member->path;
 
     if (member->state != MEMBER_STALE || !member->identified ||
         (member->metadev && !member->labelled))
         return false;
-    if (now - watch->last_return[c] > RETURNS_FORGOTTEN)
-        watch->returns[c] = 0;
-    if (watch->returns[c] == MAX_RETURNS)
+    if (now - watch->last_return[path] > RETURNS_FORGOTTEN)
+        watch->returns[path] = 0;
+    if (watch->returns[path] == MAX_RETURNS)
         return false;
-    watch->returns[c]++;
-    watch->last_return[c] = now;
+    watch->returns[path]++;
+    watch->last_return[path] = now;
     return true;
 }
 

@@ -9,6 +9,8 @@
 #define BLOCK 4096
 #define DISKS 4
 #define DATA 2
+#define SPARE DISKS
+#define SPARE_DELAY (600 * SECOND)
 #define ROW_BYTES ((uint64_t)DATA * BLOCK)
 #define FILLED_ROWS 200
 
@@ -16,7 +18,7 @@
 struct story {
     struct bed *bed;
     struct export *export;
-    struct medium *media[DISKS];
+    struct medium *media[DISKS + 1]; /* the last is the spare, in a story that has one */
     uint64_t data_offset;
     uint8_t truth[FILLED_ROWS * ROW_BYTES];
     /* By row: the disks whose blocks were read and written. */
@@ -205,6 +207,31 @@ static void a_member_taken_out_waits_for_a_rebuild(struct story *story)
     check_with_only(story, 0xc);
 }
 
+/* The disk misses a write. Returns whether the array has taken it back by itself. */
+static bool returns_unasked(struct story *story, unsigned disk)
+{
+    const char *path = story->bed->spec.path[disk];
+
+    disks_unplug(story->bed->disks, path);
+    write_rows(story, 10, 1);
+    require(state_is(story, "degraded"), "not degraded");
+    disks_bind(story->bed->disks, path, story->media[disk]);
+    let_time_pass(story);
+    return state_is(story, "healthy");
+}
+
+static void returns_count_against_a_disk_and_not_its_successor(struct story *story)
+{
+    for (unsigned times = 0; times < 3; times++)
+        require(returns_unasked(story, 0), "it is not taken back after %u returns", times);
+    require(!returns_unasked(story, 0), "it is taken back a fourth time");
+    sim_sleep(story->bed->sim, SPARE_DELAY);
+    let_time_pass(story);
+    require(state_is(story, "healthy"), "the spare has not taken over");
+    require(returns_unasked(story, SPARE), "the spare is not taken back");
+    check_all(story);
+}
+
 static void an_export_outlives_its_enclosure(struct story *story)
 {
     struct payload payload;
@@ -360,6 +387,7 @@ static void a_scrub_that_yields_leaves_slots_to_others(struct story *story)
 
 struct plot {
     void (*tell)(struct story *story);
+    unsigned spares;
 };
 
 static void set_the_scene(struct bed *bed, void *arg)
@@ -368,8 +396,9 @@ static void set_the_scene(struct bed *bed, void *arg)
     struct story *story = NEW(struct story, 1);
 
     story->bed = bed;
-    live_shape_striped(bed, DATA, DISKS - DATA, 0, BLOCK, BLOCK);
-    for (unsigned disk = 0; disk < DISKS; disk++)
+    live_shape_striped(bed, DATA, DISKS - DATA, plot->spares, BLOCK, BLOCK);
+    bed->spec.spare_delay = SPARE_DELAY;
+    for (unsigned disk = 0; disk < DISKS + plot->spares; disk++)
         story->media[disk] =
             disks_add(bed->disks, bed->spec.path[disk], false, live_member_bytes(2 * MIB));
     start(story);
@@ -392,9 +421,10 @@ static void tell(void **state)
     live_run(setting("GPURAID_TEST_SEED", 1), set_the_scene, *state);
 }
 
-#define STORY(function)                                                                            \
+#define STORY(function, ...)                                                                       \
     {                                                                                              \
-        .name = #function, .test_func = tell, .initial_state = &(struct plot){function},           \
+        .name = #function, .test_func = tell,                                                      \
+        .initial_state = &(struct plot){.tell = function, __VA_ARGS__},                            \
     }
 
 int main(void)
@@ -404,6 +434,7 @@ int main(void)
         STORY(a_degraded_row_is_read_in_one_go),
         STORY(a_member_returns_across_a_cut),
         STORY(a_member_taken_out_waits_for_a_rebuild),
+        STORY(returns_count_against_a_disk_and_not_its_successor, .spares = 1),
         STORY(an_export_outlives_its_enclosure),
         STORY(a_split_is_not_merged),
         STORY(a_returning_member_restores_what_was_marked_lost),
