@@ -202,6 +202,15 @@ enum writers disk_find_writers(struct disk *disk)
     return perform(disk, &model) || !info.can.keep_mtime ? WRITERS_UNKNOWN : info.writers;
 }
 
+struct file_room disk_find_room(struct disk *disk)
+{
+    struct disk_info info = {0};
+    struct pending model = {.request = {.kind = REQUEST_STAT, .find_room = true},
+                            .info_out = &info};
+
+    return inquire(disk, &model) ? (struct file_room){0} : info.room;
+}
+
 static int probe_disk(struct disk *disk, struct disk_probe *probe, bool mounts_only)
 {
     *probe = (struct disk_probe){0};

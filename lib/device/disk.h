@@ -122,6 +122,8 @@ int disk_stat_writable(struct disk *disk);
  * other writers from readers, so it answers "none" or "unknown".
  */
 enum writers disk_find_writers(struct disk *disk);
+/* Of what is open. Zeros after an error, and for anything but a file. */
+struct file_room disk_find_room(struct disk *disk);
 int disk_probe(struct disk *disk, struct disk_probe *probe);
 /* The same without the signature, so that the disk is not read. */
 int disk_find_mount(struct disk *disk, struct disk_probe *probe);

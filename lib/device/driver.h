@@ -48,6 +48,11 @@ struct capabilities {
 #define BLOCK_DEVICE_CAPABILITIES                                                                  \
     ((struct capabilities){.protect = true, .count_writes = true, .renumber = true})
 
+/* Of a file. Both are 0 on a filesystem that does not tell its size. */
+struct file_room {
+    uint64_t holes, free; /* bytes: not yet allocated to it, and left in its filesystem */
+};
+
 struct disk_info {
     struct stamp stamp;
     struct traffic traffic;
@@ -58,6 +63,7 @@ struct disk_info {
     uint64_t drive;       /* equal for members on the same physical device, as far as is known */
     uint64_t whole;       /* of a partition, its disk's device number; of another device, its own */
     enum writers writers; /* only in the answer to a request with `find_writers` */
+    struct file_room room; /* likewise, with `find_room` */
 };
 
 struct disk_probe {
@@ -111,6 +117,7 @@ struct request {
     enum open_mode mode;
     bool would_be;       /* with REQUEST_LOOK: only the `drive` that a new file there would be on */
     bool find_writers;   /* with REQUEST_STAT */
+    bool find_room;      /* with REQUEST_STAT */
     bool mounts_only;    /* with REQUEST_PROBE: no signature, so nothing is read */
     bool check_writable; /* with REQUEST_STAT: -EROFS if a writable one has become read-only */
     bool unfenced;       /* with REQUEST_WRITE: it is made whatever the fence says */

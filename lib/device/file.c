@@ -111,12 +111,25 @@ static bool has_become_read_only(const struct file *file)
            (pwrite(file->fd, "", 0, 0) < 0 && (errno == EROFS || errno == EPERM));
 }
 
+static struct file_room find_room(int fd)
+{
+    struct statvfs filesystem;
+    struct statx status;
+
+    if (fstatvfs(fd, &filesystem) || !filesystem.f_blocks || get_status(fd, "", &status))
+        return (struct file_room){0};
+    return (struct file_room){status.stx_size - MIN(status.stx_blocks * 512, status.stx_size),
+                              (uint64_t)filesystem.f_bavail * filesystem.f_frsize};
+}
+
 static int stat_file(struct file *file, struct request *request)
 {
     int result = describe_open(file->fd, &request->info);
 
     if (!result && request->check_writable && has_become_read_only(file))
         return -EROFS;
+    if (!result && request->find_room && request->info.sparse)
+        request->info.room = find_room(file->fd);
     if (!result && request->find_writers && request->info.can.keep_mtime) {
         pthread_mutex_lock(&file->flags);
         request->info.writers = sharing_find_writers(file->fd);

@@ -311,7 +311,7 @@ static int begin_widening(struct job *job)
     start->job = start->targets.job = job;
     start->array = job->array;
 
-    int result = check_new_disks(start);
+    int result = check_new_disks(start) ?: shape_check_room(job);
 
     if (!result) {
         measure(start);
@@ -352,7 +352,7 @@ static int take_room(struct job *job)
             job_warn(job, "nothing waits to be taken in");
         return 0;
     }
-    if (!job->switches && shape_check_start(job, NULL))
+    if (!job->switches && (shape_check_start(job, NULL) || shape_check_room(job)))
         return -1;
     sampled_describe(job);
     if (!job->switches)

@@ -238,7 +238,8 @@ static int copy_all(struct table *table)
         int64_t began = loop_now(job->loop);
         uint64_t read = job->read_bytes;
 
-        if (copy_unit(table, unit) || (job->read_bytes > read && shape_rest(job, began)))
+        if (copy_unit(table, unit) ||
+            (job->read_bytes > read && (shape_rest(job, began) || shape_check_room(job))))
             return -1;
         job->done_bytes += job->read_bytes - read;
         job->total_bytes = MAX(job->total_bytes, job->done_bytes);

@@ -100,6 +100,8 @@ static int run_step(struct step step, const struct widening *widening)
 {
     struct array *array = step.array = step.job->array;
 
+    if (shape_check_room(step.job))
+        return -1;
     step.next = label_copy(array->label);
     step.next->widening = *widening;
     parallel(array->loop, compute_depth(array->env->compute), work, &step);

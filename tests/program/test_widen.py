@@ -1,12 +1,13 @@
 """grow, of striped arrays: more disks, more parity and larger disks."""
 
 import os
+import shutil
 
 import pytest
 
 from harness import DEGRADED, FAILED, MIB, OK, USAGE, patch, wait_until
 from on_disk import INCOMPATIBLE, label_field
-from volumes import assert_same, blank
+from volumes import MEMBER_BYTES, assert_same, blank
 from wire import ENOSPC, GO, WRITE, Wire, string
 
 
@@ -345,4 +346,39 @@ def test_it_finishes_by_itself_on_a_spare(new_volume):
         volume.wait_for_job()
     assert volume.unwell() == {"disk1": "replaced"}
     volume.disks[0] = "spare1"
+    assert_grown(volume, 4)
+
+
+@pytest.mark.parametrize("words", [(), ("--dry-run",)])
+def test_it_does_not_begin_on_a_filesystem_that_it_could_fill(volume, disks, words):
+    folder = disks.small_filesystem(MIB)
+    add(volume, 1, make=lambda: blank(folder / "new"))
+    assert f"has {MIB} bytes free" in volume.run("grow", *words, expect=FAILED)["error"]
+    assert volume.status(expect=OK)["data"] == 3 and not os.stat(volume["disk6"]).st_blocks
+
+
+@pytest.mark.parametrize("parity", [2, 3])
+def test_it_stops_before_it_fills_a_filesystem(volume, disks, parity):
+    folder, names = disks.small_filesystem(16 * MIB), iter("ab")
+    add(volume, 2, parity, make=lambda: blank(folder / next(names)))
+    begin(volume)
+    volume.run("pause")
+    (folder / "filler").write_bytes(bytes(shutil.disk_usage(folder).free - 4 * MIB))
+    volume.run("resume")
+    volume.wait_for_job()
+    assert widening(volume) and "could fill it" in volume.daemon.log
+    volume.export.fill().scribble()
+    volume.export.assert_intact()
+    assert volume.status(expect=OK)["tolerates"] == 2
+    (folder / "filler").unlink()
+    volume.reload(rate_limit=None)
+    volume.run("grow")
+    assert_grown(volume, 7 - parity)
+
+
+def test_members_that_are_allocated_need_no_free_room(volume, disks):
+    new = disks.small_filesystem(MEMBER_BYTES) / "new"
+    new.write_bytes(bytes(MEMBER_BYTES))
+    add(volume, 1, make=lambda: new)
+    volume.run("grow")
     assert_grown(volume, 4)
