@@ -30,16 +30,14 @@ struct sample {
     uint64_t owed_row;
 };
 
-/* Of a member that was failed with no volume running, nothing says which rows those are. Unless its
- * stamp shows it untouched, it is sampled in all, or it would pass whatever it holds. */
+/* If the label does not say when a failed member left, it is sampled in all rows, or it would pass
+ * whatever it holds. */
 static bool was_written_without(const struct sample *sample, uint64_t row)
 {
-    const struct member *member = sample->member;
-    const struct entry *entry = entry_of(sample->array, member);
-    bool untouched = member->disk->info.can.keep_mtime && member->stamp.mtime == entry->stamp.mtime;
+    const struct entry *entry = entry_of(sample->array, sample->member);
 
     return entry->flags & ENTRY_MISSED_WRITES && entry->state != ENTRY_REBUILDING &&
-           (entry->missed_after || entry->state != ENTRY_FAILED || untouched) &&
+           (entry->missed_after || entry->state != ENTRY_FAILED) &&
            record_txn(sample->array, row) > entry->missed_after;
 }
 

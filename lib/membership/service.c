@@ -78,13 +78,19 @@ static bool can_serve(const struct array *array, const struct member *member)
            (is_bare_data(array, member) || member->current);
 }
 
+static bool has_missed_nothing(const struct entry *entry)
+{
+    return entry->state == ENTRY_OK ||
+           (entry->state == ENTRY_FAILED && !(entry->flags & ENTRY_MISSED_WRITES));
+}
+
 static void go_on_without(struct array *array, const struct member *member)
 {
     struct entry *entry = own_entry(array, member);
 
     if (entry->state == ENTRY_REBUILDING && member->state == MEMBER_REBUILDING)
         member_change(array, member, ON_UNFIT_TO_SERVE);
-    if (entry->state == ENTRY_OK && is_bare_data(array, member) && !array->label->live) {
+    if (has_missed_nothing(entry) && is_bare_data(array, member) && !array->label->live) {
         /* It went while the array was offline, so its stamp says which disk it is, and when it was
          * last written to. */
         entry->left_mtime = entry->stamp.mtime;
@@ -219,8 +225,10 @@ static int take_out_offline(struct array *array, const struct member *member)
     /* A half-built data member must never pass for a whole one that was only taken out. */
     if (entry_of(array, member)->state != ENTRY_REBUILDING || !is_bare_data(array, member))
         member_change(array, member, ON_FAILURE);
-    /* It may be edited while it is out, so its rebuild must be whole, and no mere catch-up. */
-    own_entry(array, member)->missed_after = missed_after;
+    /* It may be edited while it is out, so its rebuild must be whole, and no mere catch-up. That of
+     * a bare data member always is, and needs the number to tell an edit from a missed write. */
+    if (!is_bare_data(array, member))
+        own_entry(array, member)->missed_after = missed_after;
     if (member->metadev != member->disk)
         return 0;
     /* The member's own label must say that it was taken out, in case it is ever found alone. So it

@@ -18,8 +18,9 @@ static bool is_right(const struct block *block)
     return block->found && memcmp(block->found, block->cell->bytes, block->length) == 0;
 }
 
-/* A write that a data member missed while it was away explains a difference there. But a block
- * device gives no sign of having been mounted meanwhile, except at its ends. */
+/* A write that a data member missed while it was away explains a difference there, if the label
+ * says when it left. But a block device gives no sign of having been mounted meanwhile, except at
+ * its ends. */
 static bool is_explained(const struct repair *repair, const struct block *block)
 {
     const struct stripe *stripe = repair->stripe;
@@ -28,7 +29,8 @@ static bool is_explained(const struct repair *repair, const struct block *block)
     if (!member->disk->info.can.keep_mtime &&
         row_is_at_end_of(repair->array, member, stripe_row(stripe, block->i)))
         return false;
-    return missed_write(repair->array, stripe_row(stripe, block->i), member);
+    return entry_of(repair->array, member)->missed_after &&
+           missed_write(repair->array, stripe_row(stripe, block->i), member);
 }
 
 static bool may_hold_edit(const struct repair *repair, const struct block *block)

@@ -379,31 +379,3 @@ def test_an_edited_member_is_one_loss_though_only_some_of_its_blocks_are_marked(
     array.stop()
     with array.without("parity2"):
         assert array.status()["tolerates"] == 0
-
-
-@pytest.mark.parametrize("missed_writes", [True, False])
-def test_a_member_that_was_out_and_is_overwritten_keeps_no_export_off(on_devices, missed_writes):
-    array = on_devices
-    if missed_writes:
-        array.run("fail", "data1", expect=None)
-        array.export["data1"].write(0, 512)
-    with array.stopped():
-        if not missed_writes:
-            array.run("fail", "data1", expect=None)
-        write_to(array["data1"], 0, other := noise(array.export["data1"].size, "other"))
-    array.assert_intact()
-    assert array.unwell() == {"data1": "foreign"}
-    array.run("sync", "--changed", "data1", expect=FAILED)
-    array.run("rebuild", expect=FAILED)
-    assert array["data1"].read_bytes() == other
-    array.run("rebuild", "--wipe", "data1")
-    array.assert_readable_alone()
-
-
-def test_an_untouched_file_that_was_failed_with_no_daemon_needs_no_wipe(site):
-    array = serve(site, data1=site.image("one", MIB), data2=site.image("two", MIB))
-    with array.stopped():
-        array.run("fail", "data1", expect=None)
-    array.export["data1"].fill()
-    array.run("rebuild", "data1")
-    array.assert_readable_alone()

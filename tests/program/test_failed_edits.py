@@ -1,0 +1,69 @@
+"""An exported data member that is failed, and then written to directly."""
+
+import pytest
+
+from arrays import noise
+from harness import FAILED, MIB
+from on_disk import MISSED_AFTER, entry_offset, set_label_field
+from test_direct_edits import EDIT, serve, write_to
+
+
+@pytest.mark.parametrize("missed_writes", [True, False])
+def test_a_member_that_was_out_and_is_overwritten_keeps_no_export_off(site, disks, missed_writes):
+    array = serve(site, data1=disks.loop(site.image("one", MIB)), data2=site.image("two", MIB))
+    if missed_writes:
+        array.run("fail", "data1", expect=None)
+        array.export["data1"].write(0, 512)
+    with array.stopped():
+        if not missed_writes:
+            array.run("fail", "data1", expect=None)
+        write_to(array["data1"], 0, other := noise(array.export["data1"].size, "other"))
+    array.assert_intact()
+    assert array.unwell() == {"data1": "foreign"}
+    array.run("sync", "--changed", "data1", expect=FAILED)
+    array.run("rebuild", expect=FAILED)
+    assert array["data1"].read_bytes() == other
+    array.run("rebuild", "--wipe", "data1")
+    array.assert_readable_alone()
+
+
+def test_an_untouched_file_that_was_failed_with_no_daemon_needs_no_wipe(site):
+    array = serve(site, data1=site.image("one", MIB), data2=site.image("two", MIB))
+    with array.stopped():
+        array.run("fail", "data1", expect=None)
+    array.export["data1"].fill()
+    array.run("rebuild", "data1")
+    array.assert_readable_alone()
+
+
+@pytest.mark.parametrize("kind", ["file", "device"])
+def test_an_untouched_member_that_was_failed_with_no_daemon_needs_no_wipe(site, disks, kind):
+    one = site.image("one", MIB)
+    array = serve(site, data1=one if kind == "file" else disks.loop(one),
+                  data2=site.image("two", MIB))
+    with array.stopped():
+        array.run("fail", "data1", expect=None)
+    array.export["data1"].fill()
+    array.run("rebuild", "data1")
+    array.assert_readable_alone()
+
+
+@pytest.mark.parametrize("kind", ["file", "device"])
+@pytest.mark.parametrize("failed", ["served", "with no daemon", "at an unknown time"])
+def test_an_edit_far_from_the_ends_of_a_failed_member_is_not_destroyed(site, disks, kind, failed):
+    one = site.image("one", 40 * MIB)
+    array = serve(site, data1=one if kind == "file" else disks.loop(one),
+                  data2=site.image("two", MIB))
+    if failed == "served":
+        array.run("fail", "data1", expect=None)
+    with array.stopped():
+        if failed != "served":
+            array.run("fail", "data1", expect=None)
+        if failed == "at an unknown time":
+            set_label_field(array["parity1"], entry_offset(array["parity1"], 0) + MISSED_AFTER, 0)
+        write_to(array["data1"], 35 * MIB, EDIT)
+    array.run("rebuild", expect=None)
+    saved = [path.read_bytes() for path in site.state.rglob("*") if path.is_file()]
+    assert any(EDIT in kept for kept in (array["data1"].read_bytes(), *saved))
+    assert EDIT in array["data1"].read_bytes() or failed != "with no daemon"
+    array.assert_intact()
