@@ -352,20 +352,25 @@ bool formers_drop_unfit(struct array *array, const bool *edited, const bool *mov
     return any;
 }
 
-static bool is_awaited(const struct array *array, const struct member *member)
+/* After a move the label has the new path, and the old disk is nobody's. */
+static bool has_former(const struct array *array, const struct member *member)
 {
     unsigned slot = slot_of(array, member);
+    const struct disk *former = array->membership->formers[slot];
 
-    return array->membership->formers[slot] && !array->membership->unfit[slot] &&
-           may_be_on_former(array, array->label, member) && may_come_back(member);
+    return former && !array->membership->unfit[slot] && member->index < array->columns &&
+           strcmp(entry_of(array, member)->path, former->path) == 0;
+}
+
+static bool is_awaited(const struct array *array, const struct member *member)
+{
+    return has_former(array, member) && may_be_on_former(array, array->label, member) &&
+           may_come_back(member);
 }
 
 bool former_is_passed_over(const struct array *array, const struct member *member)
 {
-    unsigned slot = slot_of(array, member);
-
-    return array->view->online && array->membership->formers[slot] &&
-           !array->membership->unfit[slot] && !may_come_back(member) &&
+    return array->view->online && has_former(array, member) && !may_come_back(member) &&
            entry_of(array, member)->state == ENTRY_STALE;
 }
 

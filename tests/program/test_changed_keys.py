@@ -327,3 +327,12 @@ def test_an_old_disk_that_drops_out_is_not_rebuilt_without_a_word(exported, site
     assert "put its path back" in exported.status()["advice"]
     rekey(exported, "data1", old)
     exported.wait_until_healthy()
+
+
+def test_a_disk_that_has_been_replaced_is_not_advised_when_the_new_one_goes(exported):
+    rekey(exported, "data1", new := blank(exported.site.folder / "new", 2 * MIB))
+    exported.run("replace", "data1")
+    new.unlink()
+    wait_until(lambda: "data1" in exported.unwell(), "the loss")
+    advice = exported.status()["advice"]
+    assert "data1" in advice and "old disk" not in advice
