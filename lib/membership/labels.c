@@ -58,9 +58,11 @@ int labels_read(struct array_env *env, struct disk *disk, struct labels *labels)
         labels->end_self = copy[1]->self;
         memcpy(labels->end_uuid, copy[1]->uuid, UUID_BYTES);
     }
-    /* A member that is copied to a larger disk leaves that disk's old label at the end. */
+    /* A member that is copied to a larger disk leaves that disk's old label at the end. One that
+     * was cut off in a change of shape has a label of each shape. */
     if (copy[0] && copy[1] &&
-        (memcmp(copy[0]->uuid, copy[1]->uuid, UUID_BYTES) != 0 || copy[0]->self != copy[1]->self)) {
+        (memcmp(copy[0]->uuid, copy[1]->uuid, UUID_BYTES) != 0 ||
+         label_self_in(copy[0], copy[1]->k, copy[1]->m) != copy[1]->self)) {
         labels->verdict[1] = LABEL_DAMAGED;
         labels->older = 1;
     } else {

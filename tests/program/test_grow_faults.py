@@ -8,8 +8,10 @@ import pytest
 from arrays import BLOCK, noise
 from disks import command
 from harness import FAILED, LOST, MIB, OK, patch, wait_until
-from on_disk import PAGE, SUSPECT_AFTER, entry_offset, label_field, set_label_field
+from on_disk import LABEL_AREA, PAGE, SUSPECT_AFTER, entry_offset, label_field, read
+from on_disk import set_label_field
 from test_grow import add, begin
+from volumes import blank
 
 
 def leave_half_grown(array, **sizes):
@@ -161,3 +163,13 @@ def test_a_resumed_grow_redoes_the_rows_of_a_caught_device(array):
     assert "computed again" in " ".join(array.run("grow")["warnings"])
     array.status(expect=OK)
     array.assert_survives("data4", "data1")
+
+
+def test_a_label_of_each_shape_is_no_damage(array, site):
+    """As a power cut leaves them, between the two copies."""
+    old = read(array["parity1"], 0, LABEL_AREA)
+    array.configure(data4=blank(site.folder / "empty", MIB))
+    array.run("grow")
+    patch(array["parity1"], 0, old)
+    array.assert_healthy()
+    assert array.status()["data"] == 4
