@@ -329,6 +329,19 @@ static int begin_widening(struct job *job)
     return result;
 }
 
+static void name_small_members(struct job *job)
+{
+    const struct array *array = job->array;
+    uint64_t largest = 0, rows = geometry_rows(array->label);
+
+    FOR_EACH_MEMBER (array, member)
+        largest = MAX(largest, member->disk->info.stamp.size);
+    FOR_EACH_MEMBER (array, member)
+        if (room_on(array, largest) > rows && room_on(array, member->disk->info.stamp.size) <= rows)
+            job_warn(job, "the room on larger disks is not used until %s is larger too",
+                     member->name);
+}
+
 static int take_room(struct job *job)
 {
     struct array *array = job->array;
@@ -345,11 +358,13 @@ static int take_room(struct job *job)
             if (standby_is_too_small(array, standby))
                 job_warn(job, "%s is too small to be a spare now; list a larger disk",
                          standby->name);
-        if (job->switches)
+        if (job->switches) {
             job_advise(job, ADVISE_GROW_FILESYSTEM, NULL, "the volume now has %" PRIu64 " bytes",
                        rows * row_bytes);
-        else
+        } else {
             job_warn(job, "nothing waits to be taken in");
+            name_small_members(job);
+        }
         return 0;
     }
     if (!job->switches && (shape_check_start(job, NULL) || shape_check_room(job)))

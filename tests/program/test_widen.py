@@ -1,6 +1,7 @@
 """grow, of striped arrays: more disks, more parity and larger disks."""
 
 import os
+import re
 import shutil
 
 import pytest
@@ -147,7 +148,10 @@ def test_full_devices_with_no_slack_take_one_more(new_volume, disks):
 def test_larger_disks_give_room_once_all_are_larger(volume):
     size = volume.export.size
     for key in volume.disks:
-        assert "nothing waits" in volume.run("grow")["warnings"][0]
+        nothing, *small = volume.run("grow")["warnings"]
+        assert "nothing waits" in nothing
+        assert [re.search(r"disk\d", words)[0] for words in small] == (
+            volume.disks[volume.disks.index(key):] if key != "disk1" else [])
         volume.reload(**{key: blank(volume.folder / f"{key}.larger", 8 * MIB)})
         volume.run("replace", key)
     assert volume.status(expect=OK)["waiting"] == ["the room on its larger disks"]
