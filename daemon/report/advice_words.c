@@ -58,8 +58,8 @@ static const char *const templates[ADVICE_KINDS] = {
     [ADVISE_GROW_PARITY_UNEXPORTED] =
         "give each parity member that is too small a larger disk, run gpuraid rebuild {array}, and "
         "then, with export = no, run gpuraid sync {array} --changed {member}",
-    [ADVISE_KEEP_OR_REPAIR] = "if you changed {member}, run gpuraid sync {array}{changed}; if not, "
-                              "run gpuraid scrub {array} --repair{each}",
+    [ADVISE_KEEP_OR_REPAIR] = "if you wrote to the disk of {member} directly, run gpuraid sync "
+                              "{array}{changed}; if not, run gpuraid scrub {array} --repair{each}",
     [ADVISE_KEEP_OR_UNDO] = "to keep that, run gpuraid sync {array} --changed {member}; to undo "
                             "it, run gpuraid rebuild {array} --wipe {member}",
     [ADVISE_LIST_SPARE] = "{member} is failing: list a new disk as {other}, run gpuraid reload, "
@@ -139,8 +139,9 @@ static const char *const templates[ADVICE_KINDS] = {
         "or to use it again, run gpuraid add-spare {array} {member}",
     [ADVISE_REPLAY] = "{name} was not stopped cleanly, so an edit to a member would not show yet; "
                       "start the daemon, or run gpuraid sync {array}",
-    [ADVISE_RESTORE_CONFIG] = "put the file back as it was (gpuraid examine prints the section), "
-                              "or destroy the array and create it anew",
+    [ADVISE_RESTORE_CONFIG] =
+        "put the file back as it was (gpuraid examine prints the section), "
+        "or destroy the array, which erases a striped one, and create it anew",
     [ADVISE_RESTORE_FIRST] = "sync, repair or rebuild first, as gpuraid status advises",
     [ADVISE_RESTORE_LOST] =
         "if a member has come back, run gpuraid scrub {array} --repair. Restore what is still lost "
