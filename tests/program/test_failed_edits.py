@@ -8,9 +8,15 @@ from on_disk import MISSED_AFTER, entry_offset, set_label_field
 from test_direct_edits import EDIT, serve, write_to
 
 
+def serve_on(kind, site, disks, size=MIB):
+    one = site.image("one", size)
+    return serve(site, data1=one if kind == "file" else disks.loop(one),
+                 data2=site.image("two", MIB))
+
+
 @pytest.mark.parametrize("missed_writes", [True, False])
 def test_a_member_that_was_out_and_is_overwritten_keeps_no_export_off(site, disks, missed_writes):
-    array = serve(site, data1=disks.loop(site.image("one", MIB)), data2=site.image("two", MIB))
+    array = serve_on("device", site, disks)
     if missed_writes:
         array.run("fail", "data1", expect=None)
         array.export["data1"].write(0, 512)
@@ -38,9 +44,7 @@ def test_an_untouched_file_that_was_failed_with_no_daemon_needs_no_wipe(site):
 
 @pytest.mark.parametrize("kind", ["file", "device"])
 def test_an_untouched_member_that_was_failed_with_no_daemon_needs_no_wipe(site, disks, kind):
-    one = site.image("one", MIB)
-    array = serve(site, data1=one if kind == "file" else disks.loop(one),
-                  data2=site.image("two", MIB))
+    array = serve_on(kind, site, disks)
     with array.stopped():
         array.run("fail", "data1", expect=None)
     array.export["data1"].fill()
@@ -51,9 +55,7 @@ def test_an_untouched_member_that_was_failed_with_no_daemon_needs_no_wipe(site, 
 @pytest.mark.parametrize("kind", ["file", "device"])
 @pytest.mark.parametrize("failed", ["served", "with no daemon", "at an unknown time"])
 def test_an_edit_far_from_the_ends_of_a_failed_member_is_not_destroyed(site, disks, kind, failed):
-    one = site.image("one", 40 * MIB)
-    array = serve(site, data1=one if kind == "file" else disks.loop(one),
-                  data2=site.image("two", MIB))
+    array = serve_on(kind, site, disks, 40 * MIB)
     if failed == "served":
         array.run("fail", "data1", expect=None)
     with array.stopped():
