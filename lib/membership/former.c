@@ -138,21 +138,11 @@ static bool is_there(struct array *array, const struct label *label, const struc
     return there;
 }
 
-/* Clients may have written to that disk until the key changed, so no other can be up to date. */
-static bool was_served_elsewhere(const struct array *array, const struct member *member)
-{
-    const struct entry *entry = entry_of(array, member);
-
-    return array->view->lineage.count && is_served(&array->spec) && is_bare_data(array, member) &&
-           array->membership->used_at[member->index] == path_sum(entry->path) &&
-           !is_noted_disk(array, member, entry, member->disk);
-}
-
 /* A move that was cut short can leave a stale label at the key. And a blank disk passes for a
  * member with no label whose samples are all zeros. */
 static bool is_at_its_key(const struct array *array, const struct member *member)
 {
-    if (!array->label || was_served_elsewhere(array, member))
+    if (!array->label)
         return false;
     if (member->metadev == member->disk)
         return member->labelled && member->state != MEMBER_STALE;

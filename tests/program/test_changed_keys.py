@@ -336,23 +336,3 @@ def test_a_disk_that_has_been_replaced_is_not_advised_when_the_new_one_goes(expo
     wait_until(lambda: "data1" in exported.unwell(), "the loss")
     advice = exported.status()["advice"]
     assert "data1" in advice and "old disk" not in advice
-
-
-@pytest.mark.parametrize("kind", ["file", "device"])
-def test_an_outdated_disk_does_not_displace_a_member_that_is_served(new_array, site, disks, kind):
-    make = disks.loop if kind == "device" else lambda path: path
-    array = new_array(sizes=(MIB, MIB), parity=1, export="yes")
-    array.configure(data1=make(array["data1"]))
-    array = Exported(site, sizes=(), parity=0, **array.section).serve()
-    array.run("sync")
-    first = rekey(array, "data1", make(blank(site.folder / "second", MIB)))
-    array.run("replace", "data1")
-    array.export["data1"].write(0, 200000)
-    second, other = rekey(array, "data1", first), rekey(array, "data2")
-    assert_waits(array, "data1", second)
-    assert member_of(array, "data2")["path"] == str(other)
-    array.assert_intact()
-    assert "--wipe data1" in array.run("replace", "data1", expect=FAILED)["error"]
-    array.run("replace", "data1", "--wipe", "data1")
-    array.run("replace", "data2")
-    array.assert_readable_alone()
