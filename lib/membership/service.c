@@ -108,7 +108,7 @@ static void activate(struct array *array, struct member *member)
 
     /* If transaction numbers have run backwards since it left, they do not tell what it has
      * missed. */
-    if (entry->missed_after > array->label->retired)
+    if (entry->missed_after > MAX(array->label->retired, BEFORE_ANY_TXN))
         entry->missed_after = 0;
     member->serving = can_serve(array, member);
     if (!member->serving) {

@@ -96,7 +96,9 @@ static void change_entry(struct array *array, struct entry *entry, const struct 
         return;
     /* A whole member has every retired transaction, so its catch-up can start after those. */
     if (entry->state == ENTRY_OK && rule->entry != ENTRY_OK)
-        entry->missed_after = array->label->retired;
+        entry->missed_after = entry < array->label->entries + array->first_metadev
+                                  ? MAX(array->label->retired, BEFORE_ANY_TXN)
+                                  : array->label->retired;
     if (rule->entry == ENTRY_OK)
         entry->rebuilt_rows = 0;
     entry->state = (uint32_t)rule->entry;

@@ -6,6 +6,7 @@ from arrays import noise
 from harness import FAILED, MIB
 from on_disk import MISSED_AFTER, entry_offset, set_label_field
 from test_direct_edits import EDIT, serve, write_to
+from volumes import Export, Exported, assert_same
 
 
 def serve_on(kind, site, disks, size=MIB):
@@ -69,3 +70,22 @@ def test_an_edit_far_from_the_ends_of_a_failed_member_is_not_destroyed(site, dis
     assert any(EDIT in kept for kept in (array["data1"].read_bytes(), *saved))
     assert EDIT in array["data1"].read_bytes() or failed != "with no daemon"
     array.assert_intact()
+
+
+@pytest.mark.parametrize("kind", ["file", "device"])
+@pytest.mark.parametrize("out", ["absent", "failed"])
+def test_a_member_that_is_out_at_the_first_export_catches_up_unsaved(site, disks, kind, out):
+    one = site.image("one", 40 * MIB)
+    (link := site.folder / "link").symlink_to(disk := one if kind == "file" else disks.loop(one))
+    array = Exported(site, sizes=(), parity=0, data1=link, parity1=site.folder / "parity").protect()
+    export = Export(site, "a/data1", link.read_bytes())
+    array.run("fail", "data1", expect=None) if out == "failed" else link.unlink()
+    array.configure(export="yes")
+    array.start().stop()
+    array.start()
+    export.write(35 * MIB, MIB)
+    if out == "absent":
+        link.symlink_to(disk)
+    array.rebuild()
+    assert_same(link.read_bytes(), export.content)
+    assert not list(site.state.glob("*/saved/*"))
