@@ -58,18 +58,23 @@ bool is_touched_since_scrub(const struct array *array, const struct member *memb
 
 /* A rebuild renews the stamp, unless parity was read-only. Then it has not recorded what it lost
  * either. A device's number and path can each change at a reboot, but its serial number cannot. */
-bool is_another_device(const struct array *array, const struct member *member)
+bool is_unstamped_device(const struct array *array, const struct member *member)
 {
     const struct entry *entry = entry_of(array, member);
 
     if (!is_bare_data(array, member) || member->state != MEMBER_OK ||
-        !member->disk->info.can.renumber || entry->stamp.mtime || array->spec.export ||
-        array->label->live)
+        !member->disk->info.can.renumber)
         return false;
     if (entry->stamp.birth && member->stamp.birth)
         return entry->stamp.birth != member->stamp.birth;
     return entry->stamp.inode != member->stamp.inode &&
            strcmp(entry->path, member->disk->path) != 0;
+}
+
+bool is_another_device(const struct array *array, const struct member *member)
+{
+    return is_unstamped_device(array, member) && !entry_of(array, member)->stamp.mtime &&
+           !array->spec.export && !array->label->live;
 }
 
 /* Samples are few, so they speak only of a change to most of a member. */

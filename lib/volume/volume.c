@@ -4,11 +4,13 @@
 #include "journal/journal.h"
 #include "journal/replay.h"
 #include "membership/find.h"
+#include "membership/health.h"
 #include "membership/label_notes.h"
 #include "membership/member.h"
 #include "membership/quorum.h"
 #include "membership/service.h"
 #include "membership/transitions.h"
+#include "policy/condition.h"
 #include "policy/ends.h"
 #include "policy/foreign.h"
 #include "policy/guard.h"
@@ -132,6 +134,14 @@ void volume_announce(const struct volume *volume)
         env->exports_changed(env->arg);
 }
 
+/* A copy may be outdated between its ends, and a block device has no mtime to show that. */
+static void suspect_copies(struct array *array)
+{
+    FOR_EACH_BARE_DATA (array, member)
+        if (is_unstamped_device(array, member) && !member_is_noted_target(array, member))
+            member_flag_suspect(array, member, 0);
+}
+
 bool volume_start(struct volume *volume)
 {
     struct array *array = volume->array;
@@ -144,6 +154,8 @@ bool volume_start(struct volume *volume)
             member_change(array, member, ON_PRESUMPTION);
     if (check_start(array))
         return false;
+
+    suspect_copies(array);
 
     struct label *before = label_copy(array->label);
 

@@ -336,3 +336,17 @@ def test_a_disk_that_has_been_replaced_is_not_advised_when_the_new_one_goes(expo
     wait_until(lambda: "data1" in exported.unwell(), "the loss")
     advice = exported.status()["advice"]
     assert "data1" in advice and "old disk" not in advice
+
+
+def test_an_outdated_copy_on_a_device_is_not_counted_on_until_it_is_scrubbed(new_array, site, disks):
+    array = new_array(sizes=(40 * MIB, MIB), parity=1, export="yes")
+    copy = disks.loop(shutil.copy(array["data1"], site.folder / "copy"))
+    array.configure(data1=disks.loop(array["data1"]))
+    array = Exported(site, sizes=(), parity=0, **array.section).serve()
+    array.run("sync")
+    array.export["data1"].write(35 * MIB, 200000)
+    array.reload(rate_limit="100K", data1=copy)
+    assert array.status()["tolerates"] == 0
+    array.reload(rate_limit=None)
+    wait_until(lambda: array.status()["tolerates"] == 1, "the scrub")
+    array.assert_readable_alone()
