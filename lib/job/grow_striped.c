@@ -1,4 +1,5 @@
 /* grow, of a striped array: its checks, and the order of its stages. */
+#include "job/headroom.h"
 #include "job/sampled.h"
 #include "job/shape.h"
 #include "job/table.h"
@@ -311,7 +312,7 @@ static int begin_widening(struct job *job)
     start->job = start->targets.job = job;
     start->array = job->array;
 
-    int result = check_new_disks(start) ?: shape_check_room(job);
+    int result = check_new_disks(start) ?: headroom_check_all(job);
 
     if (!result) {
         measure(start);
@@ -367,7 +368,7 @@ static int take_room(struct job *job)
         }
         return 0;
     }
-    if (!job->switches && (shape_check_start(job, NULL) || shape_check_room(job)))
+    if (!job->switches && (shape_check_start(job, NULL) || headroom_check_all(job)))
         return -1;
     sampled_describe(job);
     if (!job->switches)

@@ -4,6 +4,7 @@
  * against its record, and read back from the new disk.
  */
 #include "device/run.h"
+#include "job/headroom.h"
 #include "job/move.h"
 #include "job/pass.h"
 #include "layout/geometry.h"
@@ -250,7 +251,7 @@ static int compare(const struct piece *piece)
 static int copy_piece(struct pass *pass, const struct piece *piece)
 {
     const struct move *move = piece->move;
-    int result = move_check(move);
+    int result = headroom_check_beside(move->job, move->to) ?: move_check(move);
 
     line_up(piece);
     if (!result)

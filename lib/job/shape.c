@@ -17,15 +17,12 @@
 #include "volume/volume.h"
 
 #include <errno.h>
-#include <inttypes.h>
 #include <stdio.h>
 
 #define CLIENTS_BUSY (100 * MILLISECOND) /* since their last request */
 #define MAX_REST SECOND
 /* A job needs five at most. More show that the labels do not keep what is written. */
 #define MOST_SWITCHES 12
-/* For each sparse member: a step of a widening, the journal, and as much again for the clients. */
-#define ROOM_TO_KEEP (192 * MIB)
 
 enum job_kind shape_unfinished(const struct label *label)
 {
@@ -141,38 +138,6 @@ int shape_rest(struct job *job, int64_t began)
         loop_wait(job->loop, &job->controls, job->paused ? NEVER : end);
     }
     return shape_check(job, NULL);
-}
-
-/* A new disk takes part until the widening has begun, and is a member from then on. */
-static bool may_be_filled(const struct array *array, const struct member *member)
-{
-    return array->layout->thin && member->disk->open && member->disk->info.sparse &&
-           (member->index < array->columns ||
-            (!array->label->widening.stage && member_waits(array, member)));
-}
-
-int shape_check_room(struct job *job)
-{
-    struct array *array = job->array;
-    struct file_room rooms[MAX_PATHS] = {0};
-
-    FOR_EACH_PATH (array, member)
-        if (may_be_filled(array, member))
-            rooms[member->index] = disk_find_room(member->disk);
-    FOR_EACH_PATH (array, member) {
-        struct file_room own = rooms[member->index];
-        uint64_t need = 0;
-
-        FOR_EACH_PATH (array, other)
-            if (other->disk->info.filesystem == member->disk->info.filesystem)
-                need += MIN(rooms[other->index].holes, ROOM_TO_KEEP);
-        if (own.holes && own.free < need)
-            return job_refuse(job, ADVISE_MAKE_ROOM_AND_REPEAT, NULL,
-                              "%s (%s) is sparse, and its filesystem has %" PRIu64
-                              " bytes free; with less than %" PRIu64 ", grow could fill it",
-                              member->name, member->disk->path, own.free, need);
-    }
-    return 0;
 }
 
 int shape_check_writes(struct job *job, const int *errors)

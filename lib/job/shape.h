@@ -28,9 +28,6 @@ int shape_check_start(struct job *job, const struct member *except);
 /* Between steps: pauses, keeps to the rate limit for the bytes that were read since the last call,
  * and leaves clients as much time as the step has taken since `began`. Ends with shape_check(). */
 int shape_rest(struct job *job, int64_t began);
-/* Refuses if the next step could fill a filesystem that holds sparse members of a striped array.
- * The volume would then stop at its next write. */
-int shape_check_room(struct job *job);
 /* Of a write that nothing relies on yet, by member. A full filesystem costs only the job. */
 int shape_check_writes(struct job *job, const int *errors);
 

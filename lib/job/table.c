@@ -1,6 +1,7 @@
 #include "job/table.h"
 
 #include "device/run.h"
+#include "job/headroom.h"
 #include "job/shape.h"
 #include "journal/log.h"
 #include "layout/geometry.h"
@@ -239,7 +240,7 @@ static int copy_all(struct table *table)
         uint64_t read = job->read_bytes;
 
         if (copy_unit(table, unit) ||
-            (job->read_bytes > read && (shape_rest(job, began) || shape_check_room(job))))
+            (job->read_bytes > read && (shape_rest(job, began) || headroom_check_all(job))))
             return -1;
         job->done_bytes += job->read_bytes - read;
         job->total_bytes = MAX(job->total_bytes, job->done_bytes);

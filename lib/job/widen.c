@@ -1,5 +1,6 @@
 #include "job/widen.h"
 
+#include "job/headroom.h"
 #include "job/shape.h"
 #include "job/table.h"
 #include "journal/log.h"
@@ -100,7 +101,7 @@ static int run_step(struct step step, const struct widening *widening)
 {
     struct array *array = step.array = step.job->array;
 
-    if (shape_check_room(step.job))
+    if (headroom_check_all(step.job))
         return -1;
     step.next = label_copy(array->label);
     step.next->widening = *widening;

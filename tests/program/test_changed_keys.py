@@ -338,7 +338,7 @@ def test_a_disk_that_has_been_replaced_is_not_advised_when_the_new_one_goes(expo
     assert "data1" in advice and "old disk" not in advice
 
 
-def test_an_outdated_copy_on_a_device_is_not_counted_on_until_it_is_scrubbed(new_array, site, disks):
+def test_an_outdated_copy_on_a_device_counts_as_a_loss_until_scrubbed(new_array, site, disks):
     array = new_array(sizes=(40 * MIB, MIB), parity=1, export="yes")
     copy = disks.loop(shutil.copy(array["data1"], site.folder / "copy"))
     array.configure(data1=disks.loop(array["data1"]))

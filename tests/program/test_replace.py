@@ -9,7 +9,7 @@ from arrays import BLOCK, counted, noise
 from disks import command
 from harness import DEGRADED, FAILED, KIB, MIB, OK, UNSYNCED, digest, patch, wait_until
 from test_changed_keys import assert_waits, member_of, rekey
-from volumes import CHUNK, Exported, assert_same, blank
+from volumes import CHUNK, Exported, Volume, assert_same, blank
 
 SLOW = "300K"
 
@@ -406,3 +406,18 @@ def test_a_move_reads_the_records_ahead(new_volume, site):
     before = reads()
     volume.run("replace", "disk2")
     assert reads() - before < 80, "a request for each step of the move"
+
+
+def test_it_does_not_fill_the_filesystem_of_sparse_members(site, disks):
+    folder = disks.small_filesystem(40 * MIB)
+    volume = Volume(site, folder, data=2, parity=1, size=16 * MIB).serve()
+    for offset in range(0, 12 * MIB, 2 * MIB):
+        volume.export.write(offset, 2 * MIB)
+    (folder / "filler").write_bytes(bytes(shutil.disk_usage(folder).free - 4 * MIB))
+    volume.reload(disk1=blank(folder / "new", 16 * MIB))
+    assert "could fill it" in volume.run("replace", "disk1", expect=FAILED)["error"]
+    volume.export.write(0, 100000)
+    volume.reload(disk1=blank(site.folder / "elsewhere", 16 * MIB))
+    volume.run("replace", "disk1")
+    volume.assert_healthy()
+    volume.stop()

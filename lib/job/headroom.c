@@ -1,0 +1,66 @@
+#include "job/headroom.h"
+
+#include "membership/listed.h"
+
+#include <inttypes.h>
+
+/* For each sparse member: a step of the job, the journal, and as much again for the clients. */
+#define HEADROOM (192 * MIB)
+
+static bool is_sparse(const struct disk *disk)
+{
+    return disk->open && disk->info.sparse;
+}
+
+static bool share_a_filesystem(const struct disk *a, const struct disk *b)
+{
+    return a->info.filesystem == b->info.filesystem;
+}
+
+/* A new disk takes part until the widening has begun, and is a member from then on. */
+static bool is_at_risk(const struct array *array, const struct member *member,
+                       const struct disk *written)
+{
+    if (!array->layout->thin || !is_sparse(member->disk))
+        return false;
+    if (member->index >= array->columns)
+        return !written && !array->label->widening.stage && member_waits(array, member);
+    return !written || share_a_filesystem(member->disk, written);
+}
+
+/* `written` is NULL for all. */
+static int check(struct job *job, const struct disk *written)
+{
+    struct array *array = job->array;
+    struct file_room rooms[MAX_PATHS] = {0};
+
+    FOR_EACH_PATH (array, member)
+        if (is_at_risk(array, member, written))
+            rooms[member->index] = disk_find_room(member->disk);
+    FOR_EACH_PATH (array, member) {
+        struct file_room own = rooms[member->index];
+        uint64_t need = 0;
+
+        if (!own.holes)
+            continue;
+        FOR_EACH_PATH (array, other)
+            if (share_a_filesystem(other->disk, member->disk))
+                need += MIN(rooms[other->index].holes, HEADROOM);
+        if (own.free < need)
+            return job_refuse(job, ADVISE_MAKE_ROOM_AND_REPEAT, NULL,
+                              "%s (%s) is sparse, and its filesystem has %" PRIu64
+                              " bytes free; with less than %" PRIu64 ", this job could fill it",
+                              member->name, member->disk->path, own.free, need);
+    }
+    return 0;
+}
+
+int headroom_check_all(struct job *job)
+{
+    return check(job, NULL);
+}
+
+int headroom_check_beside(struct job *job, const struct disk *disk)
+{
+    return is_sparse(disk) ? check(job, disk) : 0;
+}

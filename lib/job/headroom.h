@@ -1,0 +1,13 @@
+/*
+ * A striped volume stops at its next write once a filesystem that holds its sparse members is full.
+ * So a job that changes its disks ends before that. Both calls wait, and refuse the job if its next
+ * step could fill one.
+ */
+#pragma once
+
+#include "job/job.h"
+
+/* Of a grow, which writes to the members and to the disks that wait to join. */
+int headroom_check_all(struct job *job);
+/* Of a job that writes only to this disk. */
+int headroom_check_beside(struct job *job, const struct disk *disk);
