@@ -25,7 +25,7 @@ static bool is_at_risk(const struct array *array, const struct member *member,
         return false;
     if (member->index >= array->columns)
         return !written && !array->label->widening.stage && member_waits(array, member);
-    return !written || share_a_filesystem(member->disk, written);
+    return !written || (member->disk != written && share_a_filesystem(member->disk, written));
 }
 
 /* `written` is NULL for all. */

@@ -1,5 +1,6 @@
 #include "job/refill.h"
 
+#include "job/headroom.h"
 #include "job/overwrite.h"
 #include "job/pending.h"
 #include "job/shape.h"
@@ -11,6 +12,8 @@
 #include "policy/snapshot.h"
 #include "policy/tally.h"
 #include "volume/update.h"
+
+#define ROOM_CHECK_EVERY (32 * MIB) /* of each member */
 
 static struct refill *refill_of(struct pass *pass)
 {
@@ -196,6 +199,22 @@ static int check_members(const struct refill *refill)
     return array->view->dropped && !array->view->online ? job_refuse_absences(job) : 0;
 }
 
+/* A member that only catches up needs the room that it would have taken had it stayed. */
+static int check_room(struct refill *refill, uint64_t row)
+{
+    struct job *job = refill->pass.job;
+    const struct array *array = job->array;
+
+    if (!array->view->online || row < refill->room_checked_to)
+        return 0;
+    FOR_EACH_MEMBER (array, member)
+        if (refill->target[member->index] && !entry_of(array, member)->missed_after &&
+            headroom_check_beside(job, member->disk))
+            return -1;
+    refill->room_checked_to = row + ROOM_CHECK_EVERY / array->label->block_size;
+    return 0;
+}
+
 /* What a joining or leaving member had outside parity is gone with its disk. */
 static int void_left_out(const struct refill *refill, struct stripe *stripe)
 {
@@ -238,6 +257,8 @@ static int refill_stripe(struct pass *pass, struct stripe *stripe)
     bool online = stripe->array->view->online;
     bool pending = false;
 
+    if (check_room(refill, stripe_row(stripe, 0)))
+        return -1;
     for (unsigned i = 0; i < stripe->count; i++) {
         (online ? want_online : want_offline)(refill, stripe, i);
         pending |= pending_want(stripe, i, refill->target);

@@ -11,6 +11,7 @@ struct refill {
     bool empty[MAX_COLUMNS]; /* a new file, whose holes need no zeros written to them */
     bool new_metadev;        /* some metadata device needs all the records */
     struct last_blocks held;
+    uint64_t room_checked_to; /* a row */
 };
 
 /* Waits. */

@@ -179,7 +179,7 @@ static int write_in_place(struct commit *commit, bool unallocated, unsigned from
     FOR_EACH_MEMBER (array, member) {
         int *fault = &commit->faults.blocks[member->index];
 
-        if (!unallocated || (*fault != -ENOSPC && *fault != -EDQUOT))
+        if (!unallocated || !fault_calls_for_room(array, member, *fault))
             continue;
         tell_of_fullness(commit->array, member, *fault);
         *fault = 0;

@@ -52,6 +52,14 @@ static int fault_of(const struct array *array, const struct member *member,
                                                                     : 0;
 }
 
+/* Members may share a filesystem, so to drop one for that would cost redundancy and cure nothing.
+ * One that is half built gives none yet. */
+bool fault_calls_for_room(const struct array *array, const struct member *member, int error)
+{
+    return (error == -ENOSPC || error == -EDQUOT) &&
+           !(array->view->online && member->state == MEMBER_REBUILDING);
+}
+
 /* If a volume went on with under half of its metadata devices, the rest would be free to start
  * alone. */
 bool faults_are_bearable(const struct array *array, const struct faults *faults)
@@ -61,7 +69,7 @@ bool faults_are_bearable(const struct array *array, const struct faults *faults)
     FOR_EACH_MEMBER (array, member) {
         int error = fault_of(array, member, faults);
 
-        if (error == -ENOSPC || error == -EDQUOT)
+        if (fault_calls_for_room(array, member, error))
             return false;
         metadevs += holds_records(array, member) && !metadev_failed(member, faults);
         out += error || member->state != MEMBER_OK;

@@ -19,13 +19,16 @@ int labels_verify(struct array *array);
 /* Commits under new tokens alone, so that a copy of a metadata device from before now is stale. */
 int labels_renew(struct array *array);
 
+/* Whether the error is a full filesystem, which the member is not failed for. Does not wait. */
+bool fault_calls_for_room(const struct array *array, const struct member *member, int error);
+
 /* Whether faults_fail_members() could go on without those members. Does not wait. */
 bool faults_are_bearable(const struct array *array, const struct faults *faults);
 
 /*
  * Fails those members, durably, so that work can go on without them. It halts the array instead if
- * a filesystem is full, if no metadata device would be left, or if a volume would lack more than m
- * members or most of its metadata devices. The caller must hold no metadata buffer.
+ * a fault calls for room, if no metadata device would be left, or if a volume would lack more than
+ * m members or most of its metadata devices. The caller must hold no metadata buffer.
  */
 int faults_fail_members(struct array *array, const struct faults *faults);
 

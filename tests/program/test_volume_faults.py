@@ -8,8 +8,8 @@ import pytest
 from arrays import noise, record_events
 from disks import command
 from harness import DEGRADED, FAILED, KIB, LOST, MIB, patch, wait_until
-from volumes import CHUNK, MEMBER_BYTES, assert_same, blank, tool
-from wire import EIO, ENOSPC, FLUSH, READ, WRITE, Wire, request
+from volumes import CHUNK, MEMBER_BYTES, assert_same, blank
+from wire import EIO, FLUSH, READ, WRITE, Wire, request
 
 
 def test_a_scrub_marks_rot_and_a_repair_mends_it(site, new_volume):
@@ -85,23 +85,6 @@ def test_a_member_that_hangs_is_dropped_and_its_late_write_harms_nothing(site, n
     export.assert_intact()
     wait_until(lambda: volume.run("rebuild", expect=None).status == 0, "its return")
     volume.assert_healthy()
-
-
-def test_a_full_filesystem_under_a_sparse_member_gives_errors_and_loses_nothing(empty, disks):
-    volume, folder = empty, disks.small_filesystem("4m")
-    volume.export.write(0, MIB)
-    with volume.stopped():
-        tool("cp", "--sparse=always", volume["disk3"], folder)
-        volume.configure(disk3=folder / volume["disk3"].name)
-        with pytest.raises(OSError, match="No space"):
-            (folder / "filler").write_bytes(bytes(4 * MIB))
-    with volume.export.connect() as client:
-        assert client.command(WRITE, MIB, MIB, data=bytes(MIB)) in (EIO, ENOSPC)
-        volume.status()
-        assert "No space" in volume.daemon.log
-        (folder / "filler").unlink()
-        volume.assert_healthy()
-        volume.export.write(MIB, MIB, client)
 
 
 def test_more_than_m_members_away_gives_errors_until_they_return(volume):

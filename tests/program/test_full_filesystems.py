@@ -1,0 +1,65 @@
+"""A filesystem under the members of a served array runs out of room."""
+
+import shutil
+
+import pytest
+
+from harness import DEGRADED, FAILED, MIB, wait_until
+from volumes import Volume, blank, tool
+from wire import EIO, ENOSPC, WRITE
+
+
+def leave(folder, free):
+    (folder / "filler").write_bytes(bytes(shutil.disk_usage(folder).free - free))
+
+
+def test_a_full_filesystem_under_a_sparse_member_gives_errors_and_loses_nothing(empty, disks):
+    volume, folder = empty, disks.small_filesystem("4m")
+    volume.export.write(0, MIB)
+    with volume.stopped():
+        tool("cp", "--sparse=always", volume["disk3"], folder)
+        volume.configure(disk3=folder / volume["disk3"].name)
+        with pytest.raises(OSError, match="No space"):
+            (folder / "filler").write_bytes(bytes(4 * MIB))
+    with volume.export.connect() as client:
+        assert client.command(WRITE, MIB, MIB, data=bytes(MIB)) in (EIO, ENOSPC)
+        volume.status()
+        assert "No space" in volume.daemon.log
+        (folder / "filler").unlink()
+        volume.assert_healthy()
+        volume.export.write(MIB, MIB, client)
+
+
+@pytest.mark.parametrize("kind, key", [("volume", "disk1"), ("exported", "data1")])
+def test_a_rebuild_that_runs_out_of_room_costs_clients_nothing(request, disks, kind, key):
+    array, folder = request.getfixturevalue(kind), disks.small_filesystem(16 * MIB)
+    export = array.export if kind == "volume" else array.export[key]
+    leave(folder, MIB // 4)
+    array.run("fail", key, expect=None)
+    array.reload(**{key: blank(folder / "new") if kind == "volume" else folder / "new"})
+    assert "No space" in array.run("rebuild", expect=FAILED)["error"]
+    export.scribble()
+    export.assert_intact()
+    assert "has stopped" not in array.daemon.log
+    assert array.status(expect=DEGRADED)["tolerates"] == 1
+    (folder / "filler").unlink()
+    words = () if kind == "volume" else ("--wipe", key)  # nothing on a data member shows it is ours
+    wait_until(lambda: array.run("rebuild", *words, expect=None).status == 0, "the rebuild")
+    array.assert_healthy()
+
+
+def test_a_rebuild_waits_for_room_beside_sparse_members(site, disks):
+    folder = disks.small_filesystem(80 * MIB)
+    volume = Volume(site, folder, data=2, parity=1, size=16 * MIB).serve()
+    for offset in range(0, 12 * MIB, 2 * MIB):
+        volume.export.write(offset, 2 * MIB)
+    leave(folder, 4 * MIB)
+    volume.run("fail", "disk1", expect=None)
+    volume.reload(disk1=blank(folder / "new", 16 * MIB))
+    assert "could fill it" in volume.run("rebuild", expect=FAILED)["error"]
+    volume.export.write(0, 100000)
+    assert "has stopped" not in volume.daemon.log
+    (folder / "filler").unlink()
+    wait_until(lambda: volume.status()["state"] == "healthy", "the rebuild to go on by itself")
+    volume.assert_healthy()
+    volume.stop()
