@@ -24,10 +24,10 @@ int rebuild_nothing(struct job *job, const char *which)
     return job->unattended ? job_begin_writes(job, LABEL_JOB_REBUILD) : 0;
 }
 
-/* Online, a half-built member that has missed no write is serving already. */
+/* One that was serving and has gone out since may hold something else, so it must stay out. */
 static bool joins(const struct rebuild *rebuild, const struct member *member)
 {
-    return rebuild->refill.target[member->index] && !member->serving;
+    return rebuild->refill.target[member->index] && !rebuild->serves[member->index];
 }
 
 /* While parity is read-only, a file stays short (read_only.h), and one that is not short is
@@ -87,12 +87,15 @@ static int join(struct rebuild *rebuild)
     FOR_EACH_BARE_DATA (array, member)
         if (array->view->online && rebuild->refill.target[member->index])
             guarded_of(array, member->index)->verified = foreign_count(array, member);
+    /* A write that began without a target has not looked at what it would overwrite there. */
+    gate_close(array->loop, &rebuild->job->volume->gate, ALL_BYTES);
     FOR_EACH_MEMBER (array, member)
         if (joining[member->index] && entry_of(array, member)->state != ENTRY_REBUILDING)
             return job_fail_rebuild(rebuild->job, member);
     FOR_EACH_MEMBER (array, member)
         if (joining[member->index])
             member_join(array, member);
+    gate_open(&rebuild->job->volume->gate);
     return labels_advance(array);
 }
 

@@ -74,7 +74,7 @@ static bool list_targets(struct rebuild *rebuild)
         if (any_named && !is_named(rebuild->job, member))
             continue;
         any = rebuild->refill.target[member->index] = true;
-
+        rebuild->serves[member->index] = member->serving;
         if (!member->serving)
             add_disks(rebuild, member);
     }

@@ -2,12 +2,14 @@
 
 import os
 import re
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from arrays import BLOCK, noise
 from harness import DEGRADED, FAILED, KIB, MIB, OK, patch, unprotected, wait_until
-from volumes import Exported, blank
+from volumes import CHUNK, Exported, blank
 from wire import EIO, ENOSPC, WRITE
 
 GIB = 1 << 30
@@ -119,6 +121,32 @@ def test_a_striped_replacement_with_data_between_the_samples_is_refused(new_volu
     assert read(image, at, len(EDIT)) == EDIT
     volume.run("rebuild", "--wipe", "disk1")
     assert volume.run("scrub")["damaged_blocks"] == 0
+
+
+def test_a_write_that_is_under_way_as_a_replacement_joins_is_checked_too(new_volume, disks):
+    volume = new_volume(data=2, parity=1, size=5 * GIB).start()
+    volume.run("create")
+    at = 2560 * MIB + 300 * KIB
+    stripe = 2 * ((at - volume.data_offset("disk1")) // CHUNK * CHUNK)
+    export, done = volume.attach_sparse(), threading.Event()
+
+    def write_there():
+        with export.connect() as client:
+            while not done.is_set():
+                client.write(stripe, data)
+
+    data = noise(2 * CHUNK)
+    with export.connect() as client:
+        client.write(stripe, data)
+    patch(image := disks.image(5 * GIB), at, EDIT)
+    volume.lose("disk1")
+    volume.reload(disk1=disks.loop(image))
+    with ThreadPoolExecutor(4) as pool:
+        writers = [pool.submit(write_there) for _ in range(4)]
+        rebuild = volume.run("rebuild", expect=None)
+        done.set()
+    assert [writer.exception() for writer in writers] == [None] * 4
+    assert read(image, at, len(EDIT)) == EDIT and "--wipe disk1" in rebuild["error"]
 
 
 def test_the_advice_after_a_rebuild_onto_a_larger_disk_works(site, exported, disks):
