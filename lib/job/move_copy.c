@@ -251,7 +251,7 @@ static int compare(const struct piece *piece)
 static int copy_piece(struct pass *pass, const struct piece *piece)
 {
     const struct move *move = piece->move;
-    int result = headroom_check_beside(move->job, move->to) ?: move_check(move);
+    int result = headroom_check_beside(pass, move->to) ?: move_check(move);
 
     line_up(piece);
     if (!result)

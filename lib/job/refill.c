@@ -202,14 +202,13 @@ static int check_members(const struct refill *refill)
 /* A member that only catches up needs the room that it would have taken had it stayed. */
 static int check_room(struct refill *refill, uint64_t row)
 {
-    struct job *job = refill->pass.job;
-    const struct array *array = job->array;
+    const struct array *array = refill->pass.job->array;
 
     if (!array->view->online || row < refill->room_checked_to)
         return 0;
     FOR_EACH_MEMBER (array, member)
         if (refill->target[member->index] && !entry_of(array, member)->missed_after &&
-            headroom_check_beside(job, member->disk))
+            headroom_check_beside(&refill->pass, member->disk))
             return -1;
     refill->room_checked_to = row + ROOM_CHECK_EVERY / array->label->block_size;
     return 0;

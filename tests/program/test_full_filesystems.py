@@ -4,8 +4,9 @@ import shutil
 
 import pytest
 
-from harness import DEGRADED, FAILED, MIB, wait_until
-from volumes import Volume, blank, tool
+from arrays import noise
+from harness import DEGRADED, FAILED, MIB, OK, patch, wait_until
+from volumes import Exported, Volume, blank, tool
 from wire import EIO, ENOSPC, WRITE
 
 
@@ -62,4 +63,40 @@ def test_a_rebuild_waits_for_room_beside_sparse_members(site, disks):
     (folder / "filler").unlink()
     wait_until(lambda: volume.status()["state"] == "healthy", "the rebuild to go on by itself")
     volume.assert_healthy()
+    volume.stop()
+
+
+def test_a_replace_allows_for_its_own_writes_in_flight(site, disks):
+    del site.settings["memory"]
+    folder = disks.small_filesystem(256 * MIB)
+    volume = Volume(site, folder, data=2, parity=1, size=48 * MIB).serve()
+    volume.export.fill()
+    leave(folder, sum(48 * MIB - 512 * volume[key].stat().st_blocks for key in volume.disks) + MIB)
+    volume.reload(disk1=blank(folder / "new", 48 * MIB))
+    assert "could fill it" in volume.run("replace", "disk1", expect=FAILED)["error"]
+    volume.export.scribble()
+    volume.stop()
+
+
+def test_a_replace_leaves_room_for_sparse_exported_members(site, disks):
+    folder = disks.small_filesystem(32 * MIB)
+    patch(one := blank(folder / "one", 8 * MIB), 0, noise(6 * MIB))
+    array = Exported(site, sizes=(), parity=0, data1=one, data2=blank(folder / "two", 8 * MIB),
+                     parity1=site.folder / "parity", export="yes").serve()
+    array.run("sync")
+    leave(folder, 4 * MIB)
+    array.reload(data1=folder / "new")
+    assert "could fill it" in array.run("replace", "data1", expect=FAILED)["error"]
+    array.export["data2"].write(0, MIB)
+    array.stop()
+
+
+def test_a_replace_that_plainly_fits_needs_no_more_room(site, disks):
+    folder = disks.small_filesystem(256 * MIB)
+    volume = Volume(site, folder, data=2, parity=1, spares=1, size=1024 * MIB).start()
+    volume.run("create")
+    with volume.attach_sparse().connect() as client:
+        client.write(0, noise(MIB))
+    volume.run("replace", "disk1", "spare1")
+    assert volume.status(expect=OK)["tolerates"] == 1
     volume.stop()
