@@ -58,7 +58,7 @@ bool is_touched_since_scrub(const struct array *array, const struct member *memb
 
 /* A rebuild renews the stamp, unless parity was read-only. Then it has not recorded what it lost
  * either. A device's number and path can each change at a reboot, but its serial number cannot. */
-bool is_unstamped_device(const struct array *array, const struct member *member)
+static bool is_unstamped_device(const struct array *array, const struct member *member)
 {
     const struct entry *entry = entry_of(array, member);
 
@@ -75,6 +75,19 @@ bool is_another_device(const struct array *array, const struct member *member)
 {
     return is_unstamped_device(array, member) && !entry_of(array, member)->stamp.mtime &&
            !array->spec.export && !array->label->live;
+}
+
+/* A copy may be outdated between its ends. A block device has no mtime to show that, and after a
+ * crash no stamp shows anything: it may even be that of a disk that has been replaced since. */
+bool may_be_outdated_copy(const struct array *array, const struct member *member)
+{
+    const struct entry *entry = entry_of(array, member);
+
+    if (member_is_noted_target(array, member))
+        return false;
+    return is_unstamped_device(array, member) ||
+           (array->label->live && ((entry->birth && member->stamp.birth) ||
+                                   strcmp(entry->path, member->disk->path) != 0));
 }
 
 /* Samples are few, so they speak only of a change to most of a member. */

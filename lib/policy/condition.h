@@ -10,7 +10,7 @@ bool is_grown_copy(const struct array *array, const struct member *member);
 bool is_touched(const struct array *array, const struct member *member);
 bool had_writer(const struct array *array, const struct member *member);
 bool is_touched_since_scrub(const struct array *array, const struct member *member);
-bool is_unstamped_device(const struct array *array, const struct member *member);
+bool may_be_outdated_copy(const struct array *array, const struct member *member);
 bool is_another_device(const struct array *array, const struct member *member);
 bool seems_overwritten(const struct array *array, const struct member *member);
 bool is_unknown(const struct array *array, const struct member *member);

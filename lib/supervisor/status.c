@@ -87,7 +87,7 @@ static void describe_condition(const struct array *array, const struct member *m
     else if (member_is_failing(array, member))
         say(status, "is failing: it does not keep what is written, or keeps giving errors");
     else if (member_is_suspect(array, member))
-        say(status, "has had wrong blocks, and may have more until a scrub has ended");
+        say(status, "may have wrong blocks until a scrub has ended");
     else if (is_unknown(array, member))
         say(status, "%" PRIu64 " %s, by an edit or by damage", tally_of(array)->unknown[c],
             plural(tally_of(array)->unknown[c], "block differs", "blocks differ"));

@@ -117,7 +117,7 @@ static void scrub_suspects(struct supervisor *supervisor)
     struct array *array = supervisor->array;
     if (!members_suspect(array))
         return;
-    log_line(LOG_NOTICE, "%s: starting a repairing scrub, since a member has had wrong blocks",
+    log_line(LOG_NOTICE, "%s: starting a repairing scrub, since a member may have wrong blocks",
              array->spec.name);
     job_start_unattended(supervisor, &(struct job_request){.kind = JOB_SCRUB, .repair = true});
     supervisor->job->yields = true;

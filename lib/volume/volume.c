@@ -134,14 +134,6 @@ void volume_announce(const struct volume *volume)
         env->exports_changed(env->arg);
 }
 
-/* A copy may be outdated between its ends, and a block device has no mtime to show that. */
-static void suspect_copies(struct array *array)
-{
-    FOR_EACH_BARE_DATA (array, member)
-        if (is_unstamped_device(array, member) && !member_is_noted_target(array, member))
-            member_flag_suspect(array, member, 0);
-}
-
 bool volume_start(struct volume *volume)
 {
     struct array *array = volume->array;
@@ -154,8 +146,9 @@ bool volume_start(struct volume *volume)
             member_change(array, member, ON_PRESUMPTION);
     if (check_start(array))
         return false;
-
-    suspect_copies(array);
+    FOR_EACH_BARE_DATA (array, member)
+        if (may_be_outdated_copy(array, member))
+            member_flag_suspect(array, member, 0);
 
     struct label *before = label_copy(array->label);
 

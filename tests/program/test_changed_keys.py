@@ -350,3 +350,24 @@ def test_an_outdated_copy_on_a_device_counts_as_a_loss_until_scrubbed(new_array,
     array.reload(rate_limit=None)
     wait_until(lambda: array.status()["tolerates"] == 1, "the scrub")
     array.assert_readable_alone()
+
+
+@pytest.mark.parametrize("kind", ["file", "device"])
+def test_so_does_a_replaced_disk_that_is_listed_again_after_a_crash(new_array, site, disks, kind):
+    array = new_array(sizes=(40 * MIB, MIB), parity=1, export="yes")
+    if kind == "device":
+        array.configure(data1=disks.loop(array["data1"]))
+    array = Exported(site, sizes=(), parity=0, **array.section).serve()
+    array.run("sync")
+    old = array["data1"]
+    array.run("fail", "data1", expect=None)
+    array.reload(data1=disks.blank(40 * MIB) if kind == "device" else site.folder / "new")
+    array.run("rebuild")
+    array.export["data1"].write(35 * MIB, 200000)
+    array.run("scrub")  # which retires the write
+    array.daemon.kill()
+    array.configure(rate_limit="100K", data1=old)
+    assert array.start().status()["tolerates"] == 0
+    array.reload(rate_limit=None)
+    wait_until(lambda: array.status()["tolerates"] == 1, "the scrub")
+    array.assert_readable_alone()
