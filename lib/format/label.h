@@ -133,9 +133,6 @@ struct half_copy {
     uint64_t since;    /* a transaction: the rows of later ones may be outdated there */
 };
 
-/* The `missed_after` of a data member that left before the first transaction, as 0 says nothing. */
-#define BEFORE_ANY_TXN ((uint64_t)1)
-
 /* A member, as the label has it. */
 struct entry {
     uint32_t state, flags;

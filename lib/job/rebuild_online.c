@@ -114,9 +114,9 @@ static struct rebuild_terms terms(const struct rebuild *rebuild, const struct me
                     !(same_metadev && member->has_txns),
     };
 
-    /* On a disk that was edited, no difference is explained by the writes that it has missed. */
+    /* Another disk has none of the writes, and on an edited one they explain no difference. */
     if (is_bare_data(array, member))
-        terms.missed_after = terms.replaced ? array->label->retired : entry->missed_after;
+        terms.missed_after = terms.replaced ? 0 : entry->missed_after;
     else if (same_metadev)
         terms.missed_after = MIN(entry->missed_after, member->has_txns);
     terms.cleared = !same_metadev || !terms.missed_after;

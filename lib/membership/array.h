@@ -30,10 +30,11 @@ struct member {
     enum member_state state;
     char name[20], detail[320];
 
-    bool readable; /* `disk` is open, and has answered so far */
-    bool active;   /* `metadev` takes every write of labels, records and the log */
-    bool serving;  /* the array is online, and `disk` takes every write of blocks */
-    bool slow;     /* and it answers so slowly that clients' reads go round it: see slowness.h */
+    bool readable;    /* `disk` is open, and has answered so far */
+    bool active;      /* `metadev` takes every write of labels, records and the log */
+    bool serving;     /* the array is online, and `disk` takes every write of blocks */
+    bool slow;        /* and it answers so slowly that clients' reads go round it: see slowness.h */
+    bool began_whole; /* of bare data: it had missed no write when the volume last started */
 
     /* What `disk` holds. */
     bool identified;       /* it is this member, or our own half-built copy of it */

@@ -78,10 +78,13 @@ static bool can_serve(const struct array *array, const struct member *member)
            (is_bare_data(array, member) || member->current);
 }
 
-static bool has_missed_nothing(const struct entry *entry)
+static bool was_whole_offline(const struct array *array, const struct member *member)
 {
-    return entry->state == ENTRY_OK ||
-           (entry->state == ENTRY_FAILED && !(entry->flags & ENTRY_MISSED_WRITES));
+    const struct entry *entry = entry_of(array, member);
+
+    return is_bare_data(array, member) && !array->label->live &&
+           (entry->state == ENTRY_OK ||
+            (entry->state == ENTRY_FAILED && !(entry->flags & ENTRY_MISSED_WRITES)));
 }
 
 static void go_on_without(struct array *array, const struct member *member)
@@ -90,7 +93,7 @@ static void go_on_without(struct array *array, const struct member *member)
 
     if (entry->state == ENTRY_REBUILDING && member->state == MEMBER_REBUILDING)
         member_change(array, member, ON_UNFIT_TO_SERVE);
-    if (has_missed_nothing(entry) && is_bare_data(array, member) && !array->label->live) {
+    if (member->began_whole) {
         /* It went while the array was offline, so its stamp says which disk it is, and when it was
          * last written to. */
         entry->left_mtime = entry->stamp.mtime;
@@ -108,8 +111,9 @@ static void activate(struct array *array, struct member *member)
 
     /* If transaction numbers have run backwards since it left, they do not tell what it has
      * missed. */
-    if (entry->missed_after > MAX(array->label->retired, BEFORE_ANY_TXN))
+    if (entry->missed_after > array->label->retired)
         entry->missed_after = 0;
+    member->began_whole = was_whole_offline(array, member);
     member->serving = can_serve(array, member);
     if (!member->serving) {
         go_on_without(array, member);
@@ -167,8 +171,12 @@ void array_note_kept_edit(struct array *array)
 int array_commit_online(struct array *array)
 {
     assert(array->view->online);
-    FOR_EACH_BARE_DATA (array, member)
+    FOR_EACH_BARE_DATA (array, member) {
         member_change(array, member, ON_REPAIR_END);
+        /* The start's checkpoint has retired every number that an offline job gave a row. */
+        if (member->began_whole && !member->serving)
+            own_entry(array, member)->missed_after = array->label->retired;
+    }
     renew_mount_id(array);
     FOR_EACH_METADEV (array, member) {
         if (member->disk == member->metadev &&
@@ -225,10 +233,8 @@ static int take_out_offline(struct array *array, const struct member *member)
     /* A half-built data member must never pass for a whole one that was only taken out. */
     if (entry_of(array, member)->state != ENTRY_REBUILDING || !is_bare_data(array, member))
         member_change(array, member, ON_FAILURE);
-    /* It may be edited while it is out, so its rebuild must be whole, and no mere catch-up. That of
-     * a bare data member always is, and needs the number to tell an edit from a missed write. */
-    if (!is_bare_data(array, member))
-        own_entry(array, member)->missed_after = missed_after;
+    /* It may be edited while it is out, so its rebuild must be whole, and no mere catch-up. */
+    own_entry(array, member)->missed_after = missed_after;
     if (member->metadev != member->disk)
         return 0;
     /* The member's own label must say that it was taken out, in case it is ever found alone. So it

@@ -94,11 +94,13 @@ static void change_entry(struct array *array, struct entry *entry, const struct 
     /* A stale member is taken back unasked, so a failed one must never become merely stale. */
     if (rule->entry == KEEP || (rule->entry == ENTRY_STALE && entry->state == ENTRY_FAILED))
         return;
-    /* A whole member has every retired transaction, so its catch-up can start after those. */
-    if (entry->state == ENTRY_OK && rule->entry != ENTRY_OK)
-        entry->missed_after = entry < array->label->entries + array->first_metadev
-                                  ? MAX(array->label->retired, BEFORE_ANY_TXN)
-                                  : array->label->retired;
+    /* A whole member has every retired transaction, so its catch-up can start after those. Offline,
+     * rows get higher numbers too, which a data member would seem to have missed. */
+    if (entry->state == ENTRY_OK && rule->entry != ENTRY_OK) {
+        bool is_data = entry < array->label->entries + array->first_metadev;
+
+        entry->missed_after = is_data && !array->label->live ? 0 : array->label->retired;
+    }
     if (rule->entry == ENTRY_OK)
         entry->rebuilt_rows = 0;
     entry->state = (uint32_t)rule->entry;

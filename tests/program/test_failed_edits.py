@@ -4,7 +4,7 @@ import pytest
 
 from arrays import noise
 from harness import FAILED, MIB
-from on_disk import MISSED_AFTER, entry_offset, set_label_field
+from on_disk import MISSED_AFTER, entry_offset, label_field, set_label_field
 from test_direct_edits import EDIT, serve, write_to
 from volumes import Export, Exported, assert_same
 
@@ -89,3 +89,37 @@ def test_a_member_that_is_out_at_the_first_export_catches_up_unsaved(site, disks
     array.rebuild()
     assert_same(link.read_bytes(), export.content)
     assert not list(site.state.glob("*/saved/*"))
+
+
+@pytest.mark.parametrize("out", ["absent", "failed"])
+@pytest.mark.parametrize("last_job", ["first sync", "grow"])
+def test_rows_that_an_offline_job_has_recorded_are_no_missed_writes(site, disks, out, last_job):
+    (link := site.folder / "link").symlink_to(disk := disks.loop(site.image("one", 40 * MIB)))
+    array = Exported(site, sizes=(), parity=0, data1=link, data2=site.image("two", MIB),
+                     parity1=site.folder / "parity").protect()
+    if last_job == "grow":
+        write_to(array["data2"], 0, b"new")
+        array.run("sync")
+        array.configure(parity2=site.folder / "parity2")
+        array.run("grow")
+    array.run("fail", "data1", expect=None) if out == "failed" else link.unlink()
+    array.configure(export="yes")
+    array.start()
+    write_to(disk, 35 * MIB, EDIT)
+    if out == "absent":
+        link.symlink_to(disk)
+    array.run("rebuild", expect=None)
+    array.wait_for_job()
+    assert array.unwell() == {"data1": "changed"} and EDIT in disk.read_bytes()
+
+
+def test_the_label_promises_no_transaction_of_a_half_built_disk(exported):
+    """Or 0.1.0 would resume the rebuild as a catch-up."""
+    exported.export["data1"].write(0, 512)
+    exported.lose("data1")
+    exported.reload(rate_limit="100K")
+    exported.run("rebuild", "--background")
+    exported.wait_for_progress(0.01)
+    exported.stop()
+    parity = exported["parity1"]
+    assert label_field(parity, entry_offset(parity, 0) + MISSED_AFTER) == 0
