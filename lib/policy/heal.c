@@ -19,15 +19,17 @@ static bool is_right(const struct block *block)
 }
 
 /* A write that a data member missed while it was away explains a difference there, if the label
- * says when it left. But a block device gives no sign of having been mounted meanwhile, except at
- * its ends. */
+ * says when it left. But a block device gives no sign of having been written to meanwhile, so it
+ * must still hold what that write replaced. At its ends, every difference is saved.
+ */
 static bool is_explained(const struct repair *repair, const struct block *block)
 {
     const struct stripe *stripe = repair->stripe;
     const struct member *member = block->member;
 
     if (!member->disk->info.can.keep_mtime &&
-        row_is_at_end_of(repair->array, member, stripe_row(stripe, block->i)))
+        (row_is_at_end_of(repair->array, member, stripe_row(stripe, block->i)) ||
+         !is_dropped_write(&stripe_record(stripe, block->i)[block->column], block->cell->sum)))
         return false;
     return entry_of(repair->array, member)->missed_after &&
            missed_write(repair->array, stripe_row(stripe, block->i), member);

@@ -144,13 +144,32 @@ static bool reads_replaced(const struct update *update, unsigned i, unsigned col
             row_is_at_end_of(array, &array->members[column], stripe_row(update->stripe, i)));
 }
 
+/* An absent member keeps what the first write that it missed has replaced. By that its catch-up
+ * knows a block that nobody has edited meanwhile. */
+static uint32_t kept_fingerprint(const struct update *update, unsigned i,
+                                 const struct member *member)
+{
+    const struct block_record *blocks = stripe_record(update->stripe, i);
+    const struct block_record *own = &blocks[member->index];
+
+    if (!row_is_protected(update->array, blocks) || own->state != BLOCK_GOOD)
+        return FINGERPRINT_NONE;
+    return missed_write(update->array, stripe_row(update->stripe, i), member)
+               ? own->fingerprint
+               : fingerprint_of(own->sum);
+}
+
 static uint32_t replaced_fingerprint(const struct update *update, unsigned i, unsigned column)
 {
     const struct array *array = update->array;
     const struct cell *old = stripe_cell(update->stripe, i, column);
     const struct block_record *blocks = stripe_record(update->stripe, i);
 
-    if (column >= array->first_metadev || array->members[column].state != MEMBER_OK)
+    if (column >= array->first_metadev)
+        return FINGERPRINT_NONE;
+    if (!array->members[column].serving)
+        return kept_fingerprint(update, i, &array->members[column]);
+    if (array->members[column].state != MEMBER_OK)
         return FINGERPRINT_NONE;
     if (old->faulty && !old->healed)
         return fingerprint_of(old->sum);
@@ -180,7 +199,7 @@ static void keep_fingerprints(struct update *update, unsigned i)
                 txn <= entry_of(array, member)->missed_after)
                 next->fingerprint = fingerprint_of(next->sum);
         } else if (next->fingerprint == fingerprint_of(next->sum)) {
-            next->fingerprint = was_good ? old[c].fingerprint : FINGERPRINT_NONE;
+            next->fingerprint = was_good && member->serving ? old[c].fingerprint : FINGERPRINT_NONE;
         }
     }
 }
