@@ -82,13 +82,15 @@ def test_every_byte_is_restored(site, folder, archive, choice):
 
     array.replace_members()
     changed = [f"--changed={name}" for name in array.facts.get("edited", [])]
-    site.run("rebuild", "a", expect=LOST if lost else DEGRADED if changed else OK)
+    # A copy of a member that was exported at a crash may be outdated, until a scrub has read it.
+    unproved = changed or archive.name.split(".")[0] in ("v1-exported-killed", "v1-exported-prints")
+    site.run("rebuild", "a", expect=LOST if lost else DEGRADED if unproved else OK)
     if not array.striped:
         for name, content in array.expected.items():
             assert_same((folder / name).read_bytes(), content)
 
-    site.run("sync", "a", *changed, expect=None if changed else LOST if lost else OK)
-    if changed:
+    site.run("sync", "a", *changed, expect=None if unproved else LOST if lost else OK)
+    if unproved:
         site.ok("scrub", "a", "--repair")
     assert site.run("scrub", "a", expect=LOST if lost else OK)["damaged_blocks"] == 0
     status = site.status()
