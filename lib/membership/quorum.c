@@ -113,6 +113,7 @@ static void fail_member(struct array *array, struct member *member, bool with_me
     }
     member->label_sum = 0;
     member->serving = false;
+    member->left_at = array->membership->txn;
     member->readable &= !online;
     own_view(array)->dropped = true;
     owe_tokens(array, true);

@@ -10,6 +10,7 @@
 #include "store/saved.h"
 
 #include <errno.h>
+#include <xxhash.h>
 
 #define DAMAGE_EVENT_GAP (60 * SECOND)
 
@@ -19,20 +20,15 @@ static bool is_right(const struct block *block)
 }
 
 /* A write that a data member missed while it was away explains a difference there, if the label
- * says when it left. But a block device gives no sign of having been written to meanwhile, so it
- * must still hold what that write replaced. At its ends, every difference is saved.
- */
+ * says when it left. But a block device gives no sign of having been written to meanwhile. */
 static bool is_explained(const struct repair *repair, const struct block *block)
 {
-    const struct stripe *stripe = repair->stripe;
     const struct member *member = block->member;
+    const struct block_record *own = &stripe_record(repair->stripe, block->i)[block->column];
 
-    if (!member->disk->info.can.keep_mtime &&
-        (row_is_at_end_of(repair->array, member, stripe_row(stripe, block->i)) ||
-         !is_dropped_write(&stripe_record(stripe, block->i)[block->column], block->cell->sum)))
-        return false;
-    return entry_of(repair->array, member)->missed_after &&
-           missed_write(repair->array, stripe_row(stripe, block->i), member);
+    return member->disk->info.can.keep_mtime && entry_of(repair->array, member)->missed_after &&
+           missed_write(repair->array, stripe_row(repair->stripe, block->i), member) &&
+           !(own->state == BLOCK_GOOD && own->fingerprint == FINGERPRINT_IN_DOUBT);
 }
 
 static bool may_hold_edit(const struct repair *repair, const struct block *block)
@@ -60,6 +56,15 @@ static void tell_unsaved(const struct repair *repair, const struct member *membe
     }
 }
 
+/* Whether it holds just what the writes that it missed have replaced. */
+static bool holds_replaced(const struct repair *repair, const struct block *block)
+{
+    return block->member->state == MEMBER_REBUILDING &&
+           !row_is_at_end_of(repair->array, block->member, stripe_row(repair->stripe, block->i)) &&
+           is_dropped_write(&stripe_record(repair->stripe, block->i)[block->column],
+                            XXH3_64bits(block->found, block->length));
+}
+
 /* Zeros, and a block that cannot be read, hold nothing that could be put back. */
 static void save_column(struct repair *repair, unsigned column)
 {
@@ -69,7 +74,8 @@ static void save_column(struct repair *repair, unsigned column)
     struct error error;
 
     for (const struct block *block = blocks; block < blocks + count; block++)
-        if (block->found && !is_right(block) && !is_all_zeros(block->found, block->length))
+        if (block->found && !is_right(block) && !is_all_zeros(block->found, block->length) &&
+            !holds_replaced(repair, block))
             extents[kept++] =
                 (struct saved_extent){block->offset, (uint32_t)block->length, block->found};
     if (kept && saved_keep(repair->array, blocks->member, extents, kept, &error)) {

@@ -133,28 +133,42 @@ static enum method choose_method(const struct update *update, unsigned i, bool r
 
 /* A record tells what its block replaced, so that a write which the disk has dropped does not pass
  * for an edit. At the ends, the block is read to be sure of that. So is an undecided one, which is
- * saved before it is replaced. */
+ * saved before it is replaced, and one that a catch-up has yet to look at. */
 static bool reads_replaced(const struct update *update, unsigned i, unsigned column)
 {
     const struct array *array = update->array;
+    const struct member *member = &array->members[column];
+    uint64_t row = stripe_row(update->stripe, i);
 
-    return column < array->first_metadev && change_at(update, i, column)->cover &&
-           array->members[column].state == MEMBER_OK &&
-           (stripe_record(update->stripe, i)[column].state == BLOCK_UNKNOWN ||
-            row_is_at_end_of(array, &array->members[column], stripe_row(update->stripe, i)));
+    if (column >= array->first_metadev || !change_at(update, i, column)->cover)
+        return false;
+
+    const struct entry *entry = entry_of(array, member);
+
+    if (member->state != MEMBER_OK)
+        return member->serving && row >= entry->rebuilt_rows &&
+               !(entry->flags & (ENTRY_GUARDED | ENTRY_WIPED | ENTRY_REPLACED));
+    return stripe_record(update->stripe, i)[column].state == BLOCK_UNKNOWN ||
+           row_is_at_end_of(array, member, row);
 }
 
 /* An absent member keeps what the first write that it missed has replaced. By that its catch-up
- * knows a block that nobody has edited meanwhile. */
+ * knows a block that nobody has edited meanwhile. A wrong guess only has the block saved. */
 static uint32_t kept_fingerprint(const struct update *update, unsigned i,
                                  const struct member *member)
 {
+    struct array *array = update->array;
     const struct block_record *blocks = stripe_record(update->stripe, i);
     const struct block_record *own = &blocks[member->index];
+    uint64_t row = stripe_row(update->stripe, i);
+    bool caught_up =
+        row < entry_of(array, member)->rebuilt_rows && record_txn(array, row) <= member->left_at;
 
-    if (!row_is_protected(update->array, blocks) || own->state != BLOCK_GOOD)
+    if (!row_is_protected(array, blocks))
         return FINGERPRINT_NONE;
-    return missed_write(update->array, stripe_row(update->stripe, i), member)
+    if (own->state != BLOCK_GOOD)
+        return FINGERPRINT_IN_DOUBT;
+    return missed_write(array, row, member) && own->fingerprint != FINGERPRINT_NONE && !caught_up
                ? own->fingerprint
                : fingerprint_of(own->sum);
 }

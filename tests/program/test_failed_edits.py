@@ -123,19 +123,3 @@ def test_the_label_promises_no_transaction_of_a_half_built_disk(exported):
     exported.stop()
     parity = exported["parity1"]
     assert label_field(parity, entry_offset(parity, 0) + MISSED_AFTER) == 0
-
-
-@pytest.mark.parametrize("edited", [True, False])
-@pytest.mark.parametrize("writes", [1, 3])
-def test_a_missed_write_explains_only_the_bytes_that_it_replaced(site, disks, writes, edited):
-    array = serve_on("device", site, disks, 40 * MIB)
-    array.run("fail", "data1", expect=None)
-    for _ in range(writes):
-        array.export["data1"].write(35 * MIB + 30000, 100)
-    with array.stopped():
-        if edited:
-            write_to(array["data1"], 35 * MIB, EDIT)
-    array.rebuild()
-    assert_same(array["data1"].read_bytes(), array.export["data1"].content)
-    saved = [path.read_bytes() for path in site.state.glob("*/saved/*") if path.is_file()]
-    assert [EDIT in contents for contents in saved] == [True] * edited

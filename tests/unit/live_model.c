@@ -110,7 +110,7 @@ static const struct model_test test = {
     .tally_names = tally_names,
     .tally_count = LIVE_TALLIES,
     .rare_tallies = LIVE_TALLIES - LIVE_RESHAPES_AFTER_TAKEOVER,
-    .quick_schedules = 100,
+    .quick_schedules = 115,
     .replayed_schedules = 3,
 };
 
