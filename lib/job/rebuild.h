@@ -12,9 +12,9 @@ struct rebuild {
     struct job *job;
     struct array *array;
     struct targets targets;
-    struct refill refill;    /* has the columns that are to be rebuilt */
+    struct refill refill;     /* has the columns that are to be rebuilt */
     bool serves[MAX_COLUMNS]; /* online: it is half built, has missed no write, and is unchecked */
-    bool readmits[MAX_DATA]; /* offline: it was only taken out, and is still itself */
+    bool readmits[MAX_DATA];  /* offline: it was only taken out, and is still itself */
     const struct member
         *replaced[MAX_COLUMNS]; /* online: where the column's former holder is now, or NULL */
 };
