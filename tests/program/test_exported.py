@@ -187,9 +187,9 @@ def test_an_encrypted_member_is_never_taken_in(site, exported):
 
 def test_a_member_that_is_zeroed_while_it_is_served_is_repaired(exported):
     patch(exported["data1"], 0, bytes(2 * MIB))
-    exported.run("sync", expect=None)
-    assert exported.run("scrub", expect=DEGRADED)["damaged_blocks"] == 32
-    exported.run("scrub", "--repair")
+    exported.run("sync", expect=DEGRADED)
+    exported.run("scrub", "--repair")  # unless the daemon's own comes first
+    assert exported.run("scrub")["damaged_blocks"] == 0
     exported.assert_readable_alone()
 
 
