@@ -16,34 +16,7 @@ import pytest
 from harness import PATIENCE, patch, unprotected, wait_until
 
 CLONE_NEWNS = 0x20000
-
-# For nbdkit's eval plugin, which passes a request's length as $3 and its offset as $4.
-FAULT = """
-    while [ -e {folder}/hang ]; do : >{folder}/stuck; sleep 0.05; done
-    if [ -e {folder}/$1 ] && read -r start end <{folder}/$1 &&
-        [ $4 -lt $end ] && [ $(($4 + $3)) -gt $start ]; then
-        echo EIO >&2
-        exit 1
-    fi
-    if [ $1 = pread ] && [ -e {folder}/script ] && read -r at answers <{folder}/script &&
-        [ $4 -le $at ] && [ $(($4 + $3)) -gt $at ] && [ -n "$answers" ]; then
-        echo $at ${{answers#?}} >{folder}/script
-        case $answers in x*) echo EIO >&2; exit 1; esac
-    fi
-    if [ -e {folder}/left ] && read -r left <{folder}/left && [ $left -gt 0 ]; then
-        echo $((left - 1)) >{folder}/left
-        echo EIO >&2
-        exit 1
-    fi
-"""
-READ = "exec dd if={image} bs=1M skip=$4 count=$3 iflag=skip_bytes,count_bytes status=none"
-WRITE = """
-    if [ -e {folder}/drop ] && read -r start end <{folder}/drop &&
-        [ $4 -lt $end ] && [ $(($4 + $3)) -gt $start ]; then
-        exec cat >/dev/null
-    fi
-    exec dd of={image} bs=1M seek=$4 oflag=seek_bytes conv=notrunc status=none
-"""
+PLUGIN = Path(__file__).with_name("faulty_plugin.py")
 
 
 def command(*argv):
@@ -202,10 +175,8 @@ class Disks:
         folder, fuse = self.new_folder(), self.new_folder()
         socket, served, fused = folder / "socket", folder / "nbdkit.pid", folder / "nbdfuse.pid"
         self.start(
-            "nbdkit", "--exit-with-parent", "--log=null", "-U", socket, "-P", served, "eval",
-            f"get_size=echo {image.stat().st_size}", "thread_model=echo parallel", "flush=:",
-            "pread=" + (FAULT + READ).format(folder=folder, image=image),
-            "pwrite=" + (FAULT + WRITE).format(folder=folder, image=image), pidfile=served)
+            "nbdkit", "--exit-with-parent", "--log=null", "-U", socket, "-P", served, "python",
+            PLUGIN, f"image={image}", f"folder={folder}", pidfile=served)
         self.start("nbdfuse", "-P", fused, fuse / "disk", "--unix", socket, pidfile=fused)
         self.stack.callback(command, "umount", "--lazy", fuse)
         return FaultyDisk(folder, self.loop(fuse / "disk", "--direct-io=on"))

@@ -2,7 +2,6 @@
 
 import pytest
 
-import disks as disks_module
 from arrays import BLOCK, counted, record_events
 from harness import DEGRADED, FAILED, MIB, OK, patch, wait_until
 
@@ -12,7 +11,7 @@ def detail(array, member):
 
 
 def faulty_member(array, disks, member):
-    """Returns the disk, its image, and where row 0 lies. The disk is slow, so it comes last."""
+    """Returns the disk, its image, and where row 0 lies."""
     image = array.protect()[member]
     start = array.data_offset(member)
     disk = disks.faulty(image)
@@ -21,11 +20,9 @@ def faulty_member(array, disks, member):
 
 
 @pytest.fixture
-def dropping(monkeypatch):
-    """Lets a faulty disk drop the writes that begin at an offset."""
-    monkeypatch.setattr(disks_module, "WRITE", "[ ! -e {folder}/drop ] || [ $4 != $(cat "
-                        "{folder}/drop) ] || exec cat >/dev/null\n" + disks_module.WRITE)
-    return lambda disk, offset: (disk.folder / "drop").write_text(str(offset))
+def dropping(disks):
+    """Lets a faulty disk drop the writes to a byte, for the rest of the test."""
+    return lambda disk, at: disks.stack.enter_context(disk.failing("drop", at, at + 1))
 
 
 def assert_replacement_cures(site, array, member):
