@@ -21,8 +21,7 @@ enum block_state {
 /* Fingerprints that no checksum has. */
 #define FINGERPRINT_UNREADABLE 0
 #define FINGERPRINT_NONE 1
-#define FINGERPRINT_IN_DOUBT                                                                       \
-    0 /* of a good block: its absent member has it wrong, maybe by an edit */
+#define FINGERPRINT_IN_DOUBT 0      /* of a good block that its absent member may hold edited */
 #define FINGERPRINT_NEVER_WRITTEN 0 /* of an unwritten block, unlike one that was trimmed */
 
 struct block_record {
