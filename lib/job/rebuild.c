@@ -85,7 +85,7 @@ static int join(struct rebuild *rebuild)
             return job_fail_write(rebuild->job, member, result);
     }
     FOR_EACH_BARE_DATA (array, member)
-        if (array->view->online && rebuild->refill.target[member->index])
+        if (array->view->online && joining[member->index])
             guarded_of(array, member->index)->verified = foreign_count(array, member);
     /* A write that began without a target has not looked at what it would overwrite there. */
     gate_close(array->loop, &rebuild->job->volume->gate, ALL_BYTES);

@@ -114,6 +114,9 @@ void member_note_read_error(struct array *array, const struct member *member)
  * the rows that it has yet to reach; otherwise one must start from the first row. */
 void member_flag_suspect(struct array *array, const struct member *member, uint64_t row)
 {
+    /* Its rebuild may have passed the place. The flag counts once that has ended. */
+    if (member->state == MEMBER_REBUILDING && is_bare_data(array, member))
+        raise_flag(array, member, ON_UNPROVEN);
     if (member->state != MEMBER_OK || member_is_failing(array, member) ||
         (member_is_suspect(array, member) && row >= array->label->job_row))
         return;

@@ -1,7 +1,6 @@
 #include "policy/doubt.h"
 
 #include "membership/member.h"
-#include "membership/quorum.h"
 #include "policy/ends.h"
 #include "policy/foreign.h"
 #include "stripe/repair.h"
@@ -74,16 +73,6 @@ static void judge_column(struct repair *repair, unsigned column)
     }
 }
 
-static int finish(struct repair *repair)
-{
-    int result = !repair->hung                                         ? 0
-                 : faults_fail_members(repair->array, &repair->faults) ? -EIO
-                                                                       : -EAGAIN;
-
-    repair_free(repair);
-    return result;
-}
-
 int doubt_find_edits(struct stripe *stripe)
 {
     struct repair *repair = repair_new(stripe);
@@ -91,7 +80,7 @@ int doubt_find_edits(struct stripe *stripe)
     repair_choose(repair, is_to_be_judged);
     for (unsigned c = 0; repair->count && c < stripe->array->first_metadev; c++)
         judge_column(repair, c);
-    return finish(repair);
+    return repair_finish(repair);
 }
 
 static bool is_undecided(const struct repair *repair, const struct block *block)
@@ -137,7 +126,7 @@ int doubt_take_edits(struct stripe *stripe, const bool *named, bool *renew)
         if (named[c])
             take_column(repair, c, named, renew);
 
-    int result = finish(repair);
+    int result = repair_finish(repair);
 
     /* A block that could be read a moment ago, and now cannot. */
     for (unsigned i = 0; !result && i < stripe->count; i++)

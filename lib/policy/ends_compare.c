@@ -10,6 +10,7 @@
 #include "records/marks.h"
 #include "records/records.h"
 
+#include <errno.h>
 #include <xxhash.h>
 
 #define READ_BYTES MAX_BLOCK_SIZE
@@ -155,11 +156,11 @@ static void take_finding(struct comparison *comparison, const struct edited_bloc
     comparison->rotten[c] |= finding == FOUND_DAMAGE || (finding == FOUND_DOUBT && !lost);
     guarded->doubted |=
         array->members[c].serving && (finding == FOUND_DOUBT || finding == FOUND_EDIT);
-    if (finding != FOUND_EDIT)
+    ends->edited[c] |= finding == FOUND_EDIT;
+    if (finding != FOUND_EDIT || array->members[c].state != MEMBER_OK)
         return;
     ends->blocks = must(reallocarray(ends->blocks, ends->block_count + 1, sizeof *ends->blocks));
     ends->blocks[ends->block_count++] = *block;
-    ends->edited[c] = true;
 }
 
 /* Zeros hold nothing to keep, and are what a member reads as when it has lost its contents. Nor
@@ -216,15 +217,18 @@ static void compare_rows(struct comparison *comparison, const struct member *mem
     free(bytes);
 }
 
+/* A rebuild that goes on has yet to look at the rows that it has not reached. */
 static void compare_ends(struct comparison *comparison, const struct member *member)
 {
     struct array *array = comparison->array;
+    uint64_t end =
+        member->state == MEMBER_REBUILDING ? entry_of(array, member)->rebuilt_rows : UINT64_MAX;
     struct ranges rows = {0};
 
     partitions_list_traces(&guarded_of(array, member->index)->partitions, comparison->array, member,
                            &rows);
     for (unsigned n = 0; n < rows.count; n++)
-        compare_rows(comparison, member, rows.items[n].start, rows.items[n].end);
+        compare_rows(comparison, member, rows.items[n].start, MIN(rows.items[n].end, end));
     ranges_clear(&rows);
 }
 
@@ -235,15 +239,17 @@ static void compare_member(void *arg, unsigned column)
     const struct member *member = &array->members[column];
     struct guarded *guarded = guarded_of(array, column);
 
-    if (member->state != MEMBER_OK || evidence_of(array, member)->trust == TRUST_CLEAN)
+    if (!member->serving ||
+        (member->state == MEMBER_OK && evidence_of(array, member)->trust == TRUST_CLEAN))
         return;
     guarded->verified = foreign_count(array, member);
     compare_ends(comparison, member);
     guarded->unverified = !guarded->partitions.shows_mounts;
     if (comparison->matched[column])
         member_note_recognised(array, member);
-    comparison->ends->edited[column] |=
-        member->rewritten || evidence_of(array, member)->seen_mounted;
+    if (member->state == MEMBER_OK)
+        comparison->ends->edited[column] |=
+            member->rewritten || evidence_of(array, member)->seen_mounted;
     if (comparison->rotten[column] && !comparison->ends->edited[column])
         member_flag_suspect(array, member, 0);
 }
@@ -261,14 +267,29 @@ bool ends_show_edit(struct array *array, const struct member *member)
     return !guarded->catching_up;
 }
 
+/* A half-built member cannot be kept as it is, so the volume goes on without it. */
+static int leave_out_half_built(struct ends *ends, struct array *array)
+{
+    struct faults faults = {0};
+
+    FOR_EACH_BARE_DATA (array, member)
+        if (member->state == MEMBER_REBUILDING && ends->edited[member->index]) {
+            ends->edited[member->index] = false;
+            faults.blocks[member->index] = -ENOTEMPTY;
+            member_change(array, member, ON_FOREIGN_BYTES);
+        }
+    return faults_fail_members(array, &faults);
+}
+
 int ends_compare(struct ends *ends, struct array *array)
 {
-
     if (array->first_metadev)
         parallel(array->loop, array->first_metadev, compare_member,
                  &(struct comparison){.ends = ends, .array = array});
+    if (leave_out_half_built(ends, array))
+        return -1;
     if (!ends->journaled_count)
-        return array->view->suspended ? -1 : 0;
+        return 0;
     /* So that the next start knows of the replay, if that is cut short. */
     FOR_EACH_BARE_DATA (array, member)
         member_change(array, member, ON_REPAIR_START);

@@ -16,29 +16,17 @@
 
 static bool is_right(const struct block *block)
 {
-    return block->found && memcmp(block->found, block->cell->bytes, block->length) == 0;
-}
-
-/* A write that a data member missed while it was away explains a difference there, if the label
- * says when it left. But a block device gives no sign of having been written to meanwhile. */
-static bool is_explained(const struct repair *repair, const struct block *block)
-{
-    const struct member *member = block->member;
-    const struct block_record *own = &stripe_record(repair->stripe, block->i)[block->column];
-
-    return member->disk->info.can.keep_mtime && entry_of(repair->array, member)->missed_after &&
-           missed_write(repair->array, stripe_row(repair->stripe, block->i), member) &&
-           !(own->state == BLOCK_GOOD && own->fingerprint == FINGERPRINT_IN_DOUBT);
+    return block->found && block->cell->state == CELL_GOOD &&
+           memcmp(block->found, block->cell->bytes, block->length) == 0;
 }
 
 static bool may_hold_edit(const struct repair *repair, const struct block *block)
 {
     const struct entry *entry = entry_of(repair->array, block->member);
 
-    if (entry->state != ENTRY_REBUILDING ||
-        stripe_row(repair->stripe, block->i) < entry->rebuilt_rows)
-        return true;
-    return !(entry->flags & (ENTRY_GUARDED | ENTRY_WIPED)) && !is_explained(repair, block);
+    return entry->state != ENTRY_REBUILDING ||
+           stripe_row(repair->stripe, block->i) < entry->rebuilt_rows ||
+           !(entry->flags & (ENTRY_GUARDED | ENTRY_WIPED));
 }
 
 static void tell_unsaved(const struct repair *repair, const struct member *member,
@@ -56,11 +44,15 @@ static void tell_unsaved(const struct repair *repair, const struct member *membe
     }
 }
 
-/* Whether it holds just what the writes that it missed have replaced. */
+/* Whether it holds just what the writes that it missed have replaced. A block device's ends are
+ * saved all the same, since nothing else shows whether it has been mounted. */
 static bool holds_replaced(const struct repair *repair, const struct block *block)
 {
-    return block->member->state == MEMBER_REBUILDING &&
-           !row_is_at_end_of(repair->array, block->member, stripe_row(repair->stripe, block->i)) &&
+    const struct member *member = block->member;
+
+    return member->state == MEMBER_REBUILDING &&
+           (member->disk->info.can.keep_mtime ||
+            !row_is_at_end_of(repair->array, member, stripe_row(repair->stripe, block->i))) &&
            is_dropped_write(&stripe_record(repair->stripe, block->i)[block->column],
                             XXH3_64bits(block->found, block->length));
 }
@@ -182,6 +174,25 @@ int heal_blocks(struct stripe *stripe)
 
     repair_free(repair);
     return result;
+}
+
+static bool is_lost_and_replaced(const struct repair *repair, const struct block *block)
+{
+    const struct cell *cell = block->cell;
+
+    return cell->replaced && cell->faulty && cell->presence == PRESENCE_READ &&
+           cell->state != CELL_GOOD && !cell->undecided && block->member->serving &&
+           is_bare_data(repair->array, block->member);
+}
+
+int save_lost_blocks(struct stripe *stripe)
+{
+    struct repair *repair = repair_new(stripe);
+
+    repair_choose(repair, is_lost_and_replaced);
+    for (unsigned c = 0; repair->count && c < stripe->array->first_metadev; c++)
+        save_column(repair, c);
+    return repair_finish(repair);
 }
 
 /* A job reports for itself. */

@@ -21,6 +21,8 @@ int online_resolve(struct stripe *stripe)
             result = doubt_find_edits(stripe);
         if (!result && stripe->heals)
             result = heal_blocks(stripe);
+        if (!result && stripe->heals && stripe->array->first_metadev)
+            result = save_lost_blocks(stripe);
         if (!result && !stripe->scrubs)
             suspect_members(stripe);
     }

@@ -3,6 +3,7 @@
 #include "device/run.h"
 #include "membership/access.h"
 #include "membership/member.h"
+#include "membership/quorum.h"
 
 #include <errno.h>
 
@@ -22,6 +23,16 @@ void repair_free(struct repair *repair)
     free(repair->blocks);
     free(repair->disks);
     free(repair);
+}
+
+int repair_finish(struct repair *repair)
+{
+    int result = !repair->hung                                         ? 0
+                 : faults_fail_members(repair->array, &repair->faults) ? -EIO
+                                                                       : -EAGAIN;
+
+    repair_free(repair);
+    return result;
 }
 
 struct block repair_block(const struct repair *repair, unsigned i, unsigned column)

@@ -35,6 +35,8 @@ typedef bool block_test(const struct repair *repair, const struct block *block);
 
 struct repair *repair_new(struct stripe *stripe);
 void repair_free(struct repair *repair);
+/* Frees one that has only read, and takes out a member that hung. Returns as stripe.h says. */
+int repair_finish(struct repair *repair);
 struct block repair_block(const struct repair *repair, unsigned i, unsigned column);
 /* Adds the cells that pass the test. */
 void repair_choose(struct repair *repair, block_test *test);

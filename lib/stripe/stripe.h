@@ -71,6 +71,7 @@ struct cell {
     bool wanted;   /* the same, and restore it if need be */
     bool stale;    /* its member is known to lack it, so restore it without reading */
     bool bypass;   /* its member is slow, so read it only if it cannot be restored */
+    bool replaced; /* a client is about to write all of it */
     bool given_up; /* repair it even if it may hold an edit */
     bool to_write; /* of an offline job */
 

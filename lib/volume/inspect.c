@@ -129,8 +129,8 @@ static void sample_unlabelled(struct array *array, const bool *stirred)
 static void suspect_written(struct array *array, const bool *stirred)
 {
     FOR_EACH_BARE_DATA (array, member)
-        if (stirred[member->index] && member->state == MEMBER_OK &&
-            !member_is_suspect(array, member) && foreign_evidence(array, member) == EVIDENCE_SURE)
+        if (stirred[member->index] && member->serving && !member_is_suspect(array, member) &&
+            foreign_evidence(array, member) == EVIDENCE_SURE)
             member_flag_suspect(array, member, 0);
 }
 

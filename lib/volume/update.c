@@ -132,23 +132,24 @@ static enum method choose_method(const struct update *update, unsigned i, bool r
 }
 
 /* A record tells what its block replaced, so that a write which the disk has dropped does not pass
- * for an edit. At the ends, the block is read to be sure of that. So is an undecided one, which is
- * saved before it is replaced, and one that a catch-up has yet to look at. */
+ * for an edit. At the ends, the block is read to be sure of that. So is one that is saved before it
+ * is replaced: it is known to be wrong, or a catch-up has yet to look at it. */
 static bool reads_replaced(const struct update *update, unsigned i, unsigned column)
 {
     const struct array *array = update->array;
     const struct member *member = &array->members[column];
+    const struct block_record *own = &stripe_record(update->stripe, i)[column];
     uint64_t row = stripe_row(update->stripe, i);
 
-    if (column >= array->first_metadev || !change_at(update, i, column)->cover)
+    if (column >= array->first_metadev || !change_at(update, i, column)->cover || !member->serving)
         return false;
 
     const struct entry *entry = entry_of(array, member);
 
-    if (member->state != MEMBER_OK)
-        return member->serving && row >= entry->rebuilt_rows &&
-               !(entry->flags & (ENTRY_GUARDED | ENTRY_WIPED | ENTRY_REPLACED));
-    return stripe_record(update->stripe, i)[column].state == BLOCK_UNKNOWN ||
+    if (member->state != MEMBER_OK && row >= entry->rebuilt_rows)
+        return !(entry->flags & (ENTRY_GUARDED | ENTRY_WIPED | ENTRY_REPLACED));
+    return own->state == BLOCK_UNKNOWN || own->state == BLOCK_DAMAGED ||
+           (own->state == BLOCK_LOST && own->fingerprint != FINGERPRINT_NONE) ||
            row_is_at_end_of(array, member, row);
 }
 
@@ -221,16 +222,17 @@ static void keep_fingerprints(struct update *update, unsigned i)
 static void want_blocks(struct update *update, unsigned i)
 {
     for (unsigned c = 0; update->methods[i] && c < update->array->columns; c++) {
+        struct cell *cell = stripe_cell(update->stripe, i, c);
         bool data = c < update->array->k;
+        enum cover cover = data ? change_at(update, i, c)->cover : COVER_NONE;
 
-        stripe_cell(update->stripe, i, c)->given_up = c < update->array->first_metadev &&
-                                                      change_at(update, i, c)->cover &&
-                                                      guarded_of(update->array, c)->in_use;
+        cell->replaced = cover == COVER_ALL;
+        cell->given_up =
+            c < update->array->first_metadev && cover && guarded_of(update->array, c)->in_use;
         if (update->methods[i] == READ_MODIFY_WRITE
-                ? !data || change_at(update, i, c)->cover
-                : data &&
-                      (change_at(update, i, c)->cover != COVER_ALL || reads_replaced(update, i, c)))
-            stripe_cell(update->stripe, i, c)->wanted = true;
+                ? !data || cover
+                : data && (!cell->replaced || reads_replaced(update, i, c)))
+            cell->wanted = true;
     }
 }
 
@@ -278,6 +280,16 @@ static bool begins_on_edit(const struct update *update, unsigned i)
     return false;
 }
 
+/* New parity would make it void, and the next write would then replace it unseen. */
+static bool has_unsaved_lost_block(const struct update *update, unsigned i)
+{
+    for (unsigned c = 0; c < update->array->first_metadev; c++)
+        if (stripe_cell(update->stripe, i, c)->unsaved &&
+            stripe_cell(update->stripe, i, c)->state != CELL_GOOD)
+            return true;
+    return false;
+}
+
 static void apply_overlap(struct update *update, const struct overlap *overlap)
 {
     struct stripe *stripe = update->stripe;
@@ -288,8 +300,8 @@ static void apply_overlap(struct update *update, const struct overlap *overlap)
 
     if (!change->cover)
         return;
-    if (!update->methods[overlap->i]) {
-        overlap->fragment->result = -EIO;
+    if (!update->methods[overlap->i] || old->unsaved) {
+        overlap->fragment->result = old->unsaved ? -ENOSPC : -EIO;
         return;
     }
     if (overlap->to - overlap->from == size && (overlap->data || array->layout->thin)) {
@@ -303,10 +315,6 @@ static void apply_overlap(struct update *update, const struct overlap *overlap)
         if (old->state != CELL_GOOD ||
             stripe_record(stripe, overlap->i)[overlap->column].state == BLOCK_VOID) {
             overlap->fragment->result = -EIO;
-            return;
-        }
-        if (old->unsaved) {
-            overlap->fragment->result = -ENOSPC;
             return;
         }
     }
@@ -493,7 +501,8 @@ int stripe_update(struct stripe *stripe, struct fragment **fragments, unsigned c
     int result = fetch_old(&update);
 
     for (unsigned i = 0; !result && i < stripe->count; i++)
-        if (awaits_member(&update, i) || begins_on_edit(&update, i))
+        if (awaits_member(&update, i) || begins_on_edit(&update, i) ||
+            has_unsaved_lost_block(&update, i))
             update.methods[i] = METHOD_NONE;
 
     for (unsigned p = 0; !result && p < count; p++)

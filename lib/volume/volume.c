@@ -178,11 +178,16 @@ bool volume_start(struct volume *volume)
 static int renew_stamps(struct array *array)
 {
     FOR_EACH_BARE_DATA (array, member) {
-        if (member->state != MEMBER_OK)
+        if (!member->serving)
             continue;
         if (disk_stat(member->disk))
             return -1;
         member_restamp(array, member);
+        member_await_mtime_tick(array, member);
+        if (member->state != MEMBER_OK) {
+            member_note_left(array, member, member->stamp.mtime);
+            continue;
+        }
 
         struct stamp stamp = member->stamp;
 
@@ -198,7 +203,6 @@ static int renew_stamps(struct array *array)
         if (guarded_of(array, member->index)->doubted && member->disk->info.can.keep_mtime)
             stamp.ctime = DOUBTED_CTIME;
         member_note_stamp(array, member, stamp);
-        member_await_mtime_tick(array, member);
     }
     return 0;
 }

@@ -7,6 +7,7 @@ from harness import MIB, wait_until
 from test_direct_edits import EDIT, serve, write_to
 from test_failed_edits import serve_on
 from volumes import assert_same, blank
+from wire import ENOSPC, WRITE
 
 SIZE, AT = 40 * MIB, 35 * MIB  # which is clear of both ends
 
@@ -61,6 +62,30 @@ def test_a_write_ahead_of_the_catch_up_saves_an_edit_too(site, disks, length):
     begin_catch_up(array, "100K")
     array.export["data1"].write(AT, length)
     assert_catches_up(array, 1)
+
+
+@pytest.mark.parametrize("room", [True, False])
+@pytest.mark.parametrize("restorable", [True, False])
+def test_a_whole_block_replaces_an_edit_only_once_that_is_saved(site, disks, restorable, room):
+    array = serve_on("device", site, disks, SIZE)
+    export = array.export["data1"]
+    take_out(array)
+    export.write(AT, BLOCK)
+    with array.stopped():
+        write_to(array["data1"], AT, EDIT)
+        if not room:
+            site.write_config(state_dir=blank(site.folder / "no folder"))
+    if not restorable:
+        write_to(array["parity1"], array.data_offset("parity1") + AT, b"rot" * 10)
+    begin_catch_up(array, "100K")
+    if room:
+        export.write(AT, BLOCK)
+        assert_catches_up(array, 1)
+        return
+    with export.connect() as client:
+        for _ in range(2):
+            assert client.command(WRITE, AT, BLOCK, data=bytes(BLOCK)) == ENOSPC
+    assert EDIT in array["data1"].read_bytes()
 
 
 @pytest.mark.parametrize("kind", ["file", "device"])

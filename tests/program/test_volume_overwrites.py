@@ -187,7 +187,7 @@ def test_a_replay_saves_an_edit_and_none_of_its_own_writes(long):
     assert EDIT in open(saved["path"], "rb").read()
 
 
-def test_with_nowhere_to_save_an_edit_neither_a_replay_nor_a_part_write_takes_it(site, long):
+def test_with_nowhere_to_save_an_edit_neither_a_replay_nor_a_write_takes_it(site, long):
     exported, export = long, long.export["data1"]
     export.write(MIDDLE, 512)
     exported.daemon.kill()
@@ -201,6 +201,7 @@ def test_with_nowhere_to_save_an_edit_neither_a_replay_nor_a_part_write_takes_it
     patch(exported["data1"], 20000, EDIT)
     with exported.preserving("data1"), export.connect() as client:
         assert client.command(WRITE, 0, 1, data=b"x") == ENOSPC
+        assert client.command(WRITE, 0, BLOCK, data=bytes(BLOCK)) == ENOSPC
         export.assert_intact(client)
 
 

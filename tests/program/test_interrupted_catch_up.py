@@ -1,0 +1,85 @@
+"""Edits to an exported member whose catch-up has begun, and not ended."""
+
+import pytest
+
+from arrays import BLOCK
+from harness import FAILED, MIB, wait_until
+from test_direct_edits import EDIT, write_to
+from test_failed_edits import serve_on
+from test_missed_writes import AT, SIZE, assert_catches_up, begin_catch_up, saved, take_out
+from volumes import assert_same
+
+
+def catch_up_past_the_edit(array):
+    """Of a member of twice the usual size."""
+    begin_catch_up(array, "40M")
+    array.wait_for_progress(0.55)
+    array.run("cancel", expect=None)
+    array.wait_for_job()
+
+
+@pytest.mark.parametrize("kind", ["file", "device"])
+def test_an_edit_to_a_block_that_it_has_yet_to_reach_is_saved(site, disks, kind):
+    array = serve_on(kind, site, disks, SIZE)
+    take_out(array)
+    array.export["data1"].write(AT + 30000, 100)
+    begin_catch_up(array, "100K")
+    array.daemon.kill()
+    write_to(array["data1"], AT, EDIT)
+    array.start()
+    assert_catches_up(array, 1)
+
+
+@pytest.mark.parametrize("kind, how, at", [("device", "stop", 1024), ("file", "kill", 1024),
+                                           ("file", "stop", AT)])
+def test_an_edit_to_a_block_that_it_has_passed_keeps_the_member_out(site, disks, kind, how, at):
+    array = serve_on(kind, site, disks, 2 * SIZE)
+    take_out(array)
+    catch_up_past_the_edit(array)
+    array.stop() if how == "stop" else array.daemon.kill()
+    write_to(array["data1"], at + 3 * BLOCK, EDIT)
+    write_to(array["data1"], at + 5 * BLOCK, EDIT)
+    with array.preserving("data1"):
+        array.start()
+        array.reload(rate_limit=None)
+        array.wait_for_job()
+        array.run("rebuild", expect=FAILED)
+        assert array.unwell()["data1"] in ("failed", "foreign")
+        assert "--wipe data1" in str(array.status()["advice"])
+        array.export["data1"].write(at + 3 * BLOCK, BLOCK)
+    array.run("rebuild", "--wipe", "data1")
+    assert_same(array["data1"].read_bytes(), array.export["data1"].content)
+
+
+def test_a_write_to_the_device_while_it_is_cancelled_is_not_forgotten(site, disks):
+    array = serve_on("device", site, disks, 2 * SIZE)
+    take_out(array)
+    catch_up_past_the_edit(array)
+    write_to(array["data1"], AT, EDIT)
+    array.reload(rate_limit=None)
+    array.run("rebuild", expect=None)
+    wait_until(lambda: array.unwell() == {"data1": "changed"}, "a scrub to find the edit")
+
+
+@pytest.mark.parametrize("kind, how", [("file", "stop"), ("device", "kill")])
+def test_with_no_edit_it_goes_on(site, disks, kind, how):
+    array = serve_on(kind, site, disks, 2 * SIZE)
+    take_out(array)
+    array.export["data1"].write(AT, MIB)
+    catch_up_past_the_edit(array)
+    array.export["data1"].write(1024, 2 * MIB)
+    array.stop() if how == "stop" else array.daemon.kill()
+    assert array.start().unwell() == {"data1": "rebuilding"}
+    assert_catches_up(array, 0)
+
+
+def test_a_client_saves_a_block_that_it_has_left_undecided(site, disks):
+    array = serve_on("device", site, disks, 2 * SIZE)
+    take_out(array)
+    with array.stopped():
+        write_to(array["data1"], AT, EDIT)
+    array.export["data1"].write(AT + MIB, 100)
+    catch_up_past_the_edit(array)
+    assert EDIT in array["data1"].read_bytes() and not saved(site)
+    array.export["data1"].write(AT, BLOCK)
+    assert_catches_up(array, 1)
