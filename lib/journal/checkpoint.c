@@ -119,8 +119,10 @@ static bool checkpoint_is_coming(const struct array *array)
     return array->log->journal.checkpoint_wanted || array->log->journal.checkpoint.held;
 }
 
-static void want_checkpoint(struct array *array)
+static void want_checkpoint(void *arg)
 {
+    struct array *array = arg;
+
     assert(loop_is_exclusive(array->loop));
     if (checkpoint_is_coming(array))
         return;
@@ -164,25 +166,35 @@ static int take_place(struct array *array, const uint64_t *sizes, uint64_t *offs
     return half;
 }
 
-int journal_reserve(struct array *array, const uint64_t *sizes, uint64_t *offsets,
-                    struct journal_head *head)
-{
-    int half = -1;
+struct need {
+    struct array *array;
+    const uint64_t *sizes;
+};
 
-    if (records_dirtiness(array) > array->records->limit / 2 && !checkpoint_is_coming(array)) {
-        loop_exclusive(array->loop);
-        want_checkpoint(array);
-    }
-    while (!array->view->suspended && (half = take_place(array, sizes, offsets, head)) < 0) {
-        if (loop_shard(array->loop)) {
-            loop_exclusive(array->loop);
-            continue;
-        }
+static void make_room(void *arg)
+{
+    const struct need *need = arg;
+    struct array *array = need->array;
+
+    while (!array->view->suspended && !has_room(array, need->sizes)) {
         if (records_dirtiness(array) >= array->records->limit)
             REACHED(array->env, cache_waits);
         want_checkpoint(array);
         loop_wait(array->loop, &array->log->journal.changed, NEVER);
     }
+}
+
+/* Every shard finds the journal full at once. If their transactions then went on in the main
+ * thread, each step of each would stop them all. */
+int journal_reserve(struct array *array, const uint64_t *sizes, uint64_t *offsets,
+                    struct journal_head *head)
+{
+    int half = -1;
+
+    if (records_dirtiness(array) > array->records->limit / 2 && !checkpoint_is_coming(array))
+        loop_run_exclusively(array->loop, want_checkpoint, array);
+    while (!array->view->suspended && (half = take_place(array, sizes, offsets, head)) < 0)
+        loop_run_exclusively(array->loop, make_room, &(struct need){array, sizes});
     return half;
 }
 

@@ -173,6 +173,7 @@ static void store_on_shard(void *all, unsigned n)
     struct backlog *whole = all;
     struct backlog own = {.array = whole->array, .first = n, .end = n + 1};
 
+    loop_share(own.array->loop);
     run_on_shard(own.array, n + 1, store_backlog, &own);
     whole->indexes_changed |= own.indexes_changed;
     whole->result |= own.result;

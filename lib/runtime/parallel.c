@@ -3,7 +3,7 @@
 struct fork {
     void (*run)(void *arg, unsigned index);
     void *arg;
-    unsigned started, finished;
+    unsigned started, unfinished;
     struct waiters parent;
 };
 
@@ -12,16 +12,16 @@ static void run_branch(void *arg)
     struct fork *fork = arg;
 
     fork->run(fork->arg, fork->started++);
-    fork->finished++;
-    loop_wake(&fork->parent);
+    if (!--fork->unfinished)
+        loop_wake(&fork->parent);
 }
 
 void parallel(struct loop *loop, unsigned count, void (*run)(void *arg, unsigned index), void *arg)
 {
-    struct fork fork = {.run = run, .arg = arg};
+    struct fork fork = {.run = run, .arg = arg, .unfinished = count};
 
     for (unsigned i = 0; i < count; i++)
         loop_spawn(loop, run_branch, &fork);
-    while (fork.finished < count)
+    while (fork.unfinished)
         loop_wait(loop, &fork.parent, NEVER);
 }

@@ -163,6 +163,27 @@ void loop_exclusive(struct loop *loop)
     context_switch(fiber->context, runner->context);
 }
 
+static void run_for_sender(void *arg)
+{
+    struct journey *journey = arg;
+
+    loop_exclusive(journey->loop);
+    journey->errand->run(journey->errand->arg);
+    loop_wake(&journey->sender);
+}
+
+void loop_run_exclusively(struct loop *loop, void (*run)(void *arg), void *arg)
+{
+    struct journey journey = {.loop = loop, .errand = &(struct errand){.run = run, .arg = arg}};
+
+    if (!loop_shard(loop)) {
+        run_for_sender(&journey);
+        return;
+    }
+    loop_spawn(loop, run_for_sender, &journey);
+    loop_wait(loop, &journey.sender, NEVER);
+}
+
 /* A shared fiber may find the gate taken, but only by chance. */
 bool loop_is_exclusive(struct loop *loop)
 {

@@ -49,6 +49,9 @@ void loop_share(struct loop *loop);
 /* Makes the fiber exclusive. On a shard that waits; on the main thread no other fiber runs first.
  */
 void loop_exclusive(struct loop *loop);
+/* Has `run` called exclusively, and waits until it has returned. A caller on a shard stays there,
+ * so what it does next does not stop the others. */
+void loop_run_exclusively(struct loop *loop, void (*run)(void *arg), void *arg);
 /* Whether the caller may change what all shards read; and what belongs to that shard. */
 bool loop_is_exclusive(struct loop *loop);
 bool loop_owns(struct loop *loop, unsigned shard);

@@ -290,6 +290,9 @@ bool runner_turn(struct runner *runner, bool may_sleep)
         expire(runner, &runner->waiting, now);
         expire(runner, &runner->polling, now);
     }
+    /* The gate is slow to get, so what has come meanwhile shares it. */
+    if (runner->exclusive && loop->shards)
+        run_posted(runner);
     worked |= run_fibers(runner);
     if (runner->shard || runner->exclusive)
         pthread_rwlock_unlock(&loop->gate);

@@ -92,6 +92,28 @@ FIBER_TEST(a_fiber_stays_on_its_shard_only_while_that_suits)
     }
 }
 
+static void note_thread(void *calm)
+{
+    bed.visits[loop_shard(bed.loop)] += loop_is_exclusive(bed.loop);
+    loop_wait(bed.loop, NULL, loop_deadline(bed.loop, MILLISECOND));
+    bed.calm = *(bool *)calm;
+}
+
+static void ask_main_thread(void *calm)
+{
+    loop_run_exclusively(bed.loop, note_thread, calm);
+    bed.ended_on = loop_shard(bed.loop);
+}
+
+FIBER_TEST(a_fiber_that_has_a_call_made_exclusively_stays_on_its_shard)
+{
+    run_on(2, ask_main_thread, &(bool){true});
+    assert_int_equal(bed.ended_on, 2);
+    run_on(2, ask_main_thread, &(bool){false});
+    assert_int_equal(bed.ended_on, 0);
+    assert_int_equal(bed.visits[0], 2);
+}
+
 static int begin(void **state, uint64_t seed, bool real_time)
 {
     memset(&bed, 0, sizeof bed);
@@ -135,6 +157,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         FIXTURE_TEST(a_shard_never_sees_an_exclusive_fiber_at_work),
         FIXTURE_TEST(a_fiber_stays_on_its_shard_only_while_that_suits),
+        FIXTURE_TEST(a_fiber_that_has_a_call_made_exclusively_stays_on_its_shard),
         cmocka_unit_test(the_seed_decides_the_order_of_turns),
     };
 
