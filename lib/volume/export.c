@@ -260,14 +260,16 @@ static int run_in_one_shape(struct export *export, uint64_t offset, uint64_t len
                     &export->writes},
         .run = run,
         .deadline = deadline,
-        .on_shards = route_to_shards(volume, length),
+        .on_shards = route_to_shards(volume, length, run == read_group),
         .next = rows.start / group_rows,
         .end = divide_up(rows.end, group_rows)};
 
     if (!state.on_shards)
         loop_exclusive(export->array->loop);
     export->array->stripes->clients++;
+    volume->bytes_on_shards += state.on_shards ? length : 0;
     run_branches(&state);
+    volume->bytes_on_shards -= state.on_shards ? length : 0;
     export->array->stripes->clients--;
     if (export->array->layout->bare_data && run != read_group)
         ends_note_write(volume->array, export->index, offset, length);

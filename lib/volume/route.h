@@ -4,4 +4,4 @@
 #include "volume/volume.h"
 
 /* Whether a request of that length is to go to the shards of its rows. Does not wait. */
-bool route_to_shards(struct volume *volume, uint64_t length);
+bool route_to_shards(struct volume *volume, uint64_t length, bool reads);

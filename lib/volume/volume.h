@@ -20,9 +20,10 @@ struct volume {
     unsigned branches;    /* fibers that requests have started */
     struct waiters idle;  /* for either of the first two to reach 0 */
 
-    /* The requests since `window_began`, for route.c. */
+    /* For route.c. */
     int64_t window_began;
-    unsigned suited_requests, other_requests;
+    unsigned suited_requests, other_requests; /* since then */
+    uint64_t bytes_on_shards;                 /* of the requests in progress */
 
     struct gate gate;
     unsigned clients[MAX_DATA]; /* `connections`, by export */

@@ -87,6 +87,16 @@ def test_rot_that_a_shard_meets_is_repaired(site, sharded):
     assert (on_shards(site), stats(site)["repaired_blocks"]) == (1, 1)
 
 
+def test_large_reads_go_to_shards_up_to_a_share_of_the_buffers(site, sharded):
+    export = sharded.serve().export.fill()
+    sharded.rot("disk1", 0)
+    with export.connect() as client:
+        assert client.read(100, 10 * MIB) == export.content[100 : 10 * MIB + 100]
+        assert (on_shards(site), stats(site)["repaired_blocks"]) == (1, 1)
+        assert client.read(0, 11 * MIB) == export.content[: 11 * MIB]
+    assert on_shards(site) == 1
+
+
 @pytest.fixture
 def faulty(site, disks):
     """A volume, and the disk with its first block. Both are slow, so reads go round neither."""
@@ -144,5 +154,5 @@ def test_by_default_a_light_load_stays_in_the_main_thread(site, new_volume):
     volume = new_volume().serve()
     volume.export.scribble()
     cores = len(os.sched_getaffinity(0))
-    assert len(shard_threads(volume.daemon)) == (0 if cores < 4 else min(cores // 2, 6))
+    assert len(shard_threads(volume.daemon)) == (0 if cores < 4 else min(cores * 5 // 8, 10))
     assert on_shards(site) == 0
