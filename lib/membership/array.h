@@ -36,6 +36,7 @@ struct member {
     bool slow;        /* and it answers so slowly that clients' reads go round it: see slowness.h */
     bool began_whole; /* of bare data: it had missed no write when the volume last started */
     uint64_t left_at; /* the last transaction before it stopped serving; 0 if it has not */
+    bool left_whole;  /* and it was not being rebuilt then */
 
     /* What `disk` holds. */
     bool identified;       /* it is this member, or our own half-built copy of it */

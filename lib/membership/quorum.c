@@ -92,6 +92,7 @@ static void fail_member(struct array *array, struct member *member, bool with_me
 {
     bool online = array->view->online;
 
+    member->left_whole = member->state == MEMBER_OK;
     if (with_metadev) {
         member->active = false;
         member_change(array, member, ON_LOSS_OF_RECORDS);

@@ -168,6 +168,7 @@ void draft_adopt(struct array *array, const struct member *draft)
     assert(!member->serving && !draft->serving);
     *member = *draft;
     member->left_at = before.left_at;
+    member->left_whole = before.left_whole;
     if (!array->view->online)
         return;
     if (member->state == MEMBER_OK || member->state == MEMBER_REBUILDING)

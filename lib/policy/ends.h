@@ -15,9 +15,10 @@ struct edited_block {
     unsigned column;
 };
 
-/* Start from `{array}`. */
+/* Start from `{array, before}`. */
 struct ends {
     struct array *array;
+    const struct label *before; /* the start, which sets a rebuild back if a sample differs */
     struct journaled_end *journaled;
     size_t journaled_count;
     struct edited_block *blocks;

@@ -83,7 +83,7 @@ static bool read_rows(struct array *array, const struct member *member, uint64_t
 
 /* At the ends, a write flushes a row's data before it begins on the parity. So once the parity is
  * in place, no data block can be torn. A replay keeps no such order, and zeros may have been there
- * before. */
+ * before. Nor are the ends of a half-built member all known. */
 static bool was_written_whole(const struct salvage *salvage, const struct member *member)
 {
     const struct array *array = salvage->array;
@@ -94,7 +94,8 @@ static bool was_written_whole(const struct salvage *salvage, const struct member
             return false;
         witnesses += parity->serving;
     }
-    return witnesses && !(entry_of(array, member)->flags & ENTRY_REPAIRING) &&
+    return witnesses && member->state == MEMBER_OK &&
+           !(entry_of(array, member)->flags & ENTRY_REPAIRING) &&
            salvage->record[member->index].sum != array->zero_sum;
 }
 
@@ -217,12 +218,10 @@ static void compare_rows(struct comparison *comparison, const struct member *mem
     free(bytes);
 }
 
-/* A rebuild that goes on has yet to look at the rows that it has not reached. */
-static void compare_ends(struct comparison *comparison, const struct member *member)
+/* In the rows below `end`. */
+static void compare_ends(struct comparison *comparison, const struct member *member, uint64_t end)
 {
     struct array *array = comparison->array;
-    uint64_t end =
-        member->state == MEMBER_REBUILDING ? entry_of(array, member)->rebuilt_rows : UINT64_MAX;
     struct ranges rows = {0};
 
     partitions_list_traces(&guarded_of(array, member->index)->partitions, comparison->array, member,
@@ -243,7 +242,11 @@ static void compare_member(void *arg, unsigned column)
         (member->state == MEMBER_OK && evidence_of(array, member)->trust == TRUST_CLEAN))
         return;
     guarded->verified = foreign_count(array, member);
-    compare_ends(comparison, member);
+    /* A rebuild that goes on will look at the rows that it has not reached. */
+    compare_ends(comparison, member,
+                 member->state == MEMBER_OK
+                     ? UINT64_MAX
+                     : comparison->ends->before->entries[column].rebuilt_rows);
     guarded->unverified = !guarded->partitions.shows_mounts;
     if (comparison->matched[column])
         member_note_recognised(array, member);
@@ -261,7 +264,7 @@ bool ends_show_edit(struct array *array, const struct member *member)
 
     ends_scan(array, member->index);
     guarded->unverified = !guarded->partitions.shows_mounts;
-    compare_ends(&(struct comparison){.ends = &ends, .array = array}, member);
+    compare_ends(&(struct comparison){.ends = &ends, .array = array}, member, UINT64_MAX);
     ends_free(&ends);
     guarded->catching_up = !ends.edited[member->index] && !evidence_of(array, member)->seen_mounted;
     return !guarded->catching_up;

@@ -176,20 +176,17 @@ int heal_blocks(struct stripe *stripe)
     return result;
 }
 
-static bool is_lost_and_replaced(const struct repair *repair, const struct block *block)
+static bool is_abandoned(const struct repair *repair, const struct block *block)
 {
-    const struct cell *cell = block->cell;
-
-    return cell->replaced && cell->faulty && cell->presence == PRESENCE_READ &&
-           cell->state != CELL_GOOD && !cell->undecided && block->member->serving &&
-           is_bare_data(repair->array, block->member);
+    (void)repair;
+    return block->cell->abandoned && block->member->serving;
 }
 
 int save_lost_blocks(struct stripe *stripe)
 {
     struct repair *repair = repair_new(stripe);
 
-    repair_choose(repair, is_lost_and_replaced);
+    repair_choose(repair, is_abandoned);
     for (unsigned c = 0; repair->count && c < stripe->array->first_metadev; c++)
         save_column(repair, c);
     return repair_finish(repair);

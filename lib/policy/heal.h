@@ -9,7 +9,7 @@
  * that might be an edit are saved first, and stay if there is no room for them.
  */
 int heal_blocks(struct stripe *stripe);
-/* Likewise saves the wrong blocks that a client replaces, if they could not be restored. */
+/* Likewise saves the blocks that are `abandoned`. */
 int save_lost_blocks(struct stripe *stripe);
 /* Raises the alarm for blocks that were wrong though their records knew nothing of it. */
 void suspect_members(const struct stripe *stripe);

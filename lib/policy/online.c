@@ -1,6 +1,7 @@
 #include "policy/online.h"
 
 #include "policy/doubt.h"
+#include "policy/ends.h"
 #include "policy/heal.h"
 #include "policy/stamps.h"
 #include "stripe/read.h"
@@ -21,8 +22,6 @@ int online_resolve(struct stripe *stripe)
             result = doubt_find_edits(stripe);
         if (!result && stripe->heals)
             result = heal_blocks(stripe);
-        if (!result && stripe->heals && stripe->array->first_metadev)
-            result = save_lost_blocks(stripe);
         if (!result && !stripe->scrubs)
             suspect_members(stripe);
     }
@@ -62,12 +61,17 @@ static unsigned state_seen(const struct stripe *stripe, unsigned i, unsigned col
     return cell->faulty ? BLOCK_DAMAGED : state;
 }
 
-/* By its fingerprint, a later start knows a lost block that may hold an edit. */
+/* By its fingerprint, a later start or write knows a lost block that may hold an edit. */
 static uint32_t print_seen(const struct stripe *stripe, unsigned i, unsigned column)
 {
+    const struct array *array = stripe->array;
+    const struct member *member = &array->members[column];
     const struct cell *cell = stripe_cell(stripe, i, column);
+    bool unexplained = member->state == MEMBER_REBUILDING && cell->presence == PRESENCE_READ &&
+                       !(entry_of(array, member)->flags & (ENTRY_GUARDED | ENTRY_WIPED)) &&
+                       !is_dropped_write(&stripe_record(stripe, i)[column], cell->sum);
 
-    return cell->faulty && (cell->undecided || guarded_of(stripe->array, column)->doubted)
+    return cell->faulty && (cell->undecided || guarded_of(array, column)->doubted || unexplained)
                ? fingerprint_of(cell->sum)
                : FINGERPRINT_NONE;
 }

@@ -71,7 +71,6 @@ struct cell {
     bool wanted;   /* the same, and restore it if need be */
     bool stale;    /* its member is known to lack it, so restore it without reading */
     bool bypass;   /* its member is slow, so read it only if it cannot be restored */
-    bool replaced; /* a client is about to write all of it */
     bool given_up; /* repair it even if it may hold an edit */
     bool to_write; /* of an offline job */
 
@@ -84,7 +83,8 @@ struct cell {
     /* Set by the online policy. */
     bool healed;    /* it was faulty, and now its member has it right */
     bool undecided; /* what its member holds may be an edit, and stays */
-    bool unsaved;   /* likewise, since it could not be saved */
+    bool abandoned; /* it cannot be restored, and its row is about to get parity without it */
+    bool unsaved;   /* what its member holds could not be saved, and stays */
 };
 
 /* Blocks, by member. */

@@ -4,6 +4,7 @@
 #include "membership/member.h"
 #include "policy/ends.h"
 #include "policy/guard.h"
+#include "policy/heal.h"
 #include "policy/online.h"
 #include "policy/policy.h"
 #include "stripe/compute.h"
@@ -162,14 +163,15 @@ static uint32_t kept_fingerprint(const struct update *update, unsigned i,
     const struct block_record *blocks = stripe_record(update->stripe, i);
     const struct block_record *own = &blocks[member->index];
     uint64_t row = stripe_row(update->stripe, i);
-    bool caught_up =
-        row < entry_of(array, member)->rebuilt_rows && record_txn(array, row) <= member->left_at;
+    bool took_last_write = record_txn(array, row) <= member->left_at &&
+                           (member->left_whole || row < entry_of(array, member)->rebuilt_rows);
 
     if (!row_is_protected(array, blocks))
         return FINGERPRINT_NONE;
     if (own->state != BLOCK_GOOD)
         return FINGERPRINT_IN_DOUBT;
-    return missed_write(array, row, member) && own->fingerprint != FINGERPRINT_NONE && !caught_up
+    return missed_write(array, row, member) && own->fingerprint != FINGERPRINT_NONE &&
+                   !took_last_write
                ? own->fingerprint
                : fingerprint_of(own->sum);
 }
@@ -226,12 +228,11 @@ static void want_blocks(struct update *update, unsigned i)
         bool data = c < update->array->k;
         enum cover cover = data ? change_at(update, i, c)->cover : COVER_NONE;
 
-        cell->replaced = cover == COVER_ALL;
         cell->given_up =
             c < update->array->first_metadev && cover && guarded_of(update->array, c)->in_use;
         if (update->methods[i] == READ_MODIFY_WRITE
                 ? !data || cover
-                : data && (!cell->replaced || reads_replaced(update, i, c)))
+                : data && (cover != COVER_ALL || reads_replaced(update, i, c)))
             cell->wanted = true;
     }
 }
@@ -280,14 +281,30 @@ static bool begins_on_edit(const struct update *update, unsigned i)
     return false;
 }
 
-/* New parity would make it void, and the next write would then replace it unseen. */
-static bool has_unsaved_lost_block(const struct update *update, unsigned i)
+/* A wrong block that cannot be restored is replaced, or becomes void and is never read again. So it
+ * is saved first, or else its row stays as it is. */
+static int save_lost(struct update *update)
 {
-    for (unsigned c = 0; c < update->array->first_metadev; c++)
-        if (stripe_cell(update->stripe, i, c)->unsaved &&
-            stripe_cell(update->stripe, i, c)->state != CELL_GOOD)
-            return true;
-    return false;
+    struct stripe *stripe = update->stripe;
+    unsigned bare = update->array->first_metadev;
+    bool any = false;
+
+    for (unsigned i = 0; i < stripe->count; i++)
+        for (unsigned c = 0; update->methods[i] && c < bare; c++) {
+            struct cell *cell = stripe_cell(stripe, i, c);
+
+            cell->abandoned =
+                cell->faulty && cell->presence == PRESENCE_READ && cell->state != CELL_GOOD;
+            any |= cell->abandoned;
+        }
+
+    int result = any && !stripe->no_save ? save_lost_blocks(stripe) : 0;
+
+    for (unsigned i = 0; any && i < stripe->count; i++)
+        for (unsigned c = 0; c < bare; c++)
+            if (stripe_cell(stripe, i, c)->abandoned && stripe_cell(stripe, i, c)->unsaved)
+                update->methods[i] = METHOD_NONE;
+    return result;
 }
 
 static void apply_overlap(struct update *update, const struct overlap *overlap)
@@ -501,10 +518,10 @@ int stripe_update(struct stripe *stripe, struct fragment **fragments, unsigned c
     int result = fetch_old(&update);
 
     for (unsigned i = 0; !result && i < stripe->count; i++)
-        if (awaits_member(&update, i) || begins_on_edit(&update, i) ||
-            has_unsaved_lost_block(&update, i))
+        if (awaits_member(&update, i) || begins_on_edit(&update, i))
             update.methods[i] = METHOD_NONE;
-
+    if (!result)
+        result = save_lost(&update);
     for (unsigned p = 0; !result && p < count; p++)
         for_each_overlap(&update, fragments[p], apply_overlap);
     for (unsigned i = 0; !result && i < stripe->count; i++)

@@ -119,11 +119,11 @@ static int recover(struct array *array, struct ends *ends)
 /* Nothing was served, so a data member that is only late has missed nothing, unless the journal had
  * blocks for it. As a stale one it would have to be rebuilt, from rows that the edit has
  * weakened. */
-static void excuse_absent(struct array *array, const struct label *before, const struct ends *ends)
+static void excuse_absent(struct array *array, const struct ends *ends)
 {
     FOR_EACH_BARE_DATA (array, member)
         if (member->state == MEMBER_MISSING && !ends->in_journal[member->index])
-            member_excuse_absence(array, member, before);
+            member_excuse_absence(array, member, ends->before);
 }
 
 void volume_announce(const struct volume *volume)
@@ -137,7 +137,6 @@ void volume_announce(const struct volume *volume)
 bool volume_start(struct volume *volume)
 {
     struct array *array = volume->array;
-    struct ends ends = {.array = array};
 
     /* After a crash, only its ends can show whether such a member was edited. If it were left out
      * instead, its catch-up would undo the edit. */
@@ -151,6 +150,7 @@ bool volume_start(struct volume *volume)
             member_flag_suspect(array, member, 0);
 
     struct label *before = label_copy(array->label);
+    struct ends ends = {.array = array, .before = before};
 
     array_go_online(array);
     records_open(array, array->stripes->group_rows);
@@ -165,7 +165,7 @@ bool volume_start(struct volume *volume)
 
     volume->started = recovered && !edited;
     if (edited) {
-        excuse_absent(array, before, &ends);
+        excuse_absent(array, &ends);
         volume_stop(volume);
     }
     volume_announce(volume);
@@ -213,9 +213,14 @@ static void remember_foreign_writes(struct array *array)
 {
     bool any = false;
 
-    FOR_EACH_BARE_DATA (array, member)
-        if (member->state == MEMBER_OK && foreign_evidence(array, member) == EVIDENCE_SURE)
+    FOR_EACH_BARE_DATA (array, member) {
+        if (!member->serving || foreign_evidence(array, member) != EVIDENCE_SURE)
+            continue;
+        if (member->state == MEMBER_OK)
             any = array->policy->foreign_writes[member->index].seen = true;
+        else
+            member_flag_suspect(array, member, 0);
+    }
     if (any)
         seen_update(array);
 }

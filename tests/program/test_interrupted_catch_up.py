@@ -37,7 +37,7 @@ def test_an_edit_to_a_block_that_it_has_passed_keeps_the_member_out(site, disks,
     take_out(array)
     catch_up_past_the_edit(array)
     array.stop() if how == "stop" else array.daemon.kill()
-    write_to(array["data1"], at + 3 * BLOCK, EDIT)
+    write_to(array["data1"], at, EDIT)
     write_to(array["data1"], at + 5 * BLOCK, EDIT)
     with array.preserving("data1"):
         array.start()
@@ -46,19 +46,24 @@ def test_an_edit_to_a_block_that_it_has_passed_keeps_the_member_out(site, disks,
         array.run("rebuild", expect=FAILED)
         assert array.unwell()["data1"] in ("failed", "foreign")
         assert "--wipe data1" in str(array.status()["advice"])
-        array.export["data1"].write(at + 3 * BLOCK, BLOCK)
+        array.export["data1"].write(at, BLOCK)
     array.run("rebuild", "--wipe", "data1")
     assert_same(array["data1"].read_bytes(), array.export["data1"].content)
 
 
-def test_a_write_to_the_device_while_it_is_cancelled_is_not_forgotten(site, disks):
+@pytest.mark.parametrize("restart", [False, True])
+def test_a_write_to_the_device_while_it_is_cancelled_is_not_forgotten(site, disks, restart):
     array = serve_on("device", site, disks, 2 * SIZE)
     take_out(array)
     catch_up_past_the_edit(array)
     write_to(array["data1"], AT, EDIT)
+    if restart:
+        array.stop()
+        array.start()
     array.reload(rate_limit=None)
     array.run("rebuild", expect=None)
-    wait_until(lambda: array.unwell() == {"data1": "changed"}, "a scrub to find the edit")
+    wait_until(lambda: saved(site) or array.unwell() == {"data1": "changed"},
+               "a scrub to find the edit")
 
 
 @pytest.mark.parametrize("kind, how", [("file", "stop"), ("device", "kill")])
@@ -71,6 +76,19 @@ def test_with_no_edit_it_goes_on(site, disks, kind, how):
     array.stop() if how == "stop" else array.daemon.kill()
     assert array.start().unwell() == {"data1": "rebuilding"}
     assert_catches_up(array, 0)
+
+
+def test_a_torn_write_at_its_ends_is_no_edit(site, disks):
+    """Its data is not flushed ahead of parity there, if the partition table came too late."""
+    array = serve_on("file", site, disks, 2 * SIZE)
+    take_out(array)
+    catch_up_past_the_edit(array)
+    export = array.export["data1"]
+    old = bytes(export.content[:BLOCK])
+    export.write(0, BLOCK)
+    array.daemon.kill()
+    write_to(array["data1"], BLOCK // 2, old[BLOCK // 2:])
+    assert array.start().unwell() == {"data1": "rebuilding"}
 
 
 def test_a_client_saves_a_block_that_it_has_left_undecided(site, disks):

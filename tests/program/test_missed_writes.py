@@ -88,6 +88,33 @@ def test_a_whole_block_replaces_an_edit_only_once_that_is_saved(site, disks, res
     assert EDIT in array["data1"].read_bytes()
 
 
+@pytest.mark.parametrize("first", ["a part of it", "its neighbour", "the catch-up"])
+def test_an_edit_that_cannot_be_restored_is_saved_whatever_meets_it_first(site, disks, first):
+    array = serve(site, data1=disks.loop(site.image("one", SIZE)), data2=site.image("two", SIZE))
+    export = array.export["data1"]
+    take_out(array)
+    export.write(AT, BLOCK)
+    with array.stopped():
+        write_to(array["data1"], AT, EDIT)
+    write_to(array["parity1"], array.data_offset("parity1") + AT, b"rot" * 10)
+    if first == "the catch-up":
+        array.run("rebuild", expect=None)
+    else:
+        begin_catch_up(array, "100K")
+        with array.export["data1" if first == "a part of it" else "data2"].connect() as client:
+            client.command(WRITE, AT, 4096, data=bytes(4096))
+    export.write(AT, BLOCK)
+    assert any(EDIT in contents for contents in saved(site))
+
+
+def test_a_block_that_was_written_just_before_the_member_left_is_not_saved(site, disks):
+    array = serve_on("file", site, disks, SIZE)
+    array.export["data1"].write(AT, 4 * BLOCK)
+    take_out(array)
+    array.export["data1"].write(AT, 4 * BLOCK)
+    assert_catches_up(array, 0)
+
+
 @pytest.mark.parametrize("kind", ["file", "device"])
 def test_an_undecided_block_that_is_written_while_out_is_saved(site, disks, kind):
     one = site.image("one", SIZE)
