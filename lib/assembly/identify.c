@@ -362,7 +362,10 @@ static void describe_known(struct member *member, const struct sample *sample, b
     else if (is_bare_data(array, member) && entry_of(array, member)->state == ENTRY_STALE)
         draft_set_stale(member);
     else if (is_bare_data(array, member) && entry_of(array, member)->state != ENTRY_OK)
-        draft_set(member, MEMBER_FAILED, "was taken out");
+        draft_set(member, MEMBER_FAILED, "%s",
+                  entry_of(array, member)->flags & ENTRY_GUARDED
+                      ? "holds something else, which was left as it is"
+                      : "was taken out");
     else if (is_bare_data(array, member) || member->state != MEMBER_OK)
         return;
     else if (sample->outdated)

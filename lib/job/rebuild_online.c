@@ -116,7 +116,8 @@ static struct rebuild_terms terms(const struct rebuild *rebuild, const struct me
 
     /* Another disk has none of the writes, and on an edited one they explain no difference. */
     if (is_bare_data(array, member))
-        terms.missed_after = terms.replaced ? 0 : entry->missed_after;
+        terms.missed_after =
+            terms.replaced || rebuild->job->request.wipe[member->path] ? 0 : entry->missed_after;
     else if (same_metadev)
         terms.missed_after = MIN(entry->missed_after, member->has_txns);
     terms.cleared = !same_metadev || !terms.missed_after;
@@ -198,7 +199,10 @@ static int refuse_occupied(struct job *job, const struct member *member)
 {
     if (!member_is_occupied(job->array, member) || job->request.wipe[member->path])
         return 0;
-    return job_refuse(job, ADVISE_OCCUPIED, member, "");
+    if (!member_was_edited_while_out(job->array, member))
+        return job_refuse(job, ADVISE_OCCUPIED, member, "");
+    return job_refuse(job, ADVISE_COPY_THEN_WIPE, member,
+                      "%s has been written to while its export went on without it", member->name);
 }
 
 /* A catch-up would undo an edit, and a block device has no mtime to show one. */

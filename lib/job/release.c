@@ -21,6 +21,9 @@ static int check_member(struct job *job, const struct member *member)
     if (!member->readable)
         return job_fail(job, "%s (%s) cannot be released: %s", member->name, member->disk->path,
                         member->detail);
+    if (array->label && (member->state == MEMBER_REBUILDING || member_missed_writes(array, member)))
+        job_warn(job, "%s is not up to date, so its files may be wrong until it is rebuilt",
+                 member->name);
     return 0;
 }
 

@@ -26,6 +26,13 @@ bool member_is_occupied(const struct array *array, const struct member *member)
            member_is_noted_target(array, member) && (member->labelled || !member->blank);
 }
 
+bool member_was_edited_while_out(const struct array *array, const struct member *member)
+{
+    return member_is_occupied(array, member) && is_bare_data(array, member) &&
+           member_missed_writes(array, member) &&
+           !(entry_of(array, member)->flags & ENTRY_REPLACED);
+}
+
 bool member_is_failing(const struct array *array, const struct member *member)
 {
     return has_flag(array, member, ENTRY_FAILING);

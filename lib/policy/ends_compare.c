@@ -164,6 +164,21 @@ static void take_finding(struct comparison *comparison, const struct edited_bloc
     ends->blocks[ends->block_count++] = *block;
 }
 
+/* A member that is not whole has the blocks that its rebuild has passed. If it only catches up, it
+ * also has those that nobody wrote while it was out. */
+static bool should_have(const struct comparison *comparison, const struct member *member,
+                        uint64_t row)
+{
+    const struct entry *entry = &comparison->ends->before->entries[member->index];
+
+    if (!member->serving)
+        return !missed_write(comparison->array, row, member);
+    return member->state == MEMBER_OK || row < entry->rebuilt_rows ||
+           (entry->missed_after &&
+            !(entry->flags & (ENTRY_REPLACED | ENTRY_WIPED | ENTRY_GUARDED)) &&
+            !missed_write(comparison->array, row, member));
+}
+
 /* Zeros hold nothing to keep, and are what a member reads as when it has lost its contents. Nor
  * does a block that holds what it did before some write in the journal. */
 static void compare_block(struct comparison *comparison, const struct member *member, uint64_t row,
@@ -182,9 +197,9 @@ static void compare_block(struct comparison *comparison, const struct member *me
     const struct block_record *record = journaled_record(comparison->ends, row) ?: stored;
     const struct block_record *own = &record[block.column];
     bool lost = own->state == BLOCK_LOST && own->fingerprint == fingerprint_of(block.sum);
-    bool missed = !member->serving && missed_write(array, row, member);
 
-    if (row_is_protected(array, record) && block.sum != array->zero_sum && !missed &&
+    if (row_is_protected(array, record) && block.sum != array->zero_sum &&
+        should_have(comparison, member, row) &&
         !block_is_left_out(array, record, row, block.column)) {
         if (block.sum == own->sum || block.sum == stored[block.column].sum ||
             edits_has_version(comparison->ends->versions, row, block.column, block.sum))
@@ -218,8 +233,7 @@ static void compare_rows(struct comparison *comparison, const struct member *mem
     free(bytes);
 }
 
-/* In the rows below `end`. */
-static void compare_ends(struct comparison *comparison, const struct member *member, uint64_t end)
+static void compare_ends(struct comparison *comparison, const struct member *member)
 {
     struct array *array = comparison->array;
     struct ranges rows = {0};
@@ -227,7 +241,7 @@ static void compare_ends(struct comparison *comparison, const struct member *mem
     partitions_list_traces(&guarded_of(array, member->index)->partitions, comparison->array, member,
                            &rows);
     for (unsigned n = 0; n < rows.count; n++)
-        compare_rows(comparison, member, rows.items[n].start, MIN(rows.items[n].end, end));
+        compare_rows(comparison, member, rows.items[n].start, rows.items[n].end);
     ranges_clear(&rows);
 }
 
@@ -242,11 +256,7 @@ static void compare_member(void *arg, unsigned column)
         (member->state == MEMBER_OK && evidence_of(array, member)->trust == TRUST_CLEAN))
         return;
     guarded->verified = foreign_count(array, member);
-    /* A rebuild that goes on will look at the rows that it has not reached. */
-    compare_ends(comparison, member,
-                 member->state == MEMBER_OK
-                     ? UINT64_MAX
-                     : comparison->ends->before->entries[column].rebuilt_rows);
+    compare_ends(comparison, member);
     guarded->unverified = !guarded->partitions.shows_mounts;
     if (comparison->matched[column])
         member_note_recognised(array, member);
@@ -260,11 +270,11 @@ static void compare_member(void *arg, unsigned column)
 bool ends_show_edit(struct array *array, const struct member *member)
 {
     struct guarded *guarded = guarded_of(array, member->index);
-    struct ends ends = {0};
+    struct ends ends = {.array = array, .before = array->label};
 
     ends_scan(array, member->index);
     guarded->unverified = !guarded->partitions.shows_mounts;
-    compare_ends(&(struct comparison){.ends = &ends, .array = array}, member, UINT64_MAX);
+    compare_ends(&(struct comparison){.ends = &ends, .array = array}, member);
     ends_free(&ends);
     guarded->catching_up = !ends.edited[member->index] && !evidence_of(array, member)->seen_mounted;
     return !guarded->catching_up;

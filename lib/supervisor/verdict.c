@@ -182,8 +182,7 @@ static enum advice_kind way_back(const struct array *array, const struct member 
         return ADVISE_RECONNECT_OR_REBUILD;
     if (member->encloses)
         return ADVISE_NOTHING;
-    if (member_is_occupied(array, member) && is_bare_data(array, member) &&
-        member_missed_writes(array, member) && !(entry_of(array, member)->flags & ENTRY_REPLACED))
+    if (member_was_edited_while_out(array, member))
         return ADVISE_COPY_THEN_WIPE;
     if (member_is_occupied(array, member))
         return ADVISE_OCCUPIED;

@@ -51,6 +51,25 @@ def test_an_edit_to_a_block_that_it_has_passed_keeps_the_member_out(site, disks,
     assert_same(array["data1"].read_bytes(), array.export["data1"].content)
 
 
+def test_so_does_an_edit_at_its_ends_before_it_has_got_anywhere(site, disks):
+    array = serve_on("device", site, disks, SIZE)
+    take_out(array)
+    array.export["data1"].write(0, BLOCK)
+    begin_catch_up(array, "100K")
+    array.daemon.kill()
+    write_to(array["data1"], 20 * MIB, EDIT)
+    write_to(array["data1"], 21 * MIB, EDIT)
+    with array.preserving("data1"):
+        assert array.start().unwell() == {"data1": "failed"}
+        array.wait_for_job()
+        assert "copy what you want" in array.run("rebuild", expect=FAILED).json["error"]
+    array.run("rebuild", "--background", "--wipe", "data1")
+    wait_until(lambda: array.unwell() == {"data1": "rebuilding"}, "the member to join")
+    array.daemon.kill()
+    array.start()
+    assert_catches_up(array, 1)
+
+
 @pytest.mark.parametrize("restart", [False, True])
 def test_a_write_to_the_device_while_it_is_cancelled_is_not_forgotten(site, disks, restart):
     array = serve_on("device", site, disks, 2 * SIZE)
@@ -76,6 +95,16 @@ def test_with_no_edit_it_goes_on(site, disks, kind, how):
     array.stop() if how == "stop" else array.daemon.kill()
     assert array.start().unwell() == {"data1": "rebuilding"}
     assert_catches_up(array, 0)
+
+
+def test_release_warns_of_a_member_that_is_behind(site, disks):
+    array = serve_on("device", site, disks)
+    take_out(array)
+    array.stop()
+    array.configure(export="no")
+    assert "data1 is not up to date" in str(array.run("release", "data1").json["warnings"])
+    assert not any("up to date" in each for each in
+                   array.run("release", "data2", expect=None).json.get("warnings", []))
 
 
 def test_a_torn_write_at_its_ends_is_no_edit(site, disks):
