@@ -28,7 +28,7 @@ def commands(output: Path) -> dict[str, list[str]]:
         **{f"memory {geometry}": [str(HERE / "versus_isal.py"), f"--geometry={geometry}"]
            for geometry in ("8+2", "10+4", "16+6", "32+8", "64+16")},
         "jobs 8+2": [jobs, f"--trace={output / 'sync-trace.json'}"],
-        "jobs 16+6": [jobs, "--geometry=16+6"],
+        "jobs 16+6": [jobs, "--geometry=16+6", "--size=8G"],
         "two-cores": ["taskset", "--cpu-list", two_cores, jobs, "--engine=cpu", "--size=4G"],
         "disk": [str(HERE / "versus_fio.py")],
         "replace": [str(HERE / "versus_copy.py")],
@@ -67,7 +67,7 @@ def rows(name: str, report: Json) -> Iterator[Row]:
             what = "Create and sync" if job == "sync" else job.capitalize()
             yield f"{what}, {geometry} / SnapRAID", figures["ratio"]
     elif kind == "two-cores":
-        yield "Sync on two cores / SnapRAID", report["jobs"]["sync"]["ratio_without_create"]
+        yield "Create and sync on two cores / SnapRAID", report["jobs"]["sync"]["ratio"]
     elif kind == "disk":
         yield "Sync on disk / fio", report["ratio"]
     elif kind == "replace":
