@@ -117,7 +117,8 @@ bool topology_under_loop(struct node node)
     glob_t found;
     bool under = false;
 
-    if (node.filesystem && glob("/sys/block/loop*/dev", 0, NULL, &found) == 0) {
+    /* Only a device that is attached has the folder `loop`. */
+    if (node.filesystem && glob("/sys/block/loop*/loop/../dev", 0, NULL, &found) == 0) {
         for (size_t i = 0; !under && i < found.gl_pathc; i++) {
             dev_t loop =
                 read_line(found.gl_pathv[i], text, sizeof text) ? parse_device(text).inode : 0;
