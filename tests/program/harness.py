@@ -69,11 +69,15 @@ def patch(path, offset, data):
 
 
 def wait_until(condition, what):
-    """Polls until `condition()` is true, and returns its value."""
-    deadline = time.monotonic() + PATIENCE
+    """Polls until `condition()` is true, and returns its value.
+
+    Many a condition starts a program, so a long wait asks less often.
+    """
+    began = time.monotonic()
     while not (value := condition()):
-        assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.01)
+        waited = time.monotonic() - began
+        assert waited < PATIENCE, f"gave up waiting for {what}"
+        time.sleep(min(0.01 + waited / 16, 0.1))
     return value
 
 

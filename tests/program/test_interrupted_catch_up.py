@@ -67,7 +67,11 @@ def test_so_does_an_edit_at_its_ends_before_it_has_got_anywhere(site, disks):
     wait_until(lambda: array.unwell() == {"data1": "rebuilding"}, "the member to join")
     array.daemon.kill()
     array.start()
-    assert_catches_up(array, 1)
+    array.reload(rate_limit=None)
+    array.wait_for_job()
+    array.rebuild()
+    assert_same(array["data1"].read_bytes(), array.export["data1"].content)
+    assert any(EDIT in contents for contents in saved(site))
 
 
 @pytest.mark.parametrize("restart", [False, True])
