@@ -97,6 +97,21 @@ static void settle(struct live_model *model, unsigned index)
     }
 }
 
+/* A member with no label is known by samples. One whose only block is rotten is out already, and a
+ * rotten sample makes a former parity disk look as if it had been put to another use. */
+static bool rot_may_cost_a_member(struct live_model *model, unsigned index)
+{
+    member_set rotten = 0;
+
+    for (uint64_t row = 0; row < model->row_count; row++)
+        rotten |= model->rows[row].rotten;
+    FOR_EACH_IN (rotten &live_plain(model), plain)
+        if (model->members[plain].size <= model->block)
+            return true;
+    return !model->striped && index >= model->k && rotten & MEMBER(index) &&
+           model->bed->spec.meta[index - model->k];
+}
+
 /* With no state folder, nothing leads to the only metadata device once its key has changed. */
 void live_move_to_new_disk(struct live_model *model)
 {
@@ -111,6 +126,8 @@ void live_move_to_new_disk(struct live_model *model)
     if (sole || model->suspects || !live_within(model, MEMBER(index)))
         return;
     await_quiet(model);
+    if (rot_may_cost_a_member(model, index))
+        return;
 
     uint64_t size = bed_medium(model->bed, index)->current.size;
 
