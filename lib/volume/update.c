@@ -7,10 +7,10 @@
 #include "policy/heal.h"
 #include "policy/online.h"
 #include "policy/policy.h"
+#include "policy/replaced.h"
 #include "stripe/compute.h"
 
 #include <errno.h>
-#include <xxhash.h>
 
 #define SCATTERED_BYTES (32 * KIB)
 
@@ -132,95 +132,6 @@ static enum method choose_method(const struct update *update, unsigned i, bool r
                : RECONSTRUCT_WRITE;
 }
 
-/* A record tells what its block replaced, so that a write which the disk has dropped does not pass
- * for an edit. At the ends, the block is read to be sure of that. So is one that is saved before it
- * is replaced: it is known to be wrong, or a catch-up has yet to look at it. */
-static bool reads_replaced(const struct update *update, unsigned i, unsigned column)
-{
-    const struct array *array = update->array;
-    const struct member *member = &array->members[column];
-    const struct block_record *own = &stripe_record(update->stripe, i)[column];
-    uint64_t row = stripe_row(update->stripe, i);
-
-    if (column >= array->first_metadev || !change_at(update, i, column)->cover || !member->serving)
-        return false;
-
-    const struct entry *entry = entry_of(array, member);
-
-    if (member->state != MEMBER_OK && row >= entry->rebuilt_rows)
-        return !(entry->flags & (ENTRY_GUARDED | ENTRY_WIPED | ENTRY_REPLACED));
-    return own->state == BLOCK_UNKNOWN || own->state == BLOCK_DAMAGED ||
-           (own->state == BLOCK_LOST && own->fingerprint != FINGERPRINT_NONE) ||
-           row_is_at_end_of(array, member, row);
-}
-
-/* An absent member keeps what the first write that it missed has replaced. By that its catch-up
- * knows a block that nobody has edited meanwhile. A wrong guess only has the block saved. */
-static uint32_t kept_fingerprint(const struct update *update, unsigned i,
-                                 const struct member *member)
-{
-    struct array *array = update->array;
-    const struct block_record *blocks = stripe_record(update->stripe, i);
-    const struct block_record *own = &blocks[member->index];
-    uint64_t row = stripe_row(update->stripe, i);
-    bool took_last_write = record_txn(array, row) <= member->left_at &&
-                           (member->left_whole || row < entry_of(array, member)->rebuilt_rows);
-
-    if (!row_is_protected(array, blocks))
-        return FINGERPRINT_NONE;
-    if (own->state != BLOCK_GOOD)
-        return FINGERPRINT_IN_DOUBT;
-    return missed_write(array, row, member) && own->fingerprint != FINGERPRINT_NONE &&
-                   !took_last_write
-               ? own->fingerprint
-               : fingerprint_of(own->sum);
-}
-
-static uint32_t replaced_fingerprint(const struct update *update, unsigned i, unsigned column)
-{
-    const struct array *array = update->array;
-    const struct cell *old = stripe_cell(update->stripe, i, column);
-    const struct block_record *blocks = stripe_record(update->stripe, i);
-
-    if (column >= array->first_metadev)
-        return FINGERPRINT_NONE;
-    if (!array->members[column].serving)
-        return kept_fingerprint(update, i, &array->members[column]);
-    if (array->members[column].state != MEMBER_OK)
-        return FINGERPRINT_NONE;
-    if (old->faulty && !old->healed)
-        return fingerprint_of(old->sum);
-    if (row_is_protected(array, blocks))
-        return fingerprint_of(blocks[column].sum);
-    return old->state == CELL_GOOD
-               ? fingerprint_of(XXH3_64bits(old->bytes, array->label->block_size))
-               : FINGERPRINT_NONE;
-}
-
-/* See missed_write(). A write that changes nothing must not leave that fingerprint, since the
- * member may still lack the write before it. */
-static void keep_fingerprints(struct update *update, unsigned i)
-{
-    struct stripe *stripe = update->stripe;
-    const struct array *array = update->array;
-    const struct block_record *old = stripe_record(stripe, i);
-    uint64_t txn = record_txn(array, stripe_row(stripe, i));
-
-    FOR_EACH_BARE_DATA (array, member) {
-        unsigned c = member->index;
-        struct block_record *next = &update->records[(size_t)i * array->columns + c];
-        bool was_good = row_is_protected(array, old) && old[c].state == BLOCK_GOOD;
-
-        if (!change_at(update, i, c)->made) {
-            if (was_good && next->state == BLOCK_GOOD && !member->serving &&
-                txn <= entry_of(array, member)->missed_after)
-                next->fingerprint = fingerprint_of(next->sum);
-        } else if (next->fingerprint == fingerprint_of(next->sum)) {
-            next->fingerprint = was_good && member->serving ? old[c].fingerprint : FINGERPRINT_NONE;
-        }
-    }
-}
-
 static void want_blocks(struct update *update, unsigned i)
 {
     for (unsigned c = 0; update->methods[i] && c < update->array->columns; c++) {
@@ -232,7 +143,7 @@ static void want_blocks(struct update *update, unsigned i)
             c < update->array->first_metadev && cover && guarded_of(update->array, c)->in_use;
         if (update->methods[i] == READ_MODIFY_WRITE
                 ? !data || cover
-                : data && (cover != COVER_ALL || reads_replaced(update, i, c)))
+                : data && (cover != COVER_ALL || replaced_is_read(update->stripe, i, c)))
             cell->wanted = true;
     }
 }
@@ -365,7 +276,7 @@ static void draft_row(struct update *update, unsigned i)
         const struct cell *old = stripe_cell(stripe, i, c);
 
         if (change->made) {
-            next[c] = (struct block_record){array->zero_sum, replaced_fingerprint(update, i, c),
+            next[c] = (struct block_record){array->zero_sum, replaced_fingerprint(stripe, i, c),
                                             change->trimmed ? BLOCK_UNWRITTEN : BLOCK_GOOD};
             writes[c] = change->trimmed ? NULL : (uint8_t *)change->bytes;
         } else if (update->methods[i] == RECONSTRUCT_WRITE && old->state != CELL_GOOD) {
@@ -463,9 +374,13 @@ static int commit(struct update *update, bool clients)
     for (unsigned i = 0; i < stripe->count; i++) {
         if (!update->methods[i])
             continue;
-        keep_fingerprints(update, i);
-        for (unsigned c = 0; c < array->first_metadev; c++)
-            guarded_of(array, c)->in_use |= change_at(update, i, c)->made;
+        for (unsigned c = 0; c < array->first_metadev; c++) {
+            bool written = change_at(update, i, c)->made;
+
+            replaced_settle(stripe, i, &array->members[c], written,
+                            &update->records[(size_t)i * array->columns + c]);
+            guarded_of(array, c)->in_use |= written;
+        }
         update->rows[count++] = (struct row_update){
             .row = stripe_row(stripe, i),
             .blocks = &update->records[(size_t)i * array->columns],

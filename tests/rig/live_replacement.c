@@ -105,7 +105,7 @@ static bool rot_may_cost_a_member(struct live_model *model, unsigned index)
 
     for (uint64_t row = 0; row < model->row_count; row++)
         rotten |= model->rows[row].rotten;
-    FOR_EACH_IN (rotten &live_plain(model), plain)
+    FOR_EACH_IN (live_plain(model) & rotten, plain)
         if (model->members[plain].size <= model->block)
             return true;
     return !model->striped && index >= model->k && rotten & MEMBER(index) &&
