@@ -13,6 +13,7 @@ struct aside {
     void *arg;
     atomic_bool settled; /* set by the call's return or by the timeout; the second one frees this */
     struct completion done;
+    bool arrived; /* `done` has run */
     struct waiters waiters;
 };
 
@@ -40,7 +41,10 @@ static void *aside_main(void *arg)
 
 static void aside_done(struct completion *completion)
 {
-    loop_wake(&CONTAINER_OF(completion, struct aside, done)->waiters);
+    struct aside *aside = CONTAINER_OF(completion, struct aside, done);
+
+    aside->arrived = true;
+    loop_wake(&aside->waiters);
 }
 
 int run_aside(struct loop *loop, void (*call)(void *arg), void *arg, int64_t timeout)
@@ -57,13 +61,12 @@ int run_aside(struct loop *loop, void (*call)(void *arg), void *arg, int64_t tim
         free(aside);
         return -failure;
     }
-    if (!loop_wait(loop, &aside->waiters, deadline)) {
-        if (!atomic_exchange(&aside->settled, true)) {
-            pthread_detach(thread);
-            return -ETIMEDOUT;
-        }
-        loop_wait(loop, &aside->waiters, NEVER);
+    if (!loop_wait(loop, &aside->waiters, deadline) && !atomic_exchange(&aside->settled, true)) {
+        pthread_detach(thread);
+        return -ETIMEDOUT;
     }
+    while (!aside->arrived)
+        loop_wait(loop, &aside->waiters, NEVER);
     pthread_join(thread, NULL);
     free(aside);
     return 0;

@@ -83,7 +83,8 @@ struct waiters {
     struct fiber *first;
 };
 
-/* Waits for a wake (true) or the deadline (false). With NULL `waiters` it only sleeps. */
+/* Waits for a wake (true) or the deadline (false). With NULL `waiters` it only sleeps. A wake
+ * between the deadline and the fiber's turn is missed, so look at the condition either way. */
 bool loop_wait(struct loop *loop, struct waiters *waiters, int64_t deadline);
 /* Lets the fibers that are runnable now go first. */
 void loop_yield(struct loop *loop);

@@ -1,11 +1,14 @@
 /* The rules of runtime/shards.h, on real threads and in the simulator. */
 #include "runtime/shards.h"
 
+#include "runtime/aside.h"
 #include "runtime/util.h"
 #include "tests/rig/sim.h"
 #include "tests/rig/unit.h"
 
+#include <errno.h>
 #include <limits.h>
+#include <unistd.h>
 
 #define SHARDS 3
 #define FIBERS 12
@@ -114,6 +117,34 @@ FIBER_TEST(a_fiber_that_has_a_call_made_exclusively_stays_on_its_shard)
     assert_int_equal(bed.visits[0], 2);
 }
 
+static void sleep_for(void *milliseconds)
+{
+    usleep(*(const unsigned *)milliseconds * 1000);
+}
+
+/* The call returns after its timeout, while the main thread still waits for the shard's turn. */
+static void call_late_or_hold_shard(void *result, unsigned index)
+{
+    static unsigned call = 100, turn = 200;
+
+    if (index) {
+        loop_share(bed.loop);
+        run_on(1, sleep_for, &turn);
+    } else {
+        *(int *)result = run_aside(bed.loop, sleep_for, &call, 50 * MILLISECOND);
+    }
+}
+
+FIBER_TEST(a_call_aside_that_returns_as_it_times_out_wakes_its_caller)
+{
+    int result = 1;
+
+    alarm(30);
+    parallel(bed.loop, 2, call_late_or_hold_shard, &result);
+    alarm(0);
+    assert_true(result == 0 || result == -ETIMEDOUT);
+}
+
 static int begin(void **state, uint64_t seed, bool real_time)
 {
     memset(&bed, 0, sizeof bed);
@@ -158,6 +189,7 @@ int main(void)
         FIXTURE_TEST(a_shard_never_sees_an_exclusive_fiber_at_work),
         FIXTURE_TEST(a_fiber_stays_on_its_shard_only_while_that_suits),
         FIXTURE_TEST(a_fiber_that_has_a_call_made_exclusively_stays_on_its_shard),
+        FIXTURE_TEST(a_call_aside_that_returns_as_it_times_out_wakes_its_caller),
         cmocka_unit_test(the_seed_decides_the_order_of_turns),
     };
 
