@@ -10,6 +10,7 @@
 #include "policy/policy.h"
 #include "records/records.h"
 
+#include <errno.h>
 #include <xxhash.h>
 
 #define STRATA 16
@@ -356,16 +357,14 @@ static bool was_edited_while_out(const struct array *array, const struct member 
 static void describe_known(struct member *member, const struct sample *sample, bool half_built)
 {
     const struct array *array = sample->array;
+    bool occupied = entry_of(array, member)->flags & ENTRY_GUARDED;
 
     if (is_bare_data(array, member) && half_built)
         draft_set_rebuilding(member);
     else if (is_bare_data(array, member) && entry_of(array, member)->state == ENTRY_STALE)
         draft_set_stale(member);
     else if (is_bare_data(array, member) && entry_of(array, member)->state != ENTRY_OK)
-        draft_set(member, MEMBER_FAILED, "%s",
-                  entry_of(array, member)->flags & ENTRY_GUARDED
-                      ? "holds something else, which was left as it is"
-                      : "was taken out");
+        draft_set(member, MEMBER_FAILED, "%s", failure_cause(occupied ? -ENOTEMPTY : -ECANCELED));
     else if (is_bare_data(array, member) || member->state != MEMBER_OK)
         return;
     else if (sample->outdated)

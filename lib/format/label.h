@@ -60,6 +60,8 @@ enum entry_flag {
 };
 
 #define ENTRY_CHANGING (ENTRY_JOINING | ENTRY_LEAVING)
+/* With neither, the unfinished rebuild of a data member saves what it overwrites. */
+#define ENTRY_LICENCE (ENTRY_GUARDED | ENTRY_WIPED)
 
 /* A label has each of these only while one of its entries has a flag that belongs to it. */
 enum compatible_feature {

@@ -3,13 +3,13 @@
 #include "job/rebuild.h"
 #include "job/steps.h"
 #include "layout/geometry.h"
+#include "membership/health.h"
 #include "membership/label_notes.h"
 #include "membership/member.h"
 #include "membership/transitions.h"
 #include "policy/stamps.h"
 
 /* What may be overwritten. With neither, it is anything, but a data member's edits are saved. */
-#define LICENCE (ENTRY_GUARDED | ENTRY_WIPED)
 
 /* One that has shrunk or been rewritten may be as its owner wants it, so it must not hold up the
  * rebuild of others. */
@@ -124,9 +124,9 @@ static uint32_t data_licence(const struct rebuild *rebuild, const struct member 
     const struct job_request *request = &rebuild->job->request;
     const struct target *target = targets_find(&rebuild->targets, member);
     const struct entry *entry = entry_of(rebuild->array, member);
-    uint32_t before = member->state == MEMBER_REBUILDING ? entry->flags & LICENCE : ENTRY_GUARDED;
-    /* A rebuild that was killed has left no mtime to show that nobody wrote to the file since. */
-    bool lapsed = before == ENTRY_WIPED && member->disk->info.can.keep_mtime && !entry->left_mtime;
+    uint32_t before =
+        member->state == MEMBER_REBUILDING ? entry->flags & ENTRY_LICENCE : ENTRY_GUARDED;
+    bool lapsed = before == ENTRY_WIPED && member_wipe_has_lapsed(rebuild->array, member);
 
     if (!request->wipe[member->index] && before)
         return lapsed && !request->no_save ? 0 : before;
@@ -160,7 +160,7 @@ static struct rebuild_terms terms(const struct rebuild *rebuild, const struct me
         terms.replaced = true;
         return terms;
     }
-    terms.guards = entry_of(array, member)->flags & (LICENCE | ENTRY_SAMPLED);
+    terms.guards = entry_of(array, member)->flags & (ENTRY_LICENCE | ENTRY_SAMPLED);
     if (terms.new_disk || rebuild->job->request.wipe[member->index])
         terms.guards &= ENTRY_WIPED;
     if (targets_find(&rebuild->targets, member)->sampled)

@@ -92,7 +92,7 @@ static uint32_t licence(const struct rebuild *rebuild, const struct member *memb
     if (rebuild->job->request.wipe[member->path])
         return own && !half_built ? 0 : ENTRY_WIPED;
     if (is_bare_data(array, member)
-            ? !member->identified
+            ? !member->identified || member_wipe_has_lapsed(array, member)
             : member->sampled || targets_find(&rebuild->targets, member)->sampled)
         return ENTRY_GUARDED | (is_bare_data(array, member) ? 0 : ENTRY_SAMPLED);
     return entry_of(array, member)->flags &
@@ -154,18 +154,22 @@ static int finish(struct rebuild *rebuild, bool filled)
     return 0;
 }
 
-/* --wipe on a member in service lets first writes overwrite whatever lies between its samples. */
+/* --wipe on a member in service lets first writes overwrite whatever lies between its samples, and
+ * a rebuild that has begun whatever it has yet to reach. */
 static bool lift_guards(struct job *job)
 {
     bool any = false;
 
     FOR_EACH_MEMBER (job->array, member) {
-        const struct entry *entry = entry_of(job->array, member);
+        uint32_t flags = entry_of(job->array, member)->flags;
 
-        if (member->state == MEMBER_OK && job->request.wipe[member->path] &&
-            entry->flags & ENTRY_SAMPLED) {
+        if (!job->request.wipe[member->path])
+            continue;
+        if (member->state == MEMBER_OK && flags & ENTRY_SAMPLED) {
             member_change(job->array, member, ON_GUARD_LIFTED);
             any = true;
+        } else if (member->state == MEMBER_REBUILDING && member->serving && flags & ENTRY_GUARDED) {
+            member_change(job->array, member, ON_WIPE_ALLOWED);
         }
     }
     return any;
@@ -195,14 +199,19 @@ static int move_or_warn(struct rebuild *rebuild)
     return rebuild_nothing(job, members_out(array) ? "that was named " : "");
 }
 
+static int refuse_for_edit(struct job *job, const struct member *member)
+{
+    return job_refuse(job, ADVISE_COPY_THEN_WIPE, member,
+                      "%s has been written to while its export went on without it", member->name);
+}
+
 static int refuse_occupied(struct job *job, const struct member *member)
 {
     if (!member_is_occupied(job->array, member) || job->request.wipe[member->path])
         return 0;
-    if (!member_was_edited_while_out(job->array, member))
-        return job_refuse(job, ADVISE_OCCUPIED, member, "");
-    return job_refuse(job, ADVISE_COPY_THEN_WIPE, member,
-                      "%s has been written to while its export went on without it", member->name);
+    return member_is_occupied_by_edit(job->array, member)
+               ? refuse_for_edit(job, member)
+               : job_refuse(job, ADVISE_OCCUPIED, member, "");
 }
 
 /* A catch-up would undo an edit, and a block device has no mtime to show one. */
@@ -219,8 +228,7 @@ static int refuse_edited(struct job *job, const struct member *member)
         return 0;
     member_change(array, member, ON_FOREIGN_BYTES);
     labels_commit(array);
-    return job_refuse(job, ADVISE_COPY_THEN_WIPE, member,
-                      "%s has been written to while its export went on without it", member->name);
+    return refuse_for_edit(job, member);
 }
 
 static int refuse_unwanted(struct rebuild *rebuild)

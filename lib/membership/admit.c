@@ -2,6 +2,7 @@
 
 #include "layout/geometry.h"
 #include "membership/blank.h"
+#include "membership/member.h"
 #include "membership/private.h"
 #include "membership/transitions.h"
 
@@ -148,7 +149,7 @@ static void admit_metadev(struct array *array, struct member *member,
     if (entry->state == ENTRY_REBUILDING)
         draft_set_rebuilding(member);
     else if (entry->state == ENTRY_FAILED)
-        draft_set(member, MEMBER_FAILED, "was taken out");
+        draft_set(member, MEMBER_FAILED, "%s", failure_cause(-ECANCELED));
     else if (entry->state == ENTRY_STALE || !member->active)
         draft_set_stale(member);
 }

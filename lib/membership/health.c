@@ -26,11 +26,19 @@ bool member_is_occupied(const struct array *array, const struct member *member)
            member_is_noted_target(array, member) && (member->labelled || !member->blank);
 }
 
-bool member_was_edited_while_out(const struct array *array, const struct member *member)
+bool member_is_occupied_by_edit(const struct array *array, const struct member *member)
 {
     return member_is_occupied(array, member) && is_bare_data(array, member) &&
            member_missed_writes(array, member) &&
            !(entry_of(array, member)->flags & ENTRY_REPLACED);
+}
+
+bool member_wipe_has_lapsed(const struct array *array, const struct member *member)
+{
+    const struct entry *entry = entry_of(array, member);
+
+    return is_bare_data(array, member) && (entry->flags & ENTRY_LICENCE) == ENTRY_WIPED &&
+           member->disk->info.can.keep_mtime && !entry->left_mtime;
 }
 
 bool member_is_failing(const struct array *array, const struct member *member)
@@ -122,7 +130,8 @@ void member_note_read_error(struct array *array, const struct member *member)
 void member_flag_suspect(struct array *array, const struct member *member, uint64_t row)
 {
     /* Its rebuild may have passed the place. The flag counts once that has ended. */
-    if (member->state == MEMBER_REBUILDING && is_bare_data(array, member))
+    if (member->state == MEMBER_REBUILDING && is_bare_data(array, member) &&
+        !(entry_of(array, member)->flags & ENTRY_SUSPECT))
         raise_flag(array, member, ON_UNPROVEN);
     if (member->state != MEMBER_OK || member_is_failing(array, member) ||
         (member_is_suspect(array, member) && row >= array->label->job_row))

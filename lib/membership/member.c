@@ -180,9 +180,19 @@ bool disk_answers(struct array *array, struct disk *disk)
     return result == 0;
 }
 
+const char *failure_cause(int error)
+{
+    return error == -ETIMEDOUT   ? "does not answer within io_timeout"
+           : error == -ECANCELED ? "was taken out"
+           : error == -ENODATA   ? "has lost its contents"
+           : error == -ENOTEMPTY ? "holds something else, which was left as it is"
+           : error == -EILSEQ    ? "has been overwritten"
+                                 : strerror(-error);
+}
+
 const char *dead_cause(const struct disk *disk)
 {
-    return disk->dead ? "does not answer within io_timeout" : "returns only errors";
+    return disk->dead ? failure_cause(-ETIMEDOUT) : "returns only errors";
 }
 
 void member_note_recognised(struct array *array, const struct member *member)

@@ -29,6 +29,8 @@ bool member_is_copy(const struct array *array, const struct member *member);
 /* Whether any of a few scattered pages can be read: tells bad sectors from a dead disk. Waits. */
 bool disk_answers(struct array *array, struct disk *disk);
 const char *dead_cause(const struct disk *disk);
+/* Why a member that is failed with that -errno is out. */
+const char *failure_cause(int error);
 
 /* Lets two members that are out of service trade their paths, and all that is known of the
  * disks. */

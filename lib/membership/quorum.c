@@ -101,13 +101,7 @@ static void fail_member(struct array *array, struct member *member, bool with_me
     if (online && !member->disk->dead)
         member_note_leaving(array, member);
     member_change(array, member, online ? ON_MISSED_WRITES : ON_FAILURE);
-    member_change_because(array, member, ON_ERROR, "%s",
-                          error == -ETIMEDOUT   ? "does not answer within io_timeout"
-                          : error == -ECANCELED ? "was taken out"
-                          : error == -ENODATA   ? "has lost its contents"
-                          : error == -ENOTEMPTY ? "holds something else, which was left as it is"
-                          : error == -EILSEQ    ? "has been overwritten"
-                                                : strerror(-error));
+    member_change_because(array, member, ON_ERROR, "%s", failure_cause(error));
     if (with_metadev && (error == -ENODATA || error == -EILSEQ)) {
         own_entry(array, member)->missed_after = 0;
         member->emptied = error == -ENODATA;

@@ -121,6 +121,10 @@ static void activate(struct array *array, struct member *member)
     }
     if (member->state == MEMBER_REBUILDING && member->metadev != member->disk)
         entry->rebuilt_rows = member->rebuilt_rows;
+    /* Saving a stranger's whole file instead would fill the store, and then fail clients' writes.
+     */
+    if (member->state == MEMBER_REBUILDING && member_wipe_has_lapsed(array, member))
+        member_change(array, member, ON_WIPE_LAPSED);
     member->active = member->metadev != NULL;
     member_note_target(array, member);
     if (!is_bare_data(array, member))

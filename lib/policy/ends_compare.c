@@ -174,8 +174,7 @@ static bool should_have(const struct comparison *comparison, const struct member
     if (!member->serving)
         return !missed_write(comparison->array, row, member);
     return member->state == MEMBER_OK || row < entry->rebuilt_rows ||
-           (entry->missed_after &&
-            !(entry->flags & (ENTRY_REPLACED | ENTRY_WIPED | ENTRY_GUARDED)) &&
+           (entry->missed_after && !(entry->flags & (ENTRY_REPLACED | ENTRY_LICENCE)) &&
             !missed_write(comparison->array, row, member));
 }
 
@@ -260,10 +259,15 @@ static void compare_member(void *arg, unsigned column)
     guarded->unverified = !guarded->partitions.shows_mounts;
     if (comparison->matched[column])
         member_note_recognised(array, member);
+
+    bool mounted = evidence_of(array, member)->seen_mounted;
+
+    /* A rebuild from scratch is what the operator runs to be rid of an edit, so it goes on. */
     if (member->state == MEMBER_OK)
-        comparison->ends->edited[column] |=
-            member->rewritten || evidence_of(array, member)->seen_mounted;
-    if (comparison->rotten[column] && !comparison->ends->edited[column])
+        comparison->ends->edited[column] |= member->rewritten || mounted;
+    else if (entry_of(array, member)->missed_after)
+        comparison->ends->edited[column] |= mounted;
+    if ((comparison->rotten[column] || mounted) && !comparison->ends->edited[column])
         member_flag_suspect(array, member, 0);
 }
 

@@ -26,7 +26,7 @@ static bool may_hold_edit(const struct repair *repair, const struct block *block
 
     return entry->state != ENTRY_REBUILDING ||
            stripe_row(repair->stripe, block->i) < entry->rebuilt_rows ||
-           !(entry->flags & (ENTRY_GUARDED | ENTRY_WIPED));
+           !(entry->flags & ENTRY_LICENCE);
 }
 
 static void tell_unsaved(const struct repair *repair, const struct member *member,

@@ -68,7 +68,7 @@ static uint32_t print_seen(const struct stripe *stripe, unsigned i, unsigned col
     const struct member *member = &array->members[column];
     const struct cell *cell = stripe_cell(stripe, i, column);
     bool unexplained = member->state == MEMBER_REBUILDING && cell->presence == PRESENCE_READ &&
-                       !(entry_of(array, member)->flags & (ENTRY_GUARDED | ENTRY_WIPED)) &&
+                       !(entry_of(array, member)->flags & ENTRY_LICENCE) &&
                        !is_dropped_write(&stripe_record(stripe, i)[column], cell->sum);
 
     return cell->faulty && (cell->undecided || guarded_of(array, column)->doubted || unexplained)

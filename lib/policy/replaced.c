@@ -20,7 +20,7 @@ bool replaced_is_read(const struct stripe *stripe, unsigned i, unsigned column)
     const struct entry *entry = entry_of(array, member);
 
     if (member->state != MEMBER_OK && row >= entry->rebuilt_rows)
-        return !(entry->flags & (ENTRY_GUARDED | ENTRY_WIPED | ENTRY_REPLACED));
+        return !(entry->flags & ENTRY_LICENCE);
     return own->state == BLOCK_UNKNOWN || own->state == BLOCK_DAMAGED ||
            (own->state == BLOCK_LOST && own->fingerprint != FINGERPRINT_NONE) ||
            row_is_at_end_of(array, member, row);
@@ -79,7 +79,7 @@ void replaced_settle(const struct stripe *stripe, unsigned i, const struct membe
     bool was_good = row_is_protected(array, blocks) && old->state == BLOCK_GOOD;
 
     if (!written) {
-        if (was_good && next->state == BLOCK_GOOD && !member->serving &&
+        if (was_good && next->state == BLOCK_GOOD && member->state != MEMBER_OK &&
             record_txn(array, stripe_row(stripe, i)) <= entry_of(array, member)->missed_after)
             next->fingerprint = fingerprint_of(next->sum);
     } else if (next->fingerprint == fingerprint_of(next->sum)) {

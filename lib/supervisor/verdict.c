@@ -182,7 +182,7 @@ static enum advice_kind way_back(const struct array *array, const struct member 
         return ADVISE_RECONNECT_OR_REBUILD;
     if (member->encloses)
         return ADVISE_NOTHING;
-    if (member_was_edited_while_out(array, member))
+    if (member_is_occupied_by_edit(array, member))
         return ADVISE_COPY_THEN_WIPE;
     if (member_is_occupied(array, member))
         return ADVISE_OCCUPIED;

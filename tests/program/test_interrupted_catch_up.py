@@ -1,10 +1,13 @@
 """Edits to an exported member whose catch-up has begun, and not ended."""
 
+import contextlib
+
 import pytest
 
 from arrays import BLOCK
-from harness import FAILED, MIB, wait_until
-from test_direct_edits import EDIT, write_to
+from disks import Disks, command
+from harness import FAILED, MIB, unprotected, wait_until
+from test_direct_edits import EDIT, serve, write_to
 from test_failed_edits import serve_on
 from test_missed_writes import AT, SIZE, assert_catches_up, begin_catch_up, saved, take_out
 from volumes import assert_same
@@ -134,3 +137,103 @@ def test_a_client_saves_a_block_that_it_has_left_undecided(site, disks):
     assert EDIT in array["data1"].read_bytes() and not saved(site)
     array.export["data1"].write(AT, BLOCK)
     assert_catches_up(array, 1)
+
+
+def test_a_write_to_another_member_hides_no_edit_in_the_same_rows(site, disks):
+    array = serve(site, data1=disks.loop(site.image("one", SIZE)), data2=site.image("two", SIZE))
+    take_out(array)
+    begin_catch_up(array, "100K")
+    array.export["data2"].write(20 * MIB, 2 * MIB)
+    array.stop()
+    write_to(array["data1"], 20 * MIB, EDIT)
+    write_to(array["data1"], 21 * MIB, EDIT)
+    assert array.start().unwell() == {"data1": "failed"}
+
+
+def test_a_mount_that_was_seen_counts_though_the_ends_do_not_show_it(site, disks):
+    image = site.image("one", 2 * SIZE)
+    command("/sbin/mkfs.ext4", "-qF", "-E", f"offset={34 * MIB}", image, "4M")
+    array = serve(site, data1=disks.loop(image), data2=site.image("two", MIB))
+    take_out(array)
+    catch_up_past_the_edit(array)
+    array.stop()
+    with contextlib.ExitStack() as stack:
+        own = Disks(stack)
+        inner = own.loop(unprotected(array["data1"]), f"--offset={34 * MIB}", "--sizelimit=4M")
+        with own.mounted(inner) as folder:
+            (folder / "photo").write_bytes(EDIT)
+            array.start()
+            array.stop()
+    with array.preserving("data1"):
+        assert array.start().unwell() == {"data1": "failed"}
+    array.reload(rate_limit=None)
+    array.wait_for_job()
+    array.run("rebuild", "--wipe", "data1")
+    assert_same(array["data1"].read_bytes(), array.export["data1"].content)
+
+
+def test_a_client_saves_an_edit_to_a_half_built_disk_that_has_been_away(site, disks):
+    array = serve_on("file", site, disks, SIZE)
+    take_out(array)
+    disk = disks.blank(SIZE)
+    (link := site.folder / "link").symlink_to(disk)
+    array.reload(data1=link)
+    begin_catch_up(array, "4M")
+    array.wait_for_progress(0.02)
+    with array.stopped():
+        link.unlink()
+    with array.stopped():
+        write_to(disk, AT, EDIT)
+        link.symlink_to(disk)
+    begin_catch_up(array, "100K")
+    array.export["data1"].write(AT, BLOCK)
+    assert any(EDIT in contents for contents in saved(site))
+
+
+def begin_wipe_of_a_file(site, disks):
+    array = serve_on("file", site, disks, SIZE)
+    take_out(array)
+    array.reload(data1=site.image("new", SIZE), rate_limit="4M")
+    array.run("rebuild", "--background", "--wipe", "data1")
+    array.wait_for_progress(0.02)
+    return array
+
+
+def test_a_wipe_of_a_file_goes_on_after_a_stop(site, disks):
+    array = begin_wipe_of_a_file(site, disks)
+    array.stop()
+    array.start()
+    assert_catches_up(array, 0)
+
+
+@pytest.mark.parametrize("away", [False, True])
+def test_after_a_kill_it_must_be_asked_for_again(site, disks, away):
+    array = begin_wipe_of_a_file(site, disks)
+    array.daemon.kill()
+    if away:
+        hidden = array["data1"].rename(site.folder / "hidden")
+        array.start()
+        array.stop()
+        hidden.rename(array["data1"])
+    write_to(array["data1"], AT, EDIT)
+    array.start()
+    array.reload(rate_limit=None)
+    array.wait_for_job()
+    assert "--wipe data1" in array.run("rebuild", expect=FAILED).json["error"]
+    array.export["data1"].write(AT, BLOCK)
+    assert EDIT in array["data1"].read_bytes()
+    array.run("rebuild", "--wipe", "data1")
+    assert_catches_up(array, 0)
+
+
+def test_wipe_counts_for_a_rebuild_that_began_without_it(site, disks):
+    array = serve_on("file", site, disks, SIZE)
+    take_out(array)
+    array.reload(data1=disks.blank(SIZE))
+    begin_catch_up(array, "100K")
+    array.run("cancel", expect=None)
+    array.wait_for_job()
+    write_to(array["data1"], AT, EDIT)
+    array.reload(rate_limit=None)
+    array.run("rebuild", "--wipe", "data1", expect=None)
+    assert_same(array["data1"].read_bytes(), array.export["data1"].content)
