@@ -1,13 +1,12 @@
 #include "ends/copies.h"
 
+#include "ends/slots.h"
 #include "membership/member.h"
-#include "membership/room.h"
 #include "records/marks.h"
 #include "records/records.h"
 
 #include <xxhash.h>
 
-#define SCAN_BYTES MAX_BLOCK_SIZE
 /* To bound the memory: one head and tail for each member of the widest array, at the default block
  * size. */
 #define MOST_BLOCKS ((unsigned)(MAX_DATA * ((HEAD_BYTES + TAIL_BYTES) / (64 * KIB) + 1)))
@@ -227,72 +226,29 @@ static int list_ends(struct listing *listing)
     return result;
 }
 
-/* Gets a slot's bytes, or NULL if it cannot be read. */
-typedef void slot_visitor(void *arg, uint64_t offset, const uint8_t *bytes);
-
-static void visit_slots(struct array *array, struct disk *metadev, struct area area,
-                        struct area except, slot_visitor *visit, void *arg)
+/* Lists whatever any metadata device holds. */
+static void list_slots(struct listing *listing, struct survey *survey)
 {
-    size_t size = array->label->block_size;
+    struct array *array = survey->array;
 
-    for (uint64_t first = area.start, length; first < area.end; first += length) {
-        length = MIN(area.end - first, SCAN_BYTES);
-        if (area_holds(except, first) && area_holds(except, first + length - 1))
-            continue;
-
-        uint8_t *bytes = arena_take_surely(array->env->metadata, length);
-        bool whole = !disk_read(metadev, bytes, first, length);
-
-        for (uint64_t at = 0; at < length; at += size)
-            if (!area_holds(except, first + at))
-                visit(arg, first + at,
-                      whole || !disk_read(metadev, bytes + at, first + at, size) ? bytes + at
-                                                                                 : NULL);
-        arena_give(array->env->metadata, bytes, length);
-        if (!whole && !disk_answers(array, metadev))
-            return;
-    }
+    survey_take(survey);
+    for (const struct slot_sums *slots = survey->of_parity; slots < survey->of_parity + array->m;
+         slots++)
+        for (size_t n = 0; n < slots->count; n++)
+            if (slots->sums[n] != SLOT_UNREADABLE && slots->sums[n] != array->zero_sum)
+                add_block(listing, (struct end_block){.sum = slots->sums[n], .depth = UNLISTED});
 }
 
-/* A stale metadata device will do, since every copy is checked. */
-static bool may_have_copies(const struct member *member)
+static struct listing begin_listing(struct copies *copies, struct array *array)
 {
-    return member->labelled && member->metadev->open;
+    *copies = (struct copies){.array = array, .blocks = NEW(struct end_block, 1)};
+    return (struct listing){copies, .room = 1};
 }
 
-static void list_slot(void *arg, uint64_t offset, const uint8_t *bytes)
+static void end_listing(struct copies *copies)
 {
-    struct listing *listing = arg;
-    size_t size = listing->copies->array->label->block_size;
-
-    (void)offset;
-    if (bytes && !is_all_zeros(bytes, size))
-        add_block(listing, (struct end_block){.sum = XXH3_64bits(bytes, size), .depth = UNLISTED});
-}
-
-static void list_metadev(void *arg, unsigned parity)
-{
-    struct listing *listing = arg;
-    struct array *array = listing->copies->array;
-    const struct member *member = &array->members[array->k + parity];
-
-    if (may_have_copies(member))
-        visit_slots(array, member->metadev, copies_area_of(array, member), (struct area){0},
-                    list_slot, listing);
-}
-
-int copies_list(struct copies *copies, struct array *array, const struct partitions *partitions)
-{
-    struct listing listing = {copies, partitions, .room = 1, .incomplete = !partitions};
-
-    *copies = (struct copies){.array = array, .blocks = NEW(struct end_block, listing.room)};
-
-    int result = partitions ? list_ends(&listing) : 0;
-
-    if (!result && listing.incomplete)
-        parallel(array->loop, array->m, list_metadev, &listing);
     tidy(copies);
-    copies->places = NEW(uint64_t, (size_t)copies->count * array->m);
+    copies->places = NEW(uint64_t, (size_t)copies->count * copies->array->m);
     copies->by_sum = NEW(uint32_t, copies->count);
     for (unsigned n = 0; n < copies->count; n++) {
         copies->by_sum[n] = n;
@@ -300,6 +256,21 @@ int copies_list(struct copies *copies, struct array *array, const struct partiti
     }
     copies->digest = copies->digest ?: 1;
     qsort_r(copies->by_sum, copies->count, sizeof *copies->by_sum, compare_indexed, copies->blocks);
+}
+
+int copies_list(struct copies *copies, struct array *array, const struct partitions *partitions)
+{
+    struct listing listing = begin_listing(copies, array);
+    struct survey survey = {.array = array};
+
+    listing.partitions = partitions;
+
+    int result = list_ends(&listing);
+
+    if (!result && listing.incomplete)
+        list_slots(&listing, &survey);
+    survey_free(&survey);
+    end_listing(copies);
     return result;
 }
 
@@ -342,58 +313,42 @@ int copies_find(const struct copies *copies, uint64_t sum)
     return -1;
 }
 
-/* Returns false if the slot is junk. */
-static bool take_slot(struct copies *copies, const struct member *member, uint64_t offset,
-                      const uint8_t *bytes)
+static void take_slots(struct copies *copies, const struct member *member,
+                       const struct slot_sums *slots, uint8_t *junk)
 {
-    size_t size = copies->array->label->block_size;
+    for (size_t slot = 0; slot < slots->count; slot++) {
+        if (slots->sums[slot] == copies->array->zero_sum)
+            continue;
 
-    if (is_all_zeros(bytes, size))
-        return true;
+        int n = slots->sums[slot] == SLOT_UNREADABLE ? -1 : index_of(copies, slots->sums[slot]);
 
-    int n = index_of(copies, XXH3_64bits(bytes, size));
-
-    if (n < 0 || *copies_place(copies, (unsigned)n, member))
-        return false;
-    *copies_place(copies, (unsigned)n, member) = offset;
-    return true;
-}
-
-struct copies_scan {
-    struct copies *copies;
-    const struct member *member;
-    struct area area;
-    uint8_t *junk;
-};
-
-static void scan_slot(void *arg, uint64_t offset, const uint8_t *bytes)
-{
-    const struct copies_scan *scan = arg;
-
-    if (!(bytes && take_slot(scan->copies, scan->member, offset, bytes)) && scan->junk)
-        setbit(scan->junk, (offset - scan->area.start) / scan->copies->array->label->block_size);
+        if (n >= 0 && !*copies_place(copies, (unsigned)n, member))
+            *copies_place(copies, (unsigned)n, member) =
+                slots->area.start + slot * copies->array->label->block_size;
+        else if (junk)
+            setbit(junk, slot);
+    }
 }
 
 void copies_scan(struct copies *copies, const struct member *member, struct area area,
                  struct area except, uint8_t *junk)
 {
-    visit_slots(copies->array, member->metadev, area, except, scan_slot,
-                &(struct copies_scan){copies, member, area, junk});
-}
+    struct slot_sums slots = slots_read(copies->array, member->metadev, area, except);
 
-static void scan_metadev(void *arg, unsigned parity)
-{
-    struct copies *copies = arg;
-    const struct member *member = &copies->array->members[copies->array->k + parity];
-
-    if (may_have_copies(member))
-        copies_scan(copies, member, copies_area_of(copies->array, member), (struct area){0}, NULL);
+    take_slots(copies, member, &slots, junk);
+    free(slots.sums);
 }
 
 void copies_load(struct copies *copies, struct array *array)
 {
-    copies_list(copies, array, NULL);
-    parallel(array->loop, array->m, scan_metadev, copies);
+    struct listing listing = begin_listing(copies, array);
+    struct survey survey = {.array = array};
+
+    list_slots(&listing, &survey);
+    end_listing(copies);
+    FOR_EACH_PARITY (array, member)
+        take_slots(copies, member, &survey.of_parity[member->index - array->k], NULL);
+    survey_free(&survey);
 }
 
 bool copies_read(struct copies *copies, unsigned n, uint8_t *bytes)

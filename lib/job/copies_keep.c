@@ -21,10 +21,18 @@
 struct shelf {
     const struct member *member;
     struct area old, area;
+    uint64_t old_size;     /* past this, the file has just been extended */
     unsigned slots, found; /* `found` is the copies that it had */
     uint8_t *taken, *junk; /* a bit for each slot */
     unsigned first_free;
     enum shortfall trouble;
+};
+
+/* Blocks that are read together, and then written together. */
+struct chunk {
+    unsigned count, blocks[CHUNK_BLOCKS];
+    bool fetched[CHUNK_BLOCKS];
+    uint8_t bytes[CHUNK_BYTES];
 };
 
 struct keeping {
@@ -37,11 +45,6 @@ struct keeping {
     unsigned shelf_count;
     /* No block from these on has a second copy, or any copy, to give up. */
     unsigned doubled_end, kept_end;
-
-    /* The chunk in hand. */
-    unsigned count, blocks[CHUNK_BLOCKS];
-    bool fetched[CHUNK_BLOCKS];
-    uint8_t *bytes;
 };
 
 /* NOLINTBEGIN(bugprone-macro-parentheses): `each` is the name of a new variable. */
@@ -85,7 +88,8 @@ static unsigned count_within(const struct keeping *keeping, const struct shelf *
     return count;
 }
 
-static void scan_area(struct keeping *keeping, struct shelf *shelf)
+/* What lies from `blank_from` on is taken for zeros. */
+static void scan_area(struct keeping *keeping, struct shelf *shelf, uint64_t blank_from)
 {
     shelf->slots = (unsigned)(area_bytes(shelf->area) / keeping->block);
     free(shelf->taken);
@@ -94,7 +98,8 @@ static void scan_area(struct keeping *keeping, struct shelf *shelf)
     shelf->junk = NEW(uint8_t, shelf->slots / 8 + 1);
     for (unsigned n = 0; n < keeping->copies.count; n++)
         *place_on(keeping, shelf, n) = 0;
-    copies_scan(&keeping->copies, shelf->member, shelf->area, (struct area){0}, shelf->junk);
+    copies_scan(&keeping->copies, shelf->member, shelf->area, (struct area){blank_from, UINT64_MAX},
+                shelf->junk);
     for (unsigned n = 0; n < keeping->copies.count; n++)
         if (is_on(keeping, shelf, n))
             setbit(shelf->taken,
@@ -119,11 +124,11 @@ static void scan_shelf(void *arg, unsigned index)
     struct keeping *keeping = arg;
     struct shelf *shelf = &keeping->shelves[index];
 
-    scan_area(keeping, shelf);
+    scan_area(keeping, shelf, shelf->old_size);
     if (is_occupied(keeping, shelf)) {
         shelf->trouble = SHORTFALL_OCCUPIED;
         shelf->area = area_overlap(shelf->area, shelf->old);
-        scan_area(keeping, shelf);
+        scan_area(keeping, shelf, shelf->old_size);
     }
     copies_scan(&keeping->copies, shelf->member, shelf->old, shelf->area, NULL);
     shelf->found = count_within(keeping, shelf, (struct area){1, UINT64_MAX});
@@ -203,42 +208,33 @@ static bool place_everywhere(struct keeping *keeping, unsigned n, bool claim)
     return any;
 }
 
-static void fetch(void *arg, unsigned i)
-{
-    struct keeping *keeping = arg;
-    uint8_t *bytes = keeping->bytes + i * keeping->block;
-
-    keeping->fetched[i] = copies_read(&keeping->copies, keeping->blocks[i], bytes) ||
-                          copies_read_original(&keeping->copies, keeping->blocks[i], bytes);
-}
-
 typedef bool placing(struct keeping *keeping, unsigned n, bool claim);
 
-static void write_chunk(struct keeping *keeping, placing *place)
+static void write_chunk(struct keeping *keeping, const struct chunk *chunk, placing *place)
 {
     struct array *array = keeping->array;
-    size_t length = keeping->count * keeping->block;
+    size_t length = chunk->count * keeping->block;
     struct group group = {.io = &array->env->io};
     bool had[MAX_PARITY][CHUNK_BLOCKS] = {0};
     int errors[MAX_PARITY] = {0};
 
-    for (unsigned i = 0; i < keeping->count; i++) {
+    for (unsigned i = 0; i < chunk->count; i++) {
         for (unsigned s = 0; s < keeping->shelf_count; s++)
-            had[s][i] = is_on(keeping, &keeping->shelves[s], keeping->blocks[i]);
-        if (keeping->fetched[i])
-            place(keeping, keeping->blocks[i], true);
+            had[s][i] = is_on(keeping, &keeping->shelves[s], chunk->blocks[i]);
+        if (chunk->fetched[i])
+            place(keeping, chunk->blocks[i], true);
     }
 
-    uint8_t *loan = memcpy(arena_take_surely(array->env->metadata, length), keeping->bytes, length);
+    uint8_t *loan = memcpy(arena_take_surely(array->env->metadata, length), chunk->bytes, length);
 
     for (unsigned s = 0; s < keeping->shelf_count; s++) {
         const struct shelf *shelf = &keeping->shelves[s];
         struct run run = {&group, shelf->member->metadev, &errors[s], .writing = true};
 
-        for (unsigned i = 0; i < keeping->count; i++)
-            if (!had[s][i] && is_on(keeping, shelf, keeping->blocks[i]))
+        for (unsigned i = 0; i < chunk->count; i++)
+            if (!had[s][i] && is_on(keeping, shelf, chunk->blocks[i]))
                 run_add(&run, loan + i * keeping->block,
-                        *place_on(keeping, shelf, keeping->blocks[i]), keeping->block);
+                        *place_on(keeping, shelf, chunk->blocks[i]), keeping->block);
         run_end(&run);
     }
     group_wait(&group);
@@ -248,19 +244,47 @@ static void write_chunk(struct keeping *keeping, placing *place)
             keeping->shelves[s].trouble = SHORTFALL_UNWRITABLE;
 }
 
+struct filling {
+    struct keeping *keeping;
+    placing *place;
+    struct chunk *to_write, *to_read;
+};
+
+/* The first fiber writes one chunk, while each of the others reads a block of the next. */
+static void write_or_read(void *arg, unsigned index)
+{
+    const struct filling *filling = arg;
+    struct keeping *keeping = filling->keeping;
+    struct chunk *chunk = filling->to_read;
+
+    if (index) {
+        unsigned n = chunk->blocks[index - 1];
+        uint8_t *bytes = chunk->bytes + (index - 1) * keeping->block;
+
+        chunk->fetched[index - 1] = copies_read(&keeping->copies, n, bytes) ||
+                                    copies_read_original(&keeping->copies, n, bytes);
+    } else if (filling->to_write->count) {
+        write_chunk(keeping, filling->to_write, filling->place);
+    }
+}
+
 static void fill(struct keeping *keeping, placing *place)
 {
     unsigned most = (unsigned)MIN(CHUNK_BLOCKS, CHUNK_BYTES / keeping->block);
+    struct chunk *chunks = NEW(struct chunk, 2);
 
-    for (unsigned n = 0; n < keeping->copies.count && !must_stop(keeping);) {
-        for (keeping->count = 0; n < keeping->copies.count && keeping->count < most; n++)
+    for (unsigned n = 0, turn = 0; !must_stop(keeping); turn = !turn) {
+        struct chunk *next = &chunks[turn], *last = &chunks[!turn];
+
+        for (next->count = 0; n < keeping->copies.count && next->count < most; n++)
             if (place(keeping, n, false))
-                keeping->blocks[keeping->count++] = n;
-        if (!keeping->count)
+                next->blocks[next->count++] = n;
+        if (!next->count && !last->count)
             break;
-        parallel(keeping->array->loop, keeping->count, fetch, keeping);
-        write_chunk(keeping, place);
+        parallel(keeping->array->loop, 1 + next->count, write_or_read,
+                 &(struct filling){keeping, place, last, next});
     }
+    free(chunks);
 }
 
 /* A stale copy may be of a LUKS header with a passphrase that has been withdrawn. */
@@ -284,7 +308,7 @@ static void finish_shelf(void *arg, unsigned index)
         shelf->trouble = SHORTFALL_UNWRITABLE;
     /* After an error, and after repairing, only what can be read back counts. */
     if (shelf->trouble == SHORTFALL_UNWRITABLE || keeping->job->request.kind == JOB_SCRUB)
-        scan_area(keeping, shelf);
+        scan_area(keeping, shelf, UINT64_MAX);
 }
 
 static enum shortfall shortfall_of(const struct keeping *keeping, const struct shelf *shelf,
@@ -400,16 +424,16 @@ static int update(struct keeping *keeping)
     bool scrubs = keeping->job->request.kind == JOB_SCRUB;
     bool any_roomy = false, extended = false;
 
-    FOR_EACH_PARITY (array, member) {
-        if (!member->active)
-            continue;
-
-        struct shelf *shelf = &keeping->shelves[keeping->shelf_count++];
-        uint64_t size = member->metadev->info.stamp.size;
-
-        *shelf = (struct shelf){.member = member, .old = copies_area_of(array, member)};
-        shelf->area = copies_plan_area(array, member, keeping->copies.count, keeping->rows);
-        extended |= size != member->metadev->info.stamp.size;
+    FOR_EACH_PARITY (array, member)
+        if (member->active)
+            keeping->shelves[keeping->shelf_count++] =
+                (struct shelf){.member = member,
+                               .old = copies_area_of(array, member),
+                               .old_size = member->metadev->info.stamp.size};
+    copies_extend_files(array, keeping->copies.count, keeping->rows);
+    FOR_EACH_SHELF (keeping, shelf) {
+        shelf->area = copies_plan_area(array, shelf->member, keeping->copies.count, keeping->rows);
+        extended |= shelf->old_size != shelf->member->metadev->info.stamp.size;
     }
     if (extended && labels_commit(array))
         return -1;
@@ -440,11 +464,8 @@ static int update(struct keeping *keeping)
 static int keep(struct job *job, uint64_t rows)
 {
     struct array *array = job->array;
-    struct keeping keeping = {.job = job,
-                              .array = array,
-                              .block = array->label->block_size,
-                              .rows = rows,
-                              .bytes = NEW(uint8_t, CHUNK_BYTES)};
+    struct keeping keeping = {
+        .job = job, .array = array, .block = array->label->block_size, .rows = rows};
     struct partitions *partitions = NEW(struct partitions, array->k);
 
     FOR_EACH_BARE_DATA (array, member)
@@ -462,7 +483,6 @@ static int keep(struct job *job, uint64_t rows)
         free(shelf->junk);
     }
     copies_free(&keeping.copies);
-    free(keeping.bytes);
     if (!result)
         return 0;
     if (array->view->suspended)

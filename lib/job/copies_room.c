@@ -39,11 +39,15 @@ static struct area fit(const struct array *array, const struct member *member, u
     return area_in(gap, which, bytes);
 }
 
-struct area copies_plan_area(struct array *array, const struct member *member, unsigned count,
+static uint64_t bytes_needed(const struct array *array, unsigned count)
+{
+    return (uint64_t)MIN(count, array->env->tuning.most_copies ?: count) * array->label->block_size;
+}
+
+struct area copies_plan_area(const struct array *array, const struct member *member, unsigned count,
                              uint64_t rows)
 {
-    uint64_t need =
-        (uint64_t)MIN(count, array->env->tuning.most_copies ?: count) * array->label->block_size;
+    uint64_t need = bytes_needed(array, count);
     struct area old = copies_area_of(array, member);
     uint64_t bytes = MAX(need, area_bytes(old));
     struct area before = fit(array, member, bytes, rows, GAP_BEFORE_RECORDS);
@@ -52,12 +56,24 @@ struct area copies_plan_area(struct array *array, const struct member *member, u
     if (area_bytes(before) >= need &&
         (area_bytes(after) < need || area_bytes(area_overlap(old, before))))
         return before;
-
-    if (area_bytes(after) < need && member->metadev->info.can.resize &&
-        !member_grow_metadev(array, member, round_up(after.start + need, MIB) + LABEL_AREA_BYTES))
-        after = fit(array, member, bytes, rows, GAP_AFTER_RECORDS);
-
     return area_bytes(before) > area_bytes(after) && area_bytes(after) < need ? before : after;
+}
+
+void copies_extend_files(struct array *array, unsigned count, uint64_t rows)
+{
+    struct metadev_growth growth = {.array = array};
+    uint64_t need = bytes_needed(array, count);
+
+    FOR_EACH_PARITY (array, member) {
+        if (!member->active || !member->metadev->info.can.resize ||
+            area_bytes(copies_plan_area(array, member, count, rows)) >= need)
+            continue;
+
+        uint64_t start = fit(array, member, need, rows, GAP_AFTER_RECORDS).start;
+
+        growth.sizes[member->index - array->k] = round_up(start + need, MIB) + LABEL_AREA_BYTES;
+    }
+    parity_grow_metadevs(&growth);
 }
 
 bool copies_are_in_the_way(const struct array *array, const struct member *member, uint64_t rows)

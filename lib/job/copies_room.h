@@ -9,9 +9,12 @@
 void copies_find_partitions(struct array *array, const struct member *member,
                             struct partitions *partitions);
 /* The area for `count` blocks, or for as many as fit, that stays free when parity grows to `rows`.
- * It may extend a file, which then needs its labels written before the area is. */
-struct area copies_plan_area(struct array *array, const struct member *member, unsigned count,
+ * Does not wait. */
+struct area copies_plan_area(const struct array *array, const struct member *member, unsigned count,
                              uint64_t rows);
+/* Extends the metadata devices that are files, where that area would be too small. Those then need
+ * their labels written before the area is. One that cannot grow keeps what fits. */
+void copies_extend_files(struct array *array, unsigned count, uint64_t rows);
 /* Whether growing to `rows` would take some of the member's area. Does not wait. */
 bool copies_are_in_the_way(const struct array *array, const struct member *member, uint64_t rows);
 

@@ -34,20 +34,30 @@ static int refuse_growth(struct job *job, const struct member *member, const str
                       member->name, disk->path, size, strerror(-error));
 }
 
-static int extend_member(struct job *job, const struct member *member, uint64_t rows)
+static int extend_parity(struct job *job, uint64_t rows)
 {
     struct array *array = job->array;
-    struct entry entry = entry_grown(array, member, rows);
-    uint64_t metadev_bytes = geometry_metadev_bytes(array->label, &entry);
+    struct metadev_growth growth = {.array = array};
     uint64_t parity_bytes = rows * array->label->block_size;
-    int result;
 
-    if (member->metadev->info.stamp.size < metadev_bytes &&
-        (result = member_grow_metadev(array, member, metadev_bytes + SLACK_BYTES)))
-        return refuse_growth(job, member, member->metadev, metadev_bytes + SLACK_BYTES, result);
-    if (member->disk->info.stamp.size < parity_bytes &&
-        (result = disk_extend(member->disk, parity_bytes)))
-        return refuse_growth(job, member, member->disk, parity_bytes, result);
+    FOR_EACH_PARITY (array, member) {
+        struct entry entry = entry_grown(array, member, rows);
+        uint64_t bytes = geometry_metadev_bytes(array->label, &entry);
+
+        if (member->active && member->metadev->info.stamp.size < bytes)
+            growth.sizes[member->index - array->k] = bytes + SLACK_BYTES;
+    }
+    parity_grow_metadevs(&growth);
+    FOR_EACH_PARITY (array, member) {
+        unsigned parity = member->index - array->k;
+        int result = growth.errors[parity];
+
+        if (result)
+            return refuse_growth(job, member, member->metadev, growth.sizes[parity], result);
+        if (member->active && member->disk->info.stamp.size < parity_bytes &&
+            (result = disk_extend(member->disk, parity_bytes)))
+            return refuse_growth(job, member, member->disk, parity_bytes, result);
+    }
     return 0;
 }
 
@@ -89,11 +99,10 @@ int grow(struct job *job, uint64_t rows)
     struct faults faults = {0};
     bool moves = false;
 
-    FOR_EACH_PARITY (array, member) {
-        if (member->active && extend_member(job, member, rows))
-            return -1;
+    if (extend_parity(job, rows))
+        return -1;
+    FOR_EACH_PARITY (array, member)
         moves |= entry_of(array, member)->capacity < rows;
-    }
     /* The second label goes to the new end before anything can land on the old one. */
     if ((moves && labels_commit(array)) || copies_make_way(job, rows))
         return -1;

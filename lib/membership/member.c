@@ -62,20 +62,51 @@ int metadev_extend(const struct array *array, struct disk *metadev, uint64_t siz
     return disk_extend_sparse(metadev, size, array->layout->thin ? label_bytes : size);
 }
 
-/* The place of the second label depends on the size, so no label may be on its way meanwhile. */
-int member_grow_metadev(struct array *array, const struct member *member, uint64_t size)
+/* The place of the second label depends on the size, so the caller holds `label_lock`. */
+static int grow_metadev(struct array *array, const struct member *member, uint64_t size)
 {
-    lock_take(array->loop, &array->membership->label_lock);
-
     int result = size ? metadev_extend(array, member->metadev, size) : disk_stat(member->metadev);
 
     if (!result) {
         own_member(array, member)->older_label = 1;
-        own_member(array, member)->label_sum =
-            0; /* the new end has no label yet, and has not lost one */
+        /* The new end has no label yet, and has not lost one. */
+        own_member(array, member)->label_sum = 0;
     }
+    return result;
+}
+
+int member_grow_metadev(struct array *array, const struct member *member, uint64_t size)
+{
+    lock_take(array->loop, &array->membership->label_lock);
+
+    int result = grow_metadev(array, member, size);
+
     lock_give(&array->membership->label_lock);
     return result;
+}
+
+static void grow_parity_metadev(void *arg, unsigned parity)
+{
+    struct metadev_growth *growth = arg;
+    const struct member *member = &growth->array->members[growth->array->k + parity];
+
+    if (growth->sizes[parity])
+        growth->errors[parity] = grow_metadev(growth->array, member, growth->sizes[parity]);
+}
+
+void parity_grow_metadevs(struct metadev_growth *growth)
+{
+    struct array *array = growth->array;
+
+    if (is_all_zeros((const uint8_t *)growth->sizes, sizeof growth->sizes))
+        return;
+    lock_take(array->loop, &array->membership->label_lock);
+    parallel(array->loop, array->m, grow_parity_metadev, growth);
+    /* Files on one filesystem may all have failed where there is room for some. */
+    for (unsigned parity = 0; parity < array->m; parity++)
+        if (growth->errors[parity])
+            grow_parity_metadev(growth, parity);
+    lock_give(&array->membership->label_lock);
 }
 
 bool member_is_out(const struct member *member)

@@ -49,5 +49,14 @@ int metadev_extend(const struct array *array, struct disk *metadev, uint64_t siz
  * must be written before the new room is. Waits; 0 or -errno. */
 int member_grow_metadev(struct array *array, const struct member *member, uint64_t size);
 
+struct metadev_growth {
+    struct array *array;
+    uint64_t sizes[MAX_PARITY]; /* 0 leaves that one alone */
+    int errors[MAX_PARITY];
+};
+
+/* Extends the parity members' metadata devices likewise, side by side. Waits. */
+void parity_grow_metadevs(struct metadev_growth *growth);
+
 /* Some block has shown that a member which seemed `rewritten` is itself. */
 void member_note_recognised(struct array *array, const struct member *member);
