@@ -293,6 +293,15 @@ int disk_extend(struct disk *disk, uint64_t size)
     return disk_extend_sparse(disk, size, size);
 }
 
+void disk_undo_extend(struct disk *disk, uint64_t size)
+{
+    /* First, or a fiber that looks meanwhile would find the file cut short. */
+    disk->info.stamp.size = size;
+    if (!disk_truncate(disk, size))
+        disk_flush(disk);
+    disk_stat(disk);
+}
+
 int disk_extend_sparse(struct disk *disk, uint64_t size, uint64_t tail)
 {
     uint64_t old = disk->info.stamp.size, reserved = MIN(tail, size - old);

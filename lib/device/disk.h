@@ -141,6 +141,8 @@ int disk_reserve(struct disk *disk, uint64_t offset, uint64_t length);
 int disk_extend(struct disk *disk, uint64_t size);
 /* The same, but it reserves only the last `tail` bytes. */
 int disk_extend_sparse(struct disk *disk, uint64_t size, uint64_t tail);
+/* Gives the old `size` back, as far as it can, and renews `info`. */
+void disk_undo_extend(struct disk *disk, uint64_t size);
 int disk_truncate(struct disk *disk, uint64_t size);
 /* The same, and sets its mtime. */
 int disk_restamp(struct disk *disk, uint64_t size, int64_t mtime);

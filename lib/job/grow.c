@@ -37,7 +37,7 @@ static int refuse_growth(struct job *job, const struct member *member, const str
 static int extend_parity(struct job *job, uint64_t rows)
 {
     struct array *array = job->array;
-    struct metadev_growth growth = {.array = array};
+    struct metadev_growth growth = {.array = array, .all_or_none = true};
     uint64_t parity_bytes = rows * array->label->block_size;
 
     FOR_EACH_PARITY (array, member) {
@@ -50,10 +50,14 @@ static int extend_parity(struct job *job, uint64_t rows)
     parity_grow_metadevs(&growth);
     FOR_EACH_PARITY (array, member) {
         unsigned parity = member->index - array->k;
-        int result = growth.errors[parity];
 
-        if (result)
-            return refuse_growth(job, member, member->metadev, growth.sizes[parity], result);
+        if (growth.errors[parity])
+            return refuse_growth(job, member, member->metadev, growth.sizes[parity],
+                                 growth.errors[parity]);
+    }
+    FOR_EACH_PARITY (array, member) {
+        int result;
+
         if (member->active && member->disk->info.stamp.size < parity_bytes &&
             (result = disk_extend(member->disk, parity_bytes)))
             return refuse_growth(job, member, member->disk, parity_bytes, result);

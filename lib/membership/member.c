@@ -97,15 +97,30 @@ static void grow_parity_metadev(void *arg, unsigned parity)
 void parity_grow_metadevs(struct metadev_growth *growth)
 {
     struct array *array = growth->array;
+    const struct member *parity = &array->members[array->k];
+    uint64_t old_sizes[MAX_PARITY];
+    unsigned growing = 0, failed = 0;
 
-    if (is_all_zeros((const uint8_t *)growth->sizes, sizeof growth->sizes))
+    for (unsigned p = 0; p < array->m; p++)
+        growing += growth->sizes[p] > 0;
+    if (!growing)
         return;
     lock_take(array->loop, &array->membership->label_lock);
+    for (unsigned p = 0; p < array->m; p++)
+        old_sizes[p] = growth->sizes[p] ? parity[p].metadev->info.stamp.size : 0;
     parallel(array->loop, array->m, grow_parity_metadev, growth);
-    /* Files on one filesystem may all have failed where there is room for some. */
-    for (unsigned parity = 0; parity < array->m; parity++)
-        if (growth->errors[parity])
-            grow_parity_metadev(growth, parity);
+    for (unsigned p = 0; p < array->m; p++)
+        failed += growth->errors[p] != 0;
+    for (unsigned p = 0; failed && p < array->m; p++) {
+        int error = growth->errors[p];
+
+        /* No label has been written meanwhile, so the second one is at the end again. */
+        if (growth->all_or_none && growth->sizes[p] && !error)
+            disk_undo_extend(parity[p].metadev, old_sizes[p]);
+        /* Files on one filesystem may all have failed where there is room for some. */
+        if (!growth->all_or_none && failed > 1 && (error == -ENOSPC || error == -EDQUOT))
+            grow_parity_metadev(growth, p);
+    }
     lock_give(&array->membership->label_lock);
 }
 

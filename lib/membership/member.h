@@ -51,6 +51,7 @@ int member_grow_metadev(struct array *array, const struct member *member, uint64
 
 struct metadev_growth {
     struct array *array;
+    bool all_or_none;           /* if one fails, the others give their room back */
     uint64_t sizes[MAX_PARITY]; /* 0 leaves that one alone */
     int errors[MAX_PARITY];
 };

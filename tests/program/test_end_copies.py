@@ -376,3 +376,13 @@ def test_destroy_leaves_no_luks_header(site, forgotten):
         forget_end_copies(array["parity1"])
     array.run("destroy", "--uuid", array.status()["uuid"])
     assert key_slot not in array["parity1"].read_bytes()
+
+
+def test_parity_files_that_share_too_little_room_keep_one_set(new_array, disks):
+    array = new_array(parity=2, copy_ends="yes", sizes=(10 * MIB,) * 3)
+    folder = disks.small_filesystem(72 * MIB)
+    array.configure(parity1=folder / "one", parity2=folder / "two")
+    array.protect()
+    small, large = sorted(array[name].stat().st_size for name in array.parity)
+    assert large - small > 25 * MIB
+    array.assert_healthy()

@@ -1,5 +1,6 @@
 """A filesystem under the members of a served array runs out of room."""
 
+import os
 import shutil
 
 import pytest
@@ -100,3 +101,17 @@ def test_a_replace_that_plainly_fits_needs_no_more_room(site, disks):
     volume.run("replace", "disk1", "spare1")
     assert volume.status(expect=OK)["tolerates"] == 1
     volume.stop()
+
+
+def test_a_sync_that_one_parity_has_no_room_for_leaves_the_others_as_they_were(new_array, disks):
+    array = new_array(parity=2)
+    array.configure(parity1=disks.small_filesystem(20 * MIB) / "parity")
+    array.protect()
+    data_bytes, parity_bytes = (array[name].stat().st_size for name in ("data1", "parity2"))
+    os.truncate(array["data1"], 100 * MIB)
+    assert "cannot grow parity1" in array.run("sync", expect=FAILED)["error"]
+    assert array["parity2"].stat().st_size == parity_bytes
+    os.truncate(array["data1"], data_bytes)
+    array.run("sync", "--changed", "data1")
+    array.assert_healthy()
+    array.assert_survives("data1", "data2")
