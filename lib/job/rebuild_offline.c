@@ -9,8 +9,6 @@
 #include "membership/transitions.h"
 #include "policy/stamps.h"
 
-/* What may be overwritten. With neither, it is anything, but a data member's edits are saved. */
-
 /* One that has shrunk or been rewritten may be as its owner wants it, so it must not hold up the
  * rebuild of others. */
 static bool needs_rebuild(const struct array *array, const struct member *member)

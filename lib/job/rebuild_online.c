@@ -87,16 +87,18 @@ static uint32_t licence(const struct rebuild *rebuild, const struct member *memb
 {
     const struct array *array = rebuild->array;
     bool own = member->identified || (!member->blank && member_is_noted_target(array, member));
-    bool half_built = entry_of(array, member)->flags & ENTRY_REPLACED;
+    uint32_t flags = entry_of(array, member)->flags;
+    /* The rest of a half-built disk, if that is known to have held something else. */
+    bool was_in_use =
+        flags & ENTRY_REPLACED && (flags & ENTRY_WIPED || member_is_occupied(array, member));
 
     if (rebuild->job->request.wipe[member->path])
-        return own && !half_built ? 0 : ENTRY_WIPED;
+        return own && !was_in_use ? 0 : ENTRY_WIPED;
     if (is_bare_data(array, member)
             ? !member->identified || member_wipe_has_lapsed(array, member)
             : member->sampled || targets_find(&rebuild->targets, member)->sampled)
         return ENTRY_GUARDED | (is_bare_data(array, member) ? 0 : ENTRY_SAMPLED);
-    return entry_of(array, member)->flags &
-           (ENTRY_WIPED | (member->identified ? ENTRY_SAMPLED : 0));
+    return flags & (ENTRY_WIPED | (member->identified ? ENTRY_SAMPLED : 0));
 }
 
 static struct rebuild_terms terms(const struct rebuild *rebuild, const struct member *member)
@@ -243,13 +245,13 @@ static int refuse_unwanted(struct rebuild *rebuild)
 
 static int choose(struct rebuild *rebuild)
 {
-    bool lifted = lift_guards(rebuild->job);
-
     if (!list_targets(rebuild))
-        return lifted ? 0 : move_or_warn(rebuild);
+        return lift_guards(rebuild->job) ? 0 : move_or_warn(rebuild);
     if (!refuse_unwanted(rebuild) && !targets_check(&rebuild->targets) &&
-        !targets_make(&rebuild->targets))
+        !targets_make(&rebuild->targets)) {
+        lift_guards(rebuild->job);
         return 0;
+    }
     FOR_EACH_MEMBER (rebuild->array, member)
         if (rebuild->replaced[member->index])
             members_swap(rebuild->array, member, rebuild->replaced[member->index]);

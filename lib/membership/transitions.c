@@ -65,7 +65,7 @@ static const struct rule rules[TRANSITIONS] = {
     [ON_PARITY_WRITE]    = {ANY, KEEP, KEEP, .set = ENTRY_WRITTEN},
     [ON_SAMPLED_BLANK]   = {ANY, KEEP, KEEP, .set = ENTRY_SAMPLED},
     [ON_GUARD_LIFTED]    = {ANY, KEEP, KEEP, .clear = ENTRY_SAMPLED},
-    [ON_WIPE_ALLOWED]    = {FROM(ENTRY_REBUILDING), KEEP, KEEP, .set = ENTRY_WIPED,
+    [ON_WIPE_ALLOWED]    = {FROM(ENTRY_REBUILDING), KEEP, KEEP,
                             .clear = ENTRY_GUARDED | ENTRY_SAMPLED},
     [ON_WIPE_LAPSED]     = {FROM(ENTRY_REBUILDING), KEEP, KEEP, .set = ENTRY_GUARDED,
                             .clear = ENTRY_WIPED},

@@ -10,7 +10,7 @@ from harness import FAILED, MIB, unprotected, wait_until
 from test_direct_edits import EDIT, serve, write_to
 from test_failed_edits import serve_on
 from test_missed_writes import AT, SIZE, assert_catches_up, begin_catch_up, saved, take_out
-from volumes import assert_same
+from volumes import assert_same, blank
 
 
 def catch_up_past_the_edit(array):
@@ -226,14 +226,32 @@ def test_after_a_kill_it_must_be_asked_for_again(site, disks, away):
     assert_catches_up(array, 0)
 
 
-def test_wipe_counts_for_a_rebuild_that_began_without_it(site, disks):
-    array = serve_on("file", site, disks, SIZE)
+def begin_and_cancel_a_rebuild(array, target):
     take_out(array)
-    array.reload(data1=disks.blank(SIZE))
+    array.reload(data1=target)
     begin_catch_up(array, "100K")
     array.run("cancel", expect=None)
     array.wait_for_job()
-    write_to(array["data1"], AT, EDIT)
+
+
+@pytest.mark.parametrize("kind", ["file", "device"])
+def test_wipe_saves_an_edit_to_a_half_built_disk(site, disks, kind):
+    array = serve_on("file", site, disks, SIZE)
+    begin_and_cancel_a_rebuild(
+        array, blank(site.folder / "new", SIZE) if kind == "file" else disks.blank(SIZE))
+    with array.stopped():
+        write_to(array["data1"], AT, EDIT)
     array.reload(rate_limit=None)
     array.run("rebuild", "--wipe", "data1", expect=None)
-    assert_same(array["data1"].read_bytes(), array.export["data1"].content)
+    assert_catches_up(array, 1)
+
+
+def test_a_rebuild_that_is_refused_lifts_no_guard(site, disks):
+    array = serve(site, 2, data1=site.image("one", SIZE), data2=site.image("two", MIB))
+    begin_and_cancel_a_rebuild(array, disks.blank(SIZE))
+    array.run("fail", "data2", expect=None)
+    array.reload(data2=site.image("stranger", MIB))
+    write_to(array["data1"], AT, EDIT)
+    array.run("rebuild", "data2", "--wipe", "data1", expect=FAILED)
+    array.export["data1"].write(AT, BLOCK)
+    assert EDIT in array["data1"].read_bytes()

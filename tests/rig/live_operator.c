@@ -162,7 +162,7 @@ static void note_occupied(struct live_model *model, struct reply status)
 {
     const char *advice = json_string_value(json_object_get(status.json, "advice"));
 
-    FOR_EACH_IN (advice &&strstr(advice, "passed for blank") ? model->liars : 0, index)
+    FOR_EACH_IN (advice &&strstr(advice, "may hold something else") ? model->liars : 0, index)
         if (json_says(reply_member(status, index, "state"), "failed")) {
             model->manual |= MEMBER(index);
             model->nameless |= MEMBER(index);
@@ -450,7 +450,7 @@ static void rebuild(struct live_model *model, member_set members)
         error_says(result, "is not blank") ? members & live_plain(model) & ~model->nameless : 0;
 
     /* So may one that has dropped writes. */
-    if (error_says(result, "passed for blank"))
+    if (error_says(result, "something else"))
         unproven |= members & model->liars & ~model->nameless;
     /* Failed writes and cuts can tear both labels of a flaky member. */
     FOR_EACH_IN (members & model->flaked & ~live_plain(model) & ~model->nameless, index)
