@@ -55,6 +55,18 @@ uint64_t ranges_bytes(const struct ranges *ranges)
     return bytes;
 }
 
+bool ranges_overlap(const struct ranges *a, const struct ranges *b)
+{
+    for (unsigned i = 0, j = 0; i < a->count && j < b->count;)
+        if (a->items[i].end <= b->items[j].start)
+            i++;
+        else if (b->items[j].end <= a->items[i].start)
+            j++;
+        else
+            return true;
+    return false;
+}
+
 void ranges_clear(struct ranges *ranges)
 {
     free(ranges->items);

@@ -19,4 +19,5 @@ struct ranges {
 
 void ranges_add(struct ranges *ranges, uint64_t start, uint64_t end);
 uint64_t ranges_bytes(const struct ranges *ranges);
+bool ranges_overlap(const struct ranges *a, const struct ranges *b);
 void ranges_clear(struct ranges *ranges);

@@ -246,17 +246,20 @@ static void advise_replacement(const struct array *array, const struct member *m
 static void advise_lost(const struct array *array, const struct member *member,
                         struct array_verdict *verdict)
 {
-    const struct member *other = first(array, is_unknown);
+    const struct tally *tally = tally_of(array);
 
-    if (other && other != member) {
+    FOR_EACH_BARE_DATA (array, other) {
+        if (other == member ||
+            !ranges_overlap(&tally->undecided[other->index], &tally->lost[member->index]))
+            continue;
         conclude(array, verdict, ARRAY_DEGRADED, ADVISE_SETTLE_OTHER, other);
         BECAUSE(verdict, "%s differs in rows that %s needs", other->name, member->name);
-    } else {
-        conclude(array, verdict, ARRAY_DEGRADED,
-                 evidence_of(array, member)->write_protected ? ADVISE_RELEASE_AND_RESTORE
-                                                             : ADVISE_RESTORE_LOST,
-                 member);
+        return;
     }
+    conclude(array, verdict, ARRAY_DEGRADED,
+             evidence_of(array, member)->write_protected ? ADVISE_RELEASE_AND_RESTORE
+                                                         : ADVISE_RESTORE_LOST,
+             member);
 }
 
 static void advise_mirror(const struct array *array, const struct member *member,
