@@ -70,6 +70,7 @@ $(BUILD)/libgpuraid.o: $(CODEC_OBJECTS) $(BUILD)/lib.a
 # It is never unloaded, since a thread that a hung driver holds may return to it at any time.
 $(BUILD)/libgpuraid.so: $(BUILD)/libgpuraid.o
 	$(LINK) -shared -Wl,-soname,$(SONAME),-z,nodelete
+	ln -sf libgpuraid.so $(BUILD)/$(SONAME)
 
 $(BUILD)/libgpuraid.a: $(BUILD)/libgpuraid.o
 $(BUILD)/lib.a: $(LIB_OBJECTS)
