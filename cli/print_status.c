@@ -133,7 +133,8 @@ static void print_ends(const json_t *ends)
     if (!*text_at(ends, "detail") || text_is(ends, "state", "exported"))
         return;
     printf("  copies of the ends: %s", text_at(ends, "state"));
-    if (text_is(ends, "state", "partial")) {
+    if (text_is(ends, "state", "partial") &&
+        integer_at(ends, "kept_bytes") < integer_at(ends, "wanted_bytes")) {
         printf(", %s", bytes_at(ends, "kept_bytes"));
         printf(" of %s", bytes_at(ends, "wanted_bytes"));
     }

@@ -128,7 +128,7 @@ static int stat_file(struct file *file, struct request *request)
 
     if (!result && request->check_writable && has_become_read_only(file))
         return -EROFS;
-    if (!result && request->find_room && request->info.sparse)
+    if (!result && request->find_room && request->info.can.resize)
         request->info.room = find_room(file->fd);
     if (!result && request->find_writers && request->info.can.keep_mtime) {
         pthread_mutex_lock(&file->flags);

@@ -99,28 +99,22 @@ void parity_grow_metadevs(struct metadev_growth *growth)
     struct array *array = growth->array;
     const struct member *parity = &array->members[array->k];
     uint64_t old_sizes[MAX_PARITY];
-    unsigned growing = 0, failed = 0;
+    bool any = false, failed = false;
 
     for (unsigned p = 0; p < array->m; p++)
-        growing += growth->sizes[p] > 0;
-    if (!growing)
+        any |= growth->sizes[p] > 0;
+    if (!any)
         return;
     lock_take(array->loop, &array->membership->label_lock);
     for (unsigned p = 0; p < array->m; p++)
         old_sizes[p] = growth->sizes[p] ? parity[p].metadev->info.stamp.size : 0;
     parallel(array->loop, array->m, grow_parity_metadev, growth);
     for (unsigned p = 0; p < array->m; p++)
-        failed += growth->errors[p] != 0;
-    for (unsigned p = 0; failed && p < array->m; p++) {
-        int error = growth->errors[p];
-
-        /* No label has been written meanwhile, so the second one is at the end again. */
-        if (growth->all_or_none && growth->sizes[p] && !error)
+        failed |= growth->errors[p] != 0;
+    /* No label has been written meanwhile, so the second one is at the end again. */
+    for (unsigned p = 0; failed && growth->all_or_none && p < array->m; p++)
+        if (growth->sizes[p] && !growth->errors[p])
             disk_undo_extend(parity[p].metadev, old_sizes[p]);
-        /* Files on one filesystem may all have failed where there is room for some. */
-        if (!growth->all_or_none && failed > 1 && (error == -ENOSPC || error == -EDQUOT))
-            grow_parity_metadev(growth, p);
-    }
     lock_give(&array->membership->label_lock);
 }
 

@@ -384,5 +384,28 @@ def test_parity_files_that_share_too_little_room_keep_one_set(new_array, disks):
     array.configure(parity1=folder / "one", parity2=folder / "two")
     array.protect()
     small, large = sorted(array[name].stat().st_size for name in array.parity)
-    assert large - small > 25 * MIB
+    assert small < 30 * MIB < large
     array.assert_healthy()
+
+
+def test_a_file_without_room_for_all_takes_half_of_what_is_free(new_array, disks):
+    array = new_array(parity=1, copy_ends="yes", sizes=(10 * MIB,) * 3)
+    folder = disks.small_filesystem(36 * MIB)
+    array.configure(parity1=folder / "parity")
+    array.protect()
+    kept, free = ends(array)["kept_bytes"], shutil.disk_usage(folder).free
+    assert kept > 8 * MIB and abs(kept - free) < 4 * MIB
+    array.edit("data1", 0)
+    array.run("sync")
+    assert shutil.disk_usage(folder).free == free
+    array.assert_healthy()
+
+
+@pytest.mark.parametrize("block, blamed", [(0, False), (33 * MIB // BLOCK, True)])
+def test_a_loss_is_blamed_only_on_a_member_that_differs_in_its_rows(new_array, block, blamed):
+    array = new_array(parity=1, copy_ends="yes", sizes=(36 * MIB,) * 3).protect()
+    array.edit_unseen("data1", *range(block, block + 16))
+    array.lose("data2", "data3")
+    report = array.run("rebuild", "data2", "data3", "--wipe=data2", "--wipe=data3", expect=LOST)
+    assert counted(report, "unknown") == {"data1": 16}
+    assert ("data1 differs in rows that data2 needs" in report["advice"]) == blamed
