@@ -2,10 +2,9 @@
 
 #include "layout/geometry.h"
 #include "membership/member.h"
+#include "membership/mirror.h"
 #include "membership/room.h"
 #include "policy/policy.h"
-
-#include <errno.h>
 
 #define ERASE_BYTES MAX_BLOCK_SIZE
 
@@ -61,40 +60,49 @@ struct area copies_plan_area(const struct array *array, const struct member *mem
     return area_bytes(before) > area_bytes(after) && area_bytes(after) < need ? before : after;
 }
 
-/* The size that a file should have for `need` bytes of copies, or 0 if it is to stay as it is. If
- * they do not all fit, they get half of what they share with the free space, so that one sync after
- * another does not fill the filesystem. */
+/* The files on this one's filesystem that hold copies, itself included. */
+static unsigned count_sharers(const struct array *array, const struct disk *file)
+{
+    unsigned count = 0;
+
+    FOR_EACH_PARITY (array, member) {
+        const struct mirror *mirror = mirror_of(array, member);
+
+        count += member->active && member->metadev->info.filesystem == file->info.filesystem;
+        count +=
+            mirror && mirror->disk->open && mirror->disk->info.filesystem == file->info.filesystem;
+    }
+    return MAX(count, 1);
+}
+
+/* The size that a file should have for `need` bytes of copies, or 0 if it is to stay as it is. The
+ * copies on a filesystem leave as much free as they take, since a full one would stop a volume. */
 static uint64_t size_for(const struct array *array, const struct member *member, uint64_t need,
                          uint64_t rows)
 {
-    uint64_t room = disk_find_room(member->metadev).free, size = member->metadev->info.stamp.size;
+    uint64_t room = disk_find_room(member->metadev).free;
     struct area after = fit(array, member, need, rows, GAP_AFTER_RECORDS);
-    uint64_t whole = round_up(after.start + need, MIB) + LABEL_AREA_BYTES;
-    uint64_t half = round_down((room + area_bytes(after)) / 2, MIB);
+    uint64_t has =
+        MAX(area_bytes(after), area_bytes(fit(array, member, need, rows, GAP_BEFORE_RECORDS)));
+    uint64_t share =
+        round_down((room / count_sharers(array, member->metadev) + area_bytes(after)) / 2, MIB);
 
-    if (!room || whole <= size + room)
-        return whole;
-    if (half <= area_bytes(after) + MIB ||
-        half <= area_bytes(fit(array, member, need, rows, GAP_BEFORE_RECORDS)))
+    /* Some filesystems do not tell their size. */
+    if (room && share < need && share <= has + MIB)
         return 0;
-    return round_up(after.start + half, MIB) + LABEL_AREA_BYTES;
+    return round_up(after.start + (room ? MIN(share, need) : need), MIB) + LABEL_AREA_BYTES;
 }
 
 void copies_extend_files(struct array *array, unsigned count, uint64_t rows)
 {
     struct metadev_growth growth = {.array = array};
-    uint64_t need = bytes_needed(array, count), size;
+    uint64_t need = bytes_needed(array, count);
 
     FOR_EACH_PARITY (array, member)
         if (member->active && member->metadev->info.can.resize &&
             area_bytes(copies_plan_area(array, member, count, rows)) < need)
             growth.sizes[member->index - array->k] = size_for(array, member, need, rows);
     parity_grow_metadevs(&growth);
-    /* Files on one filesystem have each counted on the same room. */
-    FOR_EACH_PARITY (array, member)
-        if (growth.errors[member->index - array->k] == -ENOSPC && member->active &&
-            (size = size_for(array, member, need, rows)))
-            member_grow_metadev(array, member, size);
 }
 
 bool copies_are_in_the_way(const struct array *array, const struct member *member, uint64_t rows)

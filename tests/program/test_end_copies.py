@@ -378,26 +378,20 @@ def test_destroy_leaves_no_luks_header(site, forgotten):
     assert key_slot not in array["parity1"].read_bytes()
 
 
-def test_parity_files_that_share_too_little_room_keep_one_set(new_array, disks):
-    array = new_array(parity=2, copy_ends="yes", sizes=(10 * MIB,) * 3)
-    folder = disks.small_filesystem(72 * MIB)
-    array.configure(parity1=folder / "one", parity2=folder / "two")
+@pytest.mark.parametrize("parity, size", [(1, 36), (1, 48), (2, 50), (2, 72)])
+def test_files_leave_as_much_free_as_their_copies_take(new_array, disks, parity, size):
+    array = new_array(parity=parity, copy_ends="no", sizes=(10 * MIB,) * 3)
+    folder = disks.small_filesystem(size * MIB)
+    array.configure(**{name: folder / name for name in array.parity})
     array.protect()
-    small, large = sorted(array[name].stat().st_size for name in array.parity)
-    assert small < 30 * MIB < large
-    array.assert_healthy()
-
-
-def test_a_file_without_room_for_all_takes_half_of_what_is_free(new_array, disks):
-    array = new_array(parity=1, copy_ends="yes", sizes=(10 * MIB,) * 3)
-    folder = disks.small_filesystem(36 * MIB)
-    array.configure(parity1=folder / "parity")
-    array.protect()
-    kept, free = ends(array)["kept_bytes"], shutil.disk_usage(folder).free
-    assert kept > 8 * MIB and abs(kept - free) < 4 * MIB
+    before = shutil.disk_usage(folder).free
+    array.configure(copy_ends="yes")
+    array.run("sync")
+    after = shutil.disk_usage(folder).free
+    assert ends(array)["kept_bytes"] > before / 3 and after > before / 2 - 2 * MIB
     array.edit("data1", 0)
     array.run("sync")
-    assert shutil.disk_usage(folder).free == free
+    assert shutil.disk_usage(folder).free == after
     array.assert_healthy()
 
 
