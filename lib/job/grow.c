@@ -34,11 +34,33 @@ static int refuse_growth(struct job *job, const struct member *member, const str
                       member->name, disk->path, size, strerror(-error));
 }
 
+/* Those with a meta file: all of them, or none. */
+static int extend_bare_parity(struct job *job, uint64_t bytes)
+{
+    uint64_t old_sizes[MAX_COLUMNS];
+    bool grown[MAX_COLUMNS] = {0};
+
+    FOR_EACH_PARITY (job->array, member) {
+        if (!member->active || (old_sizes[member->index] = member->disk->info.stamp.size) >= bytes)
+            continue;
+
+        int result = disk_extend(member->disk, bytes);
+
+        grown[member->index] = !result;
+        if (!result)
+            continue;
+        FOR_EACH_PARITY (job->array, other)
+            if (grown[other->index])
+                disk_undo_extend(other->disk, old_sizes[other->index]);
+        return refuse_growth(job, member, member->disk, bytes, result);
+    }
+    return 0;
+}
+
 static int extend_parity(struct job *job, uint64_t rows)
 {
     struct array *array = job->array;
     struct metadev_growth growth = {.array = array, .all_or_none = true};
-    uint64_t parity_bytes = rows * array->label->block_size;
 
     FOR_EACH_PARITY (array, member) {
         struct entry entry = entry_grown(array, member, rows);
@@ -55,14 +77,7 @@ static int extend_parity(struct job *job, uint64_t rows)
             return refuse_growth(job, member, member->metadev, growth.sizes[parity],
                                  growth.errors[parity]);
     }
-    FOR_EACH_PARITY (array, member) {
-        int result;
-
-        if (member->active && member->disk->info.stamp.size < parity_bytes &&
-            (result = disk_extend(member->disk, parity_bytes)))
-            return refuse_growth(job, member, member->disk, parity_bytes, result);
-    }
-    return 0;
+    return extend_bare_parity(job, rows * array->label->block_size);
 }
 
 /* A page that cannot be read becomes a damaged one, which a scrub repairs from its copies. */

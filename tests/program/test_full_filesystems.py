@@ -103,14 +103,18 @@ def test_a_replace_that_plainly_fits_needs_no_more_room(site, disks):
     volume.stop()
 
 
-def test_a_sync_that_one_parity_has_no_room_for_leaves_the_others_as_they_were(new_array, disks):
-    array = new_array(parity=2)
-    array.configure(parity1=disks.small_filesystem(20 * MIB) / "parity")
+@pytest.mark.parametrize("metas", [(), ("meta1", "meta2", "meta3")])
+def test_a_sync_that_one_parity_has_no_room_for_grows_no_other(site, new_array, disks, metas):
+    def sizes():
+        return [array[name].stat().st_size for name in array.parity]
+
+    array = new_array(parity=3, **{name: site.folder / name for name in metas})
+    array.configure(parity2=disks.small_filesystem(20 * MIB) / "parity")
     array.protect()
-    data_bytes, parity_bytes = (array[name].stat().st_size for name in ("data1", "parity2"))
+    data_bytes, before = array["data1"].stat().st_size, sizes()
     os.truncate(array["data1"], 100 * MIB)
-    assert "cannot grow parity1" in array.run("sync", expect=FAILED)["error"]
-    assert array["parity2"].stat().st_size == parity_bytes
+    assert "cannot grow parity2" in array.run("sync", expect=FAILED)["error"]
+    assert sizes() == before
     os.truncate(array["data1"], data_bytes)
     array.run("sync", "--changed", "data1")
     array.assert_healthy()
