@@ -92,8 +92,8 @@ static const char *const templates[ADVICE_KINDS] = {
         "edits, first put back each set that gpuraid saved lists for them",
     [ADVISE_NO_WIPE_OF_DATA] =
         "create never writes to a data member, so --wipe {member} is a mistake",
-    [ADVISE_OCCUPIED] = "{member} may hold something else; check its path, "
-                        "or to overwrite it, run gpuraid rebuild {array} --wipe {member}",
+    [ADVISE_OCCUPIED] = "{member} may hold something else; check its path, and copy what you want "
+                        "from it. To overwrite it, run gpuraid rebuild {array} --wipe {member}",
     [ADVISE_OLD_PATH_OR_REBUILD] =
         "if the old disk of {member} works and has not been reused, put its path back and run "
         "gpuraid reload; if not, run gpuraid rebuild {array}",

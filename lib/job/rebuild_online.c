@@ -91,12 +91,13 @@ static uint32_t licence(const struct rebuild *rebuild, const struct member *memb
     /* The rest of a half-built disk, if that is known to have held something else. */
     bool was_in_use =
         flags & ENTRY_REPLACED && (flags & ENTRY_WIPED || member_is_occupied(array, member));
+    const struct target *target = targets_find(&rebuild->targets, member);
+    /* It needs no licence that could lapse. */
+    bool known_blank = is_bare_data(array, member) && target->blank && !target->sampled;
 
-    if (rebuild->job->request.wipe[member->path])
-        return own && !was_in_use ? 0 : ENTRY_WIPED;
-    if (is_bare_data(array, member)
-            ? !member->identified || member_wipe_has_lapsed(array, member)
-            : member->sampled || targets_find(&rebuild->targets, member)->sampled)
+    if (rebuild->job->request.wipe[member->path] && !known_blank)
+        return own && !was_in_use && !rebuild->job->request.no_save ? 0 : ENTRY_WIPED;
+    if (is_bare_data(array, member) ? !member->identified : member->sampled || target->sampled)
         return ENTRY_GUARDED | (is_bare_data(array, member) ? 0 : ENTRY_SAMPLED);
     return flags & (ENTRY_WIPED | (member->identified ? ENTRY_SAMPLED : 0));
 }
@@ -170,8 +171,11 @@ static bool lift_guards(struct job *job)
         if (member->state == MEMBER_OK && flags & ENTRY_SAMPLED) {
             member_change(job->array, member, ON_GUARD_LIFTED);
             any = true;
-        } else if (member->state == MEMBER_REBUILDING && member->serving && flags & ENTRY_GUARDED) {
-            member_change(job->array, member, ON_WIPE_ALLOWED);
+        } else if (member->state == MEMBER_REBUILDING && member->serving) {
+            if (flags & ENTRY_GUARDED)
+                member_change(job->array, member, ON_WIPE_ALLOWED);
+            if (job->request.no_save)
+                member_change(job->array, member, ON_SAVING_WAIVED);
         }
     }
     return any;

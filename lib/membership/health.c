@@ -37,8 +37,9 @@ bool member_wipe_has_lapsed(const struct array *array, const struct member *memb
 {
     const struct entry *entry = entry_of(array, member);
 
-    return is_bare_data(array, member) && (entry->flags & ENTRY_LICENCE) == ENTRY_WIPED &&
-           member->disk->info.can.keep_mtime && !entry->left_mtime;
+    return is_bare_data(array, member) && entry->state != ENTRY_OK &&
+           (entry->flags & ENTRY_LICENCE) == ENTRY_WIPED && !entry->left_mtime &&
+           (!member->readable || member->disk->info.can.keep_mtime);
 }
 
 bool member_is_failing(const struct array *array, const struct member *member)

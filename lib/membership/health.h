@@ -25,7 +25,7 @@ bool member_is_occupied(const struct array *array, const struct member *member);
 /* Likewise, but it is an exported member's own disk. */
 bool member_is_occupied_by_edit(const struct array *array, const struct member *member);
 /* A rebuild with --wipe was killed, and left no mtime to show that nobody has written to the file
- * since. Ask before the rebuild goes on. */
+ * since. One that is absent may be a file. Ask before the rebuild goes on. */
 bool member_wipe_has_lapsed(const struct array *array, const struct member *member);
 bool member_is_failing(const struct array *array, const struct member *member);
 bool member_is_suspect(const struct array *array, const struct member *member);

@@ -105,6 +105,16 @@ static void go_on_without(struct array *array, const struct member *member)
     member_change(array, member, ON_MISSED_WRITES);
 }
 
+/* To save the rest of a stranger's file instead would fill the store, and then fail clients'
+ * writes. */
+static void await_new_wipe(struct array *array, const struct member *member)
+{
+    member_change(array, member, ON_FOREIGN_BYTES);
+    if (member->readable)
+        member_change_because(array, member, ON_ERROR,
+                              "may have been written to since its rebuild was killed");
+}
+
 static void activate(struct array *array, struct member *member)
 {
     struct entry *entry = own_entry(array, member);
@@ -114,6 +124,8 @@ static void activate(struct array *array, struct member *member)
     if (entry->missed_after > array->label->retired)
         entry->missed_after = 0;
     member->began_whole = was_whole_offline(array, member);
+    if (member_wipe_has_lapsed(array, member))
+        await_new_wipe(array, member);
     member->serving = can_serve(array, member);
     if (!member->serving) {
         go_on_without(array, member);
@@ -121,10 +133,6 @@ static void activate(struct array *array, struct member *member)
     }
     if (member->state == MEMBER_REBUILDING && member->metadev != member->disk)
         entry->rebuilt_rows = member->rebuilt_rows;
-    /* Saving a stranger's whole file instead would fill the store, and then fail clients' writes.
-     */
-    if (member->state == MEMBER_REBUILDING && member_wipe_has_lapsed(array, member))
-        member_change(array, member, ON_WIPE_LAPSED);
     member->active = member->metadev != NULL;
     member_note_target(array, member);
     if (!is_bare_data(array, member))

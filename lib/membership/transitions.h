@@ -50,7 +50,7 @@ enum transition {
     ON_SAMPLED_BLANK, /* only samples have shown it to be blank, so first writes are guarded */
     ON_GUARD_LIFTED,
     ON_WIPE_ALLOWED, /* to a rebuild that has begun, which saves a data member's bytes first */
-    ON_WIPE_LAPSED,
+    ON_SAVING_WAIVED,
     ON_REPAIR_START, /* our own writes are about to move its mtime */
     ON_REPAIR_END,
     ON_GAPS_LEFT, /* a rebuild could not restore some of its blocks */

@@ -206,11 +206,25 @@ def test_a_wipe_of_a_file_goes_on_after_a_stop(site, disks):
     assert_catches_up(array, 0)
 
 
-@pytest.mark.parametrize("away", [False, True])
-def test_after_a_kill_it_must_be_asked_for_again(site, disks, away):
-    array = begin_wipe_of_a_file(site, disks)
+def test_a_needless_wipe_goes_on_after_a_kill(site, disks):
+    array = serve_on("file", site, disks, SIZE)
+    take_out(array)
+    array.reload(data1=blank(site.folder / "new", SIZE), rate_limit="4M")
+    array.run("rebuild", "--background", "--wipe", "data1")
+    array.wait_for_progress(0.02)
     array.daemon.kill()
-    if away:
+    array.start()
+    assert_catches_up(array, 0)
+
+
+@pytest.mark.parametrize("how", ["running", "cancelled", "away"])
+def test_another_must_be_asked_for_again(site, disks, how):
+    array = begin_wipe_of_a_file(site, disks)
+    if how == "cancelled":
+        array.run("cancel", expect=None)
+        array.wait_for_job()
+    array.daemon.kill()
+    if how == "away":
         hidden = array["data1"].rename(site.folder / "hidden")
         array.start()
         array.stop()
@@ -219,6 +233,7 @@ def test_after_a_kill_it_must_be_asked_for_again(site, disks, away):
     array.start()
     array.reload(rate_limit=None)
     array.wait_for_job()
+    assert array.unwell() == {"data1": "failed"}
     assert "--wipe data1" in array.run("rebuild", expect=FAILED).json["error"]
     array.export["data1"].write(AT, BLOCK)
     assert EDIT in array["data1"].read_bytes()
@@ -255,3 +270,13 @@ def test_a_rebuild_that_is_refused_lifts_no_guard(site, disks):
     array.run("rebuild", "data2", "--wipe", "data1", expect=FAILED)
     array.export["data1"].write(AT, BLOCK)
     assert EDIT in array["data1"].read_bytes()
+
+
+def test_no_save_spares_the_clients_too(site, disks):
+    array = serve_on("file", site, disks, SIZE)
+    begin_and_cancel_a_rebuild(array, disks.blank(SIZE))
+    with array.stopped():
+        write_to(array["data1"], AT, EDIT)
+    array.run("rebuild", "--background", "--wipe", "data1", "--no-save")
+    array.export["data1"].write(AT, BLOCK)
+    assert_catches_up(array, 0)
