@@ -137,7 +137,8 @@ class Rig:
     def undo_old_copies(self, status):
         """A data member that has gone back to an old copy can pass for an edited one."""
         states = {member["name"]: member["state"] for member in status["members"]}
-        for name in {span["member"] for span in status["undecided"]}:
+        rewritten = re.findall(r"^(\w+) has been rewritten", status["advice"] or "")
+        for name in {span["member"] for span in status["undecided"]}.union(rewritten):
             if name in self.victims and self.members[name].went_back:
                 self.run(*["rebuild", "--wipe"] if states[name] == "foreign"
                          else ["scrub", "--repair"], name)
