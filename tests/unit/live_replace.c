@@ -59,6 +59,8 @@ static void replace_until_cut(struct bed *bed, void *arg)
     require_each_member(bed, "ok");
     require(step_first_byte(bed, 0, 1) == 7, "a write is lost");
     live_shut_down(bed);
+    if (bed->new_path)
+        bed_keep_new_path(bed);
 }
 
 static void no_power_cut_in_a_replace_costs_a_member(void **state)
