@@ -84,6 +84,12 @@ static inline bool same_disk(const struct disk_info *a, const struct disk_info *
     return a->filesystem == b->filesystem && a->stamp.inode == b->stamp.inode;
 }
 
+/* Of two files that are open. */
+static inline bool share_a_filesystem(const struct disk *a, const struct disk *b)
+{
+    return a->info.filesystem == b->info.filesystem;
+}
+
 /* Whether a disk has the identity that was noted from a stamp. */
 static inline bool disk_is(const struct disk_info *info, uint64_t inode, uint64_t birth)
 {

@@ -68,9 +68,8 @@ static unsigned count_sharers(const struct array *array, const struct disk *file
     FOR_EACH_PARITY (array, member) {
         const struct mirror *mirror = mirror_of(array, member);
 
-        count += member->active && member->metadev->info.filesystem == file->info.filesystem;
-        count +=
-            mirror && mirror->disk->open && mirror->disk->info.filesystem == file->info.filesystem;
+        count += member->active && share_a_filesystem(member->metadev, file);
+        count += mirror && mirror->disk->open && share_a_filesystem(mirror->disk, file);
     }
     return MAX(count, 1);
 }

@@ -12,11 +12,6 @@ static bool is_sparse(const struct disk *disk)
     return disk->open && disk->info.sparse;
 }
 
-static bool share_a_filesystem(const struct disk *a, const struct disk *b)
-{
-    return a->info.filesystem == b->info.filesystem;
-}
-
 /* A new disk takes part until the widening has begun, and is a member from then on. */
 static bool is_at_risk(const struct array *array, const struct member *member,
                        const struct disk *written)
