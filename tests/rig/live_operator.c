@@ -450,7 +450,7 @@ static void rebuild(struct live_model *model, member_set members)
         error_says(result, "is not blank") ? members & live_plain(model) & ~model->nameless : 0;
 
     /* So may one that has dropped writes. */
-    if (error_says(result, "something else"))
+    if (error_says(result, "passed for blank") || error_says(result, "may hold something else"))
         unproven |= members & model->liars & ~model->nameless;
     /* Failed writes and cuts can tear both labels of a flaky member. */
     FOR_EACH_IN (members & model->flaked & ~live_plain(model) & ~model->nameless, index)
